@@ -1,0 +1,29 @@
+// A vocabulary-sharded embedding, the head tied to it, the loss, and the table's gradient.
+// Only the arguments and results are annotated.
+
+spmd.mesh <["tp"=2]>
+
+!table = tensor<32000x256xf32>
+!ids = tensor<512xi32>
+!hidden = tensor<512x256xf32>
+!logits = tensor<512x32000xf32>
+!rows = tensor<512xf32>
+#by_row = #spmd.sharding<[{"tp"}, {}]>
+
+func.func @main(%table: !table {spmd.name = "table", spmd.sharding = #by_row},
+                %ids: !ids {spmd.name = "ids"}, %targets: !ids {spmd.name = "targets"})
+    -> (tensor<f32> {spmd.name = "loss"}, !table {spmd.name = "grad", spmd.sharding = #by_row}) {
+  %h = spmd.embedding %table, %ids : (!table, !ids) -> !hidden
+  %logits = spmd.einsum "td,vd->tv" %h, %table : (!hidden, !table) -> !logits
+  %loss, %lse = spmd.cross_entropy "mean" %logits, %targets
+      : (!logits, !ids) -> (tensor<f32>, !rows)
+
+  %one = spmd.constant dense<1.0> : tensor<f32>
+  %dlogits = spmd.cross_entropy_backward "mean" %logits, %targets, %lse, %one
+      : (!logits, !ids, !rows, tensor<f32>) -> !logits
+  %dh = spmd.einsum "tv,vd->td" %dlogits, %table : (!logits, !table) -> !hidden
+  %from_head = spmd.einsum "tv,td->vd" %dlogits, %h : (!logits, !hidden) -> !table
+  %from_lookup = spmd.embedding_backward %dh, %ids : (!hidden, !ids) -> !table
+  %grad = spmd.add %from_head, %from_lookup : (!table, !table) -> !table
+  return %loss, %grad : tensor<f32>, !table
+}

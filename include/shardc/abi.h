@@ -1,0 +1,82 @@
+// What a compiled model exports, and the runtime calls that it makes. See docs/manifest.md.
+#ifndef SHARDC_ABI_H
+#define SHARDC_ABI_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// A model runs only on a runtime of its own ABI version.
+#define SHARDC_ABI_VERSION 1
+
+typedef struct ShardcRank ShardcRank;
+typedef struct ShardcBackend ShardcBackend;
+
+typedef struct ShardcFault {
+  int64_t raised; // 0 until an index is out of range
+  int64_t index, bound;
+} ShardcFault;
+
+typedef void ShardcEntry(ShardcRank *rank);
+typedef void ShardcKernel(void *const *buffers, const int64_t *sizes, int64_t begin, int64_t end,
+                          ShardcFault *fault);
+
+// A model named NAME exports `const ShardcModel NAME_model`. A shared library also exports the
+// same data as `shardc_model`, for programs that open it by path.
+typedef struct ShardcModel {
+  int64_t abi_version;
+  const ShardcBackend *backend; // &shardc_cpu_backend or &shardc_cuda_backend
+  const char *manifest;
+  const void *constants;
+  int64_t constant_bytes;
+  ShardcEntry *const *entries;
+  ShardcKernel *const *kernels; // CPU only
+  const char *ptx;              // CUDA only
+} ShardcModel;
+
+extern const ShardcBackend shardc_cpu_backend;  // in libshardc-cpu
+extern const ShardcBackend shardc_cuda_backend; // in libshardc-cuda
+
+// Each of these steps has a function `void shardc_rt_NAME(ShardcRank *rank, int32_t step)`.
+#define SHARDC_STEPS(X)                                                                            \
+  X(kernel)                                                                                        \
+  X(copy)                                                                                          \
+  X(matmul)                                                                                        \
+  X(softmax)                                                                                       \
+  X(log_softmax)                                                                                   \
+  X(softmax_backward)                                                                              \
+  X(log_softmax_backward)                                                                          \
+  X(softmax_stats)                                                                                 \
+  X(softmax_finish)                                                                                \
+  X(softmax_backward_stats)                                                                        \
+  X(softmax_backward_finish)                                                                       \
+  X(layer_norm)                                                                                    \
+  X(moments)                                                                                       \
+  X(embedding)                                                                                     \
+  X(embedding_backward)                                                                            \
+  X(cross_entropy_stats)                                                                           \
+  X(cross_entropy_backward)                                                                        \
+  X(attention)                                                                                     \
+  X(attention_stats)                                                                               \
+  X(attention_backward)                                                                            \
+  X(argsort)                                                                                       \
+  X(all_reduce)                                                                                    \
+  X(reduce_scatter)                                                                                \
+  X(all_gather)                                                                                    \
+  X(all_to_all)                                                                                    \
+  X(permute)
+
+#define SHARDC_DECLARE_STEP(name) void shardc_rt_##name(ShardcRank *rank, int32_t step);
+SHARDC_STEPS(SHARDC_DECLARE_STEP)
+#undef SHARDC_DECLARE_STEP
+
+// The step's scalar operand, or 0 once the call has failed, so that loops end.
+int32_t shardc_rt_condition(ShardcRank *rank, int32_t step);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,151 @@
+// Along a sharded dimension these ops split into local statistics, one small all-reduce and a
+// local finish. Statistics are f32, and stand in a last dimension of their own.
+
+class Spmd_Softmax<string mnemonic>
+    : Spmd_Op<mnemonic, (ins Tensor:$input, I64Attr:$dim), "$input `dim` $dim">;
+
+class Spmd_SoftmaxBackward<string mnemonic>
+    : Spmd_Op<mnemonic, (ins Tensor:$output, Tensor:$grad, I64Attr:$dim),
+              "$output `,` $grad `dim` $dim">;
+
+def Spmd_SoftmaxOp : Spmd_Softmax<"softmax"> { let summary = "Softmax along `dim`"; }
+def Spmd_LogSoftmaxOp : Spmd_Softmax<"log_softmax"> { let summary = "Log-softmax along `dim`"; }
+
+def Spmd_SoftmaxBackwardOp : Spmd_SoftmaxBackward<"softmax_backward"> {
+  let summary = "output * (grad - sum(output * grad))";
+}
+
+def Spmd_LogSoftmaxBackwardOp : Spmd_SoftmaxBackward<"log_softmax_backward"> {
+  let summary = "grad - exp(output) * sum(grad)";
+}
+
+def Spmd_SoftmaxStatsOp : Spmd_Softmax<"softmax_stats"> {
+  let summary = "Drops `dim` and appends (max, sum of exp(x - max))";
+  let description = "An empty or all -inf shard gives (-inf, 0). Combiner: `softmax`.";
+}
+
+def Spmd_SoftmaxFinishOp : Spmd_Op<"softmax_finish",
+    (ins Tensor:$input, Tensor:$stats, I64Attr:$dim, UnitAttr:$log), "$input `,` $stats `dim` $dim"> {
+  let summary = "Softmax or `log`-softmax from combined statistics";
+}
+
+def Spmd_SoftmaxBackwardStatsOp : Spmd_Op<"softmax_backward_stats",
+    (ins Tensor:$output, Tensor:$grad, I64Attr:$dim, UnitAttr:$log),
+    "$output `,` $grad `dim` $dim"> {
+  let summary = "Drops `dim` and appends (sum(output * grad)), or with `log` (sum(grad))";
+}
+
+def Spmd_SoftmaxBackwardFinishOp : Spmd_Op<"softmax_backward_finish",
+    (ins Tensor:$output, Tensor:$grad, Tensor:$stats, I64Attr:$dim, UnitAttr:$log),
+    "$output `,` $grad `,` $stats `dim` $dim"> {
+  let summary = "The gradient of softmax or `log`-softmax from combined statistics";
+}
+
+def Spmd_LayerNormOp : Spmd_Op<"layer_norm",
+    (ins Tensor:$input, Variadic<Tensor>:$affine, F32Attr:$epsilon, UnitAttr:$rms),
+    "$input (`,` $affine^)? `epsilon` $epsilon"> {
+  let summary = "Normalises the last dimension, then applies an optional gain and bias";
+  let description = "With `rms` the mean is not subtracted. Gain and bias have the input's type.";
+}
+
+def Spmd_MomentsOp : Spmd_Op<"moments", (ins Tensor:$input), "$input"> {
+  let summary = "Replaces the last dimension by (count, mean, sum of squared deviations)";
+  let description = "An empty shard gives zeros. Combiner: `moments`.";
+}
+
+def Spmd_EmbeddingOp : Spmd_Op<"embedding",
+    (ins Tensor:$table, Tensor:$indices, OptionalAttr<I64Attr>:$padding_idx,
+         OptionalAttr<StrAttr>:$out_of_range), "$table `,` $indices"> {
+  let summary = "The rows of a table that i32 or i64 indices name";
+  let description = [{
+    A rank looks up its own rows and writes zeros for the rest. `padding_idx` names a row that gets
+    no gradient. `out_of_range` is `error` (the default), `zero`, `clamp`, or `fill` (NaN); the last
+    two are rewritten to `zero` before planning.
+  }];
+}
+
+def Spmd_EmbeddingBackwardOp : Spmd_Op<"embedding_backward",
+    (ins Tensor:$grad, Tensor:$indices, Optional<Tensor>:$addend,
+         OptionalAttr<I64Attr>:$padding_idx, OptionalAttr<StrAttr>:$out_of_range),
+    "$grad `,` $indices (`plus` $addend^)?"> {
+  let summary = "The table's gradient: rows of `grad` added up by index, deterministically";
+  let description = [{
+    Sums accumulate in f32, on top of `addend` if there is one; the result may take its place in
+    memory. `out_of_range` is `error` (the default), `drop` or `clamp`; the last is rewritten to
+    `drop` before planning.
+  }];
+}
+
+defvar LossOptions = (ins OptionalAttr<I64Attr>:$ignore_index,
+                          OptionalAttr<F32Attr>:$label_smoothing,
+                          OptionalAttr<StrAttr>:$out_of_range);
+
+def Spmd_CrossEntropyOp : Spmd_Op<"cross_entropy",
+    !con((ins StrAttr:$reduction, Tensor:$logits, Tensor:$targets, Optional<Tensor>:$weights),
+         LossOptions), "$reduction $logits `,` $targets (`weights` $weights^)?"> {
+  let summary = "Cross-entropy over the last dimension, and each row's f32 log-sum-exp";
+  let description = [{
+    The reduction (`none`, `sum` or `mean`), f32 class weights, `ignore_index` and `label_smoothing`
+    mean what they mean in PyTorch, except that no index is ignored by default. The loss is f32 or
+    of the logits' type. `out_of_range` is `error` (the default), `zero` (as if ignored), `clamp`,
+    or `fill` (a NaN loss and no gradient).
+  }];
+  let results = (outs Tensor:$loss, Tensor:$lse);
+}
+
+def Spmd_CrossEntropyStatsOp : Spmd_Op<"cross_entropy_stats",
+    !con((ins Tensor:$logits, Tensor:$targets, Optional<Tensor>:$weights), LossOptions),
+    "$logits `,` $targets (`weights` $weights^)?"> {
+  let summary = "Replaces the last dimension by (max, sum of exp(x - max), the target's logit)";
+  let description = [{
+    The target's logit is 0 on ranks that do not hold it. With `label_smoothing` a fourth value
+    follows: the sum of weight * logit. Every rank has all the weights. `out_of_range` is `error`
+    or `zero`. Combiner: `loss`.
+  }];
+}
+
+def Spmd_CrossEntropyBackwardOp : Spmd_Op<"cross_entropy_backward",
+    !con((ins StrAttr:$reduction, Tensor:$logits, Tensor:$targets, Tensor:$lse, Tensor:$grad,
+              Optional<Tensor>:$weights), LossOptions),
+    "$reduction $logits `,` $targets `,` $lse `,` $grad (`weights` $weights^)?"> {
+  let summary = "The logits' gradient, from the forward op's log-sum-exp and the loss's gradient";
+  let description = [{
+    Before planning it is rewritten to reduction `none` with an f32 `grad` per row, and
+    `out_of_range` `error` or `zero`. The result may take the logits' place in memory.
+  }];
+}
+
+defvar AttentionInputs = (ins StrAttr:$equation, Variadic<Tensor>:$inputs, F32Attr:$scale,
+                              OptionalAttr<StrAttr>:$causal);
+defvar AttentionFormat = "$equation $inputs `scale` $scale (`causal` $causal^)?";
+
+def Spmd_AttentionOp : Spmd_Op<"attention", AttentionInputs, AttentionFormat> {
+  let summary = "softmax(scale * q k + mask) v, and each query's f32 log-sum-exp";
+  let description = [{
+    The equation names the dimensions of q, k, v, an optional mask, and the output:
+    `"bskgd,btkd,btke->bskge"` has grouped heads. q and k end in the contracted letter; v and the
+    output end in the same letter. k and v share exactly one letter that q lacks, which counts the
+    keys. The mask has any of the other letters; it is i1 (true attends) or is added, and then has
+    q's type. `causal "st"` lets position s see keys t <= s + offset, where the offset is 0 or a
+    last `tensor<i64>` operand that the equation does not name. A query that sees no key gives
+    zeros and -inf. The log-sum-exp has the output's letters but the last.
+  }];
+  let results = (outs Tensor:$output, Tensor:$lse);
+}
+
+def Spmd_AttentionStatsOp : Spmd_Op<"attention_stats", AttentionInputs, AttentionFormat> {
+  let summary = "Attention over a rank's own keys";
+  let description = [{
+    In place of the output's last dimension stand (max, sum of exp(score - max)) and then the
+    values weighted by those exponentials. Combiner: `softmax`.
+  }];
+}
+
+def Spmd_AttentionBackwardOp : Spmd_Op<"attention_backward", AttentionInputs, AttentionFormat> {
+  let summary = "The gradients of q, k and v";
+  let description = [{
+    Takes the forward op's equation and operands, followed by its output, its log-sum-exp and the
+    output's gradient.
+  }];
+  let results = (outs Tensor:$dq, Tensor:$dk, Tensor:$dv);
+}

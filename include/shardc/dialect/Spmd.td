@@ -1,0 +1,8 @@
+// The spmd dialect. Shapes and shardings are checked in C: see lib/ops and lib/ir/verify.c.
+
+include "shardc/dialect/Base.td"
+include "shardc/dialect/Structure.td"
+include "shardc/dialect/Elementwise.td"
+include "shardc/dialect/Tensor.td"
+include "shardc/dialect/Network.td"
+include "shardc/dialect/Collectives.td"

@@ -1,0 +1,36 @@
+find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
+pkg_check_modules(GLIB REQUIRED IMPORTED_TARGET glib-2.0)
+
+file(GLOB dialect_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/shardc/dialect/*.td)
+function(tablegen_dialect output generator)
+  list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND mlir-tblgen ${generator} --write-if-changed -o ${output} ${includes}
+            -I${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/shardc/dialect/Spmd.td
+    DEPENDS ${dialect_sources})
+  target_sources(shardc-dialect PRIVATE ${output})
+endfunction()
+
+add_library(shardc-dialect STATIC ir/dialect.cpp)
+tablegen_dialect(SpmdDialect.h.inc -gen-dialect-decls)
+tablegen_dialect(SpmdDialect.cpp.inc -gen-dialect-defs)
+tablegen_dialect(SpmdAttrs.h.inc -gen-attrdef-decls)
+tablegen_dialect(SpmdAttrs.cpp.inc -gen-attrdef-defs)
+tablegen_dialect(SpmdOps.h.inc -gen-op-decls)
+tablegen_dialect(SpmdOps.cpp.inc -gen-op-defs)
+target_include_directories(shardc-dialect SYSTEM PUBLIC ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
+target_include_directories(shardc-dialect SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+# Generated code that takes minutes at -O2, and does little at run time.
+target_compile_options(shardc-dialect PRIVATE -Og -g0)
+
+# The C API's CMake targets would pull in hundreds of archives that libMLIR already holds.
+foreach(name IR Func LLVM Target Transforms)
+  target_link_libraries(shardc-dialect PUBLIC $<TARGET_FILE:MLIRCAPI${name}>)
+endforeach()
+target_link_libraries(shardc-dialect PUBLIC $<TARGET_FILE:MLIRCAPIIR> MLIR LLVM)
+
+file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS *.c ${PROJECT_SOURCE_DIR}/passes/*.c)
+add_library(shardc-compiler STATIC ${compiler_sources})
+target_link_libraries(shardc-compiler
+  PUBLIC shardc-dialect shardc-geometry PkgConfig::GLIB PkgConfig::JANSSON m)

@@ -1,0 +1,88 @@
+// Registers the generated dialect and hands its attributes' text to C.
+
+#include "lib/ir/dialect.h"
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/CAPI/Registration.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include "SpmdDialect.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "SpmdAttrs.h.inc"
+#define GET_OP_CLASSES
+#include "SpmdOps.h.inc"
+
+using namespace mlir;
+
+static bool skipToken(AsmParser &p) {
+  std::string word;
+  APInt number;
+  return !p.parseOptionalLSquare() || !p.parseOptionalRSquare() || !p.parseOptionalLBrace() ||
+         !p.parseOptionalRBrace() || !p.parseOptionalLParen() || !p.parseOptionalRParen() ||
+         !p.parseOptionalComma() || !p.parseOptionalColon() || !p.parseOptionalEqual() ||
+         !p.parseOptionalQuestion() || !p.parseOptionalStar() || !p.parseOptionalMinus() ||
+         !p.parseOptionalKeywordOrString(&word) || p.parseOptionalInteger(number).has_value();
+}
+
+static ParseResult parseBracketed(AsmParser &p, std::string &text) {
+  if (p.parseLess())
+    return failure();
+  const char *start = p.getCurrentLocation().getPointer();
+  while (skipToken(p)) {
+  }
+  text.assign(start, p.getCurrentLocation().getPointer());
+  return p.parseGreater();
+}
+
+static void printBracketed(AsmPrinter &p, StringRef text) {
+  p << '<' << text << '>';
+}
+
+static ParseResult parseShardings(OpAsmParser &p, ArrayAttr &shardings) {
+  SmallVector<Attribute> list;
+  ParseResult result = p.parseCommaSeparatedList([&] {
+    list.push_back(shardc::ShardingAttr::parse(p, Type()));
+    return success(static_cast<bool>(list.back()));
+  });
+  if (succeeded(result))
+    shardings = p.getBuilder().getArrayAttr(list);
+  return result;
+}
+
+static void printShardings(OpAsmPrinter &p, Operation *, ArrayAttr shardings) {
+  llvm::interleaveComma(shardings.getAsRange<shardc::ShardingAttr>(), p,
+                        [&](auto sharding) { sharding.print(p); });
+}
+
+#include "SpmdDialect.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "SpmdAttrs.cpp.inc"
+#define GET_OP_CLASSES
+#include "SpmdOps.cpp.inc"
+
+void shardc::SpmdDialect::initialize() {
+  addAttributes<ShardingAttr, ExtentAttr, MeshAttr>();
+  addOperations<
+#define GET_OP_LIST
+#include "SpmdOps.cpp.inc"
+      >();
+}
+
+MLIR_DEFINE_CAPI_DIALECT_REGISTRATION(Spmd, spmd, shardc::SpmdDialect)
+
+#define EXPOSE_TEXT_ATTRIBUTE(name, Class)                                                         \
+  MlirAttribute name##_attr_get(MlirContext context, const char *text) {                           \
+    return wrap(shardc::Class::get(unwrap(context), text));                                        \
+  }                                                                                                \
+  const char *name##_attr_text(MlirAttribute attribute) {                                          \
+    auto typed = dyn_cast_if_present<shardc::Class>(unwrap(attribute));                            \
+    return typed ? (typed.getText().empty() ? "" : typed.getText().data()) : nullptr;              \
+  }
+
+EXPOSE_TEXT_ATTRIBUTE(sharding, ShardingAttr)
+EXPOSE_TEXT_ATTRIBUTE(extent, ExtentAttr)
+EXPOSE_TEXT_ATTRIBUTE(mesh, MeshAttr)

@@ -1,0 +1,21 @@
+// What dialect.cpp exposes. Each *_text function returns NULL for any other attribute.
+#pragma once
+
+#include <mlir-c/IR.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+MLIR_DECLARE_CAPI_DIALECT_REGISTRATION(Spmd, spmd);
+
+MlirAttribute sharding_attr_get(MlirContext context, const char *text);
+const char *sharding_attr_text(MlirAttribute attribute);
+MlirAttribute extent_attr_get(MlirContext context, const char *text);
+const char *extent_attr_text(MlirAttribute attribute);
+MlirAttribute mesh_attr_get(MlirContext context, const char *text);
+const char *mesh_attr_text(MlirAttribute attribute);
+
+#ifdef __cplusplus
+}
+#endif

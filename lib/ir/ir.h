@@ -1,0 +1,99 @@
+// A thin layer over the MLIR C API: walk ops, read attributes, report errors.
+#pragma once
+
+#include "lib/ir/program.h"
+#include "lib/ops/kinds.h"
+
+#include <mlir-c/BuiltinAttributes.h>
+#include <mlir-c/BuiltinTypes.h>
+
+typedef MlirOperation Op;
+typedef MlirValue Value;
+
+#define NO_OP ((Op){NULL})
+#define NO_VALUE ((Value){NULL})
+
+static inline MlirStringRef ref(const char *text) {
+  return mlirStringRefCreateFromCString(text);
+}
+static inline bool same_value(Value a, Value b) {
+  return a.ptr == b.ptr;
+}
+
+// Both report an error and return false. op_error starts with the op's name.
+bool error_at(MlirLocation location, const char *format, ...) G_GNUC_PRINTF(2, 3);
+bool op_error(Op op, const char *format, ...) G_GNUC_PRINTF(2, 3);
+// "file:line:column" of the innermost known place, or "unknown". The caller frees it.
+char *location_text(MlirLocation location);
+
+// The body may erase or move the current op, and insert before it.
+#define FOR_EACH_OP(op, block)                                                                     \
+  for (Op op = mlirBlockGetFirstOperation(block), op##_next = op_next(op); op.ptr;                 \
+       op = op##_next, op##_next = op_next(op))
+#define FOR_EACH_USE(use, value)                                                                   \
+  for (MlirOpOperand use = mlirValueGetFirstUse(value); !mlirOpOperandIsNull(use);                 \
+       use = mlirOpOperandGetNextUse(use))
+#define FOR_EACH_FUNCTION(function, program)                                                       \
+  FOR_EACH_OP(function, mlirModuleGetBody((program)->module))                                      \
+  if (op_kind(function) == OP_FUNC)
+
+static inline Op op_next(Op op) {
+  return op.ptr ? mlirOperationGetNextInBlock(op) : op;
+}
+static inline const char *op_name(Op op) {
+  return mlirIdentifierStr(mlirOperationGetName(op)).data;
+}
+static inline int operand_count(Op op) {
+  return (int)mlirOperationGetNumOperands(op);
+}
+static inline int result_count(Op op) {
+  return (int)mlirOperationGetNumResults(op);
+}
+static inline int region_count(Op op) {
+  return (int)mlirOperationGetNumRegions(op);
+}
+static inline int argument_count(MlirBlock block) {
+  return (int)mlirBlockGetNumArguments(block);
+}
+static inline Value operand(Op op, int index) {
+  return mlirOperationGetOperand(op, index);
+}
+static inline Value result(Op op, int index) {
+  return mlirOperationGetResult(op, index);
+}
+static inline MlirBlock op_block(Op op, int region) {
+  return mlirRegionGetFirstBlock(mlirOperationGetRegion(op, region));
+}
+static inline bool is_used(Value value) {
+  return !mlirOpOperandIsNull(mlirValueGetFirstUse(value));
+}
+
+OpKind op_kind(Op op);         // OP_UNKNOWN for NO_OP too
+Op defining_op(Value value);   // NO_OP for a block argument
+Op only_user(Value value);     // NO_OP unless the value has exactly one use
+GArray *collect_ops(Op root);  // every op nested in `root`, in program order, parents first
+void replace_op(Op op, const Value *values); // one value per result; erases the op
+void erase_unused_ops(MlirBlock block);      // also in nested regions
+
+// Attributes. Absent ones read as NULL, `otherwise`, false or an empty list.
+typedef struct {
+  int count; // may exceed MAX_RANK, but only that many are stored
+  int64_t at[MAX_RANK];
+} Ints;
+
+MlirAttribute attr(Op op, const char *name);
+bool attr_flag(Op op, const char *name);
+int64_t attr_int(Op op, const char *name, int64_t otherwise);
+double attr_float(Op op, const char *name, double otherwise);
+const char *attr_string(Op op, const char *name);
+bool attr_is(Op op, const char *name, const char *text);
+Ints attr_ints(Op op, const char *name);
+int attr_dim(Op op, int rank);           // `dim`, counted from the front
+unsigned attr_dim_mask(Op op, int rank); // `dims`, as bits counted from the front
+void set_attr(Op op, const char *name, MlirAttribute value); // a null value removes it
+
+MlirAttribute int_attr(MlirContext context, int64_t value);
+MlirAttribute float_attr(MlirContext context, double value); // f32
+MlirAttribute string_attr(MlirContext context, const char *text);
+MlirAttribute ints_attr(MlirContext context, const int64_t *values, int count);
+MlirAttribute flag_attr(MlirContext context, bool set); // null if not set

@@ -1,0 +1,76 @@
+// A module under compilation, with what all of its ops refer to: the mesh and the variable sizes.
+#pragma once
+
+#include "runtime/geometry/layout.h"
+
+#include <glib.h>
+#include <mlir-c/IR.h>
+
+enum { MAX_MESH_AXES = 8 };
+
+typedef struct {
+  int count, ranks;
+  const char *names[MAX_MESH_AXES];
+  Axis axes[MAX_MESH_AXES];
+} Mesh;
+
+typedef struct {
+  int count;
+  const char *names[MAX_SYMBOLS];
+  int64_t min[MAX_SYMBOLS], max[MAX_SYMBOLS];
+  int root[MAX_SYMBOLS]; // the symbol that this one follows at a fixed distance, or itself
+} Symbols;
+
+// How far the pipeline has come. The module's `spmd.stage` attribute records it.
+typedef enum {
+  STAGE_SOURCE,      // shardings are partly given
+  STAGE_PROPAGATED,  // every value has a sharding; spmd.reshard stands wherever it changes
+  STAGE_COLLECTIVES, // collectives have replaced spmd.reshard
+  STAGE_PARTITIONED, // types are local, and carry the layouts
+  STAGE_FUSED,
+  STAGE_PLANNED, // every value has a place in memory
+  STAGE_LOWERED, // the LLVM dialect
+  STAGE_COUNT
+} Stage;
+
+typedef struct Program {
+  MlirContext context;
+  MlirModule module;
+  Mesh mesh;
+  Symbols symbols;
+  Stage stage;
+  GHashTable *interned; // see program_intern
+  GHashTable *decoded;  // what types and attributes mean, by their address
+  GHashTable *encoded;  // the local type of each layout
+} Program;
+
+// A context with the dialects that shardc reads and writes. Unregistered ops parse.
+MlirContext context_create(void);
+
+// Parses MLIR text or bytecode, and reads the mesh and sizes; call program_verify next. Returns
+// NULL after reporting an error. `name` is the file name for locations.
+Program *program_parse(MlirContext context, const char *text, size_t length, const char *name);
+Program *program_adopt(MlirModule module); // takes ownership, also on failure
+Program *program_clone(const Program *program);
+void program_destroy(Program *program);
+
+// Reads the spmd.mesh and spmd.size ops again, after a pass has changed them.
+bool program_reload(Program *program);
+// Resizes named axes as `--mesh dp=2,tp=4` does. NULL makes every axis 1.
+bool program_resize_mesh(Program *program, const char *sizes);
+// MLIR's structural checks, then shapes and shardings. Ops of other dialects are passed over.
+bool program_verify(Program *program);
+
+const char *stage_name(Stage stage);
+void program_set_stage(Program *program, Stage stage);
+
+// The program's one copy of these bytes, so that equal things have equal addresses. Zero any
+// padding first.
+const void *program_intern(Program *program, const void *bytes, size_t size);
+
+// Rank 0 at the largest sizes: the place that bounds all others.
+static inline Place largest_place(const Program *program) {
+  return (Place){0, program->symbols.max};
+}
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Program, program_destroy)

@@ -1,0 +1,38 @@
+// Whole (global) shapes, whose sizes may be variable, and their tensor types.
+#pragma once
+
+#include "lib/ir/ir.h"
+
+typedef struct {
+  DType type;
+  int rank;
+  Size dims[MAX_RANK];
+} Shape;
+
+Size size_multiply(Size a, Size b); // a and b share no symbol
+bool size_divides(Size divisor, Size size);
+Size size_divide(Size size, Size divisor);
+Size size_gcd(Size a, Size b);
+int64_t size_min(const Program *program, Size size);
+int64_t size_max(const Program *program, Size size);
+
+// The whole tensor's shape, also where the type is a local one. The value has been verified.
+Shape shape_of(Program *program, Value value);
+DType dtype_of(Value value);
+int rank_of(Value value);
+bool dtype_from_mlir(MlirType element, DType *type);
+MlirType dtype_to_mlir(MlirContext context, DType type);
+MlirType shape_type(Program *program, const Shape *shape);
+
+bool same_dims(const Shape *a, const Shape *b);
+Size shape_elements(const Shape *shape);
+Shape shape_retyped(Shape shape, DType type);
+// Drops the dimensions in `mask`, or with `keep` makes them 1.
+Shape shape_reduced(Shape shape, unsigned mask, bool keep);
+Shape shape_appended(Shape shape, Size size);
+// NumPy's broadcast of `shape` with `other`, in place. False if they do not broadcast.
+bool shape_broadcast(Shape *shape, const Shape *other);
+
+// "8 x seq x 768 x f32", for messages. It lives as long as the program.
+const char *shape_text(Program *program, const Shape *shape);
+const char *size_text(Program *program, Size size);

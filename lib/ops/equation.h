@@ -1,0 +1,29 @@
+// Equations such as "mk,kn->mn", which name the dimensions of einsum, gather and attention.
+#pragma once
+
+#include "lib/ir/shape.h"
+
+enum { MAX_TERMS = 16 };
+
+typedef char Term[MAX_RANK + 1];
+
+typedef struct {
+  int count;
+  Term inputs[MAX_TERMS];
+  Term output;
+} Equation;
+
+// Returns NULL, or what is wrong with the text.
+const char *equation_parse(const char *text, Equation *equation);
+Equation equation_of(Op op); // of a verified op
+// The text lives as long as the program.
+const char *equation_text(Program *program, const Equation *equation);
+
+int term_find(const char *term, char letter); // the letter's dimension, or -1
+static inline bool term_has(const char *term, char letter) {
+  return term_find(term, letter) >= 0;
+}
+void term_append(char *term, char letter);
+// The shape of `term`, with each letter's size taken from the operands that the equation names.
+Shape term_shape(Program *program, const Equation *equation, const Value *operands,
+                 const char *term, DType type);

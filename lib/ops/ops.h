@@ -1,0 +1,53 @@
+// What the passes know about each op. A family of ops is described in one file of this folder.
+#pragma once
+
+#include "lib/ir/build.h"
+
+typedef struct RuleBuilder RuleBuilder;
+
+typedef enum {
+  LOWER_NEVER,     // structure, or gone before lowering
+  LOWER_GENERATED, // part of a generated kernel
+  LOWER_RUNTIME,   // a call of shardc_rt_<name>, which gets the op's attributes as they are
+  LOWER_VIEW,      // the operand's memory under another shape
+} Lowering;
+
+enum {
+  TRAIT_ELEMENTWISE = 1 << 0, // NumPy broadcasting, one result
+  TRAIT_COMMUTATIVE = 1 << 1,
+  TRAIT_COLLECTIVE = 1 << 2,   // sends data
+  TRAIT_RESHARDS = 1 << 3,     // result i is operand i in another sharding
+  TRAIT_ALWAYS_SPLIT = 1 << 4, // has no kernel but those that `split` builds
+  TRAIT_PINNED = 1 << 5,       // is never merged with its twin, moved or erased
+};
+
+// Builds ops before `op` that compute its results, and stores those. Returns false, having built
+// nothing, where it does not apply.
+typedef bool Rewrite(Builder *b, Op op, Value *results);
+
+typedef struct {
+  OpKind kind;
+  const char *name;
+  unsigned traits;
+  Lowering lowering;
+  // Checks the op's shapes and attributes, and states its sharding rule (see rule.h).
+  bool (*describe)(RuleBuilder *rule, Op op);
+  // Checks an op that has no rule, because it is structure or only changes a sharding.
+  bool (*verify)(Program *program, Op op);
+  // Replaces a convenient form by the basic ops that the planner and the kernels handle.
+  Rewrite *expand;
+  // Replaces the op by local statistics and a finish, for when a statistic factor is sharded.
+  Rewrite *split;
+} OpInfo;
+
+const OpInfo *kind_info(OpKind kind);
+
+static inline const OpInfo *op_info(Op op) {
+  return kind_info(op_kind(op));
+}
+static inline bool op_has(Op op, unsigned trait) {
+  return op_info(op)->traits & trait;
+}
+
+// Applies `expand` throughout the module until none applies. Annotations stay on the results.
+void expand_ops(Program *program);

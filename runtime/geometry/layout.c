@@ -1,0 +1,125 @@
+#include "runtime/geometry/layout.h"
+
+#include <string.h>
+
+static const struct {
+  const char *name;
+  int bytes;
+} dtypes[SHARDC_DTYPE_COUNT] = {
+    [SHARDC_F32] = {"f32", 4},  [SHARDC_BF16] = {"bf16", 2}, [SHARDC_F16] = {"f16", 2},
+    [SHARDC_I1] = {"i1", 1},    [SHARDC_I8] = {"i8", 1},     [SHARDC_I16] = {"i16", 2},
+    [SHARDC_I32] = {"i32", 4},  [SHARDC_I64] = {"i64", 8},   [SHARDC_U8] = {"ui8", 1},
+    [SHARDC_U16] = {"ui16", 2}, [SHARDC_U32] = {"ui32", 4},  [SHARDC_U64] = {"ui64", 8},
+};
+
+static const char *const combiners[COMBINER_COUNT] = {
+    [COMBINE_NONE] = "none", [COMBINE_SUM] = "sum",         [COMBINE_PRODUCT] = "product",
+    [COMBINE_MAX] = "max",   [COMBINE_MIN] = "min",         [COMBINE_SOFTMAX] = "softmax",
+    [COMBINE_LOSS] = "loss", [COMBINE_MOMENTS] = "moments", [COMBINE_ARGMAX] = "argmax",
+};
+
+int dtype_bytes(DType type) {
+  return dtypes[type].bytes;
+}
+
+const char *dtype_name(DType type) {
+  return dtypes[type].name;
+}
+
+bool dtype_parse(const char *name, DType *type) {
+  for (*type = 0; *type < SHARDC_DTYPE_COUNT; ++*type)
+    if (strcmp(name, dtypes[*type].name) == 0)
+      return true;
+  return false;
+}
+
+const char *combiner_name(Combiner combiner) {
+  return combiners[combiner];
+}
+
+Combiner combiner_parse(const char *name) {
+  for (Combiner combiner = COMBINE_SUM; combiner < COMBINER_COUNT; combiner++)
+    if (strcmp(name, combiners[combiner]) == 0)
+      return combiner;
+  return COMBINE_NONE;
+}
+
+int64_t size_evaluate(Size size, const int64_t *symbols) {
+  int64_t value = size_constant(size);
+  for (unsigned rest = size_symbols(size); rest; rest &= rest - 1)
+    value *= symbols[__builtin_ctz(rest)];
+  return value;
+}
+
+int axes_ranks(const AxisList *axes) {
+  int ranks = 1;
+  for (int i = 0; i < axes->count; i++)
+    ranks *= axes->axes[i].size;
+  return ranks;
+}
+
+int axes_position(const AxisList *axes, int rank) {
+  int position = 0;
+  for (int i = 0; i < axes->count; i++)
+    position = position * axes->axes[i].size + axis_coordinate(axes->axes[i], rank);
+  return position;
+}
+
+int axes_member(const AxisList *axes, int rank, int position) {
+  for (int i = axes->count - 1; i >= 0; i--) {
+    Axis axis = axes->axes[i];
+    rank += (position % axis.size - axis_coordinate(axis, rank)) * axis.stride;
+    position /= axis.size;
+  }
+  return rank;
+}
+
+Span part_span(const Part *part, Place place) {
+  Span span = {0, size_evaluate(part->size, place.symbols)};
+  for (int i = 0; i < part->axes.count; i++) {
+    Axis axis = part->axes.axes[i];
+    int64_t block = (span.count + axis.size - 1) / axis.size;
+    int64_t skipped = block * axis_coordinate(axis, place.rank);
+    if (skipped > span.count)
+      skipped = span.count;
+    span.start += skipped;
+    span.count = span.count - skipped < block ? span.count - skipped : block;
+  }
+  return span;
+}
+
+int64_t cut_whole_size(const Cut *cut, const int64_t *symbols) {
+  int64_t size = 1;
+  for (int i = 0; i < cut->count; i++)
+    size *= size_evaluate(cut->parts[i].size, symbols);
+  return size;
+}
+
+int64_t cut_local_size(const Cut *cut, Place place) {
+  int64_t size = 1;
+  for (int i = 0; i < cut->count; i++)
+    size *= part_span(&cut->parts[i], place).count;
+  return size;
+}
+
+int64_t cut_global_index(const Cut *cut, Place place, int64_t local_index) {
+  int64_t index = 0, stride = 1;
+  for (int i = cut->count - 1; i >= 0; i--) {
+    Span span = part_span(&cut->parts[i], place);
+    index += (span.start + local_index % span.count) * stride;
+    local_index /= span.count;
+    stride *= size_evaluate(cut->parts[i].size, place.symbols);
+  }
+  return index;
+}
+
+int64_t layout_local_elements(const Layout *layout, Place place) {
+  int64_t elements = 1;
+  for (int dim = 0; dim < layout->rank; dim++)
+    elements *= cut_local_size(layout->dims[dim], place);
+  return elements;
+}
+
+int64_t layout_local_bytes(const Layout *layout, Place place) {
+  return layout_local_elements(layout, place) * dtype_bytes(layout->type);
+}

@@ -1,0 +1,1 @@
+#include "lib/ops/ops.h"

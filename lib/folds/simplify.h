@@ -1,0 +1,42 @@
+// Brings a program into a canonical form with few ops, for pattern matching and the planner.
+//
+// Structure
+// - No calls and no private functions. No op that `expand` applies to, and no unused op.
+// - Equal ops are one op, so pointers compare them; operands of commutative ops in either order.
+// - An op with a `sharded` attribute, a constraint or a barrier is never rewritten or looked through.
+//
+// Constants and elementwise ops
+// - A splat constant is a rank-0 constant, broadcast where its user needs a shape. Elementwise ops
+//   on rank-0 constants are evaluated. A constant is the right operand of a commutative op.
+// - No operand of an elementwise op is a broadcast, or a reshape that only adds leading 1s: the op
+//   works on the smallest shapes, and a broadcast follows it if need be. So `x * gain` takes a
+//   rank-1 gain, `x - max` a maximum with a kept dimension, and `where(mask, s, -inf)` a small mask.
+// - Gone: x + 0, x - 0, x * 1, x / 1, pow(x, 1), max(x, -inf), min(x, inf), and(x, true),
+//   or(x, false), -(-x), not(not x), a `where` that has no choice, a cast to the same type or back
+//   from a wider one. pow(x, 2) is x * x. Nothing is reassociated, and x * 0 stays.
+// - A sum of zero-padded pieces that tile a dimension is a concatenate.
+//
+// Shapes
+// - Chains of reshapes, of transposes, of slices and of broadcasts are one op each, or none. A
+//   broadcast comes after the reshapes, transposes and slices that it commutes with.
+// - A transpose that moves only 1s, a broadcast that repeats nothing, and a reduction over
+//   dimensions of size 1 are reshapes. A reduction whose only user restores or drops the reduced
+//   dimensions gives that shape itself. Its `dims` count from the front.
+// - A flattening reshape comes after the elementwise op that is its only user, and after
+//   cross-entropy and its backward op.
+//
+// Einsum and attention
+// - No operand is a transpose, nor is a result's only user; attention keeps its last letters last.
+// - An einsum works on the dimensions that its operands had before a reshape flattened them, except
+//   where that would split a last dimension or reshape another operand.
+// - Letters are not renamed: match equations by the letters' roles.
+// - Keys and values that are repeated for grouped heads, and masks that are broadcast, reach
+//   attention without the copies.
+//
+// Values change only in the sign of a zero and in the order of a contraction's sum.
+#pragma once
+
+#include "lib/ir/program.h"
+
+// Returns false after reporting an error. A program that has an spmd.gradient is only inlined.
+bool simplify_program(Program *program);

@@ -1,0 +1,22 @@
+"""`python -m shardc COMMAND`."""
+
+import argparse
+import sys
+
+from .errors import Error
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m shardc")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    # Each command adds a parser here and sets `run`, which imports the framework that it needs.
+    del commands
+    options = parser.parse_args()
+    try:
+        options.run(options)
+    except (Error, OSError) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+"""`shardc.export`, which hands a model to its framework's front end."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from .errors import Error
+from .files import PathLike
+
+
+def export(model: Any, args: Any, folder: PathLike, **options: Any) -> Path:
+    """Translates `model`, called on the example `args`, and returns `folder/model.mlir`.
+
+    For a PyTorch module the options are those of `shardc.pytorch.export.export_module`.
+    """
+    # Whoever holds a model has imported its framework, so no other framework is loaded.
+    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
+        from .pytorch.export import export_module
+
+        return export_module(model, args, folder, **options)
+    raise Error(f"cannot export a {type(model).__name__}: it is not a torch.nn.Module")

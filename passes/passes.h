@@ -38,3 +38,8 @@ PassFunction propagate;
 PassFunction insert_collectives;
 PassFunction optimize_collectives;
 PassFunction partition;
+PassFunction form_matmuls;
+PassFunction fuse;
+PassFunction order_ops;
+PassFunction plan_memory;
+PassFunction lower_to_runtime;

@@ -66,7 +66,8 @@ extern const ShardcBackend shardc_cuda_backend; // in libshardc-cuda
   X(reduce_scatter)                                                                                \
   X(all_gather)                                                                                    \
   X(all_to_all)                                                                                    \
-  X(permute)
+  X(permute)                                                                                       \
+  X(wait)
 
 #define SHARDC_DECLARE_STEP(name) void shardc_rt_##name(ShardcRank *rank, int32_t step);
 SHARDC_STEPS(SHARDC_DECLARE_STEP)

@@ -105,5 +105,10 @@ typedef enum {
   OP_ALL_GATHER,
   OP_ALL_TO_ALL,
   OP_PERMUTE,
+  // Lowering.td
+  OP_MATMUL,
+  OP_KERNEL,
+  OP_COPY,
+  OP_WAIT,
   OP_KIND_COUNT
 } OpKind;

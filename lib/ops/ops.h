@@ -3,6 +3,7 @@
 
 #include "lib/ir/build.h"
 
+typedef struct Generator Generator;
 typedef struct RuleBuilder RuleBuilder;
 
 typedef enum {
@@ -38,6 +39,10 @@ typedef struct {
   Rewrite *expand;
   // Replaces the op by local statistics and a finish, for when a statistic factor is sharded.
   Rewrite *split;
+  // How a generated kernel computes the op (see lib/kernel/generator.h).
+  const Generator *generator;
+  // The operands, as bits, whose memory the runtime lets the result take if it has their size.
+  unsigned overwrites;
 } OpInfo;
 
 const OpInfo *kind_info(OpKind kind);

@@ -1,0 +1,34 @@
+// Ops that appear after partitioning. See docs/kernels.md.
+
+def Spmd_MatmulOp : Spmd_Op<"matmul",
+    (ins StrAttr:$equation, Tensor:$lhs, Tensor:$rhs, Optional<Tensor>:$plus,
+         OptionalAttr<StrAttr>:$addend), "$equation $lhs `,` $rhs (`plus` $addend $plus^)?"> {
+  let summary = "An einsum in a form that the runtime's matrix libraries take";
+  let description = [{
+    `plus "bias"` adds a vector along the result's last dimension. `plus "full"` adds a tensor of
+    the result's shape and type, whose place in memory the result may take.
+  }];
+}
+
+def Spmd_KernelOp : Spmd_Op<"kernel",
+    (ins Variadic<Tensor>:$inputs, OptionalAttr<DenseI64ArrayAttr>:$aligned),
+    "`(` $inputs `)` (`aligned` $aligned^)? $body", [Pure, IsolatedFromAbove]> {
+  let summary = "Computes its body in one generated loop nest, storing only the yielded values";
+  let description = [{
+    `aligned` lists the operands that are read only at the position that is being written, so that
+    a result with as many elements may take their place in memory. A body that ends in a `scatter`
+    updates the first operand in place.
+  }];
+  let results = (outs Variadic<Tensor>:$outputs);
+  let regions = (region SizedRegion<1>:$body);
+}
+
+def Spmd_CopyOp : Spmd_Op<"copy", (ins Tensor:$input), "$input", []> {
+  let summary = "The operand's value in another place in memory";
+}
+
+def Spmd_WaitOp : Spmd_Op<"wait", (ins Variadic<Tensor>:$inputs), "$inputs", []> {
+  let summary = "Returns all results of one collective, which overlaps the ops in between";
+  let description = "Until then nothing writes the collective's operands or touches its results.";
+  let results = (outs Variadic<Tensor>:$outputs);
+}

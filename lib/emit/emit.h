@@ -1,0 +1,21 @@
+// Turns a program at STAGE_LOWERED into native code and its C header.
+//
+// Each function returns false or NULL after reporting an error at the module's location. Files
+// appear whole or not at all.
+#pragma once
+
+#include "passes/passes.h"
+
+typedef struct {
+  const char *path;           // a name that ends in ".o" gets an object, any other a shared library
+  const char *name;           // exports NAME_model; any text, which is made an identifier
+  const char *header_path;    // NULL writes no header
+  const char *runtime_folder; // holds libshardc-runtime and the back ends; becomes the rpath
+} Output;
+
+// `options` are those that the program was lowered with.
+bool emit_model(Program *program, const Options *options, const Output *output);
+
+// The kernels of a CUDA program, as LLVM IR or as PTX. The caller frees the text with g_free.
+char *emit_device_ir(Program *program);
+char *emit_device_ptx(Program *program);

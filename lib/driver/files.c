@@ -1,0 +1,106 @@
+#include "lib/driver/files.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+enum { MAX_INPUT_GIB = 2, BLOCK_BYTES = 1 << 16 };
+
+static bool is_standard_stream(const char *path) {
+  return g_str_equal(path, "-");
+}
+
+MlirLocation file_location(MlirContext context, const char *path) {
+  return mlirLocationFileLineColGet(context, ref(path), 0, 0);
+}
+
+const char *input_name(const char *path) {
+  return is_standard_stream(path) ? "<stdin>" : path;
+}
+
+bool is_bytecode(const char *data, size_t length) {
+  return length >= 4 && memcmp(data, "ML\xefR", 4) == 0;
+}
+
+static bool is_utf16(const GString *data) {
+  return g_str_has_prefix(data->str, "\xff\xfe") || g_str_has_prefix(data->str, "\xfe\xff");
+}
+
+// Returns what is wrong, or NULL. It stops at the first sign, as the file may be a checkpoint.
+static const char *read_blocks(FILE *file, GString *data) {
+  char block[BLOCK_BYTES];
+  for (size_t count; (count = fread(block, 1, sizeof block, file));) {
+    g_string_append_len(data, block, (gssize)count);
+    if (memchr(block, 0, count) && !is_bytecode(data->str, data->len) && !is_utf16(data))
+      return "it is a binary file, not MLIR text or bytecode";
+    if (data->len >> 30 >= MAX_INPUT_GIB)
+      return "it is over the limit of 2 GiB; pass weights as arguments, not as constants";
+  }
+  return ferror(file) ? strerror(errno) : NULL;
+}
+
+static const char *normalize_text(GString *text) {
+  if (is_utf16(text)) {
+    g_autofree char *utf8 =
+        g_convert(text->str, (gssize)text->len, "UTF-8", "UTF-16", NULL, NULL, NULL);
+    if (!utf8)
+      return "it is not valid UTF-16";
+    g_string_assign(text, utf8);
+  }
+  if (g_str_has_prefix(text->str, "\xef\xbb\xbf"))
+    g_string_erase(text, 0, 3);
+  char *kept = strchr(text->str, '\r');
+  if (kept) {
+    for (const char *c = kept; *c; c++) {
+      if (c[0] != '\r' || c[1] != '\n')
+        *kept++ = *c == '\r' ? '\n' : *c;
+    }
+    g_string_truncate(text, kept - text->str);
+  }
+  return text->str[strspn(text->str, " \t\n")] ? NULL : "it is empty";
+}
+
+GString *read_input(MlirContext context, const char *path) {
+  g_autoptr(GString) data = g_string_new(NULL);
+  FILE *file = is_standard_stream(path) ? stdin : fopen(path, "rb");
+  const char *fault = file ? read_blocks(file, data) : strerror(errno);
+  if (file && file != stdin)
+    fclose(file);
+  if (!fault && !is_bytecode(data->str, data->len))
+    fault = normalize_text(data);
+  if (!fault)
+    return g_steal_pointer(&data);
+  error_at(file_location(context, input_name(path)), "cannot read the model: %s", fault);
+  return NULL;
+}
+
+static bool write_stream(FILE *file, const GString *data) {
+  if (!file)
+    return false;
+  bool written = fwrite(data->str, 1, data->len, file) == data->len;
+  return (file == stdout ? fflush(file) : fclose(file)) == 0 && written;
+}
+
+bool write_output(MlirContext context, const char *path, const GString *data) {
+  bool standard = is_standard_stream(path);
+  MlirLocation location = file_location(context, standard ? "<stdout>" : path);
+  struct stat status;
+  if (standard || (stat(path, &status) == 0 && !S_ISREG(status.st_mode))) {
+    return write_stream(standard ? stdout : fopen(path, "wb"), data) ||
+           error_at(location, "cannot write: %s", strerror(errno));
+  }
+  g_autofree char *target = realpath(path, NULL); // a symbolic link stays one
+  g_autoptr(GError) error = NULL;
+  return g_file_set_contents(target ? target : path, data->str, (gssize)data->len, &error) ||
+         error_at(location, "cannot write: %s", error->message);
+}
+
+bool same_file(const char *a, const char *b) {
+  struct stat first, second;
+  return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}
+
+void append_to_string(MlirStringRef text, void *string) {
+  g_string_append_len(string, text.data, (gssize)text.length);
+}

@@ -1,0 +1,97 @@
+#include "lib/driver/sources.h"
+
+#include <sys/stat.h>
+
+enum { MAX_SOURCE_BYTES = 1 << 28, EXCERPT_BEFORE = 120, EXCERPT_AFTER = 120 };
+
+typedef struct {
+  GString *text;
+  GPtrArray *lines; // where each starts; made on first use
+} Source;
+
+struct Sources {
+  GHashTable *by_name;
+};
+
+static void source_destroy(void *data) {
+  Source *source = data;
+  g_string_free(source->text, true);
+  g_clear_pointer(&source->lines, g_ptr_array_unref);
+  g_free(source);
+}
+
+Sources *sources_create(void) {
+  Sources *sources = g_new(Sources, 1);
+  sources->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, source_destroy);
+  return sources;
+}
+
+void sources_destroy(Sources *sources) {
+  g_hash_table_unref(sources->by_name);
+  g_free(sources);
+}
+
+void sources_add(Sources *sources, const char *name, GString *text) {
+  Source *source = g_new0(Source, 1);
+  source->text = text;
+  g_hash_table_insert(sources->by_name, g_strdup(name), source);
+}
+
+// A location may name any path, and pages get shared: only program text is ever quoted.
+static GString *read_source(const char *name) {
+  struct stat status;
+  g_autofree char *text = NULL;
+  if ((g_str_has_suffix(name, ".py") || g_str_has_suffix(name, ".mlir")) &&
+      stat(name, &status) == 0 && S_ISREG(status.st_mode) && status.st_size <= MAX_SOURCE_BYTES)
+    g_file_get_contents(name, &text, NULL, NULL);
+  return g_string_new(text);
+}
+
+static const char *find_line(Sources *sources, SourcePlace place) {
+  if (!place.file || place.line < 1)
+    return NULL;
+  if (!g_hash_table_contains(sources->by_name, place.file))
+    sources_add(sources, place.file, read_source(place.file));
+  Source *source = g_hash_table_lookup(sources->by_name, place.file);
+  if (!source->lines) {
+    source->lines = g_ptr_array_new();
+    for (char *c = source->text->str; *c; c += *c == '\n') {
+      g_ptr_array_add(source->lines, c);
+      c = strchrnul(c, '\n');
+    }
+  }
+  return (guint)place.line <= source->lines->len ? source->lines->pdata[place.line - 1] : NULL;
+}
+
+SourcePlace source_place(MlirLocation location) {
+  if (mlirLocationIsAName(location))
+    return source_place(mlirLocationNameGetChildLoc(location));
+  if (!mlirLocationIsAFileLineColRange(location))
+    return (SourcePlace){0};
+  return (SourcePlace){mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(location)).data,
+                       mlirLocationFileLineColRangeGetStartLine(location),
+                       mlirLocationFileLineColRangeGetStartColumn(location)};
+}
+
+static void append_printable(GString *out, const char *start, const char *end) {
+  g_autofree char *valid = g_utf8_make_valid(start, end - start);
+  for (const char *c = valid; *c; c++)
+    g_string_append_c(out, g_ascii_iscntrl(*c) ? ' ' : *c);
+}
+
+Excerpt sources_excerpt(Sources *sources, SourcePlace place) {
+  const char *line = find_line(sources, place);
+  if (!line)
+    return (Excerpt){0};
+  size_t length = strcspn(line, "\r\n"), indent = strspn(line, " \t");
+  size_t column = MIN(MAX((size_t)MAX(place.column - 1, 0), indent), length);
+  size_t start = column > EXCERPT_BEFORE ? column - EXCERPT_BEFORE : 0;
+  size_t end = MIN(column + EXCERPT_AFTER, length);
+
+  GString *text = g_string_new(start > 0 ? "..." : "");
+  append_printable(text, line + start, line + column);
+  int caret = (int)g_utf8_strlen(text->str, -1);
+  append_printable(text, line + column, line + end);
+  g_string_append(text, end < length ? "..." : "");
+  return (Excerpt){g_string_free(text, false), caret};
+}

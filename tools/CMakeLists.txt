@@ -1,0 +1,6 @@
+add_library(shardc-flags STATIC common/flags.c)
+target_compile_definitions(shardc-flags PUBLIC SHARDC_VERSION="${PROJECT_VERSION}")
+target_link_libraries(shardc-flags PUBLIC shardc-compiler)
+
+add_executable(shardc-opt shardc-opt/main.c shardc-opt/expectations.c shardc-opt/settings.c)
+target_link_libraries(shardc-opt PRIVATE shardc-flags)

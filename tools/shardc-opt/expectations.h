@@ -1,0 +1,17 @@
+// --verify-diagnostics: holds diagnostics against comments in the input, as mlir-opt does.
+//
+//   // expected-error {{text}}           on this line
+//   // expected-error @+2 {{text}}       also @-2, @above, @below and @unknown
+//   // expected-error-re {{size {{[0-9]+}}}}
+//
+// Each error, warning and remark has to be expected. A note may be.
+#pragma once
+
+#include "lib/driver/driver.h"
+
+typedef struct Expectations Expectations;
+
+// Takes over the driver's diagnostics until expectations_finish.
+Expectations *expectations_begin(Driver *driver, const char *text, const char *name);
+// Reports what was expected in vain, and frees them. Returns whether everything matched.
+bool expectations_finish(Expectations *expectations);

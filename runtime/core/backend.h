@@ -1,0 +1,85 @@
+// The two tables that make a back end. The core decodes, checks, binds and counts; a device
+// computes, and a transport communicates.
+//
+// Each rank of this process has a host thread of its own (the first has the caller's), and all
+// functions that take a rank run on it. A device may queue its steps, in order. A status returned
+// from a step gets the step's location and rank from the core, and ends the call on all ranks.
+#pragma once
+
+#include "runtime/core/rank.h"
+#include "runtime/core/steps.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct {
+  bool host_memory; // the host can address what `allocate` returns
+
+  ShardcStatus (*create)(ShardcRank *rank); // sets `rank->device`
+  void (*destroy)(ShardcRank *rank);        // also after a failed `create`
+  // Optional: precedes each later piece of work on the thread, which may have used another device.
+  ShardcStatus (*enter)(ShardcRank *rank);
+
+  // Zeroed, aligned to 64 bytes or more, and never of 0 bytes.
+  ShardcStatus (*allocate)(ShardcRank *rank, int64_t bytes, void **memory);
+  void (*release)(ShardcRank *rank, void *memory, int64_t bytes);
+  // In order with the steps. On return the host memory is free to reuse, or holds the data.
+  ShardcStatus (*upload)(ShardcRank *rank, void *device, const void *host, int64_t bytes);
+  ShardcStatus (*download)(ShardcRank *rank, void *host, const void *device, int64_t bytes);
+  ShardcStatus (*copy)(ShardcRank *rank, void *target, const void *source, int64_t bytes);
+  ShardcStatus (*zero)(ShardcRank *rank, void *memory, int64_t bytes);
+  // Optional: may rearrange a frozen parameter in place, just after it is loaded. It is called
+  // if the parameter's only use is as the b of matmuls that have the n, k and b of `use`.
+  ShardcStatus (*pack)(ShardcRank *rank, const MatmulStep *use);
+
+  // Does `rank->call` and waits for its end: by rank_run_entry, or by replaying what an earlier
+  // rank_run_entry queued for the same function, sizes, inputs and outputs. The arena, the
+  // constants and the parameters never move.
+  ShardcStatus (*run)(ShardcRank *rank);
+  // Optional: surround each step, collectives too. `rank->step` is the step.
+  ShardcStatus (*before_step)(ShardcRank *rank);
+  ShardcStatus (*after_step)(ShardcRank *rank);
+
+  ShardcStatus (*kernel)(ShardcRank *rank, const KernelStep *step);
+  ShardcStatus (*matmul)(ShardcRank *rank, const MatmulStep *step);
+  ShardcStatus (*softmax)(ShardcRank *rank, const SoftmaxStep *step);
+  ShardcStatus (*softmax_backward)(ShardcRank *rank, const SoftmaxStep *step);
+  ShardcStatus (*layer_norm)(ShardcRank *rank, const NormStep *step);
+  ShardcStatus (*moments)(ShardcRank *rank, const NormStep *step);
+  ShardcStatus (*embedding)(ShardcRank *rank, const EmbeddingStep *step);
+  ShardcStatus (*embedding_backward)(ShardcRank *rank, const EmbeddingStep *step);
+  ShardcStatus (*cross_entropy_stats)(ShardcRank *rank, const LossStep *step);
+  ShardcStatus (*cross_entropy_backward)(ShardcRank *rank, const LossStep *step);
+  ShardcStatus (*attention)(ShardcRank *rank, const AttentionStep *step);
+  ShardcStatus (*attention_backward)(ShardcRank *rank, const AttentionStep *step);
+  ShardcStatus (*argsort)(ShardcRank *rank, const ArgsortStep *step);
+} Device;
+
+typedef struct Transport {
+  // Sets `world->transport`. If the transport knows better (torchrun, the caller's communicator),
+  // it also narrows `first_rank` and `rank_count`. It runs before any rank exists.
+  ShardcStatus (*open)(World *world);
+  void (*close)(World *world); // also after a failed `open`
+  // Optional. `join` runs on all ranks at once after every `create`, and sets `rank->transport`;
+  // `leave` runs before `destroy`, even if `join` failed or never ran.
+  ShardcStatus (*join)(ShardcRank *rank);
+  void (*leave)(ShardcRank *rank);
+
+  // A wait ends with an error after `options.timeout_seconds`, or once world_failed says so.
+  // Outside a call (`rank->step` is NULL) the core uses collectives to gather whole tensors from
+  // other processes, and then downloads the result.
+  ShardcStatus (*collective)(ShardcRank *rank, const CollectiveStep *step);
+  // Optional: ends each call, failed or not, so that processes can tell each other of a failure.
+  ShardcStatus (*finish)(ShardcRank *rank);
+} Transport;
+
+struct ShardcBackend {
+  const char *target;
+  const Device *device;
+  const Transport *transport;
+};
+
+#ifdef __cplusplus
+}
+#endif

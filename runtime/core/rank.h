@@ -1,0 +1,69 @@
+// The ranks of a session, as a back end sees them.
+#pragma once
+
+#include "runtime/core/library.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// What this process's ranks share.
+typedef struct World {
+  const ShardcLibrary *library;
+  ShardcOptions options; // with the defaults filled in
+  int first_rank, rank_count;
+  void *transport; // the transport's own
+  // Under MPI, copies host memory from rank 0's process to all others; otherwise NULL.
+  ShardcStatus (*broadcast)(struct World *world, void *data, int bytes);
+  void *launcher;       // the state behind `broadcast`
+  ShardcStatus failure; // the first of the current work; accessed atomically
+} World;
+
+typedef struct {
+  const Function *function;
+  const int64_t *sizes; // MAX_SYMBOLS of them
+  void **inputs, **outputs;
+} Call;
+
+// A rank's share of a layout at the sizes of the current call.
+typedef struct {
+  int64_t elements, bytes;
+  int64_t shape[MAX_RANK];
+} Share;
+
+struct ShardcRank {
+  World *world;
+  int index;                // in the mesh
+  void *device, *transport; // the back end's own
+  Call call;
+  const Step *step; // the one that is running, or NULL
+
+  // The core's own.
+  const struct ShardcBackend *backend; // with the transport in use
+  char *arena, *constants;
+  void **parameters;
+  Share *shares; // by layout
+  struct Binder *binder;
+  struct Trace *trace; // NULL unless one is recorded
+};
+
+// Runs the entry function of `rank->call`, which sends its steps to the back end.
+void rank_run_entry(ShardcRank *rank);
+void *rank_tensor_data(const ShardcRank *rank, const Tensor *tensor);
+
+static inline const Share *rank_share(const ShardcRank *rank, const Tensor *tensor) {
+  return &rank->shares[tensor->layout];
+}
+
+// Consumes `status`, and ends the work on all ranks with it unless another failure came first.
+// `step` may be NULL. A device calls this for a failure that it finds after the step has returned.
+void rank_fail(ShardcRank *rank, const Step *step, ShardcStatus status);
+SHARDC_MUST_USE ShardcStatus status_of_fault(const ShardcFault *fault); // success if not raised
+
+static inline bool world_failed(const World *world) {
+  return __atomic_load_n(&world->failure, __ATOMIC_ACQUIRE);
+}
+
+#ifdef __cplusplus
+}
+#endif

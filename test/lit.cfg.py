@@ -59,7 +59,9 @@ config.substitutions += [
 
 find_modules = "import importlib.util as u, sys; print(*filter(u.find_spec, sys.argv[1:]))"
 optional_modules = ["torch", "jax", "transformers", "playwright"]
-modules = subprocess.check_output([python, "-c", find_modules, *optional_modules], text=True).split()
+modules = subprocess.check_output(
+    [python, "-c", find_modules, *optional_modules], text=True
+).split()
 features = {
     "torch": "torch" in modules and not sanitizers,
     "jax": "jax" in modules and not sanitizers,

@@ -44,6 +44,7 @@ Op build_clone(Builder *b, Op op, GHashTable *mapping);
 Value build_scalar(Builder *b, DType type, double value);
 Value build_integer(Builder *b, DType type, int64_t value); // exact over all 64 bits
 Value build_size(Builder *b, DType type, Size size);
+Value build_element_count(Builder *b, DType type, Shape shape);
 Value build_full(Builder *b, Shape shape, double value);
 Value build_iota(Builder *b, Shape shape, int dim);
 
@@ -60,6 +61,8 @@ Value build_broadcast(Builder *b, Value x, Shape shape); // keeps x's element ty
 Value build_transpose(Builder *b, Value x, const int64_t *dims);
 Value build_reduce(Builder *b, const char *kind, Value x, unsigned dim_mask, bool keep);
 Value build_slice(Builder *b, Value x, int dim, int64_t start, Size size);
+// `value`, whose dimensions `term` names, in the order of `target` and with 1 for its other letters.
+Value build_aligned(Builder *b, Value value, const char *term, const char *target);
 
 Value build_concatenate(Builder *b, const Value *inputs, int count, int dim);
 Value build_einsum(Builder *b, const char *equation, Value x, Value y, DType type);

@@ -8,6 +8,7 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
+#include "mlir/Parser/Parser.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include "SpmdDialect.h.inc"
@@ -73,6 +74,10 @@ void shardc::SpmdDialect::initialize() {
 }
 
 MLIR_DEFINE_CAPI_DIALECT_REGISTRATION(Spmd, spmd, shardc::SpmdDialect)
+
+MlirModule module_parse(MlirContext context, MlirStringRef text, MlirStringRef name) {
+  return wrap(parseSourceString<ModuleOp>(unwrap(text), unwrap(context), unwrap(name)).release());
+}
 
 #define EXPOSE_TEXT_ATTRIBUTE(name, Class)                                                         \
   MlirAttribute name##_attr_get(MlirContext context, const char *text) {                           \

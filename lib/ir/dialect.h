@@ -9,6 +9,9 @@ extern "C" {
 
 MLIR_DECLARE_CAPI_DIALECT_REGISTRATION(Spmd, spmd);
 
+// mlirModuleCreateParse, with a file name for the locations.
+MlirModule module_parse(MlirContext context, MlirStringRef text, MlirStringRef name);
+
 MlirAttribute sharding_attr_get(MlirContext context, const char *text);
 const char *sharding_attr_text(MlirAttribute attribute);
 MlirAttribute extent_attr_get(MlirContext context, const char *text);

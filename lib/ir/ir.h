@@ -28,8 +28,8 @@ char *location_text(MlirLocation location);
 
 // The body may erase or move the current op, and insert before it.
 #define FOR_EACH_OP(op, block)                                                                     \
-  for (Op op = mlirBlockGetFirstOperation(block), op##_next = op_next(op); op.ptr;                 \
-       op = op##_next, op##_next = op_next(op))
+  for (Op op = mlirBlockGetFirstOperation(block), op##_following = op_next(op); op.ptr;                 \
+       op = op##_following, op##_following = op_next(op))
 #define FOR_EACH_USE(use, value)                                                                   \
   for (MlirOpOperand use = mlirValueGetFirstUse(value); !mlirOpOperandIsNull(use);                 \
        use = mlirOpOperandGetNextUse(use))
@@ -86,6 +86,7 @@ bool attr_flag(Op op, const char *name);
 int64_t attr_int(Op op, const char *name, int64_t otherwise);
 double attr_float(Op op, const char *name, double otherwise);
 const char *attr_string(Op op, const char *name);
+const char *string_value(MlirAttribute value); // NULL unless it is a string
 bool attr_is(Op op, const char *name, const char *text);
 Ints attr_ints(Op op, const char *name);
 int attr_dim(Op op, int rank);           // `dim`, counted from the front
@@ -94,6 +95,6 @@ void set_attr(Op op, const char *name, MlirAttribute value); // a null value rem
 
 MlirAttribute int_attr(MlirContext context, int64_t value);
 MlirAttribute float_attr(MlirContext context, double value); // f32
-MlirAttribute string_attr(MlirContext context, const char *text);
+MlirAttribute string_attr(MlirContext context, const char *text); // null for NULL
 MlirAttribute ints_attr(MlirContext context, const int64_t *values, int count);
 MlirAttribute flag_attr(MlirContext context, bool set); // null if not set

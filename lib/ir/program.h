@@ -41,14 +41,14 @@ typedef struct Program {
   Stage stage;
   GHashTable *interned; // see program_intern
   GHashTable *decoded;  // what types and attributes mean, by their address
-  GHashTable *encoded;  // the local type of each layout
+  GHashTable *encoded;  // the local type and the attribute of each layout
 } Program;
 
 // A context with the dialects that shardc reads and writes. Unregistered ops parse.
 MlirContext context_create(void);
 
 // Parses MLIR text or bytecode, and reads the mesh and sizes; call program_verify next. Returns
-// NULL after reporting an error. `name` is the file name for locations.
+// NULL after reporting an error. `name` is the file name for locations; `text` ends in a NUL.
 Program *program_parse(MlirContext context, const char *text, size_t length, const char *name);
 Program *program_adopt(MlirModule module); // takes ownership, also on failure
 Program *program_clone(const Program *program);
@@ -67,6 +67,9 @@ void program_set_stage(Program *program, Stage stage);
 // The program's one copy of these bytes, so that equal things have equal addresses. Zero any
 // padding first.
 const void *program_intern(Program *program, const void *bytes, size_t size);
+const char *program_intern_text(Program *program, const char *text);
+
+int find_symbol(const Program *program, const char *name); // or -1
 
 // Rank 0 at the largest sizes: the place that bounds all others.
 static inline Place largest_place(const Program *program) {

@@ -9,6 +9,9 @@ typedef struct {
   Size dims[MAX_RANK];
 } Shape;
 
+enum { MAX_ELEMENTS_LOG2 = 44 };
+#define MAX_ELEMENTS (INT64_C(1) << MAX_ELEMENTS_LOG2) // in one tensor
+
 Size size_multiply(Size a, Size b); // a and b share no symbol
 bool size_divides(Size divisor, Size size);
 Size size_divide(Size size, Size divisor);
@@ -25,7 +28,7 @@ MlirType dtype_to_mlir(MlirContext context, DType type);
 MlirType shape_type(Program *program, const Shape *shape);
 
 bool same_dims(const Shape *a, const Shape *b);
-Size shape_elements(const Shape *shape);
+Size shape_elements(const Shape *shape); // exact unless a symbol stands in two dimensions
 Shape shape_retyped(Shape shape, DType type);
 // Drops the dimensions in `mask`, or with `keep` makes them 1.
 Shape shape_reduced(Shape shape, unsigned mask, bool keep);

@@ -1,1 +1,35 @@
 #include "lib/ops/ops.h"
+
+// Replaces `op`, whose annotations become constraints on the new results.
+static bool expand_op(Program *program, Op op) {
+  Rewrite *expand = op_info(op)->expand;
+  if (!expand)
+    return false;
+  Builder b = builder_before(program, op);
+  g_autofree Value *results = g_new0(Value, result_count(op));
+  if (!expand(&b, op, results))
+    return false;
+  MlirAttribute shardings = attr(op, "sharding");
+  for (int i = 0; shardings.ptr && i < result_count(op); i++) {
+    MlirAttribute sharding = mlirArrayAttrGetElement(shardings, i);
+    results[i] = build(&b, OP_CONSTRAINT, VALUES(results[i]), shape_of(program, results[i]),
+                       ATTRS({"sharding", mlirArrayAttrGet(program->context, 1, &sharding)}));
+  }
+  replace_op(op, results);
+  return true;
+}
+
+void expand_ops(Program *program) {
+  for (bool changed = true; changed;) {
+    g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
+    bool awaits_gradients = false;
+    for (guint i = 0; i < ops->len; i++)
+      awaits_gradients |= op_kind(g_array_index(ops, Op, i)) == OP_GRADIENT;
+    changed = false;
+    for (guint i = 0; i < ops->len; i++) {
+      Op op = g_array_index(ops, Op, i);
+      if (!awaits_gradients || op_kind(op) != OP_STOP_GRADIENT)
+        changed |= expand_op(program, op);
+    }
+  }
+}

@@ -1,0 +1,152 @@
+// Checks what TableGen cannot: types, shardings, each op's shapes, and the entry functions' ports.
+#include "lib/sharding/rule.h"
+#include "lib/sharding/values.h"
+
+static bool verify_type(Program *program, Value value, MlirLocation location) {
+  return type_layout(program, mlirValueGetType(value), location);
+}
+
+static bool verify_types(Program *program, Op op) {
+  MlirLocation location = mlirOperationGetLocation(op);
+  for (int i = 0; i < operand_count(op); i++)
+    if (!verify_type(program, operand(op, i), location))
+      return false;
+  for (int i = 0; i < result_count(op); i++)
+    if (!verify_type(program, result(op, i), location))
+      return false;
+  return true;
+}
+
+static bool verify_shardings(Program *program, Op op) {
+  MlirAttribute list = attr(op, "sharding");
+  if (!list.ptr)
+    return true;
+  if (program->stage >= STAGE_PARTITIONED || !mlirOperationHasInherentAttributeByName(op, ref("sharding")))
+    return op_error(op, "takes no sharding here");
+  if (mlirArrayAttrGetNumElements(list) != result_count(op))
+    return op_error(op, "has %d shardings for %d results", (int)mlirArrayAttrGetNumElements(list),
+                    result_count(op));
+  for (int i = 0; i < result_count(op); i++)
+    if (!decode_annotation(program, mlirArrayAttrGetElement(list, i),
+                           mlirValueGetType(result(op, i)), mlirOperationGetLocation(op)))
+      return false;
+  return true;
+}
+
+static bool verify_port(Program *program, Op function, Side side, int index, GHashTable *names) {
+  Value value = port_value(function, side, index);
+  MlirLocation location = side == SIDE_ARGUMENT ? mlirValueGetLocation(value)
+                                                : mlirOperationGetLocation(function);
+  MlirAttribute name = port_attr(function, side, index, "spmd.name");
+  MlirAttribute sharding = port_attr(function, side, index, "spmd.sharding");
+  if (!verify_type(program, value, location) ||
+      (sharding.ptr && !decode_annotation(program, sharding, mlirValueGetType(value), location)))
+    return false;
+  const char *text = string_value(name);
+  if (name.ptr && (!text || !*text || !g_utf8_validate_len(text, mlirStringAttrGetValue(name).length, NULL)))
+    return error_at(location, "spmd.name must be a non-empty UTF-8 string");
+  text = port_name(program, function, side, index);
+  return g_hash_table_add(names, (char *)text) ||
+         error_at(location, "two %ss are named \"%s\"", side == SIDE_ARGUMENT ? "argument" : "result",
+                  text);
+}
+
+static bool verify_updates(Program *program, Op function) {
+  int arguments = port_count(function, SIDE_ARGUMENT);
+  g_autofree bool *is_updated = g_new0(bool, arguments + 1);
+  for (int i = 0; i < port_count(function, SIDE_RESULT); i++) {
+    MlirAttribute index = port_attr(function, SIDE_RESULT, i, "spmd.updates");
+    if (!index.ptr)
+      continue;
+    bool is_i64 = mlirTypeEqual(mlirAttributeGetType(index), mlirIntegerTypeGet(program->context, 64));
+    int64_t at = is_i64 && mlirAttributeIsAInteger(index) ? mlirIntegerAttrGetValueInt(index) : -1;
+    if (at < 0 || at >= arguments)
+      return op_error(function, "result %d: spmd.updates must be the number of an argument", i);
+    if (is_updated[at] || argument_is_frozen(function, (int)at))
+      return op_error(function, "result %d updates argument %d, which is frozen or updated already",
+                      i, (int)at);
+    is_updated[at] = true;
+    if (!mlirTypeEqual(mlirValueGetType(port_value(function, SIDE_RESULT, i)),
+                       mlirValueGetType(port_value(function, SIDE_ARGUMENT, (int)at))))
+      return op_error(function, "result %d updates argument %d, which has another type", i, (int)at);
+  }
+  return true;
+}
+
+static bool verify_function(Program *program, Op function) {
+  MlirBlock body = op_block(function, 0);
+  if (!body.ptr)
+    return true;
+  if (mlirBlockGetNextInRegion(body).ptr || op_kind(function_return(function)) != OP_RETURN)
+    return op_error(function, "must be one block that ends in return");
+  for (Side side = SIDE_ARGUMENT; side <= SIDE_RESULT; side++) {
+    g_autoptr(GHashTable) names = g_hash_table_new(g_str_hash, g_str_equal);
+    for (int i = 0; i < port_count(function, side); i++)
+      if (!verify_port(program, function, side, i, names))
+        return false;
+  }
+  return verify_updates(program, function);
+}
+
+static bool verify_parameters(Program *program) {
+  g_autoptr(GHashTable) names = parameter_names(program);
+  g_autoptr(GHashTable) types = g_hash_table_new(g_str_hash, g_str_equal);
+  FOR_EACH_FUNCTION(function, program) {
+    for (int i = 0; function_is_entry(function) && i < port_count(function, SIDE_ARGUMENT); i++) {
+      const char *name = port_name(program, function, SIDE_ARGUMENT, i);
+      Value value = port_value(function, SIDE_ARGUMENT, i);
+      if (!g_hash_table_contains(names, name))
+        continue;
+      const void *type = mlirValueGetType(value).ptr, *known = g_hash_table_lookup(types, name);
+      Shape shape = shape_of(program, value);
+      if (size_symbols(shape_elements(&shape)))
+        return error_at(mlirValueGetLocation(value), "parameter \"%s\" must have a fixed size", name);
+      if (known && known != type)
+        return error_at(mlirValueGetLocation(value),
+                        "parameter \"%s\" has another type in an earlier function", name);
+      g_hash_table_insert(types, (char *)name, (void *)type);
+    }
+  }
+  return true;
+}
+
+static bool is_in_function(Op op) {
+  Op parent = mlirOperationGetParentOperation(op);
+  return mlirOperationGetParentOperation(parent).ptr && !g_str_equal(op_name(parent), "builtin.module");
+}
+
+static bool verify_declarations(Program *program, Op op) {
+  OpKind kind = op_kind(op);
+  Op parent = mlirOperationGetParentOperation(op);
+  if (kind == OP_FUNC || kind == OP_MESH || kind == OP_SIZE) {
+    if (!mlirOperationEqual(parent, mlirModuleGetOperation(program->module)))
+      return op_error(op, "must stand directly in the outermost module");
+    return kind != OP_FUNC || verify_function(program, op);
+  }
+  if (!is_in_function(op))
+    return op_error(op, "must stand in a function");
+  return verify_types(program, op) && verify_shardings(program, op);
+}
+
+bool program_verify(Program *program) {
+  Op module = mlirModuleGetOperation(program->module);
+  if (!mlirOperationVerify(module))
+    return false;
+  g_autoptr(GArray) ops = collect_ops(module);
+  // All types and shardings come first, so that an op's own check can rely on them.
+  for (guint i = 0; i < ops->len; i++) {
+    Op op = g_array_index(ops, Op, i);
+    if (op_kind(op) != OP_UNKNOWN && !verify_declarations(program, op))
+      return false;
+  }
+  bool is_valid = true;
+  for (guint i = 0; i < ops->len; i++) {
+    Op op = g_array_index(ops, Op, i);
+    const OpInfo *info = op_info(op);
+    if (info->describe)
+      is_valid &= op_rule(program, op) != NULL;
+    else if (info->verify)
+      is_valid &= info->verify(program, op);
+  }
+  return is_valid && verify_parameters(program);
+}

@@ -1,0 +1,150 @@
+#include "lib/ops/families.h"
+
+enum { QUERY, KEY, VALUE, MASK };
+enum { STAT_MAX, STAT_SUM, STAT_VALUES };
+
+static char last_letter(const char *term) {
+  return *term ? term[strlen(term) - 1] : '\0';
+}
+
+// What an attention equation's letters stand for.
+typedef struct {
+  Equation equation;
+  Letters letters;
+  char depth, width, key; // the ends of q and v, and the letter that counts keys
+  Term rows;              // the output without its last letter
+} Roles;
+
+static const char *assign_roles(Roles *roles) {
+  const Equation *e = &roles->equation;
+  const char *q = e->inputs[QUERY], *k = e->inputs[KEY], *v = e->inputs[VALUE];
+  if (e->count != 3 && e->count != 4)
+    return "it must name q, k, v and at most a mask";
+  roles->depth = last_letter(q);
+  roles->width = last_letter(v);
+  if (!roles->depth || last_letter(k) != roles->depth || term_has(v, roles->depth))
+    return "q and k must end in the same letter, which v lacks";
+  if (!roles->width || last_letter(e->output) != roles->width || term_has(q, roles->width) ||
+      term_has(k, roles->width))
+    return "v and the output must end in the same letter, which q and k lack";
+  g_strlcpy(roles->rows, e->output, strlen(e->output));
+  if (strlen(q) != strlen(e->output) || strspn(q, roles->rows) != strlen(roles->rows))
+    return "q and the output must have the same letters before their last";
+  if (strlen(k) != strlen(v) || strspn(k, v) != strlen(k) - 1)
+    return "k and v must have the same letters before their last";
+  const char *key = k + strspn(k, q);
+  if (!*key || strspn(key + 1, q) != strlen(key + 1))
+    return "k must have exactly one letter that q lacks";
+  roles->key = *key;
+  for (const char *letter = e->inputs[MASK]; *letter; letter++)
+    if (*letter != roles->key && !term_has(roles->rows, *letter))
+      return "the mask may have only the letters of queries and keys";
+  return NULL;
+}
+
+// Binds the forward op's operands, of which the op has `inputs`.
+static bool describe_inputs(RuleBuilder *r, Op op, int inputs, int key_flags, Roles *roles) {
+  *roles = (Roles){0};
+  const Equation *e = &roles->equation;
+  if (!read_equation(r, &roles->equation))
+    return false;
+  const char *fault = assign_roles(roles), *causal = attr_string(op, "causal");
+  if (fault)
+    return op_error(op, "has a bad equation: %s", fault);
+  if (inputs != e->count && !(causal && inputs == e->count + 1))
+    return op_error(op, "has the wrong number of operands for its equation");
+  Letter *letters = roles->letters.at;
+  letters[(int)roles->depth].is_whole = letters[(int)roles->width].is_whole = true;
+  letters[(int)roles->key].flags = (int8_t)key_flags;
+  if (causal) {
+    if (strlen(causal) != 2 || !term_has(roles->rows, causal[0]) ||
+        term_has(e->inputs[KEY], causal[0]) || causal[1] != roles->key)
+      return op_error(op, "`causal` must name a letter that only queries have, then '%c'",
+                      roles->key);
+    letters[(int)causal[0]].flags |= FACTOR_CONTIGUOUS;
+    letters[(int)causal[1]].flags |= FACTOR_CONTIGUOUS;
+  }
+  for (int i = 0; i < e->count; i++) {
+    bool is_boolean_mask = i == MASK && r->shapes[i].type == SHARDC_I1;
+    if (!bind_term(r, &roles->letters, i, e->inputs[i]) ||
+        (!is_boolean_mask && !expect_shape(r, i, shape_retyped(r->shapes[i], r->shapes[0].type))))
+      return false;
+  }
+  Size depth = letters[(int)roles->depth].size, width = letters[(int)roles->width].size;
+  if (size_symbols(depth | width))
+    return op_error(op, "needs heads of a fixed size");
+  r->rule.flops = 2 * (double)(depth + width);
+  return expect_float(r, QUERY) &&
+         (inputs == e->count || expect_shape(r, e->count, (Shape){SHARDC_I64}));
+}
+
+static bool bind_typed(RuleBuilder *r, Roles *roles, int tensor, const char *term, DType type) {
+  return bind_term(r, &roles->letters, tensor, term) &&
+         expect_shape(r, tensor, shape_retyped(r->shapes[tensor], type));
+}
+
+static bool describe_attention(RuleBuilder *r, Op op) {
+  int output = r->rule.operands;
+  Roles roles;
+  if (!describe_inputs(r, op, output, FACTOR_STATISTIC, &roles))
+    return false;
+  r->rule.statistic_tensor = output + 1;
+  r->rule.statistic_bytes =
+      (STAT_VALUES + roles.letters.at[(int)roles.width].size) * (int64_t)sizeof(float);
+  return bind_typed(r, &roles, output, roles.equation.output, r->shapes[0].type) &&
+         bind_typed(r, &roles, output + 1, roles.rows, SHARDC_F32);
+}
+
+static bool describe_stats(RuleBuilder *r, Op op) {
+  Roles roles;
+  if (!describe_inputs(r, op, r->rule.operands, 0, &roles))
+    return false;
+  roles.letters.at[(int)roles.width].size += STAT_VALUES;
+  r->rule.combiner = COMBINE_SOFTMAX;
+  return bind_typed(r, &roles, r->rule.operands, roles.equation.output, SHARDC_F32);
+}
+
+static bool describe_backward(RuleBuilder *r, Op op) {
+  int output = r->rule.operands - 3;
+  Roles roles;
+  if (!describe_inputs(r, op, output, 0, &roles))
+    return false;
+  DType type = r->shapes[0].type;
+  // Twice the forward op's products, and the scores once more.
+  r->rule.flops = 2 * r->rule.flops + 2 * (double)roles.letters.at[(int)roles.depth].size;
+  for (int i = QUERY; i <= VALUE; i++)
+    if (!bind_typed(r, &roles, r->rule.operands + i, roles.equation.inputs[i], type))
+      return false;
+  return bind_typed(r, &roles, output, roles.equation.output, type) &&
+         bind_typed(r, &roles, output + 1, roles.rows, SHARDC_F32) &&
+         bind_typed(r, &roles, output + 2, roles.equation.output, type);
+}
+
+static bool split_attention(Builder *b, Op op, Value *results) {
+  Shape shape = shape_of(b->program, result(op, 0));
+  int last = shape.rank - 1;
+  Shape column = shape_reduced(shape, 1U << last, true);
+  Value operands[5] = {0};
+  for (int i = 0; i < operand_count(op); i++)
+    operands[i] = operand(op, i);
+  Value stats =
+      build(b, OP_ATTENTION_STATS, operands, 5,
+            stats_shape(shape, last, SHARDC_F32, STAT_VALUES + shape.dims[last]),
+            ATTRS(same_attr(op, "equation"), same_attr(op, "scale"), same_attr(op, "causal")));
+  Value sum = stats_field(b, stats, STAT_SUM, column);
+  // The largest score alone adds 1, so this only changes a query that sees no key.
+  Value divisor = build_with_scalar(b, OP_MAX, sum, 0.5);
+  Value values = build_slice(b, stats, last, STAT_VALUES, shape.dims[last]);
+  results[0] = build_cast(b, build_binary(b, OP_DIV, values, divisor), shape.type);
+  Value lse =
+      build_binary(b, OP_ADD, stats_field(b, stats, STAT_MAX, column), build_unary(b, OP_LOG, sum));
+  results[1] = build_reshape(b, lse, shape_of(b->program, result(op, 1)));
+  return true;
+}
+
+const OpInfo attention_ops[] = {
+    {OP_ATTENTION, "spmd.attention", 0, LOWER_RUNTIME, describe_attention, .split = split_attention},
+    {OP_ATTENTION_STATS, "spmd.attention_stats", 0, LOWER_RUNTIME, describe_stats},
+    {OP_ATTENTION_BACKWARD, "spmd.attention_backward", 0, LOWER_RUNTIME, describe_backward},
+    {0},
+};

@@ -1,0 +1,134 @@
+#include "lib/ops/families.h"
+
+// Operands from `first` on share one element type.
+static bool describe_broadcasting(RuleBuilder *r, int first, DType result_type) {
+  Shape joint = {result_type};
+  for (int i = 0; i < r->rule.operands; i++) {
+    if (i > first && !expect_shape(r, i, shape_retyped(r->shapes[i], r->shapes[first].type)))
+      return false;
+    if (!shape_broadcast(&joint, &r->shapes[i]))
+      return op_error(r->op, "operand %d (%s) does not broadcast with operand %d (%s)", i,
+                      shape_text(r->program, &r->shapes[i]), i - 1,
+                      shape_text(r->program, &r->shapes[i - 1]));
+  }
+  Factors factors = rule_factors(r, &joint, 0);
+  if (!expect_shape(r, r->rule.operands, joint))
+    return false;
+  for (int tensor = 0; tensor <= r->rule.operands; tensor++)
+    rule_map_trailing(r, tensor, factors);
+  return true;
+}
+
+static bool on_anything(RuleBuilder *r, Op op G_GNUC_UNUSED) {
+  return describe_broadcasting(r, 0, r->shapes[0].type);
+}
+
+static bool on_floats(RuleBuilder *r, Op op) {
+  return expect_float(r, 0) && on_anything(r, op);
+}
+
+static bool on_numbers(RuleBuilder *r, Op op) {
+  return r->shapes[0].type == SHARDC_I1 ? op_error(op, "does not take i1") : on_anything(r, op);
+}
+
+static bool on_bits(RuleBuilder *r, Op op) {
+  return dtype_is_float(r->shapes[0].type) ? op_error(op, "does not take floats")
+                                           : on_anything(r, op);
+}
+
+static bool on_integers(RuleBuilder *r, Op op) {
+  return r->shapes[0].type == SHARDC_I1 ? on_numbers(r, op) : on_bits(r, op);
+}
+
+static bool describe_sum(RuleBuilder *r, Op op) {
+  r->rule.jointly = 3;
+  return on_numbers(r, op);
+}
+
+static bool describe_mul(RuleBuilder *r, Op op) {
+  r->rule.separately = 3;
+  return on_numbers(r, op);
+}
+
+static bool describe_div(RuleBuilder *r, Op op) {
+  r->rule.separately = dtype_is_float(r->out->type);
+  return on_numbers(r, op);
+}
+
+static bool describe_cast(RuleBuilder *r, Op op G_GNUC_UNUSED) {
+  r->rule.separately = dtype_is_float(r->shapes[0].type) && r->out->type == SHARDC_F32;
+  return describe_broadcasting(r, 0, r->out->type);
+}
+
+static bool describe_bitcast(RuleBuilder *r, Op op) {
+  DType from = r->shapes[0].type, to = r->out->type;
+  if (dtype_bytes(from) != dtype_bytes(to) || from == SHARDC_I1 || to == SHARDC_I1)
+    return op_error(op, "cannot read %s as %s", dtype_name(from), dtype_name(to));
+  return describe_broadcasting(r, 0, to);
+}
+
+static bool describe_compare(RuleBuilder *r, Op op G_GNUC_UNUSED) {
+  return expect_choice(r, "predicate", "eq ne lt le gt ge") && describe_broadcasting(r, 0, SHARDC_I1);
+}
+
+static bool describe_where(RuleBuilder *r, Op op G_GNUC_UNUSED) {
+  r->rule.jointly = operand_bit(1) | operand_bit(2);
+  return expect_shape(r, 0, shape_retyped(r->shapes[0], SHARDC_I1)) &&
+         describe_broadcasting(r, 1, r->shapes[1].type);
+}
+
+static bool expand_lerp(Builder *b, Op op, Value *results) {
+  Value start = build_cast(b, operand(op, 0), SHARDC_F32);
+  Value span = build_binary(b, OP_SUB, build_cast(b, operand(op, 1), SHARDC_F32), start);
+  Value step = build_binary(b, OP_MUL, build_cast(b, operand(op, 2), SHARDC_F32), span);
+  results[0] = build_cast(b, build_binary(b, OP_ADD, start, step), dtype_of(result(op, 0)));
+  return true;
+}
+
+#define PLAIN TRAIT_ELEMENTWISE, LOWER_GENERATED
+#define COMMUTATIVE TRAIT_ELEMENTWISE | TRAIT_COMMUTATIVE, LOWER_GENERATED
+
+const OpInfo elementwise_ops[] = {
+    {OP_NEG, "spmd.neg", PLAIN, describe_sum},
+    {OP_ABS, "spmd.abs", PLAIN, on_numbers},
+    {OP_SIGN, "spmd.sign", PLAIN, on_numbers},
+    {OP_EXP, "spmd.exp", PLAIN, on_floats},
+    {OP_EXPM1, "spmd.expm1", PLAIN, on_floats},
+    {OP_LOG, "spmd.log", PLAIN, on_floats},
+    {OP_LOG1P, "spmd.log1p", PLAIN, on_floats},
+    {OP_SQRT, "spmd.sqrt", PLAIN, on_floats},
+    {OP_RSQRT, "spmd.rsqrt", PLAIN, on_floats},
+    {OP_CBRT, "spmd.cbrt", PLAIN, on_floats},
+    {OP_TANH, "spmd.tanh", PLAIN, on_floats},
+    {OP_SIGMOID, "spmd.sigmoid", PLAIN, on_floats},
+    {OP_ERF, "spmd.erf", PLAIN, on_floats},
+    {OP_SIN, "spmd.sin", PLAIN, on_floats},
+    {OP_COS, "spmd.cos", PLAIN, on_floats},
+    {OP_FLOOR, "spmd.floor", PLAIN, on_floats},
+    {OP_CEIL, "spmd.ceil", PLAIN, on_floats},
+    {OP_ROUND, "spmd.round", PLAIN, on_floats},
+    {OP_POPCOUNT, "spmd.popcount", PLAIN, on_integers},
+    {OP_CLZ, "spmd.clz", PLAIN, on_integers},
+    {OP_NOT, "spmd.not", PLAIN, on_bits},
+    {OP_CAST, "spmd.cast", PLAIN, describe_cast},
+    {OP_BITCAST, "spmd.bitcast", PLAIN, describe_bitcast},
+    {OP_ADD, "spmd.add", COMMUTATIVE, describe_sum},
+    {OP_SUB, "spmd.sub", PLAIN, describe_sum},
+    {OP_MUL, "spmd.mul", COMMUTATIVE, describe_mul},
+    {OP_DIV, "spmd.div", PLAIN, describe_div},
+    {OP_REM, "spmd.rem", PLAIN, on_numbers},
+    {OP_POW, "spmd.pow", PLAIN, on_numbers},
+    {OP_ATAN2, "spmd.atan2", PLAIN, on_floats},
+    {OP_MAX, "spmd.max", COMMUTATIVE, on_anything},
+    {OP_MIN, "spmd.min", COMMUTATIVE, on_anything},
+    {OP_AND, "spmd.and", COMMUTATIVE, on_bits},
+    {OP_OR, "spmd.or", COMMUTATIVE, on_bits},
+    {OP_XOR, "spmd.xor", COMMUTATIVE, on_bits},
+    {OP_SHIFT_LEFT, "spmd.shift_left", PLAIN, on_integers},
+    {OP_SHIFT_RIGHT, "spmd.shift_right", PLAIN, on_integers},
+    {OP_SHIFT_RIGHT_SIGNED, "spmd.shift_right_signed", PLAIN, on_integers},
+    {OP_COMPARE, "spmd.compare", PLAIN, describe_compare},
+    {OP_WHERE, "spmd.where", PLAIN, describe_where},
+    {OP_LERP, "spmd.lerp", TRAIT_ELEMENTWISE, LOWER_NEVER, on_floats, .expand = expand_lerp},
+    {0},
+};

@@ -1,0 +1,225 @@
+// Cross-entropy. The kernels give per-row statistics and the logits' gradient; class weights,
+// smoothing and reductions are finished with ordinary ops on one value per row.
+#include "lib/ops/families.h"
+
+#include <math.h>
+
+enum { STAT_MAX, STAT_SUM, STAT_TARGET, STAT_WEIGHTED };
+
+static Value class_weights(Op op) {
+  return optional_operand(op, op_kind(op) == OP_CROSS_ENTROPY_BACKWARD ? 4 : 2);
+}
+
+static Size class_count(Builder *b, Op op) {
+  Shape logits = shape_of(b->program, operand(op, 0));
+  return logits.dims[logits.rank - 1];
+}
+
+static Shape loss_stats_shape(Op op, Shape logits) {
+  return stats_shape(logits, logits.rank - 1, SHARDC_F32, 3 + attr_flag(op, "label_smoothing"));
+}
+
+static Shape row_shape(const RuleBuilder *r, DType type) {
+  return shape_reduced(shape_retyped(r->shapes[0], type), 1U << (r->shapes[0].rank - 1), false);
+}
+
+// Checks and maps the logits, the targets and the class weights, which are needed whole.
+static bool describe_inputs(RuleBuilder *r, Op op, int class_flags, Factors *factors) {
+  const Shape *logits = &r->shapes[0];
+  if (!expect_float(r, 0) || !expect_dim(r, -1, logits->rank) || !expect_index(r, 1) ||
+      !expect_shape(r, 1, row_shape(r, r->shapes[1].type)) ||
+      !expect_choice(r, "reduction", "none sum mean"))
+    return false;
+  double smoothing = attr_float(op, "label_smoothing", 0);
+  if (!(smoothing >= 0 && smoothing <= 1))
+    return op_error(op, "label_smoothing must lie between 0 and 1");
+  Shape weights = {SHARDC_F32, 1, {logits->dims[logits->rank - 1]}};
+  if (class_weights(op).ptr && !expect_shape(r, r->rule.operands - 1, weights))
+    return false;
+  *factors = rule_factors(r, logits, 0);
+  rule_flag(r, factors->at[logits->rank - 1], FACTOR_CONTIGUOUS | class_flags);
+  rule_map_leading(r, 0, *factors);
+  rule_map_leading(r, 1, *factors);
+  return true;
+}
+
+// The loss, or its gradient: one value per row or one in all, in f32 or the logits' type.
+static bool describe_loss_value(RuleBuilder *r, int tensor, Factors factors) {
+  DType type = r->shapes[tensor].type == SHARDC_F32 ? SHARDC_F32 : r->shapes[0].type;
+  rule_map_leading(r, tensor, factors);
+  return expect_choice(r, "out_of_range", "error zero clamp fill") &&
+         expect_shape(r, tensor,
+                      attr_is(r->op, "reduction", "none") ? row_shape(r, type) : (Shape){type});
+}
+
+static bool describe_cross_entropy(RuleBuilder *r, Op op) {
+  int loss = r->rule.operands, lse = loss + 1;
+  Factors factors;
+  if (!describe_inputs(r, op, FACTOR_STATISTIC, &factors))
+    return false;
+  rule_map_leading(r, lse, factors);
+  r->rule.statistic_bytes = (3 + attr_flag(op, "label_smoothing")) * sizeof(float);
+  return describe_loss_value(r, loss, factors) && expect_shape(r, lse, row_shape(r, SHARDC_F32));
+}
+
+static bool describe_stats(RuleBuilder *r, Op op) {
+  Factors factors;
+  if (!describe_inputs(r, op, 0, &factors))
+    return false;
+  factors.rank--;
+  rule_map_leading(r, r->rule.operands, factors);
+  r->rule.combiner = COMBINE_LOSS;
+  return expect_choice(r, "out_of_range", "error zero") &&
+         expect_shape(r, r->rule.operands, loss_stats_shape(op, r->shapes[0]));
+}
+
+static bool describe_backward(RuleBuilder *r, Op op) {
+  Factors factors;
+  if (!describe_inputs(r, op, 0, &factors))
+    return false;
+  rule_map_leading(r, 2, factors);
+  rule_map_leading(r, r->rule.operands, factors);
+  return expect_shape(r, 2, row_shape(r, SHARDC_F32)) && describe_loss_value(r, 3, factors) &&
+         expect_shape(r, r->rule.operands, r->shapes[0]);
+}
+
+// Masks of rows are NO_VALUE where they hold for all.
+static Value both(Builder *b, Value x, Value y) {
+  return !x.ptr ? y : !y.ptr ? x : build_binary(b, OP_AND, x, y);
+}
+
+static Value masked(Builder *b, Value mask, Value x, double otherwise) {
+  return mask.ptr ? build_where(b, mask, x, build_scalar(b, dtype_of(x), otherwise)) : x;
+}
+
+static Value not_ignored(Builder *b, Op op) {
+  if (!attr_flag(op, "ignore_index"))
+    return NO_VALUE;
+  return build_compare(b, "ne", build_cast(b, operand(op, 1), SHARDC_I64),
+                       build_integer(b, SHARDC_I64, attr_int(op, "ignore_index", 0)));
+}
+
+static Value counted_rows(Builder *b, Op op) {
+  bool drops = attr_is(op, "out_of_range", "zero");
+  return both(b, not_ignored(b, op),
+              drops ? indices_in_range(b, operand(op, 1), class_count(b, op)) : NO_VALUE);
+}
+
+static Value target_weights(Builder *b, Op op) {
+  Equation equation = {2, {"v"}};
+  for (int dim = 0; dim < rank_of(operand(op, 1)); dim++)
+    equation.inputs[1][dim] = equation.output[dim] = (char)('a' + dim);
+  return build_gather(b, equation_text(b->program, &equation), class_weights(op),
+                      VALUES(operand(op, 1)), attr_is(op, "out_of_range", "clamp") ? "clamp" : "zero");
+}
+
+static Value sum_all(Builder *b, Value x) {
+  return build_reduce(b, "sum", x, UINT32_MAX, false);
+}
+
+static Value mean_divisor(Builder *b, Op op) {
+  Value counted = counted_rows(b, op);
+  if (class_weights(op).ptr)
+    return sum_all(b, masked(b, counted, target_weights(b, op), 0));
+  if (counted.ptr)
+    return build_cast(b, sum_all(b, build_cast(b, counted, SHARDC_I64)), SHARDC_F32);
+  return build_element_count(b, SHARDC_F32, shape_of(b->program, operand(op, 1)));
+}
+
+static bool is_basic(Op op, Value loss) {
+  return attr_is(op, "reduction", "none") && dtype_of(loss) == SHARDC_F32 &&
+         !attr_is(op, "out_of_range", "clamp") && !attr_is(op, "out_of_range", "fill");
+}
+
+// The op per row, with the attributes that the kernels know. `extra` follow the targets.
+static Op build_basic(Builder *b, Op op, const Value *extra, int extra_count, const Shape *shapes,
+                      int shape_count) {
+  Value operands[5] = {operand(op, 0), operand(op, 1)};
+  for (int i = 0; i < extra_count; i++)
+    operands[2 + i] = extra[i];
+  operands[2 + extra_count] = class_weights(op);
+  Attr ignored = same_attr(op, "ignore_index"), out_of_range = same_attr(op, "out_of_range");
+  if (attr_is(op, "out_of_range", "clamp")) { // a clamped index may not become the ignored one
+    operands[1] = masked(b, not_ignored(b, op), clamp_indices(b, operands[1], class_count(b, op)), -1);
+    ignored.value = mlirAttributeGetNull();
+  }
+  if (out_of_range.value.ptr && !attr_is(op, "out_of_range", "error"))
+    out_of_range = text_attr(b, "out_of_range", "zero");
+  return build_op(b, op_kind(op), operands, 5, shapes, shape_count,
+                  ATTRS(text_attr(b, "reduction", "none"), ignored, out_of_range,
+                        same_attr(op, "label_smoothing")));
+}
+
+static bool expand_cross_entropy(Builder *b, Op op, Value *results) {
+  if (is_basic(op, result(op, 0)))
+    return false;
+  Shape rows = shape_of(b->program, result(op, 1));
+  Op basic = build_basic(b, op, NO_VALUES, SHAPES(rows, rows));
+  Value loss = result(basic, 0);
+  if (attr_is(op, "out_of_range", "fill")) {
+    Value bad = build_unary(b, OP_NOT, indices_in_range(b, operand(op, 1), class_count(b, op)));
+    loss = build_where(b, both(b, not_ignored(b, op), bad), build_scalar(b, SHARDC_F32, NAN), loss);
+  }
+  if (!attr_is(op, "reduction", "none"))
+    loss = sum_all(b, loss);
+  if (attr_is(op, "reduction", "mean"))
+    loss = build_binary(b, OP_DIV, loss, mean_divisor(b, op));
+  results[0] = build_cast(b, loss, dtype_of(result(op, 0)));
+  results[1] = result(basic, 1);
+  return true;
+}
+
+static bool expand_backward(Builder *b, Op op, Value *results) {
+  if (is_basic(op, operand(op, 3)))
+    return false;
+  Value lse = operand(op, 2), grad = build_cast(b, operand(op, 3), SHARDC_F32);
+  if (attr_is(op, "reduction", "mean"))
+    grad = build_binary(b, OP_DIV, grad, mean_divisor(b, op));
+  grad = build_broadcast(b, grad, shape_of(b->program, lse));
+  results[0] =
+      result(build_basic(b, op, VALUES(lse, grad), SHAPES(shape_of(b->program, result(op, 0)))), 0);
+  return true;
+}
+
+// The mean over all classes of weight * (lse - logit).
+static Value uniform_loss(Builder *b, Op op, Value lse, Value weighted_logits) {
+  Value classes = build_size(b, SHARDC_F32, class_count(b, op));
+  Value total = class_weights(op).ptr ? sum_all(b, class_weights(op)) : classes;
+  Value sum = build_binary(b, OP_SUB, build_binary(b, OP_MUL, total, lse), weighted_logits);
+  return build_binary(b, OP_DIV, sum, classes);
+}
+
+static bool split_cross_entropy(Builder *b, Op op, Value *results) {
+  Shape rows = shape_of(b->program, result(op, 1));
+  Value stats =
+      build(b, OP_CROSS_ENTROPY_STATS, VALUES(operand(op, 0), operand(op, 1), class_weights(op)),
+            loss_stats_shape(op, shape_of(b->program, operand(op, 0))),
+            ATTRS(same_attr(op, "ignore_index"), same_attr(op, "label_smoothing"),
+                  same_attr(op, "out_of_range")));
+  Value max = stats_field(b, stats, STAT_MAX, rows);
+  Value log_sum = build_unary(b, OP_LOG, stats_field(b, stats, STAT_SUM, rows));
+  Value lse = build_binary(b, OP_ADD, max, log_sum);
+  // Subtracting first keeps a small loss exact beside large logits.
+  Value gap = build_binary(b, OP_SUB, max, stats_field(b, stats, STAT_TARGET, rows));
+  Value loss = build_binary(b, OP_ADD, gap, log_sum);
+  if (class_weights(op).ptr)
+    loss = build_binary(b, OP_MUL, loss, target_weights(b, op));
+  double smoothing = attr_float(op, "label_smoothing", 0);
+  if (smoothing > 0) {
+    Value uniform = uniform_loss(b, op, lse, stats_field(b, stats, STAT_WEIGHTED, rows));
+    loss = build_binary(b, OP_ADD, build_with_scalar(b, OP_MUL, loss, 1 - smoothing),
+                        build_with_scalar(b, OP_MUL, uniform, smoothing));
+  }
+  results[0] = masked(b, counted_rows(b, op), loss, 0);
+  results[1] = lse;
+  return true;
+}
+
+const OpInfo loss_ops[] = {
+    {OP_CROSS_ENTROPY, "spmd.cross_entropy", TRAIT_ALWAYS_SPLIT, LOWER_NEVER,
+     describe_cross_entropy, .expand = expand_cross_entropy, .split = split_cross_entropy},
+    {OP_CROSS_ENTROPY_STATS, "spmd.cross_entropy_stats", 0, LOWER_RUNTIME, describe_stats},
+    {OP_CROSS_ENTROPY_BACKWARD, "spmd.cross_entropy_backward", 0, LOWER_RUNTIME, describe_backward,
+     .expand = expand_backward},
+    {0},
+};

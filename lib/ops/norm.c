@@ -1,0 +1,62 @@
+#include "lib/ops/families.h"
+
+enum { MOMENT_COUNT, MOMENT_MEAN, MOMENT_SQUARES, MOMENTS };
+
+static bool describe_layer_norm(RuleBuilder *r, Op op) {
+  Shape input = r->shapes[0];
+  if (r->rule.operands > 3)
+    return op_error(op, "takes at most a gain and a bias");
+  if (!expect_float(r, 0) || !expect_dim(r, -1, input.rank))
+    return false;
+  Factors factors = rule_factors(r, &input, 0);
+  rule_flag(r, factors.at[input.rank - 1], FACTOR_STATISTIC);
+  r->rule.statistic_bytes = (attr_flag(op, "rms") ? 1 : MOMENTS) * sizeof(float);
+  Shape row = {input.type, 1, {input.dims[input.rank - 1]}};
+  for (int tensor = 0; tensor <= r->rule.operands; tensor++) {
+    if (!expect_shape(r, tensor, tensor > 0 && tensor < r->rule.operands ? row : input))
+      return false;
+    rule_map_trailing(r, tensor, factors);
+  }
+  return true;
+}
+
+static bool split_layer_norm(Builder *b, Op op, Value *results) {
+  Shape shape = shape_of(b->program, operand(op, 0));
+  int last = shape.rank - 1;
+  Shape column = shape_reduced(shape, 1U << last, true);
+  Value x = build_cast(b, operand(op, 0), SHARDC_F32), squares;
+  if (attr_flag(op, "rms")) {
+    squares = build_reduce(b, "sum", build_binary(b, OP_MUL, x, x), 1U << last, true);
+  } else {
+    Value stats = build(b, OP_MOMENTS, VALUES(operand(op, 0)),
+                        stats_shape(shape, last, SHARDC_F32, MOMENTS), NO_ATTRS);
+    x = build_binary(b, OP_SUB, x, stats_field(b, stats, MOMENT_MEAN, column));
+    squares = stats_field(b, stats, MOMENT_SQUARES, column);
+  }
+  Value variance = build_binary(b, OP_DIV, squares, build_size(b, SHARDC_F32, shape.dims[last]));
+  variance = build_with_scalar(b, OP_ADD, variance, attr_float(op, "epsilon", 0));
+  x = build_binary(b, OP_MUL, x, build_unary(b, OP_RSQRT, variance));
+  for (int i = 1; i < operand_count(op); i++)
+    x = build_binary(b, i == 1 ? OP_MUL : OP_ADD, x, build_cast(b, operand(op, i), SHARDC_F32));
+  results[0] = build_cast(b, x, shape.type);
+  return true;
+}
+
+static bool describe_moments(RuleBuilder *r, Op op G_GNUC_UNUSED) {
+  Shape input = r->shapes[0];
+  if (!expect_float(r, 0) || !expect_dim(r, -1, input.rank) ||
+      !expect_shape(r, 1, stats_shape(input, input.rank - 1, SHARDC_F32, MOMENTS)))
+    return false;
+  Factors factors = rule_factors(r, &input, 0);
+  rule_map_leading(r, 0, factors);
+  rule_map_leading(r, 1, factors_without(factors, 1U << (input.rank - 1)));
+  r->rule.combiner = COMBINE_MOMENTS;
+  return true;
+}
+
+const OpInfo norm_ops[] = {
+    {OP_LAYER_NORM, "spmd.layer_norm", 0, LOWER_RUNTIME, describe_layer_norm,
+     .split = split_layer_norm},
+    {OP_MOMENTS, "spmd.moments", 0, LOWER_RUNTIME, describe_moments},
+    {0},
+};

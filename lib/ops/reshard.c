@@ -1,0 +1,71 @@
+// Ops that change only where a tensor lies.
+#include "lib/sharding/reshard.h"
+#include "lib/ops/families.h"
+#include "lib/sharding/notation.h"
+
+static bool verify_same_tensors(Program *program, Op op) {
+  if (operand_count(op) != result_count(op) || result_count(op) == 0)
+    return op_error(op, "must have one result per operand");
+  for (int i = 0; i < result_count(op); i++) {
+    Shape from = shape_of(program, operand(op, i)), to = shape_of(program, result(op, i));
+    if (from.type != to.type || !same_dims(&from, &to))
+      return op_error(op, "cannot turn %s into %s", shape_text(program, &from),
+                      shape_text(program, &to));
+  }
+  return program->stage >= STAGE_PARTITIONED || attr_flag(op, "sharding") ||
+         op_error(op, "needs `sharded <...>`");
+}
+
+static bool is_decided(Program *program, Value value) {
+  const Annotation *annotation = value_annotation(program, value);
+  return annotation ? !annotation->open
+                    : program->stage > STAGE_SOURCE || op_kind(defining_op(value)) == OP_CONSTANT;
+}
+
+static bool verify_axes(Program *program, Op op, unsigned crossed) {
+  MlirAttribute names = attr(op, "axes");
+  unsigned named = 0;
+  for (intptr_t i = 0; i < mlirArrayAttrGetNumElements(names); i++) {
+    const char *name = string_value(mlirArrayAttrGetElement(names, i));
+    int axis = find_mesh_axis(&program->mesh, name);
+    if (axis < 0)
+      return op_error(op, "names unknown axis \"%s\"; the mesh is %s", name, mesh_text(program, NULL));
+    named |= (unsigned)(program->mesh.axes[axis].size > 1) << axis;
+  }
+  if (named == crossed)
+    return true;
+  int axis = __builtin_ctz(named ^ crossed);
+  return op_error(op, "%s axis \"%s\", which its shardings %s", named >> axis & 1 ? "names" : "omits",
+                  program->mesh.names[axis], named >> axis & 1 ? "leave alone" : "change");
+}
+
+static bool verify_hop(Program *program, Op op) {
+  if (!verify_same_tensors(program, op))
+    return false;
+  for (int i = 0; i < result_count(op); i++) {
+    if (!is_decided(program, operand(op, i)) || !is_decided(program, result(op, i)))
+      return op_error(op, "needs shardings without `?` on operand %d and on its result", i);
+    const Layout *from = value_layout(program, operand(op, i));
+    const Layout *to = value_layout(program, result(op, i));
+    if (!hop_is_valid(program, op_kind(op), from, to))
+      return op_error(op, "cannot take <%s> to <%s>", layout_text(program, from),
+                      layout_text(program, to));
+    if (op_has(op, TRAIT_COLLECTIVE) && !verify_axes(program, op, hop_axes(&program->mesh, from, to)))
+      return false;
+  }
+  return true;
+}
+
+#define COLLECTIVE TRAIT_RESHARDS | TRAIT_COLLECTIVE, LOWER_RUNTIME, .verify = verify_hop
+
+const OpInfo reshard_ops[] = {
+    {OP_CONSTRAINT, "spmd.constraint", TRAIT_RESHARDS, .verify = verify_same_tensors},
+    {OP_RESHARD, "spmd.reshard", TRAIT_RESHARDS | TRAIT_PINNED, .verify = verify_same_tensors},
+    {OP_LOCAL_SLICE, "spmd.local_slice", TRAIT_RESHARDS, LOWER_GENERATED, .verify = verify_hop},
+    {OP_ALL_REDUCE, "spmd.all_reduce", COLLECTIVE},
+    {OP_REDUCE_SCATTER, "spmd.reduce_scatter", COLLECTIVE},
+    {OP_ALL_GATHER, "spmd.all_gather", COLLECTIVE},
+    {OP_ALL_TO_ALL, "spmd.all_to_all", COLLECTIVE},
+    {OP_PERMUTE, "spmd.permute", COLLECTIVE},
+    {0},
+};

@@ -1,0 +1,84 @@
+// Softmax and log-softmax, their backward ops, and the steps that all four split into.
+#include "lib/ops/families.h"
+
+static bool is_backward(Op op) {
+  OpKind kind = op_kind(op);
+  return kind == OP_SOFTMAX_BACKWARD || kind == OP_LOG_SOFTMAX_BACKWARD ||
+         kind == OP_SOFTMAX_BACKWARD_STATS || kind == OP_SOFTMAX_BACKWARD_FINISH;
+}
+
+static Shape softmax_stats_shape(Op op, Shape input) {
+  return stats_shape(input, attr_dim(op, input.rank), SHARDC_F32, is_backward(op) ? 1 : 2);
+}
+
+// Every tensor is shaped like the input, except for `stats`, which is -1 where there are none.
+static bool describe_rows(RuleBuilder *r, Op op, int stats) {
+  Shape input = r->shapes[0];
+  if (!expect_float(r, 0) || !expect_dim(r, attr_int(op, "dim", 0), MAX(input.rank, 1)))
+    return false;
+  int dim = attr_dim(op, input.rank);
+  Factors factors = rule_factors(r, &input, 0);
+  if (stats < 0 && input.rank > 0)
+    rule_flag(r, factors.at[dim], FACTOR_STATISTIC);
+  for (int tensor = 0; tensor <= r->rule.operands; tensor++) {
+    if (!expect_shape(r, tensor, tensor == stats ? softmax_stats_shape(op, input) : input))
+      return false;
+    rule_map_leading(r, tensor, factors_without(factors, tensor == stats ? 1U << dim : 0));
+  }
+  return true;
+}
+
+static bool describe_softmax(RuleBuilder *r, Op op) {
+  r->rule.statistic_bytes = (is_backward(op) ? 1 : 2) * sizeof(float);
+  return describe_rows(r, op, -1);
+}
+
+static bool describe_stats(RuleBuilder *r, Op op) {
+  r->rule.combiner = is_backward(op) ? COMBINE_SUM : COMBINE_SOFTMAX;
+  return describe_rows(r, op, r->rule.operands);
+}
+
+static bool describe_finish(RuleBuilder *r, Op op) {
+  return describe_rows(r, op, r->rule.operands - 1);
+}
+
+// The kernels want a dimension to run along, which a scalar lacks.
+static bool expand_scalar(Builder *b, Op op, Value *results) {
+  Shape scalar = shape_of(b->program, result(op, 0)), vector = {scalar.type, 1, {1}};
+  if (scalar.rank > 0)
+    return false;
+  Value operands[2] = {0};
+  for (int i = 0; i < operand_count(op); i++)
+    operands[i] = build_reshape(b, operand(op, i), vector);
+  results[0] =
+      build_reshape(b, build(b, op_kind(op), operands, 2, vector, ATTRS(same_attr(op, "dim"))), scalar);
+  return true;
+}
+
+static bool split_softmax(Builder *b, Op op, Value *results) {
+  bool backward = is_backward(op);
+  bool is_log = op_kind(op) == OP_LOG_SOFTMAX || op_kind(op) == OP_LOG_SOFTMAX_BACKWARD;
+  Attr attrs[] = {same_attr(op, "dim"), {"log", flag_attr(b->program->context, is_log)}};
+  Shape shape = shape_of(b->program, result(op, 0));
+  int count = operand_count(op);
+  Value operands[3] = {operand(op, 0), optional_operand(op, 1)};
+  operands[count] = build(b, backward ? OP_SOFTMAX_BACKWARD_STATS : OP_SOFTMAX_STATS, operands, count,
+                          softmax_stats_shape(op, shape), attrs, backward ? 2 : 1);
+  results[0] = build(b, backward ? OP_SOFTMAX_BACKWARD_FINISH : OP_SOFTMAX_FINISH, operands,
+                     count + 1, shape, attrs, 2);
+  return true;
+}
+
+#define SPLITTING 0, LOWER_RUNTIME, describe_softmax, .expand = expand_scalar, .split = split_softmax
+
+const OpInfo softmax_ops[] = {
+    {OP_SOFTMAX, "spmd.softmax", SPLITTING},
+    {OP_LOG_SOFTMAX, "spmd.log_softmax", SPLITTING},
+    {OP_SOFTMAX_BACKWARD, "spmd.softmax_backward", SPLITTING},
+    {OP_LOG_SOFTMAX_BACKWARD, "spmd.log_softmax_backward", SPLITTING},
+    {OP_SOFTMAX_STATS, "spmd.softmax_stats", 0, LOWER_RUNTIME, describe_stats},
+    {OP_SOFTMAX_FINISH, "spmd.softmax_finish", 0, LOWER_RUNTIME, describe_finish},
+    {OP_SOFTMAX_BACKWARD_STATS, "spmd.softmax_backward_stats", 0, LOWER_RUNTIME, describe_stats},
+    {OP_SOFTMAX_BACKWARD_FINISH, "spmd.softmax_backward_finish", 0, LOWER_RUNTIME, describe_finish},
+    {0},
+};

@@ -1,0 +1,67 @@
+// Ops that make a tensor from nothing.
+#include "lib/ops/families.h"
+
+static bool describe_constant(RuleBuilder *r G_GNUC_UNUSED, Op op) {
+  return mlirAttributeIsADenseElements(attr(op, "value")) || op_error(op, "needs a dense<...> value");
+}
+
+static bool describe_size_value(RuleBuilder *r, Op op) {
+  const char *name = attr_string(op, "name");
+  if (find_symbol(r->program, name) < 0)
+    return op_error(op, "names \"%s\", which no spmd.size declares", name);
+  return expect_shape(r, 0, (Shape){SHARDC_I64});
+}
+
+static bool describe_iota(RuleBuilder *r, Op op) {
+  if (!expect_dim(r, attr_int(op, "dim", 0), r->out->rank))
+    return false;
+  if (r->out->type == SHARDC_I1)
+    return op_error(op, "cannot count in i1");
+  rule_map_leading(r, 0, rule_factors(r, r->out, 0));
+  return true;
+}
+
+static bool describe_random(RuleBuilder *r, Op op G_GNUC_UNUSED) {
+  rule_map_leading(r, 1, rule_factors(r, r->out, 0));
+  return expect_shape(r, 0, (Shape){SHARDC_I64}) &&
+         expect_shape(r, 1, shape_retyped(*r->out, SHARDC_F32));
+}
+
+static Value with_word(Builder *b, OpKind kind, Value x, uint64_t word) {
+  return build_binary(b, kind, x, build_integer(b, SHARDC_I64, (int64_t)word));
+}
+
+static Value fold_down(Builder *b, Value x, int shift) {
+  return build_binary(b, OP_XOR, x, with_word(b, OP_SHIFT_RIGHT, x, shift));
+}
+
+// SplitMix64: element `index` of the sequence that starts at `state`.
+static Value split_mix(Builder *b, Value state, Value index) {
+  Value x = with_word(b, OP_MUL, with_word(b, OP_ADD, index, 1), 0x9e3779b97f4a7c15);
+  x = with_word(b, OP_MUL, fold_down(b, build_binary(b, OP_ADD, state, x), 30), 0xbf58476d1ce4e5b9);
+  x = with_word(b, OP_MUL, fold_down(b, x, 27), 0x94d049bb133111eb);
+  return fold_down(b, x, 31);
+}
+
+static bool expand_random(Builder *b, Op op, Value *results) {
+  Shape shape = shape_retyped(shape_of(b->program, result(op, 0)), SHARDC_I64);
+  Value index = build_integer(b, SHARDC_I64, 0);
+  for (int dim = 0; dim < shape.rank; dim++) {
+    index = build_binary(b, OP_MUL, index, build_size(b, SHARDC_I64, shape.dims[dim]));
+    index = build_binary(b, OP_ADD, index,
+                         build_iota(b, shape_reduced(shape, ~(1U << dim), true), dim));
+  }
+  Value stream = build_integer(b, SHARDC_I64, attr_int(op, "stream", 0));
+  Value bits = split_mix(b, split_mix(b, operand(op, 0), stream), index);
+  Value top = build_cast(b, with_word(b, OP_SHIFT_RIGHT, bits, 40), SHARDC_I32);
+  results[0] = build_with_scalar(b, OP_MUL, build_cast(b, top, SHARDC_F32), 0x1p-24);
+  return true;
+}
+
+const OpInfo source_ops[] = {
+    {OP_CONSTANT, "spmd.constant", 0, LOWER_GENERATED, describe_constant},
+    {OP_SIZE_VALUE, "spmd.size_value", 0, LOWER_GENERATED, describe_size_value},
+    {OP_IOTA, "spmd.iota", 0, LOWER_GENERATED, describe_iota},
+    {OP_RANDOM, "spmd.random", 0, LOWER_NEVER, describe_random, .expand = expand_random},
+    {0},
+};

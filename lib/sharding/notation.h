@@ -1,0 +1,22 @@
+// The text of meshes, shardings and extents. See docs/shardings.md.
+//
+//   sharding  [dimension, ...] (, NAME{axes})*      NAME is a combiner or `replicated`
+//   dimension {axes, ?}  |  part * part ...         an extent has only the second form
+//   part      size {axes}?                          a product of sizes stands in parentheses
+//   axis      "name"  |  "name":(major)size
+#pragma once
+
+#include "lib/sharding/values.h"
+
+// The parsers report what is wrong at `location`, and return false. Texts live as long as the
+// program.
+bool parse_mesh(Program *program, const char *text, MlirLocation location);
+const char *mesh_text(Program *program, const int64_t *sizes); // NULL: the mesh's own sizes
+int find_mesh_axis(const Mesh *mesh, const char *name);        // or -1
+
+bool parse_sharding(Program *program, const char *text, const Shape *shape, MlirLocation location,
+                    Annotation *annotation);
+const char *sharding_text(Program *program, const Annotation *annotation);
+
+const Layout *parse_extent(Program *program, const char *text, DType type, MlirLocation location);
+const char *extent_text(Program *program, const Layout *layout);

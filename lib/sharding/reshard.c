@@ -1,0 +1,329 @@
+#include "lib/sharding/reshard.h"
+
+#include "lib/sharding/cuts.h"
+
+#include <math.h>
+
+// What one prime piece of an axis does to a dimension. Where it cuts evenly, a rank's coordinate is
+// one digit of the index: the digit with `outer` values before it. Otherwise it is the `depth`th
+// axis to cut a run of `extent` indices into ragged blocks, and is not taken apart.
+typedef struct {
+  Size outer, extent;
+  Axis axis;
+  int16_t dim, depth;
+} Digit;
+
+typedef struct {
+  int count;
+  Digit at[16]; // each at least halves the mesh
+} Digits;
+
+static int smallest_prime_factor(int number) {
+  int factor = 2;
+  while (number % factor != 0)
+    factor++;
+  return factor;
+}
+
+static void add_part_digits(Digits *digits, int dim, Size outer, const Part *part) {
+  Size rest = part->size;
+  for (int i = 0, depth = 0; i < part->axes.count; i++) {
+    Axis axis = part->axes.axes[i];
+    if (depth > 0 || !size_divides(axis.size, rest)) {
+      digits->at[digits->count++] = (Digit){outer, rest, axis, (int16_t)dim, (int16_t)++depth};
+      continue;
+    }
+    while (axis.size > 1) {
+      int prime = smallest_prime_factor(axis.size);
+      axis.size /= prime;
+      digits->at[digits->count++] =
+          (Digit){outer, prime, {axis.stride * axis.size, prime}, (int16_t)dim};
+      outer = size_multiply(outer, prime);
+      rest = size_divide(rest, prime);
+    }
+  }
+}
+
+static void find_digits(const Layout *layout, Digits *digits) {
+  digits->count = 0;
+  for (int dim = 0; dim < layout->rank; dim++) {
+    Size outer = 1;
+    for (int i = 0; i < layout->dims[dim]->count; i++) {
+      add_part_digits(digits, dim, outer, &layout->dims[dim]->parts[i]);
+      outer = size_multiply(outer, layout->dims[dim]->parts[i].size);
+    }
+  }
+}
+
+static bool same_place(const Digit *a, const Digit *b) {
+  return a->dim == b->dim && a->outer == b->outer && a->extent == b->extent;
+}
+
+static bool has_digit(const Digits *digits, const Digit *digit) {
+  for (int i = 0; i < digits->count; i++)
+    if (memcmp(&digits->at[i], digit, sizeof *digit) == 0)
+      return true;
+  return false;
+}
+
+// The digits of `a` that `b` lacks. Below a ragged cut that differs, all cuts differ.
+static Digits digits_only_in(const Digits *a, const Digits *b) {
+  Digits only;
+  only.count = 0;
+  for (int i = 0; i < a->count; i++)
+    if (!has_digit(b, &a->at[i]) || (only.count && same_place(&only.at[only.count - 1], &a->at[i])))
+      only.at[only.count++] = a->at[i];
+  return only;
+}
+
+// The cuts that an exchange undoes and those that it makes.
+typedef struct {
+  Digits lost, gained;
+} Change;
+
+static Change find_change(const Layout *from, const Layout *to) {
+  Digits before, after;
+  find_digits(from, &before);
+  find_digits(to, &after);
+  return (Change){digits_only_in(&before, &after), digits_only_in(&after, &before)};
+}
+
+// Whether a lost and a gained cut meet, so that some rank keeps nothing of what it had.
+static bool has_collision(const Change *change) {
+  for (int i = 0; i < change->lost.count; i++) {
+    for (int j = 0; j < change->gained.count; j++) {
+      const Digit *a = &change->lost.at[i], *b = &change->gained.at[j];
+      if (a->dim == b->dim && !size_divides(size_multiply(a->outer, a->extent), b->outer) &&
+          !size_divides(size_multiply(b->outer, b->extent), a->outer))
+        return true;
+    }
+  }
+  return false;
+}
+
+static AxisList digit_axes(const Mesh *mesh, const Digits *digits) {
+  AxisList axes = {0};
+  for (int i = 0; i < digits->count; i++)
+    axes_add(mesh, &axes, digits->at[i].axis);
+  return axes;
+}
+
+static OpKind exchange_kind(const Mesh *mesh, const Change *change) {
+  if (change->lost.count == 0)
+    return OP_LOCAL_SLICE;
+  if (change->gained.count == 0)
+    return OP_ALL_GATHER;
+  AxisList lost = digit_axes(mesh, &change->lost), gained = digit_axes(mesh, &change->gained);
+  return axes_equal(&lost, &gained) && !has_collision(change) ? OP_ALL_TO_ALL : OP_PERMUTE;
+}
+
+// `set` without `removed`. False unless all of `removed` lies in it.
+static bool axes_difference(const AxisList *set, const AxisList *removed, AxisList *difference) {
+  *difference = *set;
+  for (int i = 0; i < removed->count; i++)
+    if (!axes_remove(difference, removed->axes[i]))
+      return false;
+  return true;
+}
+
+static bool finished_axes(const Layout *from, const Layout *to, AxisList *finished) {
+  return (!to->pending.count || to->combiner == from->combiner) &&
+         axes_difference(&from->pending, &to->pending, finished);
+}
+
+bool hop_is_valid(Program *program, OpKind kind, const Layout *from, const Layout *to) {
+  if (from == to) // as on a mesh that was resized to one rank
+    return true;
+  Change change = find_change(from, to);
+  AxisList axes, gained = digit_axes(&program->mesh, &change.gained), rest;
+  switch (kind) {
+  case OP_LOCAL_SLICE:
+    return !change.lost.count && finished_axes(to, from, &axes) &&
+           (!axes.count || to->combiner == COMBINE_SUM);
+  case OP_ALL_REDUCE:
+    return !change.lost.count && !change.gained.count && finished_axes(from, to, &axes);
+  case OP_REDUCE_SCATTER:
+    return !change.lost.count && finished_axes(from, to, &axes) && axes.count &&
+           axes_difference(&gained, &axes, &rest);
+  default:
+    return from->combiner == to->combiner && axes_equal(&from->pending, &to->pending) &&
+           (kind == OP_PERMUTE || kind == exchange_kind(&program->mesh, &change));
+  }
+}
+
+static unsigned exchange_axes(const Mesh *mesh, const Change *change) {
+  unsigned named = 0;
+  for (int i = 0; i < change->lost.count; i++)
+    named |= 1U << mesh_axis_of(mesh, change->lost.at[i].axis);
+  for (int i = 0; i < change->gained.count; i++)
+    named |= 1U << mesh_axis_of(mesh, change->gained.at[i].axis);
+  return named;
+}
+
+unsigned hop_axes(const Mesh *mesh, const Layout *from, const Layout *to) {
+  AxisList finished;
+  if (finished_axes(from, to, &finished) && finished.count)
+    return mesh_axes_of(mesh, &finished);
+  Change change = find_change(from, to);
+  return exchange_axes(mesh, &change);
+}
+
+// A route under construction, which has come as far as `at`.
+typedef struct {
+  Program *program;
+  const Machine *machine;
+  const Layout *at;
+  Route route;
+} Trip;
+
+static double local_bytes(const Trip *trip, const Layout *layout) {
+  return (double)layout_local_bytes(layout, largest_place(trip->program));
+}
+
+static void add_hop(Trip *trip, OpKind kind, const Layout *layout, unsigned axes, double bytes) {
+  if (layout == trip->at)
+    return;
+  Route *route = &trip->route;
+  if (kind == OP_LOCAL_SLICE && route->count && route->hops[route->count - 1].kind == kind)
+    route->count--;
+  route->hops[route->count++] = (Hop){kind, layout};
+  route->cost += launch_cost(trip->machine, axes, bytes);
+  trip->at = layout;
+}
+
+// The longest start of `cut` whose axes `layout` leaves free, or has already in that dimension, or
+// that can be taken from `pending`.
+static const Cut *reachable_cut(Program *program, const Layout *layout, int dim, const Cut *cut,
+                                AxisList *pending) {
+  Layout others = *layout;
+  others.dims[dim] = others.dims[--others.rank];
+  Cut start = *cut;
+  bool is_shorter = false;
+  for (int i = 0; i < start.count; i++) {
+    AxisList *axes = &start.parts[i].axes;
+    int kept = 0;
+    while (kept < axes->count && (!layout_uses_axis(&others, axes->axes[kept]) ||
+                                  (pending && axes_remove(pending, axes->axes[kept]))))
+      kept++;
+    is_shorter |= kept < axes->count;
+    axes->count = kept;
+  }
+  return is_shorter ? cut_from_parts(program, start.parts, start.count) : cut;
+}
+
+// `from`, cut further in the ways of `to` that need no exchange. With `finishing`, those pending
+// axes may cut too, and leave both that set and the result's pending one.
+static const Layout *refine(Program *program, const Layout *from, const Layout *to,
+                            AxisList *finishing) {
+  Layout refined = *from;
+  bool is_changed = false;
+  for (int dim = 0; dim < from->rank; dim++) {
+    if (from->dims[dim] == to->dims[dim] || cut_is_whole(to->dims[dim]))
+      continue;
+    AxisList left = finishing ? *finishing : (AxisList){0}, taken;
+    Layout next = refined;
+    next.dims[dim] = reachable_cut(program, &refined, dim, to->dims[dim], finishing ? &left : NULL);
+    if (next.dims[dim] == from->dims[dim] || find_change(&refined, &next).lost.count)
+      continue;
+    if (finishing) {
+      axes_difference(finishing, &left, &taken);
+      axes_difference(&refined.pending, &taken, &next.pending);
+      *finishing = left;
+    }
+    refined = next;
+    is_changed = true;
+  }
+  return is_changed ? intern_layout(program, &refined) : from;
+}
+
+static void slice_toward(Trip *trip, const Layout *to) {
+  add_hop(trip, OP_LOCAL_SLICE, refine(trip->program, trip->at, to, NULL), 0, 0);
+}
+
+static void reduce_to(Trip *trip, OpKind kind, const Layout *layout) {
+  AxisList finished;
+  finished_axes(trip->at, layout, &finished);
+  double bytes = local_bytes(trip, layout);
+  int ranks = axes_ranks(&finished);
+  add_hop(trip, kind, layout, mesh_axes_of(&trip->program->mesh, &finished),
+          kind == OP_ALL_REDUCE ? all_reduce_bytes(bytes, ranks) : bytes * (ranks - 1));
+}
+
+static void exchange_to(Trip *trip, const Layout *to) {
+  Program *program = trip->program;
+  slice_toward(trip, to);
+  Change change = find_change(trip->at, to);
+  if (change.lost.count) {
+    double kept = has_collision(&change) ? 0 : 1;
+    for (int i = 0; i < change.lost.count; i++)
+      kept /= change.lost.at[i].axis.size;
+    add_hop(trip, exchange_kind(&program->mesh, &change),
+            layout_with_pending(program, to, trip->at->combiner, &trip->at->pending),
+            exchange_axes(&program->mesh, &change), local_bytes(trip, to) * (1 - kept));
+    trip->route.exchanges = true;
+  }
+  add_hop(trip, OP_LOCAL_SLICE, to, 0, 0);
+}
+
+// The pending axes that the target does not keep.
+static AxisList axes_to_finish(const Layout *from, const Layout *to) {
+  AxisList finishing = from->pending;
+  for (int i = 0; from->combiner == to->combiner && i < to->pending.count; i++) {
+    Axis kept = to->pending.axes[i];
+    if (axes_remove(&finishing, kept))
+      continue;
+    for (int j = 0; j < from->pending.count; j++)
+      if (axes_remove(&(AxisList){1, {kept}}, from->pending.axes[j]))
+        axes_remove(&finishing, from->pending.axes[j]);
+  }
+  return finishing;
+}
+
+static const Layout *without_pending(Program *program, Layout layout, const AxisList *axes) {
+  AxisList before = layout.pending;
+  axes_difference(&before, axes, &layout.pending);
+  return intern_layout(program, &layout);
+}
+
+// `layout` with pending `axes` finished and cutting the minor end of `dim`; NULL if they cannot.
+static const Layout *scattered(Program *program, Layout layout, int dim, const AxisList *axes) {
+  Cut cut = *layout.dims[dim];
+  for (int i = 0; i < axes->count; i++)
+    if (!axes_append(&cut.parts[cut.count - 1].axes, axes->axes[i]))
+      return NULL;
+  layout.dims[dim] = cut_from_parts(program, cut.parts, cut.count);
+  return without_pending(program, layout, axes);
+}
+
+Route find_route(Program *program, const Machine *machine, const Layout *from, const Layout *to) {
+  Trip start = {program, machine, from};
+  AxisList finishing = axes_to_finish(from, to);
+  if (!finishing.count) {
+    if (from != to)
+      exchange_to(&start, to);
+    return start.route;
+  }
+  slice_toward(&start, to);
+  // A record of statistics must stay in one piece, so it is never scattered.
+  bool may_scatter = from->combiner < COMBINE_SOFTMAX;
+  const Layout *aimed = may_scatter ? refine(program, start.at, to, &finishing) : start.at;
+
+  // The axes that the target does not take up here are all-reduced, or, where an exchange follows
+  // anyway, scattered along some dimension for half the bytes.
+  Trip best = start;
+  reduce_to(&best, OP_REDUCE_SCATTER, aimed);
+  reduce_to(&best, OP_ALL_REDUCE, without_pending(program, *aimed, &finishing));
+  exchange_to(&best, to);
+  bool searches = may_scatter && finishing.count && best.route.exchanges;
+  for (int dim = 0; searches && dim < from->rank; dim++) {
+    const Layout *middle = scattered(program, *aimed, dim, &finishing);
+    if (!middle || find_change(start.at, middle).lost.count)
+      continue;
+    Trip trip = start;
+    reduce_to(&trip, OP_REDUCE_SCATTER, middle);
+    exchange_to(&trip, to);
+    if (trip.route.cost < best.route.cost * (1 - 1e-9))
+      best = trip;
+  }
+  return best.route;
+}

@@ -1,0 +1,188 @@
+#include "lib/sharding/rule.h"
+
+#include "lib/sharding/cuts.h"
+#include "lib/sharding/values.h"
+
+int rule_factor(RuleBuilder *r, Size size, int flags) {
+  if (size <= 1 || r->rule.factor_count == MAX_FACTORS)
+    return WHOLE;
+  r->factors[r->rule.factor_count] = (Factor){size, flags};
+  return r->rule.factor_count++;
+}
+
+void rule_flag(RuleBuilder *r, int factor, int flags) {
+  if (factor != WHOLE)
+    r->factors[factor].flags |= flags;
+}
+
+static void add_slot(RuleBuilder *r, Slot slot) {
+  g_array_append_val(r->slots, slot);
+}
+
+void rule_map(RuleBuilder *r, int tensor, int dim, int factor) {
+  if (factor != WHOLE)
+    add_slot(r, (Slot){r->factors[factor].size, tensor, (int16_t)dim, (int16_t)factor});
+}
+
+void rule_map_whole(RuleBuilder *r, int tensor, int dim, Size size) {
+  if (size != 1)
+    add_slot(r, (Slot){size, tensor, (int16_t)dim, WHOLE});
+}
+
+Factors rule_factors(RuleBuilder *r, const Shape *shape, unsigned whole_dims) {
+  Factors factors = {shape->rank};
+  for (int dim = 0; dim < shape->rank; dim++)
+    factors.at[dim] = whole_dims >> dim & 1 ? WHOLE : rule_factor(r, shape->dims[dim], 0);
+  return factors;
+}
+
+Factors factors_without(Factors factors, unsigned dims) {
+  Factors kept = {0};
+  for (int dim = 0; dim < factors.rank; dim++)
+    if (!(dims >> dim & 1))
+      kept.at[kept.rank++] = factors.at[dim];
+  return kept;
+}
+
+static void map_shifted(RuleBuilder *r, int tensor, Factors factors, int shift) {
+  const Shape *shape = &r->shapes[tensor];
+  for (int dim = MAX(0, -shift); dim < shape->rank && dim + shift < factors.rank; dim++)
+    if (shape->dims[dim] != 1)
+      rule_map(r, tensor, dim, factors.at[dim + shift]);
+}
+
+void rule_map_leading(RuleBuilder *r, int tensor, Factors factors) {
+  map_shifted(r, tensor, factors, 0);
+}
+
+void rule_map_trailing(RuleBuilder *r, int tensor, Factors factors) {
+  map_shifted(r, tensor, factors, factors.rank - r->shapes[tensor].rank);
+}
+
+static int compare_slots(gconstpointer left, gconstpointer right) {
+  const Slot *a = left, *b = right;
+  return a->tensor != b->tensor ? a->tensor - b->tensor : a->dim - b->dim;
+}
+
+// Orders the slots, and covers what is left of each dimension with a whole one.
+static const Rule *finish(RuleBuilder *r, const Layout *const *wholes) {
+  int tensors = r->rule.operands + r->rule.results;
+  g_autoptr(GArray) given = r->slots;
+  g_autoptr(GArray) slots = r->slots =
+      g_array_sized_new(false, false, sizeof(Slot), given->len + 8);
+  g_array_sort(given, compare_slots); // stable
+  const Slot *next = (const Slot *)given->data;
+  guint left = given->len;
+  for (int tensor = 0; tensor < tensors; tensor++) {
+    for (int dim = 0; dim < r->shapes[tensor].rank; dim++) {
+      Size rest = r->shapes[tensor].dims[dim];
+      guint first = slots->len;
+      for (; left && next->tensor == tensor && next->dim == dim; next++, left--) {
+        add_slot(r, *next);
+        rest = size_divide(rest, next->size);
+      }
+      if (rest != 1 || slots->len == first)
+        add_slot(r, (Slot){rest, tensor, (int16_t)dim, WHOLE});
+    }
+  }
+  Rule *rule = &r->rule;
+  rule->slot_count = (int)slots->len;
+  rule->slots = program_intern(r->program, slots->data, slots->len * sizeof(Slot));
+  rule->factors = program_intern(r->program, r->factors, rule->factor_count * sizeof(Factor));
+  rule->wholes = (const Layout *const *)program_intern(r->program, (const void *)wholes,
+                                                       tensors * sizeof(const Layout *));
+  if (r->out[0].type == SHARDC_I1)
+    rule->jointly = rule->separately = 0;
+  return program_intern(r->program, rule, sizeof *rule);
+}
+
+static void start(RuleBuilder *r, Program *program, const Layout *const *wholes, int operands,
+                  int results) {
+  *r = (RuleBuilder){program, NO_OP, {operands, results, .combiner = COMBINE_SUM}};
+  r->shapes = g_new(Shape, operands + results);
+  r->out = r->shapes + operands;
+  r->slots = g_array_sized_new(false, false, sizeof(Slot), 16);
+  for (int i = 0; i < operands + results; i++)
+    r->shapes[i] = layout_shape(wholes[i]);
+}
+
+static const Layout *whole_of(Program *program, Value value) {
+  const Layout *layout = type_layout(program, mlirValueGetType(value), mlirValueGetLocation(value));
+  if (layout_is_whole(layout))
+    return layout;
+  Shape shape = layout_shape(layout);
+  return whole_layout(program, &shape);
+}
+
+const Rule *op_rule(Program *program, Op op) {
+  const OpInfo *info = op_info(op);
+  if (!info->describe)
+    return NULL;
+  int operands = operand_count(op), results = result_count(op);
+  g_autofree const Layout **wholes = g_new0(const Layout *, operands + results);
+  for (int i = 0; i < operands + results; i++)
+    wholes[i] = whole_of(program, i < operands ? operand(op, i) : result(op, i - operands));
+  RuleBuilder r;
+  start(&r, program, wholes, operands, results);
+  r.op = op;
+  const Rule *rule = NULL;
+  if (info->describe(&r, op))
+    rule = finish(&r, wholes);
+  else
+    g_array_unref(r.slots);
+  g_free(r.shapes);
+  return rule;
+}
+
+const Rule *identity_rule(Program *program, const Layout *whole, int inputs) {
+  g_autofree const Layout **wholes = g_new(const Layout *, inputs + 1);
+  for (int i = 0; i <= inputs; i++)
+    wholes[i] = whole;
+  RuleBuilder r;
+  start(&r, program, wholes, inputs, 1);
+  r.rule.jointly = UINT32_MAX;
+  r.rule.factor_count = whole->rank;
+  for (int dim = 0; dim < whole->rank; dim++) {
+    r.factors[dim] = (Factor){r.out->dims[dim]};
+    for (int tensor = 0; tensor <= inputs && r.out->dims[dim] != 0; tensor++)
+      rule_map(&r, tensor, dim, dim);
+  }
+  const Rule *rule = finish(&r, wholes);
+  g_free(r.shapes);
+  return rule;
+}
+
+static const char factor_letters[] = G_CSET_a_2_z G_CSET_A_2_Z;
+
+static void print_tensor(GString *text, const Rule *rule, int tensor) {
+  for (int i = 0; i < rule->slot_count; i++) {
+    const Slot *slot = &rule->slots[i];
+    if (slot->tensor != tensor)
+      continue;
+    bool continues = i > 0 && compare_slots(slot - 1, slot) == 0;
+    bool is_continued = i + 1 < rule->slot_count && compare_slots(slot, slot + 1) == 0;
+    g_string_append(text, is_continued && !continues ? "(" : "");
+    g_string_append_c(text, slot->factor == WHOLE ? '_' : factor_letters[slot->factor]);
+    g_string_append(text, continues && !is_continued ? ")" : "");
+  }
+}
+
+const char *rule_text(Program *program, const Rule *rule) {
+  g_autoptr(GString) text = g_string_new(NULL);
+  for (int tensor = 0; tensor < rule->operands + rule->results; tensor++)
+    print_tensor(g_string_append(text, tensor == rule->operands ? "->" : tensor ? "," : ""), rule,
+                 tensor);
+  for (int i = 0; i < rule->factor_count; i++)
+    if (rule->factors[i].flags & FACTOR_STATISTIC)
+      g_string_append_printf(text, " statistic(%c)", factor_letters[i]);
+  if (rule->combiner != COMBINE_SUM)
+    g_string_append_printf(text, " %s", combiner_name(rule->combiner));
+  const char *separator = " linear(";
+  for (int i = 0; i < rule->operands; i++) {
+    if ((rule->jointly | rule->separately) & operand_bit(i)) {
+      g_string_append_printf(text, "%s%d", separator, i);
+      separator = rule->jointly ? "+" : "|";
+    }
+  }
+  return program_intern_text(program, g_string_append(text, *separator == ' ' ? "" : ")")->str);
+}

@@ -10,9 +10,9 @@ typedef struct {
   const char *cpu;      // LLVM's name for the CPU to compile for; NULL is the host's
   bool strict;          // refuse to settle conflicts by resharding
   int64_t memory_limit; // bytes per rank for parameters plus arena; 0 is no limit
-  int64_t keep_budget;  // bytes per rank for resharded copies that wait for a later user; 0: default
-  char **links;         // NULL-terminated "AXIS=LATENCY_US,GB_PER_S" overrides of the machine model
-  double memory_price;  // seconds that the planner pays to save a byte; set from memory_limit
+  int64_t keep_budget; // bytes per rank for resharded copies that wait for a later user; 0: default
+  char **links;        // NULL-terminated "AXIS=LATENCY_US,GB_PER_S" overrides of the machine model
+  double memory_price; // seconds that the planner pays to save a byte; set from memory_limit
 } Options;
 
 // Returns false after reporting an error.
@@ -34,6 +34,7 @@ bool pass_run(const Pass *pass, Program *program, const Options *options);
 // Runs what is left of the pipeline, as long as the program stays at or before `last`.
 bool pipeline_run(Program *program, const Options *options, Stage last);
 
+PassFunction import_stablehlo;
 PassFunction propagate;
 PassFunction insert_collectives;
 PassFunction optimize_collectives;

@@ -1,0 +1,293 @@
+// --spmd-import-stablehlo: rebuilds each public function from spmd ops, inlining calls on the way.
+#include "lib/ir/dialect.h"
+#include "passes/import/importer.h"
+#include "passes/passes.h"
+
+const Converter *converter_of(Importer *im, Op op) {
+  return g_hash_table_lookup(im->converters, mlirOperationGetName(op).ptr);
+}
+
+Shape source_shape(Importer *im, Value value) {
+  return shape_of(im->b->program, value);
+}
+
+static const char *type_fault(MlirType type) {
+  DType element;
+  if (!mlirTypeIsARankedTensor(type) || !mlirShapedTypeHasStaticShape(type) ||
+      mlirRankedTensorTypeGetEncoding(type).ptr)
+    return "only tensors of a fixed shape can be imported";
+  if (!dtype_from_mlir(mlirShapedTypeGetElementType(type), &element))
+    return "the element types are f32, bf16, f16, i1, and integers of 8 to 64 bits";
+  if (mlirShapedTypeGetRank(type) > MAX_RANK)
+    return "it has too many dimensions";
+  double elements = 1;
+  for (int d = 0; d < mlirShapedTypeGetRank(type); d++)
+    elements *= (double)MAX(1, mlirShapedTypeGetDimSize(type, d));
+  return elements <= (double)MAX_ELEMENTS ? NULL : "it has too many elements";
+}
+
+static void append_text(MlirStringRef piece, void *text) {
+  g_string_append_len(text, piece.data, (gssize)piece.length);
+}
+
+bool check_type(Importer *im, Value source) {
+  MlirType type = mlirValueGetType(source);
+  if (g_hash_table_contains(im->types, type.ptr))
+    return true;
+  const char *fault = type_fault(type);
+  if (!fault)
+    return g_hash_table_add(im->types, (void *)type.ptr);
+  g_autoptr(GString) text = g_string_new("");
+  mlirTypePrint(type, append_text, text);
+  return error_at(mlirValueGetLocation(source), "unsupported type %s: %s", text->str, fault);
+}
+
+static bool look_up(Importer *im, Op user, int index, Value *value) {
+  value->ptr = g_hash_table_lookup(im->values, operand(user, index).ptr);
+  return value->ptr || op_error(user, "uses operand %d before it is defined", index);
+}
+
+static void bind(Importer *im, Value source, Value value) {
+  g_hash_table_insert(im->values, (void *)source.ptr, (void *)value.ptr);
+}
+
+static bool check_count(Op op, const char *what, int got, int wanted) {
+  return wanted == ANY || got == wanted ||
+         op_error(op, "has %d %s, but needs %d", got, what, wanted);
+}
+
+static bool check_signature(Importer *im, Op op, const Converter *converter) {
+  if (!check_count(op, "operands", operand_count(op), converter->operands) ||
+      !check_count(op, "results", result_count(op), converter->results) ||
+      !check_count(op, "regions", region_count(op), converter->regions))
+    return false;
+  if (im->lifted && !(converter->flags & LIFTS))
+    return op_error(op, "is not supported in the body of a reduction");
+  for (int i = 0; i < result_count(op); i++) {
+    if (!check_type(im, result(op, i)))
+      return false;
+    if (im->lifted && rank_of(result(op, i)) > 0)
+      return op_error(op, "must work on scalars in the body of a reduction");
+  }
+  return true;
+}
+
+static bool gather_inputs(Importer *im, const Source *s, unsigned flags, Value *inputs) {
+  for (int i = 0; i < s->count; i++) {
+    if (!look_up(im, s->op, i, &inputs[i]))
+      return false;
+    Shape declared = source_shape(im, operand(s->op, i));
+    if (!(flags & TAKES_COMPACT))
+      inputs[i] = build_broadcast(im->b, inputs[i], declared);
+    else if (flags == ELEMENTWISE && declared.rank > 0 &&
+             !expect_shape(im, s->op, "an operand", declared,
+                           shape_retyped(s->shape, declared.type)))
+      return false;
+  }
+  return true;
+}
+
+static bool check_results(Importer *im, const Source *s, unsigned flags) {
+  for (int i = 0; i < result_count(s->op); i++) {
+    Value declared = result(s->op, i), built = s->results[i];
+    if (mlirTypeEqual(mlirValueGetType(declared), mlirValueGetType(built)))
+      continue;
+    Shape shape = source_shape(im, declared);
+    Shape computed =
+        flags & TAKES_COMPACT ? shape_retyped(shape, dtype_of(built)) : source_shape(im, built);
+    if (!expect_shape(im, s->op, "a result", shape, computed))
+      return false;
+  }
+  return true;
+}
+
+static bool convert_op(Importer *im, Op op) {
+  const Converter *converter = converter_of(im, op);
+  if (!check_signature(im, op, converter))
+    return false;
+  int count = operand_count(op), results = result_count(op);
+  g_autofree Value *values = g_new0(Value, count + results + 1);
+  Source s = {op, converter->kind, count, values, .results = values + count};
+  if (results > 0)
+    s.shape = source_shape(im, result(op, 0));
+  MlirLocation outer = im->b->location;
+  im->b->location = mlirOperationGetLocation(op);
+  if (!gather_inputs(im, &s, converter->flags, values) || !converter->convert(im, &s) ||
+      !check_results(im, &s, converter->flags) || !constrain_results(im, op, s.results))
+    return false;
+  im->b->location = outer;
+  for (int i = 0; i < results; i++)
+    bind(im, result(op, i), s.results[i]);
+  return true;
+}
+
+static bool bind_arguments(Importer *im, Op op, MlirBlock block, const Value *arguments,
+                           int total) {
+  if (!check_count(op, "block arguments", argument_count(block), total))
+    return false;
+  for (int i = 0; i < total; i++) {
+    Value source = mlirBlockGetArgument(block, i);
+    if (!check_type(im, source))
+      return false;
+    Shape declared = source_shape(im, source), given = source_shape(im, arguments[i]);
+    if (im->lifted)
+      given.rank = 0;
+    else if (op_kind(op) == OP_FUNC) // MLIR has checked the call, whose operands may be compact
+      given = declared;
+    if (!expect_shape(im, op, "a block argument", declared, given))
+      return false;
+    bind(im, source, arguments[i]);
+  }
+  return true;
+}
+
+bool convert_region(Importer *im, Op op, int region, const Value *arguments, int argument_total,
+                    Value *results, const MlirType *result_types, int result_total) {
+  MlirBlock block = op_block(op, region);
+  if (!bind_arguments(im, op, block, arguments, argument_total))
+    return false;
+  Op inner = mlirBlockGetFirstOperation(block);
+  for (; op_next(inner).ptr; inner = op_next(inner))
+    if (!convert_op(im, inner))
+      return false;
+  if (!check_count(inner, "operands", operand_count(inner), result_total))
+    return false;
+  for (int i = 0; i < result_total; i++) {
+    if (!look_up(im, inner, i, &results[i]))
+      return false;
+    if (!mlirTypeEqual(mlirValueGetType(operand(inner, i)), result_types[i]))
+      return op_error(inner, "returns a value of the wrong type in position %d", i);
+  }
+  return true;
+}
+
+static bool import_ports(Importer *im, Op source, Op function, Side side) {
+  int count = port_count(source, side);
+  MlirLocation location = mlirOperationGetLocation(source);
+  g_autofree MlirAttribute *shardings = g_new0(MlirAttribute, count + 1);
+  for (int i = 0; i < count; i++) {
+    MlirAttribute gspmd = port_attr(source, side, i, "mhlo.sharding");
+    if (gspmd.ptr &&
+        !mlirAttributeEqual(gspmd, string_attr(im->b->program->context, "{replicated}")))
+      return error_at(location, "mhlo.sharding is not supported: export with Shardy annotations "
+                                "(jax_use_shardy_partitioner)");
+    if (!import_sharding(im, port_attr(source, side, i, "sdy.sharding"), location, &shardings[i]))
+      return false;
+  }
+  set_port_attrs(function, side, "spmd.sharding", shardings);
+  // Ours pass through, so that a file can name or freeze its arguments.
+  static const char *const kept[] = {"spmd.name", "spmd.frozen", "spmd.updates"};
+  for (size_t k = 0; k < G_N_ELEMENTS(kept); k++) {
+    bool any = false;
+    for (int i = 0; i < count; i++)
+      any |= (shardings[i] = port_attr(source, side, i, kept[k])).ptr != NULL;
+    if (any)
+      set_port_attrs(function, side, kept[k], shardings);
+  }
+  return true;
+}
+
+static bool import_function(Importer *im, Op source) {
+  Builder *b = im->b;
+  *b = builder_before(b->program, source);
+  Op function = build_named(b, "func.func", NO_VALUES, NULL, 0,
+                            ATTRS({"sym_name", attr(source, "sym_name")},
+                                  {"function_type", attr(source, "function_type")}),
+                            1);
+  im->entry = mlirBlockCreate(0, NULL, NULL);
+  mlirRegionAppendOwnedBlock(mlirOperationGetRegion(function, 0), im->entry);
+  *b = (Builder){b->program, im->entry, NO_OP, b->location};
+  g_hash_table_remove_all(im->constants);
+
+  int inputs = port_count(source, SIDE_ARGUMENT), outputs = port_count(source, SIDE_RESULT);
+  g_autofree Value *values = g_new0(Value, inputs + outputs + 1);
+  g_autofree MlirType *types = g_new0(MlirType, outputs + 1);
+  Value *results = values + inputs;
+  for (int i = 0; i < inputs; i++) {
+    Value port = port_value(source, SIDE_ARGUMENT, i);
+    if (!check_type(im, port))
+      return false;
+    values[i] = mlirBlockAddArgument(im->entry, mlirValueGetType(port), mlirValueGetLocation(port));
+  }
+  for (int i = 0; i < outputs; i++)
+    types[i] = mlirValueGetType(port_value(source, SIDE_RESULT, i));
+  if (!convert_region(im, source, 0, values, inputs, results, types, outputs))
+    return false;
+  b->location = mlirOperationGetLocation(function_return(source));
+  for (int i = 0; i < outputs; i++)
+    results[i] =
+        build_broadcast(b, results[i], source_shape(im, port_value(source, SIDE_RESULT, i)));
+  build_named(b, "func.return", results, outputs, NULL, 0, NO_ATTRS, 0);
+  return import_ports(im, source, function, SIDE_ARGUMENT) &&
+         import_ports(im, source, function, SIDE_RESULT);
+}
+
+static bool import_module(Importer *im) {
+  Program *program = im->b->program;
+  g_autoptr(GArray) sources = g_array_new(false, false, sizeof(Op));
+  FOR_EACH_OP(op, mlirModuleGetBody(program->module)) {
+    g_array_append_val(sources, op);
+    if (op_kind(op) == OP_FUNC)
+      g_hash_table_insert(im->functions, (void *)function_name(op), op.ptr);
+  }
+  if (!survey(im) || !import_meshes(im))
+    return false;
+  for (guint i = 0; i < sources->len; i++) {
+    Op op = g_array_index(sources, Op, i);
+    if (op_kind(op) == OP_FUNC && function_is_entry(op) && !import_function(im, op))
+      return false;
+  }
+  for (guint i = 0; i < sources->len; i++)
+    mlirOperationDestroy(g_array_index(sources, Op, i));
+
+  Op module = mlirModuleGetOperation(program->module);
+  while (mlirOperationGetNumDiscardableAttributes(module) > 0)
+    mlirOperationRemoveDiscardableAttributeByName(
+        module, mlirIdentifierStr(mlirOperationGetDiscardableAttribute(module, 0).name));
+  if (im->mesh) {
+    MlirBlock body = mlirModuleGetBody(program->module);
+    Builder b = {program, body, mlirBlockGetFirstOperation(body), im->mesh_location};
+    build_op(&b, OP_MESH, NO_VALUES, NULL, 0,
+             ATTRS({"axes", mesh_attr_get(program->context, im->mesh)}));
+  }
+  return program_reload(program) && program_verify(program);
+}
+
+static MlirWalkResult find_source_op(Op op, void *found) {
+  const char *name = op_name(op);
+  *(bool *)found = g_str_has_prefix(name, "stablehlo.") || g_str_has_prefix(name, "chlo.") ||
+                   g_str_has_prefix(name, "sdy.");
+  return *(bool *)found ? MlirWalkResultInterrupt : MlirWalkResultAdvance;
+}
+
+bool import_stablehlo(Program *program, const Options *options G_GNUC_UNUSED) {
+  bool found = false;
+  mlirOperationWalk(mlirModuleGetOperation(program->module), find_source_op, &found,
+                    MlirWalkPreOrder);
+  if (!found)
+    return true;
+
+  g_autoptr(GHashTable) converters = g_hash_table_new(NULL, NULL);
+  const Converter *const tables[] = {control_converters,  elementwise_converters,
+                                     indexing_converters, reduction_converters,
+                                     special_converters,  tensor_converters};
+  for (size_t t = 0; t < G_N_ELEMENTS(tables); t++)
+    for (const Converter *entry = tables[t]; entry->name; entry++)
+      g_hash_table_insert(converters,
+                          (void *)mlirIdentifierGet(program->context, ref(entry->name)).ptr,
+                          (void *)entry);
+  g_autoptr(GHashTable) functions = g_hash_table_new(g_str_hash, g_str_equal);
+  g_autoptr(GHashTable) meshes = g_hash_table_new(g_str_hash, g_str_equal);
+  g_autoptr(GHashTable) values = g_hash_table_new(NULL, NULL);
+  g_autoptr(GHashTable) constants = g_hash_table_new(NULL, NULL);
+  g_autoptr(GHashTable) types = g_hash_table_new(NULL, NULL);
+  Builder b = {program};
+  Importer im = {.b = &b,
+                 .converters = converters,
+                 .functions = functions,
+                 .meshes = meshes,
+                 .values = values,
+                 .constants = constants,
+                 .types = types};
+  return import_module(&im);
+}

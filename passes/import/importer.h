@@ -1,0 +1,145 @@
+// What the files of --spmd-import-stablehlo share.
+//
+// The source ops are unregistered, so nothing has verified them. A converter checks whatever it
+// reads before it builds; element types that an op does not take are left to the spmd verifier.
+//
+// A converted value may be *compact*: smaller than its source, to which it broadcasts as in NumPy.
+// Elementwise ops work on compact values, so most broadcasts are never built.
+#pragma once
+
+#include "lib/ir/build.h"
+#include "lib/ir/function.h"
+
+typedef struct {
+  Builder *b;
+  GHashTable *converters; // by the address of an op's name
+  GHashTable *functions;  // source functions by name
+  GHashTable *meshes;     // the names of the Shardy meshes
+  const char *mesh;       // the text of the one mesh that has axes, if any
+  MlirLocation mesh_location;
+  GHashTable *values;    // source value to converted value
+  GHashTable *constants; // attribute to converted value, within the current entry function
+  GHashTable *types;     // the source types that have been checked
+  MlirBlock entry;
+  bool lifted; // a region on scalars is being applied to whole tensors
+} Importer;
+
+// One source op on its way through a converter.
+typedef struct {
+  Op op;
+  OpKind kind; // from the converter's table entry
+  int count;   // of inputs
+  const Value *inputs;
+  Shape shape; // that the first result is declared to have
+  Value *results;
+} Source;
+
+// Stores the op's results, or returns false after reporting an error.
+typedef bool Convert(Importer *im, Source *s);
+
+enum { ANY = -1 };
+
+enum {
+  TAKES_COMPACT = 1 << 0, // inputs and results may be compact
+  LIFTS = 1 << 1,         // works within a lifted region
+  ELEMENTWISE = TAKES_COMPACT | LIFTS | 1 << 2,
+};
+
+typedef struct {
+  const char *name; // NULL ends a table
+  Convert *convert;
+  int operands, results, regions; // or ANY
+  unsigned flags;
+  OpKind kind;
+  Value (*compose)(Builder *b, const Value *inputs); // for convert_composition
+} Converter;
+
+extern const Converter control_converters[], elementwise_converters[], indexing_converters[],
+    reduction_converters[], special_converters[], tensor_converters[];
+
+// import.c
+
+const Converter *converter_of(Importer *im, Op op); // or NULL
+bool check_type(Importer *im, Value source);
+Shape source_shape(Importer *im, Value value);
+// Converts the region's one block with `arguments` for its own, and stores the values that it
+// returns, which may be compact. Those must have the `result_types`.
+bool convert_region(Importer *im, Op op, int region, const Value *arguments, int argument_total,
+                    Value *results, const MlirType *result_types, int result_total);
+
+// survey.c
+
+// Reports every op without a converter in what the entry functions reach, and calls that cannot be
+// inlined. Afterwards each region has one block, which ends in a return.
+bool survey(Importer *im);
+Op callee_of(Importer *im, Op call); // NO_OP if the module lacks it
+
+// attributes.c: each reader returns false after reporting a missing or malformed attribute.
+
+bool read_int(Op op, const char *name, int64_t *value);
+bool read_dim(Op op, const char *name, int rank, int *dim);
+bool read_ints(Op op, const char *name, Ints *values);
+// One value per dimension, each at least `min`. An absent attribute gives `min` if `optional`.
+bool read_per_dim(Op op, const char *name, int rank, int64_t min, bool optional, Ints *values);
+// Edge padding as a rank x 2 tensor; zeros if absent.
+bool read_padding(Op op, int rank, Ints *low, Ints *high);
+// A field of an attribute such as #stablehlo.dot<lhs_contracting_dimensions = [1]>. An absent field
+// is an empty list.
+bool read_field(Op op, const char *name, const char *field, Ints *values);
+// The text of an attribute of an unregistered dialect, or NULL.
+const char *opaque_text(MlirAttribute attribute);
+const char *skip_space(const char *text);
+// The last word of an attribute such as #stablehlo<comparison_direction LT>, or "".
+const char *enum_word(Op op, const char *name);
+// Checks that `dims` are below `rank`, distinct and not yet in *mask, and adds them to it.
+bool claim_dims(Op op, const char *name, const Ints *dims, int rank, unsigned *mask);
+bool expect_shape(Importer *im, Op op, const char *what, Shape got, Shape wanted);
+
+// shardy.c
+
+bool import_meshes(Importer *im);
+// Ours for a #sdy.sharding. A null attribute stays null.
+bool import_sharding(Importer *im, MlirAttribute shardy, MlirLocation location,
+                     MlirAttribute *sharding);
+// Constrains *value, which stands for `source`, if the attribute is not null.
+bool constrain(Importer *im, MlirAttribute shardy, Value source, Value *value);
+// Applies the op's own `sdy.sharding` attribute to its converted results.
+bool constrain_results(Importer *im, Op op, Value *results);
+
+// bodies.c: what the regions of reduce, scatter and sort compute.
+
+Op body_return(MlirBlock body);
+// The kind of spmd.reduce that result `index` of the op's region amounts to, or "set" for its
+// second argument, "subtract", or NULL.
+const char *body_combiner(Op op, int index);
+bool body_is_argmax(Op op, bool *smallest);
+
+typedef struct {
+  int input;
+  bool descending;
+  bool total_order; // tells the two zeros apart, and NaNs by their sign
+} SortKey;
+
+// Stores the keys of a sort, major first and at most one per operand. Returns how many, or 0.
+int body_sort_keys(Op op, SortKey *keys);
+
+// elementwise.c
+
+Convert convert_composition;
+Value with_integer(Builder *b, OpKind kind, Value x, int64_t y);
+// Signed integers that compare as IEEE 754's total order does.
+Value build_total_order_key(Builder *b, Value x);
+
+// reduction.c
+
+// How many windows fit into a dimension.
+int64_t window_count(int64_t length, int64_t size, int64_t dilation, int64_t stride);
+
+// tensor.c
+
+Value build_strided_slice(Builder *b, Value x, int dim, int64_t start, int64_t step, int64_t count);
+// Returns NO_VALUE after reporting, at `op`, a size that is negative or too large.
+Value build_padded(Importer *im, Op op, Value x, Value fill, const Ints *low, const Ints *high,
+                   const Ints *interior);
+// An einsum of operands and a result that may each have any element type.
+Value build_contraction(Builder *b, const char *equation, Value x, Value y, DType type);

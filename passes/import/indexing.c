@@ -1,0 +1,362 @@
+// Gather, scatter, dynamic slices, sort and top-k: ops that move elements by computed indices.
+#include "lib/ops/equation.h"
+#include "passes/import/importer.h"
+
+#include <string.h>
+
+// Where the windows of a gather or scatter lie in its operand. The *outer* tensor is the gather's
+// result or the scatter's updates.
+typedef struct {
+  Shape operand, outer;
+  int outer_dim[MAX_RANK]; // per operand dimension: the one that runs along it, or -1
+  unsigned batching;       // operand dimensions that pair with a dimension of the indices
+  Value starts[MAX_RANK];  // per operand dimension; NO_VALUE is zero
+  Ints start_dims;         // the outer dimension of each dimension of a start
+} Windows;
+
+// The same as spmd.gather and spmd.scatter take it.
+typedef struct {
+  Equation equation;
+  Value indices[MAX_RANK];
+  int count;
+} Lookup;
+
+static char outer_letter(int dim) {
+  return (char)('a' + dim);
+}
+
+static Value clamped(Builder *b, Value x, int64_t last) {
+  return with_integer(b, OP_MIN, with_integer(b, OP_MAX, x, 0), last);
+}
+
+// An i32 or i64 with the same meaning as a start in a dimension of `size`.
+static Value as_index(Builder *b, Value x, int64_t size) {
+  if (dtype_of(x) == SHARDC_U64)
+    x = with_integer(b, OP_MIN, x, INT64_MAX);
+  bool wide = dtype_bytes(dtype_of(x)) == 8 || dtype_of(x) == SHARDC_U32 || size > INT32_MAX;
+  return build_cast(b, x, wide ? SHARDC_I64 : SHARDC_I32);
+}
+
+static int64_t window_size(const Windows *w, int dim) {
+  return w->outer_dim[dim] < 0 ? 1 : w->outer.dims[w->outer_dim[dim]];
+}
+
+// Whether every window lies within the operand, as far as single indices do not show it.
+static Value windows_fit(Builder *b, const Windows *w) {
+  Value fit = NO_VALUE;
+  for (int d = 0; d < w->operand.rank; d++) {
+    if (!w->starts[d].ptr || w->outer_dim[d] < 0)
+      continue;
+    Value inside = clamped(b, w->starts[d], w->operand.dims[d] - window_size(w, d));
+    Value fits = build_compare(b, "eq", w->starts[d], inside);
+    fit = fit.ptr ? build_binary(b, OP_AND, fit, fits) : fits;
+  }
+  return fit;
+}
+
+// A window that sticks out is moved inside, or with `drop` gets an index that is out of range.
+static Lookup build_lookup(Builder *b, const Windows *w, bool drop) {
+  Lookup lookup = {{1}};
+  Equation *equation = &lookup.equation;
+  Shape starts = {SHARDC_I32, w->start_dims.count};
+  Term start_term = "";
+  for (int i = 0; i < starts.rank; i++) {
+    starts.dims[i] = w->outer.dims[w->start_dims.at[i]];
+    start_term[i] = outer_letter((int)w->start_dims.at[i]);
+  }
+  for (int d = 0; d < w->outer.rank; d++)
+    equation->output[d] = outer_letter(d);
+  unsigned whole = w->batching, all = (1U << w->operand.rank) - 1;
+  for (int d = 0; d < w->operand.rank; d++)
+    if (w->outer_dim[d] >= 0 && window_size(w, d) == w->operand.dims[d])
+      whole |= 1U << d;
+  if (whole == all) // some index has to carry the starts' dimensions
+    whole &= ~(1U << g_bit_nth_lsf(all & ~w->batching, -1));
+  Value fit = drop ? windows_fit(b, w) : NO_VALUE;
+
+  for (int d = 0; d < w->operand.rank; d++) {
+    if (whole >> d & 1) {
+      equation->inputs[0][d] = outer_letter(w->outer_dim[d]);
+      continue;
+    }
+    equation->inputs[0][d] = outer_letter(MAX_RANK + d);
+    char *term = equation->inputs[equation->count++];
+    g_strlcpy(term, start_term, sizeof(Term));
+    int64_t size = w->operand.dims[d], window = window_size(w, d);
+    Value index = w->starts[d].ptr ? w->starts[d] : as_index(b, build_full(b, starts, 0), size);
+    if (!drop && window > 1)
+      index = clamped(b, index, size - window);
+    if (fit.ptr)
+      index = build_where(b, fit, index, build_integer(b, dtype_of(index), -size - 1));
+    if (w->outer_dim[d] >= 0) {
+      term_append(term, outer_letter(w->outer_dim[d]));
+      index = build_reshape(b, index, shape_appended(starts, 1));
+      if (window != 1)
+        index =
+            build_binary(b, OP_ADD, index, build_iota(b, (Shape){dtype_of(index), 1, {window}}, 0));
+    }
+    lookup.indices[lookup.count++] = index;
+  }
+  return lookup;
+}
+
+static Value build_window_gather(Builder *b, const Windows *w, Value x) {
+  if (shape_elements(&w->outer) == 0)
+    return build_full(b, shape_retyped(w->outer, dtype_of(x)), 0);
+  Lookup lookup = build_lookup(b, w, false);
+  return build_gather(b, equation_text(b->program, &lookup.equation), x, lookup.indices,
+                      lookup.count, "clamp");
+}
+
+static Value build_scatter(Builder *b, const char *kind, const Lookup *lookup, Value x,
+                           Value updates, const char *out_of_range) {
+  MlirContext context = b->program->context;
+  Value operands[MAX_RANK + 2] = {x, updates};
+  memcpy(operands + 2, lookup->indices, lookup->count * sizeof(Value));
+  return build(
+      b, OP_SCATTER, operands, lookup->count + 2, shape_of(b->program, x),
+      ATTRS({"kind", string_attr(context, kind)},
+            {"equation", string_attr(context, equation_text(b->program, &lookup->equation))},
+            {"out_of_range", string_attr(context, out_of_range)}));
+}
+
+static bool check_integers(Op op, Value indices) {
+  DType type = dtype_of(indices);
+  return (!dtype_is_float(type) && type != SHARDC_I1) || op_error(op, "needs integer indices");
+}
+
+static bool check_window_sizes(Op op, const Windows *w) {
+  for (int d = 0; d < w->operand.rank && shape_elements(&w->outer) > 0; d++)
+    if (window_size(w, d) > w->operand.dims[d])
+      return op_error(op, "has a window that is larger than dimension %d", d);
+  return true;
+}
+
+// What gather and scatter call the same things.
+typedef struct {
+  const char *attribute, *window, *collapsed, *operand_batching, *index_batching, *index_map;
+} Vocabulary;
+
+static bool read_windows(Importer *im, Op op, const Vocabulary *names, Value indices, Windows *w) {
+  Ints window, collapsed, batching, index_batching, map, vector;
+  const char *numbers = names->attribute;
+  if (!check_integers(op, indices) || !read_field(op, numbers, names->window, &window) ||
+      !read_field(op, numbers, names->collapsed, &collapsed) ||
+      !read_field(op, numbers, names->operand_batching, &batching) ||
+      !read_field(op, numbers, names->index_batching, &index_batching) ||
+      !read_field(op, numbers, names->index_map, &map) ||
+      !read_field(op, numbers, "index_vector_dim", &vector))
+    return false;
+  Shape index_shape = source_shape(im, indices);
+  unsigned in_window = 0, index_mask = 0;
+  vector.count = 1;
+  if (!claim_dims(op, names->window, &window, w->outer.rank, &in_window) ||
+      !claim_dims(op, names->operand_batching, &batching, w->operand.rank, &w->batching) ||
+      !claim_dims(op, "index_vector_dim", &vector, index_shape.rank + 1, &index_mask) ||
+      !claim_dims(op, names->index_batching, &index_batching, index_shape.rank, &index_mask))
+    return false;
+  unsigned absent = w->batching, mapped = w->batching;
+  if (!claim_dims(op, names->collapsed, &collapsed, w->operand.rank, &absent) ||
+      !claim_dims(op, names->index_map, &map, w->operand.rank, &mapped))
+    return false;
+
+  int vector_dim = (int)vector.at[0];
+  bool has_vector = vector_dim < index_shape.rank;
+  Shape starts = shape_reduced(index_shape, has_vector ? 1U << vector_dim : 0, false);
+  bool fit = map.count == (has_vector ? index_shape.dims[vector_dim] : 1) &&
+             batching.count == index_batching.count &&
+             window.count + collapsed.count + batching.count == w->operand.rank &&
+             window.count + starts.rank == w->outer.rank;
+  for (int d = 0; fit && d < w->outer.rank; d++)
+    if (!(in_window >> d & 1)) {
+      fit = w->outer.dims[d] == starts.dims[w->start_dims.count];
+      w->start_dims.at[w->start_dims.count++] = d;
+    }
+  for (int d = 0, next = 0; fit && d < w->operand.rank; d++)
+    w->outer_dim[d] = absent >> d & 1 ? -1 : (int)window.at[next++];
+  for (int i = 0; fit && i < batching.count; i++) {
+    int64_t start_dim = index_batching.at[i] - (index_batching.at[i] > vector_dim);
+    w->outer_dim[batching.at[i]] = (int)w->start_dims.at[start_dim];
+    fit = starts.dims[start_dim] == w->operand.dims[batching.at[i]];
+  }
+  if (!fit)
+    return op_error(op, "has `%s` that do not fit its shapes", numbers);
+  if (batching.count == w->operand.rank)
+    return op_error(op, "needs an operand dimension that is not a batching one");
+  for (int i = 0; i < map.count; i++) {
+    Value start = has_vector ? build_strided_slice(im->b, indices, vector_dim, i, 1, 1) : indices;
+    w->starts[map.at[i]] =
+        as_index(im->b, build_reshape(im->b, start, starts), w->operand.dims[map.at[i]]);
+  }
+  return check_window_sizes(op, w);
+}
+
+static bool convert_gather(Importer *im, Source *s) {
+  static const Vocabulary names = {"dimension_numbers",           "offset_dims",
+                                   "collapsed_slice_dims",        "operand_batching_dims",
+                                   "start_indices_batching_dims", "start_index_map"};
+  Windows w = {source_shape(im, s->inputs[0]), s->shape};
+  Ints sizes;
+  if (!read_per_dim(s->op, "slice_sizes", w.operand.rank, 0, false, &sizes) ||
+      !read_windows(im, s->op, &names, s->inputs[1], &w))
+    return false;
+  for (int d = 0; d < w.operand.rank; d++)
+    if (w.outer_dim[d] >= 0 && !(w.batching >> d & 1) && sizes.at[d] != window_size(&w, d))
+      return op_error(s->op, "has `slice_sizes` that do not fit its result");
+  s->results[0] = build_window_gather(im->b, &w, s->inputs[0]);
+  return true;
+}
+
+static bool convert_scatter(Importer *im, Source *s) {
+  static const Vocabulary names = {"scatter_dimension_numbers",     "update_window_dims",
+                                   "inserted_window_dims",          "input_batching_dims",
+                                   "scatter_indices_batching_dims", "scatter_dims_to_operand_dims"};
+  int count = result_count(s->op);
+  if (count == 0 || s->count != 2 * count + 1)
+    return op_error(s->op, "needs an input and updates for each result, and indices");
+  for (int i = 0; i < count; i++) {
+    Value x = s->inputs[i], updates = s->inputs[count + 1 + i];
+    Windows w = {source_shape(im, x), source_shape(im, updates)};
+    const char *kind = body_combiner(s->op, i);
+    if (!kind)
+      return op_error(s->op, "can set, add, subtract, multiply, or take the maximum or minimum");
+    if (!read_windows(im, s->op, &names, s->inputs[count], &w))
+      return false;
+    if (strcmp(kind, "subtract") == 0) {
+      kind = "sum";
+      updates = build_unary(im->b, OP_NEG, updates);
+    }
+    s->results[i] = x;
+    if (shape_elements(&w.outer) > 0) {
+      Lookup lookup = build_lookup(im->b, &w, true);
+      s->results[i] = build_scatter(im->b, kind, &lookup, x, updates, "drop");
+    }
+  }
+  return true;
+}
+
+// One window, whose starts are the scalar inputs from `first` on.
+static bool read_window(Importer *im, Source *s, int first, Shape outer, Windows *w) {
+  *w = (Windows){s->count >= first ? source_shape(im, s->inputs[0]) : outer, outer};
+  if (s->count != first + w->operand.rank || outer.rank != w->operand.rank)
+    return op_error(s->op, "needs one start for each dimension");
+  for (int d = 0; d < outer.rank; d++) {
+    Value start = s->inputs[first + d];
+    if (!check_integers(s->op, start) ||
+        !expect_shape(im, s->op, "a start", source_shape(im, start), (Shape){dtype_of(start)}))
+      return false;
+    w->outer_dim[d] = d;
+    w->starts[d] = as_index(im->b, start, w->operand.dims[d]);
+  }
+  return check_window_sizes(s->op, w);
+}
+
+static bool convert_dynamic_slice(Importer *im, Source *s) {
+  Windows w;
+  if (!read_window(im, s, 1, s->shape, &w))
+    return false;
+  Value x = s->inputs[0];
+  for (int d = 0; d < w.outer.rank && shape_elements(&w.outer) > 0; d++) {
+    double start;
+    if (!is_uniform_constant(w.starts[d], &start))
+      continue;
+    start = CLAMP(start, 0, (double)(w.operand.dims[d] - w.outer.dims[d]));
+    x = build_strided_slice(im->b, x, d, (int64_t)start, 1, w.outer.dims[d]);
+    w.operand.dims[d] = w.outer.dims[d];
+  }
+  s->results[0] = same_dims(&w.operand, &w.outer) ? x : build_window_gather(im->b, &w, x);
+  return true;
+}
+
+static bool convert_dynamic_update(Importer *im, Source *s) {
+  Windows w;
+  if (!read_window(im, s, 2, s->count > 1 ? source_shape(im, s->inputs[1]) : s->shape, &w))
+    return false;
+  if (same_dims(&w.operand, &w.outer) || shape_elements(&w.outer) == 0) {
+    s->results[0] = s->inputs[same_dims(&w.operand, &w.outer)];
+    return true;
+  }
+  Lookup lookup = build_lookup(im->b, &w, false);
+  s->results[0] = build_scatter(im->b, "set", &lookup, s->inputs[0], s->inputs[1], "clamp");
+  return true;
+}
+
+static Value build_argsort(Builder *b, Value x, int64_t count, bool descending) {
+  Shape shape = shape_retyped(shape_of(b->program, x), SHARDC_I32);
+  shape.dims[shape.rank - 1] = count;
+  return build(b, OP_ARGSORT, VALUES(x), shape,
+               ATTRS({"descending", flag_attr(b->program->context, descending)}));
+}
+
+static Value take_along_last(Builder *b, Value x, Value indices) {
+  Equation equation = {2};
+  int rank = rank_of(x);
+  for (int d = 0; d < rank; d++)
+    equation.inputs[0][d] = equation.inputs[1][d] = equation.output[d] = outer_letter(d);
+  equation.inputs[0][rank - 1] = outer_letter(rank);
+  return build_gather(b, equation_text(b->program, &equation), x, &indices, 1, "clamp");
+}
+
+static Value swap_with_last(Builder *b, Value x, int dim) {
+  int64_t dims[MAX_RANK];
+  int last = rank_of(x) - 1;
+  for (int d = 0; d <= last; d++)
+    dims[d] = d == dim ? last : d == last ? dim : d;
+  return build_transpose(b, x, dims);
+}
+
+// Stable sorts, from the minor key to the major one.
+static bool convert_sort(Importer *im, Source *s) {
+  Builder *b = im->b;
+  int64_t dim = -1;
+  if (attr(s->op, "dimension").ptr && !read_int(s->op, "dimension", &dim))
+    return false;
+  if (s->count != result_count(s->op) || dim < -s->shape.rank || dim >= s->shape.rank)
+    return op_error(s->op, "needs one result for each operand, and one of their dimensions");
+  dim += dim < 0 ? s->shape.rank : 0;
+  for (int i = 0; i < s->count; i++) {
+    Shape shape = source_shape(im, s->inputs[i]);
+    if (!expect_shape(im, s->op, "an operand", shape, shape_retyped(s->shape, shape.type)))
+      return false;
+    s->results[i] = swap_with_last(b, s->inputs[i], (int)dim);
+  }
+  g_autofree SortKey *keys = g_new0(SortKey, s->count);
+  int key_count = body_sort_keys(s->op, keys);
+  if (key_count == 0)
+    return op_error(s->op,
+                    "needs a comparator that orders operands by `<` or `>`, one after another");
+  Value order = NO_VALUE;
+  for (const SortKey *key = keys + key_count; key-- > keys;) {
+    Value x = s->results[key->input];
+    if (key->total_order && dtype_is_float(dtype_of(x)))
+      x = build_total_order_key(b, x);
+    Value next = build_argsort(b, order.ptr ? take_along_last(b, x, order) : x, s->shape.dims[dim],
+                               key->descending);
+    order = order.ptr ? take_along_last(b, order, next) : next;
+  }
+  for (int i = 0; i < s->count; i++)
+    s->results[i] = swap_with_last(b, take_along_last(b, s->results[i], order), (int)dim);
+  return true;
+}
+
+static bool convert_top_k(Importer *im, Source *s) {
+  Shape shape = source_shape(im, s->inputs[0]);
+  int64_t k;
+  if (!read_int(s->op, "k", &k))
+    return false;
+  if (shape.rank == 0 || k < 0 || k > shape.dims[shape.rank - 1])
+    return op_error(s->op, "needs a `k` within its operand's last dimension");
+  s->results[1] = build_argsort(im->b, s->inputs[0], k, true);
+  s->results[0] = take_along_last(im->b, s->inputs[0], s->results[1]);
+  return true;
+}
+
+const Converter indexing_converters[] = {
+    {"stablehlo.gather", convert_gather, 2, 1},
+    {"stablehlo.scatter", convert_scatter, ANY, ANY, 1},
+    {"stablehlo.dynamic_slice", convert_dynamic_slice, ANY, 1},
+    {"stablehlo.dynamic_update_slice", convert_dynamic_update, ANY, 1},
+    {"stablehlo.sort", convert_sort, ANY, ANY, 1},
+    {"chlo.top_k", convert_top_k, 1, 2},
+    {NULL},
+};

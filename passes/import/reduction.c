@@ -1,0 +1,275 @@
+// Reductions and windows. A body that is no known combiner is applied to slices of the inputs.
+#include "passes/import/importer.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef struct {
+  const char *kind;
+  OpKind op, on_flags;
+} Reducer;
+
+static const Reducer reducers[] = {
+    {"sum", OP_ADD}, {"product", OP_MUL}, {"max", OP_MAX, OP_OR}, {"min", OP_MIN, OP_AND}};
+
+static const Reducer *reducer_named(const char *kind) {
+  for (size_t i = 0; kind && i < G_N_ELEMENTS(reducers); i++)
+    if (strcmp(kind, reducers[i].kind) == 0)
+      return &reducers[i];
+  return NULL;
+}
+
+static bool is_identity(OpKind op, Value x) {
+  DType type = dtype_of(x);
+  double number, range = ldexp(1, type == SHARDC_I1 ? 1 : 8 * dtype_bytes(type));
+  if (!is_uniform_constant(x, &number))
+    return false;
+  if (op == OP_ADD || op == OP_MUL)
+    return number == (op == OP_MUL);
+  if (dtype_is_float(type))
+    return number == (op == OP_MAX ? -INFINITY : INFINITY);
+  double lowest = dtype_is_signed(type) ? -range / 2 : 0;
+  return number == (op == OP_MAX ? lowest : lowest + range - 1);
+}
+
+static Value with_initial(Builder *b, const Reducer *reducer, Value x, Value initial) {
+  if (is_identity(reducer->op, initial))
+    return x;
+  return build_binary(b, dtype_of(x) == SHARDC_I1 ? reducer->on_flags : reducer->op, initial, x);
+}
+
+// The inputs are tensors of one shape, and then a scalar for each.
+static bool check_inputs(Importer *im, Source *s) {
+  int count = result_count(s->op);
+  if (count == 0 || s->count != 2 * count)
+    return op_error(s->op, "needs an input and an initial value for each result");
+  Shape first = source_shape(im, s->inputs[0]);
+  for (int i = 0; i < count; i++) {
+    Shape shape = source_shape(im, s->inputs[i]);
+    if (!expect_shape(im, s->op, "an input", shape, shape_retyped(first, shape.type)) ||
+        !expect_shape(im, s->op, "an initial value", source_shape(im, s->inputs[count + i]),
+                      (Shape){shape.type}))
+      return false;
+  }
+  return true;
+}
+
+// A reduction works on one tensor per result, all of one shape.
+static Value *copy_tuple(const Source *s, const Value *tuple) {
+  return g_memdup2(tuple, result_count(s->op) * sizeof(Value));
+}
+
+static void slice_tuple(Importer *im, const Source *s, const Value *tuple, int dim, int64_t start,
+                        int64_t step, int64_t count, Value *slices) {
+  for (int i = 0; i < result_count(s->op); i++)
+    slices[i] = build_strided_slice(im->b, tuple[i], dim, start, step, count);
+}
+
+// Applies the op's body element by element. `combined` may be either operand.
+static bool combine(Importer *im, const Source *s, const Value *left, const Value *right,
+                    Value *combined) {
+  int count = result_count(s->op);
+  Shape shape = source_shape(im, right[0]);
+  g_autofree Value *arguments = g_new(Value, 2 * (gsize)count);
+  g_autofree MlirType *types = g_new(MlirType, count);
+  for (int i = 0; i < count; i++) {
+    arguments[i] = left[i];
+    arguments[count + i] = right[i];
+    types[i] = mlirValueGetType(s->inputs[count + i]);
+  }
+  im->lifted = true;
+  bool converted = convert_region(im, s->op, 0, arguments, 2 * count, combined, types, count);
+  im->lifted = false;
+  for (int i = 0; converted && i < count; i++) {
+    Shape got = source_shape(im, combined[i]), both = got;
+    if (!shape_broadcast(&both, &shape) || !same_dims(&both, &shape))
+      return op_error(s->op, "has a body that does not work on scalars");
+    combined[i] = build_broadcast(im->b, combined[i], shape);
+  }
+  return converted;
+}
+
+// Reduces `size` neighbours at distance `dilation` along `dim`, at `count` places `stride` apart.
+// Spans of 1, 2, 4, ... elements are built by doubling, and the bits of `size` select among them.
+static bool reduce_along(Importer *im, const Source *s, Value *tuple, int dim, int64_t size,
+                         int64_t dilation, int64_t stride, int64_t count) {
+  g_autofree Value *spans = copy_tuple(s, tuple);
+  g_autofree Value *piece = copy_tuple(s, tuple);
+  int64_t done = 0;
+  for (int64_t span = 1;; span *= 2) {
+    if (size & span) {
+      slice_tuple(im, s, spans, dim, done * dilation, stride, count, done ? piece : tuple);
+      if (done && !combine(im, s, tuple, piece, tuple))
+        return false;
+      done += span;
+    }
+    if (done == size)
+      return true;
+    int64_t shift = span * dilation, left = source_shape(im, spans[0]).dims[dim] - shift;
+    slice_tuple(im, s, spans, dim, shift, 1, left, piece);
+    slice_tuple(im, s, spans, dim, 0, 1, left, spans);
+    if (!combine(im, s, spans, piece, spans))
+      return false;
+  }
+}
+
+// Combines neighbours until one element is left. Odd ones out wait in `tail`.
+static bool reduce_by_halves(Importer *im, const Source *s, Value *tuple, int dim) {
+  g_autofree Value *piece = copy_tuple(s, tuple);
+  g_autofree Value *tail = NULL;
+  for (int64_t size = source_shape(im, tuple[0]).dims[dim]; size > 1; size /= 2) {
+    if (size % 2) {
+      slice_tuple(im, s, tuple, dim, size - 1, 1, 1, piece);
+      if (!tail)
+        tail = copy_tuple(s, piece);
+      else if (!combine(im, s, piece, tail, tail))
+        return false;
+    }
+    slice_tuple(im, s, tuple, dim, 1, 2, size / 2, piece);
+    slice_tuple(im, s, tuple, dim, 0, 2, size / 2, tuple);
+    if (!combine(im, s, tuple, piece, tuple))
+      return false;
+  }
+  return !tail || combine(im, s, tuple, tail, tuple);
+}
+
+static bool counts_along(Value x, int dim) {
+  int from_end = rank_of(x) - dim;
+  Op op = defining_op(x);
+  if (op_kind(op) == OP_BROADCAST)
+    op = defining_op(x = operand(op, 0));
+  return op_kind(op) == OP_IOTA && rank_of(x) - attr_dim(op, rank_of(x)) == from_end;
+}
+
+static bool build_argmax(Importer *im, Source *s, const Ints *dims) {
+  Builder *b = im->b;
+  bool smallest;
+  if (s->count != 4 || dims->count != 1 || !body_is_argmax(s->op, &smallest))
+    return false;
+  Value x = s->inputs[0];
+  int dim = (int)dims->at[0];
+  DType index = dtype_of(s->inputs[1]);
+  if (!counts_along(s->inputs[1], dim) || (index != SHARDC_I32 && index != SHARDC_I64) ||
+      !is_identity(smallest ? OP_MIN : OP_MAX, s->inputs[2]) || !is_identity(OP_ADD, s->inputs[3]))
+    return false;
+  MlirContext context = b->program->context;
+  s->results[0] = build_reduce(b, smallest ? "min" : "max", x, 1U << dim, false);
+  s->results[1] =
+      build(b, OP_ARGMAX, VALUES(x), shape_retyped(source_shape(im, s->results[0]), index),
+            ATTRS({"dim", int_attr(context, dim)}, {"smallest", flag_attr(context, smallest)}));
+  return true;
+}
+
+static bool all_bodies_known(const Source *s) {
+  for (int i = 0; i < result_count(s->op); i++)
+    if (!reducer_named(body_combiner(s->op, i)))
+      return false;
+  return true;
+}
+
+static bool convert_reduce(Importer *im, Source *s) {
+  Builder *b = im->b;
+  Ints dims;
+  unsigned mask = 0;
+  if (!check_inputs(im, s) || !read_ints(s->op, "dimensions", &dims) ||
+      !claim_dims(s->op, "dimensions", &dims, rank_of(s->inputs[0]), &mask))
+    return false;
+  int count = result_count(s->op);
+  const Value *initial = s->inputs + count;
+  Shape shape = source_shape(im, s->inputs[0]), reduced = shape_reduced(shape, mask, false);
+  if (shape_elements(&shape) == 0) {
+    for (int i = 0; i < count; i++)
+      s->results[i] = build_broadcast(b, initial[i], reduced);
+    return true;
+  }
+  if (all_bodies_known(s)) {
+    for (int i = 0; i < count; i++) {
+      const Reducer *reducer = reducer_named(body_combiner(s->op, i));
+      Value x = build_reduce(b, reducer->kind, s->inputs[i], mask, false);
+      s->results[i] = with_initial(b, reducer, x, initial[i]);
+    }
+    return true;
+  }
+  if (build_argmax(im, s, &dims))
+    return true;
+  memcpy(s->results, s->inputs, count * sizeof(Value));
+  for (int d = shape.rank - 1; d >= 0; d--)
+    if (mask >> d & 1 && !reduce_by_halves(im, s, s->results, d))
+      return false;
+  for (int i = 0; i < count; i++)
+    s->results[i] = build_reshape(b, s->results[i], reduced);
+  return combine(im, s, initial, s->results, s->results);
+}
+
+typedef struct {
+  Ints size, stride, dilation, input_dilation, low, high;
+} Window;
+
+// A running reduction is a window as long as its dimension, which starts or ends at each element.
+static bool build_scan(Importer *im, Source *s, const Window *w) {
+  const Reducer *reducer = s->count == 2 ? reducer_named(body_combiner(s->op, 0)) : NULL;
+  if (!reducer || !is_identity(reducer->op, s->inputs[1]))
+    return false;
+  Shape shape = source_shape(im, s->inputs[0]);
+  int dim = -1;
+  for (int d = 0; d < shape.rank; d++) {
+    int64_t size = w->size.at[d], low = w->low.at[d], high = w->high.at[d];
+    if (w->stride.at[d] != 1 || w->dilation.at[d] != 1 || w->input_dilation.at[d] != 1 ||
+        MIN(low, high) != 0 || MAX(low, high) != size - 1 ||
+        (size > 1 && (size != shape.dims[d] || dim >= 0)))
+      return false;
+    dim = size > 1 ? d : dim;
+  }
+  if (dim < 0)
+    return false;
+  MlirContext context = im->b->program->context;
+  s->results[0] =
+      build(im->b, OP_SCAN, VALUES(s->inputs[0]), shape,
+            ATTRS({"kind", string_attr(context, reducer->kind)}, {"dim", int_attr(context, dim)},
+                  {"reverse", flag_attr(context, w->high.at[dim] > 0)}));
+  return true;
+}
+
+int64_t window_count(int64_t length, int64_t size, int64_t dilation, int64_t stride) {
+  if (length == 0 || size - 1 > (length - 1) / dilation)
+    return 0;
+  return (length - 1 - (size - 1) * dilation) / stride + 1;
+}
+
+static bool convert_reduce_window(Importer *im, Source *s) {
+  if (!check_inputs(im, s))
+    return false;
+  int rank = rank_of(s->inputs[0]), count = result_count(s->op);
+  Window w;
+  if (!read_per_dim(s->op, "window_dimensions", rank, 1, false, &w.size) ||
+      !read_per_dim(s->op, "window_strides", rank, 1, true, &w.stride) ||
+      !read_per_dim(s->op, "window_dilations", rank, 1, true, &w.dilation) ||
+      !read_per_dim(s->op, "base_dilations", rank, 1, true, &w.input_dilation) ||
+      !read_padding(s->op, rank, &w.low, &w.high))
+    return false;
+  if (build_scan(im, s, &w))
+    return true;
+  const Value *initial = s->inputs + count;
+  Ints interior = w.input_dilation;
+  for (int d = 0; d < rank; d++)
+    interior.at[d]--;
+  for (int i = 0; i < count; i++) {
+    s->results[i] = build_padded(im, s->op, s->inputs[i], initial[i], &w.low, &w.high, &interior);
+    if (!s->results[i].ptr)
+      return false;
+  }
+  Shape shape = source_shape(im, s->results[0]);
+  for (int d = rank - 1; d >= 0; d--) {
+    int64_t places = window_count(shape.dims[d], w.size.at[d], w.dilation.at[d], w.stride.at[d]);
+    if (!reduce_along(im, s, s->results, d, places ? w.size.at[d] : 1, w.dilation.at[d],
+                      w.stride.at[d], places))
+      return false;
+  }
+  return combine(im, s, initial, s->results, s->results);
+}
+
+const Converter reduction_converters[] = {
+    {"stablehlo.reduce", convert_reduce, ANY, ANY, 1},
+    {"stablehlo.reduce_window", convert_reduce_window, ANY, ANY, 1},
+    {NULL},
+};

@@ -1,0 +1,228 @@
+// Functions that are compositions of spmd ops, on f32.
+#include "passes/import/importer.h"
+
+#include <math.h>
+
+#define ADD(x, y) build_binary(b, OP_ADD, x, y)
+#define SUB(x, y) build_binary(b, OP_SUB, x, y)
+#define MUL(x, y) build_binary(b, OP_MUL, x, y)
+#define DIV(x, y) build_binary(b, OP_DIV, x, y)
+#define CALL(kind, x) build_unary(b, kind, x)
+#define NUMBER(x) build_scalar(b, SHARDC_F32, x)
+#define IS(x, predicate, number) build_compare(b, predicate, x, NUMBER(number))
+#define WHERE(condition, x, y) build_where(b, condition, x, y)
+#define POLYNOMIAL(x, ...) polynomial(b, x, COUNTED(double, __VA_ARGS__))
+
+// Past this, x * x + 1 is x * x in f32.
+static const double large = 1e8;
+
+// The coefficients start with the highest power's.
+static Value polynomial(Builder *b, Value x, const double *coefficients, int count) {
+  Value sum = NUMBER(coefficients[0]);
+  for (int i = 1; i < count; i++)
+    sum = build_with_scalar(b, OP_ADD, MUL(sum, x), coefficients[i]);
+  return sum;
+}
+
+static Value is_finite(Builder *b, const Value *x) {
+  return IS(CALL(OP_ABS, *x), "lt", INFINITY);
+}
+
+static Value is_infinite(Builder *b, const Value *x) {
+  return IS(CALL(OP_ABS, *x), "eq", INFINITY);
+}
+
+static Value is_positive_infinity(Builder *b, const Value *x) {
+  return IS(*x, "eq", INFINITY);
+}
+
+static Value is_negative_infinity(Builder *b, const Value *x) {
+  return IS(*x, "eq", -INFINITY);
+}
+
+static Value round_away_from_zero(Builder *b, const Value *x) {
+  Value size = CALL(OP_ABS, *x), whole = CALL(OP_FLOOR, size);
+  Value up = build_cast(b, IS(SUB(size, whole), "ge", 0.5), SHARDC_F32);
+  return MUL(CALL(OP_SIGN, *x), ADD(whole, up));
+}
+
+static Value tangent(Builder *b, const Value *x) {
+  return DIV(CALL(OP_SIN, *x), CALL(OP_COS, *x));
+}
+
+static Value arctangent(Builder *b, const Value *x) {
+  return build_binary(b, OP_ATAN2, *x, NUMBER(1));
+}
+
+// 1 - x^2, without the cancellation near 1.
+static Value one_minus_square(Builder *b, Value x) {
+  return MUL(SUB(NUMBER(1), x), ADD(NUMBER(1), x));
+}
+
+static Value arcsine(Builder *b, const Value *x) {
+  return build_binary(b, OP_ATAN2, *x, CALL(OP_SQRT, one_minus_square(b, *x)));
+}
+
+static Value arccosine(Builder *b, const Value *x) {
+  return build_binary(b, OP_ATAN2, CALL(OP_SQRT, one_minus_square(b, *x)), *x);
+}
+
+// exp(size) / 2, which is finite a little further than exp(size).
+static Value half_exp(Builder *b, Value size) {
+  Value root = CALL(OP_EXP, MUL(size, NUMBER(0.5)));
+  return MUL(MUL(root, NUMBER(0.5)), root);
+}
+
+static Value hyperbolic_cosine(Builder *b, const Value *x) {
+  Value half = half_exp(b, CALL(OP_ABS, *x));
+  return ADD(half, DIV(NUMBER(0.25), half));
+}
+
+static Value hyperbolic_sine(Builder *b, const Value *x) {
+  Value size = CALL(OP_ABS, *x), grown = CALL(OP_EXPM1, size);
+  Value near = MUL(ADD(grown, DIV(grown, ADD(grown, NUMBER(1)))), NUMBER(0.5));
+  return MUL(CALL(OP_SIGN, *x), WHERE(IS(size, "lt", 20), near, half_exp(b, size)));
+}
+
+static Value log_of_twice(Builder *b, Value x) {
+  return ADD(CALL(OP_LOG, x), NUMBER(M_LN2));
+}
+
+static Value area_sine(Builder *b, const Value *x) {
+  Value size = CALL(OP_ABS, *x), square = MUL(size, size);
+  Value excess = DIV(square, ADD(CALL(OP_SQRT, ADD(square, NUMBER(1))), NUMBER(1)));
+  Value near = CALL(OP_LOG1P, ADD(size, excess));
+  return MUL(CALL(OP_SIGN, *x), WHERE(IS(size, "lt", large), near, log_of_twice(b, size)));
+}
+
+static Value area_cosine(Builder *b, const Value *x) {
+  Value excess = SUB(*x, NUMBER(1));
+  Value root = MUL(CALL(OP_SQRT, excess), CALL(OP_SQRT, ADD(*x, NUMBER(1))));
+  return WHERE(IS(*x, "lt", large), CALL(OP_LOG1P, ADD(excess, root)), log_of_twice(b, *x));
+}
+
+static Value area_tangent(Builder *b, const Value *x) {
+  return MUL(SUB(CALL(OP_LOG1P, *x), CALL(OP_LOG1P, CALL(OP_NEG, *x))), NUMBER(0.5));
+}
+
+// A Chebyshev fit whose relative error is 1.2e-7 everywhere (Press et al., Numerical Recipes, 6.2).
+static Value erf_complement(Builder *b, const Value *x) {
+  Value t = DIV(NUMBER(2), ADD(CALL(OP_ABS, *x), NUMBER(2)));
+  Value fit = POLYNOMIAL(t, 0.17087277, -0.82215223, 1.48851587, -1.13520398, 0.27886807,
+                         -0.18628806, 0.09678418, 0.37409196, 1.00002368, -1.26551223);
+  Value tail = MUL(t, CALL(OP_EXP, SUB(fit, MUL(*x, *x))));
+  return WHERE(IS(*x, "lt", 0), SUB(NUMBER(2), tail), tail);
+}
+
+// Giles, "Approximating the erfinv function". XLA uses it too, so normal samples agree.
+static Value erf_inverse(Builder *b, const Value *x) {
+  Value w = CALL(OP_NEG, CALL(OP_LOG1P, CALL(OP_NEG, MUL(*x, *x))));
+  Value centre = POLYNOMIAL(SUB(w, NUMBER(2.5)), 2.81022636e-08, 3.43273939e-07, -3.5233877e-06,
+                            -4.39150654e-06, 0.00021858087, -0.00125372503, -0.00417768164,
+                            0.246640727, 1.50140941);
+  Value tail = POLYNOMIAL(SUB(CALL(OP_SQRT, w), NUMBER(3)), -0.000200214257, 0.000100950558,
+                          0.00134934322, -0.00367342844, 0.00573950773, -0.0076224613,
+                          0.00943887047, 1.00167406, 2.83297682);
+  Value slope = WHERE(IS(w, "lt", 5), centre, tail);
+  return MUL(*x, WHERE(IS(CALL(OP_ABS, *x), "eq", 1), NUMBER(INFINITY), slope));
+}
+
+// The gamma functions step their argument up by this much, to where the asymptotic series hold.
+enum { GAMMA_STEPS = 4 };
+
+// pi times the distance to the nearest integer, which keeps sines accurate far from zero.
+static Value reduced_angle(Builder *b, Value x) {
+  return MUL(SUB(x, CALL(OP_ROUND, x)), NUMBER(M_PI));
+}
+
+static Value log_gamma(Builder *b, const Value *x) {
+  Value negative = IS(*x, "lt", 0), z = WHERE(negative, SUB(NUMBER(1), *x), *x);
+  Value y = ADD(z, NUMBER(GAMMA_STEPS)), inverse = DIV(NUMBER(1), y), log_y = CALL(OP_LOG, y);
+  Value steps = MUL(z, inverse); // z (z + 1) ... over y^GAMMA_STEPS, which cannot overflow
+  for (int i = 1; i < GAMMA_STEPS; i++)
+    steps = MUL(steps, MUL(ADD(z, NUMBER(i)), inverse));
+  Value series = MUL(inverse, POLYNOMIAL(MUL(inverse, inverse), 1.0 / 1260, -1.0 / 360, 1.0 / 12));
+  Value stirling = SUB(MUL(SUB(z, NUMBER(0.5)), log_y), y);
+  Value direct = ADD(SUB(stirling, CALL(OP_LOG, steps)), ADD(series, NUMBER(0.5 * log(2 * M_PI))));
+  Value sine = CALL(OP_ABS, CALL(OP_SIN, reduced_angle(b, *x)));
+  Value reflected = SUB(CALL(OP_LOG, DIV(NUMBER(M_PI), sine)), direct);
+  return WHERE(is_infinite(b, x), NUMBER(INFINITY), WHERE(negative, reflected, direct));
+}
+
+static Value digamma(Builder *b, const Value *x) {
+  Value reflect = IS(*x, "le", 0), z = WHERE(reflect, SUB(NUMBER(1), *x), *x);
+  Value y = ADD(z, NUMBER(GAMMA_STEPS)), inverse = DIV(NUMBER(1), y);
+  Value series = POLYNOMIAL(MUL(inverse, inverse), -1.0 / 240, 1.0 / 252, -1.0 / 120, 1.0 / 12, 0);
+  Value direct = SUB(CALL(OP_LOG, y), ADD(MUL(inverse, NUMBER(0.5)), series));
+  for (int i = GAMMA_STEPS - 1; i >= 0; i--)
+    direct = SUB(direct, DIV(NUMBER(1), ADD(z, NUMBER(i))));
+  Value angle = reduced_angle(b, *x);
+  Value reflected = SUB(direct, DIV(NUMBER(M_PI), tangent(b, &angle)));
+  return WHERE(reflect, WHERE(IS(angle, "eq", 0), NUMBER(NAN), reflected), direct);
+}
+
+// The sum of (q + k)^-s over k: nine terms, and Euler and Maclaurin's formula for the rest.
+static Value hurwitz_zeta(Builder *b, const Value *inputs) {
+  static const double bernoulli[] = {1.0 / 12, -1.0 / 720, 1.0 / 30240, -1.0 / 1209600};
+  enum { TERMS = 9 };
+  Value s = inputs[0], q = inputs[1], power = CALL(OP_NEG, s), a = ADD(q, NUMBER(TERMS));
+  Value tail = ADD(DIV(a, SUB(s, NUMBER(1))), NUMBER(0.5)), rising = DIV(s, a);
+  for (int j = 0; j < (int)G_N_ELEMENTS(bernoulli); j++) {
+    tail = ADD(tail, MUL(rising, NUMBER(bernoulli[j])));
+    Value next = MUL(ADD(s, NUMBER(2 * j + 1)), ADD(s, NUMBER(2 * j + 2)));
+    rising = MUL(rising, DIV(next, MUL(a, a)));
+  }
+  Value sum = MUL(tail, build_binary(b, OP_POW, a, power));
+  for (int k = TERMS - 1; k >= 0; k--)
+    sum = ADD(sum, build_binary(b, OP_POW, ADD(q, NUMBER(k)), power));
+  return WHERE(IS(s, "lt", 1), NUMBER(NAN), sum);
+}
+
+static Value polygamma(Builder *b, const Value *inputs) {
+  Value n = inputs[0], x = inputs[1], next = ADD(n, NUMBER(1));
+  Value sign = SUB(MUL(build_binary(b, OP_REM, n, NUMBER(2)), NUMBER(2)), NUMBER(1));
+  Value factorial = CALL(OP_ROUND, CALL(OP_EXP, log_gamma(b, &next)));
+  Value higher = MUL(MUL(sign, factorial), hurwitz_zeta(b, (Value[]){next, x}));
+  Value natural = build_compare(b, "eq", n, CALL(OP_ABS, CALL(OP_FLOOR, n)));
+  return WHERE(natural, WHERE(IS(n, "eq", 0), digamma(b, &x), higher), NUMBER(NAN));
+}
+
+// exp(-|x|) I1(x), by Abramowitz and Stegun's 9.8.3 and 9.8.4.
+static Value scaled_bessel_i1(Builder *b, const Value *x) {
+  Value size = CALL(OP_ABS, *x), t = DIV(size, NUMBER(3.75));
+  Value near = POLYNOMIAL(MUL(t, t), 0.00032411, 0.00301532, 0.02658733, 0.15084934, 0.51498869,
+                          0.87890594, 0.5);
+  Value far = POLYNOMIAL(DIV(NUMBER(1), t), -0.00420059, 0.01787654, -0.02895312, 0.02282967,
+                         -0.01031555, 0.00163801, -0.00362018, -0.03988024, 0.39894228);
+  near = MUL(MUL(near, size), CALL(OP_EXP, CALL(OP_NEG, size)));
+  return MUL(CALL(OP_SIGN, *x), WHERE(IS(t, "lt", 1), near, MUL(far, CALL(OP_RSQRT, size))));
+}
+
+#define COMPOSITION(name, operands, function)                                                      \
+  {name, convert_composition, operands, 1, 0, ELEMENTWISE, .compose = (function)}
+
+const Converter special_converters[] = {
+    COMPOSITION("stablehlo.is_finite", 1, is_finite),
+    COMPOSITION("stablehlo.round_nearest_afz", 1, round_away_from_zero),
+    COMPOSITION("stablehlo.tan", 1, tangent),
+    COMPOSITION("chlo.is_inf", 1, is_infinite),
+    COMPOSITION("chlo.is_pos_inf", 1, is_positive_infinity),
+    COMPOSITION("chlo.is_neg_inf", 1, is_negative_infinity),
+    COMPOSITION("chlo.tan", 1, tangent),
+    COMPOSITION("chlo.atan", 1, arctangent),
+    COMPOSITION("chlo.asin", 1, arcsine),
+    COMPOSITION("chlo.acos", 1, arccosine),
+    COMPOSITION("chlo.sinh", 1, hyperbolic_sine),
+    COMPOSITION("chlo.cosh", 1, hyperbolic_cosine),
+    COMPOSITION("chlo.asinh", 1, area_sine),
+    COMPOSITION("chlo.acosh", 1, area_cosine),
+    COMPOSITION("chlo.atanh", 1, area_tangent),
+    COMPOSITION("chlo.erfc", 1, erf_complement),
+    COMPOSITION("chlo.erf_inv", 1, erf_inverse),
+    COMPOSITION("chlo.lgamma", 1, log_gamma),
+    COMPOSITION("chlo.digamma", 1, digamma),
+    COMPOSITION("chlo.zeta", 2, hurwitz_zeta),
+    COMPOSITION("chlo.polygamma", 2, polygamma),
+    COMPOSITION("chlo.bessel_i1e", 1, scaled_bessel_i1),
+    {NULL},
+};

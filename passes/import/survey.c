@@ -1,0 +1,110 @@
+// Looks over the source before anything is built, so that one run names every unsupported op and
+// calls that would never finish inlining are refused at once.
+#include "passes/import/importer.h"
+
+#include <string.h>
+
+enum { MAX_NESTING = 200, MAX_INLINED_OPS = 10000000 };
+
+// Of a function or region, with its calls inlined.
+typedef struct {
+  int64_t ops;
+  int nesting;
+  bool finished;
+} Extent;
+
+typedef struct {
+  Importer *im;
+  GHashTable *extents;  // by function
+  GHashTable *reported; // names of unsupported ops
+} Survey;
+
+Op callee_of(Importer *im, Op call) {
+  MlirAttribute name = attr(call, op_kind(call) == OP_CALL ? "callee" : "decomposition");
+  if (!name.ptr || !mlirAttributeIsAFlatSymbolRef(name))
+    return NO_OP;
+  return (Op){g_hash_table_lookup(im->functions, mlirFlatSymbolRefAttrGetValue(name).data)};
+}
+
+static void report_unsupported(Survey *s, Op op) {
+  MlirAttribute target = attr(op, "call_target_name");
+  char *name = target.ptr && mlirAttributeIsAString(target)
+                   ? g_strdup_printf("%s @%s", op_name(op), mlirStringAttrGetValue(target).data)
+                   : g_strdup(op_name(op));
+  if (g_hash_table_add(s->reported, name))
+    error_at(mlirOperationGetLocation(op), "%s is not supported", name);
+}
+
+static bool too_deep(Op op) {
+  return op_error(op, "is nested in more than %d calls and regions", MAX_NESTING);
+}
+
+static bool survey_regions(Survey *s, Op op, int depth, Extent *extent);
+
+static bool survey_function(Survey *s, Op function, Op user, int depth, Extent *extent) {
+  Extent *known = g_hash_table_lookup(s->extents, function.ptr);
+  if (!known) {
+    known = g_new0(Extent, 1);
+    g_hash_table_insert(s->extents, function.ptr, known);
+    if (!survey_regions(s, function, depth, known))
+      return false;
+    known->finished = true;
+  }
+  if (!known->finished)
+    return op_error(user, "calls @%s recursively", function_name(function));
+  *extent = *known;
+  return depth + known->nesting <= MAX_NESTING || too_deep(user);
+}
+
+static bool survey_op(Survey *s, Op op, int depth, Extent *extent) {
+  const Converter *converter = converter_of(s->im, op);
+  if (!converter) {
+    report_unsupported(s, op);
+    return true;
+  }
+  if (converter->kind != OP_CALL)
+    return survey_regions(s, op, depth, extent);
+  Op callee = callee_of(s->im, op);
+  return callee.ptr ? survey_function(s, callee, op, depth, extent)
+                    : op_error(op, "names no function of this module");
+}
+
+static bool survey_regions(Survey *s, Op op, int depth, Extent *extent) {
+  if (depth > MAX_NESTING)
+    return too_deep(op);
+  const char *terminator = op_kind(op) == OP_FUNC ? "func.return" : "stablehlo.return";
+  for (int r = 0; r < region_count(op); r++) {
+    MlirBlock block = op_block(op, r);
+    if (!block.ptr || mlirBlockGetNextInRegion(block).ptr || !mlirBlockGetFirstOperation(block).ptr)
+      return op_error(op, "needs a body of one block");
+    Op inner = mlirBlockGetFirstOperation(block);
+    for (; op_next(inner).ptr; inner = op_next(inner)) {
+      Extent nested = {0};
+      if (!survey_op(s, inner, depth + 1, &nested))
+        return false;
+      extent->ops += 1 + nested.ops;
+      extent->nesting = MAX(extent->nesting, 1 + nested.nesting);
+      if (extent->ops > MAX_INLINED_OPS)
+        return op_error(op, "has more than %d ops once its calls are inlined", MAX_INLINED_OPS);
+    }
+    if (strcmp(op_name(inner), terminator) != 0)
+      return op_error(op, "needs a body that ends in %s", terminator);
+  }
+  return true;
+}
+
+bool survey(Importer *im) {
+  g_autoptr(GHashTable) extents = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+  g_autoptr(GHashTable) reported = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+  Survey s = {im, extents, reported};
+  FOR_EACH_OP(op, mlirModuleGetBody(im->b->program->module)) {
+    Extent extent;
+    if (op_kind(op) != OP_FUNC) {
+      if (strcmp(op_name(op), "sdy.mesh") != 0)
+        report_unsupported(&s, op);
+    } else if (function_is_entry(op) && !survey_function(&s, op, op, 0, &extent)) {
+      return false;
+    }
+  }
+  return g_hash_table_size(reported) == 0;
+}

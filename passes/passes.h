@@ -35,6 +35,8 @@ bool pass_run(const Pass *pass, Program *program, const Options *options);
 bool pipeline_run(Program *program, const Options *options, Stage last);
 
 PassFunction import_stablehlo;
+PassFunction simplify;
+PassFunction grad;
 PassFunction propagate;
 PassFunction insert_collectives;
 PassFunction optimize_collectives;

@@ -3,14 +3,16 @@
 // Structure
 // - No calls and no private functions. No op that `expand` applies to, and no unused op.
 // - Equal ops are one op, so pointers compare them; operands of commutative ops in either order.
-// - An op with a `sharded` attribute, a constraint or a barrier is never rewritten or looked through.
+// - An op with a `sharded` attribute, a constraint or a barrier is never rewritten or looked
+// through.
 //
 // Constants and elementwise ops
 // - A splat constant is a rank-0 constant, broadcast where its user needs a shape. Elementwise ops
 //   on rank-0 constants are evaluated. A constant is the right operand of a commutative op.
 // - No operand of an elementwise op is a broadcast, or a reshape that only adds leading 1s: the op
 //   works on the smallest shapes, and a broadcast follows it if need be. So `x * gain` takes a
-//   rank-1 gain, `x - max` a maximum with a kept dimension, and `where(mask, s, -inf)` a small mask.
+//   rank-1 gain, `x - max` a maximum with a kept dimension, and `where(mask, s, -inf)` a small
+//   mask.
 // - Gone: x + 0, x - 0, x * 1, x / 1, pow(x, 1), max(x, -inf), min(x, inf), and(x, true),
 //   or(x, false), -(-x), not(not x), a `where` that has no choice, a cast to the same type or back
 //   from a wider one. pow(x, 2) is x * x. Nothing is reassociated, and x * 0 stays.
@@ -38,5 +40,5 @@
 
 #include "lib/ir/program.h"
 
-// Returns false after reporting an error. A program that has an spmd.gradient is only inlined.
+// Returns false after reporting an error. A program that has an spmd.gradient is left alone.
 bool simplify_program(Program *program);

@@ -143,8 +143,10 @@ static bool split_attention(Builder *b, Op op, Value *results) {
 }
 
 const OpInfo attention_ops[] = {
-    {OP_ATTENTION, "spmd.attention", 0, LOWER_RUNTIME, describe_attention, .split = split_attention},
+    {OP_ATTENTION, "spmd.attention", 0, LOWER_RUNTIME, describe_attention, .split = split_attention,
+     .fold = fold_attention, .gradient = gradient_attention},
     {OP_ATTENTION_STATS, "spmd.attention_stats", 0, LOWER_RUNTIME, describe_stats},
-    {OP_ATTENTION_BACKWARD, "spmd.attention_backward", 0, LOWER_RUNTIME, describe_backward},
+    {OP_ATTENTION_BACKWARD, "spmd.attention_backward", 0, LOWER_RUNTIME, describe_backward,
+     .fold = fold_attention},
     {0},
 };

@@ -105,8 +105,7 @@ static void contract_best_pair(Builder *b, Product *p, DType result_type) {
     g_strlcpy(term, equation->output, sizeof term);
   else
     needed_letters(equation, first, second, term);
-  p->values[first] =
-      contract(b, p, first, second, term, result_type);
+  p->values[first] = contract(b, p, first, second, term, result_type);
   g_strlcpy(equation->inputs[first], term, sizeof term);
   equation->count--;
   p->values[second] = p->values[equation->count];
@@ -137,6 +136,7 @@ static bool expand_einsum(Builder *b, Op op, Value *results) {
 }
 
 const OpInfo einsum_ops[] = {
-    {OP_EINSUM, "spmd.einsum", 0, LOWER_NEVER, describe_einsum, .expand = expand_einsum},
+    {OP_EINSUM, "spmd.einsum", 0, LOWER_NEVER, describe_einsum, .expand = expand_einsum,
+     .fold = fold_einsum, .gradient = gradient_einsum},
     {0},
 };

@@ -1,6 +1,8 @@
 // What the files that describe ops share with each other. Each table ends with a NULL name.
 #pragma once
 
+#include "lib/folds/folds.h"
+#include "lib/gradients/gradients.h"
 #include "lib/ops/equation.h"
 #include "lib/sharding/rule.h"
 

@@ -87,7 +87,8 @@ static bool expand_gather(Builder *b, Op op, Value *results) {
                          build_aligned(b, in_range, equation.inputs[count], equation.output));
   }
   results[0] = nan_unless(
-      b, valid, build_gather(b, attr_string(op, "equation"), operand(op, 0), indices, count, "zero"));
+      b, valid,
+      build_gather(b, attr_string(op, "equation"), operand(op, 0), indices, count, "zero"));
   return true;
 }
 
@@ -115,7 +116,8 @@ static bool describe_table(RuleBuilder *r, int table, int rows) {
   const Shape *shape = &r->shapes[table], *indices = &r->shapes[1];
   if (shape->rank != 2 || indices->rank == MAX_RANK)
     return op_error(r->op, "needs a table of rank 2 and indices of rank below %d", MAX_RANK);
-  if (!expect_float(r, table) || !expect_index(r, 1) || !expect_something_to_clamp(r, shape->dims[0]) ||
+  if (!expect_float(r, table) || !expect_index(r, 1) ||
+      !expect_something_to_clamp(r, shape->dims[0]) ||
       !expect_shape(r, rows, shape_appended(shape_retyped(*indices, shape->type), shape->dims[1])))
     return false;
   int64_t padding = attr_int(r->op, "padding_idx", 0);
@@ -165,11 +167,14 @@ static bool expand_table_lookup(Builder *b, Op op, Value *results) {
 }
 
 const OpInfo lookup_ops[] = {
-    {OP_GATHER, "spmd.gather", 0, LOWER_GENERATED, describe_gather, .expand = expand_gather},
-    {OP_SCATTER, "spmd.scatter", 0, LOWER_GENERATED, describe_scatter},
+    {OP_GATHER, "spmd.gather", 0, LOWER_GENERATED, describe_gather, .expand = expand_gather,
+     .gradient = gradient_gather},
+    {OP_SCATTER, "spmd.scatter", 0, LOWER_GENERATED, describe_scatter,
+     .gradient = gradient_scatter},
     {OP_EMBEDDING, "spmd.embedding", 0, LOWER_RUNTIME, describe_embedding,
-     .expand = expand_table_lookup},
+     .expand = expand_table_lookup, .gradient = gradient_embedding},
     {OP_EMBEDDING_BACKWARD, "spmd.embedding_backward", 0, LOWER_RUNTIME,
-     describe_embedding_backward, .expand = expand_table_lookup},
+     describe_embedding_backward, .expand = expand_table_lookup,
+     .gradient = gradient_embedding_backward},
     {0},
 };

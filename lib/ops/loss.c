@@ -110,7 +110,8 @@ static Value target_weights(Builder *b, Op op) {
   for (int dim = 0; dim < rank_of(operand(op, 1)); dim++)
     equation.inputs[1][dim] = equation.output[dim] = (char)('a' + dim);
   return build_gather(b, equation_text(b->program, &equation), class_weights(op),
-                      VALUES(operand(op, 1)), attr_is(op, "out_of_range", "clamp") ? "clamp" : "zero");
+                      VALUES(operand(op, 1)),
+                      attr_is(op, "out_of_range", "clamp") ? "clamp" : "zero");
 }
 
 static Value sum_all(Builder *b, Value x) {
@@ -140,7 +141,8 @@ static Op build_basic(Builder *b, Op op, const Value *extra, int extra_count, co
   operands[2 + extra_count] = class_weights(op);
   Attr ignored = same_attr(op, "ignore_index"), out_of_range = same_attr(op, "out_of_range");
   if (attr_is(op, "out_of_range", "clamp")) { // a clamped index may not become the ignored one
-    operands[1] = masked(b, not_ignored(b, op), clamp_indices(b, operands[1], class_count(b, op)), -1);
+    operands[1] =
+        masked(b, not_ignored(b, op), clamp_indices(b, operands[1], class_count(b, op)), -1);
     ignored.value = mlirAttributeGetNull();
   }
   if (out_of_range.value.ptr && !attr_is(op, "out_of_range", "error"))
@@ -217,9 +219,10 @@ static bool split_cross_entropy(Builder *b, Op op, Value *results) {
 
 const OpInfo loss_ops[] = {
     {OP_CROSS_ENTROPY, "spmd.cross_entropy", TRAIT_ALWAYS_SPLIT, LOWER_NEVER,
-     describe_cross_entropy, .expand = expand_cross_entropy, .split = split_cross_entropy},
+     describe_cross_entropy, .expand = expand_cross_entropy, .split = split_cross_entropy,
+     .fold = fold_cross_entropy, .gradient = gradient_cross_entropy},
     {OP_CROSS_ENTROPY_STATS, "spmd.cross_entropy_stats", 0, LOWER_RUNTIME, describe_stats},
     {OP_CROSS_ENTROPY_BACKWARD, "spmd.cross_entropy_backward", 0, LOWER_RUNTIME, describe_backward,
-     .expand = expand_backward},
+     .expand = expand_backward, .fold = fold_cross_entropy},
     {0},
 };

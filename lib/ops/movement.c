@@ -171,8 +171,9 @@ static bool describe_slice(RuleBuilder *r, Op op) {
     Size size = input->dims[dim], taken = r->out->dims[dim];
     int64_t start = starts.at[dim], step = steps.count ? steps.at[dim] : 1;
     if (step < 1 || !slice_fits(r->program, size, taken, start, step))
-      return op_error(op, "dimension %d: %s elements from %" G_GINT64_FORMAT " by %" G_GINT64_FORMAT
-                          " do not lie within %s",
+      return op_error(op,
+                      "dimension %d: %s elements from %" G_GINT64_FORMAT " by %" G_GINT64_FORMAT
+                      " do not lie within %s",
                       dim, size_text(r->program, taken), start, step, size_text(r->program, size));
     if (size == taken) {
       map_parallel(r, 0, dim);
@@ -262,12 +263,19 @@ static bool describe_pad(RuleBuilder *r, Op op) {
 }
 
 const OpInfo movement_ops[] = {
-    {OP_BROADCAST, "spmd.broadcast", 0, LOWER_GENERATED, describe_broadcast},
-    {OP_RESHAPE, "spmd.reshape", 0, LOWER_VIEW, describe_reshape},
-    {OP_TRANSPOSE, "spmd.transpose", 0, LOWER_GENERATED, describe_transpose},
-    {OP_REVERSE, "spmd.reverse", 0, LOWER_GENERATED, describe_reverse},
-    {OP_SLICE, "spmd.slice", 0, LOWER_GENERATED, describe_slice},
-    {OP_CONCATENATE, "spmd.concatenate", 0, LOWER_GENERATED, describe_concatenate},
-    {OP_PAD, "spmd.pad", 0, LOWER_GENERATED, describe_pad},
+    {OP_BROADCAST, "spmd.broadcast", 0, LOWER_GENERATED, describe_broadcast, .fold = fold_broadcast,
+     .gradient = gradient_broadcast},
+    {OP_RESHAPE, "spmd.reshape", 0, LOWER_VIEW, describe_reshape, .fold = fold_reshape,
+     .gradient = gradient_reshape},
+    {OP_TRANSPOSE, "spmd.transpose", 0, LOWER_GENERATED, describe_transpose, .fold = fold_transpose,
+     .gradient = gradient_transpose},
+    {OP_REVERSE, "spmd.reverse", 0, LOWER_GENERATED, describe_reverse,
+     .gradient = gradient_reverse},
+    {OP_SLICE, "spmd.slice", 0, LOWER_GENERATED, describe_slice, .fold = fold_slice,
+     .gradient = gradient_slice},
+    {OP_CONCATENATE, "spmd.concatenate", 0, LOWER_GENERATED, describe_concatenate,
+     .fold = fold_concatenate, .gradient = gradient_concatenate},
+    {OP_PAD, "spmd.pad", 0, LOWER_GENERATED, describe_pad, .fold = fold_pad,
+     .gradient = gradient_pad},
     {0},
 };

@@ -56,7 +56,7 @@ static bool describe_moments(RuleBuilder *r, Op op G_GNUC_UNUSED) {
 
 const OpInfo norm_ops[] = {
     {OP_LAYER_NORM, "spmd.layer_norm", 0, LOWER_RUNTIME, describe_layer_norm,
-     .split = split_layer_norm},
+     .split = split_layer_norm, .gradient = gradient_layer_norm},
     {OP_MOMENTS, "spmd.moments", 0, LOWER_RUNTIME, describe_moments},
     {0},
 };

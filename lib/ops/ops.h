@@ -4,6 +4,7 @@
 #include "lib/ir/build.h"
 
 typedef struct Generator Generator;
+typedef struct Pullback Pullback;
 typedef struct RuleBuilder RuleBuilder;
 
 typedef enum {
@@ -25,6 +26,8 @@ enum {
 // Builds ops before `op` that compute its results, and stores those. Returns false, having built
 // nothing, where it does not apply.
 typedef bool Rewrite(Builder *b, Op op, Value *results);
+// Builds the gradients of an op's operands. Returns false after reporting an error.
+typedef bool Gradient(Pullback *p);
 
 typedef struct {
   OpKind kind;
@@ -39,6 +42,10 @@ typedef struct {
   Rewrite *expand;
   // Replaces the op by local statistics and a finish, for when a statistic factor is sharded.
   Rewrite *split;
+  // Brings the op nearer to its canonical form (see lib/folds/folds.h).
+  Rewrite *fold;
+  // See lib/gradients/gradients.h. An op without float results needs none.
+  Gradient *gradient;
   // How a generated kernel computes the op (see lib/kernel/generator.h).
   const Generator *generator;
   // The operands, as bits, whose memory the runtime lets the result take if it has their size.

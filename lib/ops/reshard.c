@@ -29,14 +29,16 @@ static bool verify_axes(Program *program, Op op, unsigned crossed) {
     const char *name = string_value(mlirArrayAttrGetElement(names, i));
     int axis = find_mesh_axis(&program->mesh, name);
     if (axis < 0)
-      return op_error(op, "names unknown axis \"%s\"; the mesh is %s", name, mesh_text(program, NULL));
+      return op_error(op, "names unknown axis \"%s\"; the mesh is %s", name,
+                      mesh_text(program, NULL));
     named |= (unsigned)(program->mesh.axes[axis].size > 1) << axis;
   }
   if (named == crossed)
     return true;
   int axis = __builtin_ctz(named ^ crossed);
-  return op_error(op, "%s axis \"%s\", which its shardings %s", named >> axis & 1 ? "names" : "omits",
-                  program->mesh.names[axis], named >> axis & 1 ? "leave alone" : "change");
+  return op_error(op, "%s axis \"%s\", which its shardings %s",
+                  named >> axis & 1 ? "names" : "omits", program->mesh.names[axis],
+                  named >> axis & 1 ? "leave alone" : "change");
 }
 
 static bool verify_hop(Program *program, Op op) {
@@ -50,7 +52,8 @@ static bool verify_hop(Program *program, Op op) {
     if (!hop_is_valid(program, op_kind(op), from, to))
       return op_error(op, "cannot take <%s> to <%s>", layout_text(program, from),
                       layout_text(program, to));
-    if (op_has(op, TRAIT_COLLECTIVE) && !verify_axes(program, op, hop_axes(&program->mesh, from, to)))
+    if (op_has(op, TRAIT_COLLECTIVE) &&
+        !verify_axes(program, op, hop_axes(&program->mesh, from, to)))
       return false;
   }
   return true;
@@ -59,7 +62,8 @@ static bool verify_hop(Program *program, Op op) {
 #define COLLECTIVE TRAIT_RESHARDS | TRAIT_COLLECTIVE, LOWER_RUNTIME, .verify = verify_hop
 
 const OpInfo reshard_ops[] = {
-    {OP_CONSTRAINT, "spmd.constraint", TRAIT_RESHARDS, .verify = verify_same_tensors},
+    {OP_CONSTRAINT, "spmd.constraint", TRAIT_RESHARDS, .verify = verify_same_tensors,
+     .gradient = gradient_identity},
     {OP_RESHARD, "spmd.reshard", TRAIT_RESHARDS | TRAIT_PINNED, .verify = verify_same_tensors},
     {OP_LOCAL_SLICE, "spmd.local_slice", TRAIT_RESHARDS, LOWER_GENERATED, .verify = verify_hop},
     {OP_ALL_REDUCE, "spmd.all_reduce", COLLECTIVE},

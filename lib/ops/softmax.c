@@ -50,8 +50,8 @@ static bool expand_scalar(Builder *b, Op op, Value *results) {
   Value operands[2] = {0};
   for (int i = 0; i < operand_count(op); i++)
     operands[i] = build_reshape(b, operand(op, i), vector);
-  results[0] =
-      build_reshape(b, build(b, op_kind(op), operands, 2, vector, ATTRS(same_attr(op, "dim"))), scalar);
+  results[0] = build_reshape(
+      b, build(b, op_kind(op), operands, 2, vector, ATTRS(same_attr(op, "dim"))), scalar);
   return true;
 }
 
@@ -62,20 +62,23 @@ static bool split_softmax(Builder *b, Op op, Value *results) {
   Shape shape = shape_of(b->program, result(op, 0));
   int count = operand_count(op);
   Value operands[3] = {operand(op, 0), optional_operand(op, 1)};
-  operands[count] = build(b, backward ? OP_SOFTMAX_BACKWARD_STATS : OP_SOFTMAX_STATS, operands, count,
-                          softmax_stats_shape(op, shape), attrs, backward ? 2 : 1);
+  operands[count] = build(b, backward ? OP_SOFTMAX_BACKWARD_STATS : OP_SOFTMAX_STATS, operands,
+                          count, softmax_stats_shape(op, shape), attrs, backward ? 2 : 1);
   results[0] = build(b, backward ? OP_SOFTMAX_BACKWARD_FINISH : OP_SOFTMAX_FINISH, operands,
                      count + 1, shape, attrs, 2);
   return true;
 }
 
-#define SPLITTING 0, LOWER_RUNTIME, describe_softmax, .expand = expand_scalar, .split = split_softmax
+#define SPLITTING                                                                                  \
+  0, LOWER_RUNTIME, describe_softmax, .expand = expand_scalar, .split = split_softmax
 
 const OpInfo softmax_ops[] = {
-    {OP_SOFTMAX, "spmd.softmax", SPLITTING},
-    {OP_LOG_SOFTMAX, "spmd.log_softmax", SPLITTING},
-    {OP_SOFTMAX_BACKWARD, "spmd.softmax_backward", SPLITTING},
-    {OP_LOG_SOFTMAX_BACKWARD, "spmd.log_softmax_backward", SPLITTING},
+    {OP_SOFTMAX, "spmd.softmax", SPLITTING, .gradient = gradient_softmax},
+    {OP_LOG_SOFTMAX, "spmd.log_softmax", SPLITTING, .gradient = gradient_softmax},
+    {OP_SOFTMAX_BACKWARD, "spmd.softmax_backward", SPLITTING,
+     .gradient = gradient_softmax_backward},
+    {OP_LOG_SOFTMAX_BACKWARD, "spmd.log_softmax_backward", SPLITTING,
+     .gradient = gradient_log_softmax_backward},
     {OP_SOFTMAX_STATS, "spmd.softmax_stats", 0, LOWER_RUNTIME, describe_stats},
     {OP_SOFTMAX_FINISH, "spmd.softmax_finish", 0, LOWER_RUNTIME, describe_finish},
     {OP_SOFTMAX_BACKWARD_STATS, "spmd.softmax_backward_stats", 0, LOWER_RUNTIME, describe_stats},

@@ -2,7 +2,8 @@
 #include "lib/ops/families.h"
 
 static bool describe_constant(RuleBuilder *r G_GNUC_UNUSED, Op op) {
-  return mlirAttributeIsADenseElements(attr(op, "value")) || op_error(op, "needs a dense<...> value");
+  return mlirAttributeIsADenseElements(attr(op, "value")) ||
+         op_error(op, "needs a dense<...> value");
 }
 
 static bool describe_size_value(RuleBuilder *r, Op op) {
@@ -59,7 +60,7 @@ static bool expand_random(Builder *b, Op op, Value *results) {
 }
 
 const OpInfo source_ops[] = {
-    {OP_CONSTANT, "spmd.constant", 0, LOWER_GENERATED, describe_constant},
+    {OP_CONSTANT, "spmd.constant", 0, LOWER_GENERATED, describe_constant, .fold = fold_constant},
     {OP_SIZE_VALUE, "spmd.size_value", 0, LOWER_GENERATED, describe_size_value},
     {OP_IOTA, "spmd.iota", 0, LOWER_GENERATED, describe_iota},
     {OP_RANDOM, "spmd.random", 0, LOWER_NEVER, describe_random, .expand = expand_random},

@@ -23,7 +23,8 @@ static bool verify_region(Op op, int region, int arguments) {
   for (int i = 0; matches && i < arguments; i++)
     matches = same_type(mlirBlockGetArgument(block, i), result(op, i));
   if (!matches)
-    return op_error(op, "region %d must take %s", region, arguments ? "the carried values" : "nothing");
+    return op_error(op, "region %d must take %s", region,
+                    arguments ? "the carried values" : "nothing");
   return op_kind(mlirBlockGetTerminator(block)) == OP_YIELD ||
          op_error(op, "region %d must end in spmd.yield", region);
 }
@@ -46,7 +47,8 @@ static bool verify_case(Program *program, Op op) {
   if (!is_scalar(program, operand(op, 0), SHARDC_I32) || region_count(op) == 0)
     return op_error(op, "needs a tensor<i32> index and at least one branch");
   for (int region = 0; region < region_count(op); region++)
-    if (!verify_region(op, region, 0) || !has_result_types(op, yield_of(op, region), "yielded values"))
+    if (!verify_region(op, region, 0) ||
+        !has_result_types(op, yield_of(op, region), "yielded values"))
       return false;
   return true;
 }
@@ -66,7 +68,8 @@ static bool verify_gradient(Program *program, Op op) {
     return op_error(op, "needs a float scalar to differentiate");
   bool matches = result_count(op) == operand_count(op) - 1;
   for (int i = 0; matches && i < result_count(op); i++)
-    matches = same_type(operand(op, i + 1), result(op, i)) && dtype_is_float(dtype_of(result(op, i)));
+    matches =
+        same_type(operand(op, i + 1), result(op, i)) && dtype_is_float(dtype_of(result(op, i)));
   return matches || op_error(op, "must give one result per `wrt` value, of the same float type");
 }
 
@@ -94,9 +97,10 @@ const OpInfo structure_ops[] = {
     {OP_WHILE, "spmd.while", TRAIT_PINNED, .verify = verify_while},
     {OP_CASE, "spmd.case", TRAIT_PINNED, .verify = verify_case},
     {OP_YIELD, "spmd.yield", TRAIT_PINNED, .verify = verify_yield},
-    {OP_BARRIER, "spmd.barrier", TRAIT_PINNED, LOWER_VIEW, .verify = verify_barrier},
+    {OP_BARRIER, "spmd.barrier", TRAIT_PINNED, LOWER_VIEW, .verify = verify_barrier,
+     .gradient = gradient_identity},
     {OP_GRADIENT, "spmd.gradient", .verify = verify_gradient},
     {OP_STOP_GRADIENT, "spmd.stop_gradient", .describe = describe_identity,
-     .expand = expand_identity},
+     .expand = expand_identity, .gradient = gradient_none},
     {0},
 };

@@ -1,0 +1,78 @@
+#include "lib/folds/match.h"
+
+bool is_annotated(Op op) {
+  return !mlirAttributeIsNull(attr(op, "sharding"));
+}
+
+static Op if_plain(Op op, OpKind kind) {
+  return op_kind(op) == kind && !is_annotated(op) ? op : NO_OP;
+}
+
+Op plain_producer(Value value, OpKind kind) {
+  return if_plain(defining_op(value), kind);
+}
+
+Op plain_user(Value value, OpKind kind) {
+  return if_plain(only_user(value), kind);
+}
+
+Shape shape_aligned(Shape shape, int rank) {
+  Shape aligned = {shape.type, rank};
+  for (int dim = 0, added = rank - shape.rank; dim < rank; dim++)
+    aligned.dims[dim] = dim < added ? 1 : shape.dims[dim - added];
+  return aligned;
+}
+
+Value without_leading_ones(Program *program, Value value) {
+  Op reshape = plain_producer(value, OP_RESHAPE);
+  if (!reshape.ptr || rank_of(operand(reshape, 0)) >= rank_of(value))
+    return value;
+  Shape to = shape_of(program, value);
+  Shape from = shape_aligned(shape_of(program, operand(reshape, 0)), to.rank);
+  return same_dims(&from, &to) ? operand(reshape, 0) : value;
+}
+
+// Multiplies the next dimension into `product`, unless there is none or a Size cannot hold that.
+static bool take_dim(const Shape *shape, int *dim, Size *product) {
+  if (*dim == shape->rank || !shape->dims[*dim] ||
+      size_symbols(*product) & size_symbols(shape->dims[*dim]))
+    return false;
+  *product = size_multiply(*product, shape->dims[(*dim)++]);
+  return true;
+}
+
+static bool is_one(const Shape *shape, int dim) {
+  return dim < shape->rank && shape->dims[dim] == 1;
+}
+
+bool reshape_runs(const Shape *from, const Shape *to, Runs *runs) {
+  *runs = (Runs){0};
+  for (int i = 0, j = 0; i < from->rank || j < to->rank;) {
+    Size source = 1, target = 1;
+    if (!take_dim(from, &i, &source) || !take_dim(to, &j, &target))
+      return false;
+    while (source != target) {
+      bool source_is_short = size_divides(source, target) || !size_divides(target, source);
+      if (!(source_is_short && take_dim(from, &i, &source)) && !take_dim(to, &j, &target))
+        return false;
+    }
+    // A 1 that has no partner joins the run before it.
+    while (is_one(from, i) && !is_one(to, j))
+      i++;
+    while (is_one(to, j) && !is_one(from, i))
+      j++;
+    runs->count++;
+    runs->from[runs->count] = i;
+    runs->to[runs->count] = j;
+  }
+  return runs->count > 0;
+}
+
+Value flattened_from(Program *program, Value value, Runs *runs) {
+  Op reshape = plain_producer(value, OP_RESHAPE);
+  if (!reshape.ptr)
+    return NO_VALUE;
+  Shape from = shape_of(program, operand(reshape, 0)), to = shape_of(program, value);
+  bool merges = from.rank > to.rank && reshape_runs(&from, &to, runs) && runs->count == to.rank;
+  return merges ? operand(reshape, 0) : NO_VALUE;
+}

@@ -1,0 +1,142 @@
+// The gradient of attention. Only that of an added mask needs the whole score matrix.
+#include "lib/gradients/formulas.h"
+#include "lib/ops/equation.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { QUERY, KEY, VALUE, MASK, MAX_OPERANDS = 8 };
+
+static char *last_letter(Term term) {
+  return &term[strlen(term) - 1];
+}
+
+// An op of `kind` with the forward op's scale and causality.
+static Op build_attention(const Pullback *p, OpKind kind, const Equation *equation,
+                          const Value *operands, int count, const Shape *shapes, int shape_count) {
+  Program *program = p->b->program;
+  return build_op(
+      p->b, kind, operands, count, shapes, shape_count,
+      ATTRS({"equation", string_attr(program->context, equation_text(program, equation))},
+            {"scale", attr(p->op, "scale")}, {"causal", attr(p->op, "causal")}));
+}
+
+static Op build_backward(const Pullback *p, Op forward, Value dy) {
+  Value operands[MAX_OPERANDS];
+  Shape shapes[MASK];
+  int count = operand_count(forward);
+  for (int i = 0; i < count; i++)
+    operands[i] = operand(forward, i);
+  for (int i = 0; i < MASK; i++)
+    shapes[i] = shape_of(p->b->program, operands[i]);
+  operands[count++] = result(forward, 0);
+  operands[count++] = result(forward, 1);
+  operands[count++] = dy;
+  Equation equation = equation_of(forward);
+  return build_attention(p, OP_ATTENTION_BACKWARD, &equation, operands, count, shapes, MASK);
+}
+
+// The lse's slope in a score is that score's weight w. So dq = scale * dlse * sum(w k), which is
+// attention with the keys as values, and dk = sum(w * scale * dlse * q), the gradient of those
+// values.
+static void add_lse_gradient(Pullback *p) {
+  Builder *b = p->b;
+  Equation equation = equation_of(p->op);
+  memcpy(equation.inputs[VALUE], equation.inputs[KEY], sizeof(Term));
+  *last_letter(equation.inputs[VALUE]) = *last_letter(equation.output);
+  Term query;
+  memcpy(query, equation.inputs[QUERY], sizeof query);
+  *last_letter(query) = *last_letter(equation.output);
+
+  Value operands[MAX_OPERANDS];
+  for (int i = 0; i < operand_count(p->op); i++)
+    operands[i] = operand(p->op, i == VALUE ? KEY : i);
+  Value q = build_aligned(b, operand(p->op, QUERY), query, equation.output);
+  Shape shape = shape_of(b->program, q), rows = shape_of(b->program, p->dy[1]);
+  Op mean_key = build_attention(p, OP_ATTENTION, &equation, operands, operand_count(p->op),
+                                SHAPES(shape, rows));
+
+  Value factor = build_with_scalar(b, OP_MUL, build_reshape(b, p->dy[1], shape_appended(rows, 1)),
+                                   attr_float(p->op, "scale", 1));
+  Value dq = build_cast(b, times(b, widened(b, result(mean_key, 0)), factor), shape.type);
+  Value weighted_q = build_cast(b, times(b, widened(b, q), factor), shape.type);
+  p->dx[QUERY] = plus(b, p->dx[QUERY], build_aligned(b, dq, equation.output, query));
+  p->dx[KEY] = plus(b, p->dx[KEY], result(build_backward(p, mean_key, weighted_q), VALUE));
+}
+
+// The output's letters with the keys' letter in place of the last.
+static void score_term(const Equation *equation, Term term) {
+  memcpy(term, equation->output, sizeof(Term));
+  for (const char *letter = equation->inputs[KEY]; *letter; letter++)
+    if (!term_has(equation->inputs[QUERY], *letter))
+      *last_letter(term) = *letter;
+}
+
+static Value contracted(Builder *b, Value x, const char *x_term, Value y, const char *y_term,
+                        const char *term) {
+  g_autofree char *equation = g_strdup_printf("%s,%s->%s", x_term, y_term, term);
+  return build_einsum(b, equation, x, y, SHARDC_F32);
+}
+
+static Value is_future(const Pullback *p, const char *scores, Shape shape, int named_operands) {
+  Builder *b = p->b;
+  const char *causal = attr_string(p->op, "causal");
+  Value places[2];
+  shape.type = SHARDC_I64;
+  for (int i = 0; i < 2; i++) {
+    int dim = term_find(scores, causal[i]);
+    places[i] = build_iota(b, shape_reduced(shape, ~(1U << dim), true), dim);
+  }
+  if (operand_count(p->op) > named_operands)
+    places[0] = plus(b, places[0], operand(p->op, named_operands));
+  return build_compare(b, "gt", places[1], places[0]);
+}
+
+static Value mask_gradient(const Pullback *p) {
+  Builder *b = p->b;
+  Op op = p->op;
+  Equation e = equation_of(op);
+  Term term;
+  score_term(&e, term);
+  Value scores =
+      contracted(b, operand(op, QUERY), e.inputs[QUERY], operand(op, KEY), e.inputs[KEY], term);
+  Shape shape = shape_of(b->program, scores);
+  unsigned last = 1U << (shape.rank - 1);
+  Shape column = shape_reduced(shape, last, true);
+  Value mask = build_aligned(b, widened(b, operand(op, MASK)), e.inputs[MASK], term);
+  scores = plus(b, build_with_scalar(b, OP_MUL, scores, attr_float(op, "scale", 1)), mask);
+  Value lse = build_reshape(b, result(op, 1), column);
+  Value hidden = compared(b, lse, "eq", -INFINITY);
+  if (attr_string(op, "causal"))
+    hidden = build_binary(b, OP_OR, hidden, is_future(p, term, shape, e.count));
+  Value weights = dropped_where(b, hidden, build_unary(b, OP_EXP, minus(b, scores, lse)));
+
+  Value pull = p->dy[1].ptr ? build_reshape(b, p->dy[1], column) : NO_VALUE;
+  if (p->dy[0].ptr) {
+    Value per_key = contracted(b, p->dy[0], e.output, operand(op, VALUE), e.inputs[VALUE], term);
+    Value products = times(b, widened(b, p->dy[0]), widened(b, result(op, 0)));
+    pull = plus(b, pull, minus(b, per_key, build_reduce(b, "sum", products, last, true)));
+  }
+  Term kept = "";
+  unsigned summed = 0;
+  for (int dim = 0; term[dim]; dim++)
+    if (term_has(e.inputs[MASK], term[dim]))
+      term_append(kept, term[dim]);
+    else
+      summed |= 1U << dim;
+  Value dx = build_reduce(b, "sum", times(b, weights, pull), summed, false);
+  return build_cast(b, build_aligned(b, dx, kept, e.inputs[MASK]), dtype_of(operand(op, MASK)));
+}
+
+bool gradient_attention(Pullback *p) {
+  if (p->dy[0].ptr) {
+    Op backward = build_backward(p, p->op, p->dy[0]);
+    for (int i = 0; i < MASK; i++)
+      p->dx[i] = result(backward, i);
+  }
+  if (p->dy[1].ptr)
+    add_lse_gradient(p);
+  if (operand_count(p->op) > MASK && p->wanted[MASK])
+    p->dx[MASK] = mask_gradient(p);
+  return true;
+}

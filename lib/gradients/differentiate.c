@@ -1,0 +1,264 @@
+#include "lib/gradients/differentiate.h"
+
+#include "lib/gradients/formulas.h"
+#include "lib/ir/inline.h"
+#include "lib/ir/rebuild.h"
+
+// The backward computation of one block.
+typedef struct {
+  Builder b;
+  GHashTable *active;     // the floating-point values that depend on an input
+  GHashTable *cotangents; // of the active values that the loss depends on
+} Tape;
+
+static bool is_active(const Tape *tape, Value value) {
+  return g_hash_table_contains(tape->active, value.ptr);
+}
+
+static void activate(Tape *tape, Value value) {
+  if (dtype_is_float(dtype_of(value)))
+    g_hash_table_add(tape->active, (void *)value.ptr);
+}
+
+static Value cotangent(const Tape *tape, Value value) {
+  return (Value){g_hash_table_lookup(tape->cotangents, value.ptr)};
+}
+
+static Value cotangent_or_zeros(Tape *tape, Value value) {
+  Value found = cotangent(tape, value);
+  return found.ptr ? found : build_full(&tape->b, shape_of(tape->b.program, value), 0);
+}
+
+static void accumulate(Tape *tape, Value value, Value term) {
+  if (term.ptr && is_active(tape, value))
+    g_hash_table_insert(tape->cotangents, (void *)value.ptr,
+                        (void *)plus(&tape->b, cotangent(tape, value), term).ptr);
+}
+
+// The active values from outside that an op's regions use, each once.
+static GArray *active_captures(const Tape *tape, Op parent) {
+  GArray *captures = g_array_new(false, false, sizeof(Value));
+  g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+  g_autoptr(GArray) ops = collect_ops(parent);
+  for (guint i = 0; i < ops->len; i++) {
+    Op op = g_array_index(ops, Op, i);
+    for (int j = 0; j < operand_count(op); j++) {
+      Value value = operand(op, j);
+      if (is_active(tape, value) && g_hash_table_add(seen, (void *)value.ptr))
+        g_array_append_val(captures, value);
+    }
+  }
+  return captures;
+}
+
+static bool uses_active(const Tape *tape, Op op) {
+  for (int i = 0; i < operand_count(op); i++)
+    if (is_active(tape, operand(op, i)))
+      return true;
+  g_autoptr(GArray) captures = region_count(op) ? active_captures(tape, op) : NULL;
+  return captures && captures->len;
+}
+
+// Appends `op` to the path if an input reaches its results.
+static void trace(Tape *tape, Op op, GArray *path) {
+  if (op_info(op)->gradient == gradient_none || !uses_active(tape, op))
+    return;
+  for (int i = 0; i < result_count(op); i++)
+    activate(tape, result(op, i));
+  g_array_append_val(path, op);
+}
+
+static bool loop_error(Op loop) {
+  return op_error(loop,
+                  "lies between a gradient's inputs and its loss, and a loop cannot be "
+                  "differentiated; unroll it, or pass its results through spmd.stop_gradient");
+}
+
+static bool pull_back(Tape *tape, const GArray *path);
+
+// Fills `block` with a branch of a case again, and with its gradients with respect to `captures`.
+static bool pull_back_branch(const Tape *outer, MlirBlock branch, const Value *dy,
+                             const GArray *captures, MlirBlock block) {
+  g_autoptr(GHashTable) cotangents = g_hash_table_new(NULL, NULL);
+  g_autoptr(GHashTable) copies = g_hash_table_new(NULL, NULL);
+  g_autoptr(GArray) path = g_array_new(false, false, sizeof(Op));
+  Tape tape = {{outer->b.program, block, NO_OP, outer->b.location}, outer->active, cotangents};
+  Op yield = mlirBlockGetTerminator(branch);
+  FOR_EACH_OP(op, branch) {
+    if (op.ptr != yield.ptr)
+      trace(&tape, build_clone(&tape.b, op, copies), path);
+  }
+  for (int i = 0; i < operand_count(yield); i++) {
+    Value copy = {g_hash_table_lookup(copies, operand(yield, i).ptr)};
+    accumulate(&tape, copy.ptr ? copy : operand(yield, i), dy[i]);
+  }
+  if (!pull_back(&tape, path))
+    return false;
+  g_autofree Value *gradients = g_new(Value, captures->len);
+  for (guint i = 0; i < captures->len; i++)
+    gradients[i] = cotangent_or_zeros(&tape, g_array_index(captures, Value, i));
+  build_op(&tape.b, OP_YIELD, gradients, (int)captures->len, NULL, 0, NO_ATTRS);
+  return true;
+}
+
+static bool pull_back_case(Tape *tape, Op op, const Value *dy) {
+  g_autoptr(GArray) captures = active_captures(tape, op);
+  g_autofree MlirType *types = g_new(MlirType, captures->len);
+  for (guint i = 0; i < captures->len; i++)
+    types[i] = mlirValueGetType(g_array_index(captures, Value, i));
+  Op backward = build_named(&tape->b, op_name(op), VALUES(operand(op, 0)), types,
+                            (int)captures->len, NO_ATTRS, region_count(op));
+  for (int i = 0; i < region_count(op); i++) {
+    MlirBlock block = mlirBlockCreate(0, NULL, NULL);
+    mlirRegionAppendOwnedBlock(mlirOperationGetRegion(backward, i), block);
+    if (!pull_back_branch(tape, op_block(op, i), dy, captures, block))
+      return false;
+  }
+  for (guint i = 0; i < captures->len; i++)
+    accumulate(tape, g_array_index(captures, Value, i), result(backward, (int)i));
+  return true;
+}
+
+static bool pull_back_op(Tape *tape, Op op, const Value *dy) {
+  if (op_kind(op) == OP_CASE)
+    return pull_back_case(tape, op, dy);
+  if (op_kind(op) == OP_WHILE)
+    return loop_error(op);
+  if (!op_info(op)->gradient)
+    return op_error(op, "lies between a gradient's inputs and its loss, and has no gradient");
+  int count = operand_count(op);
+  g_autofree bool *wanted = g_new(bool, count);
+  g_autofree Value *dx = g_new0(Value, count);
+  for (int i = 0; i < count; i++)
+    wanted[i] = is_active(tape, operand(op, i));
+  Pullback p = {&tape->b, op, dy, wanted, dx};
+  if (!op_info(op)->gradient(&p))
+    return false;
+  for (int i = 0; i < count; i++) {
+    if (wanted[i] && dx[i].ptr && op_has(op, TRAIT_ELEMENTWISE))
+      dx[i] = build_unbroadcast(&tape->b, dx[i], operand_shape(&p, i));
+    accumulate(tape, operand(op, i), dx[i]);
+  }
+  return true;
+}
+
+static bool pull_back(Tape *tape, const GArray *path) {
+  for (guint i = path->len; i-- > 0;) {
+    Op op = g_array_index(path, Op, i);
+    g_autofree Value *dy = g_new(Value, result_count(op));
+    bool reached = false;
+    for (int j = 0; j < result_count(op); j++) {
+      dy[j] = cotangent(tape, result(op, j));
+      reached |= dy[j].ptr != NULL;
+    }
+    tape->b.location = mlirOperationGetLocation(op);
+    if (reached && !pull_back_op(tape, op, dy))
+      return false;
+  }
+  return true;
+}
+
+static MlirBlock defining_block(Value value) {
+  Op op = defining_op(value);
+  return op.ptr ? mlirOperationGetBlock(op) : mlirBlockArgumentGetOwner(value);
+}
+
+// Traces the ops that come before `last`, in the blocks around it too. A value that an enclosing
+// loop carries may depend on an input from outside that loop; those values go to `carried`.
+static void trace_before(Tape *tape, Op request, Op last, GArray *path, GArray *carried) {
+  MlirBlock block = mlirOperationGetBlock(last);
+  Op parent = mlirOperationGetParentOperation(last);
+  if (op_kind(parent) != OP_FUNC) {
+    trace_before(tape, request, parent, path, carried);
+    bool exposed = uses_active(tape, parent);
+    for (int i = 0; exposed && i < argument_count(block); i++) {
+      Value value = mlirBlockGetArgument(block, i);
+      g_array_append_val(carried, value);
+      activate(tape, value);
+    }
+  }
+  for (int i = 1; i < operand_count(request); i++)
+    if (mlirBlockEqual(defining_block(operand(request, i)), block))
+      activate(tape, operand(request, i));
+  for (Op op = mlirBlockGetFirstOperation(block); op.ptr != last.ptr; op = op_next(op))
+    trace(tape, op, path);
+}
+
+static bool differentiate(Program *program, Op request) {
+  g_autoptr(GHashTable) active = g_hash_table_new(NULL, NULL);
+  g_autoptr(GHashTable) cotangents = g_hash_table_new(NULL, NULL);
+  g_autoptr(GArray) path = g_array_new(false, false, sizeof(Op));
+  g_autoptr(GArray) carried = g_array_new(false, false, sizeof(Value));
+  Tape tape = {builder_before(program, request), active, cotangents};
+  trace_before(&tape, request, request, path, carried);
+
+  Value loss = operand(request, 0);
+  accumulate(&tape, loss, build_full(&tape.b, shape_of(program, loss), 1));
+  if (!pull_back(&tape, path))
+    return false;
+  for (guint i = 0; i < carried->len; i++) {
+    Value value = g_array_index(carried, Value, i);
+    if (cotangent(&tape, value).ptr)
+      return loop_error(mlirBlockGetParentOperation(defining_block(value)));
+  }
+
+  tape.b.location = mlirOperationGetLocation(request);
+  MlirAttribute shardings = attr(request, "sharding");
+  g_autofree Value *gradients = g_new(Value, result_count(request));
+  for (int i = 0; i < result_count(request); i++) {
+    gradients[i] = cotangent_or_zeros(&tape, operand(request, i + 1));
+    if (!mlirAttributeIsNull(shardings))
+      gradients[i] = build_constraint(&tape.b, gradients[i], mlirArrayAttrGetElement(shardings, i));
+  }
+  replace_op(request, gradients);
+  return true;
+}
+
+// Inlining can make one value of an input and something else: a callee's two arguments, say. A copy
+// keeps the input's own uses apart.
+static void isolate_inputs(Program *program, Op request) {
+  for (int i = 1; i < operand_count(request); i++) {
+    Value input = operand(request, i);
+    Op producer = defining_op(input);
+    if (producer.ptr && op_kind(producer) != OP_CALL)
+      continue;
+    Op next = producer.ptr ? op_next(producer) : mlirBlockGetFirstOperation(defining_block(input));
+    Builder b = builder_before(program, next);
+    Value copy = build(&b, OP_RESHAPE, VALUES(input), shape_of(program, input), NO_ATTRS);
+    mlirValueReplaceAllUsesOfWith(input, copy);
+    mlirOperationSetOperand(defining_op(copy), 0, input);
+  }
+}
+
+static GArray *ops_of_kind(Program *program, OpKind kind) {
+  GArray *ops = collect_ops(mlirModuleGetOperation(program->module));
+  guint count = 0;
+  for (guint i = 0; i < ops->len; i++)
+    if (op_kind(g_array_index(ops, Op, i)) == kind)
+      g_array_index(ops, Op, count++) = g_array_index(ops, Op, i);
+  return g_array_set_size(ops, count);
+}
+
+bool has_gradient_op(Program *program) {
+  g_autoptr(GArray) requests = ops_of_kind(program, OP_GRADIENT);
+  return requests->len;
+}
+
+bool differentiate_program(Program *program) {
+  g_autoptr(GArray) written = ops_of_kind(program, OP_GRADIENT);
+  if (!written->len)
+    return true;
+  g_autoptr(GArray) calls = ops_of_kind(program, OP_CALL);
+  for (guint i = 0; calls->len && i < written->len; i++)
+    isolate_inputs(program, g_array_index(written, Op, i));
+  if (!inline_calls(program))
+    return false;
+  g_autoptr(GArray) requests = ops_of_kind(program, OP_GRADIENT);
+  for (guint i = 0; i < requests->len; i++)
+    if (!differentiate(program, g_array_index(requests, Op, i)))
+      return false;
+  FOR_EACH_FUNCTION(function, program) {
+    erase_unused_ops(op_block(function, 0));
+  }
+  return true;
+}

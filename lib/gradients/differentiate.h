@@ -1,0 +1,12 @@
+// Reverse-mode differentiation.
+#pragma once
+
+#include "lib/ir/program.h"
+
+bool has_gradient_op(Program *program);
+
+// Replaces each spmd.gradient, in program order, by the backward computation, built where it
+// stands. Calls are inlined first. A branch of spmd.case is computed again for its gradient.
+// Returns false after reporting a loop, or another op without a gradient, between an input and the
+// loss.
+bool differentiate_program(Program *program);

@@ -1,0 +1,9 @@
+// Builds ops after the model of others.
+#pragma once
+
+#include "lib/ir/build.h"
+
+// An op like `model`, attributes included but for its shardings, on other operands and with one
+// shape per result.
+Op build_like(Builder *b, Op model, const Value *operands, int count, const Shape *shapes);
+Value build_constraint(Builder *b, Value x, MlirAttribute sharding);

@@ -1,0 +1,7 @@
+// --spmd-simplify. lib/folds/simplify.h states the form that it leaves.
+#include "lib/folds/simplify.h"
+#include "passes/passes.h"
+
+bool simplify(Program *program, const Options *options G_GNUC_UNUSED) {
+  return simplify_program(program);
+}

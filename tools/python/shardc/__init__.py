@@ -1,6 +1,10 @@
 """Exports models to shardc, compiles them, and calls the compiled libraries."""
 
+from .entry import Entry
 from .errors import Error
 from .exporting import export
+from .huggingface.plan import tp_plan
+from .runtime.model import Function, Model, load
+from .toolchain import compile, explain
 
-__all__ = ["Error", "export"]
+__all__ = ["Entry", "Error", "Function", "Model", "compile", "explain", "export", "load", "tp_plan"]

@@ -4,13 +4,14 @@ import argparse
 import sys
 
 from .errors import Error
+from .huggingface.command import add_parser as add_build_parser
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m shardc")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     # Each command adds a parser here and sets `run`, which imports the framework that it needs.
-    del commands
+    add_build_parser(commands)
     options = parser.parse_args()
     try:
         options.run(options)

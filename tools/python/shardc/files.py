@@ -10,6 +10,7 @@ PathLike = str | os.PathLike[str]
 
 MODEL_FILE = "model.mlir"
 WEIGHTS_FILE = "weights.safetensors"
+INDEX_FILE = "weights.safetensors.index.json"
 
 
 @contextmanager

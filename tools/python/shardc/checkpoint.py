@@ -1,0 +1,56 @@
+"""Safetensors checkpoints, which export only refers to: the ranks later read them in place."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from . import files
+from .errors import Error
+
+LINK_NAME = "checkpoint-{}.safetensors"
+
+
+@dataclass(frozen=True)
+class Saved:
+    file: Path
+    shape: tuple[int, ...]
+
+
+def contents(path: Path) -> dict[str, Saved]:
+    """`path` is a safetensors file, an index of several, or a folder with either."""
+    if path.is_dir():
+        found = list(path.glob("*.safetensors.index.json")) or list(path.glob("*.safetensors"))
+        if len(found) != 1:
+            raise Error(f"{path}: expected one safetensors file or one index, found {len(found)}")
+        path = found[0]
+    saved = {}
+    try:
+        names = [path.name]
+        if path.suffix == ".json":
+            names = sorted(set(json.loads(path.read_bytes())["weight_map"].values()))
+        for file in ((path.parent / name).resolve() for name in names):
+            with safe_open(file, "numpy") as tensors:
+                for key in list(tensors.keys()):
+                    saved[key] = Saved(file, tuple(tensors.get_slice(key).get_shape()))
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise Error(f"{path}: not a readable checkpoint: {error}") from error
+    return saved
+
+
+def write_index(folder: Path, places: Mapping[str, Path | None]) -> None:
+    """Lists each tensor's file: a link to the checkpoint's, or for None the weights file."""
+    names: dict[Path | None, str] = {None: files.WEIGHTS_FILE}
+    for number, file in enumerate(sorted(set(filter(None, places.values())))):
+        names[file] = LINK_NAME.format(number)
+        (folder / names[file]).symlink_to(file)
+    weight_map = {tensor: names[file] for tensor, file in places.items()}
+    (folder / files.INDEX_FILE).write_text(json.dumps({"weight_map": weight_map}, indent=2))
+
+
+def index_files(folder: Path) -> list[Path]:
+    """What `write_index` has left in a folder."""
+    links = filter(Path.is_symlink, folder.glob(LINK_NAME.format("*")))
+    return [*folder.glob(files.INDEX_FILE), *links]

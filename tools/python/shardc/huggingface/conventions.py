@@ -1,0 +1,52 @@
+"""The conventions of transformers' models that export relies on. Other modules have none."""
+
+import copy
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+
+def pretrained_models(module: Any) -> Iterator[tuple[str, Any]]:
+    """Each `PreTrainedModel` within `module`, outermost first, with the prefix of its names."""
+    if modeling := sys.modules.get("transformers.modeling_utils"):
+        for path, part in module.named_modules():
+            if isinstance(part, modeling.PreTrainedModel):
+                yield f"{path}." if path else "", part
+
+
+def optional_prefixes(module: Any) -> list[str]:
+    """A checkpoint may have been saved from an inner model, as GPT-2's was."""
+    return ["", *(prefix for prefix, _ in pretrained_models(module))]
+
+
+def derived_buffers(module: Any) -> dict[str, Any]:
+    """The values of meta buffers that no checkpoint holds, such as rotary frequencies.
+
+    As in `from_pretrained`, the nearest model's `_init_weights` computes them.
+    """
+    owners = {
+        prefix + path: (model, part)
+        for prefix, model in pretrained_models(module)
+        for path, part in model.named_modules()
+    }
+    found = {}
+    for path, (model, part) in owners.items():
+        buffers = ((name, part._buffers.get(name)) for name in part._non_persistent_buffers_set)
+        blank = {
+            name: x.new_zeros(x.shape, device="cpu")
+            for name, x in buffers
+            if x is not None and x.is_meta
+        }
+        if blank and all(parameter.is_meta for parameter in part.parameters()):
+            twin = copy.copy(part)
+            twin._buffers = part._buffers | blank
+            model._init_weights(twin)
+            # A buffer that it has not written keeps its lack of values.
+            written = (
+                name for name, x in blank.items() if x._version or twin._buffers[name] is not x
+            )
+            found |= {
+                f"{path}.{name}".replace("..", ".").lstrip("."): twin._buffers[name]
+                for name in written
+            }
+    return found

@@ -1,0 +1,49 @@
+"""Collects one function's arguments and results while its body is built."""
+
+import torch
+
+from ..spmd.builder import Builder
+from ..spmd.graph import Value, ancestors
+from ..spmd.types import Shape, Type
+from .store import Store, Stored
+
+SEED = "random.seed"
+
+
+class Draft:
+    def __init__(self, store: Store) -> None:
+        self.b = Builder()
+        self.store = store
+        self.inputs: dict[str, Value] = {}
+        self.outputs: dict[str, Value] = {}
+        self.reads: dict[Stored, Value] = {}
+        self.writes: dict[Stored, Value] = {}
+        self._streams = 0
+
+    def read(self, stored: Stored) -> Value:
+        if stored.is_constant:
+            data = stored.values().reshape(-1).view(torch.uint8).numpy().tobytes()
+            if stored.type.shape:
+                return self.b.dense(data, stored.type)
+            return self.b.scalar(stored.tensor.item(), stored.type.dtype)
+        if stored not in self.reads:
+            self.reads[stored] = self.b.argument(stored.type)
+        return self.reads[stored]
+
+    def write(self, stored: Stored, value: Value) -> None:
+        stored.updated = True
+        self.read(stored)
+        self.writes[stored] = value
+
+    def random(self, shape: Shape) -> Value:
+        """The seed is state that counts the calls, so a resumed run draws what it would have."""
+        stored = self.store.state(SEED, torch.tensor(torch.initial_seed() % (1 << 62)))
+        seed = self.read(stored)
+        self.write(stored, seed + 1)
+        self._streams += 1
+        return self.b.op("random", [seed], Type("f32", shape), stream=self._streams)
+
+    def parameters(self) -> dict[Stored, Value]:
+        """The stored tensors that the results need."""
+        needed = ancestors([*self.outputs.values(), *self.writes.values()])
+        return {s: x for s, x in self.reads.items() if x.op in needed or s in self.writes}

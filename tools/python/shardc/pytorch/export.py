@@ -1,0 +1,221 @@
+"""Exports a PyTorch module: traces and translates each entry, annotates it, and writes the files."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import save_file
+
+from .. import files, progress
+from ..checkpoint import index_files, write_index
+from ..entry import Entry
+from ..errors import Error
+from ..spmd import sharding
+from ..spmd.graph import Location
+from ..spmd.printer import Function, Port, module_text
+from ..spmd.sharding import Patterns, Sharding, Spec
+from ..spmd.types import Symbol
+from . import dtensor
+from .draft import Draft
+from .sizes import Unsupported
+from .store import Store, Stored, unsaved_values
+from .trace import Trace, trace
+from .training import add_training_step
+from .translate import Refusals, Translator
+
+
+def export_module(
+    module: torch.nn.Module,
+    args: Sequence[Any] | Mapping[str, Entry],
+    folder: files.PathLike,
+    *,
+    mesh: Mapping[str, int] | None = None,
+    shardings: Mapping[str, Spec] | None = None,
+    checkpoint: files.PathLike | None = None,
+    **entry_options: Any,
+) -> Path:
+    """Writes `folder/model.mlir` and `folder/weights.safetensors`. See docs/python.md.
+
+    `args` is either the example arguments of the function `main`, whose other fields of `Entry`
+    are given as keywords, or an `Entry` for each function. Tensors that `checkpoint` holds take
+    their names from it and are not copied: an index in `folder` links to them.
+    """
+    entries = _entries(args, entry_options)
+    store = Store(module)
+    mesh = _checked_mesh(store.mesh if mesh is None else mesh)
+    if checkpoint is not None:
+        store.use_checkpoint(Path(checkpoint))
+    drafts = _translate(module, entries, store)
+    functions = _annotate(drafts, store, mesh, shardings or {})
+
+    used = dict.fromkeys(stored for draft in drafts.values() for stored in draft.parameters())
+    if checkpoint is not None:
+        _check_complete(checkpoint, list(used))
+    with progress.step("Writing the model"):
+        values = unsaved_values(used)
+        if not store.mesh or torch.distributed.get_rank() == 0:
+            linked = {stored.name: stored.file for stored in used if stored.file}
+            _write(Path(folder), module_text(mesh, functions), values, linked)
+    if store.mesh:
+        torch.distributed.barrier()
+    return Path(folder, files.MODEL_FILE)
+
+
+def _entries(args: Any, options: Mapping[str, Any]) -> Mapping[str, Entry]:
+    known = {field.name for field in dataclasses.fields(Entry)}
+    if unknown := options.keys() - known:
+        raise Error(f"export has no option {', '.join(sorted(unknown))}")
+    if not isinstance(args, Mapping):
+        return {"main": Entry(args, **options)}
+    if not args or not all(isinstance(entry, Entry) for entry in args.values()):
+        raise Error("expected a shardc.Entry for each function; keyword arguments go in `kwargs`")
+    if options:
+        raise Error(f"with several functions, {', '.join(options)} must be given in each Entry")
+    return args
+
+
+def _checked_mesh(mesh: Mapping[str, int]) -> dict[str, int]:
+    for name, size in mesh.items():
+        if not isinstance(name, str) or not isinstance(size, int) or size < 1:
+            raise Error(f"mesh axis {name!r} needs a name and a positive size, and has {size!r}")
+    return dict(mesh)
+
+
+def _translate(
+    module: torch.nn.Module, entries: Mapping[str, Entry], store: Store
+) -> dict[str, Draft]:
+    traces: dict[str, Trace] = {}
+    declared: dict[str, Symbol] = {}
+    with dtensor.undistributed(module):
+        for name, entry in entries.items():
+            with progress.step(f"Tracing {name}"):
+                traces[name] = trace(module, entry, declared)
+    # A buffer that any function updates is a constant in none.
+    for traced in traces.values():
+        for node in traced.updates:
+            _stored(store, traced, node).updated = True
+
+    drafts, refusals = {}, Refusals()
+    for name, entry in entries.items():
+        with progress.step(f"Translating {name}"):
+            drafts[name] = _draft(traces[name], entry, store, refusals)
+    refusals.raise_if_any()
+    for name, entry in entries.items():
+        outputs = drafts[name].outputs
+        if entry.optimizer is not None:
+            loss = outputs.get("loss") or next(iter(outputs.values()))
+            add_training_step(drafts[name], entry, loss, _caller())
+        elif entry.max_grad_norm is not None or entry.scheduled:
+            raise Error("max_grad_norm and scheduled need an optimizer")
+    return drafts
+
+
+def _stored(store: Store, traced: Trace, node: torch.fx.Node) -> Stored:
+    name = traced.stored[node]
+    return store.named(name, traced.program.constants.get(name))
+
+
+def _draft(traced: Trace, entry: Entry, store: Store, refusals: Refusals) -> Draft:
+    draft = Draft(store)
+    for node, name in traced.inputs.items():
+        try:
+            draft.inputs[name] = draft.b.argument(traced.sizes.type(node.meta["val"]))
+        except Unsupported as reason:
+            raise Error(f"input {name} has {reason}, which shardc does not support") from None
+    given = {node: node.meta["val"] for node in traced.program.graph.find_nodes(op="placeholder")}
+    given |= {node: draft.inputs[name] for node, name in traced.inputs.items()}
+    used = [node for node in traced.stored if node.users or node in traced.updates]
+    given |= {node: draft.read(_stored(store, traced, node)) for node in used}
+
+    outputs = _kept_outputs(traced, entry)
+    translator = Translator(draft.b, traced.sizes, draft.random, refusals)
+    values = translator.run(
+        traced.program.graph, given, [*outputs.values(), *traced.updates.values()]
+    )
+    draft.outputs = {name: values[node] for name, node in outputs.items()}
+    for node, update in traced.updates.items():
+        draft.write(_stored(store, traced, node), values[update])
+    return draft
+
+
+def _kept_outputs(traced: Trace, entry: Entry) -> dict[str, torch.fx.Node]:
+    names = list(traced.outputs if entry.outputs is None else entry.outputs)
+    if unknown := [name for name in names if name not in traced.outputs]:
+        raise Error(f"the model has no output {unknown[0]!r}, but {', '.join(traced.outputs)}")
+    if not names and (entry.optimizer is not None or not traced.updates):
+        raise Error(f"{entry.method} returns no tensor")
+    if entry.optimizer is not None and entry.outputs is None:
+        # Logits that nobody asked for would have to be stored.
+        return {"loss": traced.outputs.get("loss", traced.outputs[names[0]])}
+    return {name: traced.outputs[name] for name in names}
+
+
+def _caller() -> Location:
+    package = Path(files.__file__).parent
+    frame = next(f for f in inspect.stack(0) if not Path(f.filename).is_relative_to(package))
+    return Location(frame.filename, frame.lineno)
+
+
+def _annotate(
+    drafts: Mapping[str, Draft], store: Store, mesh: Mapping[str, int], specs: Mapping[str, Spec]
+) -> list[Function]:
+    patterns = Patterns(specs, mesh)
+    shardings: dict[Stored, Sharding | None] = {}
+    for stored in store.tensors:
+        found = patterns.find(stored.names, stored.tensor.ndim)
+        if found is None and stored.spec is not None:
+            found = sharding.parse(stored.spec, stored.tensor.ndim, mesh, stored.name)
+        shardings[stored] = shardings[stored.follows] if found is None and stored.follows else found
+
+    functions = []
+    for name, draft in drafts.items():
+        parameters = draft.parameters()
+        if shared := {*draft.inputs, *draft.outputs} & {stored.name for stored in parameters}:
+            raise Error(
+                f"{min(shared)} names both a stored tensor and an input or output of {name}"
+            )
+        arguments, results = (
+            [Port(key, x, patterns.find([key], x.rank)) for key, x in values.items()]
+            for values in (draft.inputs, draft.outputs)
+        )
+        arguments += (Port(s.name, x, shardings[s], not s.updated) for s, x in parameters.items())
+        results += (
+            Port(s.name, x, shardings[s], updates=parameters[s]) for s, x in draft.writes.items()
+        )
+        functions.append(Function(name, arguments, results))
+    patterns.check_all_matched()
+    return functions
+
+
+def _check_complete(checkpoint: files.PathLike, used: Sequence[Stored]) -> None:
+    valueless = (s for s in used if s.tensor.is_meta and not s.file)
+    starts_as_zeros = {
+        s for s in used if s.updated and not isinstance(s.tensor, torch.nn.Parameter)
+    }
+    if missing := [stored.name for stored in valueless if stored not in starts_as_zeros]:
+        more = f" and {len(missing) - 3} more tensors" if len(missing) > 3 else ""
+        raise Error(f"{checkpoint} lacks {', '.join(missing[:3])}{more}")
+
+
+def _write(
+    folder: Path, text: str, values: dict[str, torch.Tensor], linked: Mapping[str, Path]
+) -> None:
+    stale = index_files(folder)
+    with files.staged(folder) as stage:
+        (stage / files.MODEL_FILE).write_text(text)
+        try:
+            save_file(values, stage / files.WEIGHTS_FILE)
+        except SafetensorError as error:
+            raise Error(f"cannot write {folder / files.WEIGHTS_FILE}: {error}") from error
+        if linked:
+            write_index(stage, {**dict.fromkeys(values), **linked})
+        written = {folder.resolve() / file.name for file in stage.iterdir()}
+        if lost := written.intersection(linked.values()):
+            raise Error(f"the export would overwrite its checkpoint {min(lost)}")
+    for file in stale:
+        if folder.resolve() / file.name not in written:
+            file.unlink()

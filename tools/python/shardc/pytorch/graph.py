@@ -1,0 +1,133 @@
+"""Questions about an exported graph, and the rewrite that makes it translatable."""
+
+import operator
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+
+from ..spmd.graph import Location
+from .ops import TRANSLATIONS
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+FRAME = re.compile(r'File "(.*)", line (\d+)')
+TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+
+
+@torch.library.custom_op("shardc::stop_gradient", mutates_args=())
+def stop_gradient(x: torch.Tensor) -> torch.Tensor:
+    """Outlives PyTorch's decompositions, which forget `detach` and `no_grad`."""
+    return x.clone()
+
+
+stop_gradient.register_fake(torch.empty_like)
+
+
+def op_name(node: Node) -> str:
+    name = str(node.target) if isinstance(node.target, torch._ops.OpOverload) else None
+    return (name or node.target.__name__).removeprefix("aten.").removesuffix(".default")
+
+
+def location(node: Node) -> Location | None:
+    """The innermost line outside PyTorch itself."""
+    frames = FRAME.findall(node.meta.get("stack_trace") or "")
+    frames = [frame for frame in frames if not frame[0].startswith(TORCH_FOLDER)] or frames
+    scopes = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    return Location(frames[-1][0], int(frames[-1][1]), "".join(scopes[-1:])) if frames else None
+
+
+def is_size(node: Node) -> bool:
+    return isinstance(node.meta.get("val"), (int, float, *SYMBOLIC))
+
+
+def is_check(node: Node) -> bool:
+    """An assertion on sizes or types, which the IR's types and the runtime make instead."""
+    return op_name(node).startswith(("_assert_tensor_metadata", "_assert_scalar", "sym_constrain"))
+
+
+def inlined_block(node: Node) -> tuple[GraphModule, tuple[Any, ...]] | None:
+    """The body and operands of a `with` block that does not change values."""
+    name = op_name(node)
+    if name == "wrap_with_set_grad_enabled":
+        body, *operands = node.args[1:]
+    elif name == "wrap_with_autocast" and not node.args[2]:
+        body, *operands = node.args[4:]
+    else:
+        return None
+    return node.graph.owning_module.get_submodule(body.target), tuple(operands)
+
+
+def disables_gradient(node: Node) -> bool:
+    return op_name(node) == "wrap_with_set_grad_enabled" and not node.args[0]
+
+
+def _calls(module: GraphModule) -> Iterator[Node]:
+    for node in module.graph.nodes:
+        if node.op == "call_function" and not is_size(node) and not is_check(node):
+            yield node
+            if block := inlined_block(node):
+                yield from _calls(block[0])
+
+
+def _mutates(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def functional_name(node: Node) -> str:
+    """`add.Tensor` for `add_.Tensor`."""
+    name = op_name(node)
+    return re.sub(r"(?<!_)_(?=\.|$)", "", name) if _mutates(node) else name
+
+
+def overwritten_input(program: ExportedProgram, node: Node) -> Node | None:
+    """The graph's input that `node` updates in place, if nothing else reads the old value."""
+    target = node.args[0] if _mutates(node) and node.graph is program.graph else None
+    if not isinstance(target, Node) or target.op != "placeholder":
+        return None
+    if torch.Tag.inplace_view in node.target.tags:
+        return None
+    readers = [user for user in target.users if user.op == "output" or not is_check(user)]
+    return target if readers == [node] else None
+
+
+def _is_direct(program: ExportedProgram, node: Node) -> bool:
+    if node.target is operator.getitem or inlined_block(node):
+        return True
+    if _mutates(node) and not overwritten_input(program, node):
+        return False
+    return functional_name(node) in TRANSLATIONS
+
+
+def _stops_gradient(node: Node) -> bool:
+    value = node.meta.get("val")
+    if not isinstance(value, torch.Tensor) or not value.is_floating_point():
+        return False
+    if any(_mutates(user) and user.args[0] is node for user in node.users):
+        return False
+    if node.target is operator.getitem:
+        return disables_gradient(node.args[0])
+    return op_name(node) == "detach"
+
+
+def translatable(program: ExportedProgram) -> ExportedProgram:
+    """Removes mutation and decomposes unknown ops. That traces again, so only where it must."""
+    calls = list(_calls(program.graph_module))
+    if all(_is_direct(program, node) for node in calls):
+        return program
+    for node in filter(_stops_gradient, calls):
+        with node.graph.inserting_after(node):
+            marker = node.graph.call_function(torch.ops.shardc.stop_gradient.default, (node,))
+        marker.meta.update(node.meta)
+        node.replace_all_uses_with(marker, lambda user, marker=marker: user is not marker)
+        if node.graph is program.graph:
+            program.graph_signature.replace_all_uses(node.name, marker.name)
+        node.graph.owning_module.recompile()
+    table = torch.export.default_decompositions()
+    for op in list(table.keys()):
+        if str(op).removeprefix("aten.").removesuffix(".default") in TRANSLATIONS:
+            del table[op]
+    return program.run_decompositions(table)

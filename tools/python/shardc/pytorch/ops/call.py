@@ -1,0 +1,81 @@
+"""What a translation works with, and the table of translations."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+
+from ...spmd.builder import Builder
+from ...spmd.graph import Value
+from ...spmd.types import Shape, Type
+from ..sizes import Sizes, Unsupported, dtype_name
+
+# A tensor, a Python number or a symbolic size.
+Argument = Any
+
+# By ATen name, without ".default". A translation takes a Call and the op's arguments, except those
+# that only describe the result. Its values are then cast and reshaped to the types PyTorch gives.
+Translation = Callable[..., Value | list[Value]]
+TRANSLATIONS: dict[str, Translation] = {}
+
+T = TypeVar("T", bound=Translation)
+
+
+def translates(names: str) -> Callable[[T], T]:
+    def register(translation: T) -> T:
+        TRANSLATIONS.update(dict.fromkeys(names.split(), translation))
+        return translation
+
+    return register
+
+
+@dataclass
+class Call:
+    b: Builder
+    sizes: Sizes
+    node: torch.fx.Node
+    types: list[Type]  # of the results
+    random: Callable[[Shape], Value]  # fresh uniform values
+
+    @property
+    def name(self) -> str:
+        return self.node.target.overloadpacket.__name__.strip("_")
+
+    @property
+    def type(self) -> Type:
+        return self.types[0]
+
+    @property
+    def dtype(self) -> str:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    def example(self, position: int) -> Any:
+        """An argument as PyTorch saw it: a fake tensor or a number."""
+        return torch.fx.map_arg(self.node.args[position], lambda node: node.meta["val"])
+
+    def promoted_dtype(self) -> str:
+        """The type in which the first two arguments meet."""
+        pair = (0 if isinstance(x, torch.SymInt) else x for x in map(self.example, (0, 1)))
+        return dtype_name(torch.result_type(*pair))
+
+    def tensor(self, x: Argument, dtype: str | None = None) -> Value:
+        """`x` with the result's element type, or with `dtype`."""
+        dtype = dtype or self.dtype
+        if isinstance(x, torch.SymInt):
+            x = self.sizes.value(self.b, x)
+        if isinstance(x, Value):
+            return self.b.cast(x, dtype)
+        if isinstance(x, int | float):
+            return self.b.scalar(x, dtype)
+        raise Unsupported(f"an argument of type {type(x).__name__}")
+
+
+def fixed(number: Any, what: str) -> int:
+    if not isinstance(number, int):
+        raise Unsupported(f"{what} that varies from call to call")
+    return number

@@ -1,0 +1,200 @@
+"""Arithmetic, comparisons, activations and casts."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ...spmd.builder import Builder
+from ...spmd.graph import Value
+from ...spmd.types import FLOATS, HALVES
+from .call import Argument, Call, translates
+from .norms import fuse_rms_norm
+
+RENAMED = {
+    "maximum": "max",
+    "minimum": "min",
+    "clamp_min": "max",
+    "clamp_max": "min",
+    "fmod": "rem",
+    "true_divide": "div",
+}
+
+
+def _operands(call: Call, *arguments: Argument) -> list[Value]:
+    """As in PyTorch, a number keeps its f32 precision beside a bf16 or f16 tensor."""
+    widen = call.dtype in HALVES and any(not isinstance(x, Value) or not x.rank for x in arguments)
+    return [call.tensor(x, "f32" if widen else None) for x in arguments]
+
+
+@translates("neg abs sign exp expm1 log log1p sqrt rsqrt tanh sigmoid erf sin cos")
+@translates("maximum minimum max.other min.other atan2 fmod.Tensor fmod.Scalar")
+@translates("div.Tensor div.Scalar true_divide.Tensor lerp.Tensor lerp.Scalar")
+@translates("clamp_min clamp_max clamp_min.Tensor clamp_max.Tensor")
+@translates("pow.Tensor_Tensor pow.Scalar")
+def direct(call: Call, *arguments: Argument) -> Value:
+    return call.b.apply(RENAMED.get(call.name, call.name), *_operands(call, *arguments))
+
+
+@translates("floor ceil round")
+def rounding(call: Call, x: Value) -> Value:
+    return call.b.apply(call.name, x) if x.dtype in FLOATS else x
+
+
+@translates("trunc")
+def trunc(call: Call, x: Value) -> Value:
+    b = call.b
+    if x.dtype not in FLOATS:
+        return x
+    return b.where(b.compare("lt", x, 0), b.apply("ceil", x), b.apply("floor", x))
+
+
+@translates("add.Tensor add.Scalar sub.Tensor sub.Scalar rsub.Tensor rsub.Scalar")
+def add(call: Call, x: Argument, y: Argument, alpha: Argument = 1) -> Value:
+    x, y = _operands(call, *((y, x) if call.name == "rsub" else (x, y)))
+    if call.dtype == "i1":
+        return call.b.apply("or", x, y)
+    if not isinstance(alpha, int | float) or alpha != 1:
+        y = y * call.tensor(alpha, y.dtype)
+    return x + y if call.name == "add" else x - y
+
+
+@translates("mul.Tensor mul.Scalar")
+def multiply(call: Call, x: Argument, y: Argument) -> Value:
+    x, y = _operands(call, x, y)
+    if call.dtype == "i1":
+        return call.b.apply("and", x, y)
+    return fuse_rms_norm(call.b, x, y) or fuse_rms_norm(call.b, y, x) or x * y
+
+
+@translates("pow.Tensor_Scalar square")
+def power(call: Call, base: Value, exponent: Argument = 2) -> Value:
+    x, y = _operands(call, base, exponent)
+    match exponent if isinstance(exponent, int | float) else None:
+        case 2:
+            return x * x
+        case 3:
+            return x * x * x
+        case 0.5:
+            return call.b.apply("sqrt", x)
+        case -0.5:
+            return call.b.apply("rsqrt", x)
+    return call.b.apply("pow", x, y)
+
+
+def _has_other_sign(b: Builder, remainder: Value, divisor: Value) -> Value:
+    differs = b.apply("xor", b.compare("lt", remainder, 0), b.compare("lt", divisor, 0))
+    return b.apply("and", b.compare("ne", remainder, 0), differs)
+
+
+@translates("remainder.Tensor remainder.Scalar")
+def remainder(call: Call, x: Argument, y: Argument) -> Value:
+    x, y = _operands(call, x, y)
+    rest = call.b.apply("rem", x, y)
+    return call.b.where(_has_other_sign(call.b, rest, y), rest + y, rest)
+
+
+@translates("floor_divide div.Tensor_mode div.Scalar_mode")
+def divide(call: Call, x: Argument, y: Argument, rounding_mode: str | None = "floor") -> Value:
+    b = call.b
+    x, y = _operands(call, x, y)
+    if rounding_mode != "floor":
+        return trunc(call, x / y) if rounding_mode else x / y
+    rest = b.apply("rem", x, y)
+    quotient = b.apply("round", (x - rest) / y) if x.dtype in FLOATS else x / y
+    return b.where(_has_other_sign(b, rest, y), quotient - 1, quotient)
+
+
+@translates(" ".join(f"{p}.Tensor {p}.Scalar" for p in ("eq", "ne", "lt", "le", "gt", "ge")))
+def compare(call: Call, x: Argument, y: Argument) -> Value:
+    dtype = call.promoted_dtype()
+    return call.b.compare(call.name, call.tensor(x, dtype), call.tensor(y, dtype))
+
+
+@translates("logical_and logical_or logical_xor logical_not bitwise_not")
+@translates(" ".join(f"bitwise_{n}.Tensor bitwise_{n}.Scalar" for n in ("and", "or", "xor")))
+@translates(" ".join(f"__{n}__.Tensor __{n}__.Scalar" for n in ("and", "or", "xor")))
+def logic(call: Call, *arguments: Argument) -> Value:
+    return call.b.apply(call.name.split("_")[-1], *map(call.tensor, arguments))
+
+
+@translates("where.self where.ScalarSelf where.ScalarOther where.Scalar")
+def where(call: Call, condition: Value, x: Argument, y: Argument) -> Value:
+    return call.b.where(call.tensor(condition, "i1"), call.tensor(x), call.tensor(y))
+
+
+@translates("masked_fill.Scalar masked_fill.Tensor")
+def masked_fill(call: Call, x: Value, mask: Value, value: Argument) -> Value:
+    return where(call, mask, value, x)
+
+
+@translates("clamp clamp.Tensor clip")
+def clamp(call: Call, x: Value, low: Argument = None, high: Argument = None) -> Value:
+    x = call.tensor(x)
+    x = x if low is None else call.b.apply("max", x, call.tensor(low))
+    return x if high is None else call.b.apply("min", x, call.tensor(high))
+
+
+@translates("hardtanh")
+def hardtanh(call: Call, x: Value, low: float = -1, high: float = 1) -> Value:
+    return clamp(call, x, low, high)
+
+
+@translates("relu")
+def relu(call: Call, x: Value) -> Value:
+    # Not max, whose gradient at 0 is a half.
+    return call.b.where(call.b.compare("le", x, 0), 0, x)
+
+
+@translates("isnan")
+def isnan(call: Call, x: Value) -> Value:
+    return call.b.compare("ne", x, x)
+
+
+@translates("isinf")
+def isinf(call: Call, x: Value) -> Value:
+    return call.b.compare("eq", call.b.apply("abs", call.tensor(x, "f32")), math.inf)
+
+
+def _gelu(b: Builder, x: Value, approximate: str = "none") -> Value:
+    if approximate == "tanh":
+        curve = b.apply("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi))
+    else:
+        curve = b.apply("erf", x * math.sqrt(0.5))
+    return x * 0.5 * (curve + 1)
+
+
+def _elu(b: Builder, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
+    negative = b.apply("expm1", b.apply("min", x, 0) * input_scale) * alpha
+    return b.where(b.compare("gt", x, 0), x, negative) * scale
+
+
+FORMULAS: dict[str, Callable[..., Value]] = {
+    "gelu": _gelu,
+    "elu": _elu,
+    "silu": lambda b, x: x * b.apply("sigmoid", x),
+    "leaky_relu": lambda b, x, slope=0.01: b.where(b.compare("gt", x, 0), x, x * slope),
+    "reciprocal": lambda b, x: 1 / x,
+    "log2": lambda b, x: b.apply("log", x) / math.log(2),
+    "log10": lambda b, x: b.apply("log", x) / math.log(10),
+    "tan": lambda b, x: b.apply("sin", x) / b.apply("cos", x),
+}
+
+
+@translates(" ".join(FORMULAS))
+def formula(call: Call, x: Value, *arguments: Any, **options: Any) -> Value:
+    return FORMULAS[call.name](call.b, call.tensor(x, "f32"), *arguments, **options)
+
+
+@translates("to.dtype to.dtype_layout to.device to.other _to_copy type_as")
+@translates("alias clone contiguous lift_fresh_copy")
+def convert(call: Call, x: Value, *_: Any, **_options: Any) -> Value:
+    return x
+
+
+def without_gradient(b: Builder, x: Value) -> Value:
+    return b.op("stop_gradient", [x], x.type) if x.dtype in FLOATS else x
+
+
+@translates("shardc.stop_gradient detach")
+def detach(call: Call, x: Value) -> Value:
+    return without_gradient(call.b, x)

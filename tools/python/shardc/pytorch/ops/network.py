@@ -1,0 +1,67 @@
+"""Softmax, cross-entropy and dropout."""
+
+from typing import Any
+
+from ...spmd.graph import Value
+from ...spmd.types import FLOATS, HALVES, Type
+from ..sizes import Unsupported
+from .call import Call, fixed, translates
+from .contraction import unflattened
+
+REDUCTIONS = ("none", "mean", "sum")
+
+
+@translates("softmax.int log_softmax.int _softmax _log_softmax")
+def softmax(call: Call, x: Value, dim: int, *_: Any) -> Value:
+    return call.b.op(call.name, [call.tensor(x)], call.type, dim=dim)
+
+
+@translates("cross_entropy_loss")
+def cross_entropy(
+    call: Call,
+    logits: Value,
+    targets: Value,
+    weights: Value | None = None,
+    reduction: int = 1,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+) -> Value:
+    b = call.b
+    if targets.dtype in FLOATS:
+        raise Unsupported("class probabilities as targets")
+    logits = unflattened(b.move(logits, min(1, logits.rank - 1), -1))
+    if (narrow := logits.source("cast")) and narrow.dtype in HALVES and logits.dtype == "f32":
+        logits = narrow  # The op computes in f32 anyway.
+    rows = logits.shape[:-1]
+    operands = [logits, b.reshape(call.tensor(targets, "i64"), rows)]
+    operands += [call.tensor(weights, "f32")] if weights else []
+    return b.results(
+        "cross_entropy",
+        operands,
+        [Type("f32", () if reduction else rows), Type("f32", rows)],
+        reduction=REDUCTIONS[reduction],
+        ignore_index=fixed(ignore_index, "an ignore_index"),
+        label_smoothing=float(label_smoothing) or None,
+    )[0]
+
+
+@translates("rand rand_like")
+def rand(call: Call, *_: Any) -> Value:
+    if call.dtype != "f32":
+        raise Unsupported("random values of another type than float32")
+    return call.random(call.shape)
+
+
+@translates("native_dropout")
+def dropout_with_mask(call: Call, x: Value, p: float, train: bool | None) -> list[Value]:
+    b = call.b
+    if train is False or p == 0:
+        return [x, b.full(True, Type("i1", x.shape))]
+    kept = b.compare("ge", call.random(x.shape), p)
+    scaled = b.cast(b.widen(x) * (1 / (1 - p) if p < 1 else 0), x.dtype)
+    return [b.where(kept, scaled, 0), kept]
+
+
+@translates("dropout")
+def dropout(call: Call, x: Value, p: float, train: bool) -> Value:
+    return dropout_with_mask(call, x, p, train)[0]

@@ -1,0 +1,78 @@
+"""Layer norm and RMS norm, also where a model spells the latter out."""
+
+from collections.abc import Sequence
+
+import torch
+
+from ...spmd.builder import Builder
+from ...spmd.graph import Value
+from ...spmd.types import HALVES
+from .call import Call, translates
+
+
+def _normalize(
+    call: Call, x: Value, count: int, gain: Value | None, bias: Value | None, eps: float, rms: bool
+) -> Value:
+    """Over the last `count` dimensions."""
+    b, x = call.b, call.tensor(x)
+    width = call.sizes.size(call.example(0).shape[-count:].numel()) if count > 1 else x.shape[-1]
+    if bias and not gain:
+        gain = b.full(1, bias.type)
+    affine = [b.reshape(call.tensor(v), (width,)) for v in (gain, bias) if v]
+    rows = b.reshape(x, (*x.shape[:-count], width))
+    return b.op("layer_norm", [rows, *affine], rows.type, epsilon=float(eps), rms=rms)
+
+
+@translates("layer_norm")
+def layer_norm(
+    call: Call,
+    x: Value,
+    shape: Sequence[int],
+    gain: Value | None = None,
+    bias: Value | None = None,
+    eps: float = 1e-5,
+    _cudnn: bool = True,
+) -> Value:
+    return _normalize(call, x, len(shape), gain, bias, eps, rms=False)
+
+
+@translates("rms_norm")
+def rms_norm(
+    call: Call, x: Value, shape: Sequence[int], gain: Value | None = None, eps: float | None = None
+) -> Value:
+    eps = torch.finfo(torch.float32).eps if eps is None else eps
+    return _normalize(call, x, len(shape), gain, None, eps, rms=True)
+
+
+def _rms_epsilon(x: Value, scale: Value) -> float | None:
+    """The epsilon, if `scale` is rsqrt(mean(x * x over the last dimension) + epsilon)."""
+    total = scale.source("rsqrt")
+    if not total or total.op.name != "add":
+        return None
+    mean, epsilon = total.op.operands
+    square = mean.source("reduce")
+    if (
+        square
+        and (square.op.name, square.op.operands) == ("mul", (x, x))
+        and mean.op.attributes == {"kind": "mean", "dims": [x.rank - 1]}
+        and mean.rank == x.rank
+        and isinstance(number := epsilon.op.attributes.get("value"), float)
+    ):
+        return number
+    return None
+
+
+def fuse_rms_norm(b: Builder, x: Value, y: Value) -> Value | None:
+    """The product x * y as one op, if y is x's RMS scale or the gain of the RMS norm x."""
+    if (epsilon := _rms_epsilon(x, y)) is not None:
+        return b.op("layer_norm", [x], x.type, epsilon=epsilon, rms=True)
+    norm = (x.source("cast") or x) if x.dtype in HALVES else x
+    source = norm.source("layer_norm")
+    if not source or len(norm.op.operands) > 1 or y.shape != x.shape[-1:]:
+        return None
+    if norm is not x:
+        # The op widens and narrows by itself.
+        source = source.source("cast")
+    if not source or source.dtype != x.dtype:
+        return None
+    return b.op("layer_norm", [source, y], x.type, **norm.op.attributes)

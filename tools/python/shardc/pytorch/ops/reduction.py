@@ -1,0 +1,70 @@
+"""Reductions and scans."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ...spmd.graph import Value
+from ...spmd.types import Type, replaced
+from .call import Call, translates
+
+KINDS = {"amax": "max", "amin": "min", "prod": "product", "any": "max", "all": "min"}
+
+Dims = Sequence[int] | int | None
+
+
+def _dims(x: Value, dims: Dims) -> Sequence[int]:
+    return [dims] if isinstance(dims, int) else dims or range(x.rank)
+
+
+@translates("sum sum.dim_IntList mean mean.dim prod prod.dim_int amax amin max min")
+@translates("any any.dim any.dims all all.dim all.dims")
+def reduce(call: Call, x: Value, dims: Dims = None, keep: bool = False) -> Value:
+    x = call.tensor(x, "i1" if call.name in ("any", "all") else None)
+    return call.b.reduce(KINDS.get(call.name, call.name), x, _dims(x, dims), keep)
+
+
+@translates("argmax argmin")
+def argmax(call: Call, x: Value, dim: int | None = None, _keep: bool = False) -> Value:
+    if dim is None or not x.rank:
+        x, dim = call.b.reshape(x, (call.sizes.size(call.example(0).numel()),)), 0
+    type = Type("i64", replaced(x.shape, dim))
+    return call.b.op("argmax", [x], type, dim=dim % x.rank, smallest="min" in call.name)
+
+
+@translates("max.dim min.dim")
+def extreme(call: Call, x: Value, dim: int, keep: bool = False) -> list[Value]:
+    return [reduce(call, x, dim, keep), argmax(call, x, dim)]
+
+
+@translates("var.correction var_mean.correction")
+def variance(
+    call: Call, x: Value, dims: Dims = None, correction: float | None = None, **_options: Any
+) -> list[Value]:
+    b, dims, x = call.b, _dims(x, dims), call.b.widen(x)
+    mean = b.reduce("mean", x, dims, keep=True)
+    count = call.tensor(math.prod(call.example(0).shape[dim] for dim in dims), "f32")
+    degrees = b.apply("max", count - (1 if correction is None else correction), 0)
+    return [b.reduce("sum", (x - mean) * (x - mean), dims) / degrees, mean][: len(call.types)]
+
+
+@translates("linalg_vector_norm")
+def norm(call: Call, x: Value, order: float = 2, dims: Dims = None, _keep: bool = False) -> Value:
+    b, dims, x = call.b, _dims(x, dims), call.tensor(x, "f32")
+    if order == 2:
+        return b.apply("sqrt", b.reduce("sum", x * x, dims))
+    if order == 0:
+        return b.reduce("sum", b.cast(b.compare("ne", x, 0), "f32"), dims)
+    if math.isinf(order):
+        return b.reduce("max" if order > 0 else "min", b.apply("abs", x), dims)
+    return b.apply(
+        "pow", b.reduce("sum", b.apply("pow", b.apply("abs", x), order), dims), 1 / order
+    )
+
+
+@translates("cumsum cumprod")
+def scan(call: Call, x: Value, dim: int) -> Value:
+    kind = "sum" if call.name == "cumsum" else "product"
+    return (
+        call.b.op("scan", [call.tensor(x)], call.type, kind=kind, dim=dim % x.rank) if x.rank else x
+    )

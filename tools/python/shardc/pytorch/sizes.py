@@ -1,0 +1,112 @@
+"""PyTorch's types and symbolic sizes in the IR's terms."""
+
+import functools
+import re
+from typing import Any
+
+import sympy
+import torch
+from torch.utils._sympy.functions import FloorDiv, Max, Min
+
+from ..spmd.builder import Builder
+from ..spmd.graph import Value
+from ..spmd.types import Size, Symbol, Type, Variable
+
+DTYPES = {
+    torch.float32: "f32",
+    torch.bfloat16: "bf16",
+    torch.float16: "f16",
+    torch.bool: "i1",
+    torch.int8: "i8",
+    torch.int16: "i16",
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.uint8: "ui8",
+    torch.uint16: "ui16",
+    torch.uint32: "ui32",
+    torch.uint64: "ui64",
+}
+# Sizes are never negative, so division toward zero is their floor division.
+SIZE_ARITHMETIC = {sympy.Add: "add", sympy.Mul: "mul", FloorDiv: "div", Max: "max", Min: "min"}
+
+
+class Unsupported(Exception):
+    """What keeps one op from being translated."""
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    if dtype not in DTYPES:
+        raise Unsupported(f"the element type {dtype}")
+    return DTYPES[dtype]
+
+
+def expression(number: Any) -> Any:
+    """An int, or the sympy expression of a symbolic one."""
+    if not isinstance(number, torch.SymInt):
+        return number
+    return int(number.node.expr) if number.node.expr.is_Integer else number.node.expr
+
+
+class Sizes:
+    """The variable sizes of one graph. `declared` holds those of the whole module, by name."""
+
+    def __init__(self, declared: dict[str, Symbol]) -> None:
+        self._declared = declared
+        self._symbols: dict[sympy.Symbol, Symbol] = {}
+        self._known: dict[sympy.Expr, Size] = {}
+
+    def declare(self, source: sympy.Symbol, name: str, low: int, high: int) -> None:
+        if source not in self._symbols:
+            self._symbols[source] = self._symbol(name, low, high, None)
+
+    def _symbol(self, name: str, low: int, high: int, follows: Symbol | None) -> Symbol:
+        symbol = Symbol(re.sub(r"\W", "_", name, flags=re.ASCII), low, high, follows)
+        if self._declared.setdefault(symbol.name, symbol) != symbol:
+            return self._symbol(name + "_", low, high, follows)
+        return symbol
+
+    def type(self, tensor: torch.Tensor) -> Type:
+        return Type(dtype_name(tensor.dtype), tuple(map(self.size, tensor.shape)))
+
+    def size(self, number: Any) -> Size:
+        size = expression(number)
+        if isinstance(size, int | sympy.Integer):
+            return int(size)
+        if size not in self._known:
+            constant, product = sympy.factor(size).as_coeff_Mul()
+            if not constant.is_Integer or constant < 0:
+                raise self._refusal(size)
+            factors = frozenset(map(self._factor, sympy.Mul.make_args(product)))
+            self._known[size] = Variable(int(constant), factors)
+        return self._known[size]
+
+    def _factor(self, factor: sympy.Expr) -> Symbol:
+        distance, source = factor.as_coeff_Add()
+        if source not in self._symbols:
+            raise self._refusal(factor)
+        root, distance = self._symbols[source], int(distance)
+        if not distance:
+            return root
+        name = f"{root.name}_{'plus' if distance > 0 else 'minus'}_{abs(distance)}"
+        if root.min + distance < 0:
+            raise Unsupported(f"the size {name} may be negative: raise the minimum of {root.name}")
+        return self._symbol(name, root.min + distance, root.max + distance, root)
+
+    def _refusal(self, size: sympy.Expr) -> Unsupported:
+        if not size.free_symbols <= self._symbols.keys():
+            return Unsupported("a size that depends on the data")
+        named = size.subs({key: sympy.Symbol(symbol.name) for key, symbol in self._symbols.items()})
+        return Unsupported(f"the size {named}, which is not a product of distinct variable sizes")
+
+    def value(self, b: Builder, number: Any) -> Value:
+        """A size as an i64 scalar."""
+        size = expression(number)
+        if isinstance(size, int | sympy.Integer):
+            return b.scalar(int(size), "i64")
+        if size in self._symbols:
+            return b.op("size_value", [], Type("i64", ()), symbol=self._symbols[size])
+        for kind, name in SIZE_ARITHMETIC.items():
+            if isinstance(size, kind):
+                operands = (self.value(b, operand) for operand in size.args)
+                return functools.reduce(functools.partial(b.apply, name), operands)
+        raise self._refusal(size)

@@ -1,0 +1,1 @@
+"""Calls compiled libraries through the C runtime."""

@@ -1,0 +1,1 @@
+"""Builds and prints `spmd` IR. Nothing here knows a framework."""

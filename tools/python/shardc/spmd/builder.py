@@ -1,0 +1,159 @@
+"""Builds ops on whole shapes. Dimensions may be negative; operands must fit the op."""
+
+import string
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from . import affine
+from .graph import Location, Op, Operand, Value
+from .types import FLOATS, HALVES, Shape, Size, Type, broadcast_shapes, replaced
+
+LETTERS = string.ascii_letters
+
+
+class Builder:
+    """Equal ops are built once, so `is` compares values."""
+
+    def __init__(self) -> None:
+        self.location: Location | None = None
+        self._built: dict[Any, list[Value]] = {}
+
+    def results(
+        self, name: str, operands: Iterable[Value], types: Iterable[Type], /, **attributes: Any
+    ) -> list[Value]:
+        """Attributes that are None or False are left out."""
+        operands, types = tuple(operands), tuple(types)
+        attributes = {k: v for k, v in attributes.items() if v is not None and v is not False}
+        # repr tells 0.0 from -0.0, and finds NaN equal to itself.
+        key = (name, operands, types, repr(attributes))
+        if key not in self._built:
+            op = Op(self, name, operands, attributes, types, self.location, len(self._built))
+            self._built[key] = [Value(op, index) for index in range(len(types))]
+            for value in self._built[key]:
+                value.affine = affine.infer(value)
+        return self._built[key]
+
+    def op(self, name: str, operands: Iterable[Value], type: Type, /, **attributes: Any) -> Value:
+        return self.results(name, operands, [type], **attributes)[0]
+
+    def argument(self, type: Type) -> Value:
+        return self.op("argument", [], type, serial=len(self._built))
+
+    def scalar(self, number: float, dtype: str) -> Value:
+        if dtype in FLOATS:
+            number = float(number)
+        else:
+            number = int(bool(number) if dtype == "i1" else number)
+        return self.op("constant", [], Type(dtype, ()), value=number)
+
+    def dense(self, data: bytes, type: Type) -> Value:
+        """A constant from its elements' little-endian bytes."""
+        stored = Type("i8", type.shape) if type.dtype == "i1" else type
+        return self.cast(self.op("constant", [], stored, value=data), type.dtype)
+
+    def full(self, number: float, type: Type) -> Value:
+        return self.broadcast(self.scalar(number, type.dtype), type.shape)
+
+    def iota(self, size: Size) -> Value:
+        return self.op("iota", [], Type("i64", (size,)), dim=0)
+
+    def _alike(self, operands: Sequence[Operand]) -> tuple[list[Value], Type]:
+        dtype = next(x.dtype for x in operands if isinstance(x, Value))
+        values = [x if isinstance(x, Value) else self.scalar(x, dtype) for x in operands]
+        return values, Type(dtype, broadcast_shapes(*(x.shape for x in values)))
+
+    def apply(self, name: str, *operands: Operand) -> Value:
+        """An elementwise op. Numbers take the type of the values among the operands."""
+        return self.op(name, *self._alike(operands))
+
+    def compare(self, predicate: str, x: Operand, y: Operand) -> Value:
+        values, type = self._alike([x, y])
+        return self.op("compare", values, Type("i1", type.shape), predicate=predicate)
+
+    def where(self, condition: Value, x: Operand, y: Operand) -> Value:
+        values, type = self._alike([x, y])
+        shape = broadcast_shapes(condition.shape, type.shape)
+        return self.op("where", [condition, *values], Type(type.dtype, shape))
+
+    def cast(self, x: Value, dtype: str) -> Value:
+        return x if x.dtype == dtype else self.op("cast", [x], Type(dtype, x.shape))
+
+    def widen(self, x: Value) -> Value:
+        return self.cast(x, "f32") if x.dtype in HALVES else x
+
+    def broadcast(self, x: Value, shape: Shape) -> Value:
+        return x if x.shape == shape else self.op("broadcast", [x], Type(x.dtype, shape))
+
+    def reshape(self, x: Value, shape: Shape) -> Value:
+        if x.shape != shape:
+            x = x.source("reshape") or x
+        return x if x.shape == shape else self.op("reshape", [x], Type(x.dtype, shape))
+
+    def squeeze(self, x: Value, term: str) -> tuple[Value, str]:
+        """Drops the dimensions of size 1 from `x` and from its term in an equation."""
+        kept = [(letter, size) for letter, size in zip(term, x.shape, strict=True) if size != 1]
+        return self.reshape(x, tuple(size for _, size in kept)), "".join(c for c, _ in kept)
+
+    def transpose(self, x: Value, dims: Sequence[int]) -> Value:
+        dims = [dim % x.rank for dim in dims]
+        if source := x.source("transpose"):
+            x, dims = source, [x.op.attributes["dims"][dim] for dim in dims]
+        if dims == sorted(dims):
+            return x
+        return self.op("transpose", [x], Type(x.dtype, tuple(x.shape[d] for d in dims)), dims=dims)
+
+    def move(self, x: Value, dim: int, to: int) -> Value:
+        dims = list(range(x.rank))
+        dims.insert(to % x.rank, dims.pop(dim))
+        return self.transpose(x, dims)
+
+    def slice(self, x: Value, dim: int, start: int, size: Size, step: int = 1) -> Value:
+        if size == x.shape[dim]:
+            return x
+        starts, steps = [0] * x.rank, [1] * x.rank
+        starts[dim], steps[dim] = start, step
+        type = Type(x.dtype, replaced(x.shape, dim, size))
+        return self.op("slice", [x], type, start=starts, step=steps if step != 1 else None)
+
+    def reduce(self, kind: str, x: Value, dims: Iterable[int], keep: bool = False) -> Value:
+        if not x.rank:
+            return x
+        dims = sorted({dim % x.rank for dim in dims})
+        shape = tuple(1 if d in dims else n for d, n in enumerate(x.shape) if keep or d not in dims)
+        return self.op("reduce", [x], Type(x.dtype, shape), kind=kind, dims=dims)
+
+    def einsum(self, terms: Sequence[str], output: str, operands: Sequence[Value]) -> Value:
+        """A letter may have size 1 in some operands, which are then broadcast along it."""
+        sizes = letter_sizes(terms, operands)
+        kept_terms, kept = [], []
+        for term, x in zip(terms, operands, strict=True):
+            term = "".join(c for c, size in zip(term, x.shape, strict=True) if size == sizes[c])
+            kept_terms.append(term)
+            kept.append(self.reshape(x, tuple(sizes[c] for c in term)))
+        type = Type(operands[0].dtype, tuple(sizes[c] for c in output))
+        return self.op("einsum", kept, type, equation=equation(kept_terms, output))
+
+    def gather(
+        self, x: Value, indices: Sequence[Value], terms: Sequence[str], output: str
+    ) -> Value:
+        sizes = letter_sizes(terms, [x, *indices])
+        type = Type(x.dtype, tuple(sizes[c] for c in output))
+        return self.op("gather", [x, *indices], type, equation=equation(terms, output))
+
+    def take(self, x: Value, dim: int, index: Value) -> Value:
+        """Puts the dimensions of `index` in place of `dim`."""
+        term, index_term = LETTERS[: x.rank], LETTERS[x.rank :][: index.rank]
+        return self.gather(x, [index], [term, index_term], term.replace(term[dim], index_term))
+
+
+def equation(terms: Iterable[str], output: str) -> str:
+    return f"{','.join(terms)}->{output}"
+
+
+def letter_sizes(terms: Sequence[str], operands: Sequence[Value]) -> dict[str, Size]:
+    sizes: dict[str, Size] = {}
+    for term, x in zip(terms, operands, strict=True):
+        for letter, size in zip(term, x.shape, strict=True):
+            if sizes.get(letter, 1) == 1:
+                sizes[letter] = size
+    return sizes

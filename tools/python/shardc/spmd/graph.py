@@ -1,0 +1,96 @@
+"""Ops and values. An op is part of a function only if a result depends on it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from .types import FLOATS, Shape, Type
+
+if TYPE_CHECKING:
+    from .affine import Affine
+    from .builder import Builder
+
+
+@dataclass(frozen=True)
+class Location:
+    file: str
+    line: int
+    scope: str = ""  # the submodule, which tells apart the layers that share a line
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" + (f" ({self.scope})" if self.scope else "")
+
+
+@dataclass(eq=False)
+class Op:
+    builder: "Builder"
+    name: str  # the mnemonic, or "argument"
+    operands: tuple["Value", ...]
+    attributes: dict[str, Any]
+    types: tuple[Type, ...]
+    location: Location | None
+    serial: int
+
+
+@dataclass(eq=False)
+class Value:
+    op: Op
+    index: int = 0
+    affine: "Affine | None" = None
+
+    @property
+    def type(self) -> Type:
+        return self.op.types[self.index]
+
+    @property
+    def dtype(self) -> str:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def source(self, name: str) -> "Value | None":
+        """The first operand of this value's op, if that is a `name`."""
+        return self.op.operands[0] if self.op.name == name else None
+
+    def __add__(self, other: "Operand") -> "Value":
+        return self.op.builder.apply("add", self, other)
+
+    def __sub__(self, other: "Operand") -> "Value":
+        return self.op.builder.apply("sub", self, other)
+
+    def __rsub__(self, other: "Operand") -> "Value":
+        return self.op.builder.apply("sub", other, self)
+
+    def __mul__(self, other: "Operand") -> "Value":
+        return self.op.builder.apply("mul", self, other)
+
+    def __truediv__(self, other: "Operand") -> "Value":
+        return self.op.builder.apply("div", self, other)
+
+    def __rtruediv__(self, other: "Operand") -> "Value":
+        return self.op.builder.apply("div", other, self)
+
+
+Operand = Value | float
+
+
+def ancestors(values: Iterable[Value], differentiable: bool = False) -> set[Op]:
+    """The ops that `values` depend on, or only those that their gradient reaches."""
+    seen: set[Op] = set()
+    stack = [value.op for value in values]
+    while stack:
+        op = stack.pop()
+        if op not in seen:
+            seen.add(op)
+            stack += (x.op for x in op.operands if not differentiable or _passes_gradient(x))
+    return seen
+
+
+def _passes_gradient(x: Value) -> bool:
+    return x.dtype in FLOATS and x.op.name != "stop_gradient"

@@ -1,0 +1,188 @@
+"""Prints functions as the text of an `spmd` module."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .graph import Location, Op, Value, ancestors
+from .sharding import OPEN, Sharding
+from .types import Symbol, Type
+
+# Where the dialect's syntax puts an attribute. The others go in the attribute dictionary.
+BEFORE_OPERANDS = ("kind", "predicate", "reduction", "equation", "symbol")
+AFTER_OPERANDS = (
+    "dim",
+    "dims",
+    "start",
+    "step",
+    "low",
+    "high",
+    "epsilon",
+    "scale",
+    "causal",
+    "stream",
+)
+# The operand that a keyword precedes in place of a comma.
+OPERAND_KEYWORDS = {("cross_entropy", 2): " weights ", ("gradient", 1): " wrt "}
+# MLIR has no literals for these: the bits of infinity, minus infinity and NaN.
+NON_FINITE = {
+    "f32": ("0x7F800000", "0xFF800000", "0x7FC00000"),
+    "bf16": ("0x7F80", "0xFF80", "0x7FC0"),
+    "f16": ("0x7C00", "0xFC00", "0x7E00"),
+}
+
+
+@dataclass
+class Port:
+    name: str
+    value: Value
+    sharding: Sharding | None = None
+    frozen: bool = False
+    updates: Value | None = None  # the argument that this result replaces
+
+
+@dataclass
+class Function:
+    name: str
+    arguments: list[Port]
+    results: list[Port]
+
+
+def quoted(text: str) -> str:
+    plain = range(0x20, 0x7F)
+    data = text.encode(errors="surrogateescape")
+    return (
+        '"'
+        + "".join(chr(c) if c in plain and c not in b'"\\' else f"\\{c:02X}" for c in data)
+        + '"'
+    )
+
+
+def module_text(mesh: Mapping[str, int], functions: Sequence[Function]) -> str:
+    printer = _Printer()
+    bodies = [printer.function(function) for function in functions]
+    axes = ", ".join(f"{quoted(name)}={size}" for name, size in mesh.items())
+    header = [f"spmd.mesh <[{axes}]>"] if mesh else []
+    header += map(_size_text, printer.symbols())
+    locations = [f"{alias} = {_location_text(at)}" for at, alias in printer.locations.items()]
+    return "\n\n".join(["\n".join(header), *bodies, "\n".join(locations)]).strip() + "\n"
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.locations: dict[Location, str] = {}
+        self._types: set[Type] = set()
+        self._read_symbols: set[Symbol] = set()
+        self._names: dict[Op, str] = {}
+
+    def symbols(self) -> list[Symbol]:
+        used = self._read_symbols.union(*(type.symbols for type in self._types))
+        used |= {symbol.follows for symbol in used if symbol.follows}
+        return sorted(used, key=lambda symbol: (symbol.follows is not None, symbol.name))
+
+    def function(self, function: Function) -> str:
+        positions = {port.value: index for index, port in enumerate(function.arguments)}
+        self._names = {value.op: f"%arg{index}" for value, index in positions.items()}
+        arguments = [
+            f"{self._name(p.value)}: {self._port(p, positions)}" for p in function.arguments
+        ]
+        results = [self._port(port, positions) for port in function.results]
+        returned = [port.value for port in function.results]
+        ops = sorted(ancestors(returned) - self._names.keys(), key=lambda op: op.serial)
+        lines = [
+            f"func.func @{quoted(function.name)}({_listed(arguments)}) -> ({_listed(results)}) {{"
+        ]
+        lines += (f"  {self._op(op, f'%{index}')}" for index, op in enumerate(ops))
+        types = ", ".join(str(value.type) for value in returned)
+        lines += [f"  return {', '.join(map(self._name, returned))} : {types}", "}"]
+        return "\n".join(lines)
+
+    def _name(self, value: Value) -> str:
+        return self._names[value.op] + (f"#{value.index}" if len(value.op.types) > 1 else "")
+
+    def _port(self, port: Port, positions: Mapping[Value, int]) -> str:
+        self._types.add(port.value.type)
+        attributes = [f"spmd.name = {quoted(port.name)}"]
+        if port.sharding is not None:
+            attributes.append(f"spmd.sharding = {_sharding_text(port.sharding)}")
+        if port.frozen:
+            attributes.append("spmd.frozen")
+        if port.updates:
+            attributes.append(f"spmd.updates = {positions[port.updates]}")
+        return f"{port.value.type} {{{', '.join(attributes)}}}"
+
+    def _op(self, op: Op, name: str) -> str:
+        self._names[op] = name
+        self._types.update(op.types)
+        if op.name == "size_value":
+            self._read_symbols.add(op.attributes["symbol"])
+        defined = name if len(op.types) == 1 else f"{name}:{len(op.types)}"
+        body = _constant_text(op) if op.name == "constant" else self._op_body(op)
+        if op.location:
+            body += f" loc({self.locations.setdefault(op.location, f'#loc{len(self.locations)}')})"
+        return f"{defined} = spmd.{op.name} {body}"
+
+    def _op_body(self, op: Op) -> str:
+        rest = dict(op.attributes)
+        words = [_literal(rest.pop(key)) for key in BEFORE_OPERANDS if key in rest]
+        operands = "".join(
+            OPERAND_KEYWORDS.get((op.name, index), ", " if index else "") + self._name(x)
+            for index, x in enumerate(op.operands)
+        )
+        words += [operands] if operands else []
+        words += [f"{key} {_literal(rest.pop(key))}" for key in AFTER_OPERANDS if key in rest]
+        if rest:
+            words.append(f"{{{', '.join(_entry(key, value) for key, value in rest.items())}}}")
+        results = ", ".join(map(str, op.types))
+        results = f"({results})" if len(op.types) > 1 else results
+        return f"{' '.join(words)} : ({', '.join(str(x.type) for x in op.operands)}) -> {results}"
+
+
+def _listed(items: Sequence[str]) -> str:
+    return ",".join(f"\n    {item}" for item in items)
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, Symbol):
+        value = value.name
+    if isinstance(value, str):
+        return quoted(value)
+    if isinstance(value, float):
+        mantissa, e, exponent = repr(value).partition("e")
+        return mantissa + ("" if "." in mantissa else ".0") + e + exponent
+    return str(value)
+
+
+def _entry(key: str, value: Any) -> str:
+    if value is True:
+        return key
+    return f"{key} = {_literal(value)}" + (" : f32" if isinstance(value, float) else "")
+
+
+def _constant_text(op: Op) -> str:
+    value, type = op.attributes["value"], op.types[0]
+    if isinstance(value, bytes):
+        text = f'"0x{value.hex().upper()}"' if value else ""
+    elif type.dtype == "i1":
+        text = "true" if value else "false"
+    elif not math.isfinite(value):
+        text = NON_FINITE[type.dtype][2 if math.isnan(value) else value < 0]
+    else:
+        text = _literal(value)
+    return f"dense<{text}> : {type}"
+
+
+def _sharding_text(sharding: Sharding) -> str:
+    dims = (", ".join(axis if axis == OPEN else quoted(axis) for axis in dim) for dim in sharding)
+    return f"#spmd.sharding<[{', '.join(f'{{{dim}}}' for dim in dims)}]>"
+
+
+def _size_text(symbol: Symbol) -> str:
+    follows = f" follows {quoted(symbol.follows.name)}" if symbol.follows else ""
+    return f"spmd.size {quoted(symbol.name)} from {symbol.min} to {symbol.max}{follows}"
+
+
+def _location_text(at: Location) -> str:
+    place = f"{quoted(at.file)}:{at.line}:0"
+    return f"loc({quoted(at.scope)}({place}))" if at.scope else f"loc({place})"

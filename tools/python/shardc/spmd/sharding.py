@@ -1,0 +1,60 @@
+"""Shardings as Python users write them."""
+
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from types import EllipsisType
+
+from ..errors import Error
+
+OPEN = "?"
+
+# Per dimension: None (whole), an axis, or axes from major to minor, of which the last may be "?".
+# A final ... leaves the remaining dimensions open.
+Spec = Sequence[str | Sequence[str] | EllipsisType | None]
+Sharding = tuple[tuple[str, ...], ...]
+
+
+def parse(spec: Spec, rank: int, mesh: Mapping[str, int], place: str) -> Sharding:
+    if not isinstance(spec, tuple | list):
+        raise Error(f"{place}: a sharding is a tuple with an entry per dimension, not {spec!r}")
+    entries = list(spec)
+    if entries[-1:] == [...]:
+        entries[-1:] = [OPEN] * (rank - len(entries) + 1)
+    if len(entries) != rank:
+        raise Error(f"{place}: {spec!r} does not fit a tensor of {rank} dimensions")
+    dims = [() if e is None else tuple(e) if isinstance(e, tuple | list) else (e,) for e in entries]
+    axes = [axis for dim in dims for axis in (dim[:-1] if dim[-1:] == (OPEN,) else dim)]
+    for axis in axes:
+        if not isinstance(axis, str) or axis not in mesh:
+            raise Error(f"{place}: the mesh {dict(mesh)} has no axis {axis!r}")
+        if axes.count(axis) > 1:
+            raise Error(f"{place}: axis {axis!r} is used twice")
+    return tuple(dims)
+
+
+class Patterns:
+    """The `shardings` option: shell-style patterns of tensor names, of which the last one wins."""
+
+    def __init__(self, specs: Mapping[str, Spec], mesh: Mapping[str, int]) -> None:
+        self._specs, self._mesh = specs, mesh
+        self._unmatched = dict.fromkeys(specs)
+
+    def find(self, names: Sequence[str], rank: int) -> Sharding | None:
+        """The sharding of the tensor that has these names; a tied weight has several."""
+        found = {}
+        for name in names:
+            matches = [p for p in self._specs if p == name or fnmatchcase(name, p)]
+            for pattern in matches:
+                self._unmatched.pop(pattern, None)
+            if matches:
+                place = f"sharding {matches[-1]!r} of {name}"
+                found[parse(self._specs[matches[-1]], rank, self._mesh, place)] = name
+        if len(found) > 1:
+            tied = " and ".join(found.values())
+            raise Error(f"{tied} are one tied tensor, but have different shardings")
+        return next(iter(found), None)
+
+    def check_all_matched(self) -> None:
+        if self._unmatched:
+            patterns = ", ".join(map(repr, self._unmatched))
+            raise Error(f"no parameter, buffer, input or output matches the sharding of {patterns}")

@@ -1,0 +1,69 @@
+"""Tensor types, whose sizes may vary from call to call."""
+
+import math
+from dataclasses import dataclass
+
+HALVES = ("bf16", "f16")
+FLOATS = ("f32", *HALVES)
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """An `spmd.size`."""
+
+    name: str
+    min: int
+    max: int
+    follows: "Symbol | None" = None
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A constant times distinct symbols."""
+
+    constant: int
+    symbols: frozenset[Symbol]
+
+    def __str__(self) -> str:
+        factors = sorted(symbol.name for symbol in self.symbols)
+        return "*".join(factors + [str(self.constant)] * (self.constant != 1))
+
+
+Size = int | Variable
+Shape = tuple[Size, ...]
+
+
+def largest(size: Size) -> int:
+    if isinstance(size, int):
+        return size
+    return size.constant * math.prod(symbol.max for symbol in size.symbols)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
+    return tuple(next((size for size in column if size != 1), 1) for column in columns)
+
+
+def replaced(shape: Shape, dim: int, *sizes: Size) -> Shape:
+    """`shape` with `sizes` in place of one dimension."""
+    return (*shape[:dim], *sizes, *shape[dim:][1:])
+
+
+def without_ones(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+@dataclass(frozen=True)
+class Type:
+    dtype: str  # as MLIR spells it
+    shape: Shape
+
+    @property
+    def symbols(self) -> set[Symbol]:
+        return {s for size in self.shape if isinstance(size, Variable) for s in size.symbols}
+
+    def __str__(self) -> str:
+        dims = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in self.shape)
+        extent = f", #spmd.extent<[{', '.join(map(str, self.shape))}]>" if "?" in dims else ""
+        return f"tensor<{dims}{self.dtype}{extent}>"

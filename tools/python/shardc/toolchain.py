@@ -1,0 +1,61 @@
+"""Finds shardc's native programs and libraries, and runs the compiler."""
+
+import json
+import shutil
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from . import progress
+from .errors import Error
+from .files import PathLike
+
+PACKAGE = Path(__file__).resolve().parent
+
+
+def prefix() -> Path:
+    """The folder with bin/ and lib/: the wheel's own, that of `shardc` on PATH, or the build's."""
+    on_path = shutil.which("shardc")
+    folders = [PACKAGE / "native"]
+    folders += [Path(on_path).resolve().parent.parent] if on_path else []
+    folders += [PACKAGE.parent.parent.parent / "build"]
+    for folder in folders:
+        if (folder / "bin" / "shardc").is_file():
+            return folder
+    raise Error("the program shardc is not on PATH: install it, or run ./dev build")
+
+
+def compile(model: PathLike, output: PathLike | None = None, **options: Any) -> Path:
+    """Runs `shardc compile`, and returns the library, which by default lies beside the model.
+
+    Each option is a flag of that command: `target="cuda"`, `mesh={"tp": 4}`, `strict=True`.
+    """
+    library = Path(model).with_suffix(".so") if output is None else Path(output)
+    with progress.step(f"Compiling {library}"):
+        _run("compile", model, options | {"output": library})
+    return library
+
+
+def explain(model: PathLike, **options: Any) -> dict[str, Any]:
+    """What `shardc explain --json` prints. The options are as for `compile`."""
+    with progress.step(f"Planning {model}"):
+        return dict(json.loads(_run("explain", model, options | {"json": True})))
+
+
+def _flags(name: str, value: Any) -> list[str]:
+    flag = "--" + name.replace("_", "-")
+    if value is None or isinstance(value, bool):
+        return [flag] if value else []
+    if isinstance(value, Mapping):
+        value = ",".join(f"{axis}={size}" for axis, size in value.items())
+    return [f"{flag}={item}" for item in (value if isinstance(value, list | tuple) else [value])]
+
+
+def _run(command: str, model: PathLike, options: Mapping[str, Any]) -> str:
+    flags = [flag for name, value in options.items() for flag in _flags(name, value)]
+    line = [prefix() / "bin" / "shardc", command, Path(model).absolute(), *flags]
+    done = subprocess.run(line, capture_output=True, encoding="utf-8", errors="replace")
+    if done.returncode:
+        raise Error(done.stderr.strip() or f"shardc {command} ended with status {done.returncode}")
+    return done.stdout

@@ -34,3 +34,5 @@ file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS *.c ${PROJECT_SOURCE_DIR}/p
 add_library(shardc-compiler STATIC ${compiler_sources})
 target_link_libraries(shardc-compiler
   PUBLIC shardc-dialect shardc-geometry PkgConfig::GLIB PkgConfig::JANSSON m)
+file(GLOB page_files explain/page/*)
+set_source_files_properties(explain/page.c PROPERTIES OBJECT_DEPENDS "${page_files}")

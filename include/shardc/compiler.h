@@ -1,6 +1,6 @@
 // The compiler as a library. Each call does what the `shardc` command of its name does, and
 // returns false after printing errors. A `model` is the path of an MLIR file, or "-" for standard
-// input. An `output` of "-" is standard output; a file is written whole or not at all.
+// input. Files are written whole or not at all.
 #ifndef SHARDC_COMPILER_H
 #define SHARDC_COMPILER_H
 
@@ -23,6 +23,45 @@ typedef struct ShardcCompilerOptions {
   char **links;         // NULL-terminated "AXIS=LATENCY_US,GB_PER_S"
   FILE *errors;         // stderr by default
 } ShardcCompilerOptions;
+
+// ---- Compile
+
+typedef struct ShardcCompileRequest {
+  const char *output; // an object if it ends in ".o", else a shared library
+  const char *header; // by default beside the output, ending in ".h"
+  const char *name;   // the header declares NAME_model; by default the output's name
+} ShardcCompileRequest;
+
+bool shardc_compile(const char *model, const ShardcCompileRequest *request,
+                    const ShardcCompilerOptions *options);
+
+// ---- Explain
+
+typedef enum ShardcFormat { SHARDC_TABLE, SHARDC_JSON, SHARDC_HTML } ShardcFormat;
+
+typedef struct ShardcExplainRequest {
+  ShardcFormat format;
+  const char *output;   // standard output by default
+  const char *function; // all by default
+} ShardcExplainRequest;
+
+bool shardc_explain(const char *model, const ShardcExplainRequest *request,
+                    const ShardcCompilerOptions *options);
+
+// ---- Check: runs the model on its mesh and on one rank. A difference is an error.
+
+typedef struct ShardcCheckRequest {
+  const char *function;    // all by default
+  char **inputs;           // NULL-terminated tensor files; what they lack is random
+  const char *save_inputs; // a tensor file that gets the first function's inputs and parameters
+  uint32_t seed;
+  double tolerance; // on the relative norm of a difference; by default it follows the types
+  bool equal_nan;   // accept NaN where both have it
+  FILE *report;     // gets a line per result; stdout by default
+} ShardcCheckRequest;
+
+bool shardc_check(const char *model, const ShardcCheckRequest *request,
+                  const ShardcCompilerOptions *options);
 
 #ifdef __cplusplus
 }

@@ -70,3 +70,31 @@ Program *driver_load(Driver *driver, const char *path) {
   error_at(file_location(driver->context, input_name(path)), "the model has no public function");
   return NULL;
 }
+
+Op find_function(Program *program, const char *name) {
+  FOR_EACH_FUNCTION(function, program) {
+    if (g_str_equal(function_name(function), name))
+      return function;
+  }
+  return NO_OP;
+}
+
+bool function_is_selected(Op function, const char *name) {
+  return function_is_entry(function) && (!name || g_str_equal(name, function_name(function)));
+}
+
+bool driver_require_function(Driver *driver, Program *program, const char *name) {
+  g_autoptr(GString) choices = g_string_new(NULL);
+  FOR_EACH_FUNCTION(function, program) {
+    if (function_is_selected(function, name))
+      return true;
+    if (function_is_entry(function))
+      g_string_append_printf(choices, "%s%s", choices->len ? ", " : "", function_name(function));
+  }
+  return driver_error(driver, "the model has no function '%s'; it has %s", name, choices->str);
+}
+
+bool driver_protect_model(Driver *driver, const char *model, const char *output) {
+  return !output || !same_file(model, output) ||
+         error_at(file_location(driver->context, output), "the output would replace the model");
+}

@@ -1,0 +1,35 @@
+// What one call of a function costs its busiest rank, with each variable size at its bound.
+//
+// An op in a loop counts once per trip. Where the data decides, as in a branch or in a loop that
+// trip_count does not know, the op counts once and the plan is not exact.
+#pragma once
+
+#include "lib/ir/function.h"
+
+typedef struct {
+  Op op; // valid until the next pass
+  const char *kind, *reason;
+  MlirAttribute axes; // an array of strings
+  MlirLocation location;
+  const Layout *first; // of the first operand
+  int tensors;
+  int64_t bytes_sent; // per launch
+  int64_t launches;
+  bool exact;
+} Collective;
+
+typedef struct {
+  const char *function;
+  GArray *collectives; // in program order
+  int64_t launches, bytes_sent, flops, argument_bytes, temporary_bytes;
+  bool exact;
+} Plan;
+
+// A Plan for each entry function, or only the one named, of a program at STAGE_COLLECTIVES.
+GArray *plans_create(Program *program, const char *only);
+// Fills in temporary_bytes, at STAGE_PLANNED.
+void plans_add_memory(Program *program, GArray *plans);
+
+#define FOR_EACH_ELEMENT(Type, element, array)                                                     \
+  for (Type *element = (Type *)(array)->data;                                                      \
+       element && element < (Type *)(array)->data + (array)->len; element++)

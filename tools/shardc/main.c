@@ -1,0 +1,104 @@
+// shardc: the command line of include/shardc/compiler.h.
+
+#include "tools/common/flags.h"
+
+#define STRING G_OPTION_ARG_FILENAME
+#define SWITCH G_OPTION_ARG_NONE
+
+static bool compile(Command command, int argc, char **argv) {
+  g_autofree char *output = NULL, *header = NULL, *name = NULL;
+  gboolean object = false;
+  const GOptionEntry entries[] = {
+      {"output", 'o', 0, STRING, &output, "The library, or with .o the object (model.so)", "FILE"},
+      {"object", 'c', 0, SWITCH, &object, "Write an object (model.o)"},
+      {"header", 0, 0, STRING, &header, "The C header (beside the output)", "FILE"},
+      {"name", 0, 0, STRING, &name, "Export NAME_model (the output's name)", "NAME"},
+      {NULL}};
+  command.flags = flag_group(entries, NULL);
+  g_auto(CommandLine) line = parse_command_line(command, argc, argv);
+  if (!output)
+    output = g_strdup(object ? "model.o" : "model.so");
+  if (object && !g_str_has_suffix(output, ".o"))
+    usage_error(command.name, "with -c, the output's name has to end in .o");
+  return shardc_compile(line.file, &(ShardcCompileRequest){output, header, name}, &line.options);
+}
+
+static bool explain(Command command, int argc, char **argv) {
+  g_autofree char *output = NULL, *page = NULL, *function = NULL;
+  gboolean json = false;
+  const GOptionEntry entries[] = {
+      {"json", 0, 0, SWITCH, &json, "Print JSON, not a table"},
+      {"html", 0, 0, STRING, &page, "Write a page to explore the plan in a browser", "FILE"},
+      {"output", 'o', 0, STRING, &output, "Write the table or JSON here", "FILE"},
+      {"function", 0, 0, STRING, &function, "Explain only this function", "NAME"},
+      {NULL}};
+  command.flags = flag_group(entries, NULL);
+  g_auto(CommandLine) line = parse_command_line(command, argc, argv);
+  if (page && (json || output))
+    usage_error(command.name, "--html goes with neither --json nor -o");
+  ShardcExplainRequest request = {json ? SHARDC_JSON : SHARDC_TABLE, output, function};
+  if (page)
+    request = (ShardcExplainRequest){SHARDC_HTML, page, function};
+  return shardc_explain(line.file, &request, &line.options);
+}
+
+static bool check(Command command, int argc, char **argv) {
+  g_autofree char *function = NULL, *save = NULL;
+  g_auto(GStrv) inputs = NULL;
+  int seed = 0;
+  double tolerance = 0;
+  gboolean equal_nan = false;
+  const GOptionEntry entries[] = {
+      {"inputs", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &inputs,
+       "Take inputs and parameters from here; may be repeated", "FILE"},
+      {"seed", 0, 0, G_OPTION_ARG_INT, &seed, "For the random values of all others (0)", "N"},
+      {"save-inputs", 0, 0, STRING, &save, "Keep the values used, for shardc-run", "FILE"},
+      {"function", 0, 0, STRING, &function, "Check only this function", "NAME"},
+      {"tolerance", 0, 0, G_OPTION_ARG_DOUBLE, &tolerance,
+       "The largest relative difference (2e-4 for f32)", "X"},
+      {"equal-nan", 0, 0, SWITCH, &equal_nan, "Accept NaN where one rank gives NaN too"},
+      {NULL}};
+  command.flags = flag_group(entries, NULL);
+  g_auto(CommandLine) line = parse_command_line(command, argc, argv);
+  ShardcCheckRequest request = {function, inputs, save, (uint32_t)seed, tolerance, equal_nan};
+  return shardc_check(line.file, &request, &line.options);
+}
+
+static const struct {
+  const char *name, *summary;
+  bool (*run)(Command command, int argc, char **argv);
+} commands[] = {
+    {"compile", "Compiles a model to a native library with a C header.", compile},
+    {"explain", "Shows each collective: its bytes, its source line and why it is there.", explain},
+    {"check", "Runs a model on its mesh and on one rank, and compares.", check},
+};
+
+static void print_usage(FILE *stream) {
+  fputs("Usage:\n  shardc COMMAND MODEL [OPTION...]\n\nCommands:\n", stream);
+  for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
+    fprintf(stream, "  %-9s%s\n", commands[i].name, commands[i].summary);
+  fputs("\nMODEL is spmd IR, or StableHLO with Shardy's annotations.\n"
+        "`shardc COMMAND --help` lists a command's options.\n",
+        stream);
+}
+
+int main(int argc, char **argv) {
+  if (argc < 2) {
+    print_usage(stderr);
+    return EXIT_USAGE;
+  }
+  for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
+    if (g_str_equal(argv[1], commands[i].name)) {
+      g_autofree char *name = g_strconcat("shardc ", argv[1], NULL);
+      Command command = {name, commands[i].summary, .needs_file = true};
+      return commands[i].run(command, argc - 1, argv + 1) ? EXIT_SUCCESS : EXIT_FAILURE;
+    }
+  }
+  if (g_str_equal(argv[1], "--version"))
+    puts("shardc " SHARDC_VERSION);
+  else if (g_strv_contains((const char *const[]){"help", "-h", "--help", NULL}, argv[1]))
+    print_usage(stdout);
+  else
+    usage_error("shardc", "'%s' is not a command: choose compile, explain or check", argv[1]);
+  return EXIT_SUCCESS;
+}

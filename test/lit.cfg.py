@@ -52,6 +52,7 @@ cc += [f"-L{build / 'lib'}", f"-Wl,-rpath,{build / 'lib'}"]
 cc += [f"-fsanitize={sanitizers}"] if sanitizers else []
 config.substitutions += [
     ("%python", shlex.quote(str(python))),
+    ("%run-page", shlex.join([str(python), str(root / "test" / "Inputs" / "run_page.py")])),
     ("%cc", shlex.join(cc)),
     ("%root", shlex.quote(str(root))),
     ("%build", shlex.quote(str(build))),

@@ -38,6 +38,7 @@ PassFunction import_stablehlo;
 PassFunction simplify;
 PassFunction grad;
 PassFunction propagate;
+PassFunction chunk_loss;
 PassFunction insert_collectives;
 PassFunction optimize_collectives;
 PassFunction partition;

@@ -230,15 +230,6 @@ static void isolate_inputs(Program *program, Op request) {
   }
 }
 
-static GArray *ops_of_kind(Program *program, OpKind kind) {
-  GArray *ops = collect_ops(mlirModuleGetOperation(program->module));
-  guint count = 0;
-  for (guint i = 0; i < ops->len; i++)
-    if (op_kind(g_array_index(ops, Op, i)) == kind)
-      g_array_index(ops, Op, count++) = g_array_index(ops, Op, i);
-  return g_array_set_size(ops, count);
-}
-
 bool has_gradient_op(Program *program) {
   g_autoptr(GArray) requests = ops_of_kind(program, OP_GRADIENT);
   return requests->len;

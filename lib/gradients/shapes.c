@@ -48,11 +48,7 @@ static Value index_constant(Builder *b, int64_t value) {
 // The elements of x at `places` along `dim`, and zeros where there is none. This serves where a
 // slice's or a pad's attributes cannot, as when an offset varies with a size.
 static Value picked(Builder *b, Value x, int dim, Value places) {
-  Equation equation = {2, {"", "z"}};
-  for (int i = 0; i < rank_of(x); i++) {
-    equation.inputs[0][i] = (char)('a' + i);
-    equation.output[i] = (char)(i == dim ? 'z' : 'a' + i);
-  }
+  Equation equation = lookup_along(rank_of(x), dim);
   return build_gather(b, equation_text(b->program, &equation), x, VALUES(places), "zero");
 }
 

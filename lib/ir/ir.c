@@ -23,10 +23,10 @@ bool op_error(Op op, const char *format, ...) {
 
 static char *file_position(MlirLocation location) {
   if (mlirLocationIsAFileLineColRange(location))
-    return g_strdup_printf("%s:%d:%d",
-                           mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(location)).data,
-                           mlirLocationFileLineColRangeGetStartLine(location),
-                           mlirLocationFileLineColRangeGetStartColumn(location));
+    return g_strdup_printf(
+        "%s:%d:%d", mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(location)).data,
+        mlirLocationFileLineColRangeGetStartLine(location),
+        mlirLocationFileLineColRangeGetStartColumn(location));
   if (mlirLocationIsAName(location))
     return file_position(mlirLocationNameGetChildLoc(location));
   if (mlirLocationIsACallSite(location)) {
@@ -69,6 +69,15 @@ GArray *collect_ops(Op root) {
   GArray *ops = g_array_new(false, false, sizeof(Op));
   mlirOperationWalk(root, append_op, ops, MlirWalkPreOrder);
   return g_array_remove_index(ops, 0);
+}
+
+GArray *ops_of_kind(Program *program, OpKind kind) {
+  GArray *ops = collect_ops(mlirModuleGetOperation(program->module));
+  guint count = 0;
+  for (guint i = 0; i < ops->len; i++)
+    if (op_kind(g_array_index(ops, Op, i)) == kind)
+      g_array_index(ops, Op, count++) = g_array_index(ops, Op, i);
+  return g_array_set_size(ops, count);
 }
 
 void replace_op(Op op, const Value *values) {

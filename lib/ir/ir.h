@@ -28,7 +28,7 @@ char *location_text(MlirLocation location);
 
 // The body may erase or move the current op, and insert before it.
 #define FOR_EACH_OP(op, block)                                                                     \
-  for (Op op = mlirBlockGetFirstOperation(block), op##_following = op_next(op); op.ptr;                 \
+  for (Op op = mlirBlockGetFirstOperation(block), op##_following = op_next(op); op.ptr;            \
        op = op##_following, op##_following = op_next(op))
 #define FOR_EACH_USE(use, value)                                                                   \
   for (MlirOpOperand use = mlirValueGetFirstUse(value); !mlirOpOperandIsNull(use);                 \
@@ -68,12 +68,13 @@ static inline bool is_used(Value value) {
   return !mlirOpOperandIsNull(mlirValueGetFirstUse(value));
 }
 
-OpKind op_kind(Op op);         // OP_UNKNOWN for NO_OP too
-Op defining_op(Value value);   // NO_OP for a block argument
-Op only_user(Value value);     // NO_OP unless the value has exactly one use
-GArray *collect_ops(Op root);  // every op nested in `root`, in program order, parents first
-void replace_op(Op op, const Value *values); // one value per result; erases the op
-void erase_unused_ops(MlirBlock block);      // also in nested regions
+OpKind op_kind(Op op);        // OP_UNKNOWN for NO_OP too
+Op defining_op(Value value);  // NO_OP for a block argument
+Op only_user(Value value);    // NO_OP unless the value has exactly one use
+GArray *collect_ops(Op root); // every op nested in `root`, in program order, parents first
+void replace_op(Op op, const Value *values);        // one value per result; erases the op
+GArray *ops_of_kind(Program *program, OpKind kind); // in program order
+void erase_unused_ops(MlirBlock block);             // also in nested regions
 
 // Attributes. Absent ones read as NULL, `otherwise`, false or an empty list.
 typedef struct {
@@ -94,7 +95,7 @@ unsigned attr_dim_mask(Op op, int rank); // `dims`, as bits counted from the fro
 void set_attr(Op op, const char *name, MlirAttribute value); // a null value removes it
 
 MlirAttribute int_attr(MlirContext context, int64_t value);
-MlirAttribute float_attr(MlirContext context, double value); // f32
+MlirAttribute float_attr(MlirContext context, double value);      // f32
 MlirAttribute string_attr(MlirContext context, const char *text); // null for NULL
 MlirAttribute ints_attr(MlirContext context, const int64_t *values, int count);
 MlirAttribute flag_attr(MlirContext context, bool set); // null if not set

@@ -53,6 +53,15 @@ const char *equation_text(Program *program, const Equation *equation) {
                              g_string_append(g_string_append(text, "->"), equation->output)->str);
 }
 
+Equation lookup_along(int rank, int dim) {
+  Equation equation = {2, {"", "z"}};
+  for (int i = 0; i < rank; i++) {
+    equation.inputs[0][i] = (char)('a' + i);
+    equation.output[i] = (char)(i == dim ? 'z' : 'a' + i);
+  }
+  return equation;
+}
+
 Shape term_shape(Program *program, const Equation *equation, const Value *operands,
                  const char *term, DType type) {
   Shape shape = {type, (int)strlen(term)};

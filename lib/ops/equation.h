@@ -19,6 +19,9 @@ Equation equation_of(Op op); // of a verified op
 // The text lives as long as the program.
 const char *equation_text(Program *program, const Equation *equation);
 
+// The gather that looks up one dimension by a vector: "abc,z->azc" for dimension 1 of 3.
+Equation lookup_along(int rank, int dim);
+
 int term_find(const char *term, char letter); // the letter's dimension, or -1
 static inline bool term_has(const char *term, char letter) {
   return term_find(term, letter) >= 0;

@@ -1,0 +1,128 @@
+// --spmd-chunk-loss computes a head and its loss, forward and backward, on one chunk of tokens
+// after another, so that the full logits never exist. It follows propagation, which decides how
+// much of the logits a rank holds.
+#include "lib/sharding/cuts.h"
+#include "lib/sharding/values.h"
+#include "passes/chunk_loss/chunks.h"
+#include "passes/passes.h"
+
+enum { MAX_LOGITS_BYTES = 32 << 20 };
+
+static int64_t local_bytes(Program *program, Value value) {
+  return layout_local_bytes(value_layout(program, value), largest_place(program));
+}
+
+static int64_t divide_up(int64_t a, int64_t b) {
+  return (a + b - 1) / b;
+}
+
+// Splits off the longest minor part of a dimension that every rank holds whole.
+static bool split_rows(Program *program, const Cut *rows, Chunking *chunking) {
+  const Part *minor = &rows->parts[rows->count - 1];
+  int ranks = axes_ranks(&minor->axes);
+  if (ranks > 1 && !size_divides(ranks, minor->size))
+    return false;
+  chunking->inner = ranks > 1 ? size_constant(minor->size) / ranks : minor->size;
+  const Cut *pieces[2];
+  if (!cut_split(program, rows,
+                 (Size[]){size_divide(cut_size(rows), chunking->inner), chunking->inner}, 2,
+                 pieces))
+    return false;
+  chunking->outer = pieces[0];
+  return cut_is_whole(pieces[1]);
+}
+
+// Traces the dimension of the logits that comes nearest to giving `wanted` chunks. Among those
+// that give enough, a fixed size is better than a variable one, and then a long one than a short.
+static bool choose_rows(Head *head, int64_t wanted, Chunking *best) {
+  Program *program = head->program;
+  const Layout *logits = value_layout(program, head->logits);
+  int chosen = NO_ROWS;
+  double best_score = 1;
+  for (int dim = 0; dim + 1 < logits->rank; dim++) {
+    Chunking chunking = {0};
+    if (!split_rows(program, logits->dims[dim], &chunking))
+      continue;
+    double score = (double)size_max(program, chunking.inner);
+    if (score >= (double)wanted && !size_symbols(chunking.inner))
+      score += (double)MAX_ELEMENTS;
+    if (score > best_score && head_trace_rows(head, dim)) {
+      chosen = dim;
+      best_score = score;
+      *best = chunking;
+    }
+  }
+  return chosen != NO_ROWS && head_trace_rows(head, chosen);
+}
+
+// The operand of the head's matmul that has the classes; for a traced head, no other lacks rows.
+static Value weights_of(const Head *head) {
+  for (guint i = 0;; i++) {
+    const Step *step = head_step(head, i);
+    if (step->op.ptr == head->matmul.ptr)
+      return operand(step->op, step->row_dims[0] != NO_ROWS);
+  }
+}
+
+// The planner may gather weights again for the backward pass, which now comes right away.
+static void share_reshards(const Head *head) {
+  g_autoptr(GArray) reshards = g_array_new(false, false, sizeof(Value));
+  for (guint i = 0; i < head->steps->len; i++) {
+    Op op = head_step(head, i)->op;
+    for (int j = 0; j < operand_count(op); j++) {
+      Value value = operand(op, j);
+      Op reshard = defining_op(value);
+      if (op_kind(reshard) != OP_RESHARD || head_has(head, reshard))
+        continue;
+      g_array_append_val(reshards, value);
+      const Value *first = (const Value *)reshards->data;
+      while (!same_value(operand(defining_op(*first), 0), operand(reshard, 0)) ||
+             value_layout(head->program, *first) != value_layout(head->program, value))
+        first++;
+      if (same_value(*first, value))
+        continue;
+      g_array_set_size(reshards, reshards->len - 1);
+      mlirOperationSetOperand(op, j, *first);
+      if (!is_used(value))
+        mlirOperationDestroy(reshard);
+    }
+  }
+}
+
+static bool plan_chunks(Head *head, Chunking *chunking) {
+  Program *program = head->program;
+  int64_t bytes = local_bytes(program, head->logits);
+  if (!choose_rows(head, divide_up(bytes, MAX_LOGITS_BYTES), chunking))
+    return false;
+  // Each chunk reads the weights twice and updates their gradient. To make that worth while, it
+  // may be half as large as they are.
+  const Layout *weights = value_layout(program, weights_of(head));
+  int64_t chunk_bytes = MAX(MAX_LOGITS_BYTES, local_bytes(program, weights_of(head)) / 2);
+  int64_t rows = size_max(program, chunking->inner);
+  int64_t longest = MAX(chunk_bytes / divide_up(bytes, rows), 1);
+  chunking->run = divide_up(rows, MAX(divide_up(rows, longest), 2));
+  // An f32 gradient that is as large as the logits would undo the saving. Then there are at most
+  // four chunks, and as many roundings.
+  chunking->wide_sums =
+      layout_local_elements(weights, largest_place(program)) * (int64_t)sizeof(float) < bytes;
+  return true;
+}
+
+bool chunk_loss(Program *program, const Options *options G_GNUC_UNUSED) {
+  g_autoptr(GArray) losses = ops_of_kind(program, OP_CROSS_ENTROPY);
+  for (guint i = 0; i < losses->len; i++) {
+    Value logits = operand(g_array_index(losses, Op, i), 0);
+    g_autoptr(Head) head =
+        local_bytes(program, logits) > MAX_LOGITS_BYTES ? find_head(program, logits) : NULL;
+    Chunking chunking;
+    if (!head || !plan_chunks(head, &chunking))
+      continue;
+    // The head takes along any other loss on its logits.
+    for (guint later = losses->len; --later > i;)
+      if (head_has(head, g_array_index(losses, Op, later)))
+        g_array_remove_index(losses, later);
+    share_reshards(head);
+    build_chunks(head, &chunking);
+  }
+  return true;
+}

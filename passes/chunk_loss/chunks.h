@@ -1,0 +1,17 @@
+// Rebuilds a head so that it works on some of each rank's rows at a time.
+#pragma once
+
+#include "passes/chunk_loss/head.h"
+
+// The rows are `outer` x `inner`, of which only `outer` is sharded. A chunk takes a run of `inner`
+// everywhere along `outer`, so every rank has a part in it and nothing is sent to form it.
+typedef struct {
+  const Cut *outer;
+  Size inner;
+  int64_t run;    // the last chunk may have less
+  bool wide_sums; // 16-bit results are added up in f32
+} Chunking;
+
+// Replaces the steps, whose rows are traced. A few chunks of known number stand one after another.
+// Otherwise they form a loop, whose last round is filled up with rows that count for nothing.
+void build_chunks(const Head *head, const Chunking *chunking);

@@ -7,7 +7,7 @@
 // No size or offset is larger, so sums of a few of them cannot overflow.
 static const int64_t largest = INT64_C(1) << SIZE_SYMBOL_SHIFT;
 
-static bool malformed(Op op, const char *name) {
+bool malformed(Op op, const char *name) {
   return op_error(op, "has a missing or malformed `%s`", name);
 }
 

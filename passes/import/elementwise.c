@@ -89,7 +89,7 @@ static bool convert_compare(Importer *im, Source *s) {
       s->results[0] = build_compare(im->b, predicates[i], x, y);
       return true;
     }
-  return op_error(s->op, "has a missing or malformed `comparison_direction`");
+  return malformed(s->op, "comparison_direction");
 }
 
 // The narrower type's elements stand in a last dimension, least significant first.

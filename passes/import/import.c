@@ -268,7 +268,7 @@ bool import_stablehlo(Program *program, const Options *options G_GNUC_UNUSED) {
     return true;
 
   g_autoptr(GHashTable) converters = g_hash_table_new(NULL, NULL);
-  const Converter *const tables[] = {control_converters,  elementwise_converters,
+  const Converter *const tables[] = {control_converters, convolution_converters,  elementwise_converters,
                                      indexing_converters, reduction_converters,
                                      special_converters,  tensor_converters};
   for (size_t t = 0; t < G_N_ELEMENTS(tables); t++)

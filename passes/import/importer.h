@@ -54,7 +54,7 @@ typedef struct {
   Value (*compose)(Builder *b, const Value *inputs); // for convert_composition
 } Converter;
 
-extern const Converter control_converters[], elementwise_converters[], indexing_converters[],
+extern const Converter control_converters[], convolution_converters[], elementwise_converters[], indexing_converters[],
     reduction_converters[], special_converters[], tensor_converters[];
 
 // import.c
@@ -76,6 +76,7 @@ Op callee_of(Importer *im, Op call); // NO_OP if the module lacks it
 
 // attributes.c: each reader returns false after reporting a missing or malformed attribute.
 
+bool malformed(Op op, const char *name); // reports it
 bool read_int(Op op, const char *name, int64_t *value);
 bool read_dim(Op op, const char *name, int rank, int *dim);
 bool read_ints(Op op, const char *name, Ints *values);
@@ -137,6 +138,7 @@ int64_t window_count(int64_t length, int64_t size, int64_t dilation, int64_t str
 
 // tensor.c
 
+Value build_reverse(Builder *b, Value x, const Ints *dims);
 Value build_strided_slice(Builder *b, Value x, int dim, int64_t start, int64_t step, int64_t count);
 // Returns NO_VALUE after reporting, at `op`, a size that is negative or too large.
 Value build_padded(Importer *im, Op op, Value x, Value fill, const Ints *low, const Ints *high,

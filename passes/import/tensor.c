@@ -95,6 +95,12 @@ static MlirAttribute unusual_attr(Builder *b, const Ints *values, int64_t usual)
   return (MlirAttribute){NULL};
 }
 
+Value build_reverse(Builder *b, Value x, const Ints *dims) {
+  if (dims->count == 0)
+    return x;
+  return build(b, OP_REVERSE, VALUES(x), shape_of(b->program, x), ATTRS({"dims", list_attr(b, dims)}));
+}
+
 static bool convert_reverse(Importer *im, Source *s) {
   Value x = s->inputs[0];
   Ints dims;
@@ -102,9 +108,7 @@ static bool convert_reverse(Importer *im, Source *s) {
   if (!read_ints(s->op, "dimensions", &dims) ||
       !claim_dims(s->op, "dimensions", &dims, rank_of(x), &mask))
     return false;
-  s->results[0] = mask ? build(im->b, OP_REVERSE, VALUES(x), source_shape(im, x),
-                               ATTRS({"dims", list_attr(im->b, &dims)}))
-                       : x;
+  s->results[0] = build_reverse(im->b, x, &dims);
   return true;
 }
 

@@ -35,6 +35,7 @@ bool pass_run(const Pass *pass, Program *program, const Options *options);
 bool pipeline_run(Program *program, const Options *options, Stage last);
 
 PassFunction import_stablehlo;
+PassFunction recognize;
 PassFunction simplify;
 PassFunction grad;
 PassFunction propagate;

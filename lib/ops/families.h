@@ -26,6 +26,8 @@ bool read_equation(RuleBuilder *r, Equation *equation);
 // Checks a tensor against its term, and maps its dimensions to the letters' factors.
 bool bind_term(RuleBuilder *r, Letters *letters, int tensor, const char *term);
 
+enum { MOMENT_COUNT, MOMENT_MEAN, MOMENT_SQUARES, MOMENTS }; // the record of spmd.moments
+
 // The statistics of `shape` along `dim`: that dimension is dropped, and a record appended.
 Shape stats_shape(Shape shape, int dim, DType type, Size record);
 // One field of each record, in the given shape.

@@ -1,6 +1,6 @@
 #include "lib/ops/families.h"
 
-enum { MOMENT_COUNT, MOMENT_MEAN, MOMENT_SQUARES, MOMENTS };
+
 
 static bool describe_layer_norm(RuleBuilder *r, Op op) {
   Shape input = r->shapes[0];

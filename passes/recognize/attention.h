@@ -1,0 +1,46 @@
+// An attention as attention.c finds it, and as attention_ops.c rebuilds it. All of its views use the
+// letters of its softmax's dimensions, and two of their own.
+#pragma once
+
+#include "passes/recognize/rules.h"
+
+enum { KEY_WIDTH = 'D', VALUE_WIDTH = 'E', MAX_MASKS = 6 };
+
+#define HIDDEN_SCORE (-1e4) // gets no weight beside any score that a model computes
+
+typedef struct {
+  View test;
+  bool hides; // the test holds for the keys that are not seen
+} Mask;
+
+// The steps between a contraction and the softmax, or between their gradients.
+typedef struct {
+  View end; // the peeled value that they lead back to
+  double scale;
+  Mask masks[MAX_MASKS];
+  int mask_count;
+  double fill; // what hidden keys score
+  View bias;
+  double bias_scale;
+} Steps;
+
+// An einsum of the weights, or of the scores' gradient, with one other tensor.
+typedef struct {
+  Op op;
+  View other, result;
+} Use;
+
+typedef struct {
+  Program *program;
+  View weights; // the softmax
+  Row keys;
+  Steps steps;
+  View q, k, v, grad;
+  Use output, dq, dk, dv;
+  Op backward; // of the softmax
+} Attention;
+
+void replace_letter(const char *letters, char from, char to, Term replaced);
+
+// `positions` orders the function's ops as they were before any was rewritten.
+void rewrite_attention(Attention *a, GHashTable *positions);

@@ -1,0 +1,252 @@
+// Builds spmd.attention and its backward op in place of the einsums that attention.c has found.
+#include "lib/ops/families.h"
+#include "passes/recognize/attention.h"
+
+#include <math.h>
+
+// The attention op's operands and attributes, which its backward op repeats.
+typedef struct {
+  Equation equation;
+  Value operands[8];
+  int count;
+  char causal[3];
+  int64_t offset;
+  bool may_be_empty; // some query may see no key
+} Call;
+
+static void add_operand(Builder *b, Call *call, View view, char last, DType type) {
+  char *term = call->equation.inputs[call->equation.count++];
+  for (const char *letter = view.dims; *letter; letter++)
+    if (*letter != UNIT && *letter != last)
+      term_append(term, *letter);
+  if (last)
+    term_append(term, last);
+  call->operands[call->count++] = build_cast(b, arrange(b, view, term), type);
+}
+
+// Takes the causal part out of a mask, and adds the others to *visible.
+static void split_mask(Builder *b, const Attention *a, Mask mask, Call *call, Value *visible,
+                       int budget) {
+  View test = peel(mask.test);
+  OpKind kind = view_kind(test);
+  if (budget > 0 && kind == OP_NOT) {
+    split_mask(b, a, (Mask){view_input(test, 0), !mask.hides}, call, visible, budget - 1);
+  } else if (budget > 0 && !mask.hides &&
+             (kind == OP_AND || (kind == OP_WHERE && view_equals(view_input(test, 2), 0)))) {
+    for (int i = 0; i < 2; i++)
+      split_mask(b, a, (Mask){view_input(test, i)}, call, visible, budget - 1);
+  } else if (!call->causal[1] &&
+             match_causal(test, mask.hides, a->keys.letter, call->causal, &call->offset)) {
+    call->causal[1] = a->keys.letter;
+    call->may_be_empty |= call->offset < 0;
+  } else if (!view_equals(test, !mask.hides)) {
+    Value part = arrange(b, test, a->weights.dims);
+    part = mask.hides ? build_unary(b, OP_NOT, part) : part;
+    *visible = visible->ptr ? build_binary(b, OP_AND, *visible, part) : part;
+    call->may_be_empty = true;
+  }
+}
+
+// Reads a bias that is 0 where a mask lets a key be seen, and *fill elsewhere.
+static bool read_bias_mask(View bias, Mask *mask, double *fill) {
+  Product product = product_of(bias);
+  if (product.count == 1 && product.powers[0] == 1 && view_kind(product.factors[0]) != OP_WHERE) {
+    View factor = product.factors[0];
+    bool inverted = view_equals(input_of(factor, OP_SUB, 0), 1);
+    *mask = (Mask){input_of(inverted ? view_input(factor, 1) : factor, OP_CAST, 0), !inverted};
+    *fill = product.coefficient;
+    return mask->test.value.ptr;
+  }
+  bool hides = view_equals(input_of(bias, OP_WHERE, 2), 0);
+  *mask = (Mask){input_of(bias, OP_WHERE, 0), hides};
+  return view_equals(input_of(bias, OP_WHERE, 1 + hides), 0) &&
+         view_is_number(input_of(bias, OP_WHERE, 2 - hides), fill);
+}
+
+// A causal bias that leaves each query a key is a mask.
+static void turn_bias_into_mask(Attention *a) {
+  Steps *steps = &a->steps;
+  Mask mask;
+  double fill;
+  char query;
+  int64_t offset;
+  if (steps->mask_count > 0 || !read_bias_mask(steps->bias, &mask, &fill) ||
+      !(fill * steps->bias_scale <= HIDDEN_SCORE) ||
+      !match_causal(mask.test, mask.hides, a->keys.letter, &query, &offset) || offset < 0)
+    return;
+  steps->masks[steps->mask_count++] = mask;
+  steps->bias = no_view();
+}
+
+static Call build_call(Builder *b, const Attention *a) {
+  DType type = dtype_of(peel(a->q).value);
+  if (dtype_of(peel(a->k).value) != type || dtype_of(peel(a->v).value) != type)
+    type = SHARDC_F32;
+  Call call = {0};
+  add_operand(b, &call, a->q, KEY_WIDTH, type);
+  add_operand(b, &call, a->k, KEY_WIDTH, type);
+  add_operand(b, &call, a->v, VALUE_WIDTH, type);
+  replace_letter(call.equation.inputs[0], KEY_WIDTH, VALUE_WIDTH, call.equation.output);
+
+  Value mask = NO_VALUE;
+  for (int i = 0; i < a->steps.mask_count; i++)
+    split_mask(b, a, a->steps.masks[i], &call, &mask, 4);
+  if (a->steps.bias.value.ptr) {
+    Product scaled = {a->steps.bias_scale, 1, {peel(a->steps.bias)}, {1}};
+    Value bias = build_product(b, &scaled, a->weights.dims, type);
+    mask = mask.ptr ? build_where(b, mask, bias, build_scalar(b, type, -INFINITY)) : bias;
+    call.may_be_empty = true;
+  }
+  if (mask.ptr)
+    add_operand(b, &call, view_as(b->program, mask, a->weights.dims), 0, dtype_of(mask));
+  if (call.causal[1] && call.offset != 0)
+    call.operands[call.count++] = build_integer(b, SHARDC_I64, call.offset);
+  return call;
+}
+
+static Op build_attention_op(Builder *b, OpKind kind, const Attention *a, const Call *call,
+                             const Shape *shapes, int count) {
+  MlirContext context = b->program->context;
+  return build_op(
+      b, kind, call->operands, call->count, shapes, count,
+      ATTRS({"equation", string_attr(context, equation_text(b->program, &call->equation))},
+            {"scale", float_attr(context, a->steps.scale)},
+            {"causal", call->causal[1] ? string_attr(context, call->causal) : (MlirAttribute){0}}));
+}
+
+static void replace_use(Builder *b, const Use *use, Value value, const char *letters) {
+  if (!use->op.ptr)
+    return;
+  Value replacement = conform(b, view_as(b->program, value, letters), use->result);
+  mlirValueReplaceAllUsesOfWith(use->result.value, replacement);
+}
+
+static bool has_finite_fill(const Attention *a) {
+  return a->steps.mask_count > 0 && !isinf(a->steps.fill);
+}
+
+// Our op gives a query without keys no weights. The softmax gives it equal ones if hidden keys
+// score a number, and NaN if they score -inf. Returns that weight for such queries, and 0 for others.
+static Value build_empty_weights(Builder *b, const Attention *a, Value lse) {
+  Value weight = !has_finite_fill(a)
+                     ? build_scalar(b, SHARDC_F32, NAN)
+                     : build_binary(b, OP_DIV, build_scalar(b, SHARDC_F32, 1),
+                                    build_size(b, SHARDC_F32, a->keys.size));
+  lse = build_reshape(b, lse, shape_appended(shape_of(b->program, lse), 1));
+  Value empty = build_compare(b, "eq", lse, build_scalar(b, SHARDC_F32, -INFINITY));
+  return build_where(b, empty, weight, build_scalar(b, SHARDC_F32, 0));
+}
+
+// Sums an f32 tensor over the letters that `letters` lacks, and arranges it by those.
+static Value sum_to(Builder *b, Value x, const char *own, const char *letters) {
+  unsigned mask = 0;
+  for (int d = 0; own[d]; d++)
+    mask |= (unsigned)!term_has(letters, own[d]) << d;
+  return arrange(b, view_as(b->program, build_reduce(b, "sum", x, mask, true), own), letters);
+}
+
+static Value add_in_f32(Builder *b, Value x, Value addend) {
+  return build_binary(b, OP_ADD, build_cast(b, x, SHARDC_F32), addend);
+}
+
+static bool comes_before(GHashTable *positions, Op a, Op b) {
+  return g_hash_table_lookup(positions, a.ptr) < g_hash_table_lookup(positions, b.ptr);
+}
+
+static bool is_ready(GHashTable *positions, View view, Op place) {
+  Op op = view_op(view);
+  return !op.ptr || (g_hash_table_contains(positions, op.ptr) && comes_before(positions, op, place));
+}
+
+// What the backward op needs of the forward one.
+typedef struct {
+  Value output, lse;
+  Value empty;      // see build_empty_weights; NO_VALUE unless such weights are uniform
+  Value correction; // of the output's gradient, or NO_VALUE
+} Saved;
+
+// Where a bias of -1e9 hides all of a query's keys, the log-sum-exp has lost their number, and the
+// weights that the backward op recovers from it are too large. Scaling its gradient undoes that.
+static Value build_biased_forward(Builder *b, const Attention *a, const Call *call, Shape output,
+                                  Saved *saved) {
+  int last = output.rank - 1;
+  Shape record = stats_shape(output, last, SHARDC_F32, 2 + output.dims[last]);
+  Shape column = shape_reduced(output, 1U << last, true);
+  Value stats = result(build_attention_op(b, OP_ATTENTION_STATS, a, call, SHAPES(record)), 0);
+  Value max = stats_field(b, stats, 0, column), sum = stats_field(b, stats, 1, column);
+  Value lse = build_binary(b, OP_ADD, max, build_unary(b, OP_LOG, sum));
+  Value y = build_binary(b, OP_DIV, build_slice(b, stats, last, 2, output.dims[last]), sum);
+  Value recovered = build_unary(b, OP_EXP, build_binary(b, OP_SUB, lse, max));
+  *saved = (Saved){build_cast(b, y, output.type),
+                   build_reshape(b, lse, shape_reduced(output, 1U << last, false)),
+                   .correction = build_binary(b, OP_DIV, recovered, sum)};
+  return y;
+}
+
+static Value build_forward(Builder *b, const Attention *a, const Call *call, Saved *saved) {
+  const char *letters = call->equation.output;
+  Shape output =
+      term_shape(b->program, &call->equation, call->operands, letters, dtype_of(call->operands[0]));
+  if (a->steps.bias.value.ptr && a->backward.ptr)
+    return build_biased_forward(b, a, call, output, saved);
+  Shape rows = shape_retyped(shape_reduced(output, 1U << (output.rank - 1), false), SHARDC_F32);
+  Op forward = build_attention_op(b, OP_ATTENTION, a, call, SHAPES(output, rows));
+  *saved = (Saved){result(forward, 0), result(forward, 1)};
+  if (!call->may_be_empty)
+    return saved->output;
+  Value empty = build_empty_weights(b, a, saved->lse);
+  if (!has_finite_fill(a))
+    return add_in_f32(b, saved->output, empty);
+  saved->empty = empty;
+  Value total = sum_to(b, build_cast(b, call->operands[2], SHARDC_F32), call->equation.inputs[2], letters);
+  return add_in_f32(b, saved->output, build_binary(b, OP_MUL, empty, total));
+}
+
+static void replace_gradients(Builder *b, const Attention *a, Call *call, const Saved *saved) {
+  const char *letters = call->equation.output, *value_letters = call->equation.inputs[2];
+  Value grad = arrange(b, a->grad, letters);
+  if (saved->correction.ptr)
+    grad = build_binary(b, OP_MUL, build_cast(b, grad, SHARDC_F32), saved->correction);
+  call->operands[call->count++] = saved->output;
+  call->operands[call->count++] = saved->lse;
+  call->operands[call->count++] = build_cast(b, grad, dtype_of(saved->output));
+  Shape shapes[3];
+  for (int i = 0; i < 3; i++)
+    shapes[i] = shape_of(b->program, call->operands[i]);
+  Op backward = build_attention_op(b, OP_ATTENTION_BACKWARD, a, call, shapes, 3);
+  Value dv = result(backward, 2);
+  if (saved->empty.ptr) {
+    Value share = build_binary(b, OP_MUL, saved->empty, build_cast(b, grad, SHARDC_F32));
+    dv = add_in_f32(b, dv, sum_to(b, share, letters, value_letters));
+  }
+  replace_use(b, &a->dq, result(backward, 0), call->equation.inputs[0]);
+  replace_use(b, &a->dk, result(backward, 1), call->equation.inputs[1]);
+  replace_use(b, &a->dv, dv, value_letters);
+}
+
+void rewrite_attention(Attention *a, GHashTable *positions) {
+  turn_bias_into_mask(a);
+  // A mask operand cannot say both that hidden keys score a number and what the others add.
+  if (a->steps.bias.value.ptr && has_finite_fill(a))
+    return;
+  Op second = a->dv.op.ptr && comes_before(positions, a->dv.op, a->backward) ? a->dv.op : a->backward;
+  Op first = a->output.op;
+  if (!first.ptr || (second.ptr && comes_before(positions, second, first)))
+    first = second;
+  if (!first.ptr || (first.ptr != a->output.op.ptr && !is_ready(positions, a->v, first)))
+    return;
+  if (second.ptr && second.ptr == a->dv.op.ptr)
+    a->grad = a->dv.other;
+  else if (second.ptr && !is_ready(positions, a->grad, second))
+    return;
+
+  Builder b = builder_before(a->program, first);
+  b.location = mlirOperationGetLocation(view_op(a->weights));
+  Call call = build_call(&b, a);
+  Saved saved;
+  replace_use(&b, &a->output, build_forward(&b, a, &call, &saved), call.equation.output);
+  if (second.ptr) {
+    b = builder_before(a->program, second);
+    replace_gradients(&b, a, &call, &saved);
+  }
+}

@@ -1,0 +1,66 @@
+// Gathers and scatters that are simpler than they look.
+#include "passes/recognize/rules.h"
+
+#include "lib/ir/rebuild.h"
+
+#include <string.h>
+
+// In x[arange(n), t] the first index only pairs a dimension of x with one of the result.
+Value diagonal_rule(Builder *b, View root) {
+  Op op = view_op(root);
+  Equation equation = equation_of(op);
+  int count = operand_count(op), first = count - equation.count + 1;
+  Shape input = shape_of(b->program, operand(op, 0));
+  for (int dim = 0, i = 0; dim < input.rank && equation.count > 2; dim++) {
+    if (term_has(equation.output, equation.inputs[0][dim]))
+      continue;
+    View index = view_as(b->program, operand(op, first + i), equation.inputs[i + 1]);
+    char letter = position_letter(index);
+    i++;
+    if (!letter || letter == UNIT || term_has(equation.inputs[0], letter) ||
+        view_row(index, term_find(index.dims, letter)).size != input.dims[dim])
+      continue;
+    Value operands[MAX_TERMS + 1];
+    for (int k = 0; k < count - 1; k++)
+      operands[k] = operand(op, k + (k >= first + i - 1));
+    // The other indices have to carry the dimensions that only this one had.
+    for (const char *own = equation.inputs[i]; *own; own++)
+      if (*own != letter && !term_has(equation.inputs[i == 1 ? 2 : 1], *own))
+        return NO_VALUE;
+    equation.inputs[0][dim] = letter;
+    memmove(equation.inputs[i], equation.inputs[i + 1], (--equation.count - i) * sizeof(Term));
+    Shape shape = shape_of(b->program, root.value);
+    Op paired = build_like(b, op, operands, count - 1, &shape);
+    set_attr(paired, "equation",
+             string_attr(b->program->context, equation_text(b->program, &equation)));
+    return result(paired, 0);
+  }
+  return NO_VALUE;
+}
+
+// "vd,bs->bsd", on floats.
+static bool takes_rows(Op op) {
+  Equation equation = equation_of(op);
+  const char *table = equation.inputs[0];
+  size_t index_rank = strlen(equation.inputs[1]);
+  return equation.count == 2 && is_index_type(dtype_of(operand(op, operand_count(op) - 1))) && strlen(table) == 2 && dtype_is_float(dtype_of(result(op, 0))) &&
+         strncmp(equation.output, equation.inputs[1], index_rank) == 0 &&
+         strcmp(equation.output + index_rank, table + 1) == 0;
+}
+
+Value embedding_rule(Builder *b, View root) {
+  Op op = view_op(root);
+  if (!takes_rows(op))
+    return NO_VALUE;
+  return build(b, OP_EMBEDDING, VALUES(operand(op, 0), operand(op, 1)),
+               shape_of(b->program, root.value), ATTRS({"out_of_range", attr(op, "out_of_range")}));
+}
+
+Value embedding_backward_rule(Builder *b, View root) {
+  Op op = view_op(root);
+  if (!attr_is(op, "kind", "sum") || !takes_rows(op) ||
+      !view_equals(view_of(b->program, operand(op, 0)), 0))
+    return NO_VALUE;
+  return build(b, OP_EMBEDDING_BACKWARD, VALUES(operand(op, 1), operand(op, 2)),
+               shape_of(b->program, root.value), ATTRS({"out_of_range", attr(op, "out_of_range")}));
+}

@@ -1,0 +1,249 @@
+// Cross-entropy and its derivative. The target is picked by a gather or by a one-hot factor, from
+// the log-softmax or from the logits beside their log-sum-exp.
+//
+// All rules build the same forward op for the same logits and targets, so that simplification
+// leaves one.
+#include "lib/ops/families.h"
+#include "passes/recognize/rules.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { CLASS = 'A' }; // the letter that match_log_sum_exp gives a row
+
+typedef struct {
+  Op forward;
+  Value targets; // not clamped
+  Term rows;     // the letters of one value per row
+  Term letters;  // of the logits
+} Loss;
+
+static bool build_loss(Builder *b, View logits, Row classes, View targets, Loss *loss) {
+  if (classes.letter == UNIT || size_min(b->program, classes.size) == 0 ||
+      !is_index_type(dtype_of(targets.value)) || !letters_within(targets.dims, logits.dims))
+    return false;
+  *loss = (Loss){0};
+  for (const char *letter = logits.dims; *letter; letter++)
+    if (*letter != classes.letter)
+      term_append(loss->rows, *letter);
+  memcpy(loss->letters, loss->rows, sizeof(Term));
+  term_append(loss->letters, classes.letter);
+  Value x = arrange(b, logits, loss->letters);
+  Shape rows = shape_retyped(shape_of(b->program, x), SHARDC_F32);
+  rows.rank--;
+  loss->targets = build_broadcast(b, arrange(b, targets, loss->rows), rows);
+  MlirContext context = b->program->context;
+  loss->forward = build_op(
+      b, OP_CROSS_ENTROPY, VALUES(x, clamp_indices(b, loss->targets, classes.size)), SHAPES(rows, rows),
+      ATTRS({"reduction", string_attr(context, "none")}, {"out_of_range", string_attr(context, "zero")}));
+  return true;
+}
+
+static View per_row(Builder *b, const Loss *loss, Value value) {
+  return view_as(b->program, value, loss->rows);
+}
+
+static Value zero_without_target(Builder *b, const Loss *loss, Row classes, Value value) {
+  return build_where(b, indices_in_range(b, loss->targets, classes.size), value,
+                     build_scalar(b, SHARDC_F32, 0));
+}
+
+// The input of a gather that takes one element from each of its rows, and clamps.
+static View picked_from(View view, View *targets) {
+  view = peel(view);
+  if (view_kind(view) != OP_GATHER || operand_count(view_op(view)) != 2 ||
+      !attr_is(view_op(view), "out_of_range", "clamp"))
+    return no_view();
+  Op op = view_op(view);
+  Equation e = equation_of(op);
+  View input = view_through(view.program, operand(op, 0), e.inputs[0], e.output, view.dims, CLASS, 1);
+  *targets = view_through(view.program, operand(op, 1), e.inputs[1], e.output, view.dims, 0, 0);
+  return letters_within(view.dims, input.dims) ? input : no_view();
+}
+
+static View log_softmax_input(View view, char classes) {
+  view = peel(view);
+  return view_kind(view) == OP_LOG_SOFTMAX && softmax_row(view).letter == classes
+             ? view_input(view, 0)
+             : no_view();
+}
+
+// log_softmax(x)[t]
+Value picked_log_probability_rule(Builder *b, View root) {
+  View targets, x = log_softmax_input(picked_from(root, &targets), CLASS);
+  Loss loss;
+  if (!x.value.ptr || !build_loss(b, x, view_row(x, term_find(x.dims, CLASS)), targets, &loss))
+    return NO_VALUE;
+  return conform(b, per_row(b, &loss, build_unary(b, OP_NEG, result(loss.forward, 0))), root);
+}
+
+static bool comes_after(Op op, Op earlier) {
+  return mlirBlockEqual(mlirOperationGetBlock(op), mlirOperationGetBlock(earlier)) &&
+         mlirOperationIsBeforeInBlock(earlier, op);
+}
+
+static bool is_only_used_after(Value value, Op earlier) {
+  FOR_EACH_USE(use, value) {
+    if (!comes_after(mlirOpOperandGetOwner(use), earlier))
+      return false;
+  }
+  return true;
+}
+
+// logsumexp(x) - x[t], where take_along_axis may have put NaN in place of a missing target.
+Value normalizer_loss_rule(Builder *b, View root) {
+  for (int side = 0; side < 2; side++) {
+    View normalizer = peel(view_input(root, side)), picked = view_input(root, !side);
+    View x, unshifted, targets, valid = input_of(picked, OP_WHERE, 0);
+    Row classes;
+    double fill = 0;
+    Loss loss;
+    if (valid.value.ptr && !(view_is_number(input_of(picked, OP_WHERE, 2), &fill) && isnan(fill)))
+      continue;
+    View source = picked_from(valid.value.ptr ? input_of(picked, OP_WHERE, 1) : picked, &targets);
+    if (!source.value.ptr || !match_log_sum_exp(normalizer, &x, &unshifted, &classes) ||
+        !same_view(source, x) || !build_loss(b, unshifted, classes, targets, &loss))
+      continue;
+    if (same_view(x, unshifted) && is_only_used_after(normalizer.value, loss.forward))
+      mlirValueReplaceAllUsesOfWith(
+          normalizer.value, conform(b, per_row(b, &loss, result(loss.forward, 1)), normalizer));
+    Value gap = result(loss.forward, 0);
+    gap = conform(b, per_row(b, &loss, side ? build_unary(b, OP_NEG, gap) : gap), root);
+    return valid.value.ptr ? build_where(b, arrange(b, valid, root.dims), gap,
+                                         build_scalar(b, dtype_of(gap), fill))
+                           : gap;
+  }
+  return NO_VALUE;
+}
+
+// Takes out a factor that is 1 at each row's target and 0 elsewhere, and returns the targets.
+static View take_one_hot(Product *product, char classes) {
+  for (int i = 0; i < product->count; i++) {
+    View sides[2];
+    if (product->powers[i] != 1 ||
+        !match_compare(input_of(product->factors[i], OP_CAST, 0), "eq", &sides[0], &sides[1]))
+      continue;
+    for (int s = 0; s < 2; s++)
+      if (position_letter(sides[s]) == classes && !term_has(sides[!s].dims, classes)) {
+        take_factor(product, i);
+        return sides[!s];
+      }
+  }
+  return no_view();
+}
+
+// sum(c * one_hot(t) * log_softmax(x)), perhaps over the rows too
+Value one_hot_loss_rule(Builder *b, View root) {
+  Op op = view_op(root);
+  if (!attr_is(op, "kind", "sum"))
+    return NO_VALUE;
+  View summand = view_of(b->program, operand(op, 0));
+  Product product = product_of(summand);
+  View logs = take_kind(&product, OP_LOG_SOFTMAX);
+  if (!logs.value.ptr || !letters_within(summand.dims, logs.dims))
+    return NO_VALUE;
+  Row classes = softmax_row(logs);
+  View targets = take_one_hot(&product, classes.letter);
+  unsigned summed = attr_dim_mask(op, rank_of(summand.value));
+  Loss loss;
+  if (!targets.value.ptr || classes.letter == UNIT ||
+      !(summed >> term_find(summand.dims, classes.letter) & 1) ||
+      product_varies(&product, classes.letter) ||
+      !build_loss(b, view_input(logs, 0), classes, targets, &loss))
+    return NO_VALUE;
+  Value rows = zero_without_target(b, &loss, classes, result(loss.forward, 0));
+  product_multiply(&product, &(Product){-1, 1, {per_row(b, &loss, rows)}, {1}});
+  Value total = build_reduce(b, "sum", build_product(b, &product, summand.dims, SHARDC_F32), summed, true);
+  Shape shape = shape_of(b->program, root.value);
+  return build_cast(b, build_reshape(b, total, shape), shape.type);
+}
+
+// Replaces a factor that adds one value to each row of zeros by that value, and returns the targets.
+static View take_scatter(Product *product, char classes) {
+  View sums = take_kind(product, OP_SCATTER);
+  if (!sums.value.ptr)
+    return sums;
+  Op op = view_op(sums);
+  Equation e = equation_of(op);
+  int dim = term_find(sums.dims, classes);
+  if (e.count != 2 || dim < 0 || term_has(e.output, e.inputs[0][dim]) || !attr_is(op, "kind", "sum") ||
+      !attr_is(op, "out_of_range", "drop") || !view_equals(view_of(sums.program, operand(op, 0)), 0))
+    return no_view();
+  Product updates =
+      product_of(view_through(sums.program, operand(op, 1), e.output, e.inputs[0], sums.dims, 0, 0));
+  product_multiply(product, &updates);
+  return view_through(sums.program, operand(op, 2), e.inputs[1], e.inputs[0], sums.dims, 0, 0);
+}
+
+// Reads -g * one_hot(t), leaves g, and returns t.
+static View take_targets(Product *product, char classes) {
+  View targets = take_one_hot(product, classes);
+  targets = targets.value.ptr ? targets : take_scatter(product, classes);
+  product->coefficient *= -1;
+  return product_varies(product, classes) || isnan(product->coefficient) ? no_view()
+                                                                                          : targets;
+}
+
+static Value build_backward(Builder *b, View output, View targets, const Product *grad, View root) {
+  Row classes = softmax_row(output);
+  Loss loss;
+  if (!targets.value.ptr || !letters_within(root.dims, output.dims) ||
+      !build_loss(b, view_input(output, 0), classes, targets, &loss))
+    return NO_VALUE;
+  Op forward = loss.forward;
+  Value g = zero_without_target(b, &loss, classes, build_product(b, grad, loss.rows, SHARDC_F32));
+  Value dx = build(b, OP_CROSS_ENTROPY_BACKWARD,
+                   VALUES(operand(forward, 0), operand(forward, 1), result(forward, 1), g),
+                   shape_of(b->program, operand(forward, 0)),
+                   ATTRS(same_attr(forward, "reduction"), same_attr(forward, "out_of_range")));
+  return conform(b, view_as(b->program, dx, loss.letters), root);
+}
+
+// log_softmax_backward(log_softmax(x), -g * one_hot(t))
+Value loss_backward_rule(Builder *b, View root) {
+  View output = peel(view_input(root, 0));
+  char classes = softmax_row(root).letter;
+  if (!log_softmax_input(output, classes).value.ptr)
+    return NO_VALUE;
+  Product grad = product_of(view_input(root, 1));
+  return build_backward(b, output, take_targets(&grad, classes), &grad, root);
+}
+
+// g * softmax(x) - g * one_hot(t), with the target from a gather
+Value normalizer_backward_rule(Builder *b, View root) {
+  Product terms[2];
+  if (!match_terms(root, terms))
+    return NO_VALUE;
+  for (int t = 0; t < 2; t++) {
+    Product grad = terms[t], picked = terms[!t];
+    View output = take_kind(&grad, OP_SOFTMAX);
+    if (!output.value.ptr)
+      continue;
+    View targets = take_scatter(&picked, softmax_row(output).letter);
+    picked.coefficient *= -1;
+    if (same_product(&grad, &picked) && !product_varies(&grad, softmax_row(output).letter))
+      return build_backward(b, output, targets, &grad, root);
+  }
+  return NO_VALUE;
+}
+
+// A softmax of the same logits takes the loss's log-sum-exp, and saves a pass and a collective.
+Value shared_normalizer_rule(Builder *b, View root) {
+  Op forward = view_op(root);
+  Value x = operand(forward, 0);
+  Shape shape = shape_of(b->program, x);
+  Builder after = builder_after(b->program, forward);
+  FOR_EACH_USE(use, x) {
+    Op user = mlirOpOperandGetOwner(use);
+    OpKind kind = op_kind(user);
+    if ((kind != OP_SOFTMAX && kind != OP_LOG_SOFTMAX) || is_annotated(user) ||
+        attr_dim(user, shape.rank) != shape.rank - 1 || !is_used(result(user, 0)) ||
+        !is_only_used_after(result(user, 0), forward))
+      continue;
+    Value lse = build_reshape(&after, result(forward, 1), shape_reduced(shape, 1U << (shape.rank - 1), true));
+    Value y = build_binary(&after, OP_SUB, build_cast(&after, x, SHARDC_F32), lse);
+    y = kind == OP_SOFTMAX ? build_unary(&after, OP_EXP, y) : y;
+    mlirValueReplaceAllUsesOfWith(result(user, 0), build_cast(&after, y, shape.type));
+  }
+  return NO_VALUE;
+}

@@ -1,0 +1,41 @@
+// The rules of --spmd-recognize. Each is an identity up to rounding; docs/jax.md lists the few
+// places where one gives a number and the decomposed form NaN.
+#pragma once
+
+#include "lib/folds/match.h"
+#include "passes/recognize/match.h"
+
+// softmax.c
+
+Recognizer absolute_sum_rule, shift_slope_rule, absolute_slope_rule, softmax_rule, softmax_backward_rule, log_softmax_rule,
+    log_softmax_backward_rule, log_sum_exp_rule, sigmoid_rule;
+
+// Whether `view` is log(sum(exp(*input))) along *row, which gets the letter A. The input is
+// *unshifted, or that less its maximum.
+bool match_log_sum_exp(View view, View *input, View *unshifted, Row *row);
+// The row that a softmax or log-softmax, or the backward op of one, works along.
+Row softmax_row(View view);
+// Takes a factor that is an op of this kind out of the product.
+View take_kind(Product *product, OpKind kind);
+
+// norm.c
+
+Recognizer norm_rule, gain_rule, bias_rule, centred_sum_rule, moments_rule;
+
+// lookup.c
+
+Recognizer diagonal_rule, embedding_rule, embedding_backward_rule;
+
+// loss.c
+
+Recognizer picked_log_probability_rule, one_hot_loss_rule, normalizer_loss_rule, loss_backward_rule,
+    normalizer_backward_rule, shared_normalizer_rule;
+
+// attention.c
+
+void recognize_attention(Program *program, Op function);
+
+// masks.c
+
+// Whether a mask, or its negation, lets query s see the keys t <= s + *offset, and no others.
+bool match_causal(View mask, bool negated, char key, char *query, int64_t *offset);

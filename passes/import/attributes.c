@@ -148,7 +148,7 @@ bool read_dim(Op op, const char *name, int rank, int *dim) {
   return true;
 }
 
-bool expect_shape(Importer *im, Op op, const char *what, Shape got, Shape wanted) {
+bool check_shape(Importer *im, Op op, const char *what, Shape got, Shape wanted) {
   Program *program = im->b->program;
   return (got.type == wanted.type && same_dims(&got, &wanted)) ||
          op_error(op, "has %s of %s, where %s is needed", what, shape_text(program, &got),

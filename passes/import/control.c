@@ -128,7 +128,7 @@ static bool convert_case(Importer *im, Source *s) {
 
 static bool convert_if(Importer *im, Source *s) {
   Value otherwise = build_unary(im->b, OP_NOT, s->inputs[0]);
-  return expect_shape(im, s->op, "a condition", source_shape(im, otherwise), (Shape){SHARDC_I1}) &&
+  return check_shape(im, s->op, "a condition", source_shape(im, otherwise), (Shape){SHARDC_I1}) &&
          build_branches(im, s, build_cast(im->b, otherwise, SHARDC_I32));
 }
 

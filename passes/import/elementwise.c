@@ -99,15 +99,15 @@ static bool convert_bitcast(Importer *im, Source *s) {
   int from_bits = bits_of(from.type), to_bits = bits_of(to.type);
   if (from_bits == to_bits) {
     s->results[0] = build_bitcast(b, s->inputs[0], to.type);
-    return expect_shape(im, s->op, "a result", to, shape_retyped(from, to.type));
+    return check_shape(im, s->op, "a result", to, shape_retyped(from, to.type));
   }
   bool splits = from_bits > to_bits;
   Shape wide = splits ? from : to, narrow = splits ? to : from;
   int narrow_bits = bits_of(narrow.type), pieces = bits_of(wide.type) / narrow_bits;
   if (narrow.type == SHARDC_I1 || wide.rank == MAX_RANK)
     return op_error(s->op, "cannot convert between these types");
-  if (!expect_shape(im, s->op, "a tensor", narrow,
-                    shape_appended(shape_retyped(wide, narrow.type), pieces)))
+  if (!check_shape(im, s->op, "a tensor", narrow,
+                   shape_appended(shape_retyped(wide, narrow.type), pieces)))
     return false;
   DType word = integer_of(bits_of(wide.type), false), piece = integer_of(narrow_bits, false);
   Value shifts = with_integer(b, OP_MUL, build_iota(b, (Shape){word, 1, {pieces}}, 0), narrow_bits);

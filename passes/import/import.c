@@ -80,8 +80,8 @@ static bool gather_inputs(Importer *im, const Source *s, unsigned flags, Value *
     if (!(flags & TAKES_COMPACT))
       inputs[i] = build_broadcast(im->b, inputs[i], declared);
     else if (flags == ELEMENTWISE && declared.rank > 0 &&
-             !expect_shape(im, s->op, "an operand", declared,
-                           shape_retyped(s->shape, declared.type)))
+             !check_shape(im, s->op, "an operand", declared,
+                          shape_retyped(s->shape, declared.type)))
       return false;
   }
   return true;
@@ -95,7 +95,7 @@ static bool check_results(Importer *im, const Source *s, unsigned flags) {
     Shape shape = source_shape(im, declared);
     Shape computed =
         flags & TAKES_COMPACT ? shape_retyped(shape, dtype_of(built)) : source_shape(im, built);
-    if (!expect_shape(im, s->op, "a result", shape, computed))
+    if (!check_shape(im, s->op, "a result", shape, computed))
       return false;
   }
   return true;
@@ -134,7 +134,7 @@ static bool bind_arguments(Importer *im, Op op, MlirBlock block, const Value *ar
       given.rank = 0;
     else if (op_kind(op) == OP_FUNC) // MLIR has checked the call, whose operands may be compact
       given = declared;
-    if (!expect_shape(im, op, "a block argument", declared, given))
+    if (!check_shape(im, op, "a block argument", declared, given))
       return false;
     bind(im, source, arguments[i]);
   }
@@ -268,9 +268,9 @@ bool import_stablehlo(Program *program, const Options *options G_GNUC_UNUSED) {
     return true;
 
   g_autoptr(GHashTable) converters = g_hash_table_new(NULL, NULL);
-  const Converter *const tables[] = {control_converters, convolution_converters,  elementwise_converters,
-                                     indexing_converters, reduction_converters,
-                                     special_converters,  tensor_converters};
+  const Converter *const tables[] = {
+      control_converters,   convolution_converters, elementwise_converters, indexing_converters,
+      reduction_converters, special_converters,     tensor_converters};
   for (size_t t = 0; t < G_N_ELEMENTS(tables); t++)
     for (const Converter *entry = tables[t]; entry->name; entry++)
       g_hash_table_insert(converters,

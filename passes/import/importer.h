@@ -54,8 +54,8 @@ typedef struct {
   Value (*compose)(Builder *b, const Value *inputs); // for convert_composition
 } Converter;
 
-extern const Converter control_converters[], convolution_converters[], elementwise_converters[], indexing_converters[],
-    reduction_converters[], special_converters[], tensor_converters[];
+extern const Converter control_converters[], convolution_converters[], elementwise_converters[],
+    indexing_converters[], reduction_converters[], special_converters[], tensor_converters[];
 
 // import.c
 
@@ -94,7 +94,7 @@ const char *skip_space(const char *text);
 const char *enum_word(Op op, const char *name);
 // Checks that `dims` are below `rank`, distinct and not yet in *mask, and adds them to it.
 bool claim_dims(Op op, const char *name, const Ints *dims, int rank, unsigned *mask);
-bool expect_shape(Importer *im, Op op, const char *what, Shape got, Shape wanted);
+bool check_shape(Importer *im, Op op, const char *what, Shape got, Shape wanted);
 
 // shardy.c
 

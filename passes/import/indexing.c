@@ -243,7 +243,7 @@ static bool read_window(Importer *im, Source *s, int first, Shape outer, Windows
   for (int d = 0; d < outer.rank; d++) {
     Value start = s->inputs[first + d];
     if (!check_integers(s->op, start) ||
-        !expect_shape(im, s->op, "a start", source_shape(im, start), (Shape){dtype_of(start)}))
+        !check_shape(im, s->op, "a start", source_shape(im, start), (Shape){dtype_of(start)}))
       return false;
     w->outer_dim[d] = d;
     w->starts[d] = as_index(im->b, start, w->operand.dims[d]);
@@ -316,7 +316,7 @@ static bool convert_sort(Importer *im, Source *s) {
   dim += dim < 0 ? s->shape.rank : 0;
   for (int i = 0; i < s->count; i++) {
     Shape shape = source_shape(im, s->inputs[i]);
-    if (!expect_shape(im, s->op, "an operand", shape, shape_retyped(s->shape, shape.type)))
+    if (!check_shape(im, s->op, "an operand", shape, shape_retyped(s->shape, shape.type)))
       return false;
     s->results[i] = swap_with_last(b, s->inputs[i], (int)dim);
   }

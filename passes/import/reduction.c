@@ -46,9 +46,9 @@ static bool check_inputs(Importer *im, Source *s) {
   Shape first = source_shape(im, s->inputs[0]);
   for (int i = 0; i < count; i++) {
     Shape shape = source_shape(im, s->inputs[i]);
-    if (!expect_shape(im, s->op, "an input", shape, shape_retyped(first, shape.type)) ||
-        !expect_shape(im, s->op, "an initial value", source_shape(im, s->inputs[count + i]),
-                      (Shape){shape.type}))
+    if (!check_shape(im, s->op, "an input", shape, shape_retyped(first, shape.type)) ||
+        !check_shape(im, s->op, "an initial value", source_shape(im, s->inputs[count + i]),
+                     (Shape){shape.type}))
       return false;
   }
   return true;

@@ -98,7 +98,8 @@ static MlirAttribute unusual_attr(Builder *b, const Ints *values, int64_t usual)
 Value build_reverse(Builder *b, Value x, const Ints *dims) {
   if (dims->count == 0)
     return x;
-  return build(b, OP_REVERSE, VALUES(x), shape_of(b->program, x), ATTRS({"dims", list_attr(b, dims)}));
+  return build(b, OP_REVERSE, VALUES(x), shape_of(b->program, x),
+               ATTRS({"dims", list_attr(b, dims)}));
 }
 
 static bool convert_reverse(Importer *im, Source *s) {
@@ -158,7 +159,7 @@ static bool convert_concatenate(Importer *im, Source *s) {
   for (int i = 0; i < s->count && left >= 0; i++) {
     Shape piece = source_shape(im, s->inputs[i]), wanted = s->shape;
     wanted.dims[dim] = dim < piece.rank ? piece.dims[dim] : 0;
-    if (!expect_shape(im, s->op, "an operand", piece, wanted))
+    if (!check_shape(im, s->op, "an operand", piece, wanted))
       return false;
     left -= wanted.dims[dim];
   }
@@ -173,7 +174,7 @@ Value build_padded(Importer *im, Op op, Value x, Value fill, const Ints *low, co
   Builder *b = im->b;
   Shape shape = source_shape(im, x);
   bool empty = shape_elements(&shape) == 0;
-  if (!expect_shape(im, op, "a padding value", source_shape(im, fill), (Shape){shape.type}))
+  if (!check_shape(im, op, "a padding value", source_shape(im, fill), (Shape){shape.type}))
     return NO_VALUE;
   double elements = 1;
   for (int d = 0; d < shape.rank; d++) {
@@ -259,8 +260,8 @@ static bool convert_dot(Importer *im, Source *s) {
       equation.output[rank++] = equation.inputs[side][d] = letter++;
     }
   Program *program = im->b->program;
-  if (!expect_shape(im, s->op, "a result", s->shape,
-                    term_shape(program, &equation, s->inputs, equation.output, s->shape.type)))
+  if (!check_shape(im, s->op, "a result", s->shape,
+                   term_shape(program, &equation, s->inputs, equation.output, s->shape.type)))
     return false;
   s->results[0] = build_contraction(im->b, equation_text(program, &equation), s->inputs[0],
                                     s->inputs[1], s->shape.type);

@@ -38,19 +38,21 @@ Value diagonal_rule(Builder *b, View root) {
   return NO_VALUE;
 }
 
-// "vd,bs->bsd", on floats.
-static bool takes_rows(Op op) {
+// "vd,bs->bsd", on floats. A single row, such as a loop takes, is left to be fused with its user.
+static bool takes_rows(Program *program, Op op) {
+  Shape indices = shape_of(program, operand(op, operand_count(op) - 1));
   Equation equation = equation_of(op);
   const char *table = equation.inputs[0];
   size_t index_rank = strlen(equation.inputs[1]);
-  return equation.count == 2 && is_index_type(dtype_of(operand(op, operand_count(op) - 1))) && strlen(table) == 2 && dtype_is_float(dtype_of(result(op, 0))) &&
+  return equation.count == 2 && is_index_type(indices.type) && shape_elements(&indices) != 1 &&
+         strlen(table) == 2 && dtype_is_float(dtype_of(result(op, 0))) &&
          strncmp(equation.output, equation.inputs[1], index_rank) == 0 &&
          strcmp(equation.output + index_rank, table + 1) == 0;
 }
 
 Value embedding_rule(Builder *b, View root) {
   Op op = view_op(root);
-  if (!takes_rows(op))
+  if (!takes_rows(b->program, op))
     return NO_VALUE;
   return build(b, OP_EMBEDDING, VALUES(operand(op, 0), operand(op, 1)),
                shape_of(b->program, root.value), ATTRS({"out_of_range", attr(op, "out_of_range")}));
@@ -58,7 +60,7 @@ Value embedding_rule(Builder *b, View root) {
 
 Value embedding_backward_rule(Builder *b, View root) {
   Op op = view_op(root);
-  if (!attr_is(op, "kind", "sum") || !takes_rows(op) ||
+  if (!attr_is(op, "kind", "sum") || !takes_rows(b->program, op) ||
       !view_equals(view_of(b->program, operand(op, 0)), 0))
     return NO_VALUE;
   return build(b, OP_EMBEDDING_BACKWARD, VALUES(operand(op, 1), operand(op, 2)),

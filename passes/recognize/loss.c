@@ -1,8 +1,5 @@
 // Cross-entropy and its derivative. The target is picked by a gather or by a one-hot factor, from
 // the log-softmax or from the logits beside their log-sum-exp.
-//
-// All rules build the same forward op for the same logits and targets, so that simplification
-// leaves one.
 #include "lib/ops/families.h"
 #include "passes/recognize/rules.h"
 
@@ -18,6 +15,40 @@ typedef struct {
   Term letters;  // of the logits
 } Loss;
 
+static bool comes_after(Op op, Op earlier) {
+  return mlirBlockEqual(mlirOperationGetBlock(op), mlirOperationGetBlock(earlier)) &&
+         mlirOperationIsBeforeInBlock(earlier, op);
+}
+
+// Whether `op` is the one that build_loss would build.
+static bool is_loss_of(Builder *b, Op op, View logits, Row classes, View targets,
+                       const Loss *loss) {
+  if (op_kind(op) != OP_CROSS_ENTROPY || mlirOperationGetNumAttributes(op) != 2 ||
+      operand_count(op) != 2 || !attr_is(op, "reduction", "none") ||
+      !attr_is(op, "out_of_range", "zero") ||
+      rank_of(operand(op, 0)) != (int)strlen(loss->letters) || !comes_after(b->before, op))
+    return false;
+  View clamped = view_as(b->program, operand(op, 1), loss->rows);
+  View raised = input_of(clamped, OP_MIN, 0);
+  return same_view(view_as(b->program, operand(op, 0), loss->letters), logits) &&
+         view_equals(input_of(clamped, OP_MIN, 1), (double)classes.size - 1) &&
+         view_equals(input_of(raised, OP_MAX, 1), 0) &&
+         same_view(input_of(raised, OP_MAX, 0), targets);
+}
+
+// The derivative shares the forward op, which may take the logits transposed.
+static Op find_loss(Builder *b, View logits, Row classes, View targets, const Loss *loss) {
+  FOR_EACH_USE(use, logits.value) {
+    Op user = mlirOpOperandGetOwner(use);
+    for (int i = 0; i < 2 && (op_kind(user) == OP_TRANSPOSE || op_kind(user) == OP_RESHAPE); i++)
+      user = is_used(result(user, 0)) ? mlirOpOperandGetOwner(mlirValueGetFirstUse(result(user, 0)))
+                                      : NO_OP;
+    if (is_loss_of(b, user, logits, classes, targets, loss))
+      return user;
+  }
+  return NO_OP;
+}
+
 static bool build_loss(Builder *b, View logits, Row classes, View targets, Loss *loss) {
   if (classes.letter == UNIT || size_min(b->program, classes.size) == 0 ||
       !is_index_type(dtype_of(targets.value)) || !letters_within(targets.dims, logits.dims))
@@ -28,14 +59,16 @@ static bool build_loss(Builder *b, View logits, Row classes, View targets, Loss 
       term_append(loss->rows, *letter);
   memcpy(loss->letters, loss->rows, sizeof(Term));
   term_append(loss->letters, classes.letter);
-  Value x = arrange(b, logits, loss->letters);
+  loss->forward = find_loss(b, logits, classes, targets, loss);
+  Value x = loss->forward.ptr ? operand(loss->forward, 0) : arrange(b, logits, loss->letters);
   Shape rows = shape_retyped(shape_of(b->program, x), SHARDC_F32);
   rows.rank--;
   loss->targets = build_broadcast(b, arrange(b, targets, loss->rows), rows);
-  MlirContext context = b->program->context;
-  loss->forward = build_op(
-      b, OP_CROSS_ENTROPY, VALUES(x, clamp_indices(b, loss->targets, classes.size)), SHAPES(rows, rows),
-      ATTRS({"reduction", string_attr(context, "none")}, {"out_of_range", string_attr(context, "zero")}));
+  if (!loss->forward.ptr)
+    loss->forward =
+        build_op(b, OP_CROSS_ENTROPY, VALUES(x, clamp_indices(b, loss->targets, classes.size)),
+                 SHAPES(rows, rows),
+                 ATTRS(text_attr(b, "reduction", "none"), text_attr(b, "out_of_range", "zero")));
   return true;
 }
 
@@ -56,7 +89,8 @@ static View picked_from(View view, View *targets) {
     return no_view();
   Op op = view_op(view);
   Equation e = equation_of(op);
-  View input = view_through(view.program, operand(op, 0), e.inputs[0], e.output, view.dims, CLASS, 1);
+  View input =
+      view_through(view.program, operand(op, 0), e.inputs[0], e.output, view.dims, CLASS, 1);
   *targets = view_through(view.program, operand(op, 1), e.inputs[1], e.output, view.dims, 0, 0);
   return letters_within(view.dims, input.dims) ? input : no_view();
 }
@@ -75,11 +109,6 @@ Value picked_log_probability_rule(Builder *b, View root) {
   if (!x.value.ptr || !build_loss(b, x, view_row(x, term_find(x.dims, CLASS)), targets, &loss))
     return NO_VALUE;
   return conform(b, per_row(b, &loss, build_unary(b, OP_NEG, result(loss.forward, 0))), root);
-}
-
-static bool comes_after(Op op, Op earlier) {
-  return mlirBlockEqual(mlirOperationGetBlock(op), mlirOperationGetBlock(earlier)) &&
-         mlirOperationIsBeforeInBlock(earlier, op);
 }
 
 static bool is_only_used_after(Value value, Op earlier) {
@@ -153,12 +182,14 @@ Value one_hot_loss_rule(Builder *b, View root) {
     return NO_VALUE;
   Value rows = zero_without_target(b, &loss, classes, result(loss.forward, 0));
   product_multiply(&product, &(Product){-1, 1, {per_row(b, &loss, rows)}, {1}});
-  Value total = build_reduce(b, "sum", build_product(b, &product, summand.dims, SHARDC_F32), summed, true);
+  Value total =
+      build_reduce(b, "sum", build_product(b, &product, summand.dims, SHARDC_F32), summed, true);
   Shape shape = shape_of(b->program, root.value);
   return build_cast(b, build_reshape(b, total, shape), shape.type);
 }
 
-// Replaces a factor that adds one value to each row of zeros by that value, and returns the targets.
+// Replaces a factor that adds one value to each row of zeros by that value, and returns the
+// targets.
 static View take_scatter(Product *product, char classes) {
   View sums = take_kind(product, OP_SCATTER);
   if (!sums.value.ptr)
@@ -166,11 +197,12 @@ static View take_scatter(Product *product, char classes) {
   Op op = view_op(sums);
   Equation e = equation_of(op);
   int dim = term_find(sums.dims, classes);
-  if (e.count != 2 || dim < 0 || term_has(e.output, e.inputs[0][dim]) || !attr_is(op, "kind", "sum") ||
-      !attr_is(op, "out_of_range", "drop") || !view_equals(view_of(sums.program, operand(op, 0)), 0))
+  if (e.count != 2 || dim < 0 || term_has(e.output, e.inputs[0][dim]) ||
+      !attr_is(op, "kind", "sum") || !attr_is(op, "out_of_range", "drop") ||
+      !view_equals(view_of(sums.program, operand(op, 0)), 0))
     return no_view();
-  Product updates =
-      product_of(view_through(sums.program, operand(op, 1), e.output, e.inputs[0], sums.dims, 0, 0));
+  Product updates = product_of(
+      view_through(sums.program, operand(op, 1), e.output, e.inputs[0], sums.dims, 0, 0));
   product_multiply(product, &updates);
   return view_through(sums.program, operand(op, 2), e.inputs[1], e.inputs[0], sums.dims, 0, 0);
 }
@@ -180,8 +212,7 @@ static View take_targets(Product *product, char classes) {
   View targets = take_one_hot(product, classes);
   targets = targets.value.ptr ? targets : take_scatter(product, classes);
   product->coefficient *= -1;
-  return product_varies(product, classes) || isnan(product->coefficient) ? no_view()
-                                                                                          : targets;
+  return product_varies(product, classes) || isnan(product->coefficient) ? no_view() : targets;
 }
 
 static Value build_backward(Builder *b, View output, View targets, const Product *grad, View root) {
@@ -240,7 +271,8 @@ Value shared_normalizer_rule(Builder *b, View root) {
         attr_dim(user, shape.rank) != shape.rank - 1 || !is_used(result(user, 0)) ||
         !is_only_used_after(result(user, 0), forward))
       continue;
-    Value lse = build_reshape(&after, result(forward, 1), shape_reduced(shape, 1U << (shape.rank - 1), true));
+    Value lse = build_reshape(&after, result(forward, 1),
+                              shape_reduced(shape, 1U << (shape.rank - 1), true));
     Value y = build_binary(&after, OP_SUB, build_cast(&after, x, SHARDC_F32), lse);
     y = kind == OP_SOFTMAX ? build_unary(&after, OP_EXP, y) : y;
     mlirValueReplaceAllUsesOfWith(result(user, 0), build_cast(&after, y, shape.type));

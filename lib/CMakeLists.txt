@@ -12,7 +12,7 @@ function(tablegen_dialect output generator)
   target_sources(shardc-dialect PRIVATE ${output})
 endfunction()
 
-add_library(shardc-dialect STATIC ir/dialect.cpp)
+add_library(shardc-dialect STATIC ir/dialect.cpp emit/x86.cpp)
 tablegen_dialect(SpmdDialect.h.inc -gen-dialect-decls)
 tablegen_dialect(SpmdDialect.cpp.inc -gen-dialect-defs)
 tablegen_dialect(SpmdAttrs.h.inc -gen-attrdef-decls)
@@ -25,7 +25,7 @@ target_include_directories(shardc-dialect SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_
 target_compile_options(shardc-dialect PRIVATE -Og -g0)
 
 # The C API's CMake targets would pull in hundreds of archives that libMLIR already holds.
-foreach(name IR Func LLVM Target Transforms)
+foreach(name IR Func LLVM RegisterEverything Target Transforms)
   target_link_libraries(shardc-dialect PUBLIC $<TARGET_FILE:MLIRCAPI${name}>)
 endforeach()
 target_link_libraries(shardc-dialect PUBLIC $<TARGET_FILE:MLIRCAPIIR> MLIR LLVM)

@@ -1,7 +1,6 @@
 // Turns a program at STAGE_LOWERED into native code and its C header.
 //
-// Each function returns false or NULL after reporting an error at the module's location. Files
-// appear whole or not at all.
+// Files appear whole or not at all.
 #pragma once
 
 #include "passes/passes.h"
@@ -13,9 +12,5 @@ typedef struct {
   const char *runtime_folder; // holds libshardc-runtime and the back ends; becomes the rpath
 } Output;
 
-// `options` are those that the program was lowered with.
+// `options` are those that the program was lowered with. False after reporting an error.
 bool emit_model(Program *program, const Options *options, const Output *output);
-
-// The kernels of a CUDA program, as LLVM IR or as PTX. The caller frees the text with g_free.
-char *emit_device_ir(Program *program);
-char *emit_device_ptx(Program *program);

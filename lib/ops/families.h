@@ -3,12 +3,13 @@
 
 #include "lib/folds/folds.h"
 #include "lib/gradients/gradients.h"
+#include "lib/kernel/generators.h"
 #include "lib/ops/equation.h"
 #include "lib/sharding/rule.h"
 
 extern const OpInfo structure_ops[], source_ops[], elementwise_ops[], einsum_ops[], reduction_ops[],
     movement_ops[], lookup_ops[], softmax_ops[], norm_ops[], loss_ops[], attention_ops[],
-    reshard_ops[];
+    reshard_ops[], lowering_ops[];
 
 // The letters of an equation. Set `is_whole` and `flags` before a letter is first bound.
 typedef struct {
@@ -37,6 +38,9 @@ Value stats_field(Builder *b, Value stats, int field, Shape shape);
 Value clamp_indices(Builder *b, Value indices, Size bound);
 Value indices_in_range(Builder *b, Value indices, Size bound);
 
+static inline bool same_type(Value a, Value b) {
+  return mlirTypeEqual(mlirValueGetType(a), mlirValueGetType(b));
+}
 static inline Value optional_operand(Op op, int index) {
   return index < operand_count(op) ? operand(op, index) : NO_VALUE;
 }

@@ -168,13 +168,13 @@ static bool expand_table_lookup(Builder *b, Op op, Value *results) {
 
 const OpInfo lookup_ops[] = {
     {OP_GATHER, "spmd.gather", 0, LOWER_GENERATED, describe_gather, .expand = expand_gather,
-     .gradient = gradient_gather},
+     .gradient = gradient_gather, .generator = &gather_generator},
     {OP_SCATTER, "spmd.scatter", 0, LOWER_GENERATED, describe_scatter,
-     .gradient = gradient_scatter},
+     .gradient = gradient_scatter, .generator = &scatter_generator},
     {OP_EMBEDDING, "spmd.embedding", 0, LOWER_RUNTIME, describe_embedding,
      .expand = expand_table_lookup, .gradient = gradient_embedding},
     {OP_EMBEDDING_BACKWARD, "spmd.embedding_backward", 0, LOWER_RUNTIME,
      describe_embedding_backward, .expand = expand_table_lookup,
-     .gradient = gradient_embedding_backward},
+     .gradient = gradient_embedding_backward, .overwrites = 1 << 2},
     {0},
 };

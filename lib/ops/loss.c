@@ -223,6 +223,6 @@ const OpInfo loss_ops[] = {
      .fold = fold_cross_entropy, .gradient = gradient_cross_entropy},
     {OP_CROSS_ENTROPY_STATS, "spmd.cross_entropy_stats", 0, LOWER_RUNTIME, describe_stats},
     {OP_CROSS_ENTROPY_BACKWARD, "spmd.cross_entropy_backward", 0, LOWER_RUNTIME, describe_backward,
-     .expand = expand_backward, .fold = fold_cross_entropy},
+     .expand = expand_backward, .fold = fold_cross_entropy, .overwrites = 1},
     {0},
 };

@@ -2,7 +2,7 @@
 
 static const OpInfo *const families[] = {
     structure_ops, source_ops,  elementwise_ops, einsum_ops, reduction_ops, movement_ops,
-    lookup_ops,    softmax_ops, norm_ops,        loss_ops,   attention_ops, reshard_ops,
+    lookup_ops,    softmax_ops, norm_ops,        loss_ops,   attention_ops, reshard_ops, lowering_ops,
 };
 
 typedef struct {

@@ -65,7 +65,7 @@ const OpInfo reshard_ops[] = {
     {OP_CONSTRAINT, "spmd.constraint", TRAIT_RESHARDS, .verify = verify_same_tensors,
      .gradient = gradient_identity},
     {OP_RESHARD, "spmd.reshard", TRAIT_RESHARDS | TRAIT_PINNED, .verify = verify_same_tensors},
-    {OP_LOCAL_SLICE, "spmd.local_slice", TRAIT_RESHARDS, LOWER_GENERATED, .verify = verify_hop},
+    {OP_LOCAL_SLICE, "spmd.local_slice", TRAIT_RESHARDS, LOWER_GENERATED, .verify = verify_hop, .generator = &local_slice_generator},
     {OP_ALL_REDUCE, "spmd.all_reduce", COLLECTIVE},
     {OP_REDUCE_SCATTER, "spmd.reduce_scatter", COLLECTIVE},
     {OP_ALL_GATHER, "spmd.all_gather", COLLECTIVE},

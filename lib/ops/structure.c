@@ -1,10 +1,6 @@
 // Functions, declarations and control flow.
 #include "lib/ops/families.h"
 
-static bool same_type(Value a, Value b) {
-  return mlirTypeEqual(mlirValueGetType(a), mlirValueGetType(b));
-}
-
 static bool is_scalar(Program *program, Value value, DType type) {
   Shape shape = shape_of(program, value);
   return shape.rank == 0 && shape.type == type;

@@ -1,0 +1,250 @@
+#include "lib/kernel/body.h"
+
+#include "lib/ops/ops.h"
+#include "lib/sharding/values.h"
+
+#include <string.h>
+
+static ScalarType bits_type(DType type) {
+  return (ScalarType)(I8 + __builtin_ctz((unsigned)dtype_bytes(type)));
+}
+
+ScalarType computed_type(DType type) {
+  return dtype_is_float(type) ? F32 : type == SHARDC_I1 ? I1 : bits_type(type);
+}
+
+Scalar element_bits(Body *body, DType type, Scalar x) {
+  if (type == SHARDC_BF16)
+    return resize(body, I16, with(body, S_LSHR, convert(body, S_BITCAST, I32, x), 16), false);
+  if (type == SHARDC_F16)
+    x = resize(body, F16, x, true);
+  return convert(body, type == SHARDC_I1 ? S_ZERO_EXTEND : S_BITCAST, bits_type(type), x);
+}
+
+Scalar element_of_bits(Body *body, DType type, Scalar bits) {
+  if (type == SHARDC_I1)
+    return compare_with(body, NE, bits, 0);
+  if (type == SHARDC_F16)
+    return resize(body, F32, convert(body, S_BITCAST, F16, bits), true);
+  if (type == SHARDC_BF16)
+    bits = with(body, S_SHL, resize(body, I32, bits, false), 16);
+  return convert(body, S_BITCAST, computed_type(type), bits);
+}
+
+Scalar round_to(Body *body, DType type, Scalar x) {
+  if (type == SHARDC_F16)
+    return resize(body, F32, resize(body, F16, x, true), true);
+  if (type != SHARDC_BF16)
+    return x;
+  Scalar bits = convert(body, S_BITCAST, I32, x);
+  Scalar odd = with(body, S_AND, with(body, S_LSHR, bits, 16), 1);
+  Scalar rounded = binary(body, S_ADD, with(body, S_ADD, bits, 0x7fff), odd);
+  rounded = choose(body, compare(body, NE, x, x), like(body, bits, 0x7fc00000), rounded);
+  return convert(body, S_BITCAST, F32, with(body, S_AND, rounded, 0xffff0000));
+}
+
+Opcode combining_opcode(const char *kind, DType type) {
+  bool has_sign = dtype_is_float(type) || dtype_is_signed(type);
+  bool sum = strcmp(kind, "sum") == 0, max = strcmp(kind, "max") == 0;
+  if (type == SHARDC_I1)
+    return sum || max ? S_OR : S_AND;
+  if (max)
+    return has_sign ? S_MAX : S_UMAX;
+  if (strcmp(kind, "min") == 0)
+    return has_sign ? S_MIN : S_UMIN;
+  return sum ? S_ADD : S_MUL;
+}
+
+Scalar zero_element(Body *body, DType type) {
+  return dtype_is_float(type) ? real(body, F32, 0) : integer(body, computed_type(type), 0);
+}
+
+// An access that happens in each iteration of `nest`, whatever its offset depends on.
+static Node result_access(Body *body, int index, int nest, Position position, Scalar guard) {
+  return (Node){{position_offset(body, position), guard},
+                operand_count(body->kernel) + index,
+                .nest = nest,
+                .level = nest == ITEM_NEST ? LEVEL_ITEM : LEVEL_INNER};
+}
+
+static Scalar load(Body *body, Node access, DType type) {
+  access.opcode = S_LOAD;
+  access.type = type == SHARDC_F32 ? F32 : bits_type(type);
+  return element_of_bits(body, type, make_node(body, access));
+}
+
+Scalar load_result(Body *body, int index, int nest, Position position, Scalar guard) {
+  return load(body, result_access(body, index, nest, position, guard),
+              dtype_of(result(body->kernel, index)));
+}
+
+void store_result(Body *body, int index, int nest, Position position, Scalar guard, Scalar value) {
+  DType type = dtype_of(result(body->kernel, index));
+  Node store = result_access(body, index, nest, position, guard);
+  store.opcode = S_STORE;
+  store.args[2] = type == SHARDC_F32 ? value : element_bits(body, type, value);
+  store.type = store.args[2]->type;
+  g_ptr_array_add(body->stores, (gpointer)make_node(body, store));
+}
+
+Scalar broadcast_element(Body *body, Value value, const Layout *layout, Position position,
+                         Scalar guard) {
+  Program *program = body->program;
+  const Layout *own = value_layout(program, value);
+  int added = layout->rank - own->rank;
+  unsigned dropped = 0;
+  for (int dim = layout->rank - 1; dim >= 0; dim--) {
+    bool repeats = dim < added || extent_is(cut_extent(program, own->dims[dim - added]), 1);
+    // A dimension of 1 has no digits, and goes with its neighbour to spare a boundary.
+    if (extent_is(cut_extent(program, layout->dims[dim]), 1))
+      repeats = dropped >> (dim + 1) & 1;
+    dropped |= (unsigned)repeats << dim;
+  }
+  Coordinates coordinates = position_split(body, position, layout, around_runs(dropped));
+  for (int dim = 0; dim < layout->rank; dim++)
+    if (dropped >> dim & 1)
+      coordinates.at[dim] = NULL;
+  return element(body, value, coordinates_join(body, &coordinates), guard);
+}
+
+static Scalar map_element(Body *body, Op op, Position position, Scalar guard) {
+  const Layout *layout = value_layout(body->program, result(op, 0));
+  Scalar in[3] = {NULL};
+  for (int i = 0; i < operand_count(op); i++)
+    in[i] = broadcast_element(body, operand(op, i), layout, position, guard);
+  Operands operands = {body, op, in[0], in[1], in[2], dtype_of(operand(op, 0))};
+  return op_info(op)->generator->scalar(operands);
+}
+
+static Scalar compute(Body *body, Value value, Position position, Scalar guard) {
+  Op op = defining_op(value);
+  if (!op.ptr) {
+    Node access = {{position_offset(body, position), guard}, mlirBlockArgumentGetArgNumber(value)};
+    return load(body, access, dtype_of(value));
+  }
+  const Generator *generator = op_info(op)->generator;
+  if (generator->scalar)
+    return map_element(body, op, position, guard);
+  if (generator->element)
+    return generator->element(body, op, position, guard);
+  body->malformed = true;
+  return zero_element(body, dtype_of(value));
+}
+
+Scalar element(Body *body, Value value, Position position, Scalar guard) {
+  Extent size = value_extent(body->program, value);
+  if (extent_is(size, 0))
+    return zero_element(body, dtype_of(value));
+  if (extent_is(size, 1))
+    guard = NULL;
+  const void *request[] = {value.ptr, position, guard};
+  g_autoptr(GBytes) key = g_bytes_new(request, sizeof request);
+  Scalar known = g_hash_table_lookup(body->elements, key);
+  if (!known) {
+    known = compute(body, value, position, guard);
+    g_hash_table_insert(body->elements, g_steal_pointer(&key), (gpointer)known);
+  }
+  return known;
+}
+
+bool can_generate(Op op) {
+  const OpInfo *info = op_info(op);
+  if (info->kind == OP_CONSTANT)
+    return is_uniform_constant(result(op, 0), &(double){0});
+  return info->generator && (info->generator->role <= ROLE_VIEW ||
+                             (!attr_is(op, "kind", "mean") && !attr_is(op, "out_of_range", "fill")));
+}
+
+static Op kernel_yield(Op kernel) {
+  return mlirBlockGetTerminator(op_block(kernel, 0));
+}
+
+Role kernel_role(Op kernel) {
+  Op last = defining_op(operand(kernel_yield(kernel), 0));
+  return last.ptr ? op_info(last)->generator->role : ROLE_MAP;
+}
+
+// An item is an element of the reductions' results, or else of the smallest result.
+static Extent item_count(Body *body) {
+  Program *program = body->program;
+  FOR_EACH_OP(op, op_block(body->kernel, 0))
+  if (op_kind(op) != OP_YIELD && op_info(op)->generator->role == ROLE_REDUCE)
+    return value_extent(program, result(op, 0));
+  Extent items = value_extent(program, result(body->kernel, 0));
+  for (int i = 1; i < result_count(body->kernel); i++) {
+    Extent size = value_extent(program, result(body->kernel, i));
+    if (extent_divide(program, items, size))
+      items = size;
+  }
+  return items;
+}
+
+static void store_yielded(Body *body) {
+  Op yield = kernel_yield(body->kernel);
+  if (kernel_role(body->kernel) >= ROLE_ROOT) {
+    Op root = defining_op(operand(yield, 0));
+    op_info(root)->generator->root(body, root);
+    return;
+  }
+  Extent items = item_count(body);
+  Position item = item_position(body, items);
+  for (int i = 0; i < operand_count(yield); i++) {
+    Value value = operand(yield, i);
+    Extent row = extent_divide(body->program, value_extent(body->program, value), items);
+    if (!row) {
+      body->malformed = true;
+      return;
+    }
+    int nest = extent_is(row, 1) ? ITEM_NEST : inner_nest(body, row);
+    Position position = nest ? position_join(body, item, nest_position(body, nest)) : item;
+    store_result(body, i, nest, position, NULL, element(body, value, position, NULL));
+  }
+}
+
+static void start_round(Body *body) {
+  g_hash_table_remove_all(body->elements);
+  g_hash_table_remove_all(body->positions);
+  g_hash_table_remove_all(body->unique);
+  g_ptr_array_set_size(body->stores, 0);
+  g_ptr_array_set_size(body->parts, 0);
+  g_ptr_array_set_size(body->nodes, 0);
+}
+
+Body *body_build(Program *program, Op kernel) {
+  g_autoptr(Body) body = g_new(Body, 1);
+  *body = (Body){
+      .program = program,
+      .kernel = kernel,
+      .nodes = g_ptr_array_new_with_free_func(g_free),
+      .stores = g_ptr_array_new(),
+      .nests = g_array_set_size(g_array_new(false, true, sizeof(Nest)), 1),
+      .parts = g_ptr_array_new(),
+      .unique = node_set_new(),
+      .positions = position_set_new(),
+      .elements =
+          g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL),
+  };
+  if (extent_is(value_extent(program, result(kernel, 0)), 0))
+    return g_steal_pointer(&body);
+  do {
+    start_round(body);
+    body->malformed = false;
+    store_yielded(body);
+  } while (apply_split(body));
+  if (body->malformed) {
+    op_error(kernel, "has reductions and results that do not share one set of rows");
+    return NULL;
+  }
+  return g_steal_pointer(&body);
+}
+
+void body_destroy(Body *body) {
+  g_hash_table_unref(body->elements);
+  g_hash_table_unref(body->positions);
+  g_hash_table_unref(body->unique);
+  g_ptr_array_unref(body->parts);
+  g_array_unref(body->nests);
+  g_ptr_array_unref(body->stores);
+  g_ptr_array_unref(body->nodes);
+  g_free(body);
+}

@@ -1,0 +1,38 @@
+// How an op's elements are computed in a generated kernel. OpInfo points to one of these.
+#pragma once
+
+#include "lib/kernel/generators.h"
+#include "lib/kernel/position.h"
+
+typedef enum {
+  ROLE_MAP,    // reads its operands at its own position, after broadcasting
+  ROLE_VIEW,   // the same position under another shape
+  ROLE_INDEX,  // reads its operands elsewhere, or has none
+  ROLE_REDUCE, // combines the elements along `dims`
+  ROLE_ROOT,   // lays out the kernel's loops, so it is the last op and gives the only result
+  ROLE_UPDATE, // a root that changes its first operand in place
+} Role;
+
+// An op's operand elements. bf16 and f16 come as f32, and the result is rounded afterwards.
+typedef struct {
+  Body *body;
+  Op op;
+  Scalar x, y, z;
+  DType type; // of the first operand
+} Operands;
+
+// The element at `position`. Where `guard` does not hold, the position may be out of range and
+// nothing may be read.
+typedef Scalar ElementRule(Body *body, Op op, Position position, Scalar guard);
+
+struct Generator {
+  Role role;
+  int cost; // roughly, in additions; 0 for ops that only move data
+  // One of these:
+  Scalar (*scalar)(Operands in);
+  ElementRule *element;
+  void (*root)(Body *body, Op op);
+};
+
+// False for ops without a generator, and for forms that have to be expanded or held in memory.
+bool can_generate(Op op);

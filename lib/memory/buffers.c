@@ -1,0 +1,232 @@
+#include "lib/memory/buffers.h"
+
+#include "lib/ir/build.h"
+#include "lib/ops/ops.h"
+
+typedef struct {
+  Program *program;
+  Lifetimes *lifetimes;
+  Buffers *buffers;
+  GHashTable *wishes; // by value: the buffer in which it, or what overwrites it, has to end up
+} Assigner;
+
+static void assign_block(Assigner *a, MlirBlock block, Buffer *const *destinations);
+
+Buffer *buffer_of(const Buffers *buffers, Value value) {
+  return g_hash_table_lookup(buffers->by_value, storage_of(value).ptr);
+}
+
+static Buffer *buffer_new(Assigner *a, Value value) {
+  Buffer *buffer = g_new(Buffer, 1);
+  *buffer = (Buffer){{HOME_ARENA}, most_bytes(a->program, value), {INT32_MAX, 0}, -1};
+  g_ptr_array_add(a->buffers->all, buffer);
+  return buffer;
+}
+
+static void keep_until(Buffer *buffer, int time) {
+  buffer->busy_until = MAX(buffer->busy_until, time);
+  buffer->interval.last = MAX(buffer->interval.last, time);
+}
+
+// Even an unused value keeps the buffer past its start, so that no other result of its op gets it.
+static void occupy(Assigner *a, Buffer *buffer, Value value, Interval interval) {
+  g_hash_table_insert(a->buffers->by_value, (void *)value.ptr, buffer);
+  buffer->interval.first = MIN(buffer->interval.first, interval.first);
+  keep_until(buffer, MAX(interval.last, interval.first + 1));
+}
+
+static void copy_operand(Assigner *a, Op op, int index, Buffer *buffer) {
+  Builder b = builder_before(a->program, op);
+  Value value = operand(op, index);
+  MlirType type = mlirValueGetType(value);
+  Value copy = result(build_named(&b, kind_info(OP_COPY)->name, VALUES(value), &type, 1, NO_ATTRS, 0), 0);
+  int now = op_interval(a->lifetimes, op).first;
+  occupy(a, buffer, copy, (Interval){now - 1, now});
+  mlirOperationSetOperand(op, index, copy);
+}
+
+// Whether the buffer's value ends at `op`, which lets result `index` overwrite it.
+static bool can_take_over(const Assigner *a, Op op, int index, const Buffer *buffer) {
+  if (buffer->is_read_only || buffer->busy_until != op_interval(a->lifetimes, op).first)
+    return false;
+  for (int i = 0; i < operand_count(op); i++)
+    if (buffer_of(a->buffers, operand(op, i)) == buffer && !may_overwrite(a->program, op, i, index))
+      return false;
+  return true;
+}
+
+static Buffer *choose_buffer(Assigner *a, Op op, int index) {
+  Value value = result(op, index);
+  Buffer *wish = g_hash_table_lookup(a->wishes, value.ptr);
+  bool is_vacant = wish && wish->busy_until < op_interval(a->lifetimes, op).first;
+  int updated = updated_operand(op, index);
+  if (updated >= 0) {
+    Buffer *buffer = buffer_of(a->buffers, operand(op, updated));
+    if (!can_take_over(a, op, index, buffer)) {
+      buffer = is_vacant ? wish : buffer_new(a, value);
+      copy_operand(a, op, updated, buffer);
+    }
+    return buffer;
+  }
+  if (is_vacant || (wish && can_take_over(a, op, index, wish)))
+    return wish;
+  for (int i = 0; i < operand_count(op); i++) {
+    if (!may_overwrite(a->program, op, i, index))
+      continue;
+    Buffer *buffer = buffer_of(a->buffers, operand(op, i));
+    if (!buffer->is_reserved && can_take_over(a, op, index, buffer))
+      return buffer;
+  }
+  return buffer_new(a, value);
+}
+
+// The carried values stay in their buffers while the condition runs.
+static void assign_loop(Assigner *a, Op loop, Buffer *const *carried) {
+  MlirBlock condition = op_block(loop, 0), body = op_block(loop, 1);
+  int tested = op_interval(a->lifetimes, mlirBlockGetTerminator(condition)).first;
+  for (int i = 0; i < result_count(loop); i++) {
+    if (!carried[i])
+      continue;
+    Value value = mlirBlockGetArgument(body, i);
+    carried[i]->busy_until = MAX(tested + 1, value_interval(a->lifetimes, value).last);
+    g_hash_table_insert(a->buffers->by_value, (void *)value.ptr, carried[i]);
+    g_hash_table_insert(a->buffers->by_value, (void *)mlirBlockGetArgument(condition, i).ptr, carried[i]);
+  }
+  assign_block(a, condition, (Buffer *[]){NULL});
+  assign_block(a, body, carried);
+}
+
+static void assign_branches(Assigner *a, Op op, Buffer *const *results) {
+  for (int region = 0; region < region_count(op); region++) {
+    for (int i = 0; i < result_count(op); i++)
+      results[i]->busy_until = -1;
+    assign_block(a, op_block(op, region), results);
+  }
+}
+
+static void assign_regions(Assigner *a, Op op) {
+  int count = result_count(op);
+  g_autofree Buffer **results = g_new0(Buffer *, count + 1);
+  for (int i = 0; i < count; i++) {
+    if (owns_storage(result(op, i))) {
+      results[i] = buffer_of(a->buffers, result(op, i));
+      results[i]->is_reserved = true;
+    }
+  }
+  (op_kind(op) == OP_WHILE ? assign_loop : assign_branches)(a, op, results);
+  for (int i = 0; i < count; i++) {
+    if (results[i]) {
+      keep_until(results[i], value_interval(a->lifetimes, result(op, i)).last);
+      results[i]->is_reserved = results[i] == g_hash_table_lookup(a->wishes, result(op, i).ptr);
+    }
+  }
+}
+
+static void assign_op(Assigner *a, Op op) {
+  bool is_constant = op_kind(op) == OP_CONSTANT;
+  for (int i = 0; i < result_count(op); i++) {
+    Value value = result(op, i);
+    if (!owns_storage(value))
+      continue;
+    Buffer *buffer = is_constant ? buffer_new(a, value) : choose_buffer(a, op, i);
+    if (is_constant) {
+      buffer->home.space = HOME_CONSTANT;
+      buffer->is_read_only = true;
+    }
+    occupy(a, buffer, value, value_interval(a->lifetimes, value));
+  }
+  for (int i = 0; i < operand_count(op) && awaited_by(op).ptr; i++)
+    keep_until(buffer_of(a->buffers, operand(op, i)), reading_ends(a->lifetimes, op));
+  if (is_control_flow(op))
+    assign_regions(a, op);
+}
+
+static bool add_wish(Assigner *a, Value value, Buffer *buffer) {
+  value = storage_of(value);
+  return defining_op(value).ptr && !g_hash_table_contains(a->wishes, value.ptr) &&
+         g_hash_table_insert(a->wishes, (void *)value.ptr, buffer);
+}
+
+// Hands a result's wish on to one operand that it could overwrite.
+static void pass_wish_back(Assigner *a, Op op, int index) {
+  Buffer *wish = g_hash_table_lookup(a->wishes, result(op, index).ptr);
+  for (int i = 0; wish && i < operand_count(op); i++)
+    if (may_overwrite(a->program, op, i, index) &&
+        value_interval(a->lifetimes, operand(op, i)).last == op_interval(a->lifetimes, op).first &&
+        add_wish(a, operand(op, i), wish))
+      return;
+}
+
+// Values may trade places, so one that lies in another's destination first moves aside.
+static void deliver(Assigner *a, Op terminator, Buffer *const *destinations) {
+  int count = operand_count(terminator);
+  for (int i = 0; i < count; i++)
+    if (destinations[i])
+      destinations[i]->awaits_copy = buffer_of(a->buffers, operand(terminator, i)) != destinations[i];
+  for (int i = 0; i < count; i++)
+    if (destinations[i] && buffer_of(a->buffers, operand(terminator, i))->awaits_copy)
+      copy_operand(a, terminator, i, buffer_new(a, operand(terminator, i)));
+  for (int i = 0; i < count; i++) {
+    if (destinations[i] && destinations[i]->awaits_copy) {
+      copy_operand(a, terminator, i, destinations[i]);
+      destinations[i]->awaits_copy = false;
+    }
+  }
+}
+
+// There is a destination, or NULL, for each operand of the terminator.
+static void assign_block(Assigner *a, MlirBlock block, Buffer *const *destinations) {
+  Op terminator = mlirBlockGetTerminator(block);
+  g_autoptr(GArray) ops = g_array_new(false, false, sizeof(Op));
+  FOR_EACH_OP(op, block) {
+    g_array_append_val(ops, op);
+  }
+  // State goes first: a copy into it may need another, to save its old value.
+  for (int is_state = 1; is_state >= 0; is_state--)
+    for (int i = 0; i < operand_count(terminator); i++)
+      if (destinations[i] && (destinations[i]->home.space == HOME_ARGUMENT) == is_state)
+        add_wish(a, operand(terminator, i), destinations[i]);
+  for (guint i = ops->len; i-- > 0;)
+    for (int j = 0; j < result_count(g_array_index(ops, Op, i)); j++)
+      pass_wish_back(a, g_array_index(ops, Op, i), j);
+  for (guint i = 0; i < ops->len; i++)
+    assign_op(a, g_array_index(ops, Op, i));
+  deliver(a, terminator, destinations);
+}
+
+Buffers *assign_buffers(Program *program, Op function) {
+  g_autoptr(Lifetimes) lifetimes = lifetimes_new(function);
+  g_autoptr(GHashTable) wishes = g_hash_table_new(NULL, NULL);
+  Buffers *buffers = g_new(Buffers, 1);
+  *buffers = (Buffers){g_ptr_array_new_with_free_func(g_free), g_hash_table_new(NULL, NULL),
+                       (int)lifetimes->ops->len};
+  Assigner a = {program, lifetimes, buffers, wishes};
+  for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++) {
+    Value value = port_value(function, SIDE_ARGUMENT, i);
+    Buffer *buffer = buffer_new(&a, value);
+    buffer->home = (Home){HOME_ARGUMENT, i};
+    buffer->is_read_only = true;
+    occupy(&a, buffer, value, value_interval(lifetimes, value));
+  }
+  int count = port_count(function, SIDE_RESULT);
+  g_autofree Buffer **ports = g_new(Buffer *, count + 1);
+  for (int i = 0; i < count; i++) {
+    int updated = updated_argument(function, i);
+    if (updated >= 0) {
+      ports[i] = buffers->all->pdata[updated];
+      ports[i]->is_read_only = false;
+    } else {
+      ports[i] = buffer_new(&a, port_value(function, SIDE_RESULT, i));
+      ports[i]->home = (Home){HOME_RESULT, i};
+    }
+    ports[i]->is_reserved = true;
+  }
+  assign_block(&a, op_block(function, 0), ports);
+  return buffers;
+}
+
+void buffers_free(Buffers *buffers) {
+  g_hash_table_unref(buffers->by_value);
+  g_ptr_array_unref(buffers->all);
+  g_free(buffers);
+}

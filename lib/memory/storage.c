@@ -1,0 +1,83 @@
+#include "lib/memory/storage.h"
+
+#include "lib/kernel/body.h"
+#include "lib/sharding/values.h"
+
+static bool passes_on(Op loop, int index) {
+  MlirBlock body = op_block(loop, 1);
+  return same_value(operand(mlirBlockGetTerminator(body), index), mlirBlockGetArgument(body, index));
+}
+
+Op value_owner(Value value) {
+  Op op = defining_op(value);
+  return op.ptr ? op : mlirBlockGetParentOperation(mlirBlockArgumentGetOwner(value));
+}
+
+int value_number(Value value) {
+  return (int)(mlirValueIsAOpResult(value) ? mlirOpResultGetResultNumber(value)
+                                           : mlirBlockArgumentGetArgNumber(value));
+}
+
+Value storage_of(Value value) {
+  for (;;) {
+    Op op = value_owner(value);
+    const OpInfo *info = op_info(op);
+    if (info->lowering != LOWER_VIEW && !(info->kind == OP_WHILE && passes_on(op, value_number(value))))
+      return value;
+    value = operand(op, value_number(value));
+  }
+}
+
+int64_t most_bytes(Program *program, Value value) {
+  return layout_local_bytes(value_layout(program, value), largest_place(program));
+}
+
+bool is_control_flow(Op op) {
+  return region_count(op) > 0 && (op_kind(op) == OP_WHILE || op_kind(op) == OP_CASE);
+}
+
+int updated_operand(Op op, int result_index) {
+  OpKind kind = op_kind(op);
+  return kind == OP_WHILE || (kind == OP_KERNEL && kernel_role(op) == ROLE_UPDATE) ? result_index : -1;
+}
+
+static bool is_listed(MlirAttribute list, int index) {
+  for (intptr_t i = 0; list.ptr && i < mlirDenseArrayGetNumElements(list); i++)
+    if (mlirDenseI64ArrayGetElement(list, i) == index)
+      return true;
+  return false;
+}
+
+static bool allows_overwriting(Op op, int operand_index, int result_index) {
+  const OpInfo *info = op_info(op);
+  if (info->kind == OP_ALL_REDUCE || updated_operand(op, result_index) >= 0)
+    return operand_index == result_index;
+  if (info->kind == OP_KERNEL)
+    return is_listed(attr(op, "aligned"), operand_index);
+  return operand_index < 32 && info->overwrites >> operand_index & 1 && !attr_is(op, "addend", "bias");
+}
+
+bool may_overwrite(Program *program, Op op, int operand_index, int result_index) {
+  Value from = operand(op, operand_index), to = result(op, result_index);
+  return allows_overwriting(op, operand_index, result_index) &&
+         value_extent(program, from) == value_extent(program, to) &&
+         dtype_bytes(dtype_of(from)) == dtype_bytes(dtype_of(to));
+}
+
+Op awaited_by(Op op) {
+  Op user = result_count(op) ? only_user(result(op, 0)) : NO_OP;
+  return op_kind(user) == OP_WAIT ? user : NO_OP;
+}
+
+bool check_runnable(MlirBlock block) {
+  FOR_EACH_OP(op, block) {
+    const OpInfo *info = op_info(op);
+    for (int region = 0; is_control_flow(op) && region < region_count(op); region++)
+      if (!check_runnable(op_block(op, region)))
+        return false;
+    if (info->lowering != LOWER_RUNTIME && info->lowering != LOWER_VIEW && !is_control_flow(op) &&
+        info->kind != OP_CONSTANT && info->kind != OP_YIELD && info->kind != OP_RETURN)
+      return op_error(op, "cannot be run: an earlier pass should have replaced it");
+  }
+  return true;
+}

@@ -1,0 +1,70 @@
+// Fusion takes three steps, each linear in the number of ops:
+//
+//   stores.c   decides which values get memory; the others are computed wherever they are read
+//   groups.c   joins stored values that one loop nest can compute
+//   outline.c  makes each group an spmd.kernel
+#pragma once
+
+#include "lib/kernel/generator.h"
+
+// Values are near each other if no more library calls than this lie between them.
+enum { NEAR_CALLS = 8 };
+
+typedef struct Group Group;
+
+typedef struct {
+  Op op;
+  const Generator *generator; // NULL unless a kernel can compute the op
+  int time;                   // its place in the function
+  int calls_before;
+  bool is_stored;   // it is a member of a group
+  bool is_inlined;  // kernels compute it anew, and do not read it
+  bool is_exported; // something outside its group reads it
+  GArray *reads;    // of a stored vertex
+  Group *group;
+  int visit;
+} Vertex;
+
+typedef struct {
+  Value value;
+  // Element i of the reader's domain reads element i / k, for some fixed k. The domain is a row
+  // reduction's operand, or any other op's result.
+  bool in_order;
+} Read;
+
+struct Group {
+  GPtrArray *members; // empty once it has joined another group
+  const Vertex *place; // the kernel goes before this op
+  Extent size;         // of the largest domain
+  Extent items;        // of the reductions' results; NULL if it has none
+  bool has_columns;    // it reduces other dimensions than the last
+  bool is_alone;
+  bool is_read; // by an op outside it, so it can move no further down
+  int ops, reads;
+};
+
+typedef struct {
+  Program *program;
+  GPtrArray *vertices; // in program order
+  GHashTable *by_op;
+  GPtrArray *groups;
+  int visits;
+} Graph;
+
+Vertex *vertex_of(const Graph *graph, Value value); // NULL for an argument
+// The group that stores the value, or what it is a reshape of; NULL if none does.
+Group *group_of(const Graph *graph, Value value);
+Vertex *source_of(const Graph *graph, Value value); // looks through reshapes
+
+// A vertex with all that is inlined into it.
+typedef struct {
+  GArray *reads; // the caller frees them
+  int cost, ops;
+} Expression;
+
+Expression expression_of(Graph *graph, Vertex *vertex);
+bool reduces_rows(Program *program, Op reduce);
+
+void choose_stores(Graph *graph);
+void form_groups(Graph *graph);
+void outline_groups(Graph *graph);

@@ -1,0 +1,148 @@
+// Decides which values get memory. Computing one again is usually cheaper than storing it, as long
+// as that reads no more bytes than the value has: so a backward pass recomputes its activations.
+#include "lib/sharding/values.h"
+#include "passes/fuse/graph.h"
+
+enum {
+  TRIVIAL_COST = 8,    // may be paid many times for one element
+  RECOMPUTE_COST = 48, // may be paid once by each user
+  MOST_OPS = 96,       // in one expression
+  LONG_ROW = 16,       // what is the same along such a row is computed once for it
+  FEW_BYTES = 4096,
+};
+
+// Whether broadcasting `value` to the result of `op` repeats only along the last dimensions.
+static bool repeats_in_order(Program *program, Op op, Value value) {
+  const Layout *from = value_layout(program, value), *to = value_layout(program, result(op, 0));
+  unsigned repeated = 0;
+  for (int dim = 0, added = to->rank - from->rank; dim < to->rank; dim++)
+    if (dim < added || extent_is(cut_extent(program, from->dims[dim - added]), 1))
+      repeated |= 1U << dim;
+  return !repeated || dims_are_last(program, to, repeated);
+}
+
+static bool reads_in_order(Program *program, const Vertex *user, Value value) {
+  switch (user->generator->role) {
+  case ROLE_VIEW:
+    return true;
+  case ROLE_MAP:
+    return mlirTypeEqual(mlirValueGetType(value), mlirValueGetType(result(user->op, 0))) ||
+           repeats_in_order(program, user->op, value);
+  case ROLE_REDUCE:
+    return reduces_rows(program, user->op);
+  default:
+    return false;
+  }
+}
+
+// A kernel computes an op once for each position that it needs. One `visit` stands for one position.
+static void walk(Graph *graph, Vertex *vertex, int visit, bool in_order, Expression *expression) {
+  expression->cost += vertex->generator->cost;
+  expression->ops++;
+  for (int i = 0; i < operand_count(vertex->op); i++) {
+    Value value = operand(vertex->op, i);
+    Vertex *source = vertex_of(graph, value);
+    bool stays = reads_in_order(graph->program, vertex, value);
+    if (!source || !source->is_inlined || (i == 0 && vertex->generator->role == ROLE_UPDATE)) {
+      Read read = {value, in_order && stays};
+      g_array_append_val(expression->reads, read);
+    } else if (!stays || source->visit != visit) {
+      source->visit = stays ? visit : ++graph->visits;
+      walk(graph, source, source->visit, in_order && stays, expression);
+    }
+  }
+}
+
+Expression expression_of(Graph *graph, Vertex *vertex) {
+  Expression expression = {g_array_new(false, false, sizeof(Read))};
+  walk(graph, vertex, ++graph->visits, true, &expression);
+  return expression;
+}
+
+typedef struct {
+  const Vertex *user; // one of them
+  bool are_several, need_memory, are_nested, are_far;
+  bool repeat;       // some element is read many times
+  bool repeat_apart; // and not just along one row
+} Uses;
+
+static int64_t most_elements(Program *program, Value value) {
+  return layout_local_elements(value_layout(program, value), largest_place(program));
+}
+
+static void survey_uses(const Graph *graph, const Vertex *vertex, Value value, Uses *uses) {
+  Program *program = graph->program;
+  FOR_EACH_USE(use, value) {
+    const Vertex *user = g_hash_table_lookup(graph->by_op, mlirOpOperandGetOwner(use).ptr);
+    if (!user || !user->generator ||
+        (user->generator->role == ROLE_UPDATE && mlirOpOperandGetOperandNumber(use) == 0)) {
+      uses->need_memory = true;
+      continue;
+    }
+    if (user->generator->role == ROLE_VIEW) {
+      survey_uses(graph, vertex, result(user->op, 0), uses);
+      continue;
+    }
+    uses->are_several |= uses->user && uses->user != user;
+    uses->user = user;
+    uses->are_nested |= !mlirBlockEqual(mlirOperationGetBlock(user->op), mlirOperationGetBlock(vertex->op));
+    uses->are_far |= user->calls_before - vertex->calls_before > NEAR_CALLS;
+    int64_t own = most_elements(program, value), users = most_elements(program, result(user->op, 0));
+    if (user->generator->role < ROLE_REDUCE && users > own) {
+      uses->repeat = true;
+      uses->repeat_apart |= users < own * LONG_ROW || !reads_in_order(program, user, value);
+    }
+  }
+}
+
+// With `most` elements counted of each value that is read.
+static int64_t bytes_read(Program *program, const GArray *reads, int64_t most) {
+  int64_t bytes = 0;
+  for (guint i = 0; i < reads->len; i++) {
+    Value value = g_array_index(reads, Read, i).value;
+    guint first = 0;
+    while (!same_value(g_array_index(reads, Read, first).value, value))
+      first++;
+    if (first == i)
+      bytes += MIN(most_elements(program, value), most) * dtype_bytes(dtype_of(value));
+  }
+  return bytes;
+}
+
+static bool is_worth_inlining(Graph *graph, Vertex *vertex, const Uses *uses) {
+  Expression expression = expression_of(graph, vertex);
+  g_autoptr(GArray) reads = expression.reads;
+  if (expression.ops > MOST_OPS)
+    return false;
+  if (!uses->need_memory && !uses->are_nested && !uses->are_several && !uses->are_far && !uses->repeat)
+    return true;
+  Value value = result(vertex->op, 0);
+  int64_t elements = most_elements(graph->program, value);
+  int64_t own = elements * dtype_bytes(dtype_of(value));
+  // A far user would keep all of what is read alive, and not only the part that it needs.
+  int64_t read = bytes_read(graph->program, reads, uses->are_far ? INT64_MAX : elements);
+  if (uses->need_memory || uses->are_nested)
+    return expression.cost <= TRIVIAL_COST && read <= own / 4;
+  return expression.cost <= (uses->repeat_apart ? TRIVIAL_COST : RECOMPUTE_COST) &&
+         (read <= own + own / 4 + FEW_BYTES || (!uses->are_several && !uses->are_far));
+}
+
+void choose_stores(Graph *graph) {
+  for (guint i = 0; i < graph->vertices->len; i++) {
+    Vertex *vertex = graph->vertices->pdata[i];
+    if (!vertex->generator)
+      continue;
+    if (vertex->generator->role == ROLE_VIEW) {
+      vertex->is_inlined = true;
+      continue;
+    }
+    Uses uses = {NULL};
+    Value value = result(vertex->op, 0);
+    survey_uses(graph, vertex, value, &uses);
+    vertex->is_inlined = vertex->generator->role < ROLE_REDUCE && uses.user && is_worth_inlining(graph, vertex, &uses);
+    // The library holds small constants as they are.
+    bool is_held = op_kind(vertex->op) == OP_CONSTANT && most_elements(graph->program, value) <= LONG_ROW;
+    vertex->is_stored = (uses.need_memory || !vertex->is_inlined) && !is_held;
+    vertex->is_exported = uses.need_memory;
+  }
+}

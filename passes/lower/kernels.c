@@ -1,0 +1,79 @@
+#include "passes/lower/kernels.h"
+
+#include "lib/emit/symbols.h"
+#include "lib/kernel/body.h"
+
+static void number_value(GHashTable *numbers, GPtrArray *words, Value value) {
+  g_hash_table_insert(numbers, (void *)value.ptr, GUINT_TO_POINTER(words->len));
+  g_ptr_array_add(words, (void *)mlirValueGetType(value).ptr);
+}
+
+// Equal for kernels that differ only in their locations. MLIR makes equal types and attributes one.
+static const void *structure_of(Program *program, Op kernel) {
+  g_autoptr(GPtrArray) words = g_ptr_array_new();
+  g_autoptr(GHashTable) numbers = g_hash_table_new(NULL, NULL);
+  MlirBlock block = op_block(kernel, 0);
+  for (int i = 0; i < argument_count(block); i++)
+    number_value(numbers, words, mlirBlockGetArgument(block, i));
+  FOR_EACH_OP(op, block) {
+    g_ptr_array_add(words, (void *)op_name(op));
+    for (intptr_t i = 0, count = mlirOperationGetNumAttributes(op); i < count; i++) {
+      MlirNamedAttribute named = mlirOperationGetAttribute(op, i);
+      g_ptr_array_add(words, (void *)named.name.ptr);
+      g_ptr_array_add(words, (void *)named.attribute.ptr);
+    }
+    for (int i = 0; i < operand_count(op); i++)
+      g_ptr_array_add(words, g_hash_table_lookup(numbers, operand(op, i).ptr));
+    for (int i = 0; i < result_count(op); i++)
+      number_value(numbers, words, result(op, i));
+  }
+  return program_intern(program, words->pdata, words->len * sizeof(void *));
+}
+
+static void append_part(Manifest *manifest, json_t *list, const Part *part) {
+  Cut cut;
+  memset(&cut, 0, sizeof cut);
+  cut.count = 1;
+  memcpy(cut.parts, part, sizeof *part);
+  int number = manifest_cut(manifest, program_intern(manifest->program, &cut, sizeof cut));
+  json_array_append_new(list, json_integer(number));
+}
+
+static json_t *generate(Kernels *kernels, Op kernel) {
+  Manifest *manifest = kernels->manifest;
+  Program *program = manifest->program;
+  g_autoptr(Body) body = body_build(program, kernel);
+  if (!body || body->stores->len == 0)
+    return body ? json_object() : NULL;
+  int number = (int)json_array_size(json_object_get(manifest->root, "kernels"));
+  g_autofree char *name = g_strdup_printf(KERNEL_SYMBOL, number);
+  kernels->module.location = mlirOperationGetLocation(kernel);
+  Launch launch = kernels->define(&kernels->module, name, body);
+  manifest_append(manifest->root, "kernels", json_pack("{sssi}", "name", name, "lanes", launch.lanes));
+
+  json_t *cuts = json_array(), *grid = json_array();
+  for (guint i = 0; i < body->parts->len; i++)
+    append_part(manifest, cuts, body->parts->pdata[i]);
+  Extent items = body_nest(body, ITEM_NEST)->size;
+  append_part(manifest, grid, part_intern(program, items->constant / launch.items_per_unit, NULL));
+  const Part *parts[MAX_EXTENT_PARTS];
+  for (int i = 0, count = extent_parts(program, items, parts); i < count; i++)
+    append_part(manifest, grid, parts[i]);
+  return json_pack("{sisoso}", "kernel", number, "cuts", cuts, "grid", grid);
+}
+
+json_t *kernel_attributes(Kernels *kernels, Op kernel) {
+  const void *structure = structure_of(kernels->manifest->program, kernel);
+  json_t *attributes = g_hash_table_lookup(kernels->steps, structure);
+  if (!attributes && (attributes = generate(kernels, kernel)))
+    g_hash_table_insert(kernels->steps, (void *)structure, attributes);
+  return json_incref(attributes);
+}
+
+Kernels kernels_begin(Manifest *manifest, Builder module, KernelDefiner *define) {
+  return (Kernels){manifest, module, define, g_hash_table_new_full(NULL, NULL, NULL, release_json)};
+}
+
+void kernels_end(Kernels *kernels) {
+  g_hash_table_unref(kernels->steps);
+}

@@ -1,0 +1,257 @@
+#include "passes/lower/manifest.h"
+
+#include "lib/ir/build.h"
+#include "lib/memory/homes.h"
+#include "lib/memory/storage.h"
+#include "lib/memory/usage.h"
+#include "lib/sharding/values.h"
+
+#include <math.h>
+
+// Names and paths from a model may be any bytes, but JSON is UTF-8.
+static json_t *text_json(const char *text) {
+  g_autofree char *valid = g_utf8_make_valid(text, -1);
+  return json_string(valid);
+}
+
+int manifest_append(json_t *owner, const char *list, json_t *entry) {
+  json_t *entries = json_object_get(owner, list);
+  json_array_append_new(entries, entry);
+  return (int)json_array_size(entries) - 1;
+}
+
+static bool find_number(GHashTable *numbers, const void *key, int64_t *number) {
+  gpointer found;
+  bool is_known = g_hash_table_lookup_extended(numbers, key, NULL, &found);
+  *number = is_known ? (int64_t)GPOINTER_TO_SIZE(found) : -1;
+  return is_known;
+}
+
+static int64_t keep_number(GHashTable *numbers, const void *key, int64_t number) {
+  g_hash_table_insert(numbers, (void *)key, GSIZE_TO_POINTER(number));
+  return number;
+}
+
+static json_t *axes_json(const AxisList *axes) {
+  json_t *list = json_array();
+  for (int i = 0; i < axes->count; i++)
+    json_array_append_new(list, json_pack("[ii]", axes->axes[i].stride, axes->axes[i].size));
+  return list;
+}
+
+int manifest_cut(Manifest *manifest, const Cut *cut) {
+  int64_t number;
+  if (find_number(manifest->numbers, cut, &number))
+    return (int)number;
+  json_t *parts = json_array();
+  for (const Part *part = cut->parts; part < cut->parts + cut->count; part++) {
+    json_t *symbols = json_array();
+    for (unsigned rest = size_symbols(part->size); rest; rest &= rest - 1)
+      json_array_append_new(symbols, json_integer(__builtin_ctz(rest)));
+    json_array_append_new(parts, json_pack("{sIsoso}", "size", (json_int_t)size_constant(part->size),
+                                           "symbols", symbols, "axes", axes_json(&part->axes)));
+  }
+  return (int)keep_number(manifest->numbers, cut, manifest_append(manifest->root, "cuts", parts));
+}
+
+static int layout_number(Manifest *manifest, Value value) {
+  const Layout *layout = value_layout(manifest->program, value);
+  int64_t number;
+  if (find_number(manifest->numbers, layout, &number))
+    return (int)number;
+  json_t *dims = json_array();
+  for (int dim = 0; dim < layout->rank; dim++)
+    json_array_append_new(dims, json_integer(manifest_cut(manifest, layout->dims[dim])));
+  json_t *entry = json_pack("{ssso}", "type", dtype_name(layout->type), "dims", dims);
+  if (layout->combiner != COMBINE_NONE)
+    json_object_update_new(entry, json_pack("{ssso}", "combiner", combiner_name(layout->combiner),
+                                            "pending", axes_json(&layout->pending)));
+  return (int)keep_number(manifest->numbers, layout, manifest_append(manifest->root, "layouts", entry));
+}
+
+static int64_t constant_offset(Manifest *manifest, Value value) {
+  MlirAttribute dense = attr(defining_op(value), "value");
+  int64_t offset;
+  if (find_number(manifest->numbers, dense.ptr, &offset))
+    return offset;
+  GString *bytes = manifest->constants;
+  while (bytes->len % HOME_ALIGNMENT)
+    g_string_append_c(bytes, 0);
+  offset = keep_number(manifest->numbers, dense.ptr, (int64_t)bytes->len);
+  DType type = dtype_of(value);
+  const char *raw = mlirDenseElementsAttrGetRawData(dense);
+  int64_t width = dtype_bytes(type), stride = mlirDenseElementsAttrIsSplat(dense) ? 0 : width;
+  for (int64_t i = 0, count = mlirElementsAttrGetNumElements(dense); i < count; i++) {
+    if (type == SHARDC_I1)
+      g_string_append_c(bytes, mlirDenseElementsAttrGetBoolValue(dense, i));
+    else
+      g_string_append_len(bytes, raw + i * stride, width);
+  }
+  return offset;
+}
+
+static json_t *place_json(const char *space, int64_t at) {
+  return json_pack("{sssI}", "space", space, "at", (json_int_t)at);
+}
+
+static json_t *home_json(Manifest *manifest, Home home) {
+  if (home.space == HOME_ARENA || home.space == HOME_CONSTANT)
+    return place_json(home.space == HOME_ARENA ? "arena" : "constant", home.offset);
+  const GPtrArray *ports = home.space == HOME_RESULT ? manifest->results : manifest->arguments;
+  json_t *place = (guint)home.port < ports->len ? json_copy(ports->pdata[home.port]) : NULL;
+  if (place && home.offset)
+    json_object_set_new(place, "offset", json_integer(home.offset));
+  return place;
+}
+
+static json_t *tensor_number(Manifest *manifest, Value value) {
+  Home home;
+  if (!find_home(value, &home))
+    return NULL;
+  if (home.space == HOME_CONSTANT)
+    home.offset = constant_offset(manifest, storage_of(value));
+  int64_t fields[] = {layout_number(manifest, value), home.space, home.port, home.offset}, number;
+  const void *key = program_intern(manifest->program, fields, sizeof fields);
+  if (find_number(manifest->tensors, key, &number))
+    return json_integer(number);
+  json_t *tensor = home_json(manifest, home);
+  if (!tensor)
+    return NULL;
+  json_object_set_new(tensor, "layout", json_integer(fields[0]));
+  return json_integer(keep_number(manifest->tensors, key, manifest_append(manifest->function, "tensors", tensor)));
+}
+
+// NULL for what the runtime has no use for.
+static json_t *attribute_json(MlirAttribute value) {
+  if (mlirAttributeIsAUnit(value))
+    return json_true();
+  if (mlirAttributeIsAInteger(value))
+    return json_integer(mlirIntegerAttrGetValueInt(value));
+  if (mlirAttributeIsAFloat(value))
+    return json_real(mlirFloatAttrGetValueDouble(value));
+  return mlirAttributeIsAString(value) ? text_json(string_value(value)) : NULL;
+}
+
+json_t *step_attributes(Op op) {
+  json_t *attributes = json_object();
+  for (intptr_t i = 0, count = mlirOperationGetNumAttributes(op); i < count; i++) {
+    MlirNamedAttribute named = mlirOperationGetAttribute(op, i);
+    const char *name = mlirIdentifierStr(named.name).data;
+    if (!mlirOperationHasInherentAttributeByName(op, ref(name)) || g_str_equal(name, "reason"))
+      continue;
+    if (mlirAttributeIsAFloat(named.attribute) && !isfinite(mlirFloatAttrGetValueDouble(named.attribute))) {
+      op_error(op, "needs a finite `%s`", name);
+      json_decref(attributes);
+      return NULL;
+    }
+    json_object_set_new(attributes, name,
+                        g_str_equal(name, "dim") ? json_integer(attr_dim(op, rank_of(operand(op, 0))))
+                                                 : attribute_json(named.attribute));
+  }
+  return attributes;
+}
+
+int manifest_step(Manifest *manifest, const char *name, Op op, int operands, int results,
+                  json_t *attributes) {
+  g_autofree char *location = location_text(mlirOperationGetLocation(op));
+  json_t *step = json_pack("{sss[]s[]soso}", "op", name, "operands", "results", "attributes",
+                           attributes, "location", text_json(location));
+  int number = manifest_append(manifest->function, "steps", step);
+  for (int i = 0; i < operands + results; i++) {
+    json_t *tensor = tensor_number(manifest, i < operands ? operand(op, i) : result(op, i - operands));
+    if (!tensor) {
+      op_error(op, "has a value without a valid spmd.homes; run --spmd-plan-memory first");
+      return -1;
+    }
+    manifest_append(step, i < operands ? "operands" : "results", tensor);
+  }
+  return number;
+}
+
+static json_t *port_json(Manifest *manifest, Op function, Side side, int index) {
+  return json_pack("{sssi}", "name", port_name(manifest->program, function, side, index), "layout",
+                   layout_number(manifest, port_value(function, side, index)));
+}
+
+static void add_argument(Manifest *manifest, Op function, int index) {
+  const char *name = port_name(manifest->program, function, SIDE_ARGUMENT, index);
+  bool is_parameter = g_hash_table_contains(manifest->parameter_names, name);
+  json_t *known = json_object_get(manifest->parameters, name);
+  int64_t number = json_integer_value(known);
+  if (!is_parameter) {
+    number = manifest_append(manifest->function, "inputs", port_json(manifest, function, SIDE_ARGUMENT, index));
+  } else if (!known) {
+    json_t *parameter = port_json(manifest, function, SIDE_ARGUMENT, index);
+    json_object_set_new(parameter, "state", json_false());
+    number = manifest_append(manifest->root, "parameters", parameter);
+    json_object_set_new(manifest->parameters, name, json_integer(number));
+  }
+  g_ptr_array_add(manifest->arguments, place_json(is_parameter ? "parameter" : "input", number));
+}
+
+static void add_result(Manifest *manifest, Op function, int index) {
+  json_t *output = port_json(manifest, function, SIDE_RESULT, index);
+  int updated = updated_argument(function, index);
+  if (updated >= 0) {
+    json_t *number = json_object_get(manifest->arguments->pdata[updated], "at");
+    json_object_set(output, "parameter", number);
+    json_t *parameter = json_array_get(json_object_get(manifest->root, "parameters"), json_integer_value(number));
+    json_object_set_new(parameter, "state", json_true());
+  }
+  g_ptr_array_add(manifest->results, place_json("output", manifest_append(manifest->function, "outputs", output)));
+}
+
+void manifest_begin_function(Manifest *manifest, Op function) {
+  manifest->function = json_pack("{sos[]s[]sIs[]s[]}", "name", text_json(function_name(function)), "inputs",
+                                 "outputs", "arena_bytes", (json_int_t)arena_bytes(function), "tensors", "steps");
+  manifest_append(manifest->root, "functions", manifest->function);
+  g_hash_table_remove_all(manifest->tensors);
+  g_ptr_array_set_size(manifest->arguments, 0);
+  g_ptr_array_set_size(manifest->results, 0);
+  for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++)
+    add_argument(manifest, function, i);
+  for (int i = 0; i < port_count(function, SIDE_RESULT); i++)
+    add_result(manifest, function, i);
+}
+
+void release_json(gpointer json) {
+  json_decref(json);
+}
+
+Manifest *manifest_new(Program *program, const char *target, char *const *cpu_features) {
+  json_t *root = json_pack("{sss[]s[]s[]s[]s[]s[]s[]s[]}", "target", target, "cpu_features", "mesh",
+                           "sizes", "cuts", "layouts", "parameters", "kernels", "functions");
+  for (; *cpu_features; cpu_features++)
+    manifest_append(root, "cpu_features", json_string(*cpu_features));
+  const Mesh *mesh = &program->mesh;
+  for (int i = 0; i < mesh->count; i++)
+    manifest_append(root, "mesh", json_pack("{sosi}", "name", text_json(mesh->names[i]), "size", mesh->axes[i].size));
+  const Symbols *symbols = &program->symbols;
+  for (int i = 0; i < symbols->count; i++)
+    manifest_append(root, "sizes",
+                    json_pack("{sssIsIsi}", "name", symbols->names[i], "min", (json_int_t)symbols->min[i],
+                              "max", (json_int_t)symbols->max[i], "root", symbols->root[i]));
+  Manifest *manifest = g_new(Manifest, 1);
+  *manifest = (Manifest){.program = program,
+                         .root = root,
+                         .constants = g_string_new(NULL),
+                         .numbers = g_hash_table_new(NULL, NULL),
+                         .parameter_names = parameter_names(program),
+                         .parameters = json_object(),
+                         .arguments = g_ptr_array_new_with_free_func(release_json),
+                         .results = g_ptr_array_new_with_free_func(release_json),
+                         .tensors = g_hash_table_new(NULL, NULL)};
+  return manifest;
+}
+
+void manifest_free(Manifest *manifest) {
+  json_decref(manifest->root);
+  json_decref(manifest->parameters);
+  g_string_free(manifest->constants, true);
+  g_hash_table_unref(manifest->numbers);
+  g_hash_table_unref(manifest->parameter_names);
+  g_ptr_array_unref(manifest->arguments);
+  g_ptr_array_unref(manifest->results);
+  g_hash_table_unref(manifest->tensors);
+  g_free(manifest);
+}

@@ -109,9 +109,15 @@ bool fold_by_one(Builder *b, Op op, Value *results) {
 }
 
 bool fold_pow(Builder *b, Op op, Value *results) {
-  if (holds(operand(op, 1), 2))
-    return becomes(b, op, build_binary(b, OP_MUL, operand(op, 0), operand(op, 0)), results);
-  return drop_identity(b, op, 1, results);
+  Value x = operand(op, 0), exponent = operand(op, 1);
+  if (holds(exponent, 2))
+    return becomes(b, op, build_binary(b, OP_MUL, x, x), results);
+  if (!holds(exponent, 3))
+    return drop_identity(b, op, 1, results);
+  DType type = dtype_of(x);
+  x = dtype_is_float(type) ? build_cast(b, x, SHARDC_F32) : x;
+  Value cube = build_binary(b, OP_MUL, build_binary(b, OP_MUL, x, x), x);
+  return becomes(b, op, build_cast(b, cube, type), results);
 }
 
 bool fold_max(Builder *b, Op op, Value *results) {

@@ -25,8 +25,5 @@ Rewrite fold_broadcast, fold_reshape, fold_transpose, fold_reduce;
 Rewrite fold_slice, fold_concatenate, fold_pad;
 Rewrite join_padded_pieces; // an add
 
-// contractions.c
-Rewrite fold_einsum, fold_attention;
-
-// loss.c
-Rewrite fold_cross_entropy;
+// einsum.c, attention.c and loss.c
+Rewrite fold_einsum, fold_attention, fold_cross_entropy;

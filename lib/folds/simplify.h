@@ -15,7 +15,7 @@
 //   mask.
 // - Gone: x + 0, x - 0, x * 1, x / 1, pow(x, 1), max(x, -inf), min(x, inf), and(x, true),
 //   or(x, false), -(-x), not(not x), a `where` that has no choice, a cast to the same type or back
-//   from a wider one. pow(x, 2) is x * x. Nothing is reassociated, and x * 0 stays.
+//   from a wider one. pow(x, 2) and pow(x, 3) are products. Nothing is reassociated, and x * 0 stays.
 // - A sum of zero-padded pieces that tile a dimension is a concatenate.
 //
 // Shapes

@@ -1,0 +1,99 @@
+// Einsums absorb the changes of shape around them.
+#include "lib/folds/draft.h"
+#include "lib/folds/folds.h"
+
+// The dimensions that were merged into `letter`, if every operand that has it agrees on them.
+static bool merged_parts(const Draft *draft, char letter, Shape *parts) {
+  Program *program = draft->b->program;
+  parts->rank = 0;
+  for (int i = 0; i < draft->count; i++) {
+    int dim = term_find(draft->equation.inputs[i], letter);
+    if (dim < 0)
+      continue;
+    Runs runs;
+    Value source = flattened_from(program, draft->operands[i], &runs);
+    // Merged features are heads that the result should not be split into again.
+    if (!source.ptr || (dim == runs.count - 1 && term_has(draft->equation.output, letter)))
+      return false;
+    Shape from = shape_of(program, source), own = {from.type};
+    for (int j = runs.from[dim]; j < runs.from[dim + 1]; j++)
+      own.dims[own.rank++] = from.dims[j];
+    if (own.rank == 1 || (parts->rank && !same_dims(parts, &own)))
+      return false;
+    *parts = own;
+  }
+  return strlen(draft->equation.output) + parts->rank - 1 <= MAX_RANK;
+}
+
+static bool unflatten_letter(Draft *draft, char letter) {
+  Shape parts;
+  Term added;
+  if (!merged_parts(draft, letter, &parts) ||
+      !fresh_letters(&draft->equation, parts.rank - 1, added))
+    return false;
+  for (int i = 0; i < draft->count; i++) {
+    char *term = draft->equation.inputs[i];
+    if (term_has(term, letter))
+      draft->operands[i] = split_dim(draft->b, draft->operands[i], term_find(term, letter), &parts);
+    insert_after(term, letter, added);
+  }
+  insert_after(draft->equation.output, letter, added);
+  return true;
+}
+
+static bool absorb_operand(Draft *draft, int index) {
+  char *term = draft->equation.inputs[index];
+  if (absorb_transpose(term, &draft->operands[index], false) ||
+      absorb_broadcast(draft, index, false))
+    return true;
+  bool reshaped = plain_producer(draft->operands[index], OP_RESHAPE).ptr;
+  for (int dim = 0; reshaped && term[dim]; dim++)
+    if (unflatten_letter(draft, term[dim]))
+      return true;
+  return false;
+}
+
+// A sum over letters that all operands have is part of the contraction.
+static bool absorb_sum(Draft *draft, Op reduce) {
+  char *output = draft->equation.output;
+  unsigned mask = attr_dim_mask(reduce, (int)strlen(output));
+  if (!attr_is(reduce, "kind", "sum") || draft->count < 2 ||
+      dtype_of(result(reduce, 0)) != dtype_of(operand(reduce, 0)))
+    return false;
+  Term kept = "";
+  for (int dim = 0; output[dim]; dim++)
+    if (!(mask >> dim & 1))
+      term_append(kept, output[dim]);
+    else if (terms_with(&draft->equation, output[dim]) < draft->count)
+      return false;
+  memcpy(output, kept, sizeof kept);
+  return true;
+}
+
+bool fold_einsum(Builder *b, Op op, Value *results) {
+  Draft draft = draft_of(b, op);
+  bool changed = false;
+  for (int i = 0; i < draft.count && !changed; i++)
+    changed = absorb_operand(&draft, i);
+
+  Op transpose = plain_user(result(op, 0), OP_TRANSPOSE);
+  Op reduce = plain_user(result(op, 0), OP_REDUCE);
+  Op last = op;
+  if (!changed && transpose.ptr) {
+    permute_term(draft.equation.output, transpose, true);
+    last = transpose;
+  } else if (!changed && reduce.ptr && absorb_sum(&draft, reduce)) {
+    last = reduce;
+  } else if (!changed) {
+    return false;
+  }
+  Shape shape = draft_shape(&draft, draft.equation.output, 0);
+  Value value = result(build_draft(&draft, &shape), 0);
+  value = build_reshape(b, value, shape_of(b->program, result(last, 0)));
+  if (last.ptr == op.ptr)
+    results[0] = value;
+  else
+    replace_op(last, &value);
+  return true;
+}
+

@@ -85,7 +85,7 @@ bool fold_einsum(Builder *b, Op op, Value *results) {
   } else if (!changed && reduce.ptr && absorb_sum(&draft, reduce)) {
     last = reduce;
   } else if (!changed) {
-    return false;
+    return pad_after_matmul(b, op, results);
   }
   Shape shape = draft_shape(&draft, draft.equation.output, 0);
   Value value = result(build_draft(&draft, &shape), 0);

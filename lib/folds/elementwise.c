@@ -158,7 +158,7 @@ bool fold_cast(Builder *b, Op op, Value *results) {
   if (inner.ptr && keeps_every_value(dtype_of(operand(inner, 0)), dtype_of(x)))
     x = operand(inner, 0);
   else if (dtype_of(x) != type)
-    return false;
+    return pad_after_cast(b, op, results);
   results[0] = build_cast(b, x, type);
   return true;
 }

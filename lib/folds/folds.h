@@ -25,5 +25,8 @@ Rewrite fold_broadcast, fold_reshape, fold_transpose, fold_reduce;
 Rewrite fold_slice, fold_concatenate, fold_pad;
 Rewrite join_padded_pieces; // an add
 
+// rows.c
+Rewrite slice_before_matmul, pad_after_matmul, pad_after_cast, sum_without_pad;
+
 // einsum.c, attention.c and loss.c
 Rewrite fold_einsum, fold_attention, fold_cross_entropy;

@@ -76,3 +76,20 @@ Value flattened_from(Program *program, Value value, Runs *runs) {
   bool merges = from.rank > to.rank && reshape_runs(&from, &to, runs) && runs->count == to.rank;
   return merges ? operand(reshape, 0) : NO_VALUE;
 }
+
+unsigned padded_dims(Op pad) {
+  static const char *const names[] = {"low", "high", "interior"};
+  unsigned mask = 0;
+  for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+    Ints amounts = attr_ints(pad, names[i]);
+    for (int dim = 0; dim < amounts.count; dim++)
+      mask |= (unsigned)(amounts.at[dim] != 0) << dim;
+  }
+  return mask;
+}
+
+Op zero_pad(Value value) {
+  Op pad = plain_producer(value, OP_PAD);
+  double filler;
+  return pad.ptr && is_uniform_constant(operand(pad, 1), &filler) && filler == 0 ? pad : NO_OP;
+}

@@ -25,3 +25,6 @@ bool reshape_runs(const Shape *from, const Shape *to, Runs *runs);
 // The operand of a reshape that only merges dimensions, so that run i is dimension i of `value`;
 // otherwise NO_VALUE.
 Value flattened_from(Program *program, Value value, Runs *runs);
+
+unsigned padded_dims(Op pad); // those that it changes, as bits
+Op zero_pad(Value value); // the pad with zeros that defines `value`, or NO_OP

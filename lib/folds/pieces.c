@@ -91,7 +91,7 @@ bool fold_slice(Builder *b, Op op, Value *results) {
     results[0] = slice_before_broadcast(b, op, operand(broadcast, 0));
   else if (concatenate.ptr)
     results[0] = sliced_piece(b->program, op, concatenate);
-  return results[0].ptr;
+  return results[0].ptr || slice_before_matmul(b, op, results);
 }
 
 bool fold_concatenate(Builder *b, Op op, Value *results) {
@@ -106,18 +106,6 @@ bool fold_concatenate(Builder *b, Op op, Value *results) {
   else if (count > 1 && count < operand_count(op))
     results[0] = result(build_like(b, op, pieces, count, &shape), 0);
   return results[0].ptr;
-}
-
-// The dimensions that a pad changes, as bits.
-static unsigned padded_dims(Op pad) {
-  static const char *const names[] = {"low", "high", "interior"};
-  unsigned mask = 0;
-  for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
-    Ints amounts = attr_ints(pad, names[i]);
-    for (int dim = 0; dim < amounts.count; dim++)
-      mask |= (unsigned)(amounts.at[dim] != 0) << dim;
-  }
-  return mask;
 }
 
 bool fold_pad(Builder *b, Op op, Value *results) {
@@ -137,9 +125,8 @@ typedef struct {
 
 // Whether `value` has the shape `whole`, and is zeros around one piece of one dimension.
 static bool match_piece(Program *program, Value value, const Shape *whole, Piece *piece) {
-  Op pad = plain_producer(value, OP_PAD);
-  double filler;
-  if (!pad.ptr || !is_uniform_constant(operand(pad, 1), &filler) || filler != 0)
+  Op pad = zero_pad(value);
+  if (!pad.ptr)
     return false;
   unsigned mask = padded_dims(pad);
   Shape shape = shape_of(program, value);

@@ -118,8 +118,8 @@ bool fold_reduce(Builder *b, Op op, Value *results) {
   bool ordered = true;
   for (int i = 0; i < dims.count; i++)
     ordered &= dims.at[i] > (i ? dims.at[i - 1] : -1);
-  if (ordered || to.type != from.type)
-    return false;
+  if (ordered)
+    return sum_without_pad(b, op, results);
   results[0] = build_reduce(b, attr_string(op, "kind"), x, mask, to.rank == from.rank);
   return true;
 }

@@ -31,11 +31,13 @@
 // - No operand is a transpose, nor is a result's only user; attention keeps its last letters last.
 // - An einsum works on the dimensions that its operands had before a reshape flattened them, except
 //   where that would split a last dimension or reshape another operand.
+// - An einsum skips the rows that its only user slices off, or that a pad fills with zeros.
 // - Letters are not renamed: match equations by the letters' roles.
 // - Keys and values that are repeated for grouped heads, and masks that are broadcast, reach
 //   attention without the copies.
 //
-// Values change only in the sign of a zero and in the order of a contraction's sum.
+// Values change only in the sign of a zero, the order of a contraction's sum, the rounding of a
+// cube, and where a padded zero would have met an infinity in a contraction.
 #pragma once
 
 #include "lib/ir/program.h"

@@ -17,13 +17,6 @@ func.func @main(%table: !table {spmd.name = "table", spmd.sharding = #by_row},
   %logits = spmd.einsum "td,vd->tv" %h, %table : (!hidden, !table) -> !logits
   %loss, %lse = spmd.cross_entropy "mean" %logits, %targets
       : (!logits, !ids) -> (tensor<f32>, !rows)
-
-  %one = spmd.constant dense<1.0> : tensor<f32>
-  %dlogits = spmd.cross_entropy_backward "mean" %logits, %targets, %lse, %one
-      : (!logits, !ids, !rows, tensor<f32>) -> !logits
-  %dh = spmd.einsum "tv,vd->td" %dlogits, %table : (!logits, !table) -> !hidden
-  %from_head = spmd.einsum "tv,td->vd" %dlogits, %h : (!logits, !hidden) -> !table
-  %from_lookup = spmd.embedding_backward %dh, %ids : (!hidden, !ids) -> !table
-  %grad = spmd.add %from_head, %from_lookup : (!table, !table) -> !table
+  %grad = spmd.gradient %loss wrt %table : (tensor<f32>, !table) -> !table
   return %loss, %grad : tensor<f32>, !table
 }

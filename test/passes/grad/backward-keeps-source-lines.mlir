@@ -1,0 +1,10 @@
+// RUN: shardc-opt %s --spmd-grad --mlir-print-debuginfo --mlir-print-local-scope | FileCheck %s
+
+!s = tensor<f32>
+
+// CHECK: spmd.cos {{.*}} loc("model.py":7:1)
+func.func @main(%x: !s) -> !s {
+  %loss = spmd.sin %x : (!s) -> !s loc("model.py":7:1)
+  %g = spmd.gradient %loss wrt %x : (!s, !s) -> !s loc("train.py":3:1)
+  return %g : !s
+}

@@ -9,20 +9,29 @@ function(tablegen_dialect output generator)
     COMMAND mlir-tblgen ${generator} --write-if-changed -o ${output} ${includes}
             -I${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/shardc/dialect/Spmd.td
     DEPENDS ${dialect_sources})
-  target_sources(shardc-dialect PRIVATE ${output})
+  set(dialect_includes ${dialect_includes} ${output} PARENT_SCOPE)
 endfunction()
 
-add_library(shardc-dialect STATIC ir/dialect.cpp emit/x86.cpp)
 tablegen_dialect(SpmdDialect.h.inc -gen-dialect-decls)
 tablegen_dialect(SpmdDialect.cpp.inc -gen-dialect-defs)
 tablegen_dialect(SpmdAttrs.h.inc -gen-attrdef-decls)
 tablegen_dialect(SpmdAttrs.cpp.inc -gen-attrdef-defs)
 tablegen_dialect(SpmdOps.h.inc -gen-op-decls)
 tablegen_dialect(SpmdOps.cpp.inc -gen-op-defs)
-target_include_directories(shardc-dialect SYSTEM PUBLIC ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
-target_include_directories(shardc-dialect SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-# Generated code that takes minutes at -O2, and does little at run time.
-target_compile_options(shardc-dialect PRIVATE -Og -g0)
+
+# MLIR tells traits apart by their names as the compiler spells them, and GCC spells them unlike
+# the Clang that built libMLIR. The generated code takes minutes at -O2, and does little at run time.
+find_program(SHARDC_DIALECT_CXX clang++ PATHS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH REQUIRED)
+set(mlir_includes ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
+list(TRANSFORM mlir_includes PREPEND -isystem OUTPUT_VARIABLE mlir_include_flags)
+add_custom_command(
+  OUTPUT dialect.o
+  COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${SHARDC_DIALECT_CXX} -std=c++17 -O1 -DNDEBUG -fPIC
+          -I${PROJECT_SOURCE_DIR} -isystem. ${mlir_include_flags}
+          -c ${CMAKE_CURRENT_SOURCE_DIR}/ir/dialect.cpp -o dialect.o
+  DEPENDS ir/dialect.cpp ir/dialect.h ${dialect_includes})
+add_library(shardc-dialect STATIC dialect.o emit/x86.cpp)
+target_include_directories(shardc-dialect SYSTEM PUBLIC ${mlir_includes})
 
 # The C API's CMake targets would pull in hundreds of archives that libMLIR already holds.
 foreach(name IR Func LLVM RegisterEverything Target Transforms)

@@ -8,11 +8,6 @@ enum { KEY_WIDTH = 'D', VALUE_WIDTH = 'E', MAX_MASKS = 6 };
 
 #define HIDDEN_SCORE (-1e4) // gets no weight beside any score that a model computes
 
-typedef struct {
-  View test;
-  bool hides; // the test holds for the keys that are not seen
-} Mask;
-
 // The steps between a contraction and the softmax, or between their gradients.
 typedef struct {
   View end; // the peeled value that they lead back to

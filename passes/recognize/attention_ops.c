@@ -27,16 +27,15 @@ static void add_operand(Builder *b, Call *call, View view, char last, DType type
 // Takes the causal part out of a mask, and adds the others to *visible.
 static void split_mask(Builder *b, const Attention *a, Mask mask, Call *call, Value *visible,
                        int budget) {
-  View test = peel(mask.test);
+  mask = plain_mask(mask);
+  View test = mask.test;
   OpKind kind = view_kind(test);
-  if (budget > 0 && kind == OP_NOT) {
-    split_mask(b, a, (Mask){view_input(test, 0), !mask.hides}, call, visible, budget - 1);
-  } else if (budget > 0 && !mask.hides &&
+  if (budget > 0 && !mask.hides &&
              (kind == OP_AND || (kind == OP_WHERE && view_equals(view_input(test, 2), 0)))) {
     for (int i = 0; i < 2; i++)
       split_mask(b, a, (Mask){view_input(test, i)}, call, visible, budget - 1);
   } else if (!call->causal[1] &&
-             match_causal(test, mask.hides, a->keys.letter, call->causal, &call->offset)) {
+             match_causal(mask, a->keys.letter, call->causal, &call->offset)) {
     call->causal[1] = a->keys.letter;
     call->may_be_empty |= call->offset < 0;
   } else if (!view_equals(test, !mask.hides)) {
@@ -55,7 +54,7 @@ static bool read_bias_mask(View bias, Mask *mask, double *fill) {
     bool inverted = view_equals(input_of(factor, OP_SUB, 0), 1);
     *mask = (Mask){input_of(inverted ? view_input(factor, 1) : factor, OP_CAST, 0), !inverted};
     *fill = product.coefficient;
-    return mask->test.value.ptr;
+    return mask->test.value.ptr && dtype_of(mask->test.value) == SHARDC_I1;
   }
   bool hides = view_equals(input_of(bias, OP_WHERE, 2), 0);
   *mask = (Mask){input_of(bias, OP_WHERE, 0), hides};
@@ -72,7 +71,7 @@ static void turn_bias_into_mask(Attention *a) {
   int64_t offset;
   if (steps->mask_count > 0 || !read_bias_mask(steps->bias, &mask, &fill) ||
       !(fill * steps->bias_scale <= HIDDEN_SCORE) ||
-      !match_causal(mask.test, mask.hides, a->keys.letter, &query, &offset) || offset < 0)
+      !match_causal(mask, a->keys.letter, &query, &offset) || offset < 0)
     return;
   steps->masks[steps->mask_count++] = mask;
   steps->bias = no_view();

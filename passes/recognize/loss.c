@@ -50,7 +50,7 @@ static Op find_loss(Builder *b, View logits, Row classes, View targets, const Lo
 }
 
 static bool build_loss(Builder *b, View logits, Row classes, View targets, Loss *loss) {
-  if (classes.letter == UNIT || size_min(b->program, classes.size) == 0 ||
+  if (classes.letter == UNIT || size_symbols(classes.size) || classes.size == 0 ||
       !is_index_type(dtype_of(targets.value)) || !letters_within(targets.dims, logits.dims))
     return false;
   *loss = (Loss){0};
@@ -64,9 +64,11 @@ static bool build_loss(Builder *b, View logits, Row classes, View targets, Loss 
   Shape rows = shape_retyped(shape_of(b->program, x), SHARDC_F32);
   rows.rank--;
   loss->targets = build_broadcast(b, arrange(b, targets, loss->rows), rows);
-  if (!loss->forward.ptr)
-    loss->forward =
-        build_op(b, OP_CROSS_ENTROPY, VALUES(x, clamp_indices(b, loss->targets, classes.size)),
+  if (loss->forward.ptr)
+    return true;
+  Value raised = build_with_scalar(b, OP_MAX, loss->targets, 0);
+  Value clamped = build_with_scalar(b, OP_MIN, raised, (double)classes.size - 1);
+  loss->forward = build_op(b, OP_CROSS_ENTROPY, VALUES(x, clamped),
                  SHAPES(rows, rows),
                  ATTRS(text_attr(b, "reduction", "none"), text_attr(b, "out_of_range", "zero")));
   return true;

@@ -37,5 +37,12 @@ void recognize_attention(Program *program, Op function);
 
 // masks.c
 
-// Whether a mask, or its negation, lets query s see the keys t <= s + *offset, and no others.
-bool match_causal(View mask, bool negated, char key, char *query, int64_t *offset);
+typedef struct {
+  View test;
+  bool hides; // the test holds for the keys that are not seen
+} Mask;
+
+// The test behind negations, and behind numbers that only stand for true and false.
+Mask plain_mask(Mask mask);
+// Whether a mask lets query s see the keys t <= s + *offset, and no others.
+bool match_causal(Mask mask, char key, char *query, int64_t *offset);

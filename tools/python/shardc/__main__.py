@@ -5,6 +5,7 @@ import sys
 
 from .errors import Error
 from .huggingface.command import add_parser as add_build_parser
+from .stablehlo.command import add_parser as add_convert_parser
 
 
 def main() -> None:
@@ -12,6 +13,7 @@ def main() -> None:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     # Each command adds a parser here and sets `run`, which imports the framework that it needs.
     add_build_parser(commands)
+    add_convert_parser(commands)
     options = parser.parse_args()
     try:
         options.run(options)

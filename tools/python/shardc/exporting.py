@@ -11,11 +11,17 @@ from .files import PathLike
 def export(model: Any, args: Any, folder: PathLike, **options: Any) -> Path:
     """Translates `model`, called on the example `args`, and returns `folder/model.mlir`.
 
-    For a PyTorch module the options are those of `shardc.pytorch.export.export_module`.
+    For a PyTorch module the options are those of `shardc.pytorch.export.export_module`, and for a
+    jitted JAX function those of `shardc.stablehlo.export.export_function`.
     """
     # Whoever holds a model has imported its framework, so no other framework is loaded.
     if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
         from .pytorch.export import export_module
 
         return export_module(model, args, folder, **options)
-    raise Error(f"cannot export a {type(model).__name__}: it is not a torch.nn.Module")
+    if "jax" in sys.modules and isinstance(model, sys.modules["jax"].stages.Wrapped):
+        from .stablehlo.export import export_function
+
+        return export_function(model, args, folder, **options)
+    kind = type(model).__name__
+    raise Error(f"cannot export a {kind}: it is not a torch.nn.Module or a jitted JAX function")

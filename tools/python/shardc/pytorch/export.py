@@ -46,7 +46,7 @@ def export_module(
     """
     entries = _entries(args, entry_options)
     store = Store(module)
-    mesh = _checked_mesh(store.mesh if mesh is None else mesh)
+    mesh = sharding.checked_mesh(store.mesh if mesh is None else mesh)
     if checkpoint is not None:
         store.use_checkpoint(Path(checkpoint))
     drafts = _translate(module, entries, store)
@@ -76,13 +76,6 @@ def _entries(args: Any, options: Mapping[str, Any]) -> Mapping[str, Entry]:
     if options:
         raise Error(f"with several functions, {', '.join(options)} must be given in each Entry")
     return args
-
-
-def _checked_mesh(mesh: Mapping[str, int]) -> dict[str, int]:
-    for name, size in mesh.items():
-        if not isinstance(name, str) or not isinstance(size, int) or size < 1:
-            raise Error(f"mesh axis {name!r} needs a name and a positive size, and has {size!r}")
-    return dict(mesh)
 
 
 def _translate(

@@ -174,8 +174,12 @@ def _constant_text(op: Op) -> str:
 
 
 def _sharding_text(sharding: Sharding) -> str:
+    return f"#spmd.sharding<{dimensions_text(sharding)}>"
+
+
+def dimensions_text(sharding: Sharding) -> str:
     dims = (", ".join(axis if axis == OPEN else quoted(axis) for axis in dim) for dim in sharding)
-    return f"#spmd.sharding<[{', '.join(f'{{{dim}}}' for dim in dims)}]>"
+    return f"[{', '.join(f'{{{dim}}}' for dim in dims)}]"
 
 
 def _size_text(symbol: Symbol) -> str:

@@ -14,6 +14,13 @@ Spec = Sequence[str | Sequence[str] | EllipsisType | None]
 Sharding = tuple[tuple[str, ...], ...]
 
 
+def checked_mesh(mesh: Mapping[str, int]) -> dict[str, int]:
+    for name, size in mesh.items():
+        if not isinstance(name, str) or not isinstance(size, int) or size < 1:
+            raise Error(f"mesh axis {name!r} needs a name and a positive size, and has {size!r}")
+    return dict(mesh)
+
+
 def parse(spec: Spec, rank: int, mesh: Mapping[str, int], place: str) -> Sharding:
     if not isinstance(spec, tuple | list):
         raise Error(f"{place}: a sharding is a tuple with an entry per dimension, not {spec!r}")

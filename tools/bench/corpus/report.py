@@ -1,0 +1,56 @@
+"""The corpus's part of `./dev bench`."""
+
+import hashlib
+import importlib.metadata
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from . import score
+from .architectures import ARCHITECTURES
+from .programs import LARGE, PROGRAMS
+
+PACKAGE = Path(__file__).parent
+
+
+def run_module(name: str, *arguments: Path, log: Path) -> bool:
+    """JAX fixes its number of devices once per process, and XLA warns at length."""
+    with log.open("w") as errors:
+        command = [sys.executable, "-m", f"{__package__}.{name}", *map(str, arguments)]
+        failed = subprocess.run(command, stderr=errors, check=False).returncode
+    if failed:
+        print(f"{name} failed: see {log}")
+    return not failed
+
+
+def export(folder: Path) -> bool:
+    """Keeps an earlier export of the same programs by the same JAX."""
+    digest = hashlib.sha256(importlib.metadata.version("jax").encode())
+    for source in sorted(PACKAGE.glob("*.py")):
+        digest.update(source.read_bytes())
+    stamp = folder / "exported"
+    if stamp.exists() and stamp.read_text() == digest.hexdigest():
+        return True
+    print("\nExporting the corpus, which takes some minutes", flush=True)
+    for model in folder.glob("*/model.mlir"):
+        shutil.rmtree(model.parent)
+    folder.mkdir(parents=True, exist_ok=True)
+    if not run_module("export", folder, log=folder / "export.log"):
+        return False
+    stamp.write_text(digest.hexdigest())
+    return True
+
+
+def run(tools: Path, folder: Path) -> bool:
+    """Whether all values match JAX's and all plans hold. A missed compile time is only printed."""
+    if not export(folder):
+        return False
+    print("\nValues", flush=True)
+    held = score.values(tools, folder)
+    print("\nPlans", flush=True)
+    held &= score.plans(tools, folder, [*PROGRAMS, *LARGE])
+    print("\nPlans for further architectures", flush=True)
+    held &= score.plans(tools, folder, list(ARCHITECTURES), target=1)
+    print("\nCompile times for llama_8b_train", flush=True)
+    return run_module("timing", tools, log=folder / "timing.log") and held

@@ -1,0 +1,1 @@
+"""The JAX front end. It leaves StableHLO in the generic form, which the compiler imports."""

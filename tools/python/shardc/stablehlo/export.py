@@ -1,0 +1,189 @@
+"""Exports a jitted JAX function: lowers it, names and annotates its ports, and writes the files."""
+
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import sdy
+from safetensors import SafetensorError
+from safetensors.numpy import save_file
+
+from .. import files, progress
+from ..errors import Error
+from ..spmd.printer import dimensions_text, quoted
+from ..spmd.sharding import Patterns, Spec, checked_mesh
+from .text import generic_form
+
+
+@dataclass
+class Port:
+    name: str
+    type: Any
+    attributes: dict[str, Any]
+
+
+def export_function(
+    function: Any,
+    args: Sequence[Any],
+    folder: files.PathLike,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    mesh: Mapping[str, int] | None = None,
+    shardings: Mapping[str, Spec] | None = None,
+    frozen: Sequence[str] = (),
+    updates: Mapping[str, str] | None = None,
+    **unknown: Any,
+) -> Path:
+    """Writes `folder/model.mlir` and `folder/weights.safetensors`. See docs/jax.md.
+
+    `frozen` has patterns of the arguments that are loaded once. `updates` maps an argument, or a
+    tree of them, to the result that replaces it in place.
+    """
+    if unknown:
+        raise Error(f"export has no option {', '.join(sorted(unknown))} for a JAX function")
+    if not isinstance(args, tuple | list):
+        raise Error("expected the example arguments in a tuple")
+    mesh = checked_mesh(mesh or {})
+    with progress.step("Tracing main"):
+        module = _lower(function, args, kwargs or {}, mesh)
+    with module.context, ir.Location.unknown():
+        main = ir.SymbolTable(module.operation)["main"]
+        arguments, results = _ports(main)
+        _shard(module, arguments + results, mesh, shardings or {})
+        stored = _freeze(arguments, [frozen] if isinstance(frozen, str) else frozen)
+        stored += _update(arguments, results, updates or {})
+        for key, ports in (("arg_attrs", arguments), ("res_attrs", results)):
+            main.attributes[key] = ir.ArrayAttr.get([ir.DictAttr.get(p.attributes) for p in ports])
+    with progress.step("Writing the model"), files.staged(folder) as stage:
+        (stage / files.MODEL_FILE).write_text(generic_form(module), encoding="utf-8")
+        try:
+            save_file(_values(function, args, kwargs or {}, stored), stage / files.WEIGHTS_FILE)
+        except SafetensorError as error:
+            raise Error(f"cannot write {Path(folder, files.WEIGHTS_FILE)}: {error}") from error
+    return Path(folder, files.MODEL_FILE)
+
+
+def _lower(function: Any, args: Sequence[Any], kwargs: Any, mesh: Mapping[str, int]) -> Any:
+    # Constraints may then name the mesh's axes, although this process has no such devices.
+    auto = (jax.sharding.AxisType.Auto,) * len(mesh)
+    abstract = jax.sharding.AbstractMesh(tuple(mesh.values()), tuple(mesh), auto)
+    with jax.sharding.use_abstract_mesh(abstract) if mesh else nullcontext():
+        lowered = function.trace(*args, **kwargs).lower(lowering_platforms=("cpu",))
+    # JAX keeps its module for later calls, so change a copy.
+    module = lowered.compiler_ir()
+    with module.context:
+        return module.operation.clone(ip=False)
+
+
+def _dotted(path: str) -> str:
+    """`params['layers'][0].q` as `params.layers.0.q`."""
+    return re.sub(r"\['(.*?)'\]|\[(.*?)\]", lambda key: f".{key[1] or key[2]}", path)
+
+
+def _ports(main: Any) -> tuple[list[Port], list[Port]]:
+    def attributes(key: str, index: int) -> dict[str, Any]:
+        listed = main.attributes[key][index] if key in main.attributes else ()
+        return {entry.name: entry.attr for entry in listed}
+
+    arguments, results = [], []
+    for i, value in enumerate(main.arguments):
+        name = _dotted(value.location.name_str) if isinstance(value.location, ir.NameLoc) else ""
+        arguments.append(Port(name or f"arg{i}", value.type, attributes("arg_attrs", i)))
+    for i, type in enumerate(main.type.results):
+        own = attributes("res_attrs", i)
+        path = _dotted(own["jax.result_info"].value) if "jax.result_info" in own else ""
+        path = path.removeprefix("result").removeprefix(".") or str(i)
+        results.append(Port(f"result{path}" if path[0].isdecimal() else path, type, own))
+    for port in arguments + results:
+        port.attributes["spmd.name"] = ir.StringAttr.get(port.name)
+    return arguments, results
+
+
+def _shard(
+    module: Any, ports: Sequence[Port], mesh: dict[str, int], specs: Mapping[str, Spec]
+) -> None:
+    body, name = module.regions[0].blocks[0], None
+    for op in body.operations:
+        is_mesh = op.operation.name == "sdy.mesh"
+        axes = map(sdy.MeshAxisAttr, sdy.MeshAttr(op.attributes["mesh"]).axes if is_mesh else ())
+        if own := {axis.name: axis.size for axis in axes}:
+            if mesh and list(mesh.items()) != list(own.items()):
+                raise Error(f"the function's mesh is {own}, not {mesh}")
+            mesh, name = own, op.attributes["sym_name"].value
+    if mesh and name is None:
+        name = "shardc_mesh"
+        sizes = ", ".join(f"{quoted(axis)}={size}" for axis, size in mesh.items())
+        with ir.InsertionPoint.at_block_begin(body):
+            sdy.MeshOp(name, ir.Attribute.parse(f"#sdy.mesh<[{sizes}]>"))
+    patterns = Patterns(specs, mesh)
+    for port in ports:
+        sharding = patterns.find([port.name], port.type.rank)
+        if sharding is not None and mesh:
+            text = f"#sdy.sharding<@{name}, {dimensions_text(sharding)}>"
+            port.attributes["sdy.sharding"] = ir.Attribute.parse(text)
+    patterns.check_all_matched()
+
+
+def _is_within(name: str, tree: str) -> bool:
+    return name == tree or name.startswith(f"{tree}.")
+
+
+def _freeze(arguments: Sequence[Port], patterns: Sequence[str]) -> list[str]:
+    names = []
+    for pattern in patterns:
+        found = [
+            p for p in arguments if _is_within(p.name, pattern) or fnmatchcase(p.name, pattern)
+        ]
+        if not found:
+            raise Error(f"frozen: no argument that the function uses matches {pattern!r}")
+        for port in found:
+            port.attributes["spmd.frozen"] = ir.UnitAttr.get()
+            names.append(port.name)
+    return names
+
+
+def _update(
+    arguments: Sequence[Port], results: Sequence[Port], updates: Mapping[str, str]
+) -> list[str]:
+    names, by_name = [], {port.name: port for port in results}
+    for old, new in updates.items():
+        found = [(i, port) for i, port in enumerate(arguments) if _is_within(port.name, old)]
+        if not found:
+            raise Error(f"updates: the function uses no argument {old!r}")
+        for index, port in found:
+            name = new + port.name.removeprefix(old)
+            if name not in by_name or by_name[name].type != port.type:
+                raise Error(f"updates: {port.name} needs a result {name} of its type, {port.type}")
+            if "spmd.frozen" in port.attributes:
+                raise Error(f"updates: {port.name} is frozen")
+            attributes = by_name[name].attributes
+            attributes["spmd.name"] = port.attributes["spmd.name"]
+            attributes["spmd.updates"] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), index)
+            names.append(port.name)
+    return names
+
+
+def _values(
+    function: Any, args: Sequence[Any], kwargs: Any, names: Sequence[str]
+) -> dict[str, Any]:
+    """The named arguments, but for those that were given by shape alone."""
+    wanted, values = set(names), {}
+    bound = inspect.signature(function).bind(*args, **kwargs).arguments if wanted else {}
+    for parameter, tree in bound.items():
+        for path, leaf in jax.tree.leaves_with_path(tree):
+            name = _dotted(parameter + jax.tree_util.keystr(path))
+            if name not in wanted or isinstance(leaf, jax.ShapeDtypeStruct):
+                continue
+            type = jax.typeof(leaf).dtype
+            if jax.dtypes.issubdtype(type, jax.dtypes.prng_key):
+                leaf, type = jax.random.key_data(leaf), np.uint32
+            values[name] = np.asarray(leaf, type, order="C")
+    return values

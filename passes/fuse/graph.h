@@ -1,5 +1,6 @@
-// Fusion takes three steps, each linear in the number of ops:
+// Fusion takes four steps, each linear in the number of ops:
 //
+//   split.c    makes long reductions with few results two reductions
 //   stores.c   decides which values get memory; the others are computed wherever they are read
 //   groups.c   joins stored values that one loop nest can compute
 //   outline.c  makes each group an spmd.kernel
@@ -9,6 +10,8 @@
 
 // Values are near each other if no more library calls than this lie between them.
 enum { NEAR_CALLS = 8 };
+// A row that fills a vector. What is the same all along it is computed once for it.
+enum { LONG_ROW = 16 };
 
 typedef struct Group Group;
 
@@ -65,6 +68,7 @@ typedef struct {
 Expression expression_of(Graph *graph, Vertex *vertex);
 bool reduces_rows(Program *program, Op reduce);
 
+void split_reductions(Program *program, Op function);
 void choose_stores(Graph *graph);
 void form_groups(Graph *graph);
 void outline_groups(Graph *graph);

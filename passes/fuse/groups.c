@@ -10,7 +10,6 @@ enum {
   // A row is the work of one thread or block, so large results need enough rows, and long ones.
   FEW_ELEMENTS = 1 << 15,
   ENOUGH_ROWS = 32,
-  LONG_ROW = 16,
 };
 
 static Group *group_new(Graph *graph, Vertex *vertex) {

@@ -7,7 +7,6 @@ enum {
   TRIVIAL_COST = 8,    // may be paid many times for one element
   RECOMPUTE_COST = 48, // may be paid once by each user
   MOST_OPS = 96,       // in one expression
-  LONG_ROW = 16,       // what is the same along such a row is computed once for it
   FEW_BYTES = 4096,
 };
 

@@ -1,0 +1,97 @@
+// A kernel shares out its results among threads, so a long reduction with few results would leave
+// most of them idle. It becomes two: one over blocks of terms, and one over the blocks' totals.
+#include "lib/ir/local.h"
+#include "lib/sharding/cuts.h"
+#include "lib/sharding/values.h"
+#include "passes/fuse/graph.h"
+
+typedef struct {
+  int64_t enough_results, block;
+} Limits;
+
+// A row's terms are shared by a vector or a block of threads; a column's are added one by one.
+static const Limits row_limits = {128, 8192}, column_limits = {1 << 17, 128};
+
+enum { FEWEST_BLOCKS = 4 };
+
+// The operand, and the dimensions that each step reduces.
+typedef struct {
+  Layout layout;
+  unsigned first, second;
+} Steps;
+
+// Makes `dim` two dimensions, of which the minor one is whole and has from most / 4 to most.
+static bool cut_into_blocks(Program *program, Steps *steps, int dim, int64_t most) {
+  Layout *layout = &steps->layout;
+  const Cut *cut = layout->dims[dim], *pieces[2];
+  int64_t local = cut_extent(program, cut)->constant;
+  for (Size block = most; block > MAX(most / 4, 1) && layout->rank < MAX_RANK; block--) {
+    if (local % block || !cut_split(program, cut, (Size[]){size_divide(cut_size(cut), block), block}, 2, pieces) ||
+        !cut_is_whole(pieces[1]))
+      continue;
+    memmove(&layout->dims[dim + 1], &layout->dims[dim], (layout->rank++ - dim) * sizeof(Cut *));
+    layout->dims[dim] = pieces[0];
+    layout->dims[dim + 1] = pieces[1];
+    steps->first = (steps->first | 1U << dim) << 1;
+    return true;
+  }
+  return false;
+}
+
+// The first step takes dimensions from the last, until it has about a block of terms.
+static bool choose_steps(Program *program, Op op, Steps *steps) {
+  const Layout *layout = value_layout(program, operand(op, 0));
+  unsigned mask = attr_dim_mask(op, layout->rank);
+  Limits limits = reduces_rows(program, op) ? row_limits : column_limits;
+  int64_t all = extent_bound(program, dims_extent(program, layout, mask)), terms = 1;
+  if (all < FEWEST_BLOCKS * limits.block ||
+      extent_bound(program, dims_extent(program, layout, ~mask)) >= limits.enough_results)
+    return false;
+  *steps = (Steps){*layout, 0, mask};
+  for (int dim = layout->rank - 1; dim >= 0 && terms * 4 <= limits.block; dim--) {
+    if (!(mask >> dim & 1))
+      continue;
+    int64_t size = extent_bound(program, cut_extent(program, layout->dims[dim]));
+    if (terms * size > limits.block && cut_into_blocks(program, steps, dim, limits.block / terms))
+      return true;
+    if (terms * size == all)
+      break;
+    terms *= size;
+    steps->first |= 1U << dim;
+    steps->second &= ~(1U << dim);
+  }
+  return terms >= LONG_ROW;
+}
+
+// Reduced dimensions keep their places, with size 1.
+static Value reduce_step(Builder *b, Op op, Value x, unsigned mask) {
+  Layout layout = *value_layout(b->program, x);
+  for (int dim = 0; dim < layout.rank; dim++)
+    if (mask >> dim & 1)
+      layout.dims[dim] = whole_cut(b->program, 1);
+  return build_local_reduce(b, attr_string(op, "kind"), x, mask, intern_layout(b->program, &layout));
+}
+
+static void split_reduction(Program *program, Op op) {
+  Steps steps;
+  if (!can_generate(op) || !choose_steps(program, op, &steps))
+    return;
+  const Layout *layout = value_layout(program, result(op, 0));
+  Builder b = builder_before(program, op);
+  Value x = build_local_reshape(&b, operand(op, 0), intern_layout(program, &steps.layout));
+  x = build_local_cast(&b, x, dtype_is_float(layout->type) ? SHARDC_F32 : layout->type);
+  x = reduce_step(&b, op, reduce_step(&b, op, x, steps.first), steps.second);
+  Op totals = defining_op(x);
+  x = build_local_reshape(&b, build_local_cast(&b, x, layout->type), layout);
+  replace_op(op, &x);
+  split_reduction(program, totals);
+}
+
+void split_reductions(Program *program, Op function) {
+  g_autoptr(GArray) reductions = ops_of_kind(function, OP_REDUCE);
+  for (guint i = 0; i < reductions->len; i++) {
+    Op op = g_array_index(reductions, Op, i);
+    if (op_kind(mlirOperationGetParentOperation(op)) != OP_KERNEL)
+      split_reduction(program, op);
+  }
+}

@@ -54,14 +54,12 @@ static void group_free(gpointer data) {
   g_free(group);
 }
 
-static bool fuse_function(Program *program, Op function) {
-  MlirBlock body = op_block(function, 0);
+static bool fuse_function(Program *program, MlirBlock body) {
   g_autoptr(GPtrArray) vertices = g_ptr_array_new_with_free_func(vertex_free);
   g_autoptr(GPtrArray) groups = g_ptr_array_new_with_free_func(group_free);
   g_autoptr(GHashTable) by_op = g_hash_table_new(NULL, NULL);
   Graph graph = {program, vertices, by_op, groups};
   erase_unused_ops(body);
-  split_reductions(program, function);
   if (!add_vertices(&graph, body, &(int){0}))
     return false;
   choose_stores(&graph);
@@ -72,8 +70,9 @@ static bool fuse_function(Program *program, Op function) {
 }
 
 bool fuse(Program *program, const Options *options G_GNUC_UNUSED) {
+  split_reductions(program);
   FOR_EACH_FUNCTION(function, program) {
-    if (function_is_entry(function) && !fuse_function(program, function))
+    if (function_is_entry(function) && !fuse_function(program, op_block(function, 0)))
       return false;
   }
   return true;

@@ -68,7 +68,7 @@ typedef struct {
 Expression expression_of(Graph *graph, Vertex *vertex);
 bool reduces_rows(Program *program, Op reduce);
 
-void split_reductions(Program *program, Op function);
+void split_reductions(Program *program);
 void choose_stores(Graph *graph);
 void form_groups(Graph *graph);
 void outline_groups(Graph *graph);

@@ -87,8 +87,8 @@ static void split_reduction(Program *program, Op op) {
   split_reduction(program, totals);
 }
 
-void split_reductions(Program *program, Op function) {
-  g_autoptr(GArray) reductions = ops_of_kind(function, OP_REDUCE);
+void split_reductions(Program *program) {
+  g_autoptr(GArray) reductions = ops_of_kind(program, OP_REDUCE);
   for (guint i = 0; i < reductions->len; i++) {
     Op op = g_array_index(reductions, Op, i);
     if (op_kind(mlirOperationGetParentOperation(op)) != OP_KERNEL)

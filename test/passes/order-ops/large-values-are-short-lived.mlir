@@ -21,7 +21,8 @@ module attributes {spmd.stage = "fused"} {
   // CHECK-LABEL: @update_follows_readers
   // CHECK: spmd.matmul "mk,kn->mn" %arg1, %arg0
   // CHECK: spmd.matmul "mk,kn->mn" %{{.*}} plus "full" %arg0
-  func.func @update_follows_readers(%w: !wide, %x: !wide) -> (!wide {spmd.updates = 0}, !wide, !wide) {
+  func.func @update_follows_readers(%w: !wide {spmd.name = "w"}, %x: !wide)
+      -> (!wide {spmd.updates = 0}, !wide, !wide) {
     %g = spmd.softmax %x dim 1 : (!wide) -> !wide
     %early = spmd.log_softmax %g dim 1 : (!wide) -> !wide
     %dx = spmd.matmul "mk,kn->mn" %x, %w : (!wide, !wide) -> !wide

@@ -8,7 +8,7 @@ module attributes {spmd.stage = "fused"} {
   spmd.mesh <["x"=2]>
 
   // Without the wait, the log-softmax would overwrite what the gather is still reading.
-  // CHECK: spmd.softmax {{.*}} ["arena", 0, [[SENT:[0-9]+]]]
+  // CHECK: spmd.softmax {{.*}}["arena", 0, [[SENT:[0-9]+]]]
   // CHECK: spmd.log_softmax
   // CHECK-NOT: ["arena", 0, [[SENT]]]
   // CHECK: spmd.wait

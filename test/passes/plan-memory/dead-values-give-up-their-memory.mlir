@@ -6,11 +6,11 @@
 module attributes {spmd.stage = "fused"} {
   // CHECK-LABEL: @chain
   // CHECK-SAME: spmd.arena_bytes = 2048
-  // CHECK-NEXT: spmd.matmul {{.*}} ["arena", 0, 0]
-  // CHECK-NEXT: spmd.softmax {{.*}} ["arena", 0, 0]
-  // CHECK-NEXT: spmd.matmul {{.*}} ["arena", 0, 1024]
-  // CHECK-NEXT: spmd.matmul {{.*}} ["arena", 0, 0]
-  // CHECK-NEXT: spmd.matmul {{.*}} ["result", 0, 0]
+  // CHECK-NEXT: spmd.matmul {{.*}}["arena", 0, 0]
+  // CHECK-NEXT: spmd.softmax {{.*}}["arena", 0, 0]
+  // CHECK-NEXT: spmd.matmul {{.*}}["arena", 0, 1024]
+  // CHECK-NEXT: spmd.matmul {{.*}}["arena", 0, 0]
+  // CHECK-NEXT: spmd.matmul {{.*}}["result", 0, 0]
   func.func @chain(%x: !x) -> !x {
     %a = spmd.matmul "mk,kn->mn" %x, %x : (!x, !x) -> !x
     %s = spmd.softmax %a dim 1 : (!x) -> !x
@@ -22,9 +22,9 @@ module attributes {spmd.stage = "fused"} {
 
   // CHECK-LABEL: @borrows_a_result
   // CHECK-SAME: spmd.arena_bytes = 16384
-  // CHECK-NEXT: spmd.matmul {{.*}} ["result", 0, 0]
-  // CHECK-NEXT: spmd.matmul {{.*}} ["arena", 0, 0]
-  // CHECK-NEXT: spmd.matmul {{.*}} ["result", 0, 0]
+  // CHECK-NEXT: spmd.matmul {{.*}}["result", 0, 0]
+  // CHECK-NEXT: spmd.matmul {{.*}}["arena", 0, 0]
+  // CHECK-NEXT: spmd.matmul {{.*}}["result", 0, 0]
   func.func @borrows_a_result(%x: !large) -> !large {
     %a = spmd.matmul "mk,kn->mn" %x, %x : (!large, !large) -> !large
     %b = spmd.matmul "mk,kn->mn" %a, %x : (!large, !large) -> !large

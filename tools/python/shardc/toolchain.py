@@ -54,7 +54,7 @@ def _flags(name: str, value: Any) -> list[str]:
 
 def _run(command: str, model: PathLike, options: Mapping[str, Any]) -> str:
     flags = [flag for name, value in options.items() for flag in _flags(name, value)]
-    line = [prefix() / "bin" / "shardc", command, Path(model).absolute(), *flags]
+    line: list[str | Path] = [prefix() / "bin" / "shardc", command, Path(model).absolute(), *flags]
     done = subprocess.run(line, capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode:
         raise Error(done.stderr.strip() or f"shardc {command} ended with status {done.returncode}")

@@ -1,5 +1,6 @@
 """Exports a causal language model as `prefill` and `decode`, which share a key/value cache."""
 
+import inspect
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,9 @@ class _CacheAtPosition(transformers.Cache):
         self, keys: torch.Tensor, values: torch.Tensor, layer_idx: int, *_: Any, **_options: Any
     ) -> tuple[torch.Tensor, torch.Tensor]:
         layer = self._layers[layer_idx]
+        for new in (keys, values):
+            if new.shape[1::2] != layer.keys.shape[1::2]:
+                raise Error(f"layer {layer_idx} caches other heads than its configuration declares")
         places = torch.arange(keys.shape[2], device=keys.device) + self._position
         return layer.keys.index_copy_(2, places, keys), layer.values.index_copy_(2, places, values)
 
@@ -61,14 +65,20 @@ class Generator(torch.nn.Module):
             getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         )
         shape = (batch, heads, context, width)
-        self.model = model
+        self.model, self._mask_shape = model, (batch, context)
         self.cache = torch.nn.ModuleList(
             _LayerCache(shape, model.dtype) for _ in range(config.num_hidden_layers)
         )
 
     def forward(self, input_ids: torch.Tensor, position: torch.Tensor) -> dict[str, torch.Tensor]:
         cache = _CacheAtPosition(self.cache, position)
-        result = self.model(input_ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
+        # Left to themselves, some models derive these from the position as a Python number.
+        options = {"attention_mask": input_ids.new_ones(self._mask_shape)}
+        if "position_ids" in inspect.signature(self.model.forward).parameters:
+            options["position_ids"] = torch.arange(input_ids.shape[1])[None] + position
+        result = self.model(
+            input_ids, past_key_values=cache, use_cache=True, logits_to_keep=1, **options
+        )
         logits = result.logits[:, -1]
         return {"next_token": logits.argmax(-1), "logits": logits}
 
@@ -106,7 +116,7 @@ def export_causal_lm(
         shardings = _default_shardings(generator, mesh)
 
     def tokens(count: int) -> tuple[torch.Tensor, torch.Tensor]:
-        ids = torch.empty(batch, count, dtype=torch.int64, device="meta")
+        ids = torch.empty(batch, count, dtype=torch.int64)
         return ids, ids.new_empty(())
 
     seq = torch.export.Dim("seq", min=1, max=context)

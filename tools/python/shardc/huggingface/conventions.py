@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 
@@ -14,9 +14,34 @@ def pretrained_models(module: Any) -> Iterator[tuple[str, Any]]:
                 yield f"{path}." if path else "", part
 
 
-def optional_prefixes(module: Any) -> list[str]:
-    """A checkpoint may have been saved from an inner model, as GPT-2's was."""
-    return ["", *(prefix for prefix, _ in pretrained_models(module))]
+def saved_names(module: Any, keys: Collection[str]) -> dict[str, str]:
+    """Maps the module's names of tensors to the `keys` of a checkpoint.
+
+    As in `from_pretrained`, keys may be old spellings, or lack the base model's prefix. A tensor
+    that transformers would rearrange while loading cannot be read in place, and is left out.
+    """
+    names = {key: key for key in keys}
+    prefix, model = next(pretrained_models(module), ("", None))
+    if model is None:
+        return names
+    from transformers import core_model_loading as loading
+    from transformers.conversion_mapping import get_model_conversion_mapping
+
+    transforms, state = get_model_conversion_mapping(model), model.state_dict()
+    renamings = [t for t in transforms if isinstance(t, loading.WeightRenaming)]
+    converters = [t for t in transforms if isinstance(t, loading.WeightConverter)]
+    for key in keys:
+        for rules in ((renamings, converters), ([], [])):
+            name, rearranged = loading.rename_source_key(
+                key, *rules, model.base_model_prefix, state
+            )
+            if name in state:
+                break
+        if rearranged:
+            names.pop(key)
+        elif name in state:
+            names[prefix + name] = key
+    return names
 
 
 def derived_buffers(module: Any) -> dict[str, Any]:
@@ -29,7 +54,7 @@ def derived_buffers(module: Any) -> dict[str, Any]:
         for prefix, model in pretrained_models(module)
         for path, part in model.named_modules()
     }
-    found = {}
+    found: dict[str, Any] = {}
     for path, (model, part) in owners.items():
         buffers = ((name, part._buffers.get(name)) for name in part._non_persistent_buffers_set)
         blank = {

@@ -1,10 +1,7 @@
-"""Reads the mesh and shardings off DTensor parameters, and hides them while a model is traced."""
+"""Reads the mesh and shardings off DTensor parameters."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
 
@@ -40,30 +37,6 @@ def whole(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.full_tensor() if is_distributed(tensor) else tensor
 
 
-@contextmanager
-def undistributed(module: torch.nn.Module) -> Iterator[None]:
-    """Swaps each DTensor for a plain tensor of its whole shape, and lifts the hooks that go along.
-
-    The stand-ins have no memory to speak of: tracing reads no values.
-    """
-    with ExitStack() as stack:
-        for part in module.modules():
-            for table in (part._parameters, part._buffers):
-                stand_ins = {key: _stand_in(x) for key, x in table.items() if is_distributed(x)}
-                if stand_ins:
-                    stack.enter_context(mock.patch.dict(table, stand_ins))
-            for hooks in (part._forward_pre_hooks, part._forward_hooks):
-                kept = {key: hook for key, hook in hooks.items() if not _distributes(hook)}
-                if len(kept) < len(hooks):
-                    stack.enter_context(mock.patch.dict(hooks, kept, clear=True))
-        yield
-
-
-def _distributes(hook: Any) -> bool:
+def is_hook(hook: Any) -> bool:
+    """Whether a module's hook is one that moves tensors between ranks."""
     return (getattr(hook, "__module__", None) or "").startswith("torch.distributed.")
-
-
-def _stand_in(tensor: Any) -> torch.Tensor:
-    plain = torch.empty((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
-    is_parameter = isinstance(tensor, torch.nn.Parameter)
-    return torch.nn.Parameter(plain, tensor.requires_grad) if is_parameter else plain

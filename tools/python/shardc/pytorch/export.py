@@ -1,4 +1,4 @@
-"""Exports a PyTorch module: traces and translates each entry, annotates it, and writes the files."""
+"""Exports a module: traces, translates and annotates each entry, and writes the files."""
 
 import dataclasses
 import inspect
@@ -19,7 +19,7 @@ from ..spmd.graph import Location
 from ..spmd.printer import Function, Port, module_text
 from ..spmd.sharding import Patterns, Sharding, Spec
 from ..spmd.types import Symbol
-from . import dtensor
+from . import stand_ins
 from .draft import Draft
 from .sizes import Unsupported
 from .store import Store, Stored, unsaved_values
@@ -83,7 +83,7 @@ def _translate(
 ) -> dict[str, Draft]:
     traces: dict[str, Trace] = {}
     declared: dict[str, Symbol] = {}
-    with dtensor.undistributed(module):
+    with stand_ins.plain(module):
         for name, entry in entries.items():
             with progress.step(f"Tracing {name}"):
                 traces[name] = trace(module, entry, declared)

@@ -3,6 +3,7 @@
 import operator
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,8 @@ from .ops import TRANSLATIONS
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 FRAME = re.compile(r'File "(.*)", line (\d+)')
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+# PyTorch has decompositions of these too, which it leaves out by default.
+CORE_OPS_TO_DECOMPOSE = (torch.ops.aten.native_group_norm, torch.ops.aten.native_layer_norm)
 
 
 @torch.library.custom_op("shardc::stop_gradient", mutates_args=())
@@ -130,4 +133,8 @@ def translatable(program: ExportedProgram) -> ExportedProgram:
     for op in list(table.keys()):
         if str(op).removeprefix("aten.").removesuffix(".default") in TRANSLATIONS:
             del table[op]
-    return program.run_decompositions(table)
+    for op, decomposition in torch._decomp.get_decompositions(CORE_OPS_TO_DECOMPOSE).items():
+        table[op] = decomposition
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*LeafSpec")  # PyTorch's complaint about its own code
+        return program.run_decompositions(table)

@@ -107,10 +107,9 @@ class Store:
     def use_checkpoint(self, path: Path) -> None:
         """Renames each tensor to what the checkpoint calls it."""
         saved = checkpoint.contents(path)
-        prefixes = conventions.optional_prefixes(self._module)
+        keys = conventions.saved_names(self._module, saved)
         for stored in self.tensors:
-            candidates = (name.removeprefix(p) for p in prefixes for name in stored.names)
-            name = next((name for name in candidates if name in saved), None)
+            name = next((keys[name] for name in stored.names if name in keys), None)
             if name is None or stored.derived:
                 continue
             shape, expected = saved[name].shape, tuple(stored.tensor.shape)

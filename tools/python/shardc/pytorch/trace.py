@@ -19,6 +19,7 @@ from ..errors import Error
 from ..spmd.types import Symbol
 from . import graph
 from .sizes import Sizes, expression
+from .stand_ins import stand_in
 
 Path = tuple[str | int, ...]
 
@@ -45,14 +46,17 @@ def trace(module: torch.nn.Module, entry: Entry, declared: dict[str, Symbol]) ->
         raise Error(f"{type(module).__name__} has no method {entry.method!r}")
     if not isinstance(entry.args, tuple | list):
         raise Error(f"the example arguments must be a tuple, not a {type(entry.args).__name__}")
-    # One tensor given twice would be traced as one input.
+    # Fresh tensors, since one that is given twice would be traced as one input.
     args, kwargs = _pytree.tree_map_only(
-        torch.Tensor, lambda x: x.detach().clone(), (tuple(entry.args), dict(entry.kwargs))
+        torch.Tensor, lambda x: stand_in(x.detach()), (tuple(entry.args), dict(entry.kwargs))
     )
     with _calling(module, entry.method):
-        program = torch.export.export(
-            module, args, kwargs, dynamic_shapes=entry.dynamic_shapes, strict=False
-        )
+        try:
+            program = torch.export.export(
+                module, args, kwargs, dynamic_shapes=entry.dynamic_shapes, strict=False
+            )
+        except Exception as error:
+            raise Error(f"torch.export cannot trace {entry.method}: {error}") from error
     program = graph.translatable(program)
 
     placeholders = program.graph.find_nodes(op="placeholder")

@@ -12,8 +12,8 @@ from ..errors import Error
 from .binding import MAX_RANK, Tensor
 
 # In the order of ShardcDType.
-TYPE_NAMES = ("float32", "bfloat16", "float16", "bool", "int8", "int16", "int32", "int64")
-TYPE_NAMES += ("uint8", "uint16", "uint32", "uint64")
+TYPE_NAMES = ["float32", "bfloat16", "float16", "bool", "int8", "int16", "int32", "int64"]
+TYPE_NAMES += ["uint8", "uint16", "uint32", "uint64"]
 BF16 = TYPE_NAMES.index("bfloat16")
 # NumPy has no bfloat16, so integers hold its bits.
 STORAGE = tuple(np.dtype("int16" if name == "bfloat16" else name) for name in TYPE_NAMES)
@@ -41,7 +41,7 @@ class Array:
 
     @staticmethod
     def of(value: Any, name: str, wanted: int) -> "Array":
-        """Numbers and lists take the `wanted` type. Arrays keep theirs, for the runtime to check."""
+        """Numbers and lists take the `wanted` type. Arrays keep theirs, even a wrong one."""
         if is_torch(value):
             type_name = str(value.dtype).removeprefix("torch.")
             if type_name == "bfloat16":

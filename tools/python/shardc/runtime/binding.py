@@ -108,6 +108,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
         POINTER(Tensor),
         c_int32,
     ),
+    "session_repeat": (Status, c_void_p),
     "session_read_state": (Status, c_void_p, c_char_p, POINTER(Tensor)),
     "session_zero_state": (Status, c_void_p, c_char_p),
     "session_save_state": (Status, c_void_p, c_char_p),

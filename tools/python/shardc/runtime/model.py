@@ -68,6 +68,7 @@ class Model:
         self.parameters = _names(info.parameters, info.parameter_count)
         self._parameters = {name: info.parameters[i] for i, name in enumerate(self.parameters)}
         self._signatures: dict[str | None, _Signature] = {}
+        self._last_call: list[Array] | None = None  # kept alive for `repeat`
 
     @contextmanager
     def _open(self) -> Iterator[c_void_p]:
@@ -98,6 +99,13 @@ class Model:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return self[None](*args, **kwargs)
+
+    def repeat(self) -> None:
+        """Runs the last call again on the shards that the ranks hold, and gathers no result."""
+        with self._open() as session:
+            if self._last_call is None:
+                raise Error("there is no successful call to repeat")
+            self._c.shardc_session_repeat(session)
 
     def load(self, weights: Weights) -> None:
         """Sets the parameters and state that a checkpoint or a mapping of tensors holds."""
@@ -165,9 +173,11 @@ class Model:
             known = shapes == signature.input_shapes
             outputs = [Array.empty(*result) for result in signature.results] if known else []
             results = _tensors(outputs) if known else (binding.Tensor * len(signature.outputs))()
+            self._last_call = None
             self._c.shardc_session_call(
                 session, signature.name, given, len(given), results, len(results)
             )
+            self._last_call = inputs + outputs
             if not known:
                 outputs = list(map(Array.copied, results))
                 signature.input_shapes = shapes

@@ -1,6 +1,16 @@
 """The ATen ops that translate directly. PyTorch's decompositions reduce the others to these."""
 
-from . import attention, contraction, elementwise, indexing, network, norms, reduction, shape
+from . import (
+    attention,
+    contraction,
+    elementwise,
+    indexing,
+    network,
+    norms,
+    reduction,
+    shape,
+    windows,
+)
 from .call import TRANSLATIONS, Call
 
 __all__ = [
@@ -14,4 +24,5 @@ __all__ = [
     "norms",
     "reduction",
     "shape",
+    "windows",
 ]

@@ -27,7 +27,8 @@ def _unrepeated(b: Builder, x: Value) -> Value:
 
 def _conjuncts(mask: Value) -> list[Value]:
     """The conditions that a boolean mask combines, without those that always hold."""
-    found, stack = {}, [mask]
+    found: dict[Value, None] = {}
+    stack = [mask]
     while stack:
         x = stack.pop()
         if x.op.name in ("and", "broadcast"):

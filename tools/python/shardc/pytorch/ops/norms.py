@@ -1,12 +1,14 @@
-"""Layer norm and RMS norm, also where a model spells the latter out."""
+"""Layer norm, batch norm, and RMS norm, also where a model spells that one out."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from ...spmd.builder import Builder
 from ...spmd.graph import Value
 from ...spmd.types import HALVES
+from ..sizes import Unsupported
 from .call import Call, translates
 
 
@@ -76,3 +78,35 @@ def fuse_rms_norm(b: Builder, x: Value, y: Value) -> Value | None:
     if not source or source.dtype != x.dtype:
         return None
     return b.op("layer_norm", [source, y], x.type, **norm.op.attributes)
+
+
+@translates("batch_norm")
+def batch_norm(
+    call: Call,
+    x: Value,
+    gain: Value | None,
+    bias: Value | None,
+    mean: Value,
+    variance: Value,
+    training: bool,
+    _momentum: float,
+    eps: float,
+    _cudnn: bool,
+) -> Value:
+    if training:
+        raise Unsupported("the batch's own statistics: call eval() on the layer")
+    b = call.b
+
+    def per_channel(vector: Value) -> Value:
+        return b.reshape(b.widen(vector), (x.shape[1], *[1] * (x.rank - 2)))
+
+    scale = b.apply("rsqrt", per_channel(variance) + eps)
+    result = (b.widen(x) - per_channel(mean)) * (scale * per_channel(gain) if gain else scale)
+    return result + per_channel(bias) if bias else result
+
+
+@translates("_native_batch_norm_legit_no_training")
+def batch_norm_with_statistics(call: Call, *arguments: Any) -> list[Value]:
+    x, gain, bias, mean, variance, momentum, eps = arguments
+    result = batch_norm(call, x, gain, bias, mean, variance, False, momentum, eps, False)
+    return [result, *(call.b.full(0, unused) for unused in call.types[1:])]

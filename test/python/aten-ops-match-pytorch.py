@@ -1,0 +1,124 @@
+# REQUIRES: torch
+# RUN: %python %s %t | FileCheck %s
+
+import shardc
+import torch
+import torch.nn.functional as F
+from pytorch_checks import compare, load, scratch
+
+attend = F.scaled_dot_product_attention
+
+
+def heads(x, count):
+    return x.view(4, 6, count, -1).transpose(1, 2)
+
+
+def direct(x, y, w, n):
+    """x and y are 4 x 6 x 8, w is 10 x 8, and n holds 4 x 6 integers in [0, 6)."""
+    rows, signed = torch.arange(4)[:, None], n - 3
+    lower = torch.ones(6, 6, dtype=torch.bool).tril()
+    q, k, v = heads(x, 4), heads(y, 4)[:, :2], heads(y, 4)[:, 2:]
+    return {
+        "unary": [x.neg(), x.abs().sqrt(), x.sign(), x.exp(), x.expm1(), x.abs().log1p(), x.erf()],
+        "curves": [x.tanh(), x.sigmoid(), x.sin(), x.cos(), (x / 4).tan(), x.abs().log2()],
+        "rounding": [x.floor(), x.ceil(), (n / 2).round(), x.trunc(), n.floor(), (x * 3).int()],
+        "binary": [x + y, x.sub(y, alpha=2), 1 - x, x * n[..., None], x / y, n / 4, 2 / x, 2**x],
+        "powers": [x**2, x**3, x.abs() ** 0.5, x.abs() ** -0.5, x.abs() ** 1.7, n**2],
+        "floored": [signed // 2, signed % -2, x % 0.7, x // 0.7, signed.fmod(2)],
+        "modes": [signed.div(2, rounding_mode="trunc"), x.div(y, rounding_mode="floor")],
+        "extremes": [x.maximum(y), x.clamp(-1, 0.5), n.clamp(max=2), x.atan2(y), x.lerp(y, 0.3)],
+        "logic": [(x > 0) & (y <= 0), (n == 2) | ~(n != 3), n < 2.5, n ^ 3, x.logical_not()],
+        "selection": [x.where(y > 0, 2.0), x.masked_fill(y < 0, -torch.inf), x.log().isnan()],
+        "activations": [F.relu(x), F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x), F.elu(x)],
+        "halves": [x.bfloat16() * 0.1, x.half() + y.half(), (x > 0).float(), n.bool()],
+        "creation": [torch.arange(2, 11, 3), torch.arange(0.5, 2, 0.25), x.new_full((2,), 3)],
+        "layout": [x.permute(2, 0, 1), x.mT, w.t(), x.flatten(1), x[:, None].expand(-1, 2, -1, -1)],
+        "slices": [x[1:, ::2, -3:], x[-1], x[:, 2], *x.split([3, 5], -1), *x.unbind(0)[:2], x[4:]],
+        "joins": [torch.cat([x, y], 1), torch.stack([x, y], -1), x.repeat(2, 1, 1, 2), n.diff()],
+        "spreads": [x.repeat_interleave(2, 1), F.pad(x, (1, 2, -1, 0), value=3), x.flip(0, 2)],
+        "triangles": [x.tril(-1), x.triu(2)],
+        "sums": [x.sum(), x.mean(1), x.sum((0, 2), keepdim=True), (n > 2).sum(1), x.prod(1)],
+        "maxima": [x.amax(1), *x.min(1), x.argmax(), n.argmin(1, keepdim=True), (n > 4).any(1)],
+        "spread": [*torch.var_mean(x, 1, correction=0), torch.linalg.vector_norm(x, 3, 1)],
+        "scans": [x.cumsum(1), n.cumsum(1), x.cumprod(-1), *x.sort(1), *x.topk(3, largest=False)],
+        "lookups": [
+            F.embedding(n, w),
+            w[signed],
+            x[rows, n],
+            x[:, n[0]],
+            x[n[:, 0] % 4, :, n[:, 1]],
+        ],
+        "gathers": [x.gather(2, n[:3, :, None]), x.index_select(1, n[0])],
+        "scatters": [
+            x.scatter_add(1, n[..., None].expand(4, 6, 8), y),
+            x.scatter(2, n[..., None], 7),
+        ],
+        "writes": [x.index_add(1, n[0], y), x.index_put((rows, n), y, accumulate=True)],
+        "products": [F.linear(x, w, w[:, 0]), x @ y.mT, x @ w[0], w[0] @ y.mT, w[0] @ w[1]],
+        "einsums": [
+            torch.einsum("...k,nk", x, w),
+            torch.addmm(w[:, 0], x[0], w.t(), beta=2, alpha=3),
+        ],
+        "patches": [F.conv2d(x[None], y.view(6, 4, 2, 4), w[:6, 0], stride=(2, 4))],
+        "windows": [F.conv1d(x, y.view(-1)[:36].view(4, 3, 3), None, 2, 1, 2, groups=2)],
+        "pools": [
+            F.max_pool2d(x, 3, 2, 1, ceil_mode=True),
+            F.avg_pool1d(x, 3, 2, 1),
+            F.adaptive_avg_pool2d(x, 2),
+        ],
+        "batch_norm": [F.batch_norm(x, w[0, :6], w[1, :6].abs(), w[2, :6], w[3, :6])],
+        "softmax": [x.softmax(1), x.log_softmax(-1)],
+        "norms": [
+            F.layer_norm(x, (8,), w[0], w[1]),
+            F.layer_norm(x, (6, 8)),
+            F.rms_norm(x, (8,), w[0]),
+        ],
+        "losses": [
+            F.cross_entropy(x.view(-1, 8), n.view(-1), ignore_index=2, label_smoothing=0.1),
+            F.cross_entropy(x.mT, n, w[0].abs(), reduction="none"),
+        ],
+        "attention": [
+            attend(q, k, v, is_causal=True, enable_gqa=True),
+            attend(q, q, heads(y, 4), lower & (n != 0)[:, None, None, :], scale=0.3),
+            attend(x, y, y, x[0, :, :6]),
+            attend(x[:, 4:], y, y, torch.arange(4, 6)[:, None] >= torch.arange(6)),
+            attend(x[:, :2], y, y, is_causal=True),
+        ],
+    }
+
+
+def decomposed(x, y, w, n):
+    """Ops that shardc does not know, and writes to views."""
+    written = x.clone()
+    written[:, 1:3] += y[:, :2]
+    written[0] = 5
+    return {
+        "written": [written],
+        "activations": [F.softplus(x), F.mish(x), F.hardswish(x), F.glu(x), F.logsigmoid(x)],
+        "reductions": [x.logsumexp(1), x.std(1), F.normalize(x, dim=1), F.mse_loss(x, y)],
+        "movement": [x.roll(2, 1), F.one_hot(n, 6), torch.outer(w[0], w[:, 1]), x.movedim(0, 2)],
+        "layers": [F.group_norm(x, 2), F.conv1d(x, y[:2, :, :3], padding="same")],
+        "losses": [F.nll_loss(x.mT, n), F.binary_cross_entropy_with_logits(x, y.sigmoid())],
+    }
+
+
+class Table(torch.nn.Module):
+    def __init__(self, table):
+        super().__init__()
+        self.table = table
+
+    def forward(self, x, y, w, n):
+        groups = self.table(x, y, w, n).items()
+        return {f"{name}.{i}": value for name, group in groups for i, value in enumerate(group)}
+
+
+inputs = (torch.randn(4, 6, 8), torch.randn(4, 6, 8), torch.randn(10, 8), torch.randint(6, (4, 6)))
+shardings = {"x": (None, "tp", None), "y": (None, None, "tp"), "w": ("tp", None)}
+for table in (direct, decomposed):
+    module, name = Table(table), table.__name__
+    model = shardc.export(module, inputs, scratch(name), mesh={"tp": 3}, shardings=shardings)
+    got, wanted = load(model)(*inputs), module(*inputs)
+    assert list(got) == list(wanted)
+    compare(name, got, wanted)
+# CHECK: direct: ok
+# CHECK-NEXT: decomposed: ok

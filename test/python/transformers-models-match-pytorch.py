@@ -1,0 +1,44 @@
+# REQUIRES: transformers
+# RUN: %python %s %t | FileCheck %s
+
+import shardc
+import torch
+import transformers
+from pytorch_checks import compare, load, randomized, scratch
+
+MESH = {"tp": 3}
+SMALL = {
+    "hidden_size": 32,
+    "intermediate_size": 40,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+}
+DECODER = SMALL | {"vocab_size": 101, "num_key_value_heads": 2}
+ids = torch.randint(101, (2, 9))
+padding = torch.tensor([[1] * 9, [1] * 6 + [0] * 3])
+
+
+def check(model, **inputs):
+    name, model = type(model).__name__, randomized(model)
+    shardings = shardc.tp_plan(model)
+    assert len(shardings) >= 6 * SMALL["num_hidden_layers"]
+    exported = shardc.export(
+        model, (), scratch(name), kwargs=inputs, mesh=MESH, shardings=shardings
+    )
+    compare(name, load(exported)(**inputs), model(**inputs))
+
+
+check(transformers.Qwen2ForCausalLM(transformers.Qwen2Config(**DECODER)), input_ids=ids, labels=ids)
+# CHECK: Qwen2ForCausalLM: ok
+
+config = transformers.MistralConfig(**DECODER, sliding_window=4)
+check(transformers.MistralForCausalLM(config), input_ids=ids, attention_mask=padding)
+# CHECK-NEXT: MistralForCausalLM: ok
+
+config = transformers.BertConfig(**SMALL, vocab_size=101)
+check(transformers.BertForMaskedLM(config), input_ids=ids, attention_mask=padding, labels=ids)
+# CHECK-NEXT: BertForMaskedLM: ok
+
+config = transformers.ViTConfig(**SMALL, image_size=12, patch_size=4)
+check(transformers.ViTModel(config), pixel_values=torch.randn(2, 3, 12, 12))
+# CHECK-NEXT: ViTModel: ok

@@ -1,0 +1,1 @@
+"""Compares shardc with JAX and PyTorch: `./dev bench --help`."""

@@ -1,0 +1,73 @@
+"""Runs a row's contenders in turn, and checks that their values agree."""
+
+import functools
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import numpy as np
+
+from .jobs import CORES, Failure, Job
+from .results import OURS, Measurement, Result, Row, Workload
+from .step import OUTPUTS_FILE
+
+
+class Bench:
+    """What two rows share is prepared and measured once."""
+
+    def __init__(self, folder: Path, seconds: float, tiny: bool, peers: str) -> None:
+        self._folder, self._seconds, self._tiny, self._peers = folder, seconds, tiny, peers
+        self._work: dict[str, dict[str, float]] = {}
+        self._measured: dict[tuple[str, str], tuple[Measurement, list[np.ndarray]]] = {}
+
+    @functools.cached_property
+    def limits(self) -> dict[str, float]:
+        """The `flops` and `bytes` per second of all cores at once."""
+        job = Job("limits.rates", {"seconds": self._seconds, "cores": CORES})
+        return job.run(self._folder / "limits")[0]
+
+    def run(self, row: Row) -> Result:
+        chosen = {
+            n: job for n, job in (row.peers | row.beside).items() if fnmatchcase(n, self._peers)
+        }
+        if not chosen.keys() & row.peers.keys():
+            raise Failure(f"{self._peers!r} matches none of {'; '.join(row.peers)}")
+        work = self._prepared(row.workload)
+        runs = {
+            n: self._measure(row.workload, job) for n, job in ({OURS: row.ours} | chosen).items()
+        }
+        for name in chosen:
+            _compare(name, runs[OURS][1], runs[name][1], row.tolerance)
+        scales = {"flops": 1, "bytes": row.bytes_scale}
+        bounds = [amount * scales[kind] / self.limits[kind] for kind, amount in work.items()]
+        return Result(row, {name: run[0] for name, run in runs.items()}, max(bounds, default=None))
+
+    def _prepared(self, workload: Workload) -> dict[str, float]:
+        if workload.name not in self._work:
+            self._measured.clear()
+            job, folder = workload.prepare, self._folder / workload.name
+            job = replace(job, options=job.options | workload.tiny) if self._tiny else job
+            folder.mkdir(parents=True, exist_ok=True)
+            self._work[workload.name] = job.run(folder)[0]
+        return self._work[workload.name]
+
+    def _measure(self, workload: Workload, job: Job) -> tuple[Measurement, list[np.ndarray]]:
+        key, folder = (workload.name, repr(job)), self._folder / workload.name
+        if key not in self._measured:
+            reports = job.run(folder, self._seconds)
+            seconds = max(report["seconds"] for report in reports)
+            measurement = Measurement(seconds, sum(report["peak_bytes"] for report in reports))
+            with np.load(folder / OUTPUTS_FILE) as outputs:
+                self._measured[key] = measurement, list(outputs.values())
+            (folder / OUTPUTS_FILE).unlink()
+        return self._measured[key]
+
+
+def _compare(peer: str, ours: list[np.ndarray], theirs: list[np.ndarray], tolerance: float) -> None:
+    if not ours or [x.shape for x in ours] != [x.shape for x in theirs]:
+        raise Failure(f"the results of {peer} have other shapes than ours")
+    for index, (got, wanted) in enumerate(zip(ours, theirs, strict=True)):
+        error = np.linalg.norm(got.astype(np.float64) - wanted)
+        bound = tolerance * np.linalg.norm(wanted) if wanted.dtype.kind == "f" else 0
+        if not error <= bound:  # NaN fails too.
+            raise Failure(f"result {index} is off from {peer} by {error:.3g}, over {bound:.3g}")

@@ -1,0 +1,16 @@
+"""What a contender hands over to be timed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+OUTPUTS_FILE = "outputs.npz"
+
+
+@dataclass
+class Step:
+    run: Callable[[], Any]  # returns when the work is done
+    outputs: list[Any]  # of one run, as whole arrays
+    repeats: int = 1  # how often one run does the work
+    agree: Callable[[int], int] = int  # gives all processes the same number
+    in_child: bool = False  # a run starts a process, whose memory is what counts

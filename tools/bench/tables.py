@@ -1,0 +1,82 @@
+"""The benchmark's output, as Markdown that also reads well on a terminal."""
+
+import re
+from pathlib import Path
+from statistics import geometric_mean
+
+from .jobs import CORES
+from .results import OURS, Result
+
+GROUP_TARGET = 2
+
+
+def machine(limits: dict[str, float]) -> str:
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (
+        f"{CORES} cores of {''.join(names[:1]) or 'this machine'}: oneDNN multiplies at"
+        f" {limits['flops'] / 1e9:.0f} GFLOP/s,"
+        f" and memory is read at {limits['bytes'] / 1e9:.1f} GB/s."
+    )
+
+
+def contenders(result: Result) -> str:
+    lines = [
+        [
+            name,
+            _time(m.seconds),
+            f"{result.speedup(name):.2f}x" * (name != OURS),
+            _memory(m.peak_bytes),
+        ]
+        for name, m in result.measured.items()
+    ]
+    table = _table(["Contender", "Time", "Of ours", "Peak memory"], lines)
+    return f"\n{result.row.name}: {result.row.title}. The values agree.\n\n{table}"
+
+
+def summary(results: list[Result]) -> str:
+    header = ["Work", "shardc", "Best peer", "Ratio", "Limit", "Memory: ours, peer's", "Target"]
+    lines = list(map(_summary_line, results))
+    for group, ratio in group_speedups(results).items():
+        target = _verdict(f"{GROUP_TARGET}x", ratio >= GROUP_TARGET)
+        lines.append([f"{group}, geometric mean", "", "", f"{ratio:.2f}x", "", "", target])
+    return "\n" + _table(header, lines)
+
+
+def group_speedups(results: list[Result]) -> dict[str, float]:
+    groups = dict.fromkeys(result.row.group for result in results if result.row.group)
+    return {g: geometric_mean(r.speedup() for r in results if r.row.group == g) for g in groups}
+
+
+def _summary_line(result: Result) -> list[str]:
+    row, ours, peer = result.row, result.ours, result.measured[result.best_peer]
+    verdicts = [_verdict(target.text, target.holds(result)) for target in row.targets]
+    verdicts += [_verdict("less memory", False)] * (ours.peak_bytes >= peer.peak_bytes)
+    return [
+        row.name if row.group else row.title,
+        _time(ours.seconds),
+        f"{_time(peer.seconds)} ({result.best_peer})",
+        f"{result.speedup():.2f}x",
+        f"{_time(result.limit)} ({result.limit / ours.seconds:.0%})" if result.limit else "",
+        f"{_memory(ours.peak_bytes)}, {_memory(peer.peak_bytes)}",
+        "; ".join(verdicts),
+    ]
+
+
+def _verdict(target: str, holds: bool | None) -> str:
+    return f"{target}: {'not run' if holds is None else 'met' if holds else 'missed'}"
+
+
+def _time(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
+    number = seconds * scale
+    return f"{number:.{2 if number < 10 else 1 if number < 100 else 0}f} {unit}"
+
+
+def _memory(count: int) -> str:
+    return f"{count / 1e6:.0f} MB"
+
+
+def _table(header: list[str], lines: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(header, *lines, strict=True)]
+    rows = [header, ["-" * width for width in widths], *lines]
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)

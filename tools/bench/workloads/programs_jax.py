@@ -1,0 +1,55 @@
+"""The corpus's programs on two ranks: their export, and JAX as a contender."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import PartitionSpec
+
+from ..corpus import export, programs
+from ..step import Step
+from . import folder as prepared
+from .ours import compile_model
+
+RANKS = 2
+
+
+def _program(kind: str, **sizes: Any) -> programs.Program:
+    if "model" in sizes:
+        sizes["model"] = programs.Decoder(*sizes["model"])
+    if "cache_dim" in sizes:
+        sizes["cache_spec"] = PartitionSpec(*[None] * sizes.pop("cache_dim"), "tp")
+    if "mesh" not in sizes:
+        sizes["ranks"] = RANKS
+    return getattr(programs, kind)(**sizes)
+
+
+def prepare(folder: Path, **description: Any) -> dict[str, float]:
+    jax.config.update("jax_num_cpu_devices", RANKS)
+    program = _program(**description)
+    leaves, tree = jax.tree.flatten(program.args)
+    prepared.save(
+        folder,
+        jax.tree.leaves(export.sample(program)),
+        description=description,
+        tree=tree.unflatten(range(len(leaves))),
+        specs=[list(leaf.spec) for leaf in leaves],
+    )
+    (folder / "model.mlir").write_text(export.module_text(program))
+    work = compile_model(folder / "model.mlir", program.mesh)
+    return work if work["flops"] else {}
+
+
+def call(folder: Path, devices: int) -> Step:
+    jax.config.update("jax_num_cpu_devices", devices)
+    program = _program(**prepared.facts(folder)["description"])
+    args = jax.tree.unflatten(jax.tree.structure(program.args), prepared.inputs(folder))
+    lowered = export.lower(program) if devices > 1 else jax.jit(program.fn).lower(*args)
+    compiled = lowered.compile()
+    args = jax.device_put(args, compiled.input_shardings[0])
+
+    def run() -> Any:
+        return jax.block_until_ready(compiled(*args))
+
+    return Step(run, list(map(np.asarray, jax.tree.leaves(run()))))

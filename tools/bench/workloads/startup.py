@@ -1,0 +1,60 @@
+"""From the start of a process to its first token, with the files in the page cache."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from shardc import toolchain
+
+from ..step import Step
+from .ours import EXAMPLES
+
+GPT2 = "openai-community/gpt2"
+PROMPT = ["464", "2068", "7586", "21831", "18045", "625", "262", "16931"]
+
+# It leaves at once, as tearing Python down is not part of the way to the token.
+SCRIPT = """
+import os, sys, torch, transformers
+model = transformers.GPT2LMHeadModel.from_pretrained(sys.argv[1], local_files_only=True)
+with torch.no_grad():
+    logits = model(torch.tensor([list(map(int, sys.argv[2:]))]), logits_to_keep=1).logits
+print(logits.argmax().item(), flush=True)
+os._exit(0)
+"""
+
+
+def prepare(folder: Path) -> dict[str, float]:
+    build: list[Any] = [
+        sys.executable,
+        "-m",
+        "shardc",
+        "build",
+        GPT2,
+        "--mesh",
+        "tp=2",
+        "-o",
+        folder,
+    ]
+    subprocess.run(build, check=True)
+    libraries = toolchain.prefix() / "lib"
+    flags = [f"-I{EXAMPLES.parent / 'include'}", f"-L{libraries}", f"-Wl,-rpath,{libraries}"]
+    sources: list[Any] = [EXAMPLES / "generate.c", "-lshardc-runtime", "-o", folder / "generate"]
+    subprocess.run([os.environ.get("CC", "cc"), *flags, *sources], check=True)
+    return {}
+
+
+def _process(*command: str | Path) -> Step:
+    def run() -> int:
+        return int(subprocess.check_output([*command, *PROMPT]))
+
+    return Step(run, [run()], in_child=True)
+
+
+def ours(folder: Path) -> Step:
+    return _process(folder / "generate", folder, "1")
+
+
+def transformers(_folder: Path) -> Step:
+    return _process(sys.executable, "-c", SCRIPT, GPT2)

@@ -72,18 +72,18 @@ func.func @main(%x: tensor<4x6xf32>) -> tensor<4x6xf32> {
 
 // -----
 
-func.func @main(%x: tensor<4x6xf32>) -> tensor<4x6xf64> {
+func.func @main(%x: tensor<4x6xf32>) {
   // expected-error @below {{unsupported type tensor<4x6xf64>}}
   %0 = "stablehlo.convert"(%x) : (tensor<4x6xf32>) -> tensor<4x6xf64>
-  return %0 : tensor<4x6xf64>
+  return
 }
 
 // -----
 
-func.func @main(%x: tensor<4x6xf32>) -> tensor<?x6xf32> {
+func.func @main(%x: tensor<4x6xf32>) {
   // expected-error @below {{only tensors of a fixed shape can be imported}}
   %0 = "stablehlo.convert"(%x) : (tensor<4x6xf32>) -> tensor<?x6xf32>
-  return %0 : tensor<?x6xf32>
+  return
 }
 
 // -----

@@ -59,8 +59,8 @@ static bool split_groups(Importer *im, Op op, Named *x, char letter, int64_t gro
   int64_t size = size_along(im, x, letter);
   if (size % groups != 0)
     return op_error(op, "has a group count that does not divide its dimension");
-  x->value =
-      build_reshape(im->b, x->value, split_letter(im, x, letter, GROUP, groups, letter, size / groups));
+  x->value = build_reshape(im->b, x->value,
+                           split_letter(im, x, letter, GROUP, groups, letter, size / groups));
   return true;
 }
 
@@ -83,8 +83,10 @@ static void take_windows(Importer *im, Named *x, int spatial, int64_t places, in
   equation.inputs[0][dim] = 'x';
   split_letter(im, x, place, place, places, offset, size);
   g_strlcpy(equation.output, x->term, sizeof(Term));
-  Value starts = with_integer(b, OP_MUL, build_iota(b, (Shape){SHARDC_I64, 2, {places, 1}}, 0), stride);
-  Value offsets = with_integer(b, OP_MUL, build_iota(b, (Shape){SHARDC_I64, 1, {size}}, 0), dilation);
+  Value starts =
+      with_integer(b, OP_MUL, build_iota(b, (Shape){SHARDC_I64, 2, {places, 1}}, 0), stride);
+  Value offsets =
+      with_integer(b, OP_MUL, build_iota(b, (Shape){SHARDC_I64, 1, {size}}, 0), dilation);
   x->value = build_gather(b, equation_text(b->program, &equation), x->value,
                           VALUES(build_binary(b, OP_ADD, starts, offsets)), "clamp");
 }
@@ -125,7 +127,8 @@ static bool convert_convolution(Importer *im, Source *s) {
   int rank = s->shape.rank, spatial = rank - 2;
   if (spatial < 0 || spatial > MAX_SPATIAL || rank_of(s->inputs[0]) != rank ||
       rank_of(s->inputs[1]) != rank)
-    return op_error(op, "needs tensors of one rank, with at most %d spatial dimensions", MAX_SPATIAL);
+    return op_error(op, "needs tensors of one rank, with at most %d spatial dimensions",
+                    MAX_SPATIAL);
   Term terms[3] = {""};
   Ints strides, dilations;
   int64_t feature_groups, batch_groups;

@@ -60,7 +60,7 @@ static bool read_contraction(View view, char width, View operands[2]) {
   char contracted[2];
   for (int i = 0; i < 2; i++) {
     operands[i] = view_through(view.program, operand(view_op(view), i), equation.inputs[i],
-                          equation.output, view.dims, width, 1);
+                               equation.output, view.dims, width, 1);
     if (!operands[i].value.ptr)
       return false;
     contracted[i] = equation.inputs[i][term_find(operands[i].dims, width)];
@@ -87,11 +87,13 @@ static bool read_use(const Attention *a, Op einsum, int index, OpKind goal, char
   Term from, letters = "";
   g_strlcpy(from, steps->end.dims, sizeof from);
   for (int d = 0; own.dims[d]; d++)
-    letters[d] = a->weights.dims[term_find(from, own.dims[d]) < 0 ? 0 : term_find(from, own.dims[d])];
+    letters[d] =
+        a->weights.dims[term_find(from, own.dims[d]) < 0 ? 0 : term_find(from, own.dims[d])];
   *use = (Use){einsum,
                view_through(a->program, operand(einsum, !index), equation.inputs[!index], from,
-                       a->weights.dims, width, 1),
-               view_through(a->program, result(einsum, 0), equation.output, from, a->weights.dims, width, 1)};
+                            a->weights.dims, width, 1),
+               view_through(a->program, result(einsum, 0), equation.output, from, a->weights.dims,
+                            width, 1)};
   return use->other.value.ptr && use->result.value.ptr &&
          trace(view_as(a->program, own.value, letters), goal, steps);
 }
@@ -161,7 +163,8 @@ static bool read_uses(Attention *a, Value value, ReadUse *read, int budget) {
     else if (kind == OP_SOFTMAX_BACKWARD)
       understood = index == 0 && same_value(value, a->weights.value) && read_backward(a, user);
     else
-      understood = budget > 0 && (op_has(user, TRAIT_ELEMENTWISE) || only_restates(a->program, user)) &&
+      understood = budget > 0 &&
+                   (op_has(user, TRAIT_ELEMENTWISE) || only_restates(a->program, user)) &&
                    read_uses(a, result(user, 0), read, budget - 1);
     if (!understood)
       return false;

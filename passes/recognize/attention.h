@@ -1,5 +1,5 @@
-// An attention as attention.c finds it, and as attention_ops.c rebuilds it. All of its views use the
-// letters of its softmax's dimensions, and two of their own.
+// An attention as attention.c finds it, and as attention_ops.c rebuilds it. All of its views use
+// the letters of its softmax's dimensions, and two of their own.
 #pragma once
 
 #include "passes/recognize/rules.h"

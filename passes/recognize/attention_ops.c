@@ -31,11 +31,10 @@ static void split_mask(Builder *b, const Attention *a, Mask mask, Call *call, Va
   View test = mask.test;
   OpKind kind = view_kind(test);
   if (budget > 0 && !mask.hides &&
-             (kind == OP_AND || (kind == OP_WHERE && view_equals(view_input(test, 2), 0)))) {
+      (kind == OP_AND || (kind == OP_WHERE && view_equals(view_input(test, 2), 0)))) {
     for (int i = 0; i < 2; i++)
       split_mask(b, a, (Mask){view_input(test, i)}, call, visible, budget - 1);
-  } else if (!call->causal[1] &&
-             match_causal(mask, a->keys.letter, call->causal, &call->offset)) {
+  } else if (!call->causal[1] && match_causal(mask, a->keys.letter, call->causal, &call->offset)) {
     call->causal[1] = a->keys.letter;
     call->may_be_empty |= call->offset < 0;
   } else if (!view_equals(test, !mask.hides)) {
@@ -125,12 +124,12 @@ static bool has_finite_fill(const Attention *a) {
 }
 
 // Our op gives a query without keys no weights. The softmax gives it equal ones if hidden keys
-// score a number, and NaN if they score -inf. Returns that weight for such queries, and 0 for others.
+// score a number, and NaN if they score -inf. Returns that weight for such queries, and 0 for
+// others.
 static Value build_empty_weights(Builder *b, const Attention *a, Value lse) {
-  Value weight = !has_finite_fill(a)
-                     ? build_scalar(b, SHARDC_F32, NAN)
-                     : build_binary(b, OP_DIV, build_scalar(b, SHARDC_F32, 1),
-                                    build_size(b, SHARDC_F32, a->keys.size));
+  Value weight = !has_finite_fill(a) ? build_scalar(b, SHARDC_F32, NAN)
+                                     : build_binary(b, OP_DIV, build_scalar(b, SHARDC_F32, 1),
+                                                    build_size(b, SHARDC_F32, a->keys.size));
   lse = build_reshape(b, lse, shape_appended(shape_of(b->program, lse), 1));
   Value empty = build_compare(b, "eq", lse, build_scalar(b, SHARDC_F32, -INFINITY));
   return build_where(b, empty, weight, build_scalar(b, SHARDC_F32, 0));
@@ -154,7 +153,8 @@ static bool comes_before(GHashTable *positions, Op a, Op b) {
 
 static bool is_ready(GHashTable *positions, View view, Op place) {
   Op op = view_op(view);
-  return !op.ptr || (g_hash_table_contains(positions, op.ptr) && comes_before(positions, op, place));
+  return !op.ptr ||
+         (g_hash_table_contains(positions, op.ptr) && comes_before(positions, op, place));
 }
 
 // What the backward op needs of the forward one.
@@ -197,7 +197,8 @@ static Value build_forward(Builder *b, const Attention *a, const Call *call, Sav
   if (!has_finite_fill(a))
     return add_in_f32(b, saved->output, empty);
   saved->empty = empty;
-  Value total = sum_to(b, build_cast(b, call->operands[2], SHARDC_F32), call->equation.inputs[2], letters);
+  Value total =
+      sum_to(b, build_cast(b, call->operands[2], SHARDC_F32), call->equation.inputs[2], letters);
   return add_in_f32(b, saved->output, build_binary(b, OP_MUL, empty, total));
 }
 
@@ -228,7 +229,8 @@ void rewrite_attention(Attention *a, GHashTable *positions) {
   // A mask operand cannot say both that hidden keys score a number and what the others add.
   if (a->steps.bias.value.ptr && has_finite_fill(a))
     return;
-  Op second = a->dv.op.ptr && comes_before(positions, a->dv.op, a->backward) ? a->dv.op : a->backward;
+  Op second =
+      a->dv.op.ptr && comes_before(positions, a->dv.op, a->backward) ? a->dv.op : a->backward;
   Op first = a->output.op;
   if (!first.ptr || (second.ptr && comes_before(positions, second, first)))
     first = second;

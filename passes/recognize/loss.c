@@ -68,9 +68,9 @@ static bool build_loss(Builder *b, View logits, Row classes, View targets, Loss 
     return true;
   Value raised = build_with_scalar(b, OP_MAX, loss->targets, 0);
   Value clamped = build_with_scalar(b, OP_MIN, raised, (double)classes.size - 1);
-  loss->forward = build_op(b, OP_CROSS_ENTROPY, VALUES(x, clamped),
-                 SHAPES(rows, rows),
-                 ATTRS(text_attr(b, "reduction", "none"), text_attr(b, "out_of_range", "zero")));
+  loss->forward =
+      build_op(b, OP_CROSS_ENTROPY, VALUES(x, clamped), SHAPES(rows, rows),
+               ATTRS(text_attr(b, "reduction", "none"), text_attr(b, "out_of_range", "zero")));
   return true;
 }
 

@@ -12,7 +12,7 @@ typedef struct {
 
 static bool add_affine(Affine *sum, View view, int sign, int depth) {
   view = peel(view);
-  
+
   OpKind kind = view_kind(view);
   double number;
   if (depth > 4 || !is_index_type(dtype_of(view.value)))
@@ -66,7 +66,8 @@ static bool is_triangle(Mask mask, char key, char *query, int64_t *offset) {
   if (strlen(letters) != 2 || letters[1] != key)
     return false;
   MlirAttribute dense = attr(view_op(mask.test), "value");
-  int64_t keys = last_row(mask.test).size, elements = mlirElementsAttrGetNumElements(dense), seen = 0;
+  int64_t keys = last_row(mask.test).size, elements = mlirElementsAttrGetNumElements(dense),
+          seen = 0;
   while (seen < MIN(keys, elements) && mlirDenseElementsAttrGetBoolValue(dense, seen) != mask.hides)
     seen++;
   for (int64_t i = 0; i < elements; i++)

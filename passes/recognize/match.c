@@ -201,7 +201,9 @@ bool match_compare(View view, const char *predicate, View *left, View *right) {
   view = peel(view);
   if (view_kind(view) != OP_COMPARE)
     return false;
-  char turned[3] = {predicate[0] == 'l' ? 'g' : predicate[0] == 'g' ? 'l' : predicate[0],
+  char turned[3] = {predicate[0] == 'l'   ? 'g'
+                    : predicate[0] == 'g' ? 'l'
+                                          : predicate[0],
                     predicate[1]};
   bool straight = attr_is(view_op(view), "predicate", predicate);
   *left = view_input(view, !straight);

@@ -7,7 +7,6 @@
 
 enum { ROW = 'A', MAX_TERM_DEPTH = 3 };
 
-
 static View squared(View view) {
   View x = input_of(view, OP_MUL, 0);
   return same_view(x, input_of(view, OP_MUL, 1)) ? x : no_view();
@@ -16,7 +15,8 @@ static View squared(View view) {
 // The x of x - mean(x).
 static View uncentred(View view, Row row) {
   View x = input_of(view, OP_SUB, 0);
-  return term_has(peel(x).dims, row.letter) && same_view(mean_input(input_of(view, OP_SUB, 1), row), x)
+  return term_has(peel(x).dims, row.letter) &&
+                 same_view(mean_input(input_of(view, OP_SUB, 1), row), x)
              ? x
              : no_view();
 }
@@ -66,8 +66,9 @@ Value norm_rule(Builder *b, View root) {
       letters[d] = root.dims[d];
     Value input = build_cast(b, arrange(b, x, letters), dtype_of(root.value));
     MlirContext context = b->program->context;
-    Value y = build(b, OP_LAYER_NORM, VALUES(input), shape_of(b->program, input),
-                    ATTRS({"epsilon", float_attr(context, epsilon)}, {"rms", flag_attr(context, rms)}));
+    Value y =
+        build(b, OP_LAYER_NORM, VALUES(input), shape_of(b->program, input),
+              ATTRS({"epsilon", float_attr(context, epsilon)}, {"rms", flag_attr(context, rms)}));
     Product normalized = product_of(view_as(b->program, y, letters));
     product_multiply(&rest, &normalized);
     return conform_product(b, &rest, root);

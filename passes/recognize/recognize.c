@@ -75,7 +75,8 @@ static unsigned places_started(Op op, OpKind kind) {
   }
 }
 
-static Value apply_rules(Program *program, const Entry *rules, Op op, OpKind kind, unsigned places) {
+static Value apply_rules(Program *program, const Entry *rules, Op op, OpKind kind,
+                         unsigned places) {
   for (const Entry *entry = rules; entry->rule; entry++) {
     if (entry->kind != kind || entry->place & ~places || is_annotated(op))
       continue;

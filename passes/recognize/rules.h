@@ -7,8 +7,9 @@
 
 // softmax.c
 
-Recognizer absolute_sum_rule, shift_slope_rule, absolute_slope_rule, softmax_rule, softmax_backward_rule, log_softmax_rule,
-    log_softmax_backward_rule, log_sum_exp_rule, sigmoid_rule;
+Recognizer absolute_sum_rule, shift_slope_rule, absolute_slope_rule, softmax_rule,
+    softmax_backward_rule, log_softmax_rule, log_softmax_backward_rule, log_sum_exp_rule,
+    sigmoid_rule;
 
 // Whether `view` is log(sum(exp(*input))) along *row, which gets the letter A. The input is
 // *unshifted, or that less its maximum.

@@ -1,5 +1,6 @@
 // Softmax, log-softmax, log-sum-exp and their derivatives. All rest on e = exp(x - max(x)) and
-// s = sum(e): JAX differentiates e / s as it stands, so its derivatives use e and s, not the softmax.
+// s = sum(e): JAX differentiates e / s as it stands, so its derivatives use e and s, not the
+// softmax.
 #include "passes/recognize/rules.h"
 
 #include <math.h>
@@ -145,12 +146,11 @@ Value absolute_slope_rule(Builder *b, View root) {
   View plus = sole_factor(&terms[first]), minus = sole_factor(&terms[!first]);
   View test = input_of(plus, OP_WHERE, 0), slope = input_of(plus, OP_WHERE, 1), sum, zero;
   Exponential e;
-  bool found = match_compare(test, "ge", &sum, &zero) && view_equals(zero, 0) &&
-               match_sum(sum, &e) && same_view(input_of(slope, OP_DIV, 1), sum) &&
-               same_view(input_of(minus, OP_WHERE, 0), test) &&
-               same_view(input_of(minus, OP_WHERE, 2), slope) &&
-               view_equals(input_of(plus, OP_WHERE, 2), 0) &&
-               view_equals(input_of(minus, OP_WHERE, 1), 0);
+  bool found =
+      match_compare(test, "ge", &sum, &zero) && view_equals(zero, 0) && match_sum(sum, &e) &&
+      same_view(input_of(slope, OP_DIV, 1), sum) && same_view(input_of(minus, OP_WHERE, 0), test) &&
+      same_view(input_of(minus, OP_WHERE, 2), slope) &&
+      view_equals(input_of(plus, OP_WHERE, 2), 0) && view_equals(input_of(minus, OP_WHERE, 1), 0);
   return found ? conform(b, slope, root) : NO_VALUE;
 }
 
@@ -168,8 +168,8 @@ Value softmax_rule(Builder *b, View root) {
 static Value build_backward(Builder *b, OpKind kind, View output, const Product *grad, View root) {
   Shape shape = shape_of(b->program, output.value);
   Value g = conform_product(b, grad, output);
-  Value dx = build(b, kind, VALUES(output.value, g), shape,
-                   ATTRS({"dim", attr(view_op(output), "dim")}));
+  Value dx =
+      build(b, kind, VALUES(output.value, g), shape, ATTRS({"dim", attr(view_op(output), "dim")}));
   return conform(b, view_as(b->program, dx, output.dims), root);
 }
 
@@ -307,12 +307,14 @@ Value log_sum_exp_rule(Builder *b, View root) {
   if (!match_log_sum_exp(root, &x, &unshifted, &row) || !same_view(x, unshifted))
     return NO_VALUE;
   int dim = term_find(x.dims, row.letter);
-  Shape rows = shape_retyped(shape_reduced(shape_of(b->program, x.value), 1U << dim, false), SHARDC_F32);
+  Shape rows =
+      shape_retyped(shape_reduced(shape_of(b->program, x.value), 1U << dim, false), SHARDC_F32);
   Value stats = build(b, OP_SOFTMAX_STATS, VALUES(x.value), shape_appended(rows, 2),
                       ATTRS({"dim", int_attr(b->program->context, dim)}));
   Value max = build_slice(b, stats, rows.rank, 0, 1), sum = build_slice(b, stats, rows.rank, 1, 1);
   Value infinite = build_compare(b, "eq", max, build_scalar(b, SHARDC_F32, INFINITY));
-  Value lse = build_where(b, infinite, max, build_binary(b, OP_ADD, max, build_unary(b, OP_LOG, sum)));
+  Value lse =
+      build_where(b, infinite, max, build_binary(b, OP_ADD, max, build_unary(b, OP_LOG, sum)));
   Term letters = "";
   for (int d = 0; d <= rows.rank; d++)
     if (d != dim)

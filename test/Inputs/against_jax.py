@@ -55,7 +55,14 @@ def compare(cases, floor=None):
     expected, faults = everything(inputs), 0
     for ranks in (1, 3):
         run("shardc", "compile", model, "--mesh", f"x={ranks}", "-o", folder / "model.so")
-        run("shardc-run", folder / "model.so", "--inputs", folder / "in", "--outputs", folder / "out")
+        run(
+            "shardc-run",
+            folder / "model.so",
+            "--inputs",
+            folder / "in",
+            "--outputs",
+            folder / "out",
+        )
         outputs = dict(deserialize((folder / "out").read_bytes()))
         for name, leaves in expected.items():
             for i, want in enumerate(map(np.asarray, leaves)):
@@ -66,7 +73,9 @@ def compare(cases, floor=None):
                 if wrong.any():
                     faults += 1
                     place = np.argwhere(wrong)[:4].tolist()
-                    print(f"{name}.{i} on {ranks} ranks, at {place}: {got[wrong][:4]}, not {want[wrong][:4]}")
+                    print(
+                        f"{name}.{i} on {ranks} ranks, at {place}: {got[wrong][:4]}, not {want[wrong][:4]}"
+                    )
     if faults:
         sys.exit(f"{faults} results differ from JAX's")
 
@@ -79,4 +88,8 @@ def print_network_ops(cases):
         model = shardc.export(jax.jit(function), arguments, sys.argv[1])
         found = re.findall(names, run("shardc-opt", model, *passes))
         counts = Counter(op + ("/causal" if " causal " in rest else "") for op, rest in found)
-        print(f"{name}:", *(op if n == 1 else f"{n}*{op}" for op, n in sorted(counts.items())), end=".\n")
+        print(
+            f"{name}:",
+            *(op if n == 1 else f"{n}*{op}" for op, n in sorted(counts.items())),
+            end=".\n",
+        )

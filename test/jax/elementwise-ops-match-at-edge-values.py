@@ -30,17 +30,36 @@ cases["nextafter"] = (
 )
 cases["clamp"] = (lambda x, top: lax.clamp(np.float32(-1), x, top), floats, floats[::-1])
 cases["integer_pow"] = (lambda x: (x**3, x**-2, x**0), moderate)
-cases["infinities"] = (lambda x: (jnp.isinf(x), jnp.isposinf(x), jnp.isnan(x), jnp.signbit(x)), floats)
+cases["infinities"] = (
+    lambda x: (jnp.isinf(x), jnp.isposinf(x), jnp.isnan(x), jnp.signbit(x)),
+    floats,
+)
 cases["zeta"] = (lax.zeta, np.float32([[1.5], [2], [7]]), np.float32([[0.25, 1, 3.5, 40]]))
 cases["polygamma"] = (lax.polygamma, np.float32([[0], [1], [4]]), np.float32([[0.25, 1, 3.5, 40]]))
 cases["reduce_precision"] = (
-    lambda x: [lax.bitcast_convert_type(lax.reduce_precision(x, *bits), np.int32) for bits in ((5, 10), (8, 7), (4, 3))],
+    lambda x: [
+        lax.bitcast_convert_type(lax.reduce_precision(x, *bits), np.int32)
+        for bits in ((5, 10), (8, 7), (4, 3))
+    ],
     floats[:-1],
 )
-TYPES = [np.bool_, np.int8, np.uint8, np.int16, np.int32, np.uint32, np.float16, jnp.bfloat16, np.float32]
+TYPES = [
+    np.bool_,
+    np.int8,
+    np.uint8,
+    np.int16,
+    np.int32,
+    np.uint32,
+    np.float16,
+    jnp.bfloat16,
+    np.float32,
+]
 cases["from_float"] = (lambda x: [x.astype(type) for type in TYPES], floats)
 for type in (np.float16, jnp.bfloat16):
-    cases[np.dtype(type).name] = (lambda x: (x * x + x, jnp.tanh(x), lax.erfc(x), x > 1), moderate.astype(type))
+    cases[np.dtype(type).name] = (
+        lambda x: (x * x + x, jnp.tanh(x), lax.erfc(x), x > 1),
+        moderate.astype(type),
+    )
 
 for type in (np.int8, np.uint16, np.int32, np.uint32):
     limits = np.iinfo(type)
@@ -49,11 +68,21 @@ for type in (np.int8, np.uint16, np.int32, np.uint32):
         shift_right_logical shift_right_arithmetic"""
     for name in BINARY.split():
         cases[f"{name}_{limits.dtype}"] = (getattr(lax, name), x[:, None], x[None])
-    cases[f"unary_{limits.dtype}"] = (lambda x: (~x, -x, jnp.sign(x), abs(x), lax.clz(x), lax.population_count(x)), x)
+    cases[f"unary_{limits.dtype}"] = (
+        lambda x: (~x, -x, jnp.sign(x), abs(x), lax.clz(x), lax.population_count(x)),
+        x,
+    )
     cases[f"from_{limits.dtype}"] = (lambda x: [x.astype(type) for type in TYPES], x)
 cases["floor_division"] = (jnp.divmod, np.int32([[7], [-7], [0]]), np.int32([[2, -2, 1]]))
-cases["logic"] = (lambda a, b: (a & b, a | b, a ^ b, ~a, a == b, a < b, jnp.maximum(a, b)), np.bool_([[0], [1]]), np.bool_([[0, 1]]))
+cases["logic"] = (
+    lambda a, b: (a & b, a | b, a ^ b, ~a, a == b, a < b, jnp.maximum(a, b)),
+    np.bool_([[0], [1]]),
+    np.bool_([[0, 1]]),
+)
 cases["split_bits"] = (lambda x: lax.bitcast_convert_type(x, np.uint8), floats)
-cases["join_bits"] = (lambda x: lax.bitcast_convert_type(x, np.int32), np.int16([[1, 2], [-1, 3], [5, -4]]))
+cases["join_bits"] = (
+    lambda x: lax.bitcast_convert_type(x, np.int32),
+    np.int16([[1, 2], [-1, 3], [5, -4]]),
+)
 
 compare(cases, floor=0.1)

@@ -26,7 +26,15 @@ def imported(model):
 def call(model, inputs, *files):
     save_file(inputs, folder / "in")
     run("shardc", "compile", model, "-o", folder / "model.so")
-    run("shardc-run", folder / "model.so", "--inputs", folder / "in", *files, "--outputs", folder / "out")
+    run(
+        "shardc-run",
+        folder / "model.so",
+        "--inputs",
+        folder / "in",
+        *files,
+        "--outputs",
+        folder / "out",
+    )
     return load_file(folder / "out")
 
 
@@ -69,13 +77,18 @@ assert not (folder / "refused").exists()
 
 # A function's own shardings need no options.
 mesh = jax.sharding.Mesh(jax.devices(), ("dp",))
-best = jax.jit(lambda x: (jax.lax.top_k(jax.lax.erf(x), 2)[0], jnp.sinh(x)), in_shardings=NamedSharding(mesh, P(None, "dp")))
+best = jax.jit(
+    lambda x: (jax.lax.top_k(jax.lax.erf(x), 2)[0], jnp.sinh(x)),
+    in_shardings=NamedSharding(mesh, P(None, "dp")),
+)
 print(imported(shardc.export(best, (x,), folder)))
 # CHECK: spmd.mesh <["dp"=2]>
 # CHECK: {spmd.name = "x", spmd.sharding = #spmd.sharding<[{}, {"dp"}]>}
 
 lowered = best.lower(x)
-(folder / "pretty.mlir").write_bytes(b"\xef\xbb\xbf" + lowered.as_text().replace("\n", "\r\n").encode())
+(folder / "pretty.mlir").write_bytes(
+    b"\xef\xbb\xbf" + lowered.as_text().replace("\n", "\r\n").encode()
+)
 (folder / "portable.mlirbc").write_bytes(jax.export.export(best)(x).mlir_module_serialized)
 with (folder / "plain.mlirbc").open("wb") as file:
     lowered.compiler_ir().operation.write_bytecode(file)

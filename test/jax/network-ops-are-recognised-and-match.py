@@ -43,8 +43,14 @@ cases = {
     "plain_softmax": with_gradients(spellings.plain_softmax, x),
     "log_softmax": with_gradients(lambda x: jax.nn.log_softmax(x, 0), x),
     "log_sum_exp": with_gradients(lambda x: jax.nn.logsumexp(x, 1), x),
-    "log_sum_exp_of_infinities": (lambda x: jax.nn.logsumexp(x, 1), np.float32([[-np.inf] * 3, [0, np.inf, 1], [np.nan, 1, 2]])),
-    "sum_along_another_row": (lambda x: jnp.exp(x - x.max(0)) / jnp.exp(x - x.max(0)).sum(1), normal(5, 5)),
+    "log_sum_exp_of_infinities": (
+        lambda x: jax.nn.logsumexp(x, 1),
+        np.float32([[-np.inf] * 3, [0, np.inf, 1], [np.nan, 1, 2]]),
+    ),
+    "sum_along_another_row": (
+        lambda x: jnp.exp(x - x.max(0)) / jnp.exp(x - x.max(0)).sum(1),
+        normal(5, 5),
+    ),
     "embedding": with_gradients(lambda table, ids: table[ids], x[0], strays),
 }
 # CHECK: softmax: softmax softmax_backward.
@@ -59,7 +65,10 @@ cases = {
 for norm in spellings.NORMS:
     cases[norm.__name__] = (lambda x, gain, norm=norm: norm(x) * gain + gain[::-1], x, gain)
     cases[f"{norm.__name__}_gradient"] = with_gradients(norm, x)
-cases["unbiased_variance"] = (lambda x: (x - x.mean(-1, keepdims=True)) / jnp.sqrt(x.var(-1, ddof=1, keepdims=True) + 1e-5), x)
+cases["unbiased_variance"] = (
+    lambda x: (x - x.mean(-1, keepdims=True)) / jnp.sqrt(x.var(-1, ddof=1, keepdims=True) + 1e-5),
+    x,
+)
 # CHECK-NEXT: layer_norm: layer_norm.
 # CHECK-NEXT: layer_norm_gradient: moments.
 # CHECK-NEXT: centred_layer_norm: layer_norm.
@@ -74,8 +83,12 @@ for loss in (programs.cross_entropy, *spellings.LOSSES):
     cases[loss.__name__] = with_gradients(loss, x, targets)
 for loss in (programs.cross_entropy, spellings.one_hot_loss, spellings.indexed_loss):
     cases[f"{loss.__name__}_with_strays"] = with_gradients(loss, x, strays)
-cases["classes_first"] = with_gradients(lambda x, t: jnp.take_along_axis(jax.nn.log_softmax(x, 0), t[None], 0), x, integers(0, 3, 5, 12))
-cases["two_picks"] = with_gradients(lambda x, t: jnp.take_along_axis(jax.nn.log_softmax(x), t, -1), x, integers(0, 12, 3, 5, 2))
+cases["classes_first"] = with_gradients(
+    lambda x, t: jnp.take_along_axis(jax.nn.log_softmax(x, 0), t[None], 0), x, integers(0, 3, 5, 12)
+)
+cases["two_picks"] = with_gradients(
+    lambda x, t: jnp.take_along_axis(jax.nn.log_softmax(x), t, -1), x, integers(0, 12, 3, 5, 2)
+)
 # CHECK-NEXT: cross_entropy: cross_entropy cross_entropy_backward.
 # CHECK-NEXT: normalizer_loss: cross_entropy cross_entropy_backward.
 # CHECK-NEXT: shifted_loss: cross_entropy cross_entropy_backward.
@@ -92,11 +105,16 @@ for attention in spellings.ATTENTIONS:
     cases[attention.__name__] = with_gradients(attention, q, k, v, wrt=3)
 cases["masked"] = with_gradients(masked, q, k, v, mask, wrt=3)
 cases["hidden_by_bias"] = with_gradients(biased, q, k, v, np.float32(~mask) * -1e9, wrt=3)
-cases["numpy_triangle"] = with_gradients(lambda *qkv: programs.attend(*qkv, np.tri(7, 7, 1, bool)), q, k, v, wrt=3)
+cases["numpy_triangle"] = with_gradients(
+    lambda *qkv: programs.attend(*qkv, np.tri(7, 7, 1, bool)), q, k, v, wrt=3
+)
 cases["empty_row_is_nan"] = (programs.attend, q, k, v, mask[0, 0])
 cases["learned_bias"] = with_gradients(biased, q, k, v, normal(1, 4, 7, 7), wrt=4)
 cases["weights_returned"] = (weights_returned, k, v, v + 1)
-cases["bf16_attention"] = (spellings.library_attention, *(x.astype(jnp.bfloat16) for x in (q, k, v)))
+cases["bf16_attention"] = (
+    spellings.library_attention,
+    *(x.astype(jnp.bfloat16) for x in (q, k, v)),
+)
 # CHECK-NEXT: grouped_attention: attention/causal attention_backward/causal.
 # CHECK-NEXT: heads_first_attention: attention/causal attention_backward/causal.
 # CHECK-NEXT: scaled_query_attention: attention/causal attention_backward/causal.

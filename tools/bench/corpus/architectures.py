@@ -6,13 +6,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.sharding import PartitionSpec as P
 
 from . import spellings
 from .hints import hint
 from .programs import GROUPED, Arg, Decoder, Program, cross_entropy, decode, specs, train
-
-Array = jax.Array
 
 
 def rotate(x: Array) -> Array:
@@ -94,7 +93,9 @@ def axes(mesh: dict[str, int]) -> list[str | None]:
     return [name if name in mesh else None for name in ("dp", "cp", "tp")]
 
 
-def gradients(mesh: dict[str, int], loss: Callable[..., Array], weights: Any, *data: Arg) -> Program:
+def gradients(
+    mesh: dict[str, int], loss: Callable[..., Array], weights: Any, *data: Arg
+) -> Program:
     return Program(mesh, jax.value_and_grad(loss), (weights, *data), (P(), specs(weights)))
 
 
@@ -196,13 +197,17 @@ def adam_step(ranks: int, batch: int, width: int) -> Program:
         grads = jax.grad(loss)(weights, x, labels)
         scale = jnp.minimum(1, 0.01 / jnp.sqrt(sum((g * g).sum() for g in grads)))
         means = [0.9 * m + 0.1 * scale * g for m, g in zip(means, grads, strict=True)]
-        squares = [0.99 * abs(s) + (0.1 * scale * g) ** 2 for s, g in zip(squares, grads, strict=True)]
+        squares = [
+            0.99 * abs(s) + (0.1 * scale * g) ** 2 for s, g in zip(squares, grads, strict=True)
+        ]
         updates = jax.tree.map(lambda m, s: m / (jnp.sqrt(s) + 1e-3), means, squares)
         return jax.tree.map(lambda w, u: w - 0.01 * u, weights, updates), means, squares
 
     weights, state = [Arg((width, width), P())] * 3, [Arg((width, width), P("dp"))] * 3
     data = Arg((batch, width), P("dp")), Arg((batch,), P("dp"), width)
-    return Program({"dp": ranks}, step, (weights, state, state, *data), specs((weights, state, state)))
+    return Program(
+        {"dp": ranks}, step, (weights, state, state, *data), specs((weights, state, state))
+    )
 
 
 def two_towers(ranks: int, batch: int, width: int) -> Program:
@@ -233,7 +238,11 @@ def two_dimensional_mlp(batch: int, width: int) -> Program:
 GPT = Blocks(spellings.layer_norm, spellings.heads_first_attention, biases=True)
 FLAX = Blocks(spellings.one_pass_layer_norm, spellings.scaled_query_attention, biases=True)
 LLAMA = Blocks(
-    spellings.root_mean_square_norm, spellings.library_attention, kv_heads=4, rotary=True, gated=True
+    spellings.root_mean_square_norm,
+    spellings.library_attention,
+    kv_heads=4,
+    rotary=True,
+    gated=True,
 )
 PALM = replace(LLAMA, attention=spellings.grouped_attention, kv_heads=1, parallel=True)
 PLAIN = Blocks(spellings.centred_layer_norm, spellings.additive_mask_attention)
@@ -247,7 +256,9 @@ ARCHITECTURES = {
     "llama_remat": language_model(
         replace(LLAMA, remat=True), spellings.shifted_loss, {"dp": 4}, (16, 128), fsdp=True
     ),
-    "llama_scan": language_model(replace(LLAMA, scan=True, layers=3), cross_entropy, DP_TP, (4, 64)),
+    "llama_scan": language_model(
+        replace(LLAMA, scan=True, layers=3), cross_entropy, DP_TP, (4, 64)
+    ),
     "llama_scan_remat": language_model(
         replace(LLAMA, scan=True, remat=True, layers=3), cross_entropy, DP_TP, (16, 128), fsdp=True
     ),

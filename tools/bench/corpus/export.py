@@ -102,7 +102,9 @@ def xla_facts(program: Program) -> dict[str, Any]:
     facts = xla.facts(lower(program))
     hinted = lower(program, hints=True)
     has_hints = "sdy.sharding_constraint" in hinted.as_text()
-    return facts | {"hinted_bytes_sent": xla.bytes_sent(hinted) if has_hints else facts["bytes_sent"]}
+    return facts | {
+        "hinted_bytes_sent": xla.bytes_sent(hinted) if has_hints else facts["bytes_sent"]
+    }
 
 
 def main(root: str, *names: str) -> None:

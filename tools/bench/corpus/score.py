@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file
 
-TOLERANCE = 2e-4  # on ‖got − want‖ / ‖want‖, for f32
+TOLERANCE = 2e-4  # on norm(got - want) / norm(want), for f32
 SLACK = 8192  # bytes added to both sides: a message this small costs only its latency
 SCRATCH = 131072  # bytes of arena allowed beyond XLA's, whose kernels keep their scratch elsewhere
 TARGET_RATIO = 2
@@ -126,7 +126,8 @@ def plans(
     plain, hinted = map(geometric_mean, zip(*ratios, strict=True))
     print(f"{held} of {len(chosen)} plans are no worse than XLA's in any respect")
     print(
-        f"XLA sends {plain:.2f}x as much (geometric mean, target {target}); with hints {hinted:.2f}x"
+        f"XLA sends {plain:.2f}x as much (geometric mean, target {target});",
+        f"with hints {hinted:.2f}x",
     )
     return held == len(chosen) and plain >= target
 

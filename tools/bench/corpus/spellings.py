@@ -4,10 +4,9 @@ import math
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from .programs import attend
-
-Array = jax.Array
 
 
 def layer_norm(x: Array) -> Array:

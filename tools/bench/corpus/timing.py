@@ -75,8 +75,8 @@ def main(tools: Path, folder: Path) -> None:
             f"{peer}: {theirs:.3f} s, {theirs / ours:.2f}x (target {target}x)",
         )
         print(
-            f"  {DEEPER} times the layers: {slower / ours:.1f}x the time and {larger / memory:.1f}x",
-            f"the memory (at most {MOST_GROWTH}x)",
+            f"  {DEEPER} times the layers: {slower / ours:.1f}x the time and",
+            f"{larger / memory:.1f}x the memory (at most {MOST_GROWTH}x)",
         )
 
 

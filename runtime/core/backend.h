@@ -70,8 +70,10 @@ typedef struct Transport {
   // Outside a call (`rank->step` is NULL) the core uses collectives to gather whole tensors from
   // other processes, and then downloads the result.
   ShardcStatus (*collective)(ShardcRank *rank, const CollectiveStep *step);
-  // Optional: ends each call, failed or not, so that processes can tell each other of a failure.
+  // Optional: ends each call or other work, failed or not, so that processes share a failure.
   ShardcStatus (*finish)(ShardcRank *rank);
+  // Optional: readies the transport for more work, once all ranks have returned from a failure.
+  void (*recover)(World *world);
 } Transport;
 
 struct ShardcBackend {

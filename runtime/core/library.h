@@ -39,6 +39,7 @@ typedef struct {
   int layout;
   Space space;
   int64_t at;
+  int64_t offset; // in bytes, into an output that a temporary borrows
 } Tensor;
 
 enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK, ATTENTION_OUTPUT, ATTENTION_TERMS };
@@ -97,7 +98,6 @@ typedef struct {
 
 typedef struct {
   const ShardcFunctionInfo *info;
-  ShardcEntry *entry;
   int tensor_count, step_count;
   Tensor *tensors;
   Step *steps;
@@ -133,6 +133,17 @@ void *library_allocate(ShardcLibrary *library, int64_t count, int64_t bytes);
 ShardcStatus manifest_decode(ShardcLibrary *library);
 // Reads a step's attributes, and checks its tensors against them.
 ShardcStatus step_decode(ShardcLibrary *library, Step *step);
+// Refuses a model whose `cpu_features` this machine lacks.
+ShardcStatus check_cpu_features(const json_t *features);
+
+// Equal for libraries with the same manifest and constants.
+uint64_t library_fingerprint(const ShardcLibrary *library);
+SHARDC_MUST_USE ShardcStatus library_find_function(const ShardcLibrary *library, const char *name,
+                                                   const Function **function);
+
+static inline const Layout *layout_of(const ShardcLibrary *library, const Tensor *tensor) {
+  return &library->layouts[tensor->layout];
+}
 
 #ifdef __cplusplus
 }

@@ -12,6 +12,7 @@ typedef struct World {
   const ShardcLibrary *library;
   ShardcOptions options; // with the defaults filled in
   int first_rank, rank_count;
+  bool crowded;    // there are more threads than cores
   void *transport; // the transport's own
   // Under MPI, copies host memory from rank 0's process to all others; otherwise NULL.
   ShardcStatus (*broadcast)(struct World *world, void *data, int bytes);
@@ -44,6 +45,7 @@ struct ShardcRank {
   void **parameters;
   Share *shares; // by layout
   struct Binder *binder;
+  ShardcStats stats;   // of the current call
   struct Trace *trace; // NULL unless one is recorded
 };
 

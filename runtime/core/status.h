@@ -7,10 +7,11 @@
 extern "C" {
 #endif
 
+#define NEVER_SUCCESS SHARDC_MUST_USE __attribute__((returns_nonnull))
 #define PRINTF_LIKE(index) __attribute__((format(printf, index, (index) + 1)))
 
-SHARDC_MUST_USE ShardcStatus status_error(const char *format, ...) PRINTF_LIKE(1);
-SHARDC_MUST_USE ShardcStatus status_no_memory(void);
+NEVER_SUCCESS ShardcStatus status_error(const char *format, ...) PRINTF_LIKE(1);
+NEVER_SUCCESS ShardcStatus status_no_memory(void);
 // Consumes `status`, and puts "context: " before its message. Success stays success.
 SHARDC_MUST_USE ShardcStatus status_within(ShardcStatus status, const char *format, ...)
     PRINTF_LIKE(2);
@@ -20,6 +21,12 @@ SHARDC_MUST_USE ShardcStatus status_within(ShardcStatus status, const char *form
     ShardcStatus status_of_try = (expression);                                                     \
     if (status_of_try)                                                                             \
       return status_of_try;                                                                        \
+  } while (0)
+
+#define REQUIRE(condition, ...)                                                                    \
+  do {                                                                                             \
+    if (!(condition))                                                                              \
+      return status_error(__VA_ARGS__);                                                            \
   } while (0)
 
 #ifdef __cplusplus

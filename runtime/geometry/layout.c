@@ -2,14 +2,10 @@
 
 #include <string.h>
 
-static const struct {
-  const char *name;
-  int bytes;
-} dtypes[SHARDC_DTYPE_COUNT] = {
-    [SHARDC_F32] = {"f32", 4},  [SHARDC_BF16] = {"bf16", 2}, [SHARDC_F16] = {"f16", 2},
-    [SHARDC_I1] = {"i1", 1},    [SHARDC_I8] = {"i8", 1},     [SHARDC_I16] = {"i16", 2},
-    [SHARDC_I32] = {"i32", 4},  [SHARDC_I64] = {"i64", 8},   [SHARDC_U8] = {"ui8", 1},
-    [SHARDC_U16] = {"ui16", 2}, [SHARDC_U32] = {"ui32", 4},  [SHARDC_U64] = {"ui64", 8},
+static const char *const dtypes[SHARDC_DTYPE_COUNT] = {
+    [SHARDC_F32] = "f32", [SHARDC_BF16] = "bf16", [SHARDC_F16] = "f16",  [SHARDC_I1] = "i1",
+    [SHARDC_I8] = "i8",   [SHARDC_I16] = "i16",   [SHARDC_I32] = "i32",  [SHARDC_I64] = "i64",
+    [SHARDC_U8] = "ui8",  [SHARDC_U16] = "ui16",  [SHARDC_U32] = "ui32", [SHARDC_U64] = "ui64",
 };
 
 static const char *const combiners[COMBINER_COUNT] = {
@@ -18,17 +14,13 @@ static const char *const combiners[COMBINER_COUNT] = {
     [COMBINE_LOSS] = "loss", [COMBINE_MOMENTS] = "moments", [COMBINE_ARGMAX] = "argmax",
 };
 
-int dtype_bytes(DType type) {
-  return dtypes[type].bytes;
-}
-
 const char *dtype_name(DType type) {
-  return dtypes[type].name;
+  return dtypes[type];
 }
 
 bool dtype_parse(const char *name, DType *type) {
   for (*type = 0; *type < SHARDC_DTYPE_COUNT; ++*type)
-    if (strcmp(name, dtypes[*type].name) == 0)
+    if (strcmp(name, dtypes[*type]) == 0)
       return true;
   return false;
 }

@@ -1,0 +1,102 @@
+#include "runtime/core/collective.h"
+
+#include "runtime/core/combine.h"
+
+// Planning takes two passes: the first has no memory, and counts.
+typedef struct {
+  Message *messages;
+  Box *boxes;
+  int64_t message_count, box_count;
+} Planner;
+
+int layout_record(const Layout *layout, const int64_t *sizes) {
+  return combiner_takes_records(layout->combiner)
+             ? (int)cut_whole_size(layout->dims[layout->rank - 1], sizes)
+             : 1;
+}
+
+static void add_box(void *context, const Box *box) {
+  Planner *planner = context;
+  if (planner->boxes)
+    planner->boxes[planner->box_count] = *box;
+  planner->box_count++;
+}
+
+static int add_messages(Planner *planner, const Transfer *transfer, int rank, bool sending,
+                        const Message **messages) {
+  int64_t first = planner->message_count;
+  for (int position = 0, members = axes_ranks(&transfer->group); position < members; position++) {
+    int peer = axes_member(&transfer->group, rank, position);
+    int sender = sending ? rank : peer, receiver = sending ? peer : rank;
+    int64_t elements = exchange_elements(&transfer->exchange, sender, receiver);
+    if (!elements)
+      continue;
+    int64_t first_box = planner->box_count;
+    exchange_boxes(&transfer->exchange, sender, receiver, add_box, planner);
+    if (planner->messages)
+      planner->messages[planner->message_count] = (Message){
+          peer, elements, (int)(planner->box_count - first_box), planner->boxes + first_box};
+    planner->message_count++;
+  }
+  *messages = planner->messages ? planner->messages + first : NULL;
+  return (int)(planner->message_count - first);
+}
+
+static Transfer plan_transfer(Planner *planner, Exchange exchange, int rank) {
+  Place place = {rank, exchange.symbols};
+  Transfer transfer = {.exchange = exchange,
+                       .group = exchange_group(&exchange),
+                       .source_elements = layout_local_elements(exchange.from, place),
+                       .target_elements = layout_local_elements(exchange.to, place),
+                       .record = layout_record(exchange.from, exchange.symbols)};
+  if (exchange.kind != COLLECTIVE_ALL_REDUCE) {
+    transfer.send_count = add_messages(planner, &transfer, rank, true, &transfer.sends);
+    transfer.receive_count = add_messages(planner, &transfer, rank, false, &transfer.receives);
+  }
+  return transfer;
+}
+
+// The one exchange that is given, or else that of a tensor of the running step.
+static Exchange exchange_at(const ShardcRank *rank, const Exchange *only, int index) {
+  if (only)
+    return *only;
+  const ShardcLibrary *library = rank->world->library;
+  const Step *step = rank->step;
+  return (Exchange){COLLECTIVE_ALL_REDUCE + (step->kind - STEP_all_reduce),
+                    layout_of(library, step->operands[index]),
+                    layout_of(library, step->results[index]), rank->call.sizes};
+}
+
+static ShardcStatus make_plan(const ShardcRank *rank, const Exchange *only, int count,
+                              Scratch *memory) {
+  Planner counted = {0};
+  for (int i = 0; i < count; i++)
+    plan_transfer(&counted, exchange_at(rank, only, i), rank->index);
+  TRY(scratch_reserve(memory, (int64_t)(sizeof(CollectivePlan) + count * sizeof(Transfer) +
+                                        counted.message_count * sizeof(Message) +
+                                        counted.box_count * sizeof(Box))));
+  CollectivePlan *plan = memory->data;
+  *plan = (CollectivePlan){{.count = count, .transfers = plan->transfers}};
+  Planner planner = {(Message *)(plan->transfers + count)};
+  planner.boxes = (Box *)(planner.messages + counted.message_count);
+  for (int i = 0; i < count; i++) {
+    Exchange exchange = exchange_at(rank, only, i);
+    plan->step.kind = exchange.kind;
+    plan->transfers[i] = plan_transfer(&planner, exchange, rank->index);
+    plan->bytes_sent += exchange_bytes_sent(&exchange, rank->index);
+  }
+  return NULL;
+}
+
+ShardcStatus plan_collective(const ShardcRank *rank, Scratch *plan) {
+  return make_plan(rank, NULL, rank->step->operand_count, plan);
+}
+
+ShardcStatus run_exchange(ShardcRank *rank, Exchange exchange, void *target, const void *source,
+                          Scratch *memory) {
+  TRY(make_plan(rank, &exchange, 1, memory));
+  CollectivePlan *plan = memory->data;
+  plan->transfers[0].source = source;
+  plan->transfers[0].target = target;
+  return rank->backend->transport->collective(rank, &plan->step);
+}

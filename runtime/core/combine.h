@@ -1,0 +1,15 @@
+// Reductions of partial values in host memory.
+#pragma once
+
+#include "runtime/geometry/layout.h"
+
+// Combines `count` elements of the terms, in their order. `target` may be one of the terms.
+// `record` is as in Transfer, and divides `count`.
+void combine(const Layout *layout, int record, void *target, const void *const *terms,
+             int term_count, int64_t count);
+// Turns a value into a term that leaves it unchanged when the two are combined.
+void make_neutral(const Layout *layout, int record, void *value, int64_t count);
+
+static inline bool combiner_takes_records(Combiner combiner) {
+  return combiner >= COMBINE_SOFTMAX;
+}

@@ -1,0 +1,35 @@
+#include "runtime/core/launcher.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool counts_several(const char *variable) {
+  const char *value = getenv(variable);
+  return value && strtol(value, NULL, 10) > 1;
+}
+
+// A job step of one task, such as an interactive shell under srun, runs all ranks as threads.
+static bool is_under_launcher(void) {
+  return getenv("OMPI_COMM_WORLD_SIZE") || counts_several("PMI_SIZE") ||
+         counts_several("SLURM_STEP_NUM_TASKS");
+}
+
+ShardcStatus find_launcher(const ShardcOptions *options, const Launcher **launcher) {
+  *launcher = NULL;
+  bool implied = options->mpi_communicator || (!options->nccl_communicator && is_under_launcher());
+  if (options->launch == SHARDC_LAUNCH_AUTO ? !implied : options->launch != SHARDC_LAUNCH_MPI)
+    return NULL;
+  Dl_info runtime;
+  REQUIRE(dladdr((void *)counts_several, &runtime), "cannot find the runtime's own folder");
+  const char *slash = strrchr(runtime.dli_fname, '/');
+  char *path;
+  if (asprintf(&path, "%.*slibshardc-mpi.so", slash ? (int)(slash + 1 - runtime.dli_fname) : 0,
+               runtime.dli_fname) < 0)
+    return status_no_memory();
+  void *handle = dlopen(path, RTLD_NOW | RTLD_GLOBAL); // MPI's own plug-ins need its symbols
+  free(path);
+  *launcher = handle ? dlsym(handle, "shardc_mpi_launcher") : NULL;
+  REQUIRE(*launcher, "one process per rank needs a runtime that was built with MPI: %s", dlerror());
+  return NULL;
+}

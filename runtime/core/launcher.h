@@ -1,0 +1,17 @@
+// One process per rank. libshardc-mpi is opened only when it is needed, so MPI stays optional.
+#pragma once
+
+#include "runtime/core/backend.h"
+
+typedef struct {
+  // Narrows the world to this process's rank, sets `broadcast` and `launcher`, shares a host's
+  // cores among its processes, and checks that all of them hold the same plan.
+  ShardcStatus (*start)(World *world);
+  void (*stop)(World *world); // also after a failed `start`
+  const Transport *transport; // for devices with host memory
+} Launcher;
+
+extern const Launcher shardc_mpi_launcher;
+
+// Sets `launcher` to NULL if the ranks are threads.
+SHARDC_MUST_USE ShardcStatus find_launcher(const ShardcOptions *options, const Launcher **launcher);

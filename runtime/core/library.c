@@ -1,0 +1,163 @@
+#include "runtime/core/library.h"
+
+#include "runtime/core/backend.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+typedef struct Block {
+  struct Block *next;
+  max_align_t data[];
+} Block;
+
+void *library_allocate(ShardcLibrary *library, int64_t count, int64_t bytes) {
+  Block *block = calloc(1, sizeof(Block) + count * bytes);
+  if (!block)
+    return NULL;
+  block->next = library->blocks;
+  library->blocks = block;
+  return block->data;
+}
+
+static ShardcStatus decode_model(ShardcLibrary *library, const ShardcModel *model) {
+  if (model->abi_version != SHARDC_ABI_VERSION)
+    return status_error("the model was compiled for runtime version %" PRId64
+                        ", and this is version %d: compile it again",
+                        model->abi_version, SHARDC_ABI_VERSION);
+  library->model = model;
+  TRY(status_within(manifest_decode(library), "bad manifest"));
+  if (strcmp(library->info.target, model->backend->target) != 0)
+    return status_error("the model is for %s, but is linked with the %s back end",
+                        library->info.target, model->backend->target);
+  return check_cpu_features(json_object_get(library->manifest, "cpu_features"));
+}
+
+ShardcStatus shardc_library_create(const ShardcModel *model, ShardcLibrary **library) {
+  *library = calloc(1, sizeof **library);
+  ShardcStatus status = *library ? decode_model(*library, model) : status_no_memory();
+  if (status) {
+    shardc_library_destroy(*library);
+    *library = NULL;
+  }
+  return status;
+}
+
+// dlopen knows an open library by its path, even when the file has been replaced since. This
+// spells the file's inode number into an equivalent path, as "/." and "/" before its last part.
+static char *distinct_path(const char *path, ino_t inode) {
+  char spelling[16 * sizeof inode + 1], *end = spelling, *distinct;
+  for (*end = '\0'; inode; inode /= 2)
+    end = stpcpy(end, inode % 2 ? "/." : "/");
+  const char *name = strrchr(path, '/');
+  return asprintf(&distinct, "%.*s%s%s", (int)(name - path), path, spelling, name) < 0 ? NULL
+                                                                                       : distinct;
+}
+
+static ShardcStatus open_shared_library(const char *path, void **handle) {
+  struct stat info;
+  char *file = stat(path, &info) == 0 ? realpath(path, NULL) : NULL;
+  REQUIRE(file, "%s", strerror(errno));
+  void *open_already = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
+  char *name = open_already ? distinct_path(file, info.st_ino) : file;
+  // Lazy binding lets a model of another version get as far as the version check.
+  *handle = name ? dlopen(name, RTLD_LAZY | RTLD_LOCAL) : NULL;
+  ShardcStatus status = *handle ? NULL : name ? status_error("%s", dlerror()) : status_no_memory();
+  if (open_already) {
+    dlclose(open_already);
+    free(name);
+  }
+  free(file);
+  return status;
+}
+
+ShardcStatus shardc_library_open(const char *path, ShardcLibrary **library) {
+  *library = NULL;
+  void *handle = NULL;
+  TRY(status_within(open_shared_library(path, &handle), "cannot open the compiled model %s", path));
+  const ShardcModel *model = dlsym(handle, "shardc_model");
+  ShardcStatus status = model ? shardc_library_create(model, library)
+                              : status_error("it is not a model that `shardc compile` wrote");
+  if (status)
+    dlclose(handle);
+  else
+    (*library)->handle = handle;
+  return status_within(status, "%s", path);
+}
+
+void shardc_library_destroy(ShardcLibrary *library) {
+  if (!library)
+    return;
+  for (Block *block = library->blocks, *next; block; block = next) {
+    next = block->next;
+    free(block);
+  }
+  json_decref(library->parameter_index);
+  json_decref(library->manifest);
+  if (library->handle)
+    dlclose(library->handle);
+  free(library);
+}
+
+const ShardcLibraryInfo *shardc_library_info(const ShardcLibrary *library) {
+  return &library->info;
+}
+
+static uint64_t fnv_hash(uint64_t hash, const void *data, int64_t bytes) {
+  for (int64_t i = 0; i < bytes; i++)
+    hash = (hash ^ ((const uint8_t *)data)[i]) * UINT64_C(0x100000001b3);
+  return hash;
+}
+
+uint64_t library_fingerprint(const ShardcLibrary *library) {
+  const ShardcModel *model = library->model;
+  uint64_t hash = UINT64_C(0xcbf29ce484222325);
+  hash = fnv_hash(hash, model->manifest, (int64_t)strlen(model->manifest));
+  return fnv_hash(hash, model->constants, model->constant_bytes);
+}
+
+ShardcStatus library_find_function(const ShardcLibrary *library, const char *name,
+                                   const Function **function) {
+  const ShardcLibraryInfo *info = &library->info;
+  if (!name)
+    name = info->function_count == 1 ? info->functions[0].name : "main";
+  for (int i = 0; i < info->function_count; i++)
+    if (strcmp(name, info->functions[i].name) == 0) {
+      *function = &library->functions[i];
+      return NULL;
+    }
+  char names[256] = "none";
+  for (int i = 0, at = 0; i < info->function_count && at < (int)sizeof names; i++)
+    at += snprintf(names + at, sizeof names - at, "%s%s", i ? ", " : "", info->functions[i].name);
+  return status_error("the model has no function '%s'; it has %s", name, names);
+}
+
+ShardcStatus shardc_library_function(const ShardcLibrary *library, const char *name,
+                                     const ShardcFunctionInfo **info) {
+  const Function *function;
+  TRY(library_find_function(library, name, &function));
+  *info = function->info;
+  return NULL;
+}
+
+ShardcTensor shardc_library_shard(const ShardcLibrary *library, const ShardcTensorInfo *tensor,
+                                  int32_t rank, const int64_t *sizes) {
+  const Layout *layout = &library->layouts[tensor->layout];
+  Place place = {rank, sizes ? sizes : library->bounds};
+  ShardcTensor shard = {NULL, layout->type, layout->rank};
+  for (int dim = 0; dim < layout->rank; dim++)
+    shard.shape[dim] = cut_local_size(layout->dims[dim], place);
+  return shard;
+}
+
+int64_t shardc_library_parameter_bytes(const ShardcLibrary *library, int32_t rank) {
+  int64_t bytes = 0;
+  for (int i = 0; i < library->info.parameter_count; i++)
+    bytes += layout_local_bytes(&library->layouts[library->info.parameters[i].layout],
+                                (Place){rank, library->bounds});
+  return bytes;
+}

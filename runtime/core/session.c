@@ -1,0 +1,281 @@
+#include "runtime/core/session.h"
+
+#include "runtime/core/trace.h"
+
+#include <stdlib.h>
+
+enum { DEFAULT_TIMEOUT_SECONDS = 300, PARAMETER_ALIGNMENT = 256 };
+
+// ---- Work on all ranks
+
+typedef struct {
+  ShardcSession *session;
+  RankWork *work;
+  const void *context;
+} Job;
+
+static void do_job(void *context, int member) {
+  const Job *job = context;
+  ShardcSession *session = job->session;
+  ShardcRank *rank = &session->ranks[member];
+  const ShardcBackend *backend = rank->backend;
+  ShardcStatus status = NULL;
+  if (session->joined && backend->device->enter)
+    status = backend->device->enter(rank);
+  rank_fail(rank, NULL, status ? status : job->work(rank, &session->memory[member], job->context));
+  if (session->joined && backend->transport->finish)
+    rank_fail(rank, NULL, backend->transport->finish(rank));
+}
+
+ShardcStatus session_run(ShardcSession *session, RankWork *work, const void *context) {
+  crew_run(session->crew, do_job, &(Job){session, work, context});
+  ShardcStatus failure = session->world.failure;
+  if (failure) {
+    session->world.failure = NULL;
+    if (session->joined && session->backend.transport->recover)
+      session->backend.transport->recover(&session->world);
+  }
+  return failure;
+}
+
+static ShardcStatus fail_first_rank(ShardcRank *rank, RankMemory *memory, const void *status) {
+  (void)memory;
+  return rank->index == rank->world->first_rank ? (ShardcStatus)status : NULL;
+}
+
+ShardcStatus session_agree(ShardcSession *session, ShardcStatus status) {
+  return world_is_local(&session->world) ? status : session_run(session, fail_first_rank, status);
+}
+
+ShardcStatus session_refuse(ShardcSession *session, ShardcStatus status) {
+  return status ? session_agree(session, status) : NULL;
+}
+
+// ---- Device memory
+
+static void device_release(ShardcRank *rank, DeviceScratch *scratch) {
+  if (scratch->data)
+    rank->backend->device->release(rank, scratch->data, scratch->capacity);
+  *scratch = (DeviceScratch){0};
+}
+
+ShardcStatus device_reserve(ShardcRank *rank, DeviceScratch *scratch, int64_t bytes) {
+  if (scratch->data && bytes <= scratch->capacity)
+    return NULL;
+  bytes = larger(bytes, scratch->capacity + scratch->capacity / 2 + 1);
+  device_release(rank, scratch);
+  void *data;
+  TRY(rank->backend->device->allocate(rank, bytes, &data));
+  *scratch = (DeviceScratch){data, bytes};
+  return NULL;
+}
+
+static int64_t parameter_room(const ShardcRank *rank, int parameter) {
+  int layout = rank->world->library->info.parameters[parameter].layout;
+  return round_up(rank->shares[layout].bytes, PARAMETER_ALIGNMENT);
+}
+
+static ShardcStatus allocate_parameters(ShardcRank *rank, RankMemory *memory) {
+  int count = rank->world->library->info.parameter_count;
+  if (!(rank->parameters = calloc(count + 1, sizeof(void *))))
+    return status_no_memory();
+  int64_t bytes = 0;
+  for (int i = 0; i < count; i++)
+    if (__builtin_add_overflow(bytes, parameter_room(rank, i), &bytes))
+      return status_no_memory();
+  TRY(device_reserve(rank, &memory->parameters, bytes));
+  char *next = memory->parameters.data;
+  for (int i = 0; i < count; next += parameter_room(rank, i++))
+    rank->parameters[i] = next;
+  return NULL;
+}
+
+static ShardcStatus place_constants(ShardcRank *rank, RankMemory *memory) {
+  const ShardcModel *model = rank->world->library->model;
+  const Device *device = rank->backend->device;
+  if (device->host_memory && model->constant_bytes) {
+    rank->constants = (char *)model->constants;
+    return NULL;
+  }
+  TRY(device_reserve(rank, &memory->constants, model->constant_bytes));
+  rank->constants = memory->constants.data;
+  return model->constant_bytes
+             ? device->upload(rank, rank->constants, model->constants, model->constant_bytes)
+             : NULL;
+}
+
+// ---- Life cycle
+
+static ShardcStatus create_rank(ShardcRank *rank, RankMemory *memory, const void *context) {
+  const ShardcSession *session = context;
+  const ShardcLibraryInfo *info = &rank->world->library->info;
+  TRY(binder_create(rank));
+  if (!(memory->staged = calloc(session->most_arguments + 1, sizeof *memory->staged)) ||
+      !(memory->pointers = calloc(session->most_arguments + 1, sizeof *memory->pointers)))
+    return status_no_memory();
+  if (rank->world->options.trace)
+    TRY(trace_create(&rank->trace));
+  memory->created = true;
+  TRY(rank->backend->device->create(rank));
+  int64_t arena_bytes = 0;
+  for (int i = 0; i < info->function_count; i++)
+    arena_bytes = larger(arena_bytes, info->functions[i].arena_bytes);
+  TRY(status_within(device_reserve(rank, &memory->arena, arena_bytes), "the arena of rank %d",
+                    rank->index));
+  rank->arena = memory->arena.data;
+  TRY(status_within(allocate_parameters(rank, memory), "the parameters of rank %d", rank->index));
+  return place_constants(rank, memory);
+}
+
+static ShardcStatus join_rank(ShardcRank *rank, RankMemory *memory, const void *context) {
+  (void)memory, (void)context;
+  return rank->backend->transport->join(rank);
+}
+
+static void destroy_rank(void *context, int member) {
+  ShardcSession *session = context;
+  ShardcRank *rank = &session->ranks[member];
+  RankMemory *memory = &session->memory[member];
+  if (memory->created) {
+    if (session->joined && rank->backend->device->enter)
+      shardc_status_free(rank->backend->device->enter(rank));
+    if (rank->backend->transport->leave)
+      rank->backend->transport->leave(rank);
+    DeviceScratch *blocks[] = {&memory->arena, &memory->constants, &memory->parameters,
+                               &memory->reduced, &memory->gathered};
+    for (int i = 0; i < COUNT_OF(blocks); i++)
+      device_release(rank, blocks[i]);
+    for (int i = 0; i < session->most_arguments; i++)
+      device_release(rank, &memory->staged[i]);
+    rank->backend->device->destroy(rank);
+  }
+  scratch_release(&memory->host);
+  scratch_release(&memory->plan);
+  free(memory->staged);
+  free(memory->pointers);
+  free(rank->parameters);
+  trace_destroy(rank->trace);
+  binder_destroy(rank);
+}
+
+static ShardcStatus open_world(ShardcSession *session) {
+  World *world = &session->world;
+  ShardcOptions *options = &world->options;
+  REQUIRE(options->threads >= 0 && options->timeout_seconds >= 0,
+          "the number of threads and the timeout cannot be negative");
+  if (options->timeout_seconds == 0)
+    options->timeout_seconds = DEFAULT_TIMEOUT_SECONDS;
+  TRY(find_launcher(options, &session->launcher));
+  if (session->launcher) {
+    TRY(session->launcher->start(world));
+    if (session->backend.device->host_memory)
+      session->backend.transport = session->launcher->transport;
+  }
+  int cores = available_cores();
+  if (!options->threads)
+    options->threads = cores;
+  session->transport_opened = true;
+  TRY(session->backend.transport->open(world));
+  world->crowded |= larger(options->threads, world->rank_count) > cores;
+  return NULL;
+}
+
+static ShardcStatus allocate_tables(ShardcSession *session) {
+  const ShardcLibraryInfo *info = &session->world.library->info;
+  if (!(session->ranks = calloc(session->world.rank_count, sizeof *session->ranks)) ||
+      !(session->memory = calloc(session->world.rank_count, sizeof *session->memory)) ||
+      !(session->loaded = calloc(info->parameter_count + 1, sizeof *session->loaded)) ||
+      !(session->results = calloc(info->function_count + 1, sizeof(ResultMemory *))))
+    return status_no_memory();
+  for (int i = 0; i < info->function_count; i++) {
+    const ShardcFunctionInfo *function = &info->functions[i];
+    session->most_arguments =
+        (int)larger(session->most_arguments, function->input_count + function->output_count);
+    if (!(session->results[i] = calloc(function->output_count + 1, sizeof(ResultMemory))))
+      return status_no_memory();
+  }
+  for (int i = 0; i < info->parameter_count; i++)
+    session->missing += !info->parameters[i].is_state;
+  return NULL;
+}
+
+static ShardcStatus start_session(ShardcSession *session) {
+  World *world = &session->world;
+  TRY(open_world(session));
+  TRY(allocate_tables(session));
+  for (int i = 0; i < world->rank_count; i++)
+    session->ranks[i] =
+        (ShardcRank){.world = world, .index = world->first_rank + i, .backend = &session->backend};
+  TRY(crew_create(world->rank_count, world->crowded, &session->crew));
+  TRY(session_run(session, create_rank, session));
+  if (session->backend.transport->join)
+    TRY(session_run(session, join_rank, NULL));
+  session->joined = true;
+  return NULL;
+}
+
+ShardcStatus shardc_session_create(const ShardcLibrary *library, const ShardcOptions *options,
+                                   ShardcSession **result) {
+  ShardcSession *session = *result = calloc(1, sizeof *session);
+  if (!session)
+    return status_no_memory();
+  session->world =
+      (World){library, options ? *options : (ShardcOptions){0}, .rank_count = library->info.ranks};
+  session->backend = *library->model->backend;
+  ShardcStatus status = start_session(session);
+  if (status) {
+    shardc_session_destroy(session);
+    *result = NULL;
+  }
+  return status;
+}
+
+void shardc_session_destroy(ShardcSession *session) {
+  if (!session)
+    return;
+  if (session->crew)
+    crew_run(session->crew, destroy_rank, session);
+  crew_destroy(session->crew);
+  if (session->transport_opened)
+    session->backend.transport->close(&session->world);
+  if (session->launcher)
+    session->launcher->stop(&session->world);
+  for (int i = 0; session->results && session->results[i]; i++) {
+    for (int j = 0; j < session->world.library->info.functions[i].output_count; j++) {
+      scratch_release(&session->results[i][j].current);
+      scratch_release(&session->results[i][j].previous);
+    }
+    free(session->results[i]);
+  }
+  shardc_status_free(session->world.failure);
+  scratch_release(&session->state_read);
+  free(session->results);
+  free(session->loaded);
+  free(session->memory);
+  free(session->ranks);
+  free(session);
+}
+
+// ---- Queries
+
+int32_t shardc_session_first_rank(const ShardcSession *session) {
+  return session->world.first_rank;
+}
+
+int32_t shardc_session_rank_count(const ShardcSession *session) {
+  return session->world.rank_count;
+}
+
+ShardcStats shardc_session_stats(const ShardcSession *session) {
+  ShardcStats most = {0};
+  for (int i = 0; i < session->world.rank_count; i++) {
+    most.bytes_sent = larger(most.bytes_sent, session->ranks[i].stats.bytes_sent);
+    most.collectives = larger(most.collectives, session->ranks[i].stats.collectives);
+  }
+  return most;
+}
+
+ShardcStatus shardc_session_write_trace(ShardcSession *session, const char *path) {
+  REQUIRE(session->world.options.trace, "the session was not created with the option `trace`");
+  return trace_write(session->ranks, session->world.rank_count, path);
+}

@@ -1,0 +1,61 @@
+// A session, as the files that implement its API share it.
+#pragma once
+
+#include "runtime/core/bind.h"
+#include "runtime/core/crew.h"
+#include "runtime/core/launcher.h"
+
+// A Scratch in device memory.
+typedef struct {
+  void *data;
+  int64_t capacity;
+} DeviceScratch;
+
+// What the session keeps for one of its ranks.
+typedef struct {
+  bool created; // the device's `create` has run
+  DeviceScratch arena, constants, parameters;
+  DeviceScratch *staged; // shares of whole tensors: the inputs of a call, then its outputs
+  void **pointers;       // the same, or places within the whole tensors
+  DeviceScratch reduced, gathered;
+  Scratch host, plan;
+} RankMemory;
+
+// Memory for a whole result. A caller may pass the old result to the call that outgrows it.
+typedef struct {
+  Scratch current, previous;
+} ResultMemory;
+
+struct ShardcSession {
+  World world;
+  ShardcBackend backend;
+  const Launcher *launcher;
+  bool transport_opened, joined;
+  Crew *crew;
+  ShardcRank *ranks;
+  RankMemory *memory; // by rank
+  int most_arguments; // inputs and outputs, of any function
+
+  bool *loaded; // by parameter
+  int missing;  // frozen parameters that are not loaded
+
+  ResultMemory **results; // by function and output
+  Scratch state_read;
+  bool repeatable;
+};
+
+// Work for each of the session's ranks, on its own thread.
+typedef ShardcStatus RankWork(ShardcRank *rank, RankMemory *memory, const void *context);
+SHARDC_MUST_USE ShardcStatus session_run(ShardcSession *session, RankWork *work,
+                                         const void *context);
+// With one process per rank, fails the work that the other processes are starting.
+SHARDC_MUST_USE ShardcStatus session_refuse(ShardcSession *session, ShardcStatus status);
+// The same, where the others have no work to start: all processes call it, and all get a failure.
+SHARDC_MUST_USE ShardcStatus session_agree(ShardcSession *session, ShardcStatus status);
+
+SHARDC_MUST_USE ShardcStatus device_reserve(ShardcRank *rank, DeviceScratch *scratch,
+                                            int64_t bytes);
+
+static inline bool world_is_local(const World *world) {
+  return world->rank_count == world->library->info.ranks;
+}

@@ -1,0 +1,19 @@
+// Moves tensors between their whole form in host memory and the ranks' shares.
+#pragma once
+
+#include "runtime/core/session.h"
+
+// A whole tensor, and how the ranks hold it at the sizes that they have now.
+typedef struct {
+  const ShardcTensor *tensor;
+  int layout;
+} Whole;
+
+// Where the rank could read its share within the whole tensor, or write it there; or NULL.
+void *whole_window(const ShardcRank *rank, Whole whole, bool writing);
+// Copies the rank's share to device memory. Of a partial value, one term gets the value.
+SHARDC_MUST_USE ShardcStatus whole_scatter(ShardcRank *rank, RankMemory *memory, Whole whole,
+                                           void *share);
+// All ranks call this together, and it fills the whole tensor of each process.
+SHARDC_MUST_USE ShardcStatus whole_gather(ShardcRank *rank, RankMemory *memory, Whole whole,
+                                          const void *share);

@@ -1,0 +1,26 @@
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS C)
+
+shardc_add_runtime_library(shardc-cpu device.c embedding.c onednn.c pool.c sort.c threads.c)
+target_include_directories(shardc-cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+target_link_libraries(shardc-cpu
+  PRIVATE shardc-core ${DNNL_LIBRARY} ${OpenMP_C_LIBRARIES} PUBLIC shardc-runtime)
+
+# Compiles vector/ as the object library shardc-vector-NAME, with further compiler flags.
+function(shardc_add_vector_variant name lanes)
+  file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/vector/*.c)
+  add_library(shardc-vector-${name} OBJECT ${sources})
+  target_compile_definitions(shardc-vector-${name} PRIVATE VARIANT=${name} LANES=${lanes})
+  target_compile_options(shardc-vector-${name}
+    PRIVATE -ffp-contract=fast -fno-math-errno -ftree-vectorize -Wno-psabi ${ARGN})
+  target_link_libraries(shardc-vector-${name} PRIVATE PkgConfig::JANSSON)
+endfunction()
+
+shardc_add_vector_variant(portable 4)
+target_link_libraries(shardc-cpu PRIVATE shardc-vector-portable)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  shardc_add_vector_variant(avx2 8 -march=x86-64-v3)
+  shardc_add_vector_variant(avx512 16 -march=x86-64-v4)
+  target_link_libraries(shardc-cpu PRIVATE shardc-vector-avx2 shardc-vector-avx512)
+endif()

@@ -1,0 +1,95 @@
+// The CPU back end's tables, memory and generated kernels.
+#include "runtime/core/util.h"
+#include "runtime/cpu/steps.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static ShardcStatus allocate(ShardcRank *rank, int64_t bytes, void **memory) {
+  (void)rank;
+  return memory_allocate(bytes, memory);
+}
+
+static void release(ShardcRank *rank, void *memory, int64_t bytes) {
+  (void)rank;
+  memory_release(memory, bytes);
+}
+
+typedef struct {
+  char *target;
+  const char *source; // NULL for zeros
+} Fill;
+
+static ShardcStatus fill_bytes(const void *context, Span bytes, Worker *worker) {
+  (void)worker;
+  const Fill *fill = context;
+  if (fill->source)
+    memcpy(fill->target + bytes.start, fill->source + bytes.start, bytes.count);
+  else
+    memset(fill->target + bytes.start, 0, bytes.count);
+  return NULL;
+}
+
+static ShardcStatus copy(ShardcRank *rank, void *target, const void *source, int64_t bytes) {
+  return run_job(rank, (Job){fill_bytes, &(Fill){target, source}, bytes, bytes / 8});
+}
+
+static ShardcStatus zero(ShardcRank *rank, void *memory, int64_t bytes) {
+  return copy(rank, memory, NULL, bytes);
+}
+
+static ShardcStatus run(ShardcRank *rank) {
+  rank_run_entry(rank);
+  return NULL;
+}
+
+typedef struct {
+  ShardcKernel *code;
+  const KernelStep *step;
+} Launch;
+
+static ShardcStatus run_items(const void *context, Span items, Worker *worker) {
+  (void)worker;
+  const Launch *launch = context;
+  ShardcFault fault = {0};
+  launch->code(launch->step->buffers, launch->step->sizes, items.start, items.start + items.count,
+               &fault);
+  return status_of_fault(&fault);
+}
+
+static ShardcStatus run_kernel(ShardcRank *rank, const KernelStep *step) {
+  Launch launch = {rank->world->library->model->kernels[step->kernel], step};
+  return run_job(rank, (Job){run_items, &launch, step->items, step->bytes / 4});
+}
+
+static Device device = {
+    .host_memory = true,
+    .create = pool_create,
+    .destroy = pool_destroy,
+    .allocate = allocate,
+    .release = release,
+    .upload = copy,
+    .download = copy,
+    .copy = copy,
+    .zero = zero,
+    .run = run,
+    .kernel = run_kernel,
+    .embedding = cpu_embedding,
+    .embedding_backward = cpu_embedding_backward,
+    .argsort = cpu_argsort,
+};
+
+const ShardcBackend shardc_cpu_backend = {"cpu", &device, &thread_transport};
+
+__attribute__((constructor)) static void choose_instruction_set(void) {
+  add_vector_steps_portable(&device);
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  const char *limit = getenv("SHARDC_MAX_ISA");
+  if ((limit && strcmp(limit, "portable") == 0) || !__builtin_cpu_supports("x86-64-v3"))
+    return;
+  add_vector_steps_avx2(&device);
+  if (!(limit && strcmp(limit, "avx2") == 0) && __builtin_cpu_supports("x86-64-v4"))
+    add_vector_steps_avx512(&device);
+#endif
+}

@@ -1,0 +1,276 @@
+// Attention in blocks of queries against blocks of keys, so that the scores stay in cache. Keys
+// that no query of a block can see are skipped.
+#include "runtime/cpu/vector/kernels.h"
+
+enum { QUERY_BLOCK = 48, KEY_BLOCK = 256, SCORE_STRIDE = KEY_BLOCK + 16 };
+
+// Some queries of one batch index. Offsets into the tensors are kept as an AttentionDim's strides.
+typedef struct {
+  const AttentionStep *step;
+  int count;
+  AttentionDim queries[QUERY_BLOCK];
+  int64_t first_key, key_end;
+  View k, v;         // [keys, depth] and [keys, value_depth]
+  float *q, *scores; // [count, depth], scaled, and [count, SCORE_STRIDE]
+  float *scratch;    // for products
+} Block;
+
+static AttentionDim locate(AttentionDim at, const AttentionDim *dims, int rank, int64_t index) {
+  for (const AttentionDim *dim = dims + rank; dim-- > dims; index /= dim->size) {
+    int64_t i = index % dim->size;
+    at.q += i * dim->q;
+    at.k += i * dim->k;
+    at.v += i * dim->v;
+    at.mask += i * dim->mask;
+    at.output += i * dim->output;
+    at.lse += i * dim->lse;
+    at.position += i * dim->position;
+  }
+  return at;
+}
+
+static AttentionDim locate_batch(const AttentionStep *step, int64_t batch) {
+  return locate((AttentionDim){0}, step->batch, step->batch_rank, batch);
+}
+
+// One past the last key that causality lets the query see.
+static int64_t causal_end(const AttentionStep *step, const AttentionDim *query) {
+  if (!step->causal)
+    return step->keys.size;
+  const int64_t far = INT64_C(1) << 60; // beyond any size, and safe to add to
+  int64_t offset = step->offset ? larger(-far, smaller(far, *step->offset)) : 0;
+  return larger(0, smaller(step->keys.size, query->position + step->shift + offset + 1));
+}
+
+static void find_visible_keys(Block *block) {
+  const AttentionStep *step = block->step;
+  bool has_flags = step->mask.data && step->mask.type == SHARDC_I1 && step->keys.mask == 1;
+  block->first_key = step->keys.size;
+  block->key_end = 0;
+  for (const AttentionDim *query = block->queries; query < block->queries + block->count; query++) {
+    int64_t first = 0, end = causal_end(step, query);
+    if (has_flags) {
+      const char *flags = (const char *)step->mask.data + query->mask;
+      const char *seen = memchr(flags, 1, end);
+      first = seen ? seen - flags : step->keys.size;
+      end = seen ? (const char *)memrchr(flags, 1, end) - flags + 1 : 0;
+    }
+    block->first_key = smaller(block->first_key, first);
+    block->key_end = larger(block->key_end, end);
+  }
+}
+
+static float *take(float **scratch, int64_t floats) {
+  float *taken = *scratch;
+  *scratch += round_up(floats, 16);
+  return taken;
+}
+
+// Room for a Block's buffers, and for more floats per query.
+static int64_t block_floats(const AttentionStep *step, int64_t per_query) {
+  return PRODUCT_SCRATCH + QUERY_BLOCK * (step->depth + SCORE_STRIDE + per_query);
+}
+
+static void open_block(Block *block, const AttentionStep *step, int64_t batch, int64_t first,
+                       float **scratch) {
+  AttentionDim base = locate_batch(step, batch);
+  block->step = step;
+  block->count = (int)smaller(QUERY_BLOCK, step->query_count - first);
+  block->k = (View){element_at(step->k.data, step->k.type, base.k), step->k.type, step->keys.k, 1};
+  block->v = (View){element_at(step->v.data, step->v.type, base.v), step->v.type, step->keys.v, 1};
+  block->scratch = take(scratch, PRODUCT_SCRATCH);
+  block->q = take(scratch, QUERY_BLOCK * step->depth);
+  block->scores = take(scratch, QUERY_BLOCK * SCORE_STRIDE);
+  for (int i = 0; i < block->count; i++) {
+    block->queries[i] = locate(base, step->queries, step->query_rank, first + i);
+    float *scaled = block->q + i * step->depth;
+    const float *q = read_floats(step->q, block->queries[i].q, step->depth, scaled);
+    EACH_VECTOR(step->depth, store(scaled + at, load(q + at, lanes) * step->scale, lanes));
+  }
+  find_visible_keys(block);
+}
+
+static View rows_at(const float *data, int64_t stride) {
+  return (View){data, SHARDC_F32, stride, 1};
+}
+
+// c[m, n] = a[m, k] b[k, n], or += with `adds`.
+static void multiply_into(const Block *block, View c, bool adds, View a, View b, int64_t m,
+                          int64_t n, int64_t k) {
+  float *target = (float *)c.data;
+  for (int64_t row = 0; !k && !adds && row < m; row++)
+    memset(target + row * c.row_stride, 0, n * sizeof *target);
+  if (n && k)
+    multiply(&(Product){m, n, k, a, b, target, c.row_stride, adds ? target : NULL, c.row_stride},
+             block->scratch);
+}
+
+static void mask_row(const AttentionStep *step, const AttentionDim *query, Span keys,
+                     float *restrict scores) {
+  int64_t stride = step->keys.mask, first = query->mask + keys.start * stride;
+  if (step->mask.data && step->mask.type == SHARDC_I1) {
+    const uint8_t *flags = (const uint8_t *)step->mask.data + first;
+    for (int64_t i = 0; i < keys.count; i++)
+      scores[i] = float_of_bits(
+          choose_bits(flags[i * stride], bits_of_float(scores[i]), bits_of_float(-INFINITY)));
+  } else if (step->mask.data) {
+    for (int64_t i = 0; i < keys.count; i++)
+      scores[i] += float_at(step->mask.data, step->mask.type, first + i * stride);
+  }
+  for (int64_t i = larger(0, causal_end(step, query) - keys.start); i < keys.count; i++)
+    scores[i] = -INFINITY;
+}
+
+static Span keys_from(const Block *block, int64_t first) {
+  return (Span){first, smaller(KEY_BLOCK, block->key_end - first)};
+}
+
+static void compute_scores(const Block *block, Span keys) {
+  const AttentionStep *step = block->step;
+  multiply_into(block, rows_at(block->scores, SCORE_STRIDE), false, rows_at(block->q, step->depth),
+                view_transposed(view_from(block->k, keys.start, 0)), block->count, keys.count,
+                step->depth);
+  for (int i = 0; i < block->count; i++)
+    mask_row(step, &block->queries[i], keys, block->scores + i * SCORE_STRIDE);
+}
+
+// ---- Forward
+
+// A query's running statistics; its weighted values are relative to exp(max) too.
+typedef struct {
+  float max, sum;
+} Running;
+
+static void absorb_scores(Running *running, float *scores, int64_t count, float *values,
+                          int64_t width) {
+  float max = row_max(scores, count);
+  if (max > running->max && running->max > -INFINITY) {
+    float factor = expf(running->max - max);
+    running->sum *= factor;
+    EACH_VECTOR(width, store(values + at, load(values + at, lanes) * factor, lanes));
+  }
+  running->max = max > running->max ? max : running->max;
+  running->sum += sum_exponentials(scores, count, shift_for(running->max), scores);
+}
+
+static void write_query(const AttentionStep *step, const AttentionDim *query, Running running,
+                        float *values) {
+  int64_t width = step->value_depth;
+  if (step->stats) {
+    write_floats(step->output, query->output, 2, (float[]){running.max, running.sum});
+    write_floats(step->output, query->output + 2, width, values);
+    return;
+  }
+  float factor = running.sum == 0 ? 0 : 1 / running.sum;
+  float *output = floats_for(step->output, query->output, values);
+  EACH_VECTOR(width, store(output + at, load(values + at, lanes) * factor, lanes));
+  write_floats(step->output, query->output, width, output);
+  step->lse[query->lse] = running.max + logf(running.sum);
+}
+
+static ShardcStatus attend(const void *context, Span items, Worker *worker) {
+  const AttentionStep *step = context;
+  int64_t blocks = divide_up(step->query_count, QUERY_BLOCK), width = step->value_depth;
+  EACH_ITEM (item, items) {
+    Block block;
+    float *scratch = worker->scratch.data;
+    open_block(&block, step, item / blocks, item % blocks * QUERY_BLOCK, &scratch);
+    float *values = memset(scratch, 0, block.count * width * sizeof(float));
+    Running running[QUERY_BLOCK];
+    for (int i = 0; i < block.count; i++)
+      running[i] = (Running){-INFINITY, 0};
+    for (Span keys = keys_from(&block, block.first_key); keys.count > 0;
+         keys = keys_from(&block, keys.start + keys.count)) {
+      compute_scores(&block, keys);
+      for (int i = 0; i < block.count; i++)
+        absorb_scores(&running[i], block.scores + i * SCORE_STRIDE, keys.count, values + i * width,
+                      width);
+      multiply_into(&block, rows_at(values, width), true, rows_at(block.scores, SCORE_STRIDE),
+                    view_from(block.v, keys.start, 0), block.count, width, keys.count);
+    }
+    for (int i = 0; i < block.count; i++)
+      write_query(step, &block.queries[i], running[i], values + i * width);
+  }
+  return NULL;
+}
+
+static int64_t attention_work(const AttentionStep *step) {
+  return step->batch_count * step->keys.size * (step->depth + step->value_depth) *
+         divide_up(step->query_count, LANES);
+}
+
+ShardcStatus run_attention(ShardcRank *rank, const AttentionStep *step) {
+  return run_job(rank,
+                 (Job){attend, step, step->batch_count * divide_up(step->query_count, QUERY_BLOCK),
+                       attention_work(step), block_floats(step, step->value_depth)});
+}
+
+// ---- Backward. One worker takes all queries of a batch index, and so owns its dk and dv.
+
+static void differentiate_block(const Block *block, float *scratch, float *dk, float *dv) {
+  const AttentionStep *step = block->step;
+  int64_t depth = step->depth, width = step->value_depth, count = block->count;
+  float *grad = take(&scratch, QUERY_BLOCK * width), *dq = take(&scratch, QUERY_BLOCK * depth);
+  float *dscores = take(&scratch, QUERY_BLOCK * SCORE_STRIDE), deltas[QUERY_BLOCK];
+  memset(dq, 0, count * depth * sizeof *dq);
+  for (int i = 0; i < count; i++) {
+    float *row = grad + i * width;
+    floats_widen(row, element_at(step->grad.data, step->grad.type, block->queries[i].output),
+                 step->grad.type, width);
+    const float *output = read_floats(step->output, block->queries[i].output, width, scratch);
+    deltas[i] = ROW_SUM(width, load(row + at, lanes) * load(output + at, lanes));
+  }
+  View weights = rows_at(block->scores, SCORE_STRIDE), dweights = rows_at(dscores, SCORE_STRIDE);
+  for (Span keys = keys_from(block, block->first_key); keys.count > 0;
+       keys = keys_from(block, keys.start + keys.count)) {
+    compute_scores(block, keys);
+    multiply_into(block, dweights, false, rows_at(grad, width),
+                  view_transposed(view_from(block->v, keys.start, 0)), count, keys.count, width);
+    for (int i = 0; i < count; i++) {
+      float *p = block->scores + i * SCORE_STRIDE, *ds = dscores + i * SCORE_STRIDE;
+      float lse = shift_for(step->lse[block->queries[i].lse]), delta = deltas[i];
+      EACH_VECTOR(keys.count, Floats weight = exponential(load(p + at, lanes) - lse);
+                  store(p + at, weight, lanes);
+                  store(ds + at, weight * (load(ds + at, lanes) - delta), lanes));
+    }
+    multiply_into(block, rows_at(dv + keys.start * width, width), true, view_transposed(weights),
+                  rows_at(grad, width), keys.count, width, count);
+    multiply_into(block, rows_at(dk + keys.start * depth, depth), true, view_transposed(dweights),
+                  rows_at(block->q, depth), keys.count, depth, count);
+    multiply_into(block, rows_at(dq, depth), true, dweights, view_from(block->k, keys.start, 0),
+                  count, depth, keys.count);
+  }
+  EACH_VECTOR(count * depth, store(dq + at, load(dq + at, lanes) * step->scale, lanes));
+  for (int i = 0; i < count; i++)
+    write_floats(step->dq, block->queries[i].q, depth, dq + i * depth);
+}
+
+static ShardcStatus differentiate(const void *context, Span batches, Worker *worker) {
+  const AttentionStep *step = context;
+  int64_t keys = step->keys.size, depth = step->depth, width = step->value_depth;
+  EACH_ITEM (batch, batches) {
+    float *rest = worker->scratch.data;
+    float *dk = memset(take(&rest, keys * (depth + width)), 0, keys * (depth + width) * sizeof *dk);
+    float *dv = dk + keys * depth;
+    for (int64_t first = 0; first < step->query_count; first += QUERY_BLOCK) {
+      Block block;
+      float *scratch = rest;
+      open_block(&block, step, batch, first, &scratch);
+      differentiate_block(&block, scratch, dk, dv);
+    }
+    AttentionDim base = locate_batch(step, batch);
+    for (int64_t key = 0; key < keys; key++) {
+      write_floats(step->dk, base.k + key * step->keys.k, depth, dk + key * depth);
+      write_floats(step->dv, base.v + key * step->keys.v, width, dv + key * width);
+    }
+  }
+  return NULL;
+}
+
+ShardcStatus run_attention_backward(ShardcRank *rank, const AttentionStep *step) {
+  int64_t widths = step->depth + step->value_depth;
+  int64_t floats = round_up(step->keys.size * widths, 16) +
+                   block_floats(step, widths + SCORE_STRIDE) + step->value_depth;
+  return run_job(rank,
+                 (Job){differentiate, step, step->batch_count, 3 * attention_work(step), floats});
+}

@@ -1,0 +1,66 @@
+// The vectorised kernels, under the names of this instruction set's copy.
+#pragma once
+
+#include "runtime/cpu/product.h"
+#include "runtime/cpu/steps.h"
+#include "runtime/cpu/vector/vector.h"
+
+#define read_floats OF_VARIANT(read_floats)
+#define write_floats OF_VARIANT(write_floats)
+#define copy_view OF_VARIANT(copy_view)
+#define multiply OF_VARIANT(multiply)
+#define pack_weights OF_VARIANT(pack_weights)
+#define run_matmul OF_VARIANT(run_matmul)
+#define run_pack OF_VARIANT(run_pack)
+#define run_softmax OF_VARIANT(run_softmax)
+#define run_layer_norm OF_VARIANT(run_layer_norm)
+#define run_moments OF_VARIANT(run_moments)
+#define run_loss_stats OF_VARIANT(run_loss_stats)
+#define run_loss_backward OF_VARIANT(run_loss_backward)
+#define run_attention OF_VARIANT(run_attention)
+#define run_attention_backward OF_VARIANT(run_attention_backward)
+
+// ---- Kernels compute in f32. A row of another type passes through `spare`.
+
+const float *read_floats(Buffer buffer, int64_t at, int64_t count, float *spare);
+
+// Where to compute a row that write_floats then stores.
+static inline float *floats_for(Buffer buffer, int64_t at, float *spare) {
+  return buffer.type == SHARDC_F32 ? (float *)buffer.data + at : spare;
+}
+
+void write_floats(Buffer buffer, int64_t at, int64_t count, const float *floats);
+
+// The floats of scratch that rows of this length need, if the buffer is not f32.
+static inline int64_t spare_floats(Buffer buffer, int64_t length) {
+  return buffer.type == SHARDC_F32 ? 0 : round_up(length, LANES);
+}
+
+// Copies a matrix to f32 rows that lie `stride` apart.
+void copy_view(float *target, int64_t stride, View source, int64_t rows, int64_t columns);
+
+// ---- Matrix products
+
+enum {
+  PANEL_VECTORS =
+      LANES == 16 ? 4 : 2,       // with 6 rows, their sums fill three quarters of the registers
+  PANEL = PANEL_VECTORS * LANES, // the columns of b that are multiplied at a time
+  FEW_ROWS = 6,                  // up to which reading b takes longer than multiplying
+  PRODUCT_SCRATCH = 96 << 10,    // floats
+};
+
+void multiply(const Product *product, float *scratch);
+// Rearranges b[k, n] into panels of columns, each row-major. The last may be narrower.
+void pack_weights(void *target, View b, int64_t k, int64_t n);
+
+// ---- Steps
+
+ShardcStatus run_matmul(ShardcRank *rank, const MatmulStep *step);
+ShardcStatus run_pack(ShardcRank *rank, const MatmulStep *use);
+ShardcStatus run_softmax(ShardcRank *rank, const SoftmaxStep *step); // forward and backward
+ShardcStatus run_layer_norm(ShardcRank *rank, const NormStep *step);
+ShardcStatus run_moments(ShardcRank *rank, const NormStep *step);
+ShardcStatus run_loss_stats(ShardcRank *rank, const LossStep *step);
+ShardcStatus run_loss_backward(ShardcRank *rank, const LossStep *step);
+ShardcStatus run_attention(ShardcRank *rank, const AttentionStep *step);
+ShardcStatus run_attention_backward(ShardcRank *rank, const AttentionStep *step);

@@ -1,0 +1,86 @@
+// Cross-entropy on a rank's part of the vocabulary.
+#include "runtime/cpu/vector/kernels.h"
+
+enum { STAT_MAX, STAT_SUM, STAT_TARGET, STAT_WEIGHTED };
+
+static int64_t target_of(const LossStep *step, int64_t row) {
+  return integer_at(step->targets.data, step->targets.type, row);
+}
+
+// The class weights of the rank's entries.
+INLINE Floats weights_at(const LossStep *step, int64_t at, int lanes) {
+  return step->weights ? load(step->weights + step->vocabulary.start + at, lanes) : splat(1);
+}
+
+static ShardcStatus measure_rows(const void *context, Span rows, Worker *worker) {
+  const LossStep *step = context;
+  int64_t length = step->vocabulary.count;
+  EACH_ITEM (row, rows) {
+    const float *x = read_floats(step->logits, row * length, length, worker->scratch.data);
+    float *stats = step->stats + row * step->stat_count;
+    int64_t target = local_index(&step->vocabulary, target_of(step, row));
+    stats[STAT_MAX] = row_max(x, length);
+    stats[STAT_SUM] = sum_exponentials(x, length, shift_for(stats[STAT_MAX]), NULL);
+    stats[STAT_TARGET] = target < 0 ? 0 : x[target];
+    if (step->stat_count > STAT_WEIGHTED)
+      stats[STAT_WEIGHTED] = ROW_SUM(length, load(x + at, lanes) * weights_at(step, at, lanes));
+  }
+  return NULL;
+}
+
+typedef struct {
+  const LossStep *step;
+  float mean_weight; // over the whole vocabulary
+} Backward;
+
+// With smoothing s, weights w and target t, a row's loss is
+// (1 - s) w[t] (lse - x[t]) + s mean(w (lse - x)).
+static void differentiate_row(const Backward *backward, int64_t row, const float *x, float *dx) {
+  const LossStep *step = backward->step;
+  const Vocabulary *vocabulary = &step->vocabulary;
+  int64_t length = vocabulary->count, target = target_of(step, row);
+  if (target < 0 || target >= vocabulary->whole || is_ignored(vocabulary, target)) {
+    memset(dx, 0, length * sizeof *dx);
+    return;
+  }
+  float grad = step->grad[row], lse = step->lse[row];
+  float of_target = grad * (1 - step->smoothing) * (step->weights ? step->weights[target] : 1);
+  float of_all = of_target + grad * step->smoothing * backward->mean_weight;
+  float of_each = grad * step->smoothing / (float)vocabulary->whole;
+  EACH_VECTOR(length, Floats value = exponential(load(x + at, lanes) - lse) * of_all;
+              store(dx + at, value - weights_at(step, at, lanes) * of_each, lanes));
+  if (local_index(vocabulary, target) >= 0)
+    dx[target - vocabulary->start] -= of_target;
+}
+
+static ShardcStatus differentiate_rows(const void *context, Span rows, Worker *worker) {
+  const LossStep *step = ((const Backward *)context)->step;
+  int64_t length = step->vocabulary.count;
+  float *spare = worker->scratch.data;
+  EACH_ITEM (row, rows) {
+    float *dx = floats_for(step->result, row * length, spare);
+    differentiate_row(context, row, read_floats(step->logits, row * length, length, spare), dx);
+    write_floats(step->result, row * length, length, dx);
+  }
+  return NULL;
+}
+
+static ShardcStatus run_rows(ShardcRank *rank, const LossStep *step, Task *task,
+                             const void *context) {
+  int64_t length = step->vocabulary.count;
+  TRY(check_indices(&step->vocabulary, step->targets, step->rows, true));
+  return run_job(rank, (Job){task, context, step->rows, 3 * step->rows * length,
+                             spare_floats(step->logits, length)});
+}
+
+ShardcStatus run_loss_stats(ShardcRank *rank, const LossStep *step) {
+  return run_rows(rank, step, measure_rows, step);
+}
+
+ShardcStatus run_loss_backward(ShardcRank *rank, const LossStep *step) {
+  int64_t classes = step->vocabulary.whole;
+  Backward backward = {step, 1};
+  if (step->weights && step->smoothing != 0)
+    backward.mean_weight = ROW_SUM(classes, load(step->weights + at, lanes)) / (float)classes;
+  return run_rows(rank, step, differentiate_rows, &backward);
+}

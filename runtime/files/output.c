@@ -1,0 +1,73 @@
+#include "runtime/files/output.h"
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+// The temporary file lies beside the target, so that renaming it is atomic.
+static FILE *open_temporary(Output *output, const struct stat *old) {
+  unsigned long salt = 0;
+  output->target = old ? realpath(output->path, NULL) : strdup(output->path);
+  if (!output->target || getrandom(&salt, sizeof salt, 0) < 0)
+    return NULL;
+  const char *slash = strrchr(output->target, '/');
+  int folder_length = slash ? (int)(slash + 1 - output->target) : 0;
+  if (asprintf(&output->temporary, "%.*s.shardc-%lx.tmp", folder_length, output->target, salt) <
+      0) {
+    output->temporary = NULL;
+    return NULL;
+  }
+  FILE *stream = fopen(output->temporary, "wxe");
+  if (stream && old)
+    fchmod(fileno(stream), old->st_mode & 0777);
+  return stream;
+}
+
+Output output_open(const char *path) {
+  Output output = {path};
+  struct stat old;
+  bool exists = stat(path, &old) == 0;
+  if (exists && !S_ISREG(old.st_mode))
+    output.stream = fopen(path, "we");
+  else
+    output.stream = open_temporary(&output, exists ? &old : NULL);
+  output.error = output.stream ? 0 : errno;
+  return output;
+}
+
+static void check(Output *output, bool succeeded) {
+  if (!succeeded && !output->error)
+    output->error = errno ? errno : EIO;
+}
+
+void output_write(Output *output, const void *data, int64_t bytes) {
+  if (!output->error && bytes)
+    check(output, fwrite(data, bytes, 1, output->stream) == 1);
+}
+
+void output_write_json(Output *output, json_t *value, size_t flags) {
+  if (!output->error)
+    check(output, value && json_dumpf(value, output->stream, flags) == 0);
+  json_decref(value);
+}
+
+ShardcStatus output_close(Output *output, ShardcStatus status) {
+  if (output->stream) {
+    if (output->temporary && !status && !output->error)
+      check(output, fflush(output->stream) == 0 && fsync(fileno(output->stream)) == 0);
+    check(output, fclose(output->stream) == 0);
+    if (output->temporary && !status && !output->error)
+      check(output, rename(output->temporary, output->target) == 0);
+    if (output->temporary && (status || output->error))
+      unlink(output->temporary);
+  }
+  free(output->temporary);
+  free(output->target);
+  if (status || !output->error)
+    return status;
+  return status_error("cannot write %s: %s", output->path, strerror(output->error));
+}

@@ -1,0 +1,117 @@
+// Starts a session whose ranks are MPI processes.
+#include "runtime/core/crew.h"
+#include "runtime/core/util.h"
+#include "runtime/mpi/peers.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static bool lost_a_rank; // of any session: MPI_Finalize would wait for it
+
+// A process that fails just leaves, and the launcher then ends the others.
+static void finalize(int exit_status, void *unused) {
+  (void)unused;
+  int finalized;
+  if (!exit_status && !lost_a_rank && MPI_Finalized(&finalized) == MPI_SUCCESS && !finalized)
+    MPI_Finalize();
+}
+
+static ShardcStatus initialize(Peers *peers) {
+  int initialized, finalized;
+  TRY(peers_check(peers, MPI_Initialized(&initialized)));
+  TRY(peers_check(peers, MPI_Finalized(&finalized)));
+  REQUIRE(!finalized, "MPI has been finalized");
+  if (initialized)
+    return NULL;
+  TRY(peers_check(peers, MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &(int){0})));
+  return on_exit(finalize, NULL) ? status_no_memory() : NULL;
+}
+
+static ShardcStatus broadcast(World *world, void *data, int bytes) {
+  Peers *peers = world->launcher;
+  MPI_Request *request;
+  TRY(peers_request(peers, &request));
+  TRY(scratch_reserve(&peers->received, bytes));
+  memcpy(peers->received.data, data, bytes);
+  TRY(peers_check(
+      peers, MPI_Ibcast(peers->received.data, bytes, MPI_BYTE, 0, peers->communicator, request)));
+  TRY(peers_wait(peers, false));
+  memcpy(data, peers->received.data, bytes);
+  return NULL;
+}
+
+static ShardcStatus duplicate_communicator(Peers *peers, MPI_Comm parent) {
+  MPI_Request *request;
+  TRY(peers_check(peers, MPI_Comm_rank(parent, &peers->rank)));
+  TRY(peers_check(peers, MPI_Comm_size(parent, &peers->size)));
+  TRY(peers_request(peers, &request));
+  TRY(peers_check(peers, MPI_Comm_idup(parent, &peers->duplicate, request)));
+  TRY(peers_wait(peers, false));
+  peers->communicator = peers->duplicate;
+  return peers_check(peers, MPI_Comm_set_errhandler(peers->communicator, MPI_ERRORS_RETURN));
+}
+
+static ShardcStatus check_plan(Peers *peers, const ShardcLibrary *library) {
+  int64_t plan = (int64_t)(library_fingerprint(library) >> 1), extremes[2] = {plan, -plan};
+  TRY(peers_vote(peers, extremes));
+  REQUIRE(extremes[0] == -extremes[1],
+          "the processes hold different plans: give all of them the same compiled model");
+  REQUIRE(peers->size == library->info.ranks,
+          "the model's mesh has %d ranks, but %d processes were started", library->info.ranks,
+          peers->size);
+  return NULL;
+}
+
+// A launcher may have bound the process to its own cores, or may have left it all of the host's.
+static ShardcStatus share_cores(Peers *peers, World *world) {
+  MPI_Comm host;
+  int neighbours;
+  TRY(peers_check(peers, MPI_Comm_split_type(peers->communicator, MPI_COMM_TYPE_SHARED, 0,
+                                             MPI_INFO_NULL, &host)));
+  MPI_Comm_size(host, &neighbours);
+  MPI_Comm_free(&host);
+  int64_t share = sysconf(_SC_NPROCESSORS_ONLN) / neighbours;
+  world->crowded = !share;
+  if (!world->options.threads)
+    world->options.threads = (int)larger(1, smaller(available_cores(), share));
+  return NULL;
+}
+
+static ShardcStatus start(World *world) {
+  Peers *peers = world->launcher = calloc(1, sizeof *peers);
+  if (!peers)
+    return status_no_memory();
+  peers->communicator = MPI_COMM_NULL;
+  peers->timeout = world->options.timeout_seconds;
+  TRY(initialize(peers));
+  const MPI_Comm *given = world->options.mpi_communicator;
+  TRY(duplicate_communicator(peers, given ? *given : MPI_COMM_WORLD));
+  TRY(check_plan(peers, world->library));
+  world->first_rank = peers->rank;
+  world->rank_count = 1;
+  world->broadcast = broadcast;
+  return share_cores(peers, world);
+}
+
+static void stop(World *world) {
+  Peers *peers = world->launcher;
+  if (!peers)
+    return;
+  if (peers->broken) {
+    lost_a_rank = true;
+    return;
+  }
+  int finalized;
+  if (peers->communicator != MPI_COMM_NULL && MPI_Finalized(&finalized) == MPI_SUCCESS &&
+      !finalized)
+    MPI_Comm_free(&peers->communicator);
+  scratch_release(&peers->sent);
+  scratch_release(&peers->received);
+  scratch_release(&peers->terms);
+  free(peers->requests);
+  free(peers->pending);
+  free(peers);
+}
+
+const Launcher shardc_mpi_launcher = {start, stop, &mpi_transport};

@@ -1,0 +1,54 @@
+// The other processes of a session: waiting for them with a deadline, and telling them of failures.
+//
+// A rank that fails sends the others a notice, which ends their waits. All then agree that the work
+// is over, and go on under a new tag, so that no stale message is taken for a fresh one. After a
+// missed deadline or an MPI error there is no agreeing, and the session is broken.
+#pragma once
+
+#include "runtime/core/launcher.h"
+#include "runtime/core/memory.h"
+
+#include <mpi.h>
+
+typedef struct {
+  int epoch, broken;
+  char text[1000];
+} Notice;
+
+// `world->launcher`
+typedef struct {
+  MPI_Comm duplicate, communicator; // of the parent: while it is being made, and once it is
+  int rank, size;
+  double timeout;
+  int epoch;    // counts the failures so far
+  bool broken;  // requests may still be pending, so their memory is never released
+  bool noticed; // a notice of this epoch has come
+  Notice notice, outgoing;
+  int64_t votes[2][2]; // sent and received
+  Scratch sent, received, terms;
+
+  // Pending requests, with the peer that each waits for, or -1.
+  int count, capacity;
+  MPI_Request *requests;
+  struct Pending {
+    int peer;
+    bool receives;
+  } *pending;
+} Peers;
+
+SHARDC_MUST_USE ShardcStatus peers_check(Peers *peers, int error);
+SHARDC_MUST_USE ShardcStatus peers_usable(const Peers *peers);
+// Start a message of any length.
+SHARDC_MUST_USE ShardcStatus peers_send(Peers *peers, int peer, const void *data, int64_t bytes);
+SHARDC_MUST_USE ShardcStatus peers_receive(Peers *peers, int peer, void *data, int64_t bytes);
+// Room for the request of one of MPI's own collectives.
+SHARDC_MUST_USE ShardcStatus peers_request(Peers *peers, MPI_Request **request);
+// Waits for all requests; if `interruptible`, only until another rank fails.
+SHARDC_MUST_USE ShardcStatus peers_wait(Peers *peers, bool interruptible);
+
+// Replaces two numbers by their largest values on any rank.
+SHARDC_MUST_USE ShardcStatus peers_vote(Peers *peers, int64_t votes[2]);
+// Ends a piece of work, which `failure` says has failed here. Returns another rank's failure.
+SHARDC_MUST_USE ShardcStatus peers_finish(Peers *peers, ShardcStatus failure);
+
+extern const Transport mpi_transport;

@@ -70,6 +70,34 @@ static bool absorb_sum(Draft *draft, Op reduce) {
   return true;
 }
 
+// An einsum that adds nothing up is a product, which fuses with its neighbours.
+static bool multiply_instead(const Draft *draft, Value *results) {
+  Builder *b = draft->b;
+  const Equation *equation = &draft->equation;
+  Term kept[2] = {"", ""};
+  Shape shapes[2];
+  for (int i = 0; i < 2; i++) {
+    Shape shape = shape_of(b->program, draft->operands[i]);
+    shapes[i] = (Shape){shape.type};
+    for (int dim = 0; dim < shape.rank; dim++) {
+      if (term_has(equation->output, equation->inputs[i][dim])) {
+        term_append(kept[i], equation->inputs[i][dim]);
+        shapes[i] = shape_appended(shapes[i], shape.dims[dim]);
+      } else if (shape.dims[dim] != 1) {
+        return false;
+      }
+    }
+  }
+  Value factors[2];
+  for (int i = 0; i < 2; i++) {
+    Value x = build_reshape(b, draft->operands[i], shapes[i]);
+    x = build_aligned(b, x, kept[i], equation->output);
+    factors[i] = build_cast(b, x, dtype_of(result(draft->op, 0)));
+  }
+  results[0] = build_binary(b, OP_MUL, factors[0], factors[1]);
+  return true;
+}
+
 bool fold_einsum(Builder *b, Op op, Value *results) {
   Draft draft = draft_of(b, op);
   bool changed = false;
@@ -85,7 +113,7 @@ bool fold_einsum(Builder *b, Op op, Value *results) {
   } else if (!changed && reduce.ptr && absorb_sum(&draft, reduce)) {
     last = reduce;
   } else if (!changed) {
-    return pad_after_matmul(b, op, results);
+    return pad_after_matmul(b, op, results) || multiply_instead(&draft, results);
   }
   Shape shape = draft_shape(&draft, draft.equation.output, 0);
   Value value = result(build_draft(&draft, &shape), 0);
@@ -96,4 +124,3 @@ bool fold_einsum(Builder *b, Op op, Value *results) {
     replace_op(last, &value);
   return true;
 }
-

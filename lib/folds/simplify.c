@@ -180,8 +180,7 @@ static void simplify_function(Program *program, Op function) {
 }
 
 bool simplify_program(Program *program) {
-  // A derivative with respect to a value depends on which value it is, not only on its elements.
-  if (has_gradient_op(program))
+  if (has_inner_gradient_input(program))
     return true;
   if (!inline_calls(program))
     return false;

@@ -15,7 +15,8 @@
 //   mask.
 // - Gone: x + 0, x - 0, x * 1, x / 1, pow(x, 1), max(x, -inf), min(x, inf), and(x, true),
 //   or(x, false), -(-x), not(not x), a `where` that has no choice, a cast to the same type or back
-//   from a wider one. pow(x, 2) and pow(x, 3) are products. Nothing is reassociated, and x * 0 stays.
+//   from a wider one. pow(x, 2) and pow(x, 3) are products. Nothing is reassociated, and x * 0
+//   stays.
 // - A sum of zero-padded pieces that tile a dimension is a concatenate.
 //
 // Shapes
@@ -32,6 +33,7 @@
 // - An einsum works on the dimensions that its operands had before a reshape flattened them, except
 //   where that would split a last dimension or reshape another operand.
 // - An einsum skips the rows that its only user slices off, or that a pad fills with zeros.
+// - An einsum has two float operands, and adds up more than one term; otherwise it is a product.
 // - Letters are not renamed: match equations by the letters' roles.
 // - Keys and values that are repeated for grouped heads, and masks that are broadcast, reach
 //   attention without the copies.
@@ -42,5 +44,6 @@
 
 #include "lib/ir/program.h"
 
-// Returns false after reporting an error. A program that has an spmd.gradient is left alone.
+// Returns false after reporting an error. A program is left alone while an spmd.gradient asks for
+// the derivative with respect to an inner value.
 bool simplify_program(Program *program);

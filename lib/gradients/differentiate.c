@@ -230,9 +230,22 @@ static void isolate_inputs(Program *program, Op request) {
   }
 }
 
-bool has_gradient_op(Program *program) {
+static bool is_function_argument(Value value) {
+  return !defining_op(value).ptr &&
+         op_kind(mlirBlockGetParentOperation(defining_block(value))) == OP_FUNC;
+}
+
+bool has_inner_gradient_input(Program *program) {
   g_autoptr(GArray) requests = ops_of_kind(program, OP_GRADIENT);
-  return requests->len;
+  for (guint i = 0; i < requests->len; i++) {
+    Op request = g_array_index(requests, Op, i);
+    for (int j = 1; j < operand_count(request); j++)
+      if (!is_function_argument(operand(request, j)))
+        return true;
+  }
+  // Inlining makes inner values of a callee's arguments.
+  g_autoptr(GArray) calls = requests->len ? ops_of_kind(program, OP_CALL) : NULL;
+  return calls && calls->len;
 }
 
 bool differentiate_program(Program *program) {

@@ -3,7 +3,9 @@
 
 #include "lib/ir/program.h"
 
-bool has_gradient_op(Program *program);
+// Whether a derivative is taken with respect to anything but a function's own argument. Such a
+// value has to stay, and to keep its users, so nothing may be rewritten until then.
+bool has_inner_gradient_input(Program *program);
 
 // Replaces each spmd.gradient, in program order, by the backward computation, built where it
 // stands. Calls are inlined first. A branch of spmd.case is computed again for its gradient.

@@ -115,8 +115,7 @@ static void sweep(Program *program, Op function, const Entry *rules) {
 }
 
 bool recognize(Program *program, const Options *options G_GNUC_UNUSED) {
-  // A value that a derivative is taken with respect to has to stay, and to keep its users.
-  if (has_gradient_op(program))
+  if (has_inner_gradient_input(program))
     return true;
   FOR_EACH_FUNCTION(function, program) {
     if (!op_block(function, 0).ptr)

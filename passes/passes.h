@@ -29,7 +29,8 @@ typedef struct {
 // In order; ends with a NULL flag.
 extern const Pass pipeline[];
 
-// Checks the stage, runs the pass and records the stage that it reaches.
+// Runs the pass and records the stage that it reaches. A program that is not yet at the pass's
+// earliest stage goes through the pipeline up to there first.
 bool pass_run(const Pass *pass, Program *program, const Options *options);
 // Runs what is left of the pipeline, as long as the program stays at or before `last`.
 bool pipeline_run(Program *program, const Options *options, Stage last);

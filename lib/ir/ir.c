@@ -21,32 +21,34 @@ bool op_error(Op op, const char *format, ...) {
   return error_at(mlirOperationGetLocation(op), "'%s' %s", op_name(op), message);
 }
 
-static char *file_position(MlirLocation location) {
+MlirLocation innermost_place(MlirLocation location) {
+  MlirLocation place = {NULL};
   if (mlirLocationIsAFileLineColRange(location))
-    return g_strdup_printf(
-        "%s:%d:%d", mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(location)).data,
-        mlirLocationFileLineColRangeGetStartLine(location),
-        mlirLocationFileLineColRangeGetStartColumn(location));
+    return location;
   if (mlirLocationIsAName(location))
-    return file_position(mlirLocationNameGetChildLoc(location));
+    return innermost_place(mlirLocationNameGetChildLoc(location));
   if (mlirLocationIsACallSite(location)) {
-    char *callee = file_position(mlirLocationCallSiteGetCallee(location));
-    return callee ? callee : file_position(mlirLocationCallSiteGetCaller(location));
+    place = innermost_place(mlirLocationCallSiteGetCallee(location));
+    return place.ptr ? place : innermost_place(mlirLocationCallSiteGetCaller(location));
   }
   if (!mlirLocationIsAFused(location))
-    return NULL;
+    return place;
   unsigned count = mlirLocationFusedGetNumLocations(location);
   g_autofree MlirLocation *parts = g_new(MlirLocation, count);
   mlirLocationFusedGetLocations(location, parts);
-  char *text = NULL;
-  for (unsigned i = 0; i < count && !text; i++)
-    text = file_position(parts[i]);
-  return text;
+  for (unsigned i = 0; i < count && !place.ptr; i++)
+    place = innermost_place(parts[i]);
+  return place;
 }
 
 char *location_text(MlirLocation location) {
-  char *text = file_position(location);
-  return text ? text : g_strdup("unknown");
+  MlirLocation place = innermost_place(location);
+  if (!place.ptr)
+    return g_strdup("unknown");
+  return g_strdup_printf("%s:%d:%d",
+                         mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(place)).data,
+                         mlirLocationFileLineColRangeGetStartLine(place),
+                         mlirLocationFileLineColRangeGetStartColumn(place));
 }
 
 Op defining_op(Value value) {

@@ -23,7 +23,9 @@ static inline bool same_value(Value a, Value b) {
 // Both report an error and return false. op_error starts with the op's name.
 bool error_at(MlirLocation location, const char *format, ...) G_GNUC_PRINTF(2, 3);
 bool op_error(Op op, const char *format, ...) G_GNUC_PRINTF(2, 3);
-// "file:line:column" of the innermost known place, or "unknown". The caller frees it.
+// The innermost file, line and column that a location knows of; null if none.
+MlirLocation innermost_place(MlirLocation location);
+// That place as "file:line:column", or "unknown". The caller frees it.
 char *location_text(MlirLocation location);
 
 // The body may erase or move the current op, and insert before it.

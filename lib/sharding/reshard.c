@@ -131,6 +131,13 @@ static bool finished_axes(const Layout *from, const Layout *to, AxisList *finish
          axes_difference(&from->pending, &to->pending, finished);
 }
 
+bool route_exists(const Layout *from, const Layout *to) {
+  AxisList finished;
+  if (to->combiner == COMBINE_SUM)
+    return to->type != SHARDC_I1;
+  return finished_axes(from, to, &finished);
+}
+
 bool hop_is_valid(Program *program, OpKind kind, const Layout *from, const Layout *to) {
   if (from == to) // as on a mesh that was resized to one rank
     return true;

@@ -21,7 +21,9 @@ typedef struct {
   bool exchanges; // does more than slice and finish reductions
 } Route;
 
-// The cheapest route. The target's pending reduction is a sum, or the source's own.
+// Any value can be made a pending sum. Other reductions stay pending only where they are already.
+bool route_exists(const Layout *from, const Layout *to);
+// The cheapest route, where one exists.
 Route find_route(Program *program, const Machine *machine, const Layout *from, const Layout *to);
 
 // Whether one op of this kind can take `from` to `to`, and the named axes that data then crosses.

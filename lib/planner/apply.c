@@ -1,0 +1,199 @@
+#include "lib/planner/apply.h"
+
+#include "lib/sharding/reshard.h"
+
+// A copy whose next user is this near always waits for it. Other waits are charged to the periods
+// of the program that they span.
+enum { NEAR_POSITIONS = 24, PERIODS = 256 };
+
+typedef struct {
+  const Layout *layout;
+  Value value;
+  int last_position;
+} Copy;
+
+typedef struct {
+  const Graph *graph;
+  const CostModel *model;
+  Program *program;
+  int64_t kept_bytes[PERIODS];
+  // Of the flow at hand:
+  const Flow *flow;
+  const Layout *source;
+  GArray *copies;
+} Applier;
+
+static void set_op_layouts(const Graph *graph, Op op) {
+  g_autofree const Layout **layouts = g_new(const Layout *, result_count(op));
+  for (int i = 0; i < result_count(op); i++)
+    layouts[i] = end_layout(graph, flow_of(graph, result(op, i))->source);
+  set_result_layouts(graph->program, op, layouts);
+}
+
+static void set_port_layouts(const Graph *graph, Op function, Side side) {
+  g_autofree MlirAttribute *shardings = g_new(MlirAttribute, port_count(function, side));
+  for (int i = 0; i < port_count(function, side); i++) {
+    Value value = port_value(function, side, i);
+    shardings[i] = layout_attr(graph->program, side == SIDE_ARGUMENT
+                                                   ? end_layout(graph, flow_of(graph, value)->source)
+                                                   : value_layout(graph->program, value));
+  }
+  set_port_attrs(function, side, "spmd.sharding", shardings);
+}
+
+static const char *short_name(Op op) {
+  return strchr(op_name(op), '.') + 1;
+}
+
+static char *describe_value(Program *program, Value value) {
+  if (defining_op(value).ptr)
+    return g_strdup_printf("the result of %s", short_name(defining_op(value)));
+  Op owner = mlirBlockGetParentOperation(mlirBlockArgumentGetOwner(value));
+  int index = (int)mlirBlockArgumentGetArgNumber(value);
+  return op_kind(owner) == OP_FUNC ? g_strdup(port_name(program, owner, SIDE_ARGUMENT, index))
+                                   : g_strdup_printf("carried value %d", index);
+}
+
+static char *describe_need(const Applier *a, const Use *use, const Layout *from, const Layout *to) {
+  g_autofree char *value = describe_value(a->program, a->flow->value);
+  const char *user = op_kind(use->user) == OP_CONSTRAINT ? "an annotation" : short_name(use->user);
+  if (op_kind(use->user) == OP_RETURN)
+    user = port_name(a->program, mlirOperationGetParentOperation(use->user), SIDE_RESULT,
+                     use->operand);
+  return g_strdup_printf("%s is <%s>, and %s needs <%s>", value, layout_text(a->program, from),
+                         user, layout_text(a->program, to));
+}
+
+static double sending_cost(const Applier *a, const Layout *from, const Layout *to) {
+  return route_exists(from, to) ? find_route(a->program, &a->model->machine, from, to).cost
+                                : G_MAXFLOAT;
+}
+
+// An argument, or a cast or view of one, outlives its copies at little or no cost.
+static bool is_at_hand(Value value) {
+  for (Op op; (op = defining_op(value)).ptr; value = operand(op, 0))
+    if (operand_count(op) != 1)
+      return false;
+  return true;
+}
+
+static bool may_wait(Applier *a, const Copy *copy, int position) {
+  if (position - copy->last_position <= NEAR_POSITIONS)
+    return true;
+  Place place = largest_place(a->program);
+  int64_t bytes = layout_local_bytes(copy->layout, place);
+  if (sending_cost(a, a->source, copy->layout) == 0)
+    return false;
+  if (bytes <= layout_local_bytes(a->source, place) || !is_at_hand(a->flow->value))
+    return true;
+  int length = a->graph->positions / PERIODS + 1;
+  for (int period = copy->last_position / length; period <= position / length; period++)
+    if (a->kept_bytes[period] + bytes > a->model->keep_budget)
+      return false;
+  for (int period = copy->last_position / length; period <= position / length; period++)
+    a->kept_bytes[period] += bytes;
+  return true;
+}
+
+// Outside any loop or branch that the value itself is outside of.
+static Builder builder_for(const Applier *a, const Use *use) {
+  Op owner = defining_op(a->flow->value), anchor = use->user;
+  MlirBlock home =
+      owner.ptr ? mlirOperationGetBlock(owner) : mlirBlockArgumentGetOwner(a->flow->value);
+  while (!mlirBlockEqual(mlirOperationGetBlock(anchor), home))
+    anchor = mlirOperationGetParentOperation(anchor);
+  bool blames_source = owner.ptr && (a->source->pending.count || op_kind(use->user) == OP_RETURN);
+  return (Builder){a->program, home, anchor,
+                   mlirOperationGetLocation(blames_source ? owner : use->user)};
+}
+
+// The value in `layout`, made by way of the `shared` layout where that sends less.
+static Value obtain(Applier *a, const Use *use, const Layout *layout, const Layout *shared) {
+  if (layout == a->source)
+    return a->flow->value;
+  for (guint i = 0; i < a->copies->len; i++) {
+    Copy *copy = &g_array_index(a->copies, Copy, i);
+    if (copy->layout != layout)
+      continue;
+    if (may_wait(a, copy, use->position)) {
+      copy->last_position = use->position;
+      return copy->value;
+    }
+    g_array_remove_index_fast(a->copies, i);
+    break;
+  }
+  const Layout *from = a->source;
+  if (shared != from && shared != layout &&
+      sending_cost(a, shared, layout) < sending_cost(a, from, layout))
+    from = shared;
+  Value value = obtain(a, use, from, shared);
+  g_autofree char *reason =
+      sending_cost(a, from, layout) > 0 ? describe_need(a, use, from, layout) : NULL;
+  Builder b = builder_for(a, use);
+  Copy copy = {layout, build_reshard(&b, value, layout, reason), use->position};
+  g_array_append_val(a->copies, copy);
+  return copy.value;
+}
+
+// The planner's copy, unless the users are served as cheaply without it.
+static const Layout *shared_layout(const Applier *a) {
+  const Layout *copy =
+      a->flow->copy == NO_INDEX ? a->source : end_layout(a->graph, (End){a->flow->copy});
+  if (copy == a->source)
+    return copy;
+  g_autoptr(GPtrArray) wanted = g_ptr_array_new();
+  double saving = -sending_cost(a, a->source, copy);
+  FOR_EACH_FLOW_USE(use, a->graph, a->flow) {
+    const Layout *layout = end_layout(a->graph, use->end);
+    if (g_ptr_array_find(wanted, layout, NULL))
+      continue;
+    g_ptr_array_add(wanted, (void *)layout);
+    saving += MAX(0, sending_cost(a, a->source, layout) - sending_cost(a, copy, layout));
+  }
+  return saving >= 0 ? copy : a->source;
+}
+
+static bool apply_flow(Applier *a, const Flow *flow) {
+  a->flow = flow;
+  a->source = end_layout(a->graph, flow->source);
+  g_array_set_size(a->copies, 0);
+  const Layout *shared = shared_layout(a);
+  FOR_EACH_FLOW_USE(use, a->graph, flow) {
+    const Layout *layout = end_layout(a->graph, use->end);
+    if (layout == a->source)
+      continue;
+    if (!route_exists(a->source, layout))
+      return error_at(mlirOperationGetLocation(use->user),
+                      "the sharding <%s> is asked for, but no such reduction is pending here",
+                      layout_text(a->program, layout));
+    mlirOperationSetOperand(use->user, use->operand, obtain(a, use, layout, shared));
+  }
+  return true;
+}
+
+static bool has_body(Op op) {
+  return op_kind(op) == OP_FUNC && op_block(op, 0).ptr;
+}
+
+bool apply_layouts(const Graph *graph, const CostModel *model) {
+  g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(graph->program->module));
+  FOR_EACH_ITEM(Op, op, ops) {
+    if (has_body(*op))
+      set_port_layouts(graph, *op, SIDE_ARGUMENT);
+    else if (result_count(*op))
+      set_op_layouts(graph, *op);
+  }
+  g_autoptr(GArray) copies = g_array_new(false, false, sizeof(Copy));
+  Applier applier = {graph, model, graph->program, .copies = copies};
+  FOR_EACH_ITEM(Flow, flow, graph->flows) {
+    if (!apply_flow(&applier, flow))
+      return false;
+  }
+  FOR_EACH_ITEM(Op, op, ops) {
+    if (has_body(*op))
+      set_port_layouts(graph, *op, SIDE_RESULT);
+    else if (op_kind(*op) == OP_CONSTRAINT || op_kind(*op) == OP_RESHARD)
+      replace_op(*op, (Value[]){operand(*op, 0)});
+  }
+  return true;
+}

@@ -1,0 +1,67 @@
+#include "lib/planner/costs.h"
+
+#include "lib/sharding/cuts.h"
+#include "lib/sharding/reshard.h"
+
+// Touching memory only breaks ties: splitting cheap ops is not worth a collective of its own.
+static const double byte_cost = 1e-13;
+static const double conflict_cost = 1e5, impossible_cost = 1e9;
+
+static double local_bytes(const CostModel *model, const Layout *layout) {
+  return (double)layout_local_bytes(layout, largest_place(model->program));
+}
+
+static double statistic_cost(const CostModel *model, const Rule *rule,
+                             const Assignment *assignment) {
+  Program *program = model->program;
+  AxisList axes = statistic_axes(&program->mesh, rule, assignment);
+  if (!axes.count)
+    return 0;
+  double bytes = (double)rule->statistic_bytes;
+  for (const Slot *slot = rule->slots; slot < rule->slots + rule->slot_count; slot++) {
+    bool is_factor = slot->factor != WHOLE;
+    if (slot->tensor != rule->statistic_tensor ||
+        (is_factor && rule->factors[slot->factor].flags & FACTOR_STATISTIC))
+      continue;
+    const Cut *cut = is_factor ? assignment->cuts[slot->factor] : NULL;
+    bytes *=
+        (double)(cut ? cut_local_size(cut, largest_place(program)) : size_max(program, slot->size));
+  }
+  return launch_cost(&model->machine, mesh_axes_of(&program->mesh, &axes),
+                     all_reduce_bytes(bytes, axes_ranks(&axes)));
+}
+
+double node_cost(const CostModel *model, const Role *role, const Placement *placement,
+                 unsigned active_axes, const Layout *const *layouts) {
+  Program *program = model->program;
+  const Rule *rule = role->rule;
+  Assignment assignment;
+  double cost = 0;
+  // Arithmetic is repeated only on axes that should share it. No plan sends data just to spread
+  // work that the annotations leave whole.
+  if (rule->flops > 0 &&
+      placement_assignment(program, rule, placement, active_axes & role->wanted_axes, &assignment))
+    cost += assignment_flops(program, rule, &assignment) / model->machine.flops_per_second;
+  if (rule->statistic_bytes &&
+      placement_assignment(program, rule, placement, active_axes, &assignment))
+    cost += statistic_cost(model, rule, &assignment);
+  for (int tensor = 0; tensor < rule->operands + rule->results; tensor++) {
+    double price = byte_cost + (tensor >= rule->operands ? role->memory_price : 0);
+    cost += price * (local_bytes(model, layouts[tensor]) + layouts[tensor]->pending.count);
+  }
+  return cost;
+}
+
+double edge_cost(const CostModel *model, const Layout *from, const Layout *to, bool is_strict) {
+  if (from == to)
+    return 0;
+  if (!route_exists(from, to))
+    return impossible_cost;
+  Route route = find_route(model->program, &model->machine, from, to);
+  double bytes = local_bytes(model, to), cost = route.cost;
+  // Such as the weights of all layers, gathered before the loop over them.
+  if (bytes > (double)model->keep_budget && bytes > local_bytes(model, from))
+    cost *= 4;
+  return cost + 3 * byte_cost * (bytes + 1) * route.count +
+         (is_strict && route.exchanges ? conflict_cost : 0);
+}

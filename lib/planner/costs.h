@@ -1,0 +1,17 @@
+// What the planner minimises, in seconds.
+#pragma once
+
+#include "lib/planner/graph.h"
+#include "lib/sharding/machine.h"
+
+typedef struct {
+  Program *program;
+  Machine machine;
+  int64_t keep_budget;
+} CostModel;
+
+// The node's own work under a placement, of which only `active_axes` count.
+double node_cost(const CostModel *model, const Role *role, const Placement *placement,
+                 unsigned active_axes, const Layout *const *layouts);
+// With `is_strict`, anything beyond slicing and finishing reductions is a last resort.
+double edge_cost(const CostModel *model, const Layout *from, const Layout *to, bool is_strict);

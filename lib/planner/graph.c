@@ -1,0 +1,281 @@
+#include "lib/planner/graph.h"
+
+#include "lib/ir/loops.h"
+#include "lib/sharding/cuts.h"
+
+enum { ASSUMED_TRIPS = 8 };
+
+typedef struct {
+  Graph *graph;
+  Program *program;
+  GHashTable *parameter_names, *parameter_nodes;
+  double repeats;
+} Reader;
+
+Flow *flow_of(const Graph *graph, Value value) {
+  int number = GPOINTER_TO_INT(g_hash_table_lookup(graph->flow_numbers, value.ptr));
+  return &g_array_index(graph->flows, Flow, number);
+}
+
+static int add_node(Reader *r, NodeKind kind, const Rule *rule, const Annotation *annotation) {
+  Node node = {kind, {rule, annotation}, r->repeats};
+  g_array_append_val(r->graph->nodes, node);
+  return (int)r->graph->nodes->len - 1;
+}
+
+static const Layout *whole_of(const Reader *r, Value value) {
+  return type_layout(r->program, mlirValueGetType(value), mlirValueGetLocation(value));
+}
+
+static End add_holder(Reader *r, NodeKind kind, Value value, const Annotation *annotation) {
+  return (End){add_node(r, kind, identity_rule(r->program, whole_of(r, value), 0), annotation)};
+}
+
+// Whole, or free but for pending sums.
+static const Annotation *blank_annotation(const Reader *r, Value value, bool is_open) {
+  Annotation blank = {whole_of(r, value), is_open ? (1U << rank_of(value)) - 1 : 0};
+  return program_intern(r->program, &blank, sizeof blank);
+}
+
+static End add_annotation(Reader *r, Value value, const Annotation *given, bool is_open) {
+  return add_holder(r, NODE_ANNOTATION, value, given ? given : blank_annotation(r, value, is_open));
+}
+
+static void add_flow(Reader *r, Value value, End source) {
+  Graph *graph = r->graph;
+  Flow flow = {value, source, graph->positions, NO_INDEX, NO_INDEX, NO_INDEX, r->repeats};
+  g_hash_table_insert(graph->flow_numbers, (void *)value.ptr, GINT_TO_POINTER(graph->flows->len));
+  g_array_append_val(graph->flows, flow);
+}
+
+static void add_use(Reader *r, Op user, int index, End end) {
+  Graph *graph = r->graph;
+  Flow *flow = flow_of(graph, operand(user, index));
+  int number = (int)graph->uses->len;
+  Use use = {user, index, graph->positions, NO_INDEX, end};
+  g_array_append_val(graph->uses, use);
+  if (flow->last_use == NO_INDEX)
+    flow->first_use = number;
+  else
+    g_array_index(graph->uses, Use, flow->last_use).next = number;
+  flow->last_use = number;
+}
+
+static void add_replicated_use(Reader *r, Op user) {
+  add_use(r, user, 0, add_annotation(r, operand(user, 0), NULL, false));
+}
+
+static bool read_block(Reader *r, MlirBlock block);
+
+static bool read_region(Reader *r, Op op, int region, int first_carrier) {
+  MlirBlock block = op_block(op, region);
+  for (int i = 0; i < argument_count(block); i++)
+    add_flow(r, mlirBlockGetArgument(block, i), (End){first_carrier + i});
+  if (!read_block(r, block))
+    return false;
+  Op yield = mlirBlockGetTerminator(block);
+  if (op_kind(op) == OP_WHILE && region == 0)
+    add_replicated_use(r, yield);
+  else
+    for (int i = 0; i < operand_count(yield); i++)
+      add_use(r, yield, i, (End){first_carrier + i});
+  return true;
+}
+
+static bool read_carrying_op(Reader *r, Op op) {
+  int first = (int)r->graph->nodes->len;
+  for (int i = 0; i < result_count(op); i++)
+    add_holder(r, NODE_CARRIER, result(op, i), value_annotation(r->program, result(op, i)));
+  if (op_kind(op) == OP_CASE)
+    add_replicated_use(r, op);
+  else
+    for (int i = 0; i < operand_count(op); i++)
+      add_use(r, op, i, (End){first + i});
+  double repeats = r->repeats;
+  if (op_kind(op) == OP_WHILE) {
+    int64_t trips = trip_count(r->program, op);
+    r->repeats = MIN(repeats * (trips < 0 ? ASSUMED_TRIPS : (double)MAX(trips, 1)), 1e6);
+  }
+  for (int region = 0; region < region_count(op); region++)
+    if (!read_region(r, op, region, first))
+      return false;
+  r->repeats = repeats;
+  for (int i = 0; i < result_count(op); i++)
+    add_flow(r, result(op, i), (End){first + i});
+  return true;
+}
+
+static bool is_constraint(Op op) {
+  return op_kind(op) == OP_CONSTRAINT || op_kind(op) == OP_RESHARD;
+}
+
+// A collective that the user wrote has shardings without `?` on both sides.
+static void read_resharding_op(Reader *r, Op op) {
+  for (int i = 0; i < result_count(op); i++) {
+    Value from = operand(op, i), to = result(op, i);
+    End source = add_annotation(r, to, value_annotation(r->program, to), false);
+    add_use(r, op, i,
+            is_constraint(op) ? source
+                              : add_annotation(r, from, value_annotation(r->program, from), false));
+    add_flow(r, to, source);
+  }
+}
+
+static void read_ruled_op(Reader *r, Op op, const Rule *rule) {
+  int node = add_node(r, NODE_OP, rule, NULL);
+  for (int i = 0; i < rule->operands; i++)
+    add_use(r, op, i, (End){node, i});
+  for (int i = 0; i < rule->results; i++)
+    add_flow(r, result(op, i), (End){node, rule->operands + i});
+}
+
+static bool read_op(Reader *r, Op op) {
+  OpKind kind = op_kind(op);
+  const Rule *rule = op_rule(r->program, op);
+  if (rule)
+    read_ruled_op(r, op, rule);
+  else if (op_has(op, TRAIT_RESHARDS))
+    read_resharding_op(r, op);
+  else if (kind == OP_WHILE || kind == OP_CASE || kind == OP_BARRIER)
+    return read_carrying_op(r, op);
+  else if (kind == OP_GRADIENT || kind == OP_CALL)
+    return op_error(op, "has no sharding rule: run --spmd-%s first",
+                    kind == OP_CALL ? "simplify" : "grad");
+  else if (kind != OP_RETURN && kind != OP_YIELD)
+    return op_error(op, "has no sharding rule");
+  return true;
+}
+
+static bool read_block(Reader *r, MlirBlock block) {
+  FOR_EACH_OP(op, block) {
+    r->graph->positions++;
+    if (!read_op(r, op))
+      return false;
+  }
+  return true;
+}
+
+static bool is_blank(const Annotation *annotation) {
+  return annotation->open == (1U << annotation->layout->rank) - 1 &&
+         layout_is_whole(annotation->layout) && !annotation->replicated.count;
+}
+
+// A parameter lies in one place, so all that is said of it must agree.
+static bool annotate_parameter(Reader *r, Op function, int index, const Annotation *annotation) {
+  Value value = port_value(function, SIDE_ARGUMENT, index);
+  Role *role = &node_at(r->graph, flow_of(r->graph, value)->source.node)->role;
+  if (!annotation || annotation == role->annotation)
+    return true;
+  if (is_blank(role->annotation))
+    role->annotation = annotation;
+  return is_blank(annotation) || annotation->layout == role->annotation->layout ||
+         error_at(mlirValueGetLocation(value), "parameter \"%s\" is sharded both <%s> and <%s>",
+                  port_name(r->program, function, SIDE_ARGUMENT, index),
+                  layout_text(r->program, role->annotation->layout),
+                  layout_text(r->program, annotation->layout));
+}
+
+static bool read_argument(Reader *r, Op function, int index) {
+  Value value = port_value(function, SIDE_ARGUMENT, index);
+  const char *name = port_name(r->program, function, SIDE_ARGUMENT, index);
+  bool is_parameter =
+      function_is_entry(function) && g_hash_table_contains(r->parameter_names, name);
+  void *known = NULL;
+  if (!is_parameter || !g_hash_table_lookup_extended(r->parameter_nodes, name, NULL, &known)) {
+    known = GINT_TO_POINTER(add_annotation(r, value, NULL, true).node);
+    if (is_parameter)
+      g_hash_table_insert(r->parameter_nodes, (char *)name, known);
+  }
+  node_at(r->graph, GPOINTER_TO_INT(known))->role.is_frozen |= argument_is_frozen(function, index);
+  add_flow(r, value, (End){GPOINTER_TO_INT(known)});
+  return annotate_parameter(r, function, index,
+                            port_annotation(r->program, function, SIDE_ARGUMENT, index));
+}
+
+static bool read_function(Reader *r, Op function) {
+  for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++)
+    if (!read_argument(r, function, i))
+      return false;
+  if (!read_block(r, op_block(function, 0)))
+    return false;
+  Op exit = function_return(function);
+  for (int i = 0; i < operand_count(exit); i++) {
+    const Annotation *annotation = port_annotation(r->program, function, SIDE_RESULT, i);
+    int updated = updated_argument(function, i);
+    if (updated >= 0 && !annotate_parameter(r, function, updated, annotation))
+      return false;
+    add_use(r, exit, i,
+            updated < 0 ? add_annotation(r, operand(exit, i), annotation, true)
+                        : flow_of(r->graph, port_value(function, SIDE_ARGUMENT, updated))->source);
+  }
+  return true;
+}
+
+// The op may compute its result in any way, and its users get it as annotated.
+static void move_shardings_to_constraints(Program *program, Op op) {
+  MlirAttribute shardings = op_info(op)->describe ? attr(op, "sharding") : mlirAttributeGetNull();
+  for (int i = 0; shardings.ptr && i < result_count(op); i++) {
+    Builder b = builder_after(program, op);
+    MlirAttribute sharding = mlirArrayAttrGetElement(shardings, i);
+    Value value = result(op, i);
+    Value constrained = build(&b, OP_CONSTRAINT, VALUES(value), shape_of(program, value),
+                              ATTRS({"sharding", mlirArrayAttrGet(program->context, 1, &sharding)}));
+    mlirValueReplaceAllUsesOfWith(value, constrained);
+    mlirOperationSetOperand(defining_op(constrained), 0, value);
+  }
+}
+
+static void add_edge(Graph *graph, End from, End to, double repeats) {
+  Edge edge = {from, to, repeats};
+  g_array_append_val(graph->edges, edge);
+}
+
+// A reshard stands in the block that defines the value, so it repeats as often as the value does.
+static void connect_flow(Reader *r, Flow *flow, bool shares_copies) {
+  const Rule *rule = node_at(r->graph, flow->source.node)->role.rule;
+  bool is_always_whole = op_kind(defining_op(flow->value)) == OP_CONSTANT && !rule->factor_count;
+  End from = flow->source;
+  if (shares_copies && flow->first_use != flow->last_use && !is_always_whole) {
+    r->repeats = flow->repeats;
+    from = add_holder(r, NODE_COPY, flow->value, NULL);
+    flow->copy = from.node;
+    add_edge(r->graph, flow->source, from, flow->repeats);
+  }
+  FOR_EACH_FLOW_USE(use, r->graph, flow) {
+    add_edge(r->graph, from, use->end, flow->repeats);
+  }
+}
+
+Graph *graph_build(Program *program, bool shares_copies) {
+  g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
+  FOR_EACH_ITEM(Op, op, ops) {
+    move_shardings_to_constraints(program, *op);
+  }
+  g_autoptr(Graph) graph = g_new(Graph, 1);
+  *graph = (Graph){program,
+                   g_array_sized_new(false, false, sizeof(Node), 2 * ops->len),
+                   g_array_sized_new(false, false, sizeof(Flow), 2 * ops->len),
+                   g_array_sized_new(false, false, sizeof(Use), 2 * ops->len),
+                   g_array_sized_new(false, false, sizeof(Edge), 2 * ops->len),
+                   g_hash_table_new(NULL, NULL)};
+  g_autoptr(GHashTable) names = parameter_names(program);
+  g_autoptr(GHashTable) nodes = g_hash_table_new(g_str_hash, g_str_equal);
+  Reader reader = {graph, program, names, nodes, 1};
+  FOR_EACH_FUNCTION(function, program) {
+    if (op_block(function, 0).ptr && !read_function(&reader, function))
+      return NULL;
+  }
+  FOR_EACH_ITEM(Flow, flow, graph->flows) {
+    connect_flow(&reader, flow, shares_copies);
+  }
+  return g_steal_pointer(&graph);
+}
+
+void graph_destroy(Graph *graph) {
+  g_array_unref(graph->nodes);
+  g_array_unref(graph->flows);
+  g_array_unref(graph->uses);
+  g_array_unref(graph->edges);
+  g_hash_table_unref(graph->flow_numbers);
+  g_free(graph);
+}

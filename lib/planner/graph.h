@@ -1,0 +1,86 @@
+// The program as the planner sees it. A node is something that has layouts to decide, and an edge
+// costs the route from the layout at one end to the layout at the other.
+#pragma once
+
+#include "lib/planner/placement.h"
+
+typedef enum {
+  NODE_OP,
+  NODE_ANNOTATION, // an argument, a result or a constraint, all of whose dimensions may be open
+  NODE_CARRIER,    // a value that a loop, a branch or a barrier hands on unchanged
+  NODE_COPY,       // the one resharded copy that a value's users may share
+} NodeKind;
+
+// All that a node's choices and their costs depend on. Equal layers have equal roles.
+typedef struct {
+  const Rule *rule;                // all but NODE_OP have the identity, and one tensor
+  const Annotation *annotation;    // NULL leaves everything open, pending sums too
+  const Patterns *const *patterns; // of each factor
+  uint32_t wanted_axes;            // the mesh axes over which annotations spread this work
+  uint32_t is_frozen;
+  double memory_price;
+} Role;
+
+typedef struct {
+  NodeKind kind;
+  Role role;
+  double repeats;               // per call
+  const Layout *const *layouts; // of each tensor, once decided
+} Node;
+
+enum { NO_INDEX = -1 };
+
+typedef struct {
+  int node, tensor;
+} End;
+
+typedef struct {
+  Op user;
+  int operand, position, next;
+  End end;
+} Use;
+
+// A value, and where it goes. Positions count ops in program order.
+typedef struct {
+  Value value;
+  End source;
+  int position, first_use, last_use;
+  int copy; // a NODE_COPY, or NO_INDEX
+  double repeats;
+} Flow;
+
+typedef struct {
+  End from, to;
+  double repeats;
+} Edge;
+
+typedef struct {
+  Program *program;
+  GArray *nodes, *flows, *uses, *edges;
+  GHashTable *flow_numbers;
+  int positions;
+} Graph;
+
+// NULL after reporting an error. Shardings on ops become spmd.constraint ops first.
+Graph *graph_build(Program *program, bool shares_copies);
+void graph_destroy(Graph *graph);
+Flow *flow_of(const Graph *graph, Value value);
+
+static inline Node *node_at(const Graph *graph, int index) {
+  return &g_array_index(graph->nodes, Node, index);
+}
+static inline const Layout *end_layout(const Graph *graph, End end) {
+  return node_at(graph, end.node)->layouts[end.tensor];
+}
+
+#define FOR_EACH_ITEM(Type, item, array)                                                           \
+  for (Type *item = (Type *)(array)->data; /* NOLINT(bugprone-macro-parentheses) */                \
+       item && item != (Type *)(array)->data + (array)->len; item++)
+#define FOR_EACH_FLOW_USE(use, graph, flow)                                                        \
+  for (const Use *use = use_at(graph, (flow)->first_use); use; use = use_at(graph, use->next))
+
+static inline const Use *use_at(const Graph *graph, int index) {
+  return index == NO_INDEX ? NULL : &g_array_index(graph->uses, Use, index);
+}
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Graph, graph_destroy)

@@ -1,0 +1,45 @@
+// The inside of a problem, for the solver's two files.
+#pragma once
+
+#include "lib/planner/pbqp.h"
+
+// One side of an edge. Arcs 2i and 2i + 1 are the two sides of edge i.
+typedef struct {
+  const double *costs; // NULL once the edge is removed
+  int own_stride, other_stride;
+  int other, next;
+} Arc;
+
+typedef struct {
+  double *costs;
+  int labels, degree, first_arc;
+  bool is_removed;
+} Variable;
+
+struct Pbqp {
+  int count;
+  Variable *variables;
+  GArray *arcs;
+  GPtrArray *owned;
+  double removed_cost;
+};
+
+enum { NO_ARC = -1 };
+
+static inline Arc *arc_at(const Pbqp *problem, int index) {
+  return &g_array_index(problem->arcs, Arc, index);
+}
+static inline double arc_cost(const Arc *arc, int own, int other) {
+  return arc->costs[own * arc->own_stride + other * arc->other_stride];
+}
+
+#define FOR_EACH_ARC(index, problem, node)                                                         \
+  for (int index = (problem)->variables[node].first_arc; index != NO_ARC;                          \
+       index = arc_at(problem, index)->next)                                                       \
+    if (arc_at(problem, index)->costs)
+
+int cheapest_label(const double *costs, int labels);
+// These two take a problem from which nothing has been removed.
+double pbqp_cost(const Pbqp *problem, const int *labels);
+// Improves `labels` by message passing.
+void pbqp_pass_messages(const Pbqp *problem, int *labels);

@@ -1,0 +1,67 @@
+// Makes all communication explicit. An op that runs along a sharded dimension becomes local
+// statistics, their reduction and a local finish; each spmd.reshard becomes the hops of its route.
+#include "lib/sharding/hops.h"
+#include "lib/sharding/reshard.h"
+#include "lib/sharding/settle.h"
+#include "lib/sharding/values.h"
+#include "passes/passes.h"
+
+static bool needs_split(Program *program, Op op) {
+  if (!op_info(op)->split)
+    return false;
+  const Rule *rule = op_rule(program, op);
+  Assignment assignment;
+  op_assignment(program, op, rule, &assignment);
+  return op_has(op, TRAIT_ALWAYS_SPLIT) || statistic_axes(&program->mesh, rule, &assignment).count;
+}
+
+static void split_op(Program *program, Op op) {
+  g_autofree char *reason =
+      g_strdup_printf("%s runs along a sharded dimension, so the ranks combine its statistics",
+                      strchr(op_name(op), '.') + 1);
+  g_autofree Value *results = g_new0(Value, result_count(op));
+  Builder b = builder_before(program, op);
+  Op marker = defining_op(build_scalar(&b, SHARDC_I1, 0));
+  op_info(op)->split(&b, op, results);
+  for (Op step = op_next(marker); step.ptr != op.ptr; step = op_next(step))
+    settle_op(program, step, reason);
+  mlirOperationDestroy(marker);
+  for (int i = 0; i < result_count(op); i++)
+    results[i] = build_reshard(&b, results[i], value_layout(program, result(op, i)), reason);
+  replace_op(op, results);
+}
+
+static bool expand_reshard(Program *program, const Machine *machine, Op op) {
+  Value value = operand(op, 0);
+  const Layout *from = value_layout(program, value), *to = value_layout(program, result(op, 0));
+  if (!route_exists(from, to))
+    return op_error(op, "cannot take <%s> to <%s>", layout_text(program, from),
+                    layout_text(program, to));
+  Route route = find_route(program, machine, from, to);
+  Builder b = builder_before(program, op);
+  for (int i = 0; i < route.count; i++)
+    value = build_hop(&b, route.hops[i].kind, value, route.hops[i].layout, attr_string(op, "reason"));
+  replace_op(op, &value);
+  return true;
+}
+
+bool insert_collectives(Program *program, const Options *options) {
+  Machine machine;
+  if (!machine_init(&machine, program, options->target == TARGET_CUDA, options->links))
+    return false;
+  Op module = mlirModuleGetOperation(program->module);
+  g_autoptr(GArray) ops = collect_ops(module);
+  for (guint i = 0; i < ops->len; i++)
+    if (needs_split(program, g_array_index(ops, Op, i)))
+      split_op(program, g_array_index(ops, Op, i));
+  erase_unused_ops(mlirModuleGetBody(program->module));
+
+  g_autoptr(GArray) settled = collect_ops(module);
+  for (guint i = 0; i < settled->len; i++) {
+    Op op = g_array_index(settled, Op, i);
+    if ((op_kind(op) == OP_RESHARD || op_kind(op) == OP_CONSTRAINT) &&
+        !expand_reshard(program, &machine, op))
+      return false;
+  }
+  return true;
+}

@@ -1,0 +1,78 @@
+#include "lib/sharding/rule.h"
+#include "lib/sharding/values.h"
+#include "passes/optimize_collectives/steps.h"
+
+typedef struct {
+  Program *program;
+  Op loop;
+  GHashTable *invariant; // the ops of the loop's own blocks that give the same in every trip
+  int64_t budget;
+} Hoister;
+
+// A loop may make no trip, so what leaves it must not be able to meet a bad index.
+static bool may_run_early(Program *program, Op op) {
+  const Rule *rule = op_rule(program, op);
+  for (int factor = 0; rule && factor < rule->factor_count; factor++)
+    if (rule->factors[factor].flags & FACTOR_CONTIGUOUS)
+      return false;
+  return rule || op_has(op, TRAIT_RESHARDS);
+}
+
+static bool is_inside(const Hoister *h, Value value) {
+  Op op = defining_op(value);
+  MlirBlock block = op.ptr ? mlirOperationGetBlock(op) : mlirBlockArgumentGetOwner(value);
+  return mlirOperationEqual(mlirBlockGetParentOperation(block), h->loop);
+}
+
+static bool is_invariant(const Hoister *h, Op op) {
+  for (int i = 0; i < operand_count(op); i++)
+    if (is_inside(h, operand(op, i)) &&
+        !g_hash_table_contains(h->invariant, defining_op(operand(op, i)).ptr))
+      return false;
+  return may_run_early(h->program, op);
+}
+
+static bool is_affordable(Hoister *h, Op op) {
+  int64_t bytes = 0;
+  for (int i = 0; i < result_count(op); i++)
+    bytes += layout_local_bytes(value_layout(h->program, result(op, i)), largest_place(h->program));
+  if (bytes > h->budget)
+    return false;
+  h->budget -= bytes;
+  return true;
+}
+
+static void hoist_from_block(Hoister *h, MlirBlock block) {
+  g_autoptr(GArray) candidates = g_array_new(false, false, sizeof(Op));
+  FOR_EACH_OP(op, block) {
+    if (is_invariant(h, op) && (!op_has(op, TRAIT_COLLECTIVE) || is_affordable(h, op))) {
+      g_hash_table_add(h->invariant, op.ptr);
+      g_array_append_val(candidates, op);
+    }
+  }
+  // Backwards, so that the collectives take along just what they need.
+  g_autoptr(GHashTable) needed = g_hash_table_new(NULL, NULL);
+  Op next = h->loop;
+  for (guint i = candidates->len; i-- > 0;) {
+    Op op = g_array_index(candidates, Op, i);
+    if (!op_has(op, TRAIT_COLLECTIVE) && !g_hash_table_contains(needed, op.ptr))
+      continue;
+    for (int j = 0; j < operand_count(op); j++)
+      g_hash_table_add(needed, defining_op(operand(op, j)).ptr);
+    mlirOperationMoveBefore(op, next);
+    next = op;
+  }
+}
+
+void hoist_collectives(Program *program, int64_t budget) {
+  g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
+  for (guint i = ops->len; i-- > 0;) { // inner loops first
+    Op loop = g_array_index(ops, Op, i);
+    if (op_kind(loop) != OP_WHILE)
+      continue;
+    g_autoptr(GHashTable) invariant = g_hash_table_new(NULL, NULL);
+    Hoister hoister = {program, loop, invariant, budget};
+    for (int region = 0; region < region_count(loop); region++)
+      hoist_from_block(&hoister, op_block(loop, region));
+  }
+}

@@ -1,0 +1,54 @@
+// Sends the same values in fewer bytes and launches.
+#include "lib/sharding/hops.h"
+#include "lib/sharding/reshard.h"
+#include "lib/sharding/values.h"
+#include "passes/optimize_collectives/steps.h"
+#include "passes/passes.h"
+
+enum { MIB = 1 << 20 };
+
+// An all-reduce of which each rank keeps only a slice is a reduce-scatter, at half the bytes.
+static void scatter_if_sliced(Program *program, Op slice) {
+  Op reduce = defining_op(operand(slice, 0));
+  if (op_kind(reduce) != OP_ALL_REDUCE || result_count(reduce) != 1 ||
+      !only_user(result(reduce, 0)).ptr)
+    return;
+  const Layout *from = value_layout(program, operand(reduce, 0));
+  const Layout *to = value_layout(program, result(slice, 0));
+  if (from == to || from->combiner >= COMBINE_SOFTMAX ||
+      !hop_is_valid(program, OP_REDUCE_SCATTER, from, to))
+    return;
+  Builder b = builder_before(program, reduce);
+  Value scattered =
+      build_hop(&b, OP_REDUCE_SCATTER, operand(reduce, 0), to, attr_string(reduce, "reason"));
+  replace_op(slice, &scattered);
+  mlirOperationDestroy(reduce);
+}
+
+static GroupLimits group_limits(const Options *options) {
+  // A GPU reduces gradients while it computes the next ones, so it starts them sooner.
+  GroupLimits limits = {32 * MIB, options->target == TARGET_CUDA ? 32 * MIB : 256 * MIB, 4 * MIB};
+  int64_t most = options->memory_limit ? options->memory_limit / 64 : INT64_MAX;
+  return (GroupLimits){MIN(limits.waiting_bytes, most), MIN(limits.reducing_bytes, most),
+                       MIN(limits.early_bytes, most)};
+}
+
+bool optimize_collectives(Program *program, const Options *options) {
+  Op module = mlirModuleGetOperation(program->module);
+  g_autoptr(GArray) ops = collect_ops(module);
+  g_autoptr(GArray) blocks = g_array_new(false, false, sizeof(MlirBlock));
+  for (guint i = 0; i < ops->len; i++) {
+    Op op = g_array_index(ops, Op, i);
+    for (int region = 0; op_kind(op) != OP_UNKNOWN && region < region_count(op); region++) {
+      MlirBlock block = op_block(op, region);
+      if (block.ptr)
+        g_array_append_val(blocks, block);
+    }
+    if (op_kind(op) == OP_LOCAL_SLICE)
+      scatter_if_sliced(program, op);
+  }
+  hoist_collectives(program, keep_budget(options));
+  for (guint i = 0; i < blocks->len; i++)
+    group_collectives(program, g_array_index(blocks, MlirBlock, i), group_limits(options));
+  return true;
+}

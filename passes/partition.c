@@ -1,0 +1,80 @@
+// Moves each value's layout from the `sharded` attributes into its type, which becomes that of one
+// rank's share. The ops stay as they are: one program serves all ranks.
+#include "lib/sharding/settle.h"
+#include "lib/sharding/values.h"
+#include "passes/passes.h"
+
+typedef struct {
+  Value value;
+  const Layout *layout;
+} Retyping;
+
+static void note_layout(Program *program, Value value, GArray *retypings) {
+  Retyping retyping = {value, value_layout(program, value)};
+  g_array_append_val(retypings, retyping);
+}
+
+static bool has_layouts_of_results(Program *program, Op op, Op holder) {
+  for (int i = 0; i < result_count(op); i++)
+    if (value_layout(program, operand(holder, i)) != value_layout(program, result(op, i)))
+      return op_error(op, "takes value %d in another sharding than it gives it", i);
+  return true;
+}
+
+// Propagation leaves every op settled, but the module may have been edited since.
+static bool check_settled(Program *program, Op op) {
+  OpKind kind = op_kind(op);
+  if (kind == OP_WHILE || kind == OP_BARRIER) {
+    if (!has_layouts_of_results(program, op, op))
+      return false;
+  }
+  for (int region = kind == OP_WHILE; kind != OP_FUNC && region < region_count(op); region++)
+    if (kind != OP_UNKNOWN &&
+        !has_layouts_of_results(program, op, mlirBlockGetTerminator(op_block(op, region))))
+      return false;
+  const Rule *rule = op_rule(program, op);
+  Assignment assignment;
+  if (rule && !op_assignment(program, op, rule, &assignment))
+    return op_error(op, "has shardings that its rule, %s, does not allow", rule_text(program, rule));
+  bool needs_collective = kind == OP_RESHARD || kind == OP_CONSTRAINT ||
+                          (rule && statistic_axes(&program->mesh, rule, &assignment).count);
+  return !needs_collective || op_error(op, "still needs --spmd-insert-collectives");
+}
+
+static void drop_shardings(Op op) {
+  if (op_kind(op) > OP_RETURN)
+    set_attr(op, "sharding", mlirAttributeGetNull());
+  if (op_kind(op) != OP_FUNC || !op_block(op, 0).ptr)
+    return;
+  for (Side side = SIDE_ARGUMENT; side <= SIDE_RESULT; side++) {
+    g_autofree MlirAttribute *none = g_new0(MlirAttribute, port_count(op, side));
+    set_port_attrs(op, side, "spmd.sharding", none);
+  }
+  function_update_type(op);
+}
+
+bool partition(Program *program, const Options *options G_GNUC_UNUSED) {
+  g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
+  g_autoptr(GArray) retypings = g_array_new(false, false, sizeof(Retyping));
+  for (guint i = 0; i < ops->len; i++) {
+    Op op = g_array_index(ops, Op, i);
+    if (op_kind(op) == OP_UNKNOWN)
+      return op_error(op, "has no sharding rule");
+    if (!check_settled(program, op))
+      return false;
+    for (int j = 0; j < result_count(op); j++)
+      note_layout(program, result(op, j), retypings);
+    for (int region = 0; region < region_count(op); region++) {
+      MlirBlock block = op_block(op, region);
+      for (int j = 0; block.ptr && j < argument_count(block); j++)
+        note_layout(program, mlirBlockGetArgument(block, j), retypings);
+    }
+  }
+  for (guint i = 0; i < retypings->len; i++) {
+    Retyping retyping = g_array_index(retypings, Retyping, i);
+    mlirValueSetType(retyping.value, layout_type(program, retyping.layout));
+  }
+  for (guint i = 0; i < ops->len; i++)
+    drop_shardings(g_array_index(ops, Op, i));
+  return true;
+}

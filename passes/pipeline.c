@@ -1,0 +1,44 @@
+#include "lib/ir/ir.h"
+#include "passes/passes.h"
+
+const Pass pipeline[] = {
+    {"spmd-propagate", "Decide every value's sharding, at the least cost", propagate, STAGE_SOURCE,
+     STAGE_SOURCE, STAGE_PROPAGATED},
+    {"spmd-insert-collectives", "Turn each change of sharding into collectives", insert_collectives,
+     STAGE_PROPAGATED, STAGE_PROPAGATED, STAGE_COLLECTIVES},
+    {"spmd-optimize-collectives", "Fuse, hoist and group collectives", optimize_collectives,
+     STAGE_COLLECTIVES, STAGE_COLLECTIVES},
+    {"spmd-partition", "Give every value the type of one rank's share", partition,
+     STAGE_COLLECTIVES, STAGE_COLLECTIVES, STAGE_PARTITIONED},
+    {0},
+};
+
+static bool run_alone(const Pass *pass, Program *program, const Options *options) {
+  if (!pass->run(program, options))
+    return false;
+  if (pass->reaches != STAGE_SOURCE)
+    program_set_stage(program, pass->reaches);
+  return true;
+}
+
+static bool run_until(const Pass *end, Program *program, const Options *options, Stage last) {
+  for (const Pass *pass = pipeline; pass->flag && pass != end && pass->reaches <= last; pass++)
+    if (pass->earliest <= program->stage && program->stage <= pass->latest &&
+        !run_alone(pass, program, options))
+      return false;
+  return true;
+}
+
+bool pass_run(const Pass *pass, Program *program, const Options *options) {
+  if (program->stage > pass->latest)
+    return error_at(mlirOperationGetLocation(mlirModuleGetOperation(program->module)),
+                    "--%s comes too late: the module is at stage \"%s\"", pass->flag,
+                    stage_name(program->stage));
+  if (program->stage < pass->earliest && !run_until(pass, program, options, pass->earliest))
+    return false;
+  return run_alone(pass, program, options);
+}
+
+bool pipeline_run(Program *program, const Options *options, Stage last) {
+  return run_until(NULL, program, options, last);
+}

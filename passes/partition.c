@@ -34,8 +34,10 @@ static bool check_settled(Program *program, Op op) {
       return false;
   const Rule *rule = op_rule(program, op);
   Assignment assignment;
-  if (rule && !op_assignment(program, op, rule, &assignment))
-    return op_error(op, "has shardings that its rule, %s, does not allow", rule_text(program, rule));
+  // The planner never narrows a pending sum, but a later pass may store one in its own type.
+  if (rule && !op_assignment(program, op, rule, &assignment) && kind != OP_CAST)
+    return op_error(op, "has shardings that its rule, %s, does not allow",
+                    rule_text(program, rule));
   bool needs_collective = kind == OP_RESHARD || kind == OP_CONSTRAINT ||
                           (rule && statistic_axes(&program->mesh, rule, &assignment).count);
   return !needs_collective || op_error(op, "still needs --spmd-insert-collectives");

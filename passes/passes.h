@@ -15,6 +15,10 @@ typedef struct {
   double memory_price; // seconds that the planner pays to save a byte; set from memory_limit
 } Options;
 
+static inline int64_t keep_budget(const Options *options) {
+  return options->keep_budget ? options->keep_budget : INT64_C(1) << 30;
+}
+
 // Returns false after reporting an error.
 typedef bool PassFunction(Program *program, const Options *options);
 
@@ -40,6 +44,7 @@ PassFunction recognize;
 PassFunction simplify;
 PassFunction grad;
 PassFunction propagate;
+PassFunction propagate_within_limit;
 PassFunction chunk_loss;
 PassFunction insert_collectives;
 PassFunction optimize_collectives;

@@ -60,7 +60,8 @@ static bool is_allowed(const Mesh *mesh, const Rule *rule, const Assignment *ass
   }
   for (int way = 0; way < PASS_WAYS; way++) {
     bool exists = way == PASS_JOINTLY ? rule->jointly : enters_by(rule, way, way);
-    if (assignment->passing[way].count && (!exists || !add_all(mesh, &used, &assignment->passing[way])))
+    if (assignment->passing[way].count &&
+        (!exists || !add_all(mesh, &used, &assignment->passing[way])))
       return false;
   }
   return true;
@@ -88,7 +89,8 @@ bool assignment_layouts(Program *program, const Rule *rule, const Assignment *as
     uint32_t present = 0;
     for (int dim = 0; dim < layout.rank; dim++) {
       int count = dimension_slots(rule, next);
-      layout.dims[dim] = dimension_cut(program, assignment, &rule->slots[next], count, layout.dims[dim]);
+      layout.dims[dim] =
+          dimension_cut(program, assignment, &rule->slots[next], count, layout.dims[dim]);
       if (!layout.dims[dim])
         return false;
       for (; count > 0; count--, next++)
@@ -103,8 +105,9 @@ bool assignment_layouts(Program *program, const Rule *rule, const Assignment *as
 double assignment_flops(Program *program, const Rule *rule, const Assignment *assignment) {
   double flops = rule->flops;
   for (int i = 0; flops > 0 && i < rule->factor_count; i++)
-    flops *= (double)(assignment->cuts[i] ? cut_local_size(assignment->cuts[i], largest_place(program))
-                                          : size_max(program, rule->factors[i].size));
+    flops *=
+        (double)(assignment->cuts[i] ? cut_local_size(assignment->cuts[i], largest_place(program))
+                                     : size_max(program, rule->factors[i].size));
   return flops;
 }
 
@@ -136,7 +139,8 @@ static void adopt_cuts(Program *program, const Rule *rule, const Layout *const *
     count = dimension_slots(rule, first);
     for (int i = 0; i < count; i++)
       sizes[i] = slots[i].size;
-    if (cut_is_whole(pieces[0]) || (count > 1 && !cut_split(program, pieces[0], sizes, count, pieces)))
+    if (cut_is_whole(pieces[0]) ||
+        (count > 1 && !cut_split(program, pieces[0], sizes, count, pieces)))
       continue;
     for (int i = 0; i < count; i++) {
       if (slots[i].factor == WHOLE || assignment->cuts[slots[i].factor] || cut_is_whole(pieces[i]))
@@ -193,19 +197,24 @@ static Value earlier_reshard(Program *program, Op op, Value value, const Layout 
   return NO_VALUE;
 }
 
-void settle_op(Program *program, Op op, const char *reason) {
-  const Rule *rule = op_rule(program, op);
-  g_autofree const Layout **layouts = op_layouts(program, op);
+void follow_operands(Program *program, const Rule *rule, const Layout **layouts) {
   Assignment assignment;
   adopt_cuts(program, rule, layouts, rule->operands, &assignment);
   if (!assignment_layouts(program, rule, &assignment, layouts))
     assignment_layouts(program, rule, &(Assignment){0}, layouts);
+}
+
+void settle_op(Program *program, Op op, const char *reason) {
+  const Rule *rule = op_rule(program, op);
+  g_autofree const Layout **layouts = op_layouts(program, op);
+  follow_operands(program, rule, layouts);
   Builder b = builder_before(program, op);
   for (int i = 0; i < rule->operands; i++) {
     Value value = operand(op, i);
     bool is_pending = value_layout(program, value)->pending.count;
     Value shared = is_pending ? earlier_reshard(program, op, value, layouts[i]) : NO_VALUE;
-    mlirOperationSetOperand(op, i, shared.ptr ? shared : build_reshard(&b, value, layouts[i], reason));
+    mlirOperationSetOperand(op, i,
+                            shared.ptr ? shared : build_reshard(&b, value, layouts[i], reason));
   }
   set_result_layouts(program, op, layouts + rule->operands);
 }

@@ -23,6 +23,9 @@ AxisList statistic_axes(const Mesh *mesh, const Rule *rule, const Assignment *as
 // Reads the assignment off an op's layouts. False if the op is not settled.
 bool op_assignment(Program *program, Op op, const Rule *rule, Assignment *assignment);
 
+// Replaces the operands' layouts, of which earlier ones win a conflict, by settled ones with no sum
+// passing through, and stores the results' after them.
+void follow_operands(Program *program, const Rule *rule, const Layout **layouts);
 // Settles a new op in propagated IR. Its results follow the cuts of its operands, of which earlier
 // ones win a conflict. Operands get an spmd.reshard where needed, which also finishes pending
 // reductions; `reason` says why.

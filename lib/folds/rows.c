@@ -24,14 +24,12 @@ static bool works_by_row(Op op) {
   return op_has(op, TRAIT_ELEMENTWISE) || op_kind(op) == OP_LAYER_NORM;
 }
 
-// Whether nothing else needs `value`, nor the values back from it to a matmul.
-static bool comes_only_from_matmul(Value value, MlirBlock block, int steps) {
+static bool comes_from_matmul(Value value, MlirBlock block, int steps) {
   Op op = defining_op(value);
-  if (!op.ptr || !only_user(value).ptr || is_annotated(op) ||
-      !mlirBlockEqual(mlirOperationGetBlock(op), block))
+  if (!op.ptr || is_annotated(op) || !mlirBlockEqual(mlirOperationGetBlock(op), block))
     return false;
   for (int i = 0; steps > 0 && works_by_row(op) && i < operand_count(op); i++)
-    if (comes_only_from_matmul(operand(op, i), block, steps - 1))
+    if (comes_from_matmul(operand(op, i), block, steps - 1))
       return true;
   return op_kind(op) == OP_EINSUM;
 }
@@ -49,8 +47,8 @@ static int source_dim(Program *program, Op op, int index, int dim) {
 
 bool slice_before_matmul(Builder *b, Op op, Value *results) {
   int dim = changed_row_dim(b->program, op);
-  if (dim < 0 || attr_flag(op, "step") ||
-      !comes_only_from_matmul(operand(op, 0), b->block, MAX_OPS_TO_MATMUL) ||
+  if (dim < 0 || attr_flag(op, "step") || !only_user(operand(op, 0)).ptr ||
+      !comes_from_matmul(operand(op, 0), b->block, MAX_OPS_TO_MATMUL) ||
       shape_of(b->program, operand(op, 0)).dims[dim] == 1)
     return false;
   Op producer = defining_op(operand(op, 0));
@@ -60,7 +58,8 @@ bool slice_before_matmul(Builder *b, Op op, Value *results) {
     int from = source_dim(b->program, producer, i, dim);
     operands[i] = operand(producer, i);
     if (from >= 0)
-      operands[i] = build_slice(b, operands[i], from, attr_ints(op, "start").at[dim], shape.dims[dim]);
+      operands[i] =
+          build_slice(b, operands[i], from, attr_ints(op, "start").at[dim], shape.dims[dim]);
   }
   results[0] = result(build_like(b, producer, operands, operand_count(producer), &shape), 0);
   return true;
@@ -78,8 +77,8 @@ static bool match_margins(Program *program, Value value, Margins *margins) {
   int dim = pad.ptr ? changed_row_dim(program, pad) : -1;
   if (dim < 0 || padded_dims(pad) != 1U << dim || attr_ints(pad, "interior").at[dim])
     return false;
-  *margins =
-      (Margins){operand(pad, 0), dim, attr_ints(pad, "low").at[dim], attr_ints(pad, "high").at[dim]};
+  *margins = (Margins){operand(pad, 0), dim, attr_ints(pad, "low").at[dim],
+                       attr_ints(pad, "high").at[dim]};
   return margins->low >= 0 && margins->high >= 0;
 }
 
@@ -122,7 +121,8 @@ bool pad_after_cast(Builder *b, Op op, Value *results) {
   if (!only_user(operand(op, 0)).ptr || !match_margins(b->program, operand(op, 0), &margins))
     return false;
   Shape shape = shape_of(b->program, result(op, 0));
-  results[0] = with_margins(b, build_cast(b, margins.inner, shape.type), margins.dim, &margins, shape);
+  results[0] =
+      with_margins(b, build_cast(b, margins.inner, shape.type), margins.dim, &margins, shape);
   return true;
 }
 

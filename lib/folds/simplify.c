@@ -8,7 +8,7 @@
 #include "lib/gradients/differentiate.h"
 #include "lib/ir/inline.h"
 
-// Folds that look at an op's users may need a later sweep. Real programs settle in three.
+// Folds that look at an op's users may need a later sweep. Most programs settle in three.
 enum { MAX_SWEEPS = 8 };
 
 typedef struct {

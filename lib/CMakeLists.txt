@@ -1,5 +1,5 @@
 find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
-pkg_check_modules(GLIB REQUIRED IMPORTED_TARGET glib-2.0)
+pkg_check_modules(GLIB REQUIRED IMPORTED_TARGET GLOBAL glib-2.0)
 
 file(GLOB dialect_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/shardc/dialect/*.td)
 function(tablegen_dialect output generator)
@@ -33,11 +33,12 @@ add_custom_command(
 add_library(shardc-dialect STATIC dialect.o emit/x86.cpp)
 target_include_directories(shardc-dialect SYSTEM PUBLIC ${mlir_includes})
 
-# The C API's CMake targets would pull in hundreds of archives that libMLIR already holds.
-foreach(name IR Func LLVM RegisterEverything Target Transforms)
-  target_link_libraries(shardc-dialect PUBLIC $<TARGET_FILE:MLIRCAPI${name}>)
-endforeach()
-target_link_libraries(shardc-dialect PUBLIC $<TARGET_FILE:MLIRCAPIIR> MLIR LLVM)
+# Loading libMLIR and libLLVM takes longer than planning most models, so their archives are linked.
+# Their CMake targets insist on the shared libLLVM. LLD needs them in no order, and takes a second.
+file(GLOB archives ${LLVM_LIBRARY_DIR}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a)
+target_link_libraries(shardc-dialect PUBLIC ${archives} z zstd stdc++)
+target_link_options(shardc-dialect PUBLIC -B${LLVM_TOOLS_BINARY_DIR} -fuse-ld=lld
+                    LINKER:--gc-sections,--as-needed,--exclude-libs=ALL)
 
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS *.c ${PROJECT_SOURCE_DIR}/passes/*.c)
 add_library(shardc-compiler STATIC ${compiler_sources})
@@ -45,3 +46,10 @@ target_link_libraries(shardc-compiler
   PUBLIC shardc-dialect shardc-geometry PkgConfig::GLIB PkgConfig::JANSSON m)
 file(GLOB page_files explain/page/*)
 set_source_files_properties(explain/page.c PROPERTIES OBJECT_DEPENDS "${page_files}")
+
+# shardc/compiler.h, with MLIR and LLVM hidden inside. The commands pull in all that they need.
+add_library(shardc-compiler-api SHARED driver/compile.c explain/explain.c check/check.c)
+target_link_libraries(shardc-compiler-api PRIVATE shardc-compiler shardc-runtime)
+target_link_options(shardc-compiler-api PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/exports.map,-z,pack-relative-relocs)
+set_target_properties(shardc-compiler-api PROPERTIES OUTPUT_NAME shardc-compiler)

@@ -28,11 +28,11 @@ GHashTable *results_create(void) {
 }
 
 static ShardcStatus set_parameters(ShardcSession *session, const ShardcLibraryInfo *library,
-                                   const Inputs *inputs) {
+                                   const Inputs *inputs, bool only_state) {
   ShardcStatus status = NULL;
   for (int i = 0; i < library->parameter_count && !status; i++) {
     const ShardcTensor *tensor = inputs_find(inputs, library->parameters[i].name);
-    if (tensor)
+    if (tensor && (library->parameters[i].is_state || !only_state))
       status = shardc_session_set_parameter(session, library->parameters[i].name, tensor);
   }
   return status;
@@ -73,9 +73,12 @@ ShardcStatus execute(const ShardcLibrary *library, const char *name, const Input
   ShardcStatus status = shardc_library_function(library, name, &function);
   if (!status)
     status = shardc_session_create(library, &(ShardcOptions){SHARDC_LAUNCH_THREADS}, &session);
-  if (!status)
-    status = set_parameters(session, info, inputs);
-  if (!status)
-    status = call(session, function, inputs, results);
+  // On CUDA the first call is eager, the second captures a graph, and only the third replays it.
+  int calls = g_str_equal(info->target, "cuda") ? 3 : 1;
+  for (int i = 0; i < calls && !status; i++) {
+    status = set_parameters(session, info, inputs, i > 0);
+    if (!status)
+      status = call(session, function, inputs, results);
+  }
   return status ? status : read_updates(session, info, function, results);
 }

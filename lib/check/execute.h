@@ -7,7 +7,7 @@
 // Leaves `program` as it is, and no file behind. Returns NULL after reporting an error.
 ShardcLibrary *build_library(const Program *program, const Options *options);
 
-// Calls the function once in a new session. `results` gains a ShardcTensor per result, by name.
+// Calls the function in a new session. `results` gains a ShardcTensor per result, by name.
 ShardcStatus execute(const ShardcLibrary *library, const char *function, const Inputs *inputs,
                      GHashTable *results);
 GHashTable *results_create(void);

@@ -1,11 +1,11 @@
 #include "lib/emit/machine.h"
 
 #include "lib/emit/x86.h"
+#include "lib/ir/dialect.h"
 #include "lib/ir/ir.h"
 
 #include <llvm-c/Core.h>
 #include <llvm-c/Transforms/PassBuilder.h>
-#include <mlir-c/RegisterEverything.h>
 #include <mlir-c/Target/LLVMIR.h>
 
 #ifdef __x86_64__
@@ -16,7 +16,7 @@
 
 // Those that kernels gain from. Naming no others keeps the manifest's list exact.
 static const char *const useful_features[] = {
-    "sse4.2", "popcnt", "avx",      "avx2",     "fma",      "f16c",    "bmi",
+    "sse4.2", "popcnt",  "avx",      "avx2",     "fma",      "f16c",    "bmi",
     "bmi2",   "avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd"};
 
 // Kernels arrive vectorised and with their invariants hoisted, so they need only tidying.
@@ -44,8 +44,8 @@ GStrv cpu_features(const Options *options, MlirLocation location) {
   return g_strv_builder_end(features);
 }
 
-static LLVMTargetMachineRef create_machine(const char *triple, const char *cpu, const char *features,
-                                           MlirLocation location) {
+static LLVMTargetMachineRef create_machine(const char *triple, const char *cpu,
+                                           const char *features, MlirLocation location) {
   LLVMTargetRef target;
   char *message;
   if (!LLVMGetTargetFromTriple(triple, &target, &message))
@@ -81,7 +81,7 @@ LLVMTargetMachineRef device_machine(MlirLocation location) {
 }
 
 LLVMModuleRef translate_module(MlirOperation module, LLVMContextRef context) {
-  mlirRegisterAllLLVMTranslations(mlirOperationGetContext(module));
+  register_llvm_translation(mlirOperationGetContext(module));
   return mlirTranslateModuleToLLVMIR(module, context);
 }
 

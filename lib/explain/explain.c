@@ -30,8 +30,7 @@ bool shardc_explain(const char *model, const ShardcExplainRequest *request,
     page_add_values(page, plans);
   if (!pipeline_run(program, &driver->options, STAGE_PLANNED))
     return false;
-  if (program->stage == STAGE_PLANNED)
-    plans_add_memory(program, plans);
+  plans_add_memory(program, plans);
 
   g_autoptr(GString) text = g_string_new(NULL);
   if (page)

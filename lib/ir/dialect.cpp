@@ -9,6 +9,8 @@
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 #include "mlir/Parser/Parser.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include "SpmdDialect.h.inc"
@@ -77,6 +79,11 @@ MLIR_DEFINE_CAPI_DIALECT_REGISTRATION(Spmd, spmd, shardc::SpmdDialect)
 
 MlirModule module_parse(MlirContext context, MlirStringRef text, MlirStringRef name) {
   return wrap(parseSourceString<ModuleOp>(unwrap(text), unwrap(context), unwrap(name)).release());
+}
+
+void register_llvm_translation(MlirContext context) {
+  registerBuiltinDialectTranslation(*unwrap(context));
+  registerLLVMDialectTranslation(*unwrap(context));
 }
 
 #define EXPOSE_TEXT_ATTRIBUTE(name, Class)                                                         \

@@ -12,6 +12,9 @@ MLIR_DECLARE_CAPI_DIALECT_REGISTRATION(Spmd, spmd);
 // mlirModuleCreateParse, with a file name for the locations.
 MlirModule module_parse(MlirContext context, MlirStringRef text, MlirStringRef name);
 
+// The C API only has one for all dialects, which would link them all.
+void register_llvm_translation(MlirContext context);
+
 MlirAttribute sharding_attr_get(MlirContext context, const char *text);
 const char *sharding_attr_text(MlirAttribute attribute);
 MlirAttribute extent_attr_get(MlirContext context, const char *text);

@@ -31,12 +31,19 @@ static const Pass *const pass_tables[] = {pipeline, upstream, NULL};
   for (const Pass *const *table = pass_tables; *table; table++)                                    \
     for (const Pass *pass = *table; pass->flag; pass++)
 
-static bool add_pass(GPtrArray *list, const char *flag, GError **error) {
+static const Pass *find_pass(const char *flag) {
   FOR_EACH_PASS(pass) {
-    if (g_str_equal(pass->flag, flag)) {
-      g_ptr_array_add(list, (void *)pass);
-      return true;
-    }
+    if (g_str_equal(pass->flag, flag))
+      return pass;
+  }
+  return NULL;
+}
+
+static bool add_pass(GPtrArray *list, const char *flag, GError **error) {
+  const Pass *pass = find_pass(flag);
+  if (pass) {
+    g_ptr_array_add(list, (void *)pass);
+    return true;
   }
   g_set_error(error, G_OPTION_ERROR, G_OPTION_ERROR_BAD_VALUE, "there is no pass '%s'", flag);
   return false;
@@ -84,7 +91,8 @@ static GOptionGroup *own_flags(Settings *s) {
     const GOptionEntry entry[] = {
         {pass->flag, 0, G_OPTION_FLAG_NO_ARG, G_OPTION_ARG_CALLBACK, on_pass, pass->summary},
         {NULL}};
-    g_option_group_add_entries(group, entry);
+    if (find_pass(pass->flag) == pass) // the pipeline runs some passes twice
+      g_option_group_add_entries(group, entry);
   }
   return group;
 }

@@ -7,20 +7,15 @@
 
 static bool compile(Command command, int argc, char **argv) {
   g_autofree char *output = NULL, *header = NULL, *name = NULL;
-  gboolean object = false;
   const GOptionEntry entries[] = {
       {"output", 'o', 0, STRING, &output, "The library, or with .o the object (model.so)", "FILE"},
-      {"object", 'c', 0, SWITCH, &object, "Write an object (model.o)"},
       {"header", 0, 0, STRING, &header, "The C header (beside the output)", "FILE"},
       {"name", 0, 0, STRING, &name, "Export NAME_model (the output's name)", "NAME"},
       {NULL}};
   command.flags = flag_group(entries, NULL);
   g_auto(CommandLine) line = parse_command_line(command, argc, argv);
-  if (!output)
-    output = g_strdup(object ? "model.o" : "model.so");
-  if (object && !g_str_has_suffix(output, ".o"))
-    usage_error(command.name, "with -c, the output's name has to end in .o");
-  return shardc_compile(line.file, &(ShardcCompileRequest){output, header, name}, &line.options);
+  ShardcCompileRequest request = {output ? output : "model.so", header, name};
+  return shardc_compile(line.file, &request, &line.options);
 }
 
 static bool explain(Command command, int argc, char **argv) {

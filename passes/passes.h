@@ -52,5 +52,6 @@ PassFunction partition;
 PassFunction form_matmuls;
 PassFunction fuse;
 PassFunction order_ops;
+PassFunction overlap;
 PassFunction plan_memory;
 PassFunction lower_to_runtime;

@@ -22,6 +22,8 @@ const Pass pipeline[] = {
     {"spmd-fuse", "Gather elementwise ops, index ops and reductions into kernels", fuse,
      STAGE_PARTITIONED, STAGE_PARTITIONED, STAGE_FUSED},
     {"spmd-order-ops", "Order ops for a low peak of memory", order_ops, STAGE_FUSED, STAGE_FUSED},
+    {"spmd-overlap", "On CUDA, start collectives early and wait for them late", overlap,
+     STAGE_FUSED, STAGE_FUSED},
     {"spmd-plan-memory", "Give every value its place in memory", plan_memory, STAGE_FUSED,
      STAGE_FUSED, STAGE_PLANNED},
     {"spmd-lower-to-runtime", "Lower to kernels and runtime calls in the LLVM dialect",

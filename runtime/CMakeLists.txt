@@ -29,6 +29,11 @@ if(SHARDC_CPU)
   add_subdirectory(cpu)
 endif()
 
+set(SHARDC_CUDA OFF CACHE STRING "Build the CUDA back end: OFF, ON, or EMULATED for the tests")
+if(SHARDC_CUDA AND NOT SHARDC_CUDA STREQUAL "EMULATED")
+  add_subdirectory(cuda)
+endif()
+
 option(SHARDC_MPI "Build the MPI transport if MPI is found" ON)
 if(SHARDC_MPI)
   find_package(MPI QUIET COMPONENTS C)

@@ -1,0 +1,201 @@
+// The CUDA back end's tables, and the life of a rank's GPU.
+#include "runtime/cuda/collectives.h"
+#include "runtime/cuda/communicators.h"
+#include "runtime/cuda/generated.h"
+#include "runtime/cuda/kernels/kernels.h"
+#include "runtime/cuda/matmul.h"
+#include "runtime/cuda/placement.h"
+#include "runtime/cuda/replay.h"
+#include "runtime/cuda/roll_call.h"
+
+#include <stdlib.h>
+
+enum {
+  OLDEST_CAPABILITY = 8,
+  // A launch blocks, with no deadline, once a stream holds about a thousand.
+  MOST_STEPS_AHEAD = 128,
+};
+
+// ---- Set-up
+
+static ShardcStatus enter(ShardcRank *rank) {
+  return CUDA_STATUS(cudaSetDevice(gpu_of(rank)->ordinal));
+}
+
+static ShardcStatus read_limits(Gpu *gpu) {
+  int capability;
+  CUDA_TRY(cudaDeviceGetAttribute(&capability, cudaDevAttrComputeCapabilityMajor, gpu->ordinal));
+  if (capability < OLDEST_CAPABILITY)
+    return status_error("CUDA device %d has compute capability %d.x, and %d.0 or later is needed",
+                        gpu->ordinal, capability, OLDEST_CAPABILITY);
+  CUDA_TRY(
+      cudaDeviceGetAttribute(&gpu->multiprocessors, cudaDevAttrMultiProcessorCount, gpu->ordinal));
+  return CUDA_STATUS(cudaDeviceGetAttribute(&gpu->shared_bytes,
+                                            cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu->ordinal));
+}
+
+static ShardcStatus create_streams(Gpu *gpu, cudaStream_t given) {
+  int least, greatest;
+  CUDA_TRY(cudaDeviceGetStreamPriorityRange(&least, &greatest));
+  // A blocking stream: it waits for what the caller has queued on the default one.
+  CUDA_TRY(cudaStreamCreateWithPriority(&gpu->own_stream, cudaStreamDefault, least));
+  CUDA_TRY(cudaStreamCreateWithPriority(&gpu->capture_stream, cudaStreamNonBlocking, least));
+  CUDA_TRY(cudaStreamCreateWithPriority(&gpu->exchange.stream, cudaStreamNonBlocking, greatest));
+  gpu->compute.stream = given ? given : gpu->own_stream;
+  return CUDA_STATUS(cudaEventCreateWithFlags(&gpu->handover, cudaEventDisableTiming));
+}
+
+static ShardcStatus allocate(ShardcRank *rank, int64_t bytes, void **memory) {
+  TRY(status_within(CUDA_STATUS(cudaMalloc(memory, (size_t)bytes)),
+                    "allocating %lld bytes on CUDA device %d", (long long)bytes,
+                    gpu_of(rank)->ordinal));
+  return queue_zero(&gpu_of(rank)->compute, *memory, bytes);
+}
+
+static void release(ShardcRank *rank, void *memory, int64_t bytes) {
+  (void)rank, (void)bytes;
+  cudaFree(memory);
+}
+
+static ShardcStatus create_step_tables(ShardcRank *rank) {
+  Gpu *gpu = gpu_of(rank);
+  const ShardcLibrary *library = rank->world->library;
+  gpu->most_steps = 1;
+  for (int i = 0; i < library->info.function_count; i++)
+    gpu->most_steps = (int)larger(gpu->most_steps, library->functions[i].step_count);
+  if (!(gpu->finished = calloc((size_t)gpu->most_steps, sizeof(cudaEvent_t))))
+    return status_no_memory();
+  TRY(allocate(rank, gpu->most_steps * (int64_t)sizeof *gpu->faults, (void **)&gpu->faults));
+  TRY(allocate(rank, sizeof *gpu->report, (void **)&gpu->report));
+  return CUDA_STATUS(cudaMallocHost((void **)&gpu->host_report, sizeof *gpu->host_report));
+}
+
+static ShardcStatus create(ShardcRank *rank) {
+  const World *world = rank->world;
+  Gpu *gpu = rank->device = calloc(1, sizeof *gpu);
+  if (!gpu)
+    return status_no_memory();
+  gpu->ordinal = world->options.first_device + rank->index - world->first_rank;
+  TRY(enter(rank));
+  TRY(read_limits(gpu));
+  TRY(create_streams(gpu, world->options.cuda_stream));
+  TRY(create_step_tables(rank));
+  TRY(matmul_open(gpu));
+  return generated_load(gpu, world->library);
+}
+
+static void destroy_streams(Gpu *gpu) {
+  for (int i = 0; gpu->finished && i < gpu->most_steps; i++)
+    if (gpu->finished[i])
+      cudaEventDestroy(gpu->finished[i]);
+  free(gpu->finished);
+  if (gpu->handover)
+    cudaEventDestroy(gpu->handover);
+  cudaStream_t streams[] = {gpu->own_stream, gpu->capture_stream, gpu->exchange.stream};
+  for (int i = 0; i < 3; i++)
+    if (streams[i])
+      cudaStreamDestroy(streams[i]);
+}
+
+static void destroy(ShardcRank *rank) {
+  Gpu *gpu = gpu_of(rank);
+  if (!gpu)
+    return;
+  replays_destroy(gpu);
+  queue_free_scratch(&gpu->compute);
+  queue_free_scratch(&gpu->exchange);
+  cudaFree(gpu->faults);
+  cudaFree(gpu->report);
+  cudaFreeHost(gpu->host_report);
+  generated_unload(gpu);
+  matmul_close(gpu);
+  destroy_streams(gpu);
+  free(gpu);
+  rank->device = NULL;
+}
+
+// ---- Copies
+
+// A copy of pageable memory would wait for the stream with no deadline; one of pinned memory would
+// not wait at all.
+static ShardcStatus copy_with_host(ShardcRank *rank, void *target, const void *source,
+                                   int64_t bytes, enum cudaMemcpyKind kind) {
+  Queue *queue = &gpu_of(rank)->compute;
+  if (bytes == 0)
+    return NULL;
+  TRY(queue_wait(rank, queue));
+  CUDA_TRY(cudaMemcpyAsync(target, source, (size_t)bytes, kind, queue->stream));
+  return queue_wait(rank, queue);
+}
+
+static ShardcStatus upload(ShardcRank *rank, void *device, const void *host, int64_t bytes) {
+  return copy_with_host(rank, device, host, bytes, cudaMemcpyHostToDevice);
+}
+
+static ShardcStatus download(ShardcRank *rank, void *host, const void *device, int64_t bytes) {
+  return copy_with_host(rank, host, device, bytes, cudaMemcpyDeviceToHost);
+}
+
+static ShardcStatus copy(ShardcRank *rank, void *target, const void *source, int64_t bytes) {
+  return queue_copy(&gpu_of(rank)->compute, target, source, bytes);
+}
+
+static ShardcStatus zero(ShardcRank *rank, void *memory, int64_t bytes) {
+  return queue_zero(&gpu_of(rank)->compute, memory, bytes);
+}
+
+// ---- Steps
+
+static ShardcStatus before_step(ShardcRank *rank) {
+  gpu_open_range(gpu_of(rank), rank->step);
+  queue_reset_scratch(&gpu_of(rank)->compute);
+  return rank->step->kind == STEP_wait ? cuda_wait(rank) : NULL;
+}
+
+static ShardcStatus after_step(ShardcRank *rank) {
+  Gpu *gpu = gpu_of(rank);
+  gpu_close_range(gpu);
+  if (gpu->capturing || world_failed(rank->world))
+    return NULL;
+  bool is_far_ahead = has_peers(rank) && ++gpu->steps_ahead >= MOST_STEPS_AHEAD;
+  return is_far_ahead || rank->world->options.trace ? queue_wait(rank, &gpu->compute) : NULL;
+}
+
+static const Device device = {
+    .create = create,
+    .destroy = destroy,
+    .enter = enter,
+    .allocate = allocate,
+    .release = release,
+    .upload = upload,
+    .download = download,
+    .copy = copy,
+    .zero = zero,
+    .run = cuda_run,
+    .before_step = before_step,
+    .after_step = after_step,
+    .kernel = cuda_kernel,
+    .matmul = cuda_matmul,
+    .softmax = cuda_softmax,
+    .softmax_backward = cuda_softmax_backward,
+    .layer_norm = cuda_layer_norm,
+    .moments = cuda_moments,
+    .embedding = cuda_embedding,
+    .embedding_backward = cuda_embedding_backward,
+    .cross_entropy_stats = cuda_cross_entropy_stats,
+    .cross_entropy_backward = cuda_cross_entropy_backward,
+    .attention = cuda_attention,
+    .attention_backward = cuda_attention_backward,
+    .argsort = cuda_argsort,
+};
+
+static const Transport transport = {
+    .open = placement_open,
+    .close = placement_close,
+    .join = communicators_join,
+    .leave = communicators_leave,
+    .collective = cuda_collective,
+    .finish = roll_call_finish,
+};
+
+const ShardcBackend shardc_cuda_backend = {"cuda", &device, &transport};

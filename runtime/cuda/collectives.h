@@ -1,0 +1,8 @@
+// Orders collectives against computation. They all run on the exchange queue, after the steps that
+// precede them. The compute queue waits for one at once, or else at its `wait` step.
+#pragma once
+
+#include "runtime/cuda/gpu.h"
+
+ShardcStatus cuda_collective(ShardcRank *rank, const CollectiveStep *step);
+ShardcStatus cuda_wait(ShardcRank *rank);

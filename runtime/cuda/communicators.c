@@ -1,0 +1,271 @@
+#include "runtime/cuda/communicators.h"
+
+#include "runtime/cuda/replay.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+// A sleep would add its own length to a short call.
+static const double SPIN_SECONDS = 5e-3;
+
+typedef struct Communicator {
+  struct Communicator *next;
+  AxisList axes;
+  ncclComm_t handle; // NCCL's own thread may fill this in after ncclCommSplit has returned
+} Communicator;
+
+typedef struct {
+  Communicator *list; // newest first, so that the whole mesh's is last
+  Communicator *mesh;
+  bool lost;
+  char *device_records, *host_records; // for peers_gather
+} Peers;
+
+static Peers *peers_of(const ShardcRank *rank) {
+  return rank->transport;
+}
+
+static Meeting *meeting_of(const ShardcRank *rank) {
+  return rank->world->transport;
+}
+
+ShardcStatus nccl_status(ncclResult_t result, const char *call) {
+  if (result == ncclSuccess || result == ncclInProgress)
+    return NULL;
+  return status_error("%.*s failed: %s: %s", (int)strcspn(call, "("), call,
+                      ncclGetErrorString(result), ncclGetLastError(NULL));
+}
+
+// ---- Waiting
+
+// Comes between two polls, and fails once it is time to give up.
+static ShardcStatus keep_waiting(const ShardcRank *rank, double start) {
+  double waited = seconds_now() - start, timeout = rank->world->options.timeout_seconds;
+  // Whatever made the other rank give up must be the first failure.
+  REQUIRE(!__atomic_load_n(&meeting_of(rank)->abandoned, __ATOMIC_ACQUIRE) ||
+              !world_failed(rank->world),
+          "another rank has failed");
+  REQUIRE(waited <= timeout, "timed out after %g s of waiting for the other ranks", timeout);
+  if (waited > SPIN_SECONDS || rank->world->crowded)
+    usleep(50);
+  return NULL;
+}
+
+static ShardcStatus poll_communicator(ncclComm_t handle, bool *busy) {
+  ncclResult_t state = ncclInProgress;
+  if (handle)
+    NCCL_TRY(ncclCommGetAsyncError(handle, &state));
+  *busy |= state == ncclInProgress;
+  return nccl_status(state, "NCCL");
+}
+
+static ShardcStatus poll_all(const Peers *peers, bool *busy) {
+  for (const Communicator *each = peers->list; each; each = each->next)
+    TRY(poll_communicator(__atomic_load_n(&each->handle, __ATOMIC_ACQUIRE), busy));
+  return NULL;
+}
+
+// Until no communicator is in progress, `parent` included, and `stream` is empty. Either may be
+// NULL.
+static ShardcStatus poll_until_idle(const ShardcRank *rank, ncclComm_t parent,
+                                    cudaStream_t stream) {
+  for (double start = seconds_now();;) {
+    bool busy = false;
+    if (parent)
+      TRY(poll_communicator(parent, &busy));
+    TRY(poll_all(peers_of(rank), &busy));
+    cudaError_t state = stream ? cudaStreamQuery(stream) : cudaSuccess;
+    if (state != cudaErrorNotReady)
+      TRY(cuda_status(state, "the device"));
+    if (!busy && state == cudaSuccess)
+      return NULL;
+    TRY(keep_waiting(rank, start));
+  }
+}
+
+static ShardcStatus abort_on_failure(ShardcRank *rank, ShardcStatus status) {
+  if (status && !gpu_of(rank)->capturing)
+    peers_abort(rank);
+  return status;
+}
+
+ShardcStatus peers_wait_for_stream(ShardcRank *rank, cudaStream_t stream) {
+  return abort_on_failure(rank, poll_until_idle(rank, NULL, stream));
+}
+
+ShardcStatus peers_end_group(ShardcRank *rank, ShardcStatus status) {
+  ncclResult_t result = ncclGroupEnd();
+  if (!status)
+    status = nccl_status(result, "ncclGroupEnd");
+  if (!status && result == ncclInProgress)
+    status = poll_until_idle(rank, NULL, NULL);
+  return abort_on_failure(rank, status);
+}
+
+static void forget_first(Peers *peers) {
+  Communicator *first = peers->list;
+  peers->list = first->next;
+  free(first);
+}
+
+void peers_abort(ShardcRank *rank) {
+  Peers *peers = peers_of(rank);
+  if (!peers || peers->lost)
+    return;
+  peers->lost = true;
+  __atomic_store_n(&meeting_of(rank)->abandoned, true, __ATOMIC_RELEASE);
+  // NCCL does not let go of a communicator while a graph refers to it.
+  replays_drop_graphs(gpu_of(rank));
+  // As one group, because each abort waits for kernels that may be queued behind another's.
+  ncclGroupStart();
+  for (const Communicator *each = peers->list; each; each = each->next)
+    if (each->handle)
+      ncclCommAbort(each->handle);
+  ncclGroupEnd();
+  // A split of the caller's communicator cannot be stopped, and may yet write its result.
+  if (peers->list && peers->list == peers->mesh && !peers->mesh->handle &&
+      rank->world->options.nccl_communicator)
+    peers->list = NULL;
+  while (peers->list)
+    forget_first(peers);
+}
+
+// ---- Communicators
+
+static ShardcStatus add_communicator(Peers *peers, const AxisList *axes) {
+  Communicator *added = malloc(sizeof *added);
+  if (!added)
+    return status_no_memory();
+  *added = (Communicator){peers->list, *axes};
+  peers->list = added;
+  return NULL;
+}
+
+static ncclConfig_t non_blocking(void) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  return config;
+}
+
+static ShardcStatus split_into_newest(ShardcRank *rank, ncclComm_t parent, int color, int key) {
+  ncclConfig_t config = non_blocking();
+  NCCL_TRY(ncclCommSplit(parent, color, key, &peers_of(rank)->list->handle, &config));
+  return poll_until_idle(rank, parent, NULL);
+}
+
+static ShardcStatus require_peers(const ShardcRank *rank) {
+  if (!peers_of(rank)->lost)
+    return NULL;
+  return status_error("an earlier failure has cut this rank off; create a new session");
+}
+
+ShardcStatus communicator_of(ShardcRank *rank, const AxisList *axes, ncclComm_t *communicator) {
+  TRY(require_peers(rank));
+  Peers *peers = peers_of(rank);
+  const Communicator *found = axes_ranks(axes) == mesh_ranks(rank->world) ? peers->mesh : NULL;
+  for (const Communicator *each = peers->list; each && !found; each = each->next)
+    if (same_axes(&each->axes, axes))
+      found = each;
+  if (!found) {
+    TRY(gpu_wait(rank)); // a communicator is split only while it has no work
+    TRY(add_communicator(peers, axes));
+    TRY(abort_on_failure(rank, split_into_newest(rank, peers->mesh->handle,
+                                                 axes_member(axes, rank->index, 0),
+                                                 axes_position(axes, rank->index))));
+    found = peers->list;
+  }
+  *communicator = found->handle;
+  return NULL;
+}
+
+// ---- Small records
+
+ShardcStatus peers_queue_gather(ShardcRank *rank, const void *own, int bytes) {
+  TRY(require_peers(rank));
+  const Peers *peers = peers_of(rank);
+  cudaStream_t stream = gpu_of(rank)->compute.stream;
+  NCCL_TRY(ncclGroupStart());
+  ncclResult_t result = ncclAllGather(own, peers->device_records, (size_t)bytes, ncclUint8,
+                                      peers->mesh->handle, stream);
+  TRY(peers_end_group(rank, nccl_status(result, "ncclAllGather")));
+  return CUDA_STATUS(cudaMemcpyAsync(peers->host_records, peers->device_records,
+                                     (size_t)mesh_ranks(rank->world) * (size_t)bytes,
+                                     cudaMemcpyDeviceToHost, stream));
+}
+
+ShardcStatus peers_gather(ShardcRank *rank, const void *own, int bytes) {
+  TRY(require_peers(rank));
+  const Peers *peers = peers_of(rank);
+  cudaStream_t stream = gpu_of(rank)->compute.stream;
+  char *slot = peers->device_records + (int64_t)rank->index * bytes;
+  memcpy(peers->host_records, own, (size_t)bytes); // from pageable memory, the copy could block
+  CUDA_TRY(
+      cudaMemcpyAsync(slot, peers->host_records, (size_t)bytes, cudaMemcpyHostToDevice, stream));
+  TRY(peers_queue_gather(rank, slot, bytes));
+  return peers_wait_for_stream(rank, stream);
+}
+
+const void *peers_records(const ShardcRank *rank) {
+  return peers_of(rank)->host_records;
+}
+
+// ---- Joining and leaving
+
+static ShardcStatus connect_mesh(ShardcRank *rank) {
+  const World *world = rank->world;
+  // A copy of the caller's communicator is ours to poll and to abort.
+  if (world->options.nccl_communicator)
+    return split_into_newest(rank, world->options.nccl_communicator, 0, rank->index);
+  ncclConfig_t config = non_blocking();
+  NCCL_TRY(ncclCommInitRankConfig(&peers_of(rank)->mesh->handle, mesh_ranks(world),
+                                  meeting_of(rank)->id, rank->index, &config));
+  return poll_until_idle(rank, NULL, NULL);
+}
+
+static ShardcStatus check_same_model(ShardcRank *rank) {
+  uint64_t own = library_fingerprint(rank->world->library);
+  TRY(peers_gather(rank, &own, sizeof own));
+  const uint64_t *all = peers_records(rank);
+  for (int other = 0; other < mesh_ranks(rank->world); other++)
+    if (all[other] != all[0])
+      return status_error("rank %d holds another compiled model than rank 0", other);
+  return NULL;
+}
+
+ShardcStatus communicators_join(ShardcRank *rank) {
+  if (mesh_ranks(rank->world) == 1)
+    return NULL;
+  Peers *peers = rank->transport = calloc(1, sizeof *peers);
+  if (!peers)
+    return status_no_memory();
+  size_t bytes = (size_t)mesh_ranks(rank->world) * MOST_RECORD_BYTES;
+  CUDA_TRY(cudaMalloc((void **)&peers->device_records, bytes));
+  CUDA_TRY(cudaMallocHost((void **)&peers->host_records, bytes));
+  TRY(add_communicator(peers, &(AxisList){0}));
+  peers->mesh = peers->list;
+  TRY(status_within(abort_on_failure(rank, connect_mesh(rank)), "connecting the ranks"));
+  return check_same_model(rank);
+}
+
+static ShardcStatus close_newest(ShardcRank *rank) {
+  Peers *peers = peers_of(rank);
+  NCCL_TRY(ncclCommFinalize(peers->list->handle));
+  TRY(poll_until_idle(rank, NULL, NULL));
+  ncclCommDestroy(peers->list->handle);
+  forget_first(peers);
+  return NULL;
+}
+
+void communicators_leave(ShardcRank *rank) {
+  Peers *peers = peers_of(rank);
+  if (!peers)
+    return;
+  replays_drop_graphs(gpu_of(rank));
+  while (peers->list)
+    shardc_status_free(abort_on_failure(rank, close_newest(rank)));
+  cudaFree(peers->device_records);
+  cudaFreeHost(peers->host_records);
+  free(peers);
+  rank->transport = NULL;
+}

@@ -1,0 +1,52 @@
+// NCCL's communicators, and the deadline on everything that waits for another rank.
+//
+// NCCL has no timeout. So the communicators are non-blocking, the host polls, and at the deadline
+// it aborts them, which also ends their kernels. From then on the session refuses calls.
+#pragma once
+
+#include "runtime/cuda/gpu.h"
+
+#include <nccl.h>
+#include <string.h>
+
+// What this process's ranks share: `world->transport`.
+typedef struct {
+  ncclUniqueId id;
+  bool abandoned; // one of them has given up its communicators; accessed atomically
+} Meeting;
+
+// Entries of the transport table.
+ShardcStatus communicators_join(ShardcRank *rank);
+void communicators_leave(ShardcRank *rank);
+
+// Whether the rank has joined a mesh of several.
+static inline bool has_peers(const ShardcRank *rank) {
+  return rank->transport != NULL;
+}
+
+static inline bool same_axes(const AxisList *a, const AxisList *b) {
+  return a->count == b->count && memcmp(a->axes, b->axes, (size_t)a->count * sizeof(Axis)) == 0;
+}
+
+// The communicator of the ranks that differ from this one only on `axes`, numbered by
+// axes_position. The first request for it is collective over the whole mesh.
+SHARDC_MUST_USE ShardcStatus communicator_of(ShardcRank *rank, const AxisList *axes,
+                                             ncclComm_t *communicator);
+
+// Being in progress counts as success.
+SHARDC_MUST_USE ShardcStatus nccl_status(ncclResult_t result, const char *call);
+#define NCCL_TRY(call) TRY(nccl_status(call, #call))
+
+// Ends a group of calls, whose own outcome is `status`, and returns once it is on its stream.
+SHARDC_MUST_USE ShardcStatus peers_end_group(ShardcRank *rank, ShardcStatus status);
+SHARDC_MUST_USE ShardcStatus peers_wait_for_stream(ShardcRank *rank, cudaStream_t stream);
+
+// Both gather a small record from every rank into peers_records, after the work that is queued.
+// The first takes device memory and does not wait; the second takes host memory and waits.
+enum { MOST_RECORD_BYTES = 256 };
+SHARDC_MUST_USE ShardcStatus peers_queue_gather(ShardcRank *rank, const void *own, int bytes);
+SHARDC_MUST_USE ShardcStatus peers_gather(ShardcRank *rank, const void *own, int bytes);
+const void *peers_records(const ShardcRank *rank);
+
+// Gives up the communicators, if they are not already given up. Not during a capture.
+void peers_abort(ShardcRank *rank);

@@ -1,0 +1,8 @@
+// The kernels that the compiler generated, which a model carries as PTX.
+#pragma once
+
+#include "runtime/cuda/gpu.h"
+
+ShardcStatus generated_load(Gpu *gpu, const ShardcLibrary *library);
+void generated_unload(Gpu *gpu);
+ShardcStatus cuda_kernel(ShardcRank *rank, const KernelStep *step);

@@ -1,0 +1,153 @@
+// Attention's gradients. One kernel owns a tile of queries and sums dq; a second owns a tile of
+// keys and sums dk and dv. Both recompute the scores, which is the price of needing no atomics.
+#include "runtime/cuda/kernels/attention.cuh"
+
+namespace {
+
+template <class T> struct Memory {
+  TileAllocator<T> allocator;
+  Query *queries;
+  Tile<T> q, grad, k, v, weights, score_grads;
+  Tile<float> scores, weight_grads;
+  Tile<float> depth_sums; // dq or dk
+  Tile<float> dv;
+
+  __host__ __device__ Memory(const Attention &work, unsigned char *shared)
+      : allocator{shared}, queries(allocator.template array<Query>(work.query_rows)),
+        q(allocator.template tile<T>(work.query_rows, work.depth)),
+        grad(allocator.template tile<T>(work.query_rows, work.value_depth)),
+        k(allocator.template tile<T>(work.key_rows, work.depth)),
+        v(allocator.template tile<T>(work.key_rows, work.value_depth)),
+        weights(allocator.template tile<T>(work.query_rows, work.key_rows)),
+        score_grads(allocator.template tile<T>(work.query_rows, work.key_rows)),
+        scores(allocator.template tile<float>(work.query_rows, work.key_rows)),
+        weight_grads(allocator.template tile<float>(work.query_rows, work.key_rows)),
+        depth_sums(allocator.template tile<float>(
+            work.query_rows > work.key_rows ? work.query_rows : work.key_rows, work.depth)),
+        dv(allocator.template tile<float>(work.key_rows, work.value_depth)) {}
+};
+
+template <class T>
+__device__ void load_queries(const AttentionStep &step, const Memory<T> &memory, int count) {
+  load_tile(memory.q, step.q.data, count, (int)step.depth,
+            [&](int row) { return memory.queries[row].q; });
+  load_tile(memory.grad, step.grad.data, count, (int)step.value_depth,
+            [&](int row) { return memory.queries[row].output; });
+}
+
+// From freshly loaded tiles, fills `weights` and `score_grads`, between barriers. `projection` is
+// sum(output * grad) of the thread's query.
+template <class T>
+__device__ void differentiate_scores(const Attention &work, const Memory<T> &memory,
+                                     int64_t first_key, float projection) {
+  __syncthreads();
+  multiply<PLAIN, TRANSPOSED, ASSIGN>(memory.scores, memory.q, memory.k);
+  multiply<PLAIN, TRANSPOSED, ASSIGN>(memory.weight_grads, memory.grad, memory.v);
+  __syncthreads();
+  QueryLanes own(work);
+  Query query = memory.queries[own.row];
+  float lse = query.visible ? work.step.lse[query.lse] : 0;
+  for (int key = own.lane; key < work.key_rows; key += own.count) {
+    float score = masked_score(work.step, query, first_key + key, memory.scores.at(own.row, key));
+    bool seen = score != -INFINITY;
+    float weight = seen ? __expf(score - lse) : 0;
+    memory.weights.at(own.row, key) = weight;
+    memory.score_grads.at(own.row, key) =
+        seen ? weight * (memory.weight_grads.at(own.row, key) - projection) : 0;
+  }
+  __syncthreads();
+}
+
+template <class T>
+__global__ void __launch_bounds__(BLOCK, 1) query_kernel(const __grid_constant__ Attention work) {
+  const AttentionStep &step = work.step;
+  Memory<T> memory(work, dynamic_shared);
+  int64_t batch_index = blockIdx.x % step.batch_count;
+  int64_t first_query = (work.query_tiles - 1 - blockIdx.x / step.batch_count) * work.query_rows;
+  int count = rows_before(step.query_count, first_query, work.query_rows);
+  AttentionDim batch = locate(step.batch, step.batch_rank, batch_index);
+  int64_t visible = locate_queries(work, batch, first_query, memory.queries);
+  load_queries(step, memory, count);
+  Tile<float> dq = memory.depth_sums;
+  dq.rows = work.query_rows;
+  clear_tile(dq);
+  __syncthreads();
+
+  QueryLanes own(work);
+  float projection = 0;
+  for (int column = own.lane; own.row < count && column < step.value_depth; column += own.count)
+    projection += load_float(step.output, memory.queries[own.row].output + column) *
+                  (float)memory.grad.at(own.row, column);
+  projection = sum_lanes(projection, own.count);
+  if (own.row < count && own.lane == 0)
+    work.scratch[batch_index * step.query_count + first_query + own.row] = projection;
+
+  for (int64_t first_key = 0; first_key < visible; first_key += work.key_rows) {
+    load_keys(step, batch, first_key, visible, memory.k, memory.v);
+    differentiate_scores(work, memory, first_key, projection);
+    multiply<PLAIN, PLAIN, ACCUMULATE>(dq, memory.score_grads, memory.k);
+    __syncthreads();
+  }
+  for_each_element(count, (int)step.depth, [&](int row, int column) {
+    store_float(step.dq, memory.queries[row].q + column, dq.at(row, column) * step.scale);
+  });
+}
+
+template <class T>
+__global__ void __launch_bounds__(BLOCK, 1) key_kernel(const __grid_constant__ Attention work) {
+  const AttentionStep &step = work.step;
+  Memory<T> memory(work, dynamic_shared);
+  int64_t batch_index = blockIdx.x % step.batch_count;
+  int64_t first_key = blockIdx.x / step.batch_count * work.key_rows;
+  AttentionDim batch = locate(step.batch, step.batch_rank, batch_index);
+  load_keys(step, batch, first_key, step.keys.size, memory.k, memory.v);
+  Tile<float> dk = memory.depth_sums;
+  dk.rows = work.key_rows;
+  clear_tile(dk);
+  clear_tile(memory.dv);
+
+  QueryLanes own(work);
+  const float *projections = work.scratch + batch_index * step.query_count;
+  for (int64_t first_query = 0; first_query < step.query_count; first_query += work.query_rows) {
+    if (locate_queries(work, batch, first_query, memory.queries) <= first_key)
+      continue;
+    int count = rows_before(step.query_count, first_query, work.query_rows);
+    load_queries(step, memory, count);
+    differentiate_scores(work, memory, first_key,
+                         own.row < count ? projections[first_query + own.row] : 0);
+    multiply<TRANSPOSED, PLAIN, ACCUMULATE>(dk, memory.score_grads, memory.q);
+    multiply<TRANSPOSED, PLAIN, ACCUMULATE>(memory.dv, memory.weights, memory.grad);
+  }
+  __syncthreads();
+  int count = rows_before(step.keys.size, first_key, work.key_rows);
+  for_each_element(count, (int)step.depth, [&](int row, int column) {
+    store_float(step.dk, batch.k + (first_key + row) * step.keys.k + column,
+                dk.at(row, column) * step.scale);
+  });
+  for_each_element(count, (int)step.value_depth, [&](int row, int column) {
+    store_float(step.dv, batch.v + (first_key + row) * step.keys.v + column,
+                memory.dv.at(row, column));
+  });
+}
+
+template <class T> ShardcStatus differentiate(ShardcRank *rank, const AttentionStep &step) {
+  Gpu &gpu = *gpu_of(rank);
+  Attention work;
+  Grid grid;
+  TRY(plan_attention<Memory<T>>(gpu, step, &work, &grid.shared_bytes));
+  void *projections;
+  TRY(queue_scratch(rank, &gpu.compute,
+                    step.batch_count * step.query_count * (int64_t)sizeof(float), &projections));
+  work.scratch = static_cast<float *>(projections);
+  grid.blocks = dim3((unsigned)(step.batch_count * work.query_tiles));
+  TRY(launch_with_shared(gpu, query_kernel<T>, grid, work));
+  grid.blocks = dim3((unsigned)(step.batch_count * work.key_tiles));
+  return launch_with_shared(gpu, key_kernel<T>, grid, work);
+}
+
+} // namespace
+
+ShardcStatus cuda_attention_backward(ShardcRank *rank, const AttentionStep *step) {
+  return with_float_type(
+      step->q.type, [&](auto element) { return differentiate<decltype(element)>(rank, *step); });
+}

@@ -1,0 +1,89 @@
+#include "runtime/cuda/placement.h"
+
+#include "runtime/cuda/communicators.h"
+
+#include <stdlib.h>
+
+// The first of these variables that holds a count, or -1.
+static int count_in_environment(const char *const *names) {
+  for (; *names; names++) {
+    const char *text = getenv(*names);
+    char *end;
+    long count = text ? strtol(text, &end, 10) : -1;
+    if (count >= 0 && count <= INT32_MAX && end != text && !*end)
+      return (int)count;
+  }
+  return -1;
+}
+
+#define COUNT_IN(...) count_in_environment((const char *const[]){__VA_ARGS__, NULL})
+
+static ShardcStatus become_one_rank(World *world, const char *source, int rank, int ranks) {
+  if (ranks != mesh_ranks(world) || rank >= ranks)
+    return status_error("%s makes this process rank %d of %d, but the model's mesh has %d ranks",
+                        source, rank, ranks, mesh_ranks(world));
+  world->first_rank = rank;
+  world->rank_count = 1;
+  return NULL;
+}
+
+static ShardcStatus adopt_communicator(World *world, ncclComm_t communicator) {
+  int rank, ranks;
+  NCCL_TRY(ncclCommUserRank(communicator, &rank));
+  NCCL_TRY(ncclCommCount(communicator, &ranks));
+  NCCL_TRY(ncclCommCuDevice(communicator, &world->options.first_device));
+  return become_one_rank(world, "the NCCL communicator", rank, ranks);
+}
+
+// Chooses this process's ranks and their devices.
+static ShardcStatus place_ranks(World *world, int devices) {
+  int rank = COUNT_IN("RANK"), ranks = COUNT_IN("WORLD_SIZE");
+  bool torchrun =
+      !world->broadcast && world->options.launch == SHARDC_LAUNCH_AUTO && rank >= 0 && ranks > 1;
+  if (torchrun) {
+    TRY(become_one_rank(world, "WORLD_SIZE", rank, ranks));
+    if (!getenv("NCCL_COMM_ID"))
+      return status_error("under torchrun, set NCCL_COMM_ID to HOST:PORT, a free port on the host "
+                          "of rank 0");
+  }
+  int local_rank =
+      COUNT_IN("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID");
+  int32_t *first = &world->options.first_device;
+  // A launcher may show each process only its own device.
+  if ((torchrun || world->broadcast) && *first == 0 && local_rank >= 0)
+    *first = local_rank % devices;
+  if (*first < 0 || *first > devices - world->rank_count)
+    return status_error("this process runs %d ranks from CUDA device %d on, but has %d devices",
+                        world->rank_count, *first, devices);
+  return NULL;
+}
+
+ShardcStatus placement_open(World *world) {
+  int devices = 0;
+  cudaError_t error = cudaGetDeviceCount(&devices);
+  if (error != cudaSuccess || devices == 0)
+    return status_error("the model is compiled for CUDA, but there is no usable GPU: %s",
+                        cudaGetErrorString(error != cudaSuccess ? error : cudaErrorNoDevice));
+  void *given = world->options.nccl_communicator;
+  TRY(given ? adopt_communicator(world, given) : place_ranks(world, devices));
+  if (world->options.cuda_stream && world->rank_count > 1)
+    return status_error("one stream cannot serve the %d ranks of this process", world->rank_count);
+  Meeting *meeting = world->transport = calloc(1, sizeof *meeting);
+  if (!meeting)
+    return status_no_memory();
+  if (given || mesh_ranks(world) == 1)
+    return NULL;
+
+  ncclUniqueId *id = &meeting->id;
+  // With NCCL_COMM_ID, every process derives the same id from it.
+  ncclResult_t result = ncclSuccess;
+  if (!world->broadcast || world->first_rank == 0)
+    result = ncclGetUniqueId(id);
+  if (world->broadcast)
+    TRY(world->broadcast(world, id, sizeof *id));
+  return nccl_status(result, "ncclGetUniqueId");
+}
+
+void placement_close(World *world) {
+  free(world->transport);
+}

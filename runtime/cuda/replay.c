@@ -1,0 +1,233 @@
+#include "runtime/cuda/replay.h"
+
+#include "runtime/cuda/communicators.h"
+#include "runtime/cuda/kernels/kernels.h"
+#include "runtime/cuda/roll_call.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_REPLAYS = 256, BUFFER_ALIGNMENT = 16 };
+
+typedef struct {
+  const Function *function; // NULL in a free entry
+  int64_t sizes[MAX_SYMBOLS];
+  void **buffers; // inputs, then outputs
+  int64_t last_call;
+  int64_t captured_in; // the call that made `graph`, or 0
+  cudaGraphExec_t graph;
+} Replay;
+
+typedef struct Replays {
+  int64_t calls;
+  Replay entries[MOST_REPLAYS];
+} Replays;
+
+static void drop_graph(Replay *replay) {
+  if (replay->graph)
+    cudaGraphExecDestroy(replay->graph);
+  replay->graph = NULL;
+  replay->captured_in = 0;
+}
+
+static void forget(Replay *replay) {
+  drop_graph(replay);
+  free(replay->buffers);
+  *replay = (Replay){0};
+}
+
+void replays_drop_graphs(Gpu *gpu) {
+  for (int i = 0; gpu->replays && i < MOST_REPLAYS; i++)
+    drop_graph(&gpu->replays->entries[i]);
+}
+
+void replays_destroy(Gpu *gpu) {
+  for (int i = 0; gpu->replays && i < MOST_REPLAYS; i++)
+    forget(&gpu->replays->entries[i]);
+  free(gpu->replays);
+}
+
+// ---- Remembering calls
+
+static int buffer_count(const Call *call) {
+  return call->function->info->input_count + call->function->info->output_count;
+}
+
+static void *call_buffer(const Call *call, int index) {
+  int inputs = call->function->info->input_count;
+  return index < inputs ? call->inputs[index] : call->outputs[index - inputs];
+}
+
+static bool has_buffers(const Replay *replay, const Call *call) {
+  for (int i = 0; i < buffer_count(call); i++)
+    if (replay->buffers[i] != call_buffer(call, i))
+      return false;
+  return true;
+}
+
+static ShardcStatus check_buffers(const ShardcRank *rank) {
+  const ShardcFunctionInfo *function = rank->call.function->info;
+  for (int i = 0; i < buffer_count(&rank->call); i++) {
+    const ShardcTensorInfo *tensor = i < function->input_count
+                                         ? &function->inputs[i]
+                                         : &function->outputs[i - function->input_count];
+    if (!rank->shares[tensor->layout].bytes)
+      continue;
+    const void *buffer = call_buffer(&rank->call, i);
+    struct cudaPointerAttributes place;
+    CUDA_TRY(cudaPointerGetAttributes(&place, buffer));
+    if (place.type != cudaMemoryTypeManaged &&
+        (place.type != cudaMemoryTypeDevice || place.device != gpu_of(rank)->ordinal))
+      return status_error("'%s' is not in the memory of CUDA device %d", tensor->name,
+                          gpu_of(rank)->ordinal);
+    if ((uintptr_t)buffer % BUFFER_ALIGNMENT)
+      return status_error("'%s' is not aligned to %d bytes", tensor->name, BUFFER_ALIGNMENT);
+  }
+  return NULL;
+}
+
+static ShardcStatus remember(const ShardcRank *rank, Replay *replay) {
+  const Call *call = &rank->call;
+  TRY(check_buffers(rank));
+  forget(replay);
+  replay->buffers = calloc((size_t)buffer_count(call) + 1, sizeof(void *));
+  if (!replay->buffers)
+    return status_no_memory();
+  for (int i = 0; i < buffer_count(call); i++)
+    replay->buffers[i] = call_buffer(call, i);
+  memcpy(replay->sizes, call->sizes, sizeof replay->sizes);
+  replay->function = call->function;
+  return NULL;
+}
+
+// Finds the call's entry, or makes one in place of the least recently used.
+static ShardcStatus recall(const ShardcRank *rank, Replay **found, Proposal *proposal) {
+  Replays *replays = gpu_of(rank)->replays;
+  const Call *call = &rank->call;
+  *found = replays->entries;
+  for (Replay *replay = *found; replay < replays->entries + MOST_REPLAYS; replay++) {
+    bool alike = replay->function == call->function &&
+                 memcmp(replay->sizes, call->sizes, sizeof replay->sizes) == 0;
+    proposal->is_warm |= alike;
+    if (alike && has_buffers(replay, call)) {
+      *found = replay;
+      proposal->is_known = true;
+      proposal->captured_in = replay->captured_in;
+      return NULL;
+    }
+    if (replay->last_call < (*found)->last_call)
+      *found = replay;
+  }
+  return remember(rank, *found);
+}
+
+static uint64_t call_signature(const ShardcRank *rank) {
+  uint64_t signature = (uint64_t)(rank->call.function - rank->world->library->functions) + 1;
+  for (int i = 0; i < rank->world->library->info.size_count; i++)
+    signature = signature * 0x9e3779b97f4a7c15 + (uint64_t)rank->call.sizes[i];
+  return signature;
+}
+
+// ---- Running
+
+// The steps, and then the copy to the host of every rank's report.
+static ShardcStatus queue_steps(ShardcRank *rank) {
+  Gpu *gpu = gpu_of(rank);
+  rank_run_entry(rank);
+  gpu_close_range(gpu);
+  TRY(gpu_join_queues(gpu));
+  TRY(collect_faults(gpu, rank->call.function->step_count));
+  if (world_failed(rank->world))
+    return status_error("a step has failed"); // whose own message comes first
+  if (has_peers(rank))
+    return peers_queue_gather(rank, gpu->report, sizeof *gpu->report);
+  return CUDA_STATUS(cudaMemcpyAsync(gpu->host_report, gpu->report, sizeof *gpu->report,
+                                     cudaMemcpyDeviceToHost, gpu->compute.stream));
+}
+
+// On a stream of its own, because the caller's may be one that cannot be captured.
+static ShardcStatus capture(ShardcRank *rank, Replay *replay) {
+  Gpu *gpu = gpu_of(rank);
+  drop_graph(replay);
+  CUDA_TRY(cudaStreamBeginCapture(gpu->capture_stream, cudaStreamCaptureModeThreadLocal));
+  cudaStream_t launch_stream = gpu->compute.stream;
+  gpu->compute.stream = gpu->capture_stream;
+  gpu->capturing = true;
+  ShardcStatus status = queue_steps(rank);
+  gpu->capturing = false;
+  gpu->compute.stream = launch_stream;
+
+  cudaGraph_t graph = NULL;
+  cudaError_t ended = cudaStreamEndCapture(gpu->capture_stream, &graph);
+  if (!status)
+    status = cuda_status(ended, "cudaStreamEndCapture");
+  if (!status)
+    status = CUDA_STATUS(cudaGraphInstantiate(&replay->graph, graph, 0));
+  if (graph)
+    cudaGraphDestroy(graph);
+  replay->captured_in = replay->graph ? gpu->replays->calls : 0;
+  return status;
+}
+
+// NCCL's graphs can deadlock when one process launches them on several GPUs, and a trace needs to
+// see each step.
+static bool may_capture(const ShardcRank *rank) {
+  return !rank->call.function->has_control_flow && rank->world->rank_count == 1 &&
+         !rank->world->options.trace;
+}
+
+static ShardcStatus queue_call(ShardcRank *rank, Replay *replay, const Proposal *agreed) {
+  Gpu *gpu = gpu_of(rank);
+  if (!agreed->is_known || !may_capture(rank)) {
+    gpu->warming_up = !agreed->is_warm;
+    ShardcStatus status = queue_steps(rank);
+    gpu->warming_up = false;
+    return status;
+  }
+  if (!agreed->captured_in)
+    TRY(capture(rank, replay));
+  return CUDA_STATUS(cudaGraphLaunch(replay->graph, gpu->compute.stream));
+}
+
+// A bad index on any rank fails the call on all, and leaves the session usable.
+static void report_faults(ShardcRank *rank) {
+  const FaultReport *reports = has_peers(rank) ? peers_records(rank) : gpu_of(rank)->host_report;
+  for (int other = 0; other < mesh_ranks(rank->world); other++)
+    if (reports[other].fault.raised) {
+      gpu_of(rank)->failed_together = true;
+      rank_fail(&(ShardcRank){rank->world, other}, &rank->call.function->steps[reports[other].step],
+                status_of_fault(&reports[other].fault));
+      return;
+    }
+}
+
+static ShardcStatus run_call(ShardcRank *rank, Replay *replay, const Proposal *agreed) {
+  ShardcStatus status = queue_call(rank, replay, agreed);
+  if (!status)
+    status =
+        status_within(queue_wait(rank, &gpu_of(rank)->compute), "rank %d, in the steps of '%s'",
+                      rank->index, rank->call.function->info->name);
+  if (!status) {
+    report_faults(rank);
+    return NULL;
+  }
+  peers_abort(rank);
+  shardc_status_free(gpu_wait(rank)); // the caller's buffers are its own again
+  return status;
+}
+
+ShardcStatus cuda_run(ShardcRank *rank) {
+  Gpu *gpu = gpu_of(rank);
+  if (!gpu->replays && !(gpu->replays = calloc(1, sizeof *gpu->replays)))
+    return status_no_memory();
+  Replay *replay;
+  Proposal proposal = {call_signature(rank)};
+  TRY(recall(rank, &replay, &proposal));
+  replay->last_call = ++gpu->replays->calls;
+  ShardcStatus status = roll_call(rank, &proposal);
+  if (!status)
+    status = run_call(rank, replay, &proposal);
+  if (status)
+    forget(replay); // its scratch memory may be missing
+  return status;
+}

@@ -1,0 +1,131 @@
+"""Prepares what a GPU machine cannot make: the runtime, compiled models and their right results."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from .processes import Command
+from .workloads import workloads
+
+MODELS = Path(__file__).resolve().parents[2] / "test" / "cuda" / "models"
+MOST_BYTES = 40_000_000
+CALLS = 3  # step by step, captured, and replayed
+TOLERANCES = {"bf16": 3e-2, "f16": 4e-3, "f32": 2e-4}  # the first that a model names applies
+PROGRAMS = {"cuda-conformance": 1, "cuda-embedding": 2}  # with their numbers of processes
+
+
+@dataclass
+class Case:
+    name: str
+    ranks: int
+    tolerance: float
+
+    def library(self, folder: Path, ranks: int) -> Path:
+        return folder / "cases" / f"{self.name}.{ranks}.so"
+
+    def inputs(self, folder: Path) -> Path:
+        return folder / "cases" / f"{self.name}.inputs.safetensors"
+
+    def expected(self, folder: Path) -> Path:
+        return folder / "cases" / f"{self.name}.expected.safetensors"
+
+    def command(self, folder: Path, library: Path, outputs: Path) -> Command:
+        files: Command = ["--inputs", self.inputs(folder), "--outputs", outputs]
+        return [folder / "bin" / "shardc-run", library, *files, "--repeat", str(CALLS)]
+
+
+@dataclass
+class Contents:
+    cases: list[Case]
+    programs: dict[str, int]
+    workloads: list[str]
+    rehearsal: bool
+
+    @staticmethod
+    def read(folder: Path) -> "Contents":
+        path = folder / "contents.json"
+        if not path.exists():
+            sys.exit(f"{folder} holds no bundle: make one with ./dev gpu-check bundle")
+        fields = json.loads(path.read_text())
+        return Contents(**fields | {"cases": [Case(**case) for case in fields["cases"]]})
+
+
+def workload_library(folder: Path, name: str) -> Path:
+    return folder / "workloads" / f"{name.replace(' ', '-')}.so"
+
+
+def _call(*command: str | Path, text: str | None = None) -> str:
+    done = subprocess.run(command, input=text, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def _copy_binaries(folder: Path, build: Path) -> None:
+    programs = [build / "bin" / "shardc-run", *(build / "test" / "bin" / name for name in PROGRAMS)]
+    for program in programs:
+        shutil.copy(program, folder / "bin")
+    needs = _call("ldd", *programs)
+    for name, path in set(re.findall(r"(lib(?:shardc|jansson)\S*) => (\S+)", needs)):
+        shutil.copy(path, folder / "lib" / name)
+
+
+def _variants() -> Iterator[tuple[str, str]]:
+    for path in sorted(MODELS.glob("*.mlir")):
+        name, text = re.sub(r"-match(es)?-the-cpu", "", path.stem), path.read_text()
+        if "!float = f32" not in text:
+            yield name, text
+            continue
+        for type in TOLERANCES:
+            yield f"{name}.{type}", text.replace("!float = f32", f"!float = {type}")
+
+
+def _add_case(folder: Path, shardc: Path, name: str, text: str, scratch: Path) -> Case:
+    axes = re.findall(r'"(\w+)"=(\d+)', text)
+    ranks = 1
+    for _, size in axes:
+        ranks *= int(size)
+    code = re.sub(r"//.*", "", text)
+    tolerance = next(TOLERANCES[type] for type in TOLERANCES if type in code)
+    case, source, on_cpu = Case(name, ranks, tolerance), scratch / "model.mlir", scratch / "cpu.so"
+    source.write_text(text)
+    alone = [f"--mesh={','.join(f'{axis}=1' for axis, _ in axes)}"] if axes else []
+    _call(shardc, "compile", source, "--target=cuda", "-o", case.library(folder, ranks))
+    _call(shardc, "compile", source, "--target=cuda", "-o", case.library(folder, 1), *alone)
+    _call(shardc, "compile", source, "-o", on_cpu, *alone)
+    _call(shardc, "check", source, "--save-inputs", case.inputs(folder), *alone)
+    _call(*case.command(folder, on_cpu, case.expected(folder)))
+    return case
+
+
+def prepare(folder: Path, build: Path, only: re.Pattern[str], rehearsal: bool) -> None:
+    for part in ("bin", "lib", "cases", "workloads"):
+        shutil.rmtree(folder / part, ignore_errors=True)
+        (folder / part).mkdir(parents=True)
+    _copy_binaries(folder, build)
+    shardc = build / "bin" / "shardc"
+    chosen = [workload for workload in workloads(rehearsal) if only.search(workload.name)]
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        cases = [
+            _add_case(folder, shardc, name, text, scratch)
+            for name, text in _variants()
+            if only.search(name)
+        ]
+        for workload in chosen:
+            (source := scratch / "model.mlir").write_text(workload.model)
+            target = "--target=cpu" if rehearsal else "--target=cuda"
+            _call(shardc, "compile", source, target, "-o", workload_library(folder, workload.name))
+    programs = {name: ranks for name, ranks in PROGRAMS.items() if only.search(name)}
+    contents = Contents(cases, programs, [workload.name for workload in chosen], rehearsal)
+    (folder / "contents.json").write_text(json.dumps(asdict(contents)))
+    size = sum(path.stat().st_size for path in folder.rglob("*"))
+    print(f"{folder} holds {size / 1e6:.1f} MB")
+    if size > MOST_BYTES:
+        sys.exit(f"that is more than {MOST_BYTES / 1e6:.0f} MB")

@@ -33,7 +33,7 @@ print(exported.read_text())
 # CHECK: {spmd.name = "ids"}
 # CHECK: {spmd.name = "table.weight", spmd.sharding = #spmd.sharding<[{"tp"}, {}]>, spmd.frozen}
 # CHECK: spmd.einsum {{.*}} loc([[HEAD:#loc[0-9]+]])
-# CHECK: [[HEAD]] = loc("head"("{{.*}}export-keeps-the-modules-meaning.py":[[#@LINE-15]]:0))
+# CHECK: [[HEAD]] = loc("head"("{{.*}}export-keeps-the-modules-meaning.py":[[#@LINE-14]]:0))
 
 # Sizes vary between their bounds.
 sizes = ({0: Dim("batch", max=5), 1: Dim("seq", max=7)},)

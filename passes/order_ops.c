@@ -113,7 +113,7 @@ static void add_task(Scheduler *s, Op op) {
 
 // Whether to run a task as soon as the sweep can, and not in its turn.
 static bool is_urgent(const Scheduler *s, const Task *task) {
-  if (op_has(task->op, TRAIT_PINNED))
+  if (op_has(task->op, TRAIT_PINNED) || awaited_by(task->op).ptr)
     return false;
   // Forward, the bytes that it frees; backward, those that it would be the last to need.
   int64_t ended = 0;

@@ -24,7 +24,7 @@ namespace {
 #define MODIFIERS(X)                                                                               \
   X(eq) X(ne) X(lt) X(le) X(gt) X(ge) X(equ) X(neu) X(ltu) X(leu) X(gtu) X(geu) X(num) X(nan)      \
   X(lo) X(hi) X(wide) X(rn) X(rni) X(rzi) X(rmi) X(rpi) X(NaN) X(param) X(global) X(shared) X(nc)  \
-  X(volatile) X(v2) X(v4) X(uni) X(sync) X(bfly) X(l) X(r) X(wrap) X(clamp)
+  X(volatile) X(v2) X(v4) X(uni) X(sync) X(bfly) X(l) X(r) X(wrap) X(clamp) X(relaxed) X(sys) X(gpu) X(cas)
 // clang-format on
 
 enum Modifier {
@@ -234,6 +234,17 @@ void store(const Step &s) {
   }
 }
 
+uint64_t compare_and_swap(const Step &s) {
+  require(s.has(IS_cas), "PTX: %s is not emulated", s.in.text.c_str());
+  size_t bytes = s.in.type.bits / 8;
+  char *word = locate(s, s.raw(1), bytes);
+  uint64_t old = 0, value = s.u(3);
+  memcpy(&old, word, bytes);
+  if (old == s.u(2))
+    memcpy(word, &value, bytes);
+  return old;
+}
+
 uint64_t shuffle(const Step &s) {
   require(s.has(IS_bfly) && s.u(3) == WARP_LANES - 1, "PTX: %s is not emulated", s.in.text.c_str());
   return warp_exchange(s.u(4), s.u(1), (int)((threadIdx.x ^ s.u(2)) % WARP_LANES));
@@ -290,6 +301,7 @@ const std::map<std::string, Semantics> FOR_ANY_TYPE = {
     {"mov", DOES(move(s))},
     {"ld", DOES(load(s))},
     {"st", DOES(store(s))},
+    {"atom", GIVES(compare_and_swap(s))},
     {"shfl", GIVES(shuffle(s))},
     {"bar", DOES(block_barrier())},
     {"bra", DOES(thread.next = s.raw(0))},

@@ -2,10 +2,12 @@ find_library(DNNL_LIBRARY dnnl REQUIRED)
 find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS C)
 
-shardc_add_runtime_library(shardc-cpu device.c embedding.c onednn.c pool.c sort.c threads.c)
-target_include_directories(shardc-cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
-target_link_libraries(shardc-cpu
-  PRIVATE shardc-core ${DNNL_LIBRARY} ${OpenMP_C_LIBRARIES} PUBLIC shardc-runtime)
+add_library(shardc-cpu-common OBJECT device.c embedding.c onednn.c pool.c sort.c threads.c)
+target_include_directories(shardc-cpu-common SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+target_link_libraries(shardc-cpu-common PUBLIC shardc-core ${DNNL_LIBRARY} ${OpenMP_C_LIBRARIES})
+
+shardc_add_runtime_library(shardc-cpu)
+target_link_libraries(shardc-cpu PRIVATE shardc-cpu-common PUBLIC shardc-runtime)
 
 # Compiles vector/ as the object library shardc-vector-NAME, with further compiler flags.
 function(shardc_add_vector_variant name lanes)

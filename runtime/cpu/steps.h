@@ -24,6 +24,5 @@ static inline int64_t local_index(const Vocabulary *vocabulary, int64_t index) {
 extern const Transport thread_transport;
 
 // Each puts the steps that vector/ has for one instruction set into the table.
-void add_vector_steps_portable(Device *device);
-void add_vector_steps_avx2(Device *device);
-void add_vector_steps_avx512(Device *device);
+typedef void AddVectorSteps(Device *device);
+AddVectorSteps add_vector_steps_portable, add_vector_steps_avx2, add_vector_steps_avx512;

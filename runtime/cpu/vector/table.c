@@ -1,5 +1,7 @@
 #include "runtime/cpu/vector/kernels.h"
 
+AddVectorSteps OF_VARIANT(add_vector_steps);
+
 void OF_VARIANT(add_vector_steps)(Device *device) {
   device->pack = run_pack;
   device->matmul = run_matmul;

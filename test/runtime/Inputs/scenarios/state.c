@@ -1,0 +1,76 @@
+#include "test/runtime/Inputs/scenarios/scenarios.h"
+
+// "main" adds the frozen `step` to the state `total`, and "peek" returns the state.
+static Model *counter(const char *mesh, const char *layout) {
+  Model *model = model_begin(mesh);
+  int step = add_parameter(model, "layers.0/step", layout, false);
+  int total = add_parameter(model, "total", layout, true);
+  add_kernel(model, add_floats, TENSORS(use_parameter(model, total), use_parameter(model, step)),
+             TENSORS(add_update(model, total)));
+  add_function(model, "peek");
+  add_step(model, "copy", TENSORS(use_parameter(model, total)), TENSORS(add_output(model, layout)),
+           "");
+  model_start(model);
+  return model;
+}
+
+static ShardcStatus advance(Model *model) {
+  return shardc_session_call(model->session, NULL, NULL, 0, NULL, 0);
+}
+
+static void peek(Model *model) {
+  must(model_call(model));
+  print_tensor("total", model->outputs);
+}
+
+static void shared_state(char **arguments) {
+  (void)arguments;
+  Model *model = counter("x=2", "f32 2 3:x");
+  ShardcTensor step = counting("bf16 2 3"), read = {0};
+  show("not loaded", advance(model));
+  show("unknown", shardc_session_set_parameter(model->session, "bias", &step));
+  show("shape", shardc_session_set_parameter(model->session, "total", &(ShardcTensor){&step}));
+  must(shardc_session_set_parameter(model->session, "layers.0/step", &step));
+  peek(model);
+  must(advance(model));
+  must(shardc_session_repeat(model->session));
+  peek(model);
+  must(shardc_session_read_state(model->session, "total", &read));
+  print_tensor("read", &read);
+  show("frozen", shardc_session_read_state(model->session, "layers.0/step", &read));
+  must(shardc_session_zero_state(model->session, NULL));
+  peek(model);
+  printf("bytes: %d, %d\n", (int)shardc_library_parameter_bytes(model->library, 0),
+         (int)shardc_library_parameter_bytes(model->library, 1));
+  model_end(model);
+}
+
+// MESH LAYOUT STATE_TO_WRITE CHECKPOINT...
+static void resume(char **arguments) {
+  Model *model = counter(arguments[0], arguments[1]);
+  ShardcStatus status = NULL;
+  for (char **path = arguments + 3; *path && !status; path++)
+    status = shardc_session_load(model->session, *path);
+  if (!status && !(status = advance(model))) {
+    peek(model);
+    status = shardc_session_save_state(model->session, arguments[2]);
+  }
+  show("status", status);
+  model_end(model);
+}
+
+// CHECKPOINT...
+static void load_each(char **arguments) {
+  for (; *arguments; arguments++) {
+    Model *model = counter("x=2", "f32 2 3:x");
+    ShardcStatus status = shardc_session_load(model->session, *arguments);
+    if (status || (status = advance(model)))
+      show("refused", status);
+    else
+      peek(model);
+    model_end(model);
+  }
+}
+
+const Scenario state_scenarios[] = {
+    {"shared-state", shared_state}, {"resume", resume}, {"load-each", load_each}, {0}};

@@ -34,7 +34,8 @@ static bool reads_in_order(Program *program, const Vertex *user, Value value) {
   }
 }
 
-// A kernel computes an op once for each position that it needs. One `visit` stands for one position.
+// A kernel computes an op once for each position that it needs. One `visit` stands for one
+// position.
 static void walk(Graph *graph, Vertex *vertex, int visit, bool in_order, Expression *expression) {
   expression->cost += vertex->generator->cost;
   expression->ops++;
@@ -84,9 +85,11 @@ static void survey_uses(const Graph *graph, const Vertex *vertex, Value value, U
     }
     uses->are_several |= uses->user && uses->user != user;
     uses->user = user;
-    uses->are_nested |= !mlirBlockEqual(mlirOperationGetBlock(user->op), mlirOperationGetBlock(vertex->op));
+    uses->are_nested |=
+        !mlirBlockEqual(mlirOperationGetBlock(user->op), mlirOperationGetBlock(vertex->op));
     uses->are_far |= user->calls_before - vertex->calls_before > NEAR_CALLS;
-    int64_t own = most_elements(program, value), users = most_elements(program, result(user->op, 0));
+    int64_t own = most_elements(program, value),
+            users = most_elements(program, result(user->op, 0));
     if (user->generator->role < ROLE_REDUCE && users > own) {
       uses->repeat = true;
       uses->repeat_apart |= users < own * LONG_ROW || !reads_in_order(program, user, value);
@@ -113,7 +116,8 @@ static bool is_worth_inlining(Graph *graph, Vertex *vertex, const Uses *uses) {
   g_autoptr(GArray) reads = expression.reads;
   if (expression.ops > MOST_OPS)
     return false;
-  if (!uses->need_memory && !uses->are_nested && !uses->are_several && !uses->are_far && !uses->repeat)
+  if (!uses->need_memory && !uses->are_nested && !uses->are_several && !uses->are_far &&
+      !uses->repeat)
     return true;
   Value value = result(vertex->op, 0);
   int64_t elements = most_elements(graph->program, value);
@@ -122,8 +126,11 @@ static bool is_worth_inlining(Graph *graph, Vertex *vertex, const Uses *uses) {
   int64_t read = bytes_read(graph->program, reads, uses->are_far ? INT64_MAX : elements);
   if (uses->need_memory || uses->are_nested)
     return expression.cost <= TRIVIAL_COST && read <= own / 4;
-  return expression.cost <= (uses->repeat_apart ? TRIVIAL_COST : RECOMPUTE_COST) &&
-         (read <= own + own / 4 + FEW_BYTES || (!uses->are_several && !uses->are_far));
+  // Rows' values are few, so it pays to keep them for users that may not go row by row.
+  bool is_shared = uses->are_several || uses->are_far;
+  bool is_paid_often = uses->repeat_apart || (uses->repeat && is_shared && elements > 1);
+  return expression.cost <= (is_paid_often ? TRIVIAL_COST : RECOMPUTE_COST) &&
+         (!is_shared || read <= own + own / 4 + FEW_BYTES);
 }
 
 void choose_stores(Graph *graph) {
@@ -138,9 +145,11 @@ void choose_stores(Graph *graph) {
     Uses uses = {NULL};
     Value value = result(vertex->op, 0);
     survey_uses(graph, vertex, value, &uses);
-    vertex->is_inlined = vertex->generator->role < ROLE_REDUCE && uses.user && is_worth_inlining(graph, vertex, &uses);
+    vertex->is_inlined = vertex->generator->role < ROLE_REDUCE && uses.user &&
+                         is_worth_inlining(graph, vertex, &uses);
     // The library holds small constants as they are.
-    bool is_held = op_kind(vertex->op) == OP_CONSTANT && most_elements(graph->program, value) <= LONG_ROW;
+    bool is_held =
+        op_kind(vertex->op) == OP_CONSTANT && most_elements(graph->program, value) <= LONG_ROW;
     vertex->is_stored = (uses.need_memory || !vertex->is_inlined) && !is_held;
     vertex->is_exported = uses.need_memory;
   }

@@ -1,0 +1,11 @@
+"""Runs spmd programs on a mesh and on one rank, and compares both with a float64 reference.
+
+program     programs as Python objects, and their MLIR text
+reference   what each op computes
+interpret   a program's expected results, and how far rounding may move them
+harness     compiles and runs a batch of programs, and lists what went wrong
+cases       programs written by hand
+generate    random programs, built by the makers in `makers`
+shardings   random shardings, and lists of all shardings
+shrink      reduces a failing program
+"""

@@ -1,0 +1,66 @@
+"""The differential property test: random programs on random meshes, against the reference."""
+
+import argparse
+import os
+import shutil
+import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from .generate import random_program, random_setup
+from .harness import check
+from .shrink import shrink
+
+BATCH = 25  # programs that share a mesh and a compiled library
+
+
+def describe(failure, setup, folder):
+    text = f"{failure.program.name}: {failure.kind}\n{failure.detail.rstrip()}\n"
+    return text + f"// {folder / 'model.mlir'} {' '.join(setup.flags)}\n{failure.program}"
+
+
+def run_batch(options, numbers):
+    setup = random_setup(numbers[0] // BATCH)
+    programs = [random_program(f"p{number}", setup.mesh) for number in numbers]
+    work = options.folder / f"batch{numbers[0]}"
+    failures, reports = check(programs, setup, work), []
+    shutil.rmtree(work)
+    for failure in failures:
+        folder = options.folder / failure.program.name
+        if options.shrink:
+            failure = shrink(failure, setup, folder)
+        else:
+            check([failure.program], setup, folder)
+        reports.append(describe(failure, setup, folder))
+    return reports, Counter(op.name for program in programs for op in program.walk())
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="differential", description=__doc__)
+    parser.add_argument("--programs", type=int, default=1000, help="how many (%(default)s)")
+    parser.add_argument("--first", type=int, default=0, help="a program's number is its seed")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--folder", type=Path, default="build/property", help="gets the failures")
+    parser.add_argument("--shrink", action=argparse.BooleanOptionalAction, default=True)
+    options = parser.parse_args()
+
+    end = options.first + options.programs
+    starts = range(options.first // BATCH * BATCH, end, BATCH)
+    batches = [range(max(start, options.first), min(start + BATCH, end)) for start in starts]
+    failed, ops = 0, Counter()
+    with ProcessPoolExecutor(options.jobs) as pool:
+        outcomes = pool.map(partial(run_batch, options), batches)
+        for batch, (reports, counts) in zip(batches, outcomes, strict=True):
+            failed, ops = failed + len(reports), ops + counts
+            for report in reports:
+                print(report, flush=True)
+            if batch.stop % 500 == 0:
+                print(f"up to {batch.stop}: {failed} failed", file=sys.stderr)
+    print(f"{options.programs} programs, {ops.total()} ops of {len(ops)} kinds, {failed} failed")
+    return failed > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,222 @@
+"""Compiles a batch of programs into one library, runs it, and lists what went wrong."""
+
+import json
+import re
+import subprocess
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from .interpret import SLACK, interpret
+from .program import (
+    FLOATS,
+    LARGEST,
+    Program,
+    concrete,
+    module_text,
+    stored,
+    substituted,
+    widened,
+)
+from .reference import BadIndex, Undefined
+
+TIMEOUT_SECONDS = 600
+
+
+@dataclass
+class Setup:
+    mesh: dict
+    flags: list = field(default_factory=list)  # for the compiler
+    check_ir: bool = False  # parse the IR after every pass back
+
+    def one_rank(self):
+        return ["--mesh", ",".join(f"{axis}=1" for axis in self.mesh)]
+
+
+class Failure(NamedTuple):
+    program: Program
+    kind: str
+    detail: str
+
+
+class ToolFailed(Exception):
+    """Takes the kind of failure and the tool's messages."""
+
+
+def run_tool(kind, *command, input=""):
+    try:
+        done = subprocess.run(
+            command, input=input, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
+        )
+    except subprocess.TimeoutExpired as error:
+        raise ToolFailed(f"{kind} hangs", str(error)) from None
+    if done.returncode:
+        messages = done.stderr.rpartition("//----- //\n")[2]
+        verb = "crashes" if done.returncode < 0 else "fails"
+        raise ToolFailed(f"{kind} {verb}", f"exit status {done.returncode}\n{messages[-3000:]}")
+    return done
+
+
+@cache
+def pass_flags():
+    return re.findall(r"^ +(--spmd-[\w-]+)", run_tool("help", "shardc-opt", "--help").stdout, re.M)
+
+
+def check_ir(model, setup):
+    command = ["shardc-opt", model, *setup.flags, *pass_flags(), "--mlir-print-ir-after-all"]
+    dumps = run_tool("a pass", *command).stderr
+    pieces = re.sub(r"^// -----// (.*)$", r"// -----\n// \1", dumps, flags=re.M)
+    run_tool("parsing IR back", "shardc-opt", "--split-input-file", input=pieces)
+
+
+def explained(model, setup):
+    plan = json.loads(
+        run_tool("explain", "shardc", "explain", "--json", model, *setup.flags).stdout
+    )
+    return {function["function"]: function for function in plan.get("functions", [plan])}
+
+
+class Call:
+    """One call of a program, and the results to expect; None if it must fail."""
+
+    def __init__(self, program, suffix):
+        self.program, self.label = program, f"{program.name}:{suffix}"
+        try:
+            self.expected = interpret(program).read(result.value for result in program.results)
+        except BadIndex:
+            self.expected = None
+
+    def inputs(self):
+        for argument in self.program.arguments:
+            name = self.program.argument_name(argument)
+            yield f"{self.label}/{name}", argument.data
+            yield name, argument.data  # as a parameter
+
+
+def at_largest_sizes(program):
+    """The program with its data repeated to fill the bounds."""
+    largest = replace(program, sizes=LARGEST)
+    largest.arguments = [
+        replace(a, data=np.resize(a.data, concrete(a.shape, LARGEST))) for a in program.arguments
+    ]
+    return substituted(largest, dict(zip(program.arguments, largest.arguments, strict=True)))
+
+
+def calls_of(program):
+    """The call, then one at other sizes, so that nothing may be left over from an earlier one."""
+    calls = [Call(program, "own")]
+    if any(a.data.shape != concrete(a.shape, LARGEST) for a in program.arguments):
+        try:
+            largest = Call(at_largest_sizes(program), "largest")
+        except Undefined:
+            return calls
+        calls += [largest] * (largest.expected is not None)
+    return calls
+
+
+def is_close(actual, expected, type, ulps):
+    if type not in FLOATS:
+        return actual == expected.data
+    actual, exact = widened(actual, type), expected.data
+    tolerance = SLACK * expected.error
+    if ulps is not None:
+        info = ml_dtypes.finfo(FLOATS[type])
+        tolerance = ulps * (float(info.eps) * np.abs(exact) + float(info.smallest_subnormal))
+    with np.errstate(invalid="ignore"):
+        near = np.isfinite(exact) & (np.abs(actual - exact) <= tolerance)
+    rounded = widened(stored(exact, type), type)
+    return near | (actual == rounded) | (np.isnan(actual) & np.isnan(exact))
+
+
+def difference(actual, expected, type, ulps):
+    if actual.shape != expected.data.shape:
+        return f"has shape {actual.shape}, not {expected.data.shape}"
+    wrong = np.argwhere(~is_close(actual, expected, type, ulps))
+    if len(wrong) == 0:
+        return None
+    examples = (f"{at.tolist()} is {actual[*at]}, not {expected.data[*at]}" for at in wrong[:6])
+    return f"differs in {len(wrong)} of {actual.size} elements: {'; '.join(examples)}"
+
+
+class Run:
+    """Makes every call twice, in one session of the compiled library."""
+
+    def __init__(self, where, model, flags, calls):
+        self.where = where
+        library, outputs = model.with_suffix(".so"), model.with_name("outputs.safetensors")
+        run_tool(f"compiling for {where}", "shardc", "compile", model, "-o", library, *flags)
+        script = "".join(
+            f"{call.program.name} {call.label} {call.label}{again}\n"
+            for again in ("", ":again")
+            for call in calls
+        )
+        command = ["call-functions", library, model.with_name("inputs.safetensors"), outputs]
+        lines = run_tool(f"running on {where}", *command, input=script).stdout.splitlines()
+        self.reports = dict(line.split(" ", 1) for line in lines)
+        self.outputs = load_file(outputs)
+
+    def faults(self, call):
+        report = self.reports[call.label]
+        if call.expected is None:
+            if not re.match("error.*(index|target)", report):
+                yield f"a bad index is not reported on {self.where}", report
+            return
+        if report.startswith("error"):
+            yield f"the call fails on {self.where}", report
+            return
+        for i, result in enumerate(call.program.results):
+            actual = self.outputs[f"{call.label}/result{i}"]
+            again = self.outputs.get(f"{call.label}:again/result{i}")
+            if text := difference(actual, call.expected[i], result.value.type, call.program.ulps):
+                yield f"wrong values on {self.where}", f"{call.label} result {i} {text}"
+            elif again is None or again.tobytes() != actual.tobytes():
+                yield f"two runs differ on {self.where}", f"{call.label} result {i}"
+
+    def traffic_faults(self, call, plan):
+        arguments = call.program.arguments
+        at_bounds = all(a.data.shape == concrete(a.shape, LARGEST) for a in arguments)
+        planned = f"sent {plan['bytes_sent']} in {len(plan['collectives'])}"
+        counted = self.reports[call.label]
+        if plan["exact"] and at_bounds and counted.startswith("sent") and counted != planned:
+            yield "explain and the runtime disagree", f"planned: {planned}; counted: {counted}"
+
+
+def check_together(programs, setup, folder):
+    model = folder / "model.mlir"
+    model.write_text(module_text(programs, setup.mesh))
+    calls = [call for program in programs for call in calls_of(program)]
+    inputs = {name: np.array(data, order="C") for call in calls for name, data in call.inputs()}
+    save_file(inputs, folder / "inputs.safetensors")
+    if setup.check_ir:
+        check_ir(model, setup)
+    runs = [Run("one rank", model, setup.flags + setup.one_rank(), calls)]
+    if set(setup.mesh.values()) != {1}:
+        runs.append(Run("the mesh", model, setup.flags, calls))
+    plans = explained(model, setup)
+    failures = {}
+    for call in calls:
+        faults = [fault for run in runs for fault in run.faults(call)]
+        faults += runs[-1].traffic_faults(call, plans[call.program.name])
+        if faults:
+            failures.setdefault(call.program.name, Failure(call.program, *faults[0]))
+    return list(failures.values())
+
+
+def check(programs, setup, folder):
+    """At most one Failure per program. Leaves the last batch's files in `folder`."""
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        return check_together(programs, setup, folder)
+    except ToolFailed as error:
+        if len(programs) == 1:
+            return [Failure(programs[0], *error.args)]
+        halves = programs[: len(programs) // 2], programs[len(programs) // 2 :]
+        failures = [failure for half in halves for failure in check(half, setup, folder)]
+        kind, detail = error.args
+        return failures or [Failure(programs[0], f"{kind}, but only in a batch", detail)]

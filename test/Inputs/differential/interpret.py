@@ -1,0 +1,249 @@
+"""Evaluates programs with the reference, and estimates how far rounding may move each value.
+
+A fixed tolerance is either too loose for most random programs or too tight for a few. So each op
+is also evaluated on operands that are nudged by their own errors, and the change becomes the
+result's error. Gradients come from finite differences.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from . import reference
+from .program import FLOATS, concrete, widened
+from .reference import Undefined, is_float
+
+# The relative error of one op. f32 allows for approximated functions and for long sums.
+ROUNDING = {"f32": 2**-21, "bf16": 2**-8, "f16": 2**-11}
+UNDERFLOW = {"f32": 1e-30, "bf16": 1e-30, "f16": 2**-24}
+SLACK = 3  # a value may be off by this many estimated errors
+STEP = 1e-4  # of finite differences
+NOISE = np.random.default_rng(0).uniform(-1.5, 1.5, 1009)
+
+NEVER_ROUND = {
+    *("neg", "abs", "sign", "floor", "ceil", "round", "max", "min", "where", "bitcast", "set"),
+    *("constant", "random", "broadcast", "reshape", "transpose", "reverse", "slice", "pad"),
+    *("concatenate", "gather", "embedding", "constraint", "stop_gradient", "barrier"),
+}
+KINKED = {"abs", "max", "min"}
+MAY_BE_INFINITE = {
+    *("constant", "where", "gather", "embedding"),
+    *("log_softmax", "cross_entropy", "attention"),
+}
+
+
+class Estimate(NamedTuple):
+    data: np.ndarray
+    error: float = 0  # of the worst element
+
+
+def magnitude(x):
+    return float(np.abs(x[np.isfinite(x)]).max(initial=0))
+
+
+def distance(x, y):
+    """The largest difference; equal infinities and two NaNs have none."""
+    differs = x != y
+    if not is_float(x):
+        return np.inf if differs.any() else 0
+    differs &= ~(np.isnan(x) & np.isnan(y))
+    largest = np.abs(x[differs] - y[differs]).max(initial=0)
+    return np.inf if np.isnan(largest) else float(largest)
+
+
+def kind_of(op):
+    return op.attrs.get("kind", op.name)
+
+
+def margin(op, arrays):
+    """How far the operands are from a jump that nudging them might step over."""
+    if op.name == "compare":
+        return np.abs(arrays[0] - arrays[1]).min(initial=np.inf)
+    if op.name in ("argmax", "argsort"):
+        dim = op.attrs.get("dim", -1)
+        return np.diff(np.sort(arrays[0], dim), axis=dim).min(initial=np.inf) / 2
+    if op.name == "cast" and op.results[0].type == "i1":
+        return np.abs(arrays[0]).min(initial=np.inf)
+    return 0 if op.name == "bitcast" else np.inf
+
+
+def shows_sign_of_zero(op, arrays):
+    """Adding up a pending sum turns -0 into 0."""
+    return op.name in ("bitcast", "atan2") and is_float(arrays[0]) and (arrays[0] == 0).any()
+
+
+def is_differentiable(op):
+    return op.name not in ("while", "gradient", "attention_backward", "cross_entropy_backward")
+
+
+class Interpreter:
+    """Computes values alone."""
+
+    def __init__(self, sizes, values=()):
+        self.sizes = sizes
+        self.values = dict(values)
+        self.history = []  # the ops that have run, without those in regions that have ended
+
+    def read(self, values):
+        return [self.values[value] for value in values]
+
+    def run(self, op):
+        operands = self.read(op.operands)
+        if op.name == "while":
+            while self.run_block(op.regions[0], operands)[0].data:
+                operands = self.run_block(op.regions[1], operands)
+            results = operands
+        elif op.name == "case":
+            index = int(operands[0].data)
+            results = self.run_block(op.regions[index if 0 <= index < len(op.regions) else -1], [])
+        else:
+            results = self.apply(op, operands)
+        self.values.update(zip(op.results, results, strict=True))
+        self.history.append(op)
+
+    def run_block(self, block, arguments):
+        self.values.update(zip(block.arguments, arguments, strict=True))
+        start = len(self.history)
+        for op in block.ops:
+            self.run(op)
+        del self.history[start:]
+        return self.read(block.yields)
+
+    def evaluate(self, op, arrays):
+        first = op.results[0]
+        operand_type = op.operands[0].type if op.operands else None
+        call = reference.Call(
+            concrete(first.shape, self.sizes), first.type, operand_type, self.sizes
+        )
+        return reference.evaluate(op.name, call, arrays, op.attrs)
+
+    def apply(self, op, operands):
+        return list(map(Estimate, self.evaluate(op, [operand.data for operand in operands])))
+
+
+class Replay(Interpreter):
+    """Runs ops again after an input has changed. What gets no gradient keeps its first value."""
+
+    def __init__(self, first):
+        super().__init__(first.sizes, first.values)
+        self.first = first
+
+    def apply(self, op, operands):
+        if op.name == "stop_gradient":
+            return self.first.read(op.results)
+        if op.name == "embedding" and "padding_idx" in op.attrs:
+            table, row = operands[0].data.copy(), op.attrs["padding_idx"]
+            table[row : row + 1] = self.first.values[op.operands[0]].data[row : row + 1]
+            operands = [Estimate(table), operands[1]]
+        return super().apply(op, operands)
+
+
+class Estimator(Interpreter):
+    """Computes errors too. If `picky`, a value that could not tell right from wrong is Undefined."""
+
+    def __init__(self, sizes, picky):
+        super().__init__(sizes)
+        self.picky = picky
+
+    def bind(self, argument):
+        self.values[argument] = Estimate(widened(argument.data, argument.type))
+
+    def apply(self, op, operands):
+        with np.errstate(all="ignore"):
+            if op.name == "gradient":
+                results = [self.gradient(op.operands[0], value) for value in op.operands[1:]]
+            else:
+                results = self.estimate(op, operands)
+        if self.picky:
+            self.require_telling(op, operands, results)
+        return results
+
+    def require_telling(self, op, operands, results):
+        if shows_sign_of_zero(op, [operand.data for operand in operands]):
+            raise Undefined
+        for data, error in results:
+            size = magnitude(data) if is_float(data) else 0
+            if size > 1000 or not error <= 0.08 * max(size, 0.1):
+                raise Undefined
+            if op.name not in MAY_BE_INFINITE and not np.isfinite(data).all():
+                raise Undefined
+
+    def estimate(self, op, operands):
+        arrays = [operand.data for operand in operands]
+        results = self.evaluate(op, arrays)
+        uncertainty = sum(operand.error for operand in operands)
+        if uncertainty and not margin(op, arrays) > SLACK * uncertainty:
+            raise Undefined
+        rounds = kind_of(op) not in NEVER_ROUND and op.results[0].type in FLOATS
+        errors = np.zeros(len(results))
+        for i, (value, (data, error)) in enumerate(zip(op.operands, operands, strict=True)):
+            if value.type in FLOATS and (error or rounds):
+                # Rounding the operands stands in for rounding partial results, which may cancel.
+                size = np.abs(np.where(np.isfinite(data), data, 0))
+                nudge = error + rounds * ROUNDING[value.type] * size
+                errors += self.sensitivity(op, arrays, results, i, nudge)
+                errors += rounds * ROUNDING["f32"] * size.max(initial=0)
+        for i, (value, data) in enumerate(zip(op.results, results, strict=True)):
+            if rounds:
+                errors[i] += ROUNDING[value.type] * magnitude(data) + UNDERFLOW[value.type]
+        return list(map(Estimate, results, errors))
+
+    def sensitivity(self, op, arrays, results, index, nudge):
+        changes = np.zeros(len(results))
+        for direction in (1, -1, *np.resize(NOISE, (2, *arrays[index].shape))):
+            nudged = list(arrays)
+            nudged[index] = np.asarray(arrays[index] + SLACK * nudge * direction)
+            changes = np.maximum(changes, list(map(distance, results, self.evaluate(op, nudged))))
+        return changes / SLACK
+
+    def path(self, source, loss):
+        """The ops that lie between two values."""
+        changed, needed, path = {source}, {loss}, []
+        for op in self.history:
+            if not changed.isdisjoint(op.uses()):
+                changed.update(value for value in op.results if value.type in FLOATS)
+                path.append(op)
+        for op in reversed(list(path)):
+            if needed.isdisjoint(changed.intersection(op.results)):
+                path.remove(op)
+            else:
+                needed.update(op.uses())
+        return path
+
+    def gradient(self, loss, source):
+        path = self.path(source, loss)
+        ops = [inner for op in path for inner in op.walk()]
+        seen = self.read(v for op in path for v in op.operands + op.results if v.type in FLOATS)
+        relative = max((e.error / max(magnitude(e.data), 0.1) for e in seen), default=0)
+        # Coarse rounding may land on the other side of a kink that a step does not reach.
+        has_kink = any(kind_of(op) in KINKED for op in ops)
+        if not all(map(is_differentiable, ops)) or (has_kink and relative > STEP):
+            raise Undefined
+
+        origin, replay = self.values[source].data, Replay(self)
+        slopes = np.zeros((2, *origin.shape))
+        for side, *index in np.ndindex(slopes.shape):
+            moved, step = origin.copy(), (STEP, -STEP)[side]
+            moved[*index] += step
+            replay.values[source] = Estimate(moved)
+            for op in path:
+                replay.run(op)
+            slopes[side, *index] = (replay.values[loss].data - self.values[loss].data) / step
+        gradient = np.asarray(slopes.mean(0))
+        size = max(magnitude(gradient), 1)
+        bend = distance(np.asarray(slopes[0]), np.asarray(slopes[1]))
+        rounding = len(ops) * max(ROUNDING.get(v.type, 0) for v in (source, loss))
+        return Estimate(
+            gradient, bend * (1 + relative / STEP) + (relative + rounding + 1e-6) * size
+        )
+
+
+def interpret(program):
+    interpreter = Estimator(program.sizes, program.picky)
+    for argument in program.arguments:
+        interpreter.bind(argument)
+    if program.ulps is not None:
+        interpreter = Interpreter(program.sizes, interpreter.values)
+    for op in program.ops:
+        interpreter.run(op)
+    return interpreter

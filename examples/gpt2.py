@@ -32,7 +32,7 @@ model = GPT2LMHeadModel.from_pretrained(NAME).eval()
 ids = AutoTokenizer.from_pretrained(NAME)(TEXT, return_tensors="pt").input_ids
 with torch.no_grad():
     wanted = model(ids, labels=ids)
-print(f"PyTorch: loss {wanted.loss:.3f}")
+print(f"PyTorch: loss {wanted.loss:.2f}")
 
 seq = {1: torch.export.Dim("seq", max=model.config.n_positions)}
 entries = {

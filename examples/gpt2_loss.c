@@ -28,7 +28,7 @@ int main(int argc, char **argv) {
   float loss;
   ShardcTensor ids = {tokens, SHARDC_I64, 2, {1, 10}}, output = {&loss, SHARDC_F32};
   check(shardc_session_call(session, "loss", (ShardcTensor[]){ids, ids}, 2, &output, 1));
-  printf("loss %.3f\n", loss);
+  printf("loss %.2f\n", loss);
 
   shardc_session_destroy(session);
   shardc_library_destroy(library);

@@ -9,7 +9,7 @@ typedef struct {
   const Role *role;
   int count, tensors;
   const Placement *placements[MAX_CHOICES];
-  double costs[MAX_CHOICES];
+  Cost costs[MAX_CHOICES];
   const Layout **layouts; // a row per choice
 } Listing;
 
@@ -58,9 +58,8 @@ static void place_piece(Listing *l, Step step, int piece, int target, Pattern pa
   Entry entry = {pattern, {step.rest.stride * (step.rest.size / piece), piece}, (int16_t)target};
   for (int position = (int)placement->count; position >= 0; position--) {
     const Entry *next = &placement->at[position];
-    if (position < placement->count &&
-        (next->target != target || target >= MAX_FACTORS || next->is_given ||
-         next->pattern.outer != pattern.outer))
+    if (position < placement->count && (next->target != target || target >= MAX_FACTORS ||
+                                        next->is_given || next->pattern.outer != pattern.outer))
       continue;
     Placement more = *placement;
     if (placement_insert(&more, position, entry))
@@ -118,7 +117,8 @@ static void place_pieces(Listing *l, const Placement *placement, Axis rest, unsi
   }
 }
 
-// A frozen argument is regrouped as it is loaded, so its axes may cut any stretch of their dimension.
+// A frozen argument is regrouped as it is loaded, so its axes may cut any stretch of their
+// dimension.
 static void regroup(Listing *l, const Placement *placement, int dim, unsigned axes_left) {
   for (int i = 0; i < l->role->patterns[dim]->count; i++) {
     Placement regrouped = *placement;
@@ -154,7 +154,7 @@ Choices list_choices(const CostModel *model, const GArray *boundaries, const Que
   Program *program = model->program;
   const Rule *rule = question->role->rule;
   Listing l = {model, boundaries, question, question->role, 0, rule->operands + rule->results};
-  g_autofree const Layout **layouts = g_new(const Layout *, (size_t)MAX_CHOICES * l.tensors);
+  g_autofree const Layout **layouts = g_new(const Layout *, (size_t)MAX_CHOICES *l.tensors);
   l.layouts = layouts;
   offer(&l, question->current);
   Placement kept = {0};
@@ -173,11 +173,10 @@ Choices list_choices(const CostModel *model, const GArray *boundaries, const Que
       column[i] = layouts[i * l.tensors + tensor];
     columns[tensor] = program_intern(program, (const void *)column, l.count * sizeof(void *));
   }
-  return (Choices){
-      l.count,
-      (const Placement *const *)program_intern(program, (const void *)l.placements,
-                                               l.count * sizeof(void *)),
-      program_intern(program, l.costs, l.count * sizeof(double)),
-      (const Layout *const *const *)program_intern(program, (const void *)columns,
-                                                   l.tensors * sizeof(void *))};
+  return (Choices){l.count,
+                   (const Placement *const *)program_intern(program, (const void *)l.placements,
+                                                            l.count * sizeof(void *)),
+                   program_intern(program, l.costs, l.count * sizeof(Cost)),
+                   (const Layout *const *const *)program_intern(program, (const void *)columns,
+                                                                l.tensors * sizeof(void *))};
 }

@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
   int count;
   const Placement *const *placements;
-  const double *costs;
+  const Cost *costs;
   const Layout *const *const *columns; // per tensor, its layout under each choice
 } Choices;
 

@@ -51,8 +51,9 @@ static bool check_operand(const Graph *graph, const CostModel *model, Op op, int
                       first, layout_text(program, arriving_layout(graph, op, first)), second,
                       layout_text(program, loser), dim);
   }
-  return op_error(op, "operand %d <%s> conflicts with how the op's result is used, and --strict "
-                      "forbids resharding",
+  return op_error(op,
+                  "operand %d <%s> conflicts with how the op's result is used, and --strict "
+                  "forbids resharding",
                   index, layout_text(program, arriving));
 }
 
@@ -61,7 +62,7 @@ bool check_no_conflicts(const Graph *graph, const CostModel *model) {
   FOR_EACH_ITEM(Flow, flow, graph->flows) {
     FOR_EACH_FLOW_USE(use, graph, flow) {
       const Layout *from = end_layout(graph, flow->source), *to = end_layout(graph, use->end);
-      if (node_at(graph, use->end.node)->kind != NODE_ANNOTATION && route_exists(from, to) &&
+      if (!is_annotated(node_at(graph, use->end.node)) && route_exists(from, to) &&
           find_route(graph->program, &model->machine, from, to).exchanges &&
           !g_hash_table_contains(reported, use->user.ptr) &&
           !check_operand(graph, model, use->user, use->operand))

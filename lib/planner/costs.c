@@ -11,6 +11,14 @@ static double local_bytes(const CostModel *model, const Layout *layout) {
   return (double)layout_local_bytes(layout, largest_place(model->program));
 }
 
+// Of layouts that cost the same, the plainest wins: nothing pending, and major dimensions cut.
+static double awkwardness(const Layout *layout) {
+  double total = layout->pending.count;
+  for (int dim = 0; dim < layout->rank; dim++)
+    total += cut_is_whole(layout->dims[dim]) ? 0 : 0.01 * (dim + 2 * layout->dims[dim]->count);
+  return total;
+}
+
 static double statistic_cost(const CostModel *model, const Rule *rule,
                              const Assignment *assignment) {
   Program *program = model->program;
@@ -31,12 +39,12 @@ static double statistic_cost(const CostModel *model, const Rule *rule,
                      all_reduce_bytes(bytes, axes_ranks(&axes)));
 }
 
-double node_cost(const CostModel *model, const Role *role, const Placement *placement,
-                 unsigned active_axes, const Layout *const *layouts) {
+Cost node_cost(const CostModel *model, const Role *role, const Placement *placement,
+               unsigned active_axes, const Layout *const *layouts) {
   Program *program = model->program;
   const Rule *rule = role->rule;
   Assignment assignment;
-  double cost = 0;
+  double cost = 0, statistics = 0;
   // Arithmetic is repeated only on axes that should share it. No plan sends data just to spread
   // work that the annotations leave whole.
   if (rule->flops > 0 &&
@@ -44,24 +52,26 @@ double node_cost(const CostModel *model, const Role *role, const Placement *plac
     cost += assignment_flops(program, rule, &assignment) / model->machine.flops_per_second;
   if (rule->statistic_bytes &&
       placement_assignment(program, rule, placement, active_axes, &assignment))
-    cost += statistic_cost(model, rule, &assignment);
+    statistics = statistic_cost(model, rule, &assignment);
   for (int tensor = 0; tensor < rule->operands + rule->results; tensor++) {
     double price = byte_cost + (tensor >= rule->operands ? role->memory_price : 0);
-    cost += price * (local_bytes(model, layouts[tensor]) + layouts[tensor]->pending.count);
+    cost += price * local_bytes(model, layouts[tensor]) + byte_cost * awkwardness(layouts[tensor]);
   }
-  return cost;
+  return (Cost){cost + statistics, statistics > 0};
 }
 
-double edge_cost(const CostModel *model, const Layout *from, const Layout *to, bool is_strict) {
+Cost edge_cost(const CostModel *model, const Layout *from, const Layout *to, bool is_strict) {
   if (from == to)
-    return 0;
+    return (Cost){0};
   if (!route_exists(from, to))
-    return impossible_cost;
+    return (Cost){impossible_cost};
   Route route = find_route(model->program, &model->machine, from, to);
   double bytes = local_bytes(model, to), cost = route.cost;
   // Such as the weights of all layers, gathered before the loop over them.
   if (bytes > (double)model->keep_budget && bytes > local_bytes(model, from))
     cost *= 4;
-  return cost + 3 * byte_cost * (bytes + 1) * route.count +
-         (is_strict && route.exchanges ? conflict_cost : 0);
+  cost += 3 * byte_cost * (bytes + 1) * route.count;
+  return (Cost){cost + (is_strict && route.exchanges ? conflict_cost : 0),
+                route.count - route_hops(&route, OP_LOCAL_SLICE),
+                route_hops(&route, OP_ALL_REDUCE)};
 }

@@ -10,8 +10,13 @@ typedef struct {
   int64_t keep_budget;
 } CostModel;
 
+typedef struct {
+  double seconds;
+  int32_t launches, all_reduces; // the latter are among the former
+} Cost;
+
 // The node's own work under a placement, of which only `active_axes` count.
-double node_cost(const CostModel *model, const Role *role, const Placement *placement,
-                 unsigned active_axes, const Layout *const *layouts);
+Cost node_cost(const CostModel *model, const Role *role, const Placement *placement,
+               unsigned active_axes, const Layout *const *layouts);
 // With `is_strict`, anything beyond slicing and finishing reductions is a last resort.
-double edge_cost(const CostModel *model, const Layout *from, const Layout *to, bool is_strict);
+Cost edge_cost(const CostModel *model, const Layout *from, const Layout *to, bool is_strict);

@@ -182,7 +182,8 @@ static bool read_argument(Reader *r, Op function, int index) {
       function_is_entry(function) && g_hash_table_contains(r->parameter_names, name);
   void *known = NULL;
   if (!is_parameter || !g_hash_table_lookup_extended(r->parameter_nodes, name, NULL, &known)) {
-    known = GINT_TO_POINTER(add_annotation(r, value, NULL, true).node);
+    known =
+        GINT_TO_POINTER(add_holder(r, NODE_ARGUMENT, value, blank_annotation(r, value, true)).node);
     if (is_parameter)
       g_hash_table_insert(r->parameter_nodes, (char *)name, known);
   }
@@ -218,8 +219,9 @@ static void move_shardings_to_constraints(Program *program, Op op) {
     Builder b = builder_after(program, op);
     MlirAttribute sharding = mlirArrayAttrGetElement(shardings, i);
     Value value = result(op, i);
-    Value constrained = build(&b, OP_CONSTRAINT, VALUES(value), shape_of(program, value),
-                              ATTRS({"sharding", mlirArrayAttrGet(program->context, 1, &sharding)}));
+    Value constrained =
+        build(&b, OP_CONSTRAINT, VALUES(value), shape_of(program, value),
+              ATTRS({"sharding", mlirArrayAttrGet(program->context, 1, &sharding)}));
     mlirValueReplaceAllUsesOfWith(value, constrained);
     mlirOperationSetOperand(defining_op(constrained), 0, value);
   }
@@ -246,18 +248,23 @@ static void connect_flow(Reader *r, Flow *flow, bool shares_copies) {
   }
 }
 
+Graph *graph_create(Program *program) {
+  Graph *graph = g_new(Graph, 1);
+  *graph = (Graph){program,
+                   g_array_new(false, false, sizeof(Node)),
+                   g_array_new(false, false, sizeof(Flow)),
+                   g_array_new(false, false, sizeof(Use)),
+                   g_array_new(false, false, sizeof(Edge)),
+                   g_hash_table_new(NULL, NULL)};
+  return graph;
+}
+
 Graph *graph_build(Program *program, bool shares_copies) {
   g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
   FOR_EACH_ITEM(Op, op, ops) {
     move_shardings_to_constraints(program, *op);
   }
-  g_autoptr(Graph) graph = g_new(Graph, 1);
-  *graph = (Graph){program,
-                   g_array_sized_new(false, false, sizeof(Node), 2 * ops->len),
-                   g_array_sized_new(false, false, sizeof(Flow), 2 * ops->len),
-                   g_array_sized_new(false, false, sizeof(Use), 2 * ops->len),
-                   g_array_sized_new(false, false, sizeof(Edge), 2 * ops->len),
-                   g_hash_table_new(NULL, NULL)};
+  g_autoptr(Graph) graph = graph_create(program);
   g_autoptr(GHashTable) names = parameter_names(program);
   g_autoptr(GHashTable) nodes = g_hash_table_new(g_str_hash, g_str_equal);
   Reader reader = {graph, program, names, nodes, 1};

@@ -6,7 +6,8 @@
 
 typedef enum {
   NODE_OP,
-  NODE_ANNOTATION, // an argument, a result or a constraint, all of whose dimensions may be open
+  NODE_ARGUMENT,
+  NODE_ANNOTATION, // a result or a constraint, all of whose dimensions may be open
   NODE_CARRIER,    // a value that a loop, a branch or a barrier hands on unchanged
   NODE_COPY,       // the one resharded copy that a value's users may share
 } NodeKind;
@@ -26,6 +27,7 @@ typedef struct {
   Role role;
   double repeats;               // per call
   const Layout *const *layouts; // of each tensor, once decided
+  bool combines_statistics;     // likewise
 } Node;
 
 enum { NO_INDEX = -1 };
@@ -52,6 +54,7 @@ typedef struct {
 typedef struct {
   End from, to;
   double repeats;
+  bool is_blocking; // see launches.h
 } Edge;
 
 typedef struct {
@@ -61,6 +64,7 @@ typedef struct {
   int positions;
 } Graph;
 
+Graph *graph_create(Program *program); // empty
 // NULL after reporting an error. Shardings on ops become spmd.constraint ops first.
 Graph *graph_build(Program *program, bool shares_copies);
 void graph_destroy(Graph *graph);
@@ -68,6 +72,9 @@ Flow *flow_of(const Graph *graph, Value value);
 
 static inline Node *node_at(const Graph *graph, int index) {
   return &g_array_index(graph->nodes, Node, index);
+}
+static inline bool is_annotated(const Node *node) {
+  return node->kind == NODE_ARGUMENT || node->kind == NODE_ANNOTATION;
 }
 static inline const Layout *end_layout(const Graph *graph, End end) {
   return node_at(graph, end.node)->layouts[end.tensor];

@@ -1,11 +1,8 @@
-// Nodes with at most two neighbours are folded into those, which loses nothing. The core that is
-// left is searched outright if it is small. Otherwise message passing proposes labels, and these
-// are improved by holding a few nodes still until the rest folds.
+// Nodes with at most two neighbours are folded into those, which loses nothing. In the core that is
+// left, message passing ranks each node's labels, and the best few are then combined exactly.
 #include "lib/planner/pbqp_graph.h"
 
 #include <math.h>
-
-enum { MAX_BRANCHES = 2048, IMPROVEMENTS = 3 };
 
 Pbqp *pbqp_create(int nodes) {
   Pbqp *problem = g_new(Pbqp, 1);
@@ -160,21 +157,6 @@ static void fold_candidates(Reduction *r) {
   g_array_set_size(r->candidates, 0);
 }
 
-static void hold_node(Reduction *r, int node, int label) {
-  Pbqp *problem = r->problem;
-  FOR_EACH_ARC(index, problem, node) {
-    const Arc *arc = arc_at(problem, index);
-    Variable *other = &problem->variables[arc->other];
-    for (int i = 0; i < other->labels; i++)
-      other->costs[i] += arc_cost(arc, label, i);
-    g_array_append_val(r->candidates, arc->other);
-    remove_edge(problem, index);
-  }
-  problem->variables[node].is_removed = true;
-  problem->removed_cost += problem->variables[node].costs[label];
-  fold_candidates(r);
-}
-
 static Reduction start_reduction(Pbqp *problem) {
   Reduction r = {problem, g_array_sized_new(false, false, sizeof(Fold), problem->count),
                  g_array_sized_new(false, false, sizeof(int), 2 * problem->count)};
@@ -213,93 +195,29 @@ static Pbqp *copy_rest(const Pbqp *problem, int *index) {
   for (guint i = 0; i < problem->arcs->len; i += 2) {
     const Arc *arc = arc_at(problem, (int)i);
     for (int side = 0; arc->costs && side < 2; side++)
-      add_arc(copy, index[arc[!side].other],
-              (Arc){arc->costs, arc[side].own_stride, arc[side].other_stride,
-                    index[arc[side].other]});
+      add_arc(
+          copy, index[arc[!side].other],
+          (Arc){arc->costs, arc[side].own_stride, arc[side].other_stride, index[arc[side].other]});
   }
   return copy;
 }
 
-static double solve_rest(Reduction *r, int *labels);
-
-static int busiest_node(const Pbqp *core) {
-  int best = 0;
-  for (int node = 1; node < core->count; node++)
-    best = core->variables[node].degree > core->variables[best].degree ? node : best;
-  return best;
-}
-
-static void branch(const Pbqp *core, int *labels) {
-  int node = busiest_node(core);
-  double least = pbqp_cost(core, labels);
-  g_autofree int *trial = g_new(int, core->count);
-  for (int label = 0; label < core->variables[node].labels; label++) {
-    g_autoptr(Pbqp) copy = copy_rest(core, trial);
-    memcpy(trial, labels, core->count * sizeof(int));
-    trial[node] = label;
-    Reduction r = start_reduction(copy);
-    hold_node(&r, node, label);
-    double cost = solve_rest(&r, trial);
-    if (cost < least * (1 - 1e-14)) {
-      least = cost;
-      memcpy(labels, trial, core->count * sizeof(int));
-    }
-  }
-}
-
-// Any three nodes fold, so at worst all others are branched on.
-static bool is_small(const Pbqp *core) {
-  double branches = 1;
-  for (int node = 3; node < core->count && branches <= MAX_BRANCHES; node++)
-    branches *= core->variables[node].labels;
-  return branches <= MAX_BRANCHES;
-}
-
-static void improve(const Pbqp *core, int *labels, GRand *random) {
-  g_autofree int *order = g_new0(int, core->count);
-  g_autoptr(Pbqp) copy = copy_rest(core, order);
-  for (int i = core->count - 1; i > 0; i--) {
-    int other = g_rand_int_range(random, 0, i + 1), node = order[i];
-    order[i] = order[other];
-    order[other] = node;
-  }
-  Reduction r = start_reduction(copy);
-  for (int degree = 6; degree >= 3; degree--)
-    for (int i = 0; i < core->count; i++)
-      if (copy->variables[order[i]].degree >= degree)
-        hold_node(&r, order[i], labels[order[i]]);
-  finish_reduction(&r, labels);
-}
-
-static void solve_core(const Pbqp *core, int *labels) {
-  if (is_small(core)) {
-    branch(core, labels);
-    return;
-  }
-  pbqp_pass_messages(core, labels);
-  g_autoptr(GRand) random = g_rand_new_with_seed(0);
-  for (int i = 0; i < IMPROVEMENTS; i++)
-    improve(core, labels, random);
-}
-
-static double solve_rest(Reduction *r, int *labels) {
-  const Pbqp *problem = r->problem;
+double pbqp_solve(Pbqp *problem, int *labels) {
+  Reduction r = start_reduction(problem);
   g_autofree int *index = g_new(int, problem->count + 1);
   g_autoptr(Pbqp) core = copy_rest(problem, index);
+  g_autofree Shortlist *shortlists = g_new0(Shortlist, core->count + 1);
   g_autofree int *core_labels = g_new0(int, core->count + 1);
   for (int node = 0; node < problem->count; node++)
     if (index[node] >= 0)
       core_labels[index[node]] = labels[node];
-  if (core->count)
-    solve_core(core, core_labels);
+  if (core->count) {
+    pbqp_shortlist(core, core_labels, shortlists);
+    pbqp_eliminate(core, shortlists, core_labels);
+  }
   for (int node = 0; node < problem->count; node++)
     if (index[node] >= 0)
       labels[node] = core_labels[index[node]];
-  finish_reduction(r, labels);
+  finish_reduction(&r, labels);
   return problem->removed_cost + pbqp_cost(core, core_labels);
-}
-
-double pbqp_solve(Pbqp *problem, int *labels) {
-  Reduction r = start_reduction(problem);
-  return solve_rest(&r, labels);
 }

@@ -1,4 +1,4 @@
-// The inside of a problem, for the solver's two files.
+// The inside of a problem, for the solver's files.
 #pragma once
 
 #include "lib/planner/pbqp.h"
@@ -39,7 +39,17 @@ static inline double arc_cost(const Arc *arc, int own, int other) {
     if (arc_at(problem, index)->costs)
 
 int cheapest_label(const double *costs, int labels);
-// These two take a problem from which nothing has been removed.
+
+// These take a problem from which nothing has been removed.
 double pbqp_cost(const Pbqp *problem, const int *labels);
-// Improves `labels` by message passing.
-void pbqp_pass_messages(const Pbqp *problem, int *labels);
+
+enum { MAX_SHORTLIST = 8 };
+
+typedef struct {
+  int count, labels[MAX_SHORTLIST];
+} Shortlist;
+
+// Each node's most promising labels. The first ones together cost no more than `labels`.
+void pbqp_shortlist(const Pbqp *problem, const int *labels, Shortlist *shortlists);
+// The best labels from the shortlists. Nodes of too densely connected parts take their first.
+void pbqp_eliminate(const Pbqp *problem, const Shortlist *shortlists, int *labels);

@@ -21,6 +21,13 @@ typedef struct {
   bool exchanges; // does more than slice and finish reductions
 } Route;
 
+static inline int route_hops(const Route *route, OpKind kind) {
+  int count = 0;
+  for (int i = 0; i < route->count; i++)
+    count += route->hops[i].kind == kind;
+  return count;
+}
+
 // Any value can be made a pending sum. Other reductions stay pending only where they are already.
 bool route_exists(const Layout *from, const Layout *to);
 // The cheapest route, where one exists.

@@ -1,0 +1,238 @@
+#include "lib/planner/descent.h"
+
+#include "lib/planner/choices.h"
+#include "lib/planner/memo.h"
+#include "lib/planner/pbqp.h"
+
+#include <math.h>
+
+enum { MAX_PASSES = 3, MAX_JOINT_COSTS = 40000 };
+
+// Of the surcharge, for a launch that is likely to be grouped with others.
+static const double grouped_share = 0.02;
+
+struct Descent {
+  Graph *graph;
+  const CostModel *model;
+  bool is_strict;
+  Surcharge surcharge;
+  int best_start;                             // or NO_INDEX
+  int count, axis_count, axes[MAX_MESH_AXES]; // the axes of more than one rank
+  unsigned all_axes;
+  GArray *boundaries;
+  GHashTable *listed, *routes, *tables;
+  const Role **roles;
+  const Placement **given, **placements;
+  const Choices **choices;
+};
+
+static const Choices *node_choices(const Descent *d, int node, unsigned active, unsigned free) {
+  Question question = {d->roles[node], d->placements[node], active, free};
+  MemoKey key = {question.role, question.current, active << MAX_MESH_AXES | free};
+  bool is_new;
+  Choices *choices = memo_slot(d->listed, key, sizeof *choices, &is_new);
+  if (is_new)
+    *choices = list_choices(d->model, d->boundaries, &question);
+  return choices;
+}
+
+static void list_all_choices(const Descent *d, unsigned active, unsigned free) {
+  for (int node = 0; node < d->count; node++)
+    d->choices[node] = node_choices(d, node, active, free);
+}
+
+static bool is_strict_edge(const Descent *d, const Edge *edge) {
+  return d->is_strict && !is_annotated(node_at(d->graph, edge->to.node));
+}
+
+static Cost route_cost(const Descent *d, const Layout *from, const Layout *to, bool is_strict) {
+  bool is_new;
+  Cost *cost = memo_slot(d->routes, (MemoKey){from, to, is_strict}, sizeof *cost, &is_new);
+  if (is_new)
+    *cost = edge_cost(d->model, from, to, is_strict);
+  return *cost;
+}
+
+static double with_surcharge(const Descent *d, Cost cost, bool is_blocking) {
+  int groupable = d->surcharge.groups_only_reductions ? cost.all_reduces : cost.launches;
+  double spared = is_blocking ? 0 : (1 - grouped_share) * groupable;
+  return cost.seconds + d->surcharge.per_launch * (cost.launches - spared);
+}
+
+static const double *edge_costs(const Descent *d, const Edge *edge) {
+  const Choices *from = d->choices[edge->from.node], *to = d->choices[edge->to.node];
+  const Layout *const *rows = from->columns[edge->from.tensor];
+  const Layout *const *columns = to->columns[edge->to.tensor];
+  bool is_strict = is_strict_edge(d, edge), is_new;
+  MemoKey key = {(const void *)rows, (const void *)columns, 2 * is_strict + edge->is_blocking};
+  double *costs = memo_slot(d->tables, key, sizeof(double) * from->count * to->count, &is_new);
+  for (int row = 0; is_new && row < from->count; row++) {
+    for (int column = 0; column < to->count; column++) {
+      Cost cost = route_cost(d, rows[row], columns[column], is_strict);
+      costs[row * to->count + column] = with_surcharge(d, cost, edge->is_blocking);
+    }
+  }
+  return costs;
+}
+
+static double move_axes(const Descent *d, unsigned active, unsigned free) {
+  list_all_choices(d, active, free);
+  g_autoptr(Pbqp) problem = pbqp_create(d->count);
+  for (int node = 0; node < d->count; node++) {
+    const Choices *choices = d->choices[node];
+    double costs[MAX_CHOICES];
+    for (int i = 0; i < choices->count; i++)
+      costs[i] = with_surcharge(d, choices->costs[i], true);
+    pbqp_set_node(problem, node, choices->count, costs, node_at(d->graph, node)->repeats);
+  }
+  FOR_EACH_ITEM(Edge, edge, d->graph->edges) {
+    // Under --strict an exchange is left as late as it can be, which is where the conflict shows.
+    double lateness = d->is_strict ? 1 - 1e-3 * edge->to.node / d->count : 1;
+    pbqp_add_edge(problem, edge->from.node, edge->to.node, edge_costs(d, edge),
+                  edge->repeats * lateness);
+  }
+  g_autofree int *labels = g_new0(int, d->count + 1);
+  double cost = pbqp_solve(problem, labels);
+  for (int node = 0; node < d->count; node++)
+    d->placements[node] = d->choices[node]->placements[labels[node]];
+  return cost;
+}
+
+static void copy_placements(const Descent *d, const Placement **to, const Placement *const *from) {
+  memcpy((void *)to, (const void *)from, d->count * sizeof(const Placement *));
+}
+
+// The axes come into play one by one, from the `first` on.
+static double descend_from(const Descent *d, int first) {
+  copy_placements(d, d->placements, d->given);
+  unsigned active = 0;
+  double cost = INFINITY;
+  int count = d->axis_count;
+  for (int turn = 0, settled = 0; settled < count && turn < MAX_PASSES * count; turn++) {
+    unsigned axis = 1U << d->axes[(first + turn) % count];
+    double before = active & axis ? cost : INFINITY;
+    active |= axis;
+    cost = move_axes(d, active, axis);
+    settled = cost < before * (1 - 1e-4) ? 1 : settled + 1;
+  }
+  return cost;
+}
+
+static bool can_move_jointly(const Descent *d) {
+  if (d->axis_count < 2 || d->graph->edges->len > MAX_JOINT_COSTS / 256)
+    return false;
+  g_autofree double *sizes = g_new0(double, d->count + 1);
+  for (int node = 0; node < d->count; node++) {
+    sizes[node] = 1;
+    for (int i = 0; i < d->axis_count; i++)
+      sizes[node] *= node_choices(d, node, d->all_axes, 1U << d->axes[i])->count;
+  }
+  double costs = 0;
+  FOR_EACH_ITEM(Edge, edge, d->graph->edges) {
+    costs += sizes[edge->from.node] * sizes[edge->to.node];
+  }
+  return costs <= MAX_JOINT_COSTS;
+}
+
+static double record_layouts(const Descent *d) {
+  list_all_choices(d, d->all_axes, 0);
+  g_autoptr(GPtrArray) row = g_ptr_array_new();
+  double cost = 0;
+  for (int index = 0; index < d->count; index++) {
+    Node *node = node_at(d->graph, index);
+    const Choices *only = d->choices[index];
+    g_ptr_array_set_size(row, 0);
+    for (int tensor = 0; tensor < node->role.rule->operands + node->role.rule->results; tensor++)
+      g_ptr_array_add(row, (void *)only->columns[tensor][0]);
+    node->layouts = (const Layout *const *)program_intern(
+        d->graph->program, (const void *)row->pdata, row->len * sizeof(void *));
+    node->combines_statistics = only->costs->launches > 0;
+    cost += node->repeats * only->costs->seconds;
+  }
+  FOR_EACH_ITEM(Edge, edge, d->graph->edges) {
+    const Layout *from = end_layout(d->graph, edge->from), *to = end_layout(d->graph, edge->to);
+    cost += edge->repeats * route_cost(d, from, to, is_strict_edge(d, edge)).seconds;
+  }
+  return cost;
+}
+
+double descend(Descent *d, Surcharge surcharge) {
+  d->surcharge = surcharge;
+  g_hash_table_remove_all(d->tables);
+  g_autofree const Placement **best = g_new0(const Placement *, d->count + 1);
+  copy_placements(d, best, d->given);
+  double least = INFINITY;
+  for (int first = 0, known = d->best_start; first < d->axis_count; first++) {
+    double cost = known == NO_INDEX || first == known ? descend_from(d, first) : INFINITY;
+    if (cost < least) {
+      least = cost;
+      d->best_start = first;
+      copy_placements(d, best, d->placements);
+    }
+  }
+  copy_placements(d, d->placements, best);
+  if (can_move_jointly(d))
+    move_axes(d, d->all_axes, d->all_axes);
+  return record_layouts(d);
+}
+
+static void find_boundaries(const Descent *d) {
+  const Mesh *mesh = &d->graph->program->mesh;
+  g_autofree bool *is_listed = g_new0(bool, mesh->ranks + 1);
+  for (int axis = 0; axis < mesh->count; axis++)
+    is_listed[mesh->axes[axis].stride] = is_listed[mesh->ranks] = true;
+  for (int node = 0; node < d->count; node++) {
+    for (int i = 0; i < 2 * d->given[node]->count; i++) {
+      Axis axis = d->given[node]->at[i / 2].axis;
+      int stride = axis.stride * (i % 2 ? axis.size : 1);
+      if (!is_listed[stride])
+        g_array_append_val(d->boundaries, stride);
+      is_listed[stride] = true;
+    }
+  }
+}
+
+Descent *descent_create(Graph *graph, const CostModel *model, bool is_strict) {
+  Program *program = graph->program;
+  int count = (int)graph->nodes->len;
+  Descent *d = g_new(Descent, 1);
+  *d = (Descent){graph,
+                 model,
+                 is_strict,
+                 .best_start = NO_INDEX,
+                 .count = count,
+                 .boundaries = g_array_new(false, false, sizeof(int)),
+                 .listed = memo_create(),
+                 .routes = memo_create(),
+                 .tables = memo_create(),
+                 .roles = g_new0(const Role *, count + 1),
+                 .given = g_new0(const Placement *, count + 1),
+                 .placements = g_new0(const Placement *, count + 1),
+                 .choices = g_new0(const Choices *, count + 1)};
+  for (int axis = 0; axis < program->mesh.count; axis++) {
+    if (program->mesh.axes[axis].size > 1) {
+      d->axes[d->axis_count++] = axis;
+      d->all_axes |= 1U << axis;
+    }
+  }
+  for (int node = 0; node < count; node++) {
+    const Role *role = &node_at(graph, node)->role;
+    Placement given = annotated_placement(role->annotation);
+    d->roles[node] = program_intern(program, role, sizeof *role);
+    d->given[node] = program_intern(program, &given, sizeof given);
+  }
+  find_boundaries(d);
+  return d;
+}
+
+void descent_destroy(Descent *d) {
+  g_array_unref(d->boundaries);
+  g_hash_table_unref(d->listed);
+  g_hash_table_unref(d->routes);
+  g_hash_table_unref(d->tables);
+  g_free((void *)d->roles);
+  g_free((void *)d->given);
+  g_free((void *)d->placements);
+  g_free((void *)d->choices);
+  g_free(d);
+}

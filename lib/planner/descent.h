@@ -1,0 +1,22 @@
+// Coordinate descent over the mesh: one axis at a time is placed throughout the whole graph, given
+// the others, until none moves. On small graphs all axes then move at once.
+#pragma once
+
+#include "lib/planner/costs.h"
+
+typedef struct Descent Descent;
+
+Descent *descent_create(Graph *graph, const CostModel *model, bool is_strict);
+void descent_destroy(Descent *descent);
+
+// What a launch costs beyond the machine model, in seconds.
+typedef struct {
+  double per_launch;
+  bool groups_only_reductions; // otherwise all launches that do not block are nearly free
+} Surcharge;
+
+// Sets the nodes' layouts to the cheapest that it finds, and returns their cost without the
+// surcharge. The first call tries each axis as the one to start from; later ones keep the best.
+double descend(Descent *descent, Surcharge surcharge);
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Descent, descent_destroy)

@@ -1,0 +1,70 @@
+#include "lib/planner/symmetry.h"
+
+#include "lib/planner/memo.h"
+
+// How many edges away surroundings still count. Layers this near to the first or last stay apart.
+enum { RADIUS = 8 };
+
+// Colour refinement: each round mixes the colours of a node's neighbours into its own.
+static uint64_t *colour_nodes(const Graph *graph, const Role *const *roles) {
+  guint count = graph->nodes->len;
+  uint64_t *colours = g_new0(uint64_t, count + 1);
+  g_autofree uint64_t *around = g_new0(uint64_t, count + 1);
+  for (guint node = 0; node < count; node++)
+    colours[node] = mix_hash((uintptr_t)roles[node], node_at(graph, (int)node)->kind);
+  for (int round = 0; round < RADIUS; round++) {
+    FOR_EACH_ITEM(Edge, edge, graph->edges) {
+      uint64_t ends = mix_hash(edge->from.tensor, 2 * edge->to.tensor + edge->is_blocking);
+      around[edge->from.node] += mix_hash(colours[edge->to.node], ends);
+      around[edge->to.node] += mix_hash(colours[edge->from.node], ~ends);
+    }
+    for (guint node = 0; node < count; node++) {
+      colours[node] = mix_hash(colours[node], around[node]);
+      around[node] = 0;
+    }
+  }
+  return colours;
+}
+
+static void merge_edges(const Graph *graph, const int *images, Graph *merged) {
+  g_autoptr(GHashTable) numbers = memo_create();
+  FOR_EACH_ITEM(Edge, edge, graph->edges) {
+    Edge image = {{images[edge->from.node], edge->from.tensor},
+                  {images[edge->to.node], edge->to.tensor},
+                  0,
+                  edge->is_blocking};
+    MemoKey key = {node_at(merged, image.from.node), node_at(merged, image.to.node),
+                   (uint64_t)image.from.tensor << 32 | image.to.tensor << 1 | image.is_blocking};
+    bool is_new;
+    guint *number = memo_slot(numbers, key, sizeof *number, &is_new);
+    if (is_new) {
+      *number = merged->edges->len;
+      g_array_append_val(merged->edges, image);
+    }
+    g_array_index(merged->edges, Edge, *number).repeats += edge->repeats;
+  }
+}
+
+Graph *merge_alike_nodes(const Graph *graph, int *images) {
+  int count = (int)graph->nodes->len;
+  g_autofree const Role **roles = g_new0(const Role *, count + 1);
+  for (int node = 0; node < count; node++)
+    roles[node] = program_intern(graph->program, &node_at(graph, node)->role, sizeof(Role));
+  g_autofree uint64_t *colours = colour_nodes(graph, roles);
+  g_autoptr(GHashTable) numbers = memo_create();
+  Graph *merged = graph_create(graph->program);
+  for (int node = 0; node < count; node++) {
+    bool is_new;
+    int *number =
+        memo_slot(numbers, (MemoKey){roles[node], NULL, colours[node]}, sizeof *number, &is_new);
+    if (is_new) {
+      *number = (int)merged->nodes->len;
+      g_array_append_vals(merged->nodes, node_at(graph, node), 1);
+    } else {
+      node_at(merged, *number)->repeats += node_at(graph, node)->repeats;
+    }
+    images[node] = *number;
+  }
+  merge_edges(graph, images, merged);
+  return merged;
+}

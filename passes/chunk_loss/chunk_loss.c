@@ -101,10 +101,10 @@ static bool plan_chunks(Head *head, Chunking *chunking) {
   int64_t rows = size_max(program, chunking->inner);
   int64_t longest = MAX(chunk_bytes / divide_up(bytes, rows), 1);
   chunking->run = divide_up(rows, MAX(divide_up(rows, longest), 2));
-  // An f32 gradient that is as large as the logits would undo the saving. Then there are at most
-  // four chunks, and as many roundings.
+  // An f32 gradient that is half as large as the logits would undo much of the saving. Then there
+  // are about eight chunks at most, and as many roundings.
   chunking->wide_sums =
-      layout_local_elements(weights, largest_place(program)) * (int64_t)sizeof(float) < bytes;
+      layout_local_elements(weights, largest_place(program)) * (int64_t)sizeof(float) < bytes / 2;
   return true;
 }
 

@@ -20,6 +20,7 @@ def check(name, /, *operands, **attrs):
     loss = case.input(0)
     for y in outputs if isinstance(outputs, list) else [outputs]:
         terms = case.op("mul", case.op("cast", y, type="f32"), case.input(normal(*y.shape)))
+        terms = case.op("add", terms, case.input(8))  # a sum that cancels would widen the tolerance
         total = case.op("reduce", terms, kind="sum", dims=list(range(len(y.shape))))
         loss = case.op("add", loss, total)
     gradient = Op("gradient", [loss, *wrt], [Value(x.type, x.shape) for x in wrt])
@@ -41,9 +42,11 @@ for name, types in UNARY.items():
         check(name, (positive if name in ("log", "log1p", "sqrt", "rsqrt") else normal)(7))
 for name, types in BINARY.items():
     if "f32" in types:
-        check(name, (positive if name == "pow" else normal)(3, 1), positive(2, 1, 4))
+        check(name, 3 * (positive if name == "pow" else normal)(3, 1), positive(2, 1, 4))
 check("where", normal(3, 4) > 0, normal(4), normal(3, 1))
 check("lerp", normal(3, 1), normal(4), normal(3, 4))
+check("cast", normal(3), type="f16")
+check("constraint", normal(3), sharded="[{}]")
 check("barrier", normal(3))
 check("stop_gradient", normal(3))
 
@@ -70,7 +73,7 @@ for kind in ("set", "sum", "product", "max", "min"):
         operands = normal(4, 3), normal(6, 3), beyond
         check("scatter", *operands, kind=kind, equation="vd,t->td", out_of_range=policy)
 for policy in ("zero", "clamp"):
-    check("gather", normal(3, 4), beyond, equation="dv,t->td", out_of_range=policy)
+    check("gather", normal(3, 4), beyond, equation="dv,t->td", shape=(6, 3), out_of_range=policy)
     check("embedding", normal(4, 3), beyond, out_of_range=policy, padding_idx=2)
 check("embedding_backward", normal(6, 3), beyond, shape=(4, 3), out_of_range="drop", padding_idx=2)
 

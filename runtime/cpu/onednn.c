@@ -190,7 +190,16 @@ void onednn_release(Primitives *primitives) {
   free(primitives);
 }
 
+static bool is_wanted;
+
+__attribute__((constructor)) static void read_choice(void) {
+  const char *choice = getenv("SHARDC_MATMUL");
+  is_wanted = !choice || strcmp(choice, "own") != 0;
+}
+
 bool onednn_takes(DType a, DType b) {
+  if (!is_wanted)
+    return false;
   unsigned needed = dnnl_cpu_isa_avx512_core_bf16;
   return a == b && (a == SHARDC_F32 ||
                     (a == SHARDC_BF16 && (dnnl_get_effective_cpu_isa() & needed) == needed));

@@ -84,8 +84,9 @@ static ShardcStatus read_notices(Peers *peers) {
     if (arrived)
       TRY(peers_check(peers, MPI_Recv(&notice, sizeof notice, MPI_BYTE, from.MPI_SOURCE, NOTICE_TAG,
                                       peers->communicator, MPI_STATUS_IGNORE)));
-    if (arrived && (notice.broken ||
-                    notice.epoch > (peers->noticed ? peers->notice.epoch : peers->epoch - 1))) {
+    if (arrived && !peers->notice.broken &&
+        (notice.broken ||
+         notice.epoch > (peers->noticed ? peers->notice.epoch : peers->epoch - 1))) {
       peers->notice = notice;
       peers->noticed = true;
       peers->broken |= notice.broken;
@@ -177,7 +178,7 @@ static ShardcStatus await_notice(Peers *peers) {
 }
 
 ShardcStatus peers_finish(Peers *peers, ShardcStatus failure) {
-  if (failure && !peers->noticed)
+  if (failure && !peers->noticed && !peers->outgoing.broken)
     send_notices(peers, failure);
   TRY(peers_usable(peers));
   TRY(abandon_requests(peers));

@@ -17,11 +17,12 @@ add_executable(conformance Inputs/conformance/main.c)
 target_compile_definitions(conformance PRIVATE TESTED_BACKEND=shardc_cpu_backend)
 target_link_libraries(conformance PRIVATE conformance-suites shardc-cpu)
 
-shardc_add_vector_variant(wide 16 -O1 -g0)
-add_executable(conformance-wide Inputs/conformance/main.c Inputs/conformance/wide_backend.c)
-target_compile_definitions(conformance-wide PRIVATE TESTED_BACKEND=wide_backend)
+# AVX-512's vector length and tile shapes, in instructions that any machine has.
+shardc_add_vector_variant(tested 16 -O1 -g0)
+add_executable(conformance-wide Inputs/conformance/main.c Inputs/one_variant.c)
+target_compile_definitions(conformance-wide PRIVATE TESTED_BACKEND=shardc_cpu_backend)
 target_link_libraries(conformance-wide
-  PRIVATE conformance-suites shardc-cpu-common shardc-vector-wide)
+  PRIVATE conformance-suites shardc-cpu-common shardc-vector-tested)
 
 add_executable(scenario)
 foreach(part main calls faults manifests state)

@@ -150,7 +150,7 @@ static void call_layer(Model *model, int size, ShardcTensor *outputs) {
 }
 
 static void checksum(char **arguments) {
-  session_options.threads = 2;
+  session_options.threads = 1;
   Model *model = layer(arguments[0]);
   for (int call = 0; call < 2; call++) {
     ShardcTensor outputs[3] = {0};

@@ -12,6 +12,7 @@ typedef enum { BACKWARD, FORWARD } Direction;
 typedef struct {
   int64_t bytes;   // that the arena holds for it
   bool is_updated; // in place, so its other readers should come before the update
+  bool is_update;
   GPtrArray *readers;
   guint unscheduled; // of those
 } Storage;
@@ -23,6 +24,7 @@ typedef struct {
   GPtrArray *reads;
   GPtrArray *next[2]; // by Direction: the tasks that it uses, and those that use it
   guint waits;
+  bool updates; // a result replaces state or a carried value
   bool is_scheduled;
 } Task;
 
@@ -41,7 +43,7 @@ static Storage *storage_for(Scheduler *s, Value value) {
     Op op = defining_op(value);
     bool is_own = op.ptr && op_kind(op) != OP_CONSTANT && mlirBlockEqual(mlirOperationGetBlock(op), s->block);
     storage = g_new(Storage, 1);
-    *storage = (Storage){is_own ? most_bytes(s->program, value) : 0, false, g_ptr_array_new()};
+    *storage = (Storage){is_own ? most_bytes(s->program, value) : 0, .readers = g_ptr_array_new()};
     g_hash_table_insert(s->storages, (void *)value.ptr, storage);
   }
   return storage;
@@ -84,18 +86,26 @@ static void add_uses(Scheduler *s, Task *task, Op op) {
     }
 }
 
-// A function's results lie outside the arena. State and carried values are updated in place.
+// The block's argument that an operand of its terminator replaces in place, or -1.
+static int replaced_argument(MlirBlock block, int index) {
+  Op owner = mlirBlockGetParentOperation(block);
+  if (op_kind(owner) == OP_FUNC)
+    return updated_argument(owner, index);
+  bool is_body = op_kind(owner) == OP_WHILE && mlirBlockEqual(block, op_block(owner, 1));
+  return is_body && owns_storage(result(owner, index)) ? index : -1;
+}
+
+// What a block returns goes into memory that is there anyway.
 static void describe_ports(Scheduler *s) {
-  Op owner = mlirBlockGetParentOperation(s->block);
-  bool is_function = op_kind(owner) == OP_FUNC;
-  for (int i = 0; is_function && i < port_count(owner, SIDE_RESULT); i++) {
-    storage_for(s, port_value(owner, SIDE_RESULT, i))->bytes = 0;
-    if (updated_argument(owner, i) >= 0)
-      storage_for(s, mlirBlockGetArgument(s->block, updated_argument(owner, i)))->is_updated = true;
+  Op terminator = mlirBlockGetTerminator(s->block);
+  for (int i = 0; i < operand_count(terminator); i++) {
+    Storage *returned = storage_for(s, operand(terminator, i));
+    int replaced = replaced_argument(s->block, i);
+    returned->bytes = 0;
+    returned->is_update |= replaced >= 0;
+    if (replaced >= 0)
+      storage_for(s, mlirBlockGetArgument(s->block, replaced))->is_updated = true;
   }
-  for (int i = 0; !is_function && i < argument_count(s->block); i++)
-    if (owns_storage(mlirBlockGetArgument(s->block, i)))
-      storage_for(s, mlirBlockGetArgument(s->block, i))->is_updated = true;
 }
 
 static void add_task(Scheduler *s, Op op) {
@@ -103,9 +113,12 @@ static void add_task(Scheduler *s, Op op) {
   Task *task = g_new(Task, 1);
   *task = (Task){op, 0, info->lowering == LOWER_VIEW || info->kind == OP_CONSTANT, g_ptr_array_new(),
                  {g_ptr_array_new(), g_ptr_array_new()}};
-  for (int i = 0; i < result_count(op); i++)
-    if (owns_storage(result(op, i)))
+  for (int i = 0; i < result_count(op); i++) {
+    if (owns_storage(result(op, i))) {
       task->bytes += storage_for(s, result(op, i))->bytes;
+      task->updates |= storage_for(s, result(op, i))->is_update;
+    }
+  }
   add_uses(s, task, op);
   g_hash_table_insert(s->tasks, op.ptr, task);
   g_ptr_array_add(s->order, task);
@@ -115,6 +128,9 @@ static void add_task(Scheduler *s, Op op) {
 static bool is_urgent(const Scheduler *s, const Task *task) {
   if (op_has(task->op, TRAIT_PINNED) || awaited_by(task->op).ptr)
     return false;
+  // Below all readers of the old value; the forward sweep lifts it again as far as those allow.
+  if (s->direction == BACKWARD && task->updates)
+    return true;
   // Forward, the bytes that it frees; backward, those that it would be the last to need.
   int64_t ended = 0;
   for (guint i = 0; i < task->reads->len; i++) {

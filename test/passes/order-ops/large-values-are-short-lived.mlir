@@ -29,4 +29,14 @@ module attributes {spmd.stage = "fused"} {
     %w1 = spmd.matmul "mk,kn->mn" %g, %x plus "full" %w : (!wide, !wide, !wide) -> !wide
     return %w1, %dx, %early : !wide, !wide, !wide
   }
+
+  // CHECK-LABEL: @update_sinks_below_readers
+  // CHECK-NEXT: spmd.log_softmax
+  // CHECK-NEXT: spmd.softmax
+  func.func @update_sinks_below_readers(%w: !wide {spmd.name = "w"})
+      -> (!wide {spmd.updates = 0}, !wide) {
+    %new = spmd.softmax %w dim 1 : (!wide) -> !wide
+    %old = spmd.log_softmax %w dim 1 : (!wide) -> !wide
+    return %new, %old : !wide, !wide
+  }
 }

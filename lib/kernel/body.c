@@ -1,5 +1,6 @@
 #include "lib/kernel/body.h"
 
+#include "lib/kernel/tiles.h"
 #include "lib/ops/ops.h"
 #include "lib/sharding/values.h"
 
@@ -151,8 +152,9 @@ bool can_generate(Op op) {
   const OpInfo *info = op_info(op);
   if (info->kind == OP_CONSTANT)
     return is_uniform_constant(result(op, 0), &(double){0});
-  return info->generator && (info->generator->role <= ROLE_VIEW ||
-                             (!attr_is(op, "kind", "mean") && !attr_is(op, "out_of_range", "fill")));
+  return info->generator &&
+         (info->generator->role <= ROLE_VIEW ||
+          (!attr_is(op, "kind", "mean") && !attr_is(op, "out_of_range", "fill")));
 }
 
 static Op kernel_yield(Op kernel) {
@@ -201,13 +203,15 @@ static void store_yielded(Body *body) {
   }
 }
 
-static void start_round(Body *body) {
+static void build_round(Body *body) {
   g_hash_table_remove_all(body->elements);
   g_hash_table_remove_all(body->positions);
   g_hash_table_remove_all(body->unique);
   g_ptr_array_set_size(body->stores, 0);
   g_ptr_array_set_size(body->parts, 0);
   g_ptr_array_set_size(body->nodes, 0);
+  body->malformed = false;
+  store_yielded(body);
 }
 
 Body *body_build(Program *program, Op kernel) {
@@ -226,11 +230,11 @@ Body *body_build(Program *program, Op kernel) {
   };
   if (extent_is(value_extent(program, result(kernel, 0)), 0))
     return g_steal_pointer(&body);
-  do {
-    start_round(body);
-    body->malformed = false;
-    store_yielded(body);
-  } while (apply_split(body));
+  do
+    build_round(body);
+  while (apply_split(body));
+  if (tile_items(body))
+    build_round(body);
   if (body->malformed) {
     op_error(kernel, "has reductions and results that do not share one set of rows");
     return NULL;

@@ -15,6 +15,17 @@ static int fitted_width(const Body *body, const Nest *nest, int width) {
   return width;
 }
 
+static int item_width(const Body *body) {
+  const Nest *items = body_nest(body, ITEM_NEST);
+  // Each lane would walk along a row of its own.
+  if (body->ordered && !body->columns)
+    return 1;
+  int64_t row = innermost_bound(body, items);
+  if (row < VECTOR_WIDTH && row == innermost_factor(items))
+    return (int)row;
+  return fitted_width(body, items, body->columns ? COLUMN_WIDTH : VECTOR_WIDTH);
+}
+
 static int inner_width(const Schedule *s, const Nest *nest) {
   return fitted_width(s->e.body, nest, VECTOR_WIDTH);
 }
@@ -52,7 +63,7 @@ Launch define_cpu_kernel(Builder *module, const char *name, const Body *body) {
 
   const Nest *items = body_nest(body, ITEM_NEST);
   if (s.across_items)
-    s.e.width = fitted_width(body, items, body->columns ? COLUMN_WIDTH : VECTOR_WIDTH);
+    s.e.width = item_width(body);
   // Where vectors tile the rows, the runtime hands out whole ones and no mask is needed.
   bool whole = innermost_factor(items) % s.e.width == 0;
   Launch launch = {1, whole ? s.e.width : 1};

@@ -27,7 +27,7 @@ typedef Scalar ElementRule(Body *body, Op op, Position position, Scalar guard);
 
 struct Generator {
   Role role;
-  int cost; // roughly, in additions; 0 for ops that only move data
+  int cost; // roughly, in additions; for ROLE_INDEX, per operand
   // One of these:
   Scalar (*scalar)(Operands in);
   ElementRule *element;

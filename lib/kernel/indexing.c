@@ -140,7 +140,8 @@ static Scalar concatenate_element(Body *body, Op op, Position position, Scalar g
     if (piece) {
       inside = compare_with(body, EQ, index, i);
     } else {
-      Extent size = dims_extent(body->program, value_layout(body->program, operand(op, i)), 1U << dim);
+      Extent size =
+          dims_extent(body->program, value_layout(body->program, operand(op, i)), 1U << dim);
       Scalar within = binary(body, S_SUB, index, start);
       inside = compare(body, ULT, within, extent_value(body, size));
       coordinates.at[dim] = digit(body, within, size);
@@ -211,5 +212,5 @@ const Generator transpose_generator = {ROLE_INDEX, .element = transpose_element}
 const Generator reverse_generator = {ROLE_INDEX, .element = reverse_element};
 const Generator slice_generator = {ROLE_INDEX, .element = slice_element};
 const Generator concatenate_generator = {ROLE_INDEX, 2, .element = concatenate_element};
-const Generator pad_generator = {ROLE_INDEX, 2, .element = pad_element};
+const Generator pad_generator = {ROLE_INDEX, 1, .element = pad_element};
 const Generator local_slice_generator = {ROLE_INDEX, .element = local_slice_element};

@@ -96,16 +96,21 @@ typedef struct {
   int width, alignment;
   Value address, mask;
   bool scattered;
+  MlirBlock after; // of the branch around it, if its guard is the same in all lanes
 } Access;
 
-static Access locate(Emitter *e, Scalar node) {
+// A branch is cheaper than a mask: some processors take long over a masked address that is not
+// mapped.
+static Access begin_access(Emitter *e, Scalar node) {
   Builder *b = &e->b;
-  Scalar offset = node->args[0];
+  Scalar offset = node->args[0], guard = node->args[1];
   Access access = {width_of(e, node), type_bits(node->type) / 8};
+  if (guard && is_uniform(e, guard))
+    access.after = llvm_if(b, at_width(e, g_steal_pointer(&guard), 1));
   access.scattered = access.width > 1 && (is_vector(e, offset) || lanes_of(e, offset)->stride != 1);
   access.address = llvm_address(b, e->buffers[node->detail], llvm_type(b, node->type, 1),
                                 at_width(e, offset, access.scattered ? access.width : 1));
-  access.mask = active_lanes(e, node->args[1], access.width);
+  access.mask = active_lanes(e, guard, access.width);
   if (access.scattered && !access.mask.ptr)
     access.mask = llvm_integer(b, I1, 1, access.width);
   if (!access.scattered && access.width > 1 && e->buffer_alignment)
@@ -113,35 +118,41 @@ static Access locate(Emitter *e, Scalar node) {
   return access;
 }
 
+// Lanes that load nothing are zero.
 static Value emit_load(Emitter *e, Scalar node) {
   Builder *b = &e->b;
-  Access access = locate(e, node);
-  if (!access.mask.ptr)
-    return llvm_load(b, llvm_type(b, node->type, access.width), access.address, access.alignment);
-  MlirType type = mlirVectorTypeGet(1, &(int64_t){access.width}, llvm_type(b, node->type, 1));
-  Value mask = access.width > 1 ? access.mask : llvm_vector(b, access.mask, 1);
+  MlirType type = llvm_type(b, node->type, width_of(e, node));
   Value zeros = llvm_op(b, "llvm.mlir.zero", type, NO_VALUES, NO_ATTRS);
-  Value loaded = llvm_op(b, access.scattered ? "llvm.intr.masked.gather" : "llvm.intr.masked.load",
-                         type, VALUES(access.address, mask, zeros),
-                         ATTRS({"alignment", llvm_i32_attr(b, access.alignment)}));
-  return access.width > 1 ? loaded : llvm_lane(b, loaded, 0);
+  Builder before = *b;
+  Access access = begin_access(e, node);
+  Value value =
+      access.mask.ptr
+          ? llvm_op(b, access.scattered ? "llvm.intr.masked.gather" : "llvm.intr.masked.load", type,
+                    VALUES(access.address, access.mask, zeros),
+                    ATTRS({"alignment", llvm_i32_attr(b, access.alignment)}))
+          : llvm_load(b, type, access.address, access.alignment);
+  if (!access.after.ptr)
+    return value;
+  Value variable = llvm_variable(b, type);
+  before.before = mlirBlockGetTerminator(before.block);
+  llvm_store(&before, zeros, variable, 0);
+  llvm_store(b, value, variable, 0);
+  llvm_end_if(b, access.after);
+  return llvm_load(b, type, variable, 0);
 }
 
 static void emit_store(Emitter *e, Scalar node) {
   Builder *b = &e->b;
-  Access access = locate(e, node);
+  Access access = begin_access(e, node);
   Value value = at_width(e, node->args[2], access.width);
-  if (!access.mask.ptr) {
-    llvm_store(b, value, access.address, access.alignment);
-  } else if (access.width == 1) {
-    MlirBlock after = llvm_if(b, access.mask);
-    llvm_store(b, value, access.address, access.alignment);
-    llvm_end_if(b, after);
-  } else {
+  if (access.mask.ptr)
     llvm_op(b, access.scattered ? "llvm.intr.masked.scatter" : "llvm.intr.masked.store", NO_TYPE,
             VALUES(value, access.address, access.mask),
             ATTRS({"alignment", llvm_i32_attr(b, access.alignment)}));
-  }
+  else
+    llvm_store(b, value, access.address, access.alignment);
+  if (access.after.ptr)
+    llvm_end_if(b, access.after);
 }
 
 // Only the first thread to raise a fault describes it.
@@ -150,14 +161,17 @@ static void raise_fault(Emitter *e, Value index, Value bound) {
   MlirContext context = b->program->context;
   MlirType i64 = llvm_type(b, I64, 1), byte = llvm_type(b, I8, 1), flag = llvm_type(b, I1, 1);
   MlirAttribute monotonic = int_attr(context, 2);
-  Value outcome =
-      llvm_op(b, "llvm.cmpxchg", mlirLLVMStructTypeLiteralGet(context, 2, (MlirType[]){i64, flag}, false),
-              VALUES(e->fault, llvm_index(b, 0), llvm_index(b, 1)),
-              ATTRS({"success_ordering", monotonic}, {"failure_ordering", monotonic}));
-  MlirBlock after = llvm_if(b, llvm_op(b, "llvm.extractvalue", flag, VALUES(outcome),
-                                       ATTRS({"position", ints_attr(context, COUNTED(int64_t, 1))})));
-  llvm_store(b, index, llvm_address(b, e->fault, byte, llvm_index(b, offsetof(ShardcFault, index))), 0);
-  llvm_store(b, bound, llvm_address(b, e->fault, byte, llvm_index(b, offsetof(ShardcFault, bound))), 0);
+  Value outcome = llvm_op(b, "llvm.cmpxchg",
+                          mlirLLVMStructTypeLiteralGet(context, 2, (MlirType[]){i64, flag}, false),
+                          VALUES(e->fault, llvm_index(b, 0), llvm_index(b, 1)),
+                          ATTRS({"success_ordering", monotonic}, {"failure_ordering", monotonic}));
+  MlirBlock after =
+      llvm_if(b, llvm_op(b, "llvm.extractvalue", flag, VALUES(outcome),
+                         ATTRS({"position", ints_attr(context, COUNTED(int64_t, 1))})));
+  llvm_store(b, index, llvm_address(b, e->fault, byte, llvm_index(b, offsetof(ShardcFault, index))),
+             0);
+  llvm_store(b, bound, llvm_address(b, e->fault, byte, llvm_index(b, offsetof(ShardcFault, bound))),
+             0);
   llvm_end_if(b, after);
 }
 
@@ -170,8 +184,8 @@ static void emit_check(Emitter *e, Scalar node) {
   if (active.ptr)
     bad = llvm_binary(b, S_AND, bad, active);
   Value any = width == 1 ? bad
-                         : llvm_op(b, "llvm.intr.vector.reduce.or", llvm_type(b, I1, 1), VALUES(bad),
-                                   NO_ATTRS);
+                         : llvm_op(b, "llvm.intr.vector.reduce.or", llvm_type(b, I1, 1),
+                                   VALUES(bad), NO_ATTRS);
   MlirBlock after = llvm_if(b, any);
   Value culprits = llvm_select(b, bad, index, llvm_integer(b, I64, 0, width));
   raise_fault(e, llvm_fold(b, S_UMAX, culprits), at_width(e, node->args[2], 1));

@@ -78,13 +78,14 @@ Builder llvm_define(const Builder *module, Op function) {
   return (Builder){module->program, block, NO_OP, module->location};
 }
 
-Op llvm_global(Builder *module, const char *name, MlirType type, const Attr *attrs, int attr_count) {
+Op llvm_global(Builder *module, const char *name, MlirType type, const Attr *attrs,
+               int attr_count) {
   MlirContext context = context_of(module);
-  Op global = build_named(module, "llvm.mlir.global", NO_VALUES, NULL, 0,
-                          ATTRS({"sym_name", string_attr(context, name)},
-                                {"global_type", mlirTypeAttrGet(type)},
-                                {"linkage", mlirLLVMLinkageAttrGet(context, MlirLLVMLinkageInternal)}),
-                          1);
+  Op global = build_named(
+      module, "llvm.mlir.global", NO_VALUES, NULL, 0,
+      ATTRS({"sym_name", string_attr(context, name)}, {"global_type", mlirTypeAttrGet(type)},
+            {"linkage", mlirLLVMLinkageAttrGet(context, MlirLLVMLinkageInternal)}),
+      1);
   for (int i = 0; i < attr_count; i++)
     set_attr(global, attrs[i].name, attrs[i].value);
   return global;
@@ -98,10 +99,12 @@ static Value call_like(Builder *b, const char *name, Attr target, MlirType type,
 }
 
 Value llvm_call(Builder *b, const char *callee, MlirType type, const Value *arguments, int count) {
-  return call_like(b, "llvm.call", (Attr){"callee", llvm_symbol(b, callee)}, type, arguments, count);
+  return call_like(b, "llvm.call", (Attr){"callee", llvm_symbol(b, callee)}, type, arguments,
+                   count);
 }
 
-Value llvm_intrinsic(Builder *b, const char *name, MlirType type, const Value *arguments, int count) {
+Value llvm_intrinsic(Builder *b, const char *name, MlirType type, const Value *arguments,
+                     int count) {
   Attr target = {"intrin", string_attr(context_of(b), name)};
   return call_like(b, "llvm.call_intrinsic", target, type, arguments, count);
 }
@@ -149,7 +152,8 @@ static Value shuffle(Builder *b, Value x, int first, int step, int width) {
 Value llvm_vector(Builder *b, Value scalar, int width) {
   MlirType type = mlirVectorTypeGet(1, &(int64_t){width}, mlirValueGetType(scalar));
   Value unset = llvm_op(b, "llvm.mlir.poison", type, NO_VALUES, NO_ATTRS);
-  Value first = llvm_op(b, "llvm.insertelement", type, VALUES(unset, scalar, llvm_index(b, 0)), NO_ATTRS);
+  Value first =
+      llvm_op(b, "llvm.insertelement", type, VALUES(unset, scalar, llvm_index(b, 0)), NO_ATTRS);
   return width == 1 ? first : shuffle(b, first, 0, 0, width);
 }
 
@@ -241,7 +245,14 @@ Value llvm_select(Builder *b, Value condition, Value x, Value y) {
 }
 
 Value llvm_fold(Builder *b, Opcode opcode, Value x) {
-  for (int half = llvm_width(x) / 2; half > 0; half /= 2) {
+  int width = llvm_width(x);
+  if (width & (width - 1)) {
+    Value total = llvm_lane(b, x, 0);
+    for (int lane = 1; lane < width; lane++)
+      total = llvm_binary(b, opcode, total, llvm_lane(b, x, lane));
+    return total;
+  }
+  for (int half = width / 2; half > 0; half /= 2) {
     Value low = half > 1 ? shuffle(b, x, 0, 1, half) : llvm_lane(b, x, 0);
     Value high = half > 1 ? shuffle(b, x, half, 1, half) : llvm_lane(b, x, 1);
     x = llvm_binary(b, opcode, low, high);

@@ -24,13 +24,15 @@ Op llvm_function(Builder *module, const char *name, MlirType result, const MlirT
 Builder llvm_define(const Builder *module, Op function);
 Op llvm_global(Builder *module, const char *name, MlirType type, const Attr *attrs, int attr_count);
 Value llvm_call(Builder *b, const char *callee, MlirType type, const Value *arguments, int count);
-Value llvm_intrinsic(Builder *b, const char *name, MlirType type, const Value *arguments, int count);
+Value llvm_intrinsic(Builder *b, const char *name, MlirType type, const Value *arguments,
+                     int count);
 
 Value llvm_integer(Builder *b, ScalarType type, int64_t value, int width);
 Value llvm_real(Builder *b, ScalarType type, double value, int width);
-Value llvm_index(Builder *b, int64_t value);                              // a scalar i64
-Value llvm_steps(Builder *b, ScalarType type, int64_t stride, int width); // 0, stride, 2 stride, ...
-Value llvm_vector(Builder *b, Value scalar, int width);                   // a vector also for 1
+Value llvm_index(Builder *b, int64_t value); // a scalar i64
+Value llvm_steps(Builder *b, ScalarType type, int64_t stride,
+                 int width);                            // 0, stride, 2 stride, ...
+Value llvm_vector(Builder *b, Value scalar, int width); // a vector also for 1
 Value llvm_splat(Builder *b, Value scalar, int width);
 Value llvm_lane(Builder *b, Value vector, int lane);
 
@@ -40,7 +42,7 @@ Value llvm_binary(Builder *b, Opcode opcode, Value x, Value y);
 Value llvm_convert(Builder *b, Opcode opcode, ScalarType type, Value x);
 Value llvm_compare(Builder *b, Predicate predicate, Value x, Value y);
 Value llvm_select(Builder *b, Value condition, Value x, Value y);
-// Combines a vector's lanes pairwise.
+// Combines a vector's lanes, pairwise if they are a power of two.
 Value llvm_fold(Builder *b, Opcode opcode, Value x);
 
 Value llvm_address(Builder *b, Value base, MlirType element, Value offset);

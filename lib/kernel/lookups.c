@@ -125,8 +125,8 @@ static void scatter_root(Body *body, Op op) {
   int nest = inner_nest(body, dims_extent(body->program, updates, ordered));
   lookup.coordinates = position_interleave(body, item, nest_position(body, nest), updates, ordered,
                                            letter_boundaries(&lookup.equation));
-  body->ordered = true;
-  body->columns = ordered && !(ordered >> (updates->rank - 1));
+  body->ordered = !extent_is(body_nest(body, nest)->size, 1);
+  body->columns = body->ordered && !(ordered >> (updates->rank - 1));
 
   Scalar held = NULL;
   Position to = look_up(body, op, &lookup, NULL, &held);
@@ -139,5 +139,5 @@ static void scatter_root(Body *body, Op op) {
   store_result(body, 0, nest, to, held, value);
 }
 
-const Generator gather_generator = {ROLE_INDEX, 6, .element = gather_element};
+const Generator gather_generator = {ROLE_INDEX, 3, .element = gather_element};
 const Generator scatter_generator = {ROLE_UPDATE, 6, .root = scatter_root};

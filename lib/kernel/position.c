@@ -148,7 +148,8 @@ Position nest_position(Body *body, int nest) {
   Level innermost = nest == ITEM_NEST ? LEVEL_ITEM : LEVEL_INNER;
   extent_value(body, loops->size); // the loops need these sizes, even if no node does
   Position position = NULL;
-  for (int i = 0; i < loops->count; i++) {
+  for (int place = 0; place < loops->count; place++) {
+    int i = loops->digits[place];
     Node loop = {.detail = i, .opcode = S_LOOP, .type = I64, .nest = nest};
     loop.level = i == loops->count - 1 ? innermost : innermost - 1;
     position = append(body, position, make_node(body, loop), loops->loops[i]);
@@ -156,17 +157,19 @@ Position nest_position(Body *body, int nest) {
   return position;
 }
 
-bool apply_split(Body *body) {
-  Extent minor = g_steal_pointer(&body->split_minor);
-  if (!minor)
-    return false;
-  Nest *nest = body_nest(body, body->split_nest);
-  int loop = body->split_loop;
+void split_loop(Program *program, Nest *nest, int loop, Extent minor) {
+  nest->digits[nest->count] = nest->count;
   for (int i = nest->count++; i > loop + 1; i--)
     nest->loops[i] = nest->loops[i - 1];
-  nest->loops[loop] = extent_divide(body->program, nest->loops[loop], minor);
+  nest->loops[loop] = extent_divide(program, nest->loops[loop], minor);
   nest->loops[loop + 1] = minor;
-  return true;
+}
+
+bool apply_split(Body *body) {
+  Extent minor = g_steal_pointer(&body->split_minor);
+  if (minor)
+    split_loop(body->program, body_nest(body, body->split_nest), body->split_loop, minor);
+  return minor;
 }
 
 // Adds each sharded part's start to its digit, or subtracts it.

@@ -35,7 +35,8 @@ Position position_reversed(Body *body, Position position); // counted from the e
 // all of their digits with the last one.
 Coordinates position_split(Body *body, Position position, const Layout *layout,
                            unsigned boundaries);
-// The same, where the dimensions in `mask` take their digits from `masked` and the others from `rest`.
+// The same, where the dimensions in `mask` take their digits from `masked` and the others from
+// `rest`.
 Coordinates position_interleave(Body *body, Position rest, Position masked, const Layout *layout,
                                 unsigned mask, unsigned boundaries);
 Position coordinates_join(Body *body, const Coordinates *coordinates);
@@ -52,6 +53,8 @@ static inline unsigned around_runs(unsigned mask) {
 Position item_position(Body *body, Extent size);
 int inner_nest(Body *body, Extent size); // loops of equal size share a nest
 Position nest_position(Body *body, int nest);
+// Makes one loop two. The nest has not been tiled.
+void split_loop(Program *program, Nest *nest, int loop, Extent minor);
 // Splits the loop that the last round asked for, if any.
 bool apply_split(Body *body);
 

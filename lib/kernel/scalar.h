@@ -87,6 +87,7 @@ typedef struct {
   Extent size;
   int count;
   Extent loops[MAX_LOOPS]; // outermost first
+  int digits[MAX_LOOPS];   // the loop of each digit of a position, major first
 } Nest;
 
 typedef struct {

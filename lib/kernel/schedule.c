@@ -41,9 +41,9 @@ bool prefers_across_items(const Body *body, int64_t shortest_row) {
 
 static Sweep *sweep_new(const Schedule *s, int nest) {
   Sweep *sweep = g_new(Sweep, 1);
-  *sweep = (Sweep){nest, (nest == ITEM_NEST) == s->across_items,
-                   g_new0(bool, s->e.body->nodes->len),
-                   g_array_new(false, false, sizeof(Accumulator))};
+  *sweep =
+      (Sweep){nest, (nest == ITEM_NEST) == s->across_items, g_new0(bool, s->e.body->nodes->len),
+              g_array_new(false, false, sizeof(Accumulator))};
   return sweep;
 }
 
@@ -121,7 +121,8 @@ static void emit_level(Schedule *s, const Sweep *sweep, Level level, int stage) 
     if (!sweep->needed[id] || node->level != level || (stage >= 0 && node->stage != stage))
       continue;
     if (node->opcode == S_SCAN) {
-      Value total = accumulator_update(s, sweep, &g_array_index(sweep->accumulators, Accumulator, 0));
+      Value total =
+          accumulator_update(s, sweep, &g_array_index(sweep->accumulators, Accumulator, 0));
       s->e.lanes[id] = (Lanes){llvm_convert(&s->e.b, S_TRUNCATE, node->type, total)};
     } else if (node->opcode != S_REDUCE && node->opcode != S_STORE) {
       emit_node(&s->e, node);
@@ -204,7 +205,7 @@ static void emit_iteration(Schedule *s, const Sweep *sweep, Value index, bool wh
   int width = sweep_width(s, sweep);
   if (nest->count)
     s->e.loops[sweep->nest != ITEM_NEST][nest->count - 1] =
-        (Lanes){index, width > 1, whole ? width : 0};
+        (Lanes){index, width > 1, whole ? width & -width : 0};
   if (sweep->nest == ITEM_NEST) {
     emit_item(s, sweep);
     return;
@@ -240,7 +241,8 @@ static void sweep_row(Schedule *s, const Sweep *sweep, Value first, Value end, b
   Builder *b = &s->e.b;
   int width = sweep_width(s, sweep);
   if (innermost_bound(s->e.body, body_nest(s->e.body, sweep->nest)) >= width) {
-    Loop loop = llvm_loop(b, first, whole ? end : llvm_binary(b, S_SUB, end, llvm_index(b, width - 1)));
+    Loop loop =
+        llvm_loop(b, first, whole ? end : llvm_binary(b, S_SUB, end, llvm_index(b, width - 1)));
     emit_iteration(s, sweep, loop.index, whole);
     llvm_end_loop(b, &loop, llvm_binary(b, S_ADD, loop.index, llvm_index(b, width)));
     first = loop.index;

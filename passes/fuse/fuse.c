@@ -29,13 +29,15 @@ static bool add_vertices(Graph *graph, MlirBlock block, int *calls) {
   FOR_EACH_OP(op, block) {
     const OpInfo *info = op_info(op);
     Vertex *vertex = g_new(Vertex, 1);
-    *vertex = (Vertex){op, can_generate(op) ? info->generator : NULL, (int)graph->vertices->len, *calls};
+    *vertex =
+        (Vertex){op, can_generate(op) ? info->generator : NULL, (int)graph->vertices->len, *calls};
     g_ptr_array_add(graph->vertices, vertex);
     g_hash_table_insert(graph->by_op, op.ptr, vertex);
     if (info->generator && !vertex->generator && info->kind != OP_CONSTANT)
       return op_error(op, "must be in its basic form by now; run --spmd-simplify first");
     *calls += info->lowering == LOWER_RUNTIME;
-    for (int region = 0; (info->kind == OP_WHILE || info->kind == OP_CASE) && region < region_count(op); region++)
+    for (int region = 0;
+         (info->kind == OP_WHILE || info->kind == OP_CASE) && region < region_count(op); region++)
       if (!add_vertices(graph, op_block(op, region), calls))
         return false;
   }
@@ -70,7 +72,7 @@ static bool fuse_function(Program *program, MlirBlock body) {
 }
 
 bool fuse(Program *program, const Options *options G_GNUC_UNUSED) {
-  split_reductions(program);
+  split_ops(program);
   FOR_EACH_FUNCTION(function, program) {
     if (function_is_entry(function) && !fuse_function(program, op_block(function, 0)))
       return false;

@@ -1,6 +1,6 @@
 // Fusion takes four steps, each linear in the number of ops:
 //
-//   split.c    makes long reductions with few results two reductions
+//   split.c    splits long reductions and wide concatenations
 //   stores.c   decides which values get memory; the others are computed wherever they are read
 //   groups.c   joins stored values that one loop nest can compute
 //   outline.c  makes each group an spmd.kernel
@@ -36,7 +36,7 @@ typedef struct {
 } Read;
 
 struct Group {
-  GPtrArray *members; // empty once it has joined another group
+  GPtrArray *members;  // empty once it has joined another group
   const Vertex *place; // the kernel goes before this op
   Extent size;         // of the largest domain
   Extent items;        // of the reductions' results; NULL if it has none
@@ -68,7 +68,7 @@ typedef struct {
 Expression expression_of(Graph *graph, Vertex *vertex);
 bool reduces_rows(Program *program, Op reduce);
 
-void split_reductions(Program *program);
+void split_ops(Program *program);
 void choose_stores(Graph *graph);
 void form_groups(Graph *graph);
 void outline_groups(Graph *graph);

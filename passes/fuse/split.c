@@ -1,5 +1,8 @@
+// Splits ops that would make poor kernels.
+//
 // A kernel shares out its results among threads, so a long reduction with few results would leave
 // most of them idle. It becomes two: one over blocks of terms, and one over the blocks' totals.
+// A concatenation tests each piece for each vector, so one of many pieces becomes a tree.
 #include "lib/ir/local.h"
 #include "lib/sharding/cuts.h"
 #include "lib/sharding/values.h"
@@ -12,7 +15,7 @@ typedef struct {
 // A row's terms are shared by a vector or a block of threads; a column's are added one by one.
 static const Limits row_limits = {128, 8192}, column_limits = {1 << 17, 128};
 
-enum { FEWEST_BLOCKS = 4 };
+enum { FEWEST_BLOCKS = 4, MOST_PIECES = 8 };
 
 // The operand, and the dimensions that each step reduces.
 typedef struct {
@@ -26,7 +29,8 @@ static bool cut_into_blocks(Program *program, Steps *steps, int dim, int64_t mos
   const Cut *cut = layout->dims[dim], *pieces[2];
   int64_t local = cut_extent(program, cut)->constant;
   for (Size block = most; block > MAX(most / 4, 1) && layout->rank < MAX_RANK; block--) {
-    if (local % block || !cut_split(program, cut, (Size[]){size_divide(cut_size(cut), block), block}, 2, pieces) ||
+    if (local % block ||
+        !cut_split(program, cut, (Size[]){size_divide(cut_size(cut), block), block}, 2, pieces) ||
         !cut_is_whole(pieces[1]))
       continue;
     memmove(&layout->dims[dim + 1], &layout->dims[dim], (layout->rank++ - dim) * sizeof(Cut *));
@@ -69,7 +73,8 @@ static Value reduce_step(Builder *b, Op op, Value x, unsigned mask) {
   for (int dim = 0; dim < layout.rank; dim++)
     if (mask >> dim & 1)
       layout.dims[dim] = whole_cut(b->program, 1);
-  return build_local_reduce(b, attr_string(op, "kind"), x, mask, intern_layout(b->program, &layout));
+  return build_local_reduce(b, attr_string(op, "kind"), x, mask,
+                            intern_layout(b->program, &layout));
 }
 
 static void split_reduction(Program *program, Op op) {
@@ -87,11 +92,42 @@ static void split_reduction(Program *program, Op op) {
   split_reduction(program, totals);
 }
 
-void split_reductions(Program *program) {
-  g_autoptr(GArray) reductions = ops_of_kind(program, OP_REDUCE);
-  for (guint i = 0; i < reductions->len; i++) {
-    Op op = g_array_index(reductions, Op, i);
-    if (op_kind(mlirOperationGetParentOperation(op)) != OP_KERNEL)
-      split_reduction(program, op);
+static Value join_pieces(Builder *b, Op op, int first, int count) {
+  if (count == 1)
+    return operand(op, first);
+  Layout layout = *value_layout(b->program, result(op, 0));
+  int dim = attr_dim(op, layout.rank), branches = MIN(count, MOST_PIECES);
+  Value pieces[MOST_PIECES];
+  Size size = 0;
+  for (int i = 0; i < branches; i++) {
+    int from = count * i / branches, to = count * (i + 1) / branches;
+    pieces[i] = join_pieces(b, op, first + from, to - from);
+    size += shape_of(b->program, pieces[i]).dims[dim];
+  }
+  layout.dims[dim] = whole_cut(b->program, size);
+  return build_local(b, OP_CONCATENATE, pieces, branches, intern_layout(b->program, &layout),
+                     ATTRS({"dim", attr(op, "dim")}));
+}
+
+static void split_concatenation(Program *program, Op op) {
+  bool can_split = operand_count(op) > MOST_PIECES;
+  for (int i = 0; can_split && i < operand_count(op); i++) {
+    const Cut *cut =
+        value_layout(program, operand(op, i))->dims[attr_dim(op, rank_of(result(op, 0)))];
+    can_split = cut_is_whole(cut) && !size_symbols(cut_size(cut));
+  }
+  Builder b = builder_before(program, op);
+  if (can_split)
+    replace_op(op, (Value[]){join_pieces(&b, op, 0, operand_count(op))});
+}
+
+void split_ops(Program *program) {
+  g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
+  for (guint i = 0; i < ops->len; i++) {
+    Op op = g_array_index(ops, Op, i);
+    OpKind kind = op_kind(op);
+    if ((kind == OP_REDUCE || kind == OP_CONCATENATE) &&
+        op_kind(mlirOperationGetParentOperation(op)) != OP_KERNEL)
+      (kind == OP_REDUCE ? split_reduction : split_concatenation)(program, op);
   }
 }

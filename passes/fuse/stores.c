@@ -37,7 +37,8 @@ static bool reads_in_order(Program *program, const Vertex *user, Value value) {
 // A kernel computes an op once for each position that it needs. One `visit` stands for one
 // position.
 static void walk(Graph *graph, Vertex *vertex, int visit, bool in_order, Expression *expression) {
-  expression->cost += vertex->generator->cost;
+  expression->cost += vertex->generator->cost *
+                      (vertex->generator->role == ROLE_INDEX ? operand_count(vertex->op) : 1);
   expression->ops++;
   for (int i = 0; i < operand_count(vertex->op); i++) {
     Value value = operand(vertex->op, i);

@@ -108,6 +108,7 @@ for title, options in {
     "typo": {"shardings": {"*.wieght": ("tp", None)}},
     "untied": {"shardings": {"head.weight": ("tp", None), "table.weight": (None, "tp")}},
     "unbounded": {"dynamic_shapes": ({1: Dim("seq")},)},
+    "unproved": {"dynamic_shapes": ({1: Dim.DYNAMIC(max=7)},)},
     "output": {"outputs": ["loss"]},
     "option": {"sharding": {}},
 }.items():
@@ -119,6 +120,7 @@ print("left behind:", list(scratch("refused").iterdir()))
 # CHECK-NEXT: typo: no parameter, buffer, input or output matches the sharding of '*.wieght'
 # CHECK-NEXT: untied: table.weight and head.weight are one tied tensor, but have different shardings
 # CHECK-NEXT: unbounded: dimension 1 of ids has no bound: give its Dim a max
+# CHECK-NEXT: unproved: Dim.AUTO and Dim.DYNAMIC are not supported
 # CHECK-NEXT: output: the model has no output 'loss', but logits
 # CHECK-NEXT: option: export has no option sharding
 # CHECK-NEXT: left behind: []

@@ -133,8 +133,9 @@ def export_causal_lm(
 def _default_shardings(generator: Generator, mesh: Mapping[str, int]) -> dict[str, Spec]:
     if other := mesh.keys() - {"dp", "tp"}:
         raise Error(f"the model's plan knows the axes dp and tp: give shardings for {min(other)!r}")
-    shardings = tp_plan(generator) if "tp" in mesh else {}
-    return shardings | ({"input_ids": ("dp", None)} if "dp" in mesh else {})
+    dp, tp = (axis if axis in mesh else None for axis in ("dp", "tp"))
+    shardings = tp_plan(generator) if tp else {}
+    return shardings | {"input_ids": (dp, None), "cache.*": (dp, tp, None, None)}
 
 
 def _fetch(name: str, weights: bool) -> Path:

@@ -163,6 +163,9 @@ def _declare_sizes(
     names = dict.fromkeys(name.partition(".")[0] for name in inputs.values())
     dims = {}
     for path, dim in _leaves(dynamic_shapes, ()):
+        if isinstance(dim, type(torch.export.Dim.AUTO)) and dim != torch.export.Dim.STATIC:
+            # Only for a named Dim does PyTorch prove that the graph holds for every size.
+            raise Error("Dim.AUTO and Dim.DYNAMIC are not supported: use Dim(name, max=...)")
         if isinstance(dim, torch.export.Dim):
             # A tuple goes by position, which is right unless a number precedes a tensor.
             head = path[0] if isinstance(path[0], str) else [*names, ""][min(path[0], len(names))]

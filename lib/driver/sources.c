@@ -64,9 +64,8 @@ static const char *find_line(Sources *sources, SourcePlace place) {
 }
 
 SourcePlace source_place(MlirLocation location) {
-  if (mlirLocationIsAName(location))
-    return source_place(mlirLocationNameGetChildLoc(location));
-  if (!mlirLocationIsAFileLineColRange(location))
+  location = innermost_place(location);
+  if (!location.ptr)
     return (SourcePlace){0};
   return (SourcePlace){mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(location)).data,
                        mlirLocationFileLineColRangeGetStartLine(location),

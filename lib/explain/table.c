@@ -50,6 +50,12 @@ static char *tensor_cell(Program *program, const Collective *collective) {
   return g_string_free(text, false);
 }
 
+// A framework's files lie deep in an environment, and would push the reasons off the screen.
+static char *source_cell(MlirLocation location) {
+  g_autofree char *text = location_text(location);
+  return g_path_is_absolute(text) ? g_path_get_basename(text) : g_steal_pointer(&text);
+}
+
 // Takes the cell over. Names from the model neither break a row nor drive the terminal.
 static void add_cell(GPtrArray *cells, char *text) {
   g_ptr_array_add(cells, g_strdelimit(g_utf8_make_valid(text, -1), "\a\b\t\n\r\033", '?'));
@@ -83,7 +89,7 @@ static void append_collectives(Program *program, const Plan *plan, GString *out)
     add_cell(cells, axes_cell(collective->axes));
     add_cell(cells, byte_text(collective->bytes_sent));
     add_cell(cells, tensor_cell(program, collective));
-    add_cell(cells, location_text(collective->location));
+    add_cell(cells, source_cell(collective->location));
     add_cell(cells, g_strdup(collective->reason));
   }
   append_aligned(out, cells);

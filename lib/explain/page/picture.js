@@ -122,13 +122,14 @@ function picture(layout, dims) {
   };
 
   const inner = width - left;
+  const partial = layout.pending.length > 0;
   for (const row of down.shown) {
     for (const column of across.shown) {
       const key = `${row.key}|${column.key}`;
       const held = owners.get(key);
       const label = held.length === ranks ? "all ranks" : held.slice(0, 4).join(" ") + (held.length > 4 ? " …" : "");
       const box = [left + column.start * inner, top + row.start * height, column.size * inner, row.size * height];
-      addCell(key, held[0], labelledCell(...box, hues.get(key), label));
+      addCell(key, held[0], labelledCell(...box, hues.get(key), partial ? `terms on ${label}` : label));
     }
   }
 
@@ -158,5 +159,5 @@ function picture(layout, dims) {
     label({ x: left, y: meshTop - 6 }, `ranks${meshLabel && `: ${meshLabel}`}`),
     cells.map(({ cell }) => cell),
   );
-  return html("div", { class: "picture" }, drawing, caption);
+  return html("div", { class: partial ? "picture partial" : "picture" }, drawing, caption);
 }

@@ -3,7 +3,7 @@
 
 spmd.mesh <["x"=2]>
 !i = tensor<i32>
-!h = tensor<4x4096xf32>
+!h = tensor<4x262144xf32>
 #by_column = #spmd.sharding<[{}, {"x"}]>
 
 // CHECK: @counted on 2 ranks

@@ -2,10 +2,6 @@
 
 include(CMakePackageConfigHelpers)
 
-if(SKBUILD) # into the environment's own bin and lib, so that no Python starts before a tool does
-  set(CMAKE_INSTALL_PREFIX ${SKBUILD_DATA_DIR})
-endif()
-
 set(libraries shardc-runtime)
 set(programs shardc-run)
 if(SHARDC_CPU)

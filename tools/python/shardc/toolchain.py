@@ -17,7 +17,8 @@ PACKAGE = Path(__file__).resolve().parent
 def prefix() -> Path:
     """The folder with bin/ and lib/: the wheel's own, that of `shardc` on PATH, or the build's."""
     on_path = shutil.which("shardc")
-    folders = [PACKAGE / "native"]
+    # pip puts the package in PREFIX/lib/python3.N/site-packages.
+    folders = [PACKAGE.parents[3]] if PACKAGE.parent.name.endswith("-packages") else []
     folders += [Path(on_path).resolve().parent.parent] if on_path else []
     folders += [PACKAGE.parent.parent.parent / "build"]
     for folder in folders:

@@ -7,9 +7,9 @@ enable_language(CUDA)
 find_package(CUDAToolkit 12.8 REQUIRED) # for cudaLibraryLoadData
 
 # NCCL's pip package has only the versioned name.
-find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${NCCL_ROOT}/include ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS $ENV{NCCL_ROOT}/include ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
 find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2
-  HINTS ${NCCL_ROOT}/lib ${CUDAToolkit_LIBRARY_DIR} REQUIRED)
+  HINTS $ENV{NCCL_ROOT}/lib ${CUDAToolkit_LIBRARY_DIR} REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c kernels/*.cu)
 shardc_add_runtime_library(shardc-cuda ${sources})

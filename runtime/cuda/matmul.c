@@ -195,7 +195,7 @@ static ShardcStatus fill_with_bias(Queue *queue, const MatmulStep *step) {
   return copies_flush(queue, &copies);
 }
 
-ShardcStatus cuda_matmul(ShardcRank *rank, const MatmulStep *step) {
+static ShardcStatus multiply_alike(ShardcRank *rank, const MatmulStep *step) {
   Gpu *gpu = gpu_of(rank);
   void *workspace;
   TRY(queue_scratch(rank, &gpu->compute, WORKSPACE_BYTES, &workspace));
@@ -215,4 +215,29 @@ ShardcStatus cuda_matmul(ShardcRank *rank, const MatmulStep *step) {
                         dtype_name(step->a.type), (long long)step->shape.m,
                         (long long)step->shape.n, (long long)step->shape.k);
   return NULL;
+}
+
+static ShardcStatus widen_operand(ShardcRank *rank, Buffer *operand, Matrix matrix, int64_t rows,
+                                  int64_t columns, int64_t last_batch_offset) {
+  if (operand->type == SHARDC_F32)
+    return NULL;
+  int64_t minor = matrix.transposed ? rows : columns, major = matrix.transposed ? columns : rows;
+  int64_t count = last_batch_offset + (major - 1) * matrix.stride + minor;
+  Queue *queue = &gpu_of(rank)->compute;
+  Buffer narrow = *operand;
+  operand->type = SHARDC_F32;
+  TRY(queue_scratch(rank, queue, count * (int64_t)sizeof(float), &operand->data));
+  return copy_widened(queue, operand->data, narrow, count);
+}
+
+// The library takes operands of one type.
+ShardcStatus cuda_matmul(ShardcRank *rank, const MatmulStep *step) {
+  MatmulStep alike = *step;
+  if (step->a.type != step->b.type) {
+    const Matmul *shape = &step->shape;
+    MatmulBatch last = matmul_batch_offsets(shape, matmul_batch_count(shape) - 1);
+    TRY(widen_operand(rank, &alike.a, shape->a, shape->m, shape->k, last.a));
+    TRY(widen_operand(rank, &alike.b, shape->b, shape->k, shape->n, last.b));
+  }
+  return multiply_alike(rank, &alike);
 }

@@ -17,3 +17,7 @@ endif()
 
 add_executable(cuda-embedding embedding.c)
 target_link_libraries(cuda-embedding PRIVATE shardc-cuda cuda-libraries)
+
+add_executable(cuda-conformance ${PROJECT_SOURCE_DIR}/test/runtime/Inputs/conformance/main.c)
+target_compile_definitions(cuda-conformance PRIVATE TESTED_BACKEND=shardc_cuda_backend)
+target_link_libraries(cuda-conformance PRIVATE conformance-suites shardc-cuda)

@@ -1,14 +1,14 @@
 // REQUIRES: cuda-emulated
-// RUN: not shardc check %s --target cuda 2>&1 | FileCheck %s
-// Only rank 0 has a head, and it is too deep for the kernel. Rank 1 is by then in a collective.
-spmd.mesh <["x"=2]>
+// RUN: not env SHARDC_EMULATOR_MEMORY=1000000 shardc check %s --target cuda 2>&1 | FileCheck %s
+// Ranks 0 and 1 get no workspace. Rank 2 has no row, and is by then in the all-gather.
+spmd.mesh <["x"=3]>
 
-!x = tensor<1x2x2048xf32>
+!x = tensor<2x4xf32>
+!w = tensor<4x4xf32>
 
-func.func @main(%x: !x {spmd.sharding = #spmd.sharding<[{"x"}, {}, {}]>})
-    -> (!x {spmd.sharding = #spmd.sharding<[{}, {}, {}]>}) {
-  // CHECK: .mlir:[[@LINE+1]]:{{.*}} attention on rank 0: attention heads of 2048 and 2048 elements need
-  %0:2 = spmd.attention "hsd,htd,hte->hse" %x, %x, %x scale 1.0
-      sharded <[{"x"}, {}, {}]>, <[{"x"}, {}]> : (!x, !x, !x) -> (!x, tensor<1x2xf32>)
-  return %0#0 : !x
+func.func @main(%x: !x {spmd.sharding = #spmd.sharding<[{"x"}, {}]>}, %w: !w)
+    -> (!x {spmd.sharding = #spmd.sharding<[{}, {}]>}) {
+  // CHECK: .mlir:[[@LINE+1]]:{{.*}} matmul on rank {{0|1}}: {{[0-9]+}} bytes of scratch memory: {{.*}} out of memory
+  %0 = spmd.einsum "mk,kn->mn" %x, %w sharded <[{"x"}, {}]> : (!x, !w) -> !x
+  return %0 : !x
 }

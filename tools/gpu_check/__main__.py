@@ -6,13 +6,15 @@ import sys
 import time
 from pathlib import Path
 
-from . import bundle, checks, timing
+from . import bundle, timing
 from .report import Row, print_table
 
 CHECK_SECONDS, ALL_SECONDS = 200, 520
 
 
 def run(folder: Path, only: re.Pattern[str]) -> bool:
+    from . import checks  # a bundle can be made without NumPy
+
     start = time.monotonic()
     contents = bundle.Contents.read(folder)
     rows: list[Row] = checks.run_all(folder, contents, only, start + CHECK_SECONDS)

@@ -1,6 +1,7 @@
 """Prepares what a GPU machine cannot make: the runtime, compiled models and their right results."""
 
 import json
+import math
 import re
 import shutil
 import subprocess
@@ -13,11 +14,18 @@ from pathlib import Path
 from .processes import Command
 from .workloads import workloads
 
-MODELS = Path(__file__).resolve().parents[2] / "test" / "cuda" / "models"
+TESTS = Path(__file__).resolve().parents[2] / "test" / "cuda"
 MOST_BYTES = 40_000_000
 CALLS = 3  # step by step, captured, and replayed
 TOLERANCES = {"bf16": 3e-2, "f16": 4e-3, "f32": 2e-4}  # the first that a model names applies
-PROGRAMS = {"cuda-conformance": 1, "cuda-embedding": 2}  # with their numbers of processes
+KERNEL_SUITES = "matmul softmax norms loss embedding attention sort"
+# By name: the number of processes, and a command that runs in the bundle's folder.
+PROGRAMS = {
+    "conformance of kernels": (1, f"bin/cuda-conformance --mesh=x=1,y=1 {KERNEL_SUITES}"),
+    "conformance of collectives on 2": (2, "bin/cuda-conformance --mesh=x=2,y=1 collectives"),
+    "conformance of collectives on 4": (4, "bin/cuda-conformance --mesh=x=2,y=2 collectives"),
+    "the caller's communicator": (2, "bin/cuda-embedding cases/lookup.so"),
+}
 
 
 @dataclass
@@ -43,7 +51,7 @@ class Case:
 @dataclass
 class Contents:
     cases: list[Case]
-    programs: dict[str, int]
+    programs: list[str]
     workloads: list[str]
     rehearsal: bool
 
@@ -60,15 +68,16 @@ def workload_library(folder: Path, name: str) -> Path:
     return folder / "workloads" / f"{name.replace(' ', '-')}.so"
 
 
-def _call(*command: str | Path, text: str | None = None) -> str:
-    done = subprocess.run(command, input=text, capture_output=True, text=True)
+def _call(*command: str | Path) -> str:
+    done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
     return done.stdout
 
 
 def _copy_binaries(folder: Path, build: Path) -> None:
-    programs = [build / "bin" / "shardc-run", *(build / "test" / "bin" / name for name in PROGRAMS)]
+    programs = [build / "bin" / "shardc-run"]
+    programs += {build / "test" / command.split()[0] for _, command in PROGRAMS.values()}
     for program in programs:
         shutil.copy(program, folder / "bin")
     needs = _call("ldd", *programs)
@@ -77,7 +86,7 @@ def _copy_binaries(folder: Path, build: Path) -> None:
 
 
 def _variants() -> Iterator[tuple[str, str]]:
-    for path in sorted(MODELS.glob("*.mlir")):
+    for path in sorted(TESTS.glob("models/*.mlir")):
         name, text = re.sub(r"-match(es)?-the-cpu", "", path.stem), path.read_text()
         if "!float = f32" not in text:
             yield name, text
@@ -88,15 +97,14 @@ def _variants() -> Iterator[tuple[str, str]]:
 
 def _add_case(folder: Path, shardc: Path, name: str, text: str, scratch: Path) -> Case:
     axes = re.findall(r'"(\w+)"=(\d+)', text)
-    ranks = 1
-    for _, size in axes:
-        ranks *= int(size)
+    ranks = math.prod(int(size) for _, size in axes)
     code = re.sub(r"//.*", "", text)
     tolerance = next(TOLERANCES[type] for type in TOLERANCES if type in code)
     case, source, on_cpu = Case(name, ranks, tolerance), scratch / "model.mlir", scratch / "cpu.so"
     source.write_text(text)
     alone = [f"--mesh={','.join(f'{axis}=1' for axis, _ in axes)}"] if axes else []
-    _call(shardc, "compile", source, "--target=cuda", "-o", case.library(folder, ranks))
+    fast = [f"--link={axis}=1e-6,1e6" for axis, _ in axes]  # for the plan of a large model
+    _call(shardc, "compile", source, "--target=cuda", "-o", case.library(folder, ranks), *fast)
     _call(shardc, "compile", source, "--target=cuda", "-o", case.library(folder, 1), *alone)
     _call(shardc, "compile", source, "-o", on_cpu, *alone)
     _call(shardc, "check", source, "--save-inputs", case.inputs(folder), *alone)
@@ -122,7 +130,9 @@ def prepare(folder: Path, build: Path, only: re.Pattern[str], rehearsal: bool) -
             (source := scratch / "model.mlir").write_text(workload.model)
             target = "--target=cpu" if rehearsal else "--target=cuda"
             _call(shardc, "compile", source, target, "-o", workload_library(folder, workload.name))
-    programs = {name: ranks for name, ranks in PROGRAMS.items() if only.search(name)}
+    lookup = TESTS / "Inputs" / "lookup.mlir"
+    _call(shardc, "compile", lookup, "--target=cuda", "-o", folder / "cases" / "lookup.so")
+    programs = list(filter(only.search, PROGRAMS))
     contents = Contents(cases, programs, [workload.name for workload in chosen], rehearsal)
     (folder / "contents.json").write_text(json.dumps(asdict(contents)))
     size = sum(path.stat().st_size for path in folder.rglob("*"))

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import safetensors
 
-from .bundle import CALLS, Case, Contents
+from .bundle import CALLS, PROGRAMS, Case, Contents
 from .processes import Command, run_together
 from .report import Row
 
@@ -96,12 +96,12 @@ def run_all(folder: Path, contents: Contents, only: re.Pattern[str], deadline: f
             name, folder, case, ranks, wrapper, deadline
         )
 
-    def add_program(program: str, ranks: int) -> None:
-        command = [folder / "bin" / program]
-        jobs[program] = lambda name: _run(name, folder, command, ranks, deadline)
+    def add_program(program: str) -> None:
+        ranks, command = PROGRAMS[program]
+        jobs[program] = lambda name: _run(name, folder, command.split(), ranks, deadline)
 
-    for program, ranks in contents.programs.items():
-        add_program(program, ranks)
+    for program in contents.programs:
+        add_program(program)
     for case in contents.cases:
         for ranks in sorted({1, case.ranks}):
             add_case(f"on {ranks}", case, ranks)

@@ -32,7 +32,7 @@ def _library_path(folder: Path) -> str:
 def run_together(
     folder: Path, command: Command, variables: Sequence[Mapping[str, str]], deadline: float
 ) -> Outcome:
-    """Runs `command` once for each set of environment variables, all at once."""
+    """Runs `command` in `folder` for each set of variables, all at once."""
     if time.monotonic() >= deadline:
         return Outcome("not run: out of time", "")
     environment = {**os.environ, "LD_LIBRARY_PATH": _library_path(folder)}
@@ -43,6 +43,7 @@ def run_together(
                 processes.append(
                     subprocess.Popen(
                         command,
+                        cwd=folder,
                         env={**environment, **own},
                         stdout=log,
                         stderr=log,

@@ -64,17 +64,17 @@ __device__ void update_softmax(const Attention &work, const Memory<T> &memory, i
       memory.output.at(own.row, column) *= rescale;
 }
 
-template <class T>
+template <class Tiles>
 __global__ void __launch_bounds__(BLOCK, 2) attend_kernel(const __grid_constant__ Attention work) {
   const AttentionStep &step = work.step;
-  Memory<T> memory(work, dynamic_shared);
+  Memory<typename Tiles::T> memory(work, Tiles::memory(work));
   // Later queries see more keys, so their blocks start first.
   int64_t batch_index = blockIdx.x % step.batch_count;
   int64_t first_query = (work.query_tiles - 1 - blockIdx.x / step.batch_count) * work.query_rows;
   int query_count = rows_before(step.query_count, first_query, work.query_rows);
   AttentionDim batch = locate(step.batch, step.batch_rank, batch_index);
   int64_t visible = locate_queries(work, batch, first_query, memory.queries);
-  load_tile(memory.q, step.q.data, query_count, (int)step.depth,
+  load_tile(memory.q, step.q, query_count, (int)step.depth,
             [&](int row) { return memory.queries[row].q; });
   clear_tile(memory.output);
   __syncthreads();
@@ -127,29 +127,27 @@ __global__ void merge_splits_kernel(const __grid_constant__ Attention work) {
               field == MAX ? max : value);
 }
 
-template <class T> ShardcStatus attend(ShardcRank *rank, const AttentionStep &step) {
+template <class Tiles> ShardcStatus attend(ShardcRank *rank, Attention work) {
   Gpu &gpu = *gpu_of(rank);
-  Attention work;
-  Grid grid;
-  TRY(plan_attention<Memory<T>>(gpu, step, &work, &grid.shared_bytes));
+  const AttentionStep &step = work.step;
   int64_t blocks = step.batch_count * work.query_tiles;
   int64_t to_fill = 2 * gpu.multiprocessors / larger(blocks, 1);
   work.splits = (int)larger(smaller(smaller(to_fill, work.key_tiles), MOST_SPLITS), 1);
-  grid.blocks = dim3((unsigned)blocks, work.splits);
+  dim3 grid((unsigned)blocks, work.splits);
   if (work.splits == 1)
-    return launch_with_shared(gpu, attend_kernel<T>, grid, work);
+    return Tiles::launch(rank, attend_kernel<Tiles>, grid, work);
 
   int64_t fields = step.batch_count * step.query_count * (VALUES + step.value_depth);
-  void *records;
-  TRY(queue_scratch(rank, &gpu.compute, fields * work.splits * (int64_t)sizeof(float), &records));
-  work.scratch = static_cast<float *>(records);
-  TRY(launch_with_shared(gpu, attend_kernel<T>, grid, work));
+  TRY(queue_scratch(rank, &gpu.compute, fields * work.splits * (int64_t)sizeof(float),
+                    reinterpret_cast<void **>(&work.scratch)));
+  TRY(Tiles::launch(rank, attend_kernel<Tiles>, grid, work));
   return launch(gpu.compute, merge_splits_kernel, grid_for(fields), work);
 }
 
 } // namespace
 
 ShardcStatus cuda_attention(ShardcRank *rank, const AttentionStep *step) {
-  return with_float_type(step->q.type,
-                         [&](auto element) { return attend<decltype(element)>(rank, *step); });
+  return with_tiling<Memory>(*gpu_of(rank), *step, [&](auto tiles, const Attention &work) {
+    return attend<decltype(tiles)>(rank, work);
+  });
 }

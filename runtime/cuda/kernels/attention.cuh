@@ -11,6 +11,29 @@ struct Attention {
   int64_t query_tiles, key_tiles;
   int splits;     // forward: the blocks that share a tile's keys
   float *scratch; // forward: each split's statistics; backward: each query's sum(output * grad)
+  int64_t block_bytes;
+  unsigned char *spilled; // each block's tiles, if shared memory is too small for them
+};
+
+// The type of a kernel's tiles, and where they lie.
+template <class Element, bool SHARED> struct Tiling {
+  using T = Element;
+
+  static __device__ unsigned char *memory(const Attention &work) {
+    if constexpr (SHARED)
+      return dynamic_shared;
+    return work.spilled + ((int64_t)blockIdx.y * gridDim.x + blockIdx.x) * work.block_bytes;
+  }
+
+  static ShardcStatus launch(ShardcRank *rank, void (*kernel)(Attention), dim3 blocks,
+                             Attention work) {
+    Gpu &gpu = *gpu_of(rank);
+    if (!SHARED)
+      TRY(queue_scratch(rank, &gpu.compute, work.block_bytes * blocks.x * blocks.y,
+                        reinterpret_cast<void **>(&work.spilled)));
+    return launch_with_shared(gpu, kernel, {blocks, BLOCK, SHARED ? (int)work.block_bytes : 0},
+                              work);
+  }
 };
 
 // Where a batch index or a query lies in each tensor.
@@ -73,9 +96,9 @@ template <class T>
 __device__ void load_keys(const AttentionStep &step, const AttentionDim &batch, int64_t first,
                           int64_t end, Tile<T> k, Tile<T> v) {
   int rows = rows_before(end, first, k.rows);
-  load_tile(k, step.k.data, rows, (int)step.depth,
+  load_tile(k, step.k, rows, (int)step.depth,
             [&](int row) { return batch.k + (first + row) * step.keys.k; });
-  load_tile(v, step.v.data, rows, (int)step.value_depth,
+  load_tile(v, step.v, rows, (int)step.value_depth,
             [&](int row) { return batch.v + (first + row) * step.keys.v; });
 }
 
@@ -103,29 +126,32 @@ struct QueryLanes {
 
 // Chooses the largest tiles that let two blocks share a multiprocessor, or else the smallest.
 // Memory is a struct that takes its tiles from a TileAllocator in its constructor.
-template <class Memory>
-ShardcStatus plan_attention(const Gpu &gpu, const AttentionStep &step, Attention *work,
-                            int *shared_bytes) {
-  enum { MOST_ROWS = 64, MOST_DEPTH = 1 << 20 };
-  auto padded = [](int64_t depth) {
-    return (int)divide_up(smaller(depth, MOST_DEPTH), FRAGMENT) * FRAGMENT;
-  };
+template <class Memory> Attention plan_attention(const Gpu &gpu, const AttentionStep &step) {
+  enum { MOST_ROWS = 64 };
   auto rows_for = [](int64_t count) {
     return power_of_two_for(larger(count, FRAGMENT), MOST_ROWS);
   };
-  *work = {step, rows_for(step.query_count), rows_for(step.keys.size), padded(step.depth),
-           padded(step.value_depth)};
-  int64_t bytes;
-  while ((bytes = Memory(*work, nullptr).allocator.bytes) > gpu.shared_bytes / 2 &&
-         larger(work->query_rows, work->key_rows) > FRAGMENT)
-    (work->key_rows >= work->query_rows ? work->key_rows : work->query_rows) /= 2;
-  if (bytes > gpu.shared_bytes)
-    return status_error("attention heads of %lld and %lld elements need %lld bytes of shared "
-                        "memory, and this GPU has %d",
-                        (long long)step.depth, (long long)step.value_depth, (long long)bytes,
-                        gpu.shared_bytes);
-  work->query_tiles = divide_up(step.query_count, work->query_rows);
-  work->key_tiles = divide_up(step.keys.size, work->key_rows);
-  *shared_bytes = (int)bytes;
-  return nullptr;
+  Attention work = {step, rows_for(step.query_count), rows_for(step.keys.size),
+                    (int)round_up(step.depth, FRAGMENT), (int)round_up(step.value_depth, FRAGMENT)};
+  while ((work.block_bytes = Memory(work, nullptr).allocator.bytes) > gpu.shared_bytes / 2 &&
+         larger(work.query_rows, work.key_rows) > FRAGMENT)
+    (work.key_rows >= work.query_rows ? work.key_rows : work.query_rows) /= 2;
+  work.query_tiles = divide_up(step.query_count, work.query_rows);
+  work.key_tiles = divide_up(step.keys.size, work.key_rows);
+  return work;
+}
+
+// Calls visit(tiling, work). Heads of many hundreds of elements take a slow path in f32.
+template <template <class> class Memory, class Visit>
+ShardcStatus with_tiling(const Gpu &gpu, const AttentionStep &step, Visit visit) {
+  enum { MOST_DEPTH = 1 << 24 }; // keeps offsets into a tile within an int
+  REQUIRE(larger(step.depth, step.value_depth) <= MOST_DEPTH,
+          "an attention head has more than %d elements", MOST_DEPTH);
+  return with_float_type(step.q.type, [&](auto element) {
+    using T = decltype(element);
+    Attention work = plan_attention<Memory<T>>(gpu, step);
+    if (work.block_bytes <= gpu.shared_bytes)
+      return visit(Tiling<T, true>(), work);
+    return visit(Tiling<float, false>(), plan_attention<Memory<float>>(gpu, step));
+  });
 }

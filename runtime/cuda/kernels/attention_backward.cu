@@ -29,9 +29,9 @@ template <class T> struct Memory {
 
 template <class T>
 __device__ void load_queries(const AttentionStep &step, const Memory<T> &memory, int count) {
-  load_tile(memory.q, step.q.data, count, (int)step.depth,
+  load_tile(memory.q, step.q, count, (int)step.depth,
             [&](int row) { return memory.queries[row].q; });
-  load_tile(memory.grad, step.grad.data, count, (int)step.value_depth,
+  load_tile(memory.grad, step.grad, count, (int)step.value_depth,
             [&](int row) { return memory.queries[row].output; });
 }
 
@@ -58,10 +58,10 @@ __device__ void differentiate_scores(const Attention &work, const Memory<T> &mem
   __syncthreads();
 }
 
-template <class T>
+template <class Tiles>
 __global__ void __launch_bounds__(BLOCK, 1) query_kernel(const __grid_constant__ Attention work) {
   const AttentionStep &step = work.step;
-  Memory<T> memory(work, dynamic_shared);
+  Memory<typename Tiles::T> memory(work, Tiles::memory(work));
   int64_t batch_index = blockIdx.x % step.batch_count;
   int64_t first_query = (work.query_tiles - 1 - blockIdx.x / step.batch_count) * work.query_rows;
   int count = rows_before(step.query_count, first_query, work.query_rows);
@@ -93,10 +93,10 @@ __global__ void __launch_bounds__(BLOCK, 1) query_kernel(const __grid_constant__
   });
 }
 
-template <class T>
+template <class Tiles>
 __global__ void __launch_bounds__(BLOCK, 1) key_kernel(const __grid_constant__ Attention work) {
   const AttentionStep &step = work.step;
-  Memory<T> memory(work, dynamic_shared);
+  Memory<typename Tiles::T> memory(work, Tiles::memory(work));
   int64_t batch_index = blockIdx.x % step.batch_count;
   int64_t first_key = blockIdx.x / step.batch_count * work.key_rows;
   AttentionDim batch = locate(step.batch, step.batch_rank, batch_index);
@@ -130,24 +130,19 @@ __global__ void __launch_bounds__(BLOCK, 1) key_kernel(const __grid_constant__ A
   });
 }
 
-template <class T> ShardcStatus differentiate(ShardcRank *rank, const AttentionStep &step) {
-  Gpu &gpu = *gpu_of(rank);
-  Attention work;
-  Grid grid;
-  TRY(plan_attention<Memory<T>>(gpu, step, &work, &grid.shared_bytes));
-  void *projections;
-  TRY(queue_scratch(rank, &gpu.compute,
-                    step.batch_count * step.query_count * (int64_t)sizeof(float), &projections));
-  work.scratch = static_cast<float *>(projections);
-  grid.blocks = dim3((unsigned)(step.batch_count * work.query_tiles));
-  TRY(launch_with_shared(gpu, query_kernel<T>, grid, work));
-  grid.blocks = dim3((unsigned)(step.batch_count * work.key_tiles));
-  return launch_with_shared(gpu, key_kernel<T>, grid, work);
+template <class Tiles> ShardcStatus differentiate(ShardcRank *rank, Attention work) {
+  int64_t batches = work.step.batch_count;
+  TRY(queue_scratch(rank, &gpu_of(rank)->compute,
+                    batches * work.step.query_count * (int64_t)sizeof(float),
+                    reinterpret_cast<void **>(&work.scratch)));
+  TRY(Tiles::launch(rank, query_kernel<Tiles>, (unsigned)(batches * work.query_tiles), work));
+  return Tiles::launch(rank, key_kernel<Tiles>, (unsigned)(batches * work.key_tiles), work);
 }
 
 } // namespace
 
 ShardcStatus cuda_attention_backward(ShardcRank *rank, const AttentionStep *step) {
-  return with_float_type(
-      step->q.type, [&](auto element) { return differentiate<decltype(element)>(rank, *step); });
+  return with_tiling<Memory>(*gpu_of(rank), *step, [&](auto tiles, const Attention &work) {
+    return differentiate<decltype(tiles)>(rank, work);
+  });
 }

@@ -1,4 +1,4 @@
-// Strided copies, which pack and unpack messages.
+// Strided copies, which pack and unpack messages, and a copy that converts.
 #include "runtime/cuda/kernels/common.cuh"
 
 // Each row of the grid does one copy.
@@ -54,4 +54,13 @@ ShardcStatus copies_flush(Queue *queue, BoxCopies *copies) {
   ShardcStatus status = launch(*queue, copy_kernel, grid, *copies);
   copies->count = 0;
   return status;
+}
+
+static __global__ void widen_kernel(float *target, Buffer source, int64_t count) {
+  if (global_thread() < count)
+    target[global_thread()] = load_float(source, global_thread());
+}
+
+ShardcStatus copy_widened(Queue *queue, float *target, Buffer source, int64_t count) {
+  return launch(*queue, widen_kernel, grid_for(count), target, source, count);
 }

@@ -43,6 +43,8 @@ ShardcStatus copies_add(Queue *queue, BoxCopies *copies, void *target, const voi
                         const Box *box, int element_bytes);
 ShardcStatus copies_flush(Queue *queue, BoxCopies *copies);
 
+ShardcStatus copy_widened(Queue *queue, float *target, Buffer source, int64_t count);
+
 // Reduces `term_count` arrays of `elements`, which follow each other in `terms`, in that order.
 typedef struct {
   DType type;

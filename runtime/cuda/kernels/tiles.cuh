@@ -17,7 +17,7 @@ template <class T> struct Tile {
   }
 };
 
-// Hands out the shared memory of a kernel that computes in T. On the host it only measures.
+// Hands out the memory of a block that computes in T. On the host it only measures.
 template <class T> struct TileAllocator {
   unsigned char *memory;
   int64_t bytes = 0;
@@ -25,6 +25,9 @@ template <class T> struct TileAllocator {
   template <class Element> __host__ __device__ Element *array(int64_t count) {
     int64_t start = bytes;
     bytes += (count * (int64_t)sizeof(Element) + 31) / 32 * 32;
+#ifdef __CUDA_ARCH__
+    __builtin_assume(memory != nullptr); // or nvcc loses track of which memory it is
+#endif
     return memory ? reinterpret_cast<Element *>(memory + start) : nullptr;
   }
 
@@ -36,22 +39,20 @@ template <class T> struct TileAllocator {
 };
 
 // Fills the tile with `rows` rows of `columns` elements, and the rest with zeros. Row r starts at
-// source + offset_of(r).
+// offset_of(r). A tile of f32 takes any float type; the others take their own.
 template <class T, class Offset>
-__device__ void load_tile(Tile<T> tile, const void *source, int rows, int columns,
-                          Offset offset_of) {
-  constexpr int W = WIDTH<T>;
+__device__ void load_tile(Tile<T> tile, Buffer source, int rows, int columns, Offset offset_of) {
+  constexpr int W = std::is_same_v<T, float> ? 1 : WIDTH<T>;
   int per_row = tile.columns / W;
   for (int item = (int)threadIdx.x; item < tile.rows * per_row; item += BLOCK) {
     int row = item / per_row, column = item % per_row * W;
-    Packed<T, W> packed = {};
-    if (row < rows && column < columns)
-      packed = load_packed<W>(static_cast<const T *>(source) + offset_of(row) + column,
-                              columns - column);
-    if constexpr (std::is_same_v<T, float>) // these rows are not aligned
-      *reinterpret_cast<Floats<W> *>(&tile.at(row, column)) = widen(packed);
+    bool exists = row < rows && column < columns;
+    int64_t at = exists ? offset_of(row) + column : 0;
+    if constexpr (W == 1)
+      tile.at(row, column) = exists ? load_float(source, at) : 0;
     else
-      *reinterpret_cast<Packed<T, W> *>(&tile.at(row, column)) = packed;
+      *reinterpret_cast<Packed<T, W> *>(&tile.at(row, column)) =
+          load_packed<W>(static_cast<const T *>(source.data) + at, exists ? columns - column : 0);
   }
 }
 

@@ -7,6 +7,6 @@ spmd.size "n" from 1 to 8
 
 func.func @main(%table: !table {spmd.sharding = #spmd.sharding<[{"x"}, {}]>}, %indices: !indices)
     -> (!rows {spmd.name = "rows", spmd.sharding = #spmd.sharding<[{}, {}]>}) {
-  %rows = spmd.embedding %table, %indices : (!table, !indices) -> !rows
+  %rows = spmd.embedding %table, %indices sharded <[{}, {}], sum{"x"}> : (!table, !indices) -> !rows
   return %rows : !rows
 }

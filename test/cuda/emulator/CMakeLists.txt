@@ -1,6 +1,6 @@
 # Builds libshardc-cuda from its own sources, with the host's compiler and the test doubles.
 find_package(CUDAToolkit 12.8 REQUIRED)
-find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${NCCL_ROOT}/include ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS $ENV{NCCL_ROOT}/include ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
 
 set(cxx_flags -Wall -Wextra -Wno-missing-field-initializers -Wno-unknown-pragmas
   -fno-strict-aliasing -O1)

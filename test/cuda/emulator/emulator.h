@@ -7,6 +7,7 @@
 //   SHARDC_EMULATOR_ORDER=reverse   runs streams, blocks, warps and lanes last to first. A missing
 //                                   event or barrier gives wrong values in one of the two orders.
 //   SHARDC_EMULATOR_DEVICES=N       the number of GPUs, 8 by default
+//   SHARDC_EMULATOR_MEMORY=BYTES    the largest allocation that succeeds
 //   SHARDC_EMULATOR_PTXAS=sm_90     has ptxas assemble a model's PTX, and refuses register spills
 //   SHARDC_EMULATOR_LOG=1           prints device 0's graphs, NCCL groups and NVTX ranges
 #pragma once

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -13,8 +14,7 @@
 namespace emulator {
 namespace {
 
-enum { PINNED_HOST = -1, ALIGNMENT = 256 };
-constexpr size_t CAPACITY = size_t{8} << 30;
+enum { PINNED_HOST = -1, ALIGNMENT = 256, MOST_NAN_BYTES = 1 << 20 };
 
 // The bytes lie at the end of their pages, between two pages that are never accessible.
 struct Allocation {
@@ -48,7 +48,8 @@ cudaError_t allocate(void **result, size_t bytes, int device) {
   *result = nullptr;
   if (bytes == 0)
     return cudaSuccess;
-  if (bytes > CAPACITY)
+  const char *most = getenv("SHARDC_EMULATOR_MEMORY");
+  if (most && bytes > strtoull(most, nullptr, 10))
     return cudaErrorMemoryAllocation;
   size_t page_bytes = round_up(bytes, page_size());
   void *mapping =
@@ -58,9 +59,9 @@ cudaError_t allocate(void **result, size_t bytes, int device) {
   char *pages = static_cast<char *>(mapping) + page_size();
   char *start = pages + page_bytes - round_up(bytes, ALIGNMENT);
   mprotect(pages, page_bytes, PROT_READ | PROT_WRITE);
-  memset(pages, 0xff, page_bytes);
-  ASAN_POISON_MEMORY_REGION(pages, page_bytes);
-  ASAN_UNPOISON_MEMORY_REGION(start, bytes);
+  memset(start, 0xff, std::min<size_t>(bytes, MOST_NAN_BYTES));
+  ASAN_POISON_MEMORY_REGION(pages, start - pages);
+  ASAN_POISON_MEMORY_REGION(start + bytes, round_up(bytes, ALIGNMENT) - bytes);
   if (device != PINNED_HOST)
     mprotect(pages, page_bytes, PROT_NONE);
   allocations[(uintptr_t)start] = {device, bytes, pages, page_bytes};
@@ -78,7 +79,8 @@ cudaError_t release(void *start, bool pinned) {
   require(found != allocations.end() && (found->second.device == PINNED_HOST) == pinned,
           "freeing %p, which the matching call did not allocate", start);
   const Allocation &allocation = found->second;
-  ASAN_UNPOISON_MEMORY_REGION(allocation.pages, allocation.page_bytes);
+  ASAN_UNPOISON_MEMORY_REGION(allocation.pages, page_size());
+  ASAN_UNPOISON_MEMORY_REGION(allocation.pages + allocation.page_bytes - ALIGNMENT, ALIGNMENT);
   munmap(allocation.pages - page_size(), allocation.page_bytes + 2 * page_size());
   allocations.erase(found);
   return cudaSuccess;

@@ -32,6 +32,7 @@ struct Capture {
   Graph graph;
   cudaStream_t origin;
   std::set<cudaStream_t> streams;
+  std::set<cudaEvent_t> events;
 };
 
 } // namespace
@@ -196,6 +197,8 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   require_usable(stream);
   require(event->device == stream->device, "an event is recorded on another device's stream");
   *event = {event->device, last_of(stream), is_capturing(stream), stream->capture};
+  if (stream->capture)
+    stream->capture->events.insert(event);
   return cudaSuccess;
 }
 
@@ -235,6 +238,8 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
     member->capture = nullptr;
     member->last_captured.clear();
   }
+  for (cudaEvent_t event : capture->events)
+    event->last.clear();
   captures_of_thread--;
   note("capture ends");
   *graph = new CUgraph_st{std::move(capture->graph)};

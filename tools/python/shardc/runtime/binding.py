@@ -3,6 +3,7 @@
 import ctypes
 import functools
 from ctypes import POINTER, Structure, c_char_p, c_double, c_int32, c_int64, c_uint32, c_void_p
+from pathlib import Path
 from typing import Any
 
 from .. import toolchain
@@ -109,6 +110,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
         c_int32,
     ),
     "session_repeat": (Status, c_void_p),
+    "session_call_shards": (Status, c_void_p, c_char_p, c_void_p, c_void_p, c_void_p),
     "session_read_state": (Status, c_void_p, c_char_p, POINTER(Tensor)),
     "session_zero_state": (Status, c_void_p, c_char_p),
     "session_save_state": (Status, c_void_p, c_char_p),
@@ -117,23 +119,27 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
 }
 
 
-def _check(status: Status, _function: Any, _arguments: Any) -> Status:
+def _check(runtime: ctypes.CDLL, status: Status, _function: Any, _arguments: Any) -> Status:
     if status:
-        message = library().shardc_status_message(status).decode(errors="replace")
-        library().shardc_status_free(status)
+        message = runtime.shardc_status_message(status).decode(errors="replace")
+        runtime.shardc_status_free(status)
         raise Error(message)
     return status
 
 
 @functools.cache
 def library() -> ctypes.CDLL:
+    return open_runtime(toolchain.prefix() / "lib" / "libshardc-runtime.so")
+
+
+def open_runtime(path: Path) -> ctypes.CDLL:
     try:
-        loaded = ctypes.CDLL(toolchain.prefix() / "lib" / "libshardc-runtime.so")
+        loaded = ctypes.CDLL(path)
     except OSError as error:
         raise Error(f"cannot load the runtime: {error}") from error
     for name, (result, *arguments) in SIGNATURES.items():
         function = getattr(loaded, f"shardc_{name}")
         function.restype, function.argtypes = result, arguments
         if result is Status:
-            function.errcheck = _check
+            function.errcheck = functools.partial(_check, loaded)
     return loaded

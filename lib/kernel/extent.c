@@ -35,15 +35,24 @@ static void multiply_uneven(Product *product, const Part *part) {
   product->uneven[at] = part;
 }
 
+// Major axes that cut evenly drop out, so 28{"x", "y"} with x=4 has the count of 7{"y"}.
 static void multiply_part(Program *program, Product *product, const Part *part) {
-  int ranks = axes_ranks(&part->axes);
-  if (size_constant(part->size) % ranks) {
-    multiply_uneven(product, part_intern(program, part->size, &part->axes));
+  int64_t constant = size_constant(part->size);
+  AxisList rest = {0};
+  for (const Axis *axis = part->axes.axes; axis < part->axes.axes + part->axes.count; axis++) {
+    if (rest.count == 0 && constant % axis->size == 0)
+      constant /= axis->size;
+    else
+      rest.axes[rest.count++] = *axis;
+  }
+  if (rest.count) {
+    multiply_uneven(product,
+                    part_intern(program, size_make(constant, size_symbols(part->size)), &rest));
     return;
   }
-  product->constant *= size_constant(part->size) / ranks;
-  for (unsigned rest = size_symbols(part->size); rest; rest &= rest - 1)
-    product->powers[__builtin_ctz(rest)]++;
+  product->constant *= constant;
+  for (unsigned symbols = size_symbols(part->size); symbols; symbols &= symbols - 1)
+    product->powers[__builtin_ctz(symbols)]++;
 }
 
 Extent size_extent(Program *program, Size size) {

@@ -104,6 +104,7 @@ static bool read_size(Program *program, Op op) {
   symbols->names[index] = name;
   symbols->min[index] = min;
   symbols->max[index] = max;
+  symbols->typical[index] = min + (max - min + 3) / 4;
   symbols->root[index] = root;
   symbols->count++;
   return true;

@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
   int count;
   const char *names[MAX_SYMBOLS];
-  int64_t min[MAX_SYMBOLS], max[MAX_SYMBOLS];
+  int64_t min[MAX_SYMBOLS], max[MAX_SYMBOLS], typical[MAX_SYMBOLS];
   int root[MAX_SYMBOLS]; // the symbol that this one follows at a fixed distance, or itself
 } Symbols;
 
@@ -75,6 +75,12 @@ int find_symbol(const Program *program, const char *name); // or -1
 // Rank 0 at the largest sizes: the place that bounds all others.
 static inline Place largest_place(const Program *program) {
   return (Place){0, program->symbols.max};
+}
+
+// Rank 0 in the call that plans are made for. Not the largest one: that would favour fixed costs,
+// such as gathering weights, which small calls pay in full.
+static inline Place typical_place(const Program *program) {
+  return (Place){0, program->symbols.typical};
 }
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Program, program_destroy)

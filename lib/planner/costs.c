@@ -8,7 +8,7 @@ static const double byte_cost = 1e-13;
 static const double conflict_cost = 1e5, impossible_cost = 1e9;
 
 static double local_bytes(const CostModel *model, const Layout *layout) {
-  return (double)layout_local_bytes(layout, largest_place(model->program));
+  return (double)layout_local_bytes(layout, typical_place(model->program));
 }
 
 // Of layouts that cost the same, the plainest wins: nothing pending, and major dimensions cut.
@@ -25,7 +25,8 @@ static double statistic_cost(const CostModel *model, const Rule *rule,
   AxisList axes = statistic_axes(&program->mesh, rule, assignment);
   if (!axes.count)
     return 0;
-  double bytes = (double)rule->statistic_bytes;
+  Place place = typical_place(program);
+ double bytes = (double)rule->statistic_bytes;
   for (const Slot *slot = rule->slots; slot < rule->slots + rule->slot_count; slot++) {
     bool is_factor = slot->factor != WHOLE;
     if (slot->tensor != rule->statistic_tensor ||
@@ -33,7 +34,7 @@ static double statistic_cost(const CostModel *model, const Rule *rule,
       continue;
     const Cut *cut = is_factor ? assignment->cuts[slot->factor] : NULL;
     bytes *=
-        (double)(cut ? cut_local_size(cut, largest_place(program)) : size_max(program, slot->size));
+        (double)(cut ? cut_local_size(cut, place) : size_evaluate(slot->size, place.symbols));
   }
   return launch_cost(&model->machine, mesh_axes_of(&program->mesh, &axes),
                      all_reduce_bytes(bytes, axes_ranks(&axes)));
@@ -49,7 +50,7 @@ Cost node_cost(const CostModel *model, const Role *role, const Placement *placem
   // work that the annotations leave whole.
   if (rule->flops > 0 &&
       placement_assignment(program, rule, placement, active_axes & role->wanted_axes, &assignment))
-    cost += assignment_flops(program, rule, &assignment) / model->machine.flops_per_second;
+    cost += assignment_flops(rule, &assignment, typical_place(program)) / model->machine.flops_per_second;
   if (rule->statistic_bytes &&
       placement_assignment(program, rule, placement, active_axes, &assignment))
     statistics = statistic_cost(model, rule, &assignment);

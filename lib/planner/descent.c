@@ -11,6 +11,9 @@ enum { MAX_PASSES = 3, MAX_JOINT_COSTS = 40000 };
 // Of the surcharge, for a launch that is likely to be grouped with others.
 static const double grouped_share = 0.02;
 
+// A frozen weight that moves in a call also loses the packing that it got at load.
+static const double unpacking_penalty = 3;
+
 struct Descent {
   Graph *graph;
   const CostModel *model;
@@ -43,6 +46,13 @@ static void list_all_choices(const Descent *d, unsigned active, unsigned free) {
 
 static bool is_strict_edge(const Descent *d, const Edge *edge) {
   return d->is_strict && !is_annotated(node_at(d->graph, edge->to.node));
+}
+
+static double edge_weight(const Descent *d, const Edge *edge) {
+  // Under --strict an exchange is left as late as it can be, which is where the conflict shows.
+  double lateness = d->is_strict ? 1 - 1e-3 * edge->to.node / d->count : 1;
+  bool is_frozen = node_at(d->graph, edge->from.node)->role.is_frozen;
+  return edge->repeats * lateness * (is_frozen ? unpacking_penalty : 1);
 }
 
 static Cost route_cost(const Descent *d, const Layout *from, const Layout *to, bool is_strict) {
@@ -86,10 +96,9 @@ static double move_axes(const Descent *d, unsigned active, unsigned free) {
     pbqp_set_node(problem, node, choices->count, costs, node_at(d->graph, node)->repeats);
   }
   FOR_EACH_ITEM(Edge, edge, d->graph->edges) {
-    // Under --strict an exchange is left as late as it can be, which is where the conflict shows.
-    double lateness = d->is_strict ? 1 - 1e-3 * edge->to.node / d->count : 1;
+    
     pbqp_add_edge(problem, edge->from.node, edge->to.node, edge_costs(d, edge),
-                  edge->repeats * lateness);
+                  edge_weight(d, edge));
   }
   g_autofree int *labels = g_new0(int, d->count + 1);
   double cost = pbqp_solve(problem, labels);
@@ -151,7 +160,7 @@ static double record_layouts(const Descent *d) {
   }
   FOR_EACH_ITEM(Edge, edge, d->graph->edges) {
     const Layout *from = end_layout(d->graph, edge->from), *to = end_layout(d->graph, edge->to);
-    cost += edge->repeats * route_cost(d, from, to, is_strict_edge(d, edge)).seconds;
+    cost += edge_weight(d, edge) * route_cost(d, from, to, is_strict_edge(d, edge)).seconds;
   }
   return cost;
 }

@@ -3,13 +3,13 @@
 #include "lib/ir/loops.h"
 #include "lib/sharding/cuts.h"
 
-enum { ASSUMED_TRIPS = 8 };
+enum { ASSUMED_TRIPS = 8, MAX_CALLS = 256 };
 
 typedef struct {
   Graph *graph;
   Program *program;
   GHashTable *parameter_names, *parameter_nodes;
-  double repeats;
+  double calls, repeats; // of the function, and of the block at hand
 } Reader;
 
 Flow *flow_of(const Graph *graph, Value value) {
@@ -43,7 +43,7 @@ static End add_annotation(Reader *r, Value value, const Annotation *given, bool 
 
 static void add_flow(Reader *r, Value value, End source) {
   Graph *graph = r->graph;
-  Flow flow = {value, source, graph->positions, NO_INDEX, NO_INDEX, NO_INDEX, r->repeats};
+  Flow flow = {value, source, graph->positions, NO_INDEX, NO_INDEX, NO_INDEX, r->repeats, r->repeats > r->calls};
   g_hash_table_insert(graph->flow_numbers, (void *)value.ptr, GINT_TO_POINTER(graph->flows->len));
   g_array_append_val(graph->flows, flow);
 }
@@ -227,8 +227,8 @@ static void move_shardings_to_constraints(Program *program, Op op) {
   }
 }
 
-static void add_edge(Graph *graph, End from, End to, double repeats) {
-  Edge edge = {from, to, repeats};
+static void add_edge(Graph *graph, End from, End to, const Flow *flow) {
+  Edge edge = {from, to, flow->repeats, flow->is_in_loop};
   g_array_append_val(graph->edges, edge);
 }
 
@@ -241,11 +241,41 @@ static void connect_flow(Reader *r, Flow *flow, bool shares_copies) {
     r->repeats = flow->repeats;
     from = add_holder(r, NODE_COPY, flow->value, NULL);
     flow->copy = from.node;
-    add_edge(r->graph, flow->source, from, flow->repeats);
+    add_edge(r->graph, flow->source, from, flow);
   }
   FOR_EACH_FLOW_USE(use, r->graph, flow) {
-    add_edge(r->graph, from, use->end, flow->repeats);
+    add_edge(r->graph, from, use->end, flow);
   }
+}
+
+static double function_flops(Program *program, Op function) {
+  g_autoptr(GArray) ops = collect_ops(function);
+  double flops = 1;
+  FOR_EACH_ITEM(Op, op, ops) {
+    const Rule *rule = op_rule(program, *op);
+    flops += rule ? assignment_flops(rule, &(Assignment){0}, typical_place(program)) : 0;
+  }
+  return flops;
+}
+
+// How often each function is called. The cheap ones, such as a decoding step, are taken to be
+// called so much more often that they have an equal say in where the parameters lie.
+static GArray *assume_calls(Program *program) {
+  GArray *calls = g_array_new(false, false, sizeof(double));
+  int functions = 0;
+  FOR_EACH_FUNCTION(function, program) {
+    functions++;
+  }
+  double most = 1;
+  FOR_EACH_FUNCTION(function, program) {
+    double flops = functions > 1 ? function_flops(program, function) : 1;
+    g_array_append_val(calls, flops);
+    most = MAX(most, flops);
+  }
+  FOR_EACH_ITEM(double, flops, calls) {
+    *flops = MIN(most / *flops, MAX_CALLS);
+  }
+  return calls;
 }
 
 Graph *graph_create(Program *program) {
@@ -267,8 +297,11 @@ Graph *graph_build(Program *program, bool shares_copies) {
   g_autoptr(Graph) graph = graph_create(program);
   g_autoptr(GHashTable) names = parameter_names(program);
   g_autoptr(GHashTable) nodes = g_hash_table_new(g_str_hash, g_str_equal);
-  Reader reader = {graph, program, names, nodes, 1};
+  Reader reader = {graph, program, names, nodes};
+  g_autoptr(GArray) calls = assume_calls(program);
+  double *next_calls = (double *)calls->data;
   FOR_EACH_FUNCTION(function, program) {
+    reader.calls = reader.repeats = *next_calls++;
     if (op_block(function, 0).ptr && !read_function(&reader, function))
       return NULL;
   }

@@ -49,12 +49,13 @@ typedef struct {
   int position, first_use, last_use;
   int copy; // a NODE_COPY, or NO_INDEX
   double repeats;
+  bool is_in_loop;
 } Flow;
 
 typedef struct {
   End from, to;
   double repeats;
-  bool is_blocking; // see launches.h
+  bool is_blocking; // in a loop, or see launches.h
 } Edge;
 
 typedef struct {

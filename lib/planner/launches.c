@@ -36,8 +36,7 @@ void mark_blocking_edges(Graph *graph) {
   g_autofree bool *is_before = spread_from_heavy(graph, false);
   FOR_EACH_ITEM(Edge, edge, graph->edges) {
     bool is_update = node_at(graph, edge->to.node)->kind == NODE_ARGUMENT;
-    edge->is_blocking =
-        edge->repeats > 1 || (is_after[edge->from.node] && is_before[edge->to.node] && !is_update);
+    edge->is_blocking |= is_after[edge->from.node] && is_before[edge->to.node] && !is_update;
   }
 }
 

@@ -184,7 +184,7 @@ typedef struct {
 } Trip;
 
 static double local_bytes(const Trip *trip, const Layout *layout) {
-  return (double)layout_local_bytes(layout, largest_place(trip->program));
+  return (double)layout_local_bytes(layout, typical_place(trip->program));
 }
 
 static void add_hop(Trip *trip, OpKind kind, const Layout *layout, unsigned axes, double bytes) {

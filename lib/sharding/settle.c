@@ -102,12 +102,11 @@ bool assignment_layouts(Program *program, const Rule *rule, const Assignment *as
   return true;
 }
 
-double assignment_flops(Program *program, const Rule *rule, const Assignment *assignment) {
+double assignment_flops(const Rule *rule, const Assignment *assignment, Place place) {
   double flops = rule->flops;
   for (int i = 0; flops > 0 && i < rule->factor_count; i++)
     flops *=
-        (double)(assignment->cuts[i] ? cut_local_size(assignment->cuts[i], largest_place(program))
-                                     : size_max(program, rule->factors[i].size));
+        (double)(assignment->cuts[i] ? cut_local_size(assignment->cuts[i], place) : size_evaluate(rule->factors[i].size, place.symbols));
   return flops;
 }
 
@@ -171,7 +170,7 @@ double op_flops(Program *program, Op op) {
     return 0;
   Assignment assignment;
   op_assignment(program, op, rule, &assignment);
-  return assignment_flops(program, rule, &assignment);
+  return assignment_flops(rule, &assignment, largest_place(program));
 }
 
 Value build_reshard(Builder *b, Value value, const Layout *layout, const char *reason) {

@@ -15,8 +15,7 @@ typedef struct {
 // Stores the layout of each of the rule's tensors. False if the rule does not allow the assignment.
 bool assignment_layouts(Program *program, const Rule *rule, const Assignment *assignment,
                         const Layout **layouts);
-// On the busiest rank.
-double assignment_flops(Program *program, const Rule *rule, const Assignment *assignment);
+double assignment_flops(const Rule *rule, const Assignment *assignment, Place place);
 // The axes that cut statistic factors.
 AxisList statistic_axes(const Mesh *mesh, const Rule *rule, const Assignment *assignment);
 

@@ -42,6 +42,13 @@ static const char *assign_roles(Roles *roles) {
   return NULL;
 }
 
+// A causal mask hides half of the keys, and more where a prompt fills only the start of a cache.
+static double hidden_share(const Program *program, Size queries, Size keys) {
+  if (!size_symbols(queries) || size_symbols(keys) || keys == 0)
+    return 0.5;
+  return 1 - 0.5 * MIN(1, (double)size_evaluate(queries, program->symbols.typical) / (double)keys);
+}
+
 // Binds the forward op's operands, of which the op has `inputs`.
 static bool describe_inputs(RuleBuilder *r, Op op, int inputs, int key_flags, Roles *roles) {
   *roles = (Roles){0};
@@ -71,6 +78,9 @@ static bool describe_inputs(RuleBuilder *r, Op op, int inputs, int key_flags, Ro
       return false;
   }
   Size depth = letters[(int)roles->depth].size, width = letters[(int)roles->width].size;
+  if (causal)
+    r->rule.skipped_share =
+        hidden_share(r->program, letters[(int)causal[0]].size, letters[(int)causal[1]].size);
   if (size_symbols(depth | width))
     return op_error(op, "needs heads of a fixed size");
   r->rule.flops = 2 * (double)(depth + width);

@@ -26,15 +26,14 @@ static double statistic_cost(const CostModel *model, const Rule *rule,
   if (!axes.count)
     return 0;
   Place place = typical_place(program);
- double bytes = (double)rule->statistic_bytes;
+  double bytes = (double)rule->statistic_bytes;
   for (const Slot *slot = rule->slots; slot < rule->slots + rule->slot_count; slot++) {
     bool is_factor = slot->factor != WHOLE;
     if (slot->tensor != rule->statistic_tensor ||
         (is_factor && rule->factors[slot->factor].flags & FACTOR_STATISTIC))
       continue;
     const Cut *cut = is_factor ? assignment->cuts[slot->factor] : NULL;
-    bytes *=
-        (double)(cut ? cut_local_size(cut, place) : size_evaluate(slot->size, place.symbols));
+    bytes *= (double)(cut ? cut_local_size(cut, place) : size_evaluate(slot->size, place.symbols));
   }
   return launch_cost(&model->machine, mesh_axes_of(&program->mesh, &axes),
                      all_reduce_bytes(bytes, axes_ranks(&axes)));
@@ -50,7 +49,8 @@ Cost node_cost(const CostModel *model, const Role *role, const Placement *placem
   // work that the annotations leave whole.
   if (rule->flops > 0 &&
       placement_assignment(program, rule, placement, active_axes & role->wanted_axes, &assignment))
-    cost += assignment_flops(rule, &assignment, typical_place(program)) / model->machine.flops_per_second;
+    cost += assignment_flops(rule, &assignment, typical_place(program)) *
+            (1 - rule->skipped_share) / model->machine.flops_per_second;
   if (rule->statistic_bytes &&
       placement_assignment(program, rule, placement, active_axes, &assignment))
     statistics = statistic_cost(model, rule, &assignment);

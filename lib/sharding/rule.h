@@ -35,6 +35,7 @@ typedef struct {
   const Slot *slots;           // every dimension's, by tensor and dimension, major first
   const Layout *const *wholes; // of each tensor
   double flops;                // of contractions, per combination of all factors' indices
+  double skipped_share;        // of those, that the kernel typically passes over
   Combiner combiner;
   // A pending sum passes through all of the `jointly` operands at once, as in an add, or through
   // one of the first two that is in `separately`, as in a product. See operand_bit.
@@ -92,7 +93,7 @@ bool expect_shape(RuleBuilder *r, int tensor, Shape shape);
 bool expect_float(RuleBuilder *r, int tensor);
 bool expect_index(RuleBuilder *r, int tensor); // i32 or i64
 bool expect_dim(RuleBuilder *r, int64_t dim, int rank);
-bool expect_dims(RuleBuilder *r, int rank); // `dims` are in range and distinct
+bool expect_dims(RuleBuilder *r, int rank);                   // `dims` are in range and distinct
 bool expect_list(RuleBuilder *r, const char *name, int rank); // one entry per dimension, if present
 // A string attribute, if present, is one of the space-separated words.
 bool expect_choice(RuleBuilder *r, const char *name, const char *choices);

@@ -1,8 +1,9 @@
 #include "lib/ops/families.h"
 
 static const OpInfo *const families[] = {
-    structure_ops, source_ops,  elementwise_ops, einsum_ops, reduction_ops, movement_ops,
-    lookup_ops,    softmax_ops, norm_ops,        loss_ops,   attention_ops, reshard_ops, lowering_ops,
+    structure_ops, source_ops,  elementwise_ops, einsum_ops, reduction_ops,
+    movement_ops,  lookup_ops,  softmax_ops,     norm_ops,   loss_ops,
+    attention_ops, reshard_ops, lowering_ops,
 };
 
 typedef struct {
@@ -34,6 +35,19 @@ const OpInfo *kind_info(OpKind kind) {
 }
 
 OpKind op_kind(Op op) {
-  const OpInfo *info = op.ptr ? g_hash_table_lookup(op_index()->by_name, op_name(op)) : NULL;
-  return info ? info->kind : OP_UNKNOWN;
+  // Passes ask this all the time. A registered op's type ID is the same in every context.
+  static _Thread_local struct {
+    const void *id;
+    OpKind kind;
+  } recent[1024];
+  const void *id = op.ptr ? mlirOperationGetTypeID(op).ptr : NULL;
+  if (!id)
+    return OP_UNKNOWN;
+  size_t slot = (uintptr_t)id * UINT64_C(0x9E3779B97F4A7C15) >> 54;
+  if (recent[slot].id != id) {
+    const OpInfo *info = g_hash_table_lookup(op_index()->by_name, op_name(op));
+    recent[slot].id = id;
+    recent[slot].kind = info ? info->kind : OP_UNKNOWN;
+  }
+  return recent[slot].kind;
 }

@@ -24,6 +24,17 @@ def integers(low, high, *shape, dtype=np.int32):
     return np.asarray(random.integers(low, high, shape)).astype(dtype)
 
 
+def with_gradients(function, *arguments, wrt=1):
+    """A case that also pulls a random gradient back to the first `wrt` arguments."""
+
+    def both(*arguments):
+        y, pullback = jax.vjp(lambda *x: function(*x, *arguments[wrt:-1]), *arguments[:wrt])
+        return y, pullback(arguments[-1])
+
+    output = jax.eval_shape(function, *arguments)
+    return both, *arguments, normal(*output.shape, dtype=output.dtype)
+
+
 def run(*command):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 

@@ -4,16 +4,8 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from against_jax import compare, integers, normal, print_network_ops
+from against_jax import compare, integers, normal, print_network_ops, with_gradients
 from bench.corpus import programs, spellings
-
-
-def with_gradients(function, *arguments, wrt=1):
-    def both(*arguments):
-        y, pullback = jax.vjp(lambda *x: function(*x, *arguments[wrt:-1]), *arguments[:wrt])
-        return y, pullback(arguments[-1])
-
-    return both, *arguments, normal(*jax.eval_shape(function, *arguments).shape)
 
 
 def biased(q, k, v, bias):

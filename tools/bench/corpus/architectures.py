@@ -140,6 +140,8 @@ def vision_transformer(blocks: Blocks, mesh: dict[str, int], batch: int) -> Prog
     }
 
     def loss(weights: Any, images: Array, labels: Array) -> Array:
+        # With faint images all tokens are alike, and the gradients of q and k are rounding noise.
+        images *= 100
         layout = ("NHWC", "HWIO", "NHWC")
         x = jax.lax.conv_general_dilated(
             images, weights["patch"], (patch, patch), "VALID", dimension_numbers=layout

@@ -191,7 +191,11 @@ static Scalar xor_body(Operands in) {
 static Scalar shifted(Operands in, Opcode opcode) {
   Body *b = in.body;
   Scalar within = compare_with(b, ULE, in.y, type_bits(in.x->type) - 1);
-  return choose(b, within, binary(b, opcode, in.x, in.y), like(b, in.x, 0));
+  if (in.x->type != I64)
+    return choose(b, within, binary(b, opcode, in.x, in.y), like(b, in.x, 0));
+  // LLVM 22 would turn that into one PTX shift, which sees only 32 bits of the distance.
+  Scalar most = binary(b, opcode, in.x, with(b, S_UMIN, in.y, 63));
+  return binary(b, opcode, most, choose(b, within, like(b, in.x, 0), like(b, in.x, 1)));
 }
 
 static Scalar shift_left_body(Operands in) {

@@ -32,7 +32,7 @@ config.test_source_root = str(root / "test")
 config.test_exec_root = str(build / "test" / "output")
 
 llvm_tools = Path(shutil.which("FileCheck-22")).resolve().parent
-folders = [build / "bin", build / "test" / "bin", llvm_tools, os.environ["PATH"]]
+folders = [build / "bin", build / "test" / "bin", llvm_tools, python.parent, os.environ["PATH"]]
 passed_on = r"HOME|TMPDIR|(HF|PIP|CMAKE|SSL|REQUESTS|CCACHE|SHARDC|CUDA|[A-Z]+SAN)_\w+"
 config.environment |= {k: v for k, v in os.environ.items() if re.fullmatch(passed_on, k)}
 config.environment |= {

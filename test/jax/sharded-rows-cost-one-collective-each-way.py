@@ -22,7 +22,7 @@ for function, *arguments in cases:
     assert plan["bytes_sent"] < x.nbytes / 500, function
     print(f"{function.__name__}: {len(plan['collectives'])}.")
 
-# CHECK-COUNT-3: softmax: {{1|2}}.
-# CHECK-COUNT-4: norm: {{1|2}}.
+# CHECK-COUNT-3: softmax: 2.
+# CHECK-COUNT-4: norm: 2.
 # CHECK-NEXT: cross_entropy: 1.
 # CHECK-COUNT-7: loss: 1.

@@ -25,4 +25,4 @@ for name in ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"):
 # CHECK-NEXT: tp=1: the same 32 tokens, share 1.00
 # CHECK-NEXT: tp=2: the same 32 tokens, share 0.5
 # CHECK-NEXT: tp=4: the same 32 tokens, share 0.2
-# CHECK-NEXT: tp=7: the same 32 tokens, share 0.
+# CHECK-NEXT: tp=7: the same 32 tokens, share 0.2

@@ -23,8 +23,15 @@ def _summed(x: Any) -> Any:
     return _whole(x) if isinstance(x, DTensor) and x.placements[0].is_partial() else x
 
 
+def _shared(x: Any) -> Any:
+    """Megatron's all-reduce in the backward pass."""
+    if isinstance(x, DTensor):
+        return DTensor.from_local(x.to_local(), x.device_mesh, x.placements)
+    return x
+
+
 def _loss(hidden: Any, table: Any, targets: Any) -> Any:
-    logits = F.linear(hidden, table).flatten(0, -2)
+    logits = F.linear(_shared(hidden), table).flatten(0, -2)
     return _summed(F.cross_entropy(logits, targets.flatten().long()))
 
 
@@ -42,13 +49,7 @@ def _attend(q: Any, k: Any, v: Any, head_size: int) -> Any:
 
 
 def _norm(x: Any, gain: Any) -> Any:
-    y = x * torch.rsqrt((x * x).mean(-1, keepdim=True) + 1e-6) * gain
-    # Megatron's all-reduce in the backward pass.
-    return (
-        DTensor.from_local(y.to_local(), y.device_mesh, y.placements)
-        if isinstance(y, DTensor)
-        else y
-    )
+    return _shared(x * torch.rsqrt((x * x).mean(-1, keepdim=True) + 1e-6) * gain)
 
 
 def _transformer(weights: Any, ids: Any, targets: Any, head_size: int, fsdp: bool) -> Any:

@@ -33,8 +33,11 @@ static bool convert_call(Importer *im, Source *s) {
     if (!constrain(im, port_attr(callee, SIDE_ARGUMENT, i, "sdy.sharding"), operand(s->op, i),
                    &arguments[i]))
       return false;
+  MlirLocation outer = im->caller;
+  im->caller = im->b->location;
   if (!convert_region(im, callee, 0, arguments, s->count, s->results, types, result_count(s->op)))
     return false;
+  im->caller = outer;
   for (int i = 0; i < result_count(s->op); i++)
     if (!constrain(im, port_attr(callee, SIDE_RESULT, i, "sdy.sharding"), result(s->op, i),
                    &s->results[i]))

@@ -112,6 +112,8 @@ static bool convert_op(Importer *im, Op op) {
     s.shape = source_shape(im, result(op, 0));
   MlirLocation outer = im->b->location;
   im->b->location = mlirOperationGetLocation(op);
+  if (im->caller.ptr) // JAX's own functions have no source lines
+    im->b->location = mlirLocationCallSiteGet(im->b->location, im->caller);
   if (!gather_inputs(im, &s, converter->flags, values) || !converter->convert(im, &s) ||
       !check_results(im, &s, converter->flags) || !constrain_results(im, op, s.results))
     return false;

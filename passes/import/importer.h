@@ -21,7 +21,8 @@ typedef struct {
   GHashTable *constants; // attribute to converted value, within the current entry function
   GHashTable *types;     // the source types that have been checked
   MlirBlock entry;
-  bool lifted; // a region on scalars is being applied to whole tensors
+  MlirLocation caller; // of the function that is being inlined, if any
+  bool lifted;         // a region on scalars is being applied to whole tensors
 } Importer;
 
 // One source op on its way through a converter.

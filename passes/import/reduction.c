@@ -21,15 +21,18 @@ static const Reducer *reducer_named(const char *kind) {
 
 static bool is_identity(OpKind op, Value x) {
   DType type = dtype_of(x);
-  double number, range = ldexp(1, type == SHARDC_I1 ? 1 : 8 * dtype_bytes(type));
-  if (!is_uniform_constant(x, &number))
+  double number;
+  if (op_kind(defining_op(x)) != OP_CONSTANT || !is_uniform_constant(x, &number))
     return false;
   if (op == OP_ADD || op == OP_MUL)
     return number == (op == OP_MUL);
   if (dtype_is_float(type))
     return number == (op == OP_MAX ? -INFINITY : INFINITY);
-  double lowest = dtype_is_signed(type) ? -range / 2 : 0;
-  return number == (op == OP_MAX ? lowest : lowest + range - 1);
+  int bits = type == SHARDC_I1 ? 1 : 8 * dtype_bytes(type);
+  uint64_t highest = UINT64_MAX >> (64 - bits) >> dtype_is_signed(type);
+  uint64_t lowest = dtype_is_signed(type) ? ~highest : 0;
+  return (uint64_t)constant_integer(attr(defining_op(x), "value"), 0) ==
+         (op == OP_MAX ? lowest : highest);
 }
 
 static Value with_initial(Builder *b, const Reducer *reducer, Value x, Value initial) {

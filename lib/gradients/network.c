@@ -1,6 +1,8 @@
 // Gradients of softmax, norms, embeddings and the loss.
 #include "lib/gradients/formulas.h"
 
+#include <math.h>
+
 bool gradient_softmax(Pullback *p) {
   OpKind kind = op_kind(p->op) == OP_SOFTMAX ? OP_SOFTMAX_BACKWARD : OP_LOG_SOFTMAX_BACKWARD;
   p->dx[0] = build(p->b, kind, VALUES(result(p->op, 0), p->dy[0]), operand_shape(p, 0),
@@ -84,23 +86,58 @@ bool gradient_embedding_backward(Pullback *p) {
   return true;
 }
 
+static Value loss_backward(const Pullback *p, const char *reduction, bool smooths,
+                           const Value operands[5]) {
+  Op op = p->op;
+  return build(
+      p->b, OP_CROSS_ENTROPY_BACKWARD, operands, 5, shape_of(p->b->program, operands[0]),
+      ATTRS({"reduction", string_attr(p->b->program->context, reduction)},
+            {"ignore_index", attr(op, "ignore_index")},
+            {"label_smoothing", smooths ? attr(op, "label_smoothing") : (MlirAttribute){0}},
+            {"out_of_range", attr(op, "out_of_range")}));
+}
+
+// Each class's share in each row's target, times `scale`. The backward op is the probabilities
+// minus those shares, and an infinite log-sum-exp makes the probabilities zero.
+static Value target_shares(const Pullback *p, Value logits, Value scale, bool smooths) {
+  Builder *b = p->b;
+  Shape rows = shape_of(b->program, result(p->op, 1));
+  Value negated = build_broadcast(b, build_unary(b, OP_NEG, scale), rows);
+  return loss_backward(
+      p, "none", smooths,
+      (Value[5]){logits, operand(p->op, 1), build_full(b, rows, INFINITY), negated});
+}
+
+// A row's loss is the sum of weight * share * (lse - logit). A mean divides by the targets'
+// weights.
+static Value class_weight_gradient(const Pullback *p, Shape column) {
+  Builder *b = p->b;
+  Shape shape = operand_shape(p, 2);
+  Value logits = widened(b, operand(p->op, 0)), dy = widened(b, p->dy[0]);
+  Value shares = target_shares(p, logits, dy, true);
+  Value terms = times(b, shares, minus(b, build_reshape(b, result(p->op, 1), column), logits));
+  Value dw = build_unbroadcast(b, dropped_where(b, compared(b, shares, "eq", 0), terms), shape);
+  if (!attr_is(p->op, "reduction", "mean"))
+    return dw;
+  Value counts =
+      build_unbroadcast(b, target_shares(p, logits, scalar_like(b, dy, 1), false), shape);
+  Value divisor = build_reduce(b, "sum", times(b, counts, operand(p->op, 2)), 1, false);
+  return over(b, minus(b, dw, times(b, counts, times(b, dy, widened(b, result(p->op, 0))))),
+              divisor);
+}
+
 bool gradient_cross_entropy(Pullback *p) {
   Builder *b = p->b;
   Op op = p->op;
   Value logits = operand(op, 0), lse = result(op, 1);
   Value weights = operand_count(op) > 2 ? operand(op, 2) : NO_VALUE;
-  Shape shape = operand_shape(p, 0);
-  if (weights.ptr && p->wanted[2] && p->dy[0].ptr)
-    return op_error(op, "has no gradient with respect to its class weights; pass them through "
-                        "spmd.stop_gradient");
+  Shape shape = operand_shape(p, 0), column = shape_reduced(shape, 1U << (shape.rank - 1), true);
   if (p->dy[0].ptr)
-    p->dx[0] = build(
-        b, OP_CROSS_ENTROPY_BACKWARD, VALUES(logits, operand(op, 1), lse, p->dy[0], weights), shape,
-        ATTRS({"reduction", attr(op, "reduction")}, {"ignore_index", attr(op, "ignore_index")},
-              {"label_smoothing", attr(op, "label_smoothing")},
-              {"out_of_range", attr(op, "out_of_range")}));
+    p->dx[0] = loss_backward(p, attr_string(op, "reduction"), true,
+                             (Value[]){logits, operand(op, 1), lse, p->dy[0], weights});
+  if (p->dy[0].ptr && weights.ptr && p->wanted[2])
+    p->dx[2] = class_weight_gradient(p, column);
   if (p->dy[1].ptr) {
-    Shape column = shape_reduced(shape, 1U << (shape.rank - 1), true);
     Value shifted = minus(b, widened(b, logits), build_reshape(b, lse, column));
     Value dx = times(b, build_unary(b, OP_EXP, shifted), build_reshape(b, p->dy[1], column));
     p->dx[0] = plus(b, p->dx[0], build_cast(b, dx, shape.type));

@@ -15,7 +15,7 @@ def check(name, /, *operands, **attrs):
     case = suite.case(name, *(value for value in attrs.values() if isinstance(value, str)))
     types = {"f": "f32", "i": "i64", "b": "i1"}
     inputs = [case.input(x, types[np.asarray(x).dtype.kind]) for x in operands]
-    wrt = [x for x in inputs[: attrs.pop("wrt", None)] if x.type == "f32"]
+    wrt = [x for x in inputs if x.type == "f32"]
     outputs = case.op(name, *inputs, type=attrs.pop("type", "f32"), **attrs)
     loss = case.input(0)
     for y in outputs if isinstance(outputs, list) else [outputs]:
@@ -86,7 +86,7 @@ for rms in (False, True):
         check("layer_norm", normal(2, 3, 5), *normal(count, 5), epsilon=0.125, rms=rms)
 for reduction in ("none", "sum", "mean"):
     check("cross_entropy", normal(6, 4), integers(0, 4, 6), reduction=reduction)
-    options = {"ignore_index": -1, "label_smoothing": 0.125, "out_of_range": "zero", "wrt": 1}
+    options = {"ignore_index": -1, "label_smoothing": 0.125, "out_of_range": "zero"}
     check("cross_entropy", normal(6, 4), beyond, positive(4), reduction=reduction, **options)
 
 heads = normal(3, 2, 2, 4), normal(5, 2, 4), normal(5, 2, 3)

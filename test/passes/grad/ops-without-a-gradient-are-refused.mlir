@@ -19,10 +19,12 @@ func.func @main(%x: !s, %limit: !s) -> !s {
 // -----
 
 !v = tensor<4xf32>
-func.func @main(%logits: !v, %target: tensor<i32>, %w: !v) -> !v {
-  // expected-error @below {{has no gradient with respect to its class weights}}
-  %loss, %lse = spmd.cross_entropy "sum" %logits, %target weights %w
-      : (!v, tensor<i32>, !v) -> (tensor<f32>, tensor<f32>)
-  %g = spmd.gradient %loss wrt %w : (tensor<f32>, !v) -> !v
+!s = tensor<f32>
+func.func @main(%logits: !v, %target: tensor<i32>, %lse: !s, %dy: !s) -> !v {
+  // expected-error @below {{'spmd.cross_entropy_backward' lies between a gradient's inputs and its}}
+  %dx = spmd.cross_entropy_backward "sum" %logits, %target, %lse, %dy
+      : (!v, tensor<i32>, !s, !s) -> !v
+  %loss = spmd.reduce "max" %dx dims [0] : (!v) -> !s
+  %g = spmd.gradient %loss wrt %logits : (!s, !v) -> !v
   return %g : !v
 }

@@ -55,3 +55,4 @@ PassFunction order_ops;
 PassFunction overlap;
 PassFunction plan_memory;
 PassFunction lower_to_runtime;
+PassFunction print_rules;

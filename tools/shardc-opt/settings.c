@@ -20,12 +20,14 @@ static bool canonicalize(Program *program, const Options *options G_GNUC_UNUSED)
   return run_upstream(program, mlirCreateTransformsCanonicalizer());
 }
 
-static const Pass upstream[] = {
+static const Pass outside_pipeline[] = {
+    {"spmd-print-rules", "Show each op's sharding rule as an attribute", print_rules, STAGE_SOURCE,
+     STAGE_PARTITIONED},
     {"cse", "Eliminate common subexpressions", cse, STAGE_SOURCE, STAGE_LOWERED},
     {"canonicalize", "Fold, and erase unused ops", canonicalize, STAGE_SOURCE, STAGE_LOWERED},
     {NULL}};
 
-static const Pass *const pass_tables[] = {pipeline, upstream, NULL};
+static const Pass *const pass_tables[] = {pipeline, outside_pipeline, NULL};
 
 #define FOR_EACH_PASS(pass)                                                                        \
   for (const Pass *const *table = pass_tables; *table; table++)                                    \

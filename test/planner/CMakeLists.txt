@@ -1,0 +1,6 @@
+if(NOT SHARDC_COMPILER)
+  return()
+endif()
+
+add_executable(planner-search Inputs/main.c Inputs/labellings.c Inputs/plans.c)
+target_link_libraries(planner-search PRIVATE shardc-compiler)

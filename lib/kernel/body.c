@@ -6,6 +6,9 @@
 
 #include <string.h>
 
+// Far above what fusion makes; they bound the time and the stack for a kernel written by hand.
+enum { MOST_DEPTH = 2048, MOST_ELEMENTS = 1 << 18 };
+
 static ScalarType bits_type(DType type) {
   return (ScalarType)(I8 + __builtin_ctz((unsigned)dtype_bytes(type)));
 }
@@ -134,7 +137,8 @@ static Scalar compute(Body *body, Value value, Position position, Scalar guard) 
 
 Scalar element(Body *body, Value value, Position position, Scalar guard) {
   Extent size = value_extent(body->program, value);
-  if (extent_is(size, 0))
+  body->too_large |= body->depth > MOST_DEPTH || g_hash_table_size(body->elements) > MOST_ELEMENTS;
+  if (extent_is(size, 0) || body->too_large)
     return zero_element(body, dtype_of(value));
   if (extent_is(size, 1))
     guard = NULL;
@@ -142,7 +146,9 @@ Scalar element(Body *body, Value value, Position position, Scalar guard) {
   g_autoptr(GBytes) key = g_bytes_new(request, sizeof request);
   Scalar known = g_hash_table_lookup(body->elements, key);
   if (!known) {
+    body->depth++;
     known = compute(body, value, position, guard);
+    body->depth--;
     g_hash_table_insert(body->elements, g_steal_pointer(&key), (gpointer)known);
   }
   return known;
@@ -235,8 +241,10 @@ Body *body_build(Program *program, Op kernel) {
   while (apply_split(body));
   if (tile_items(body))
     build_round(body);
-  if (body->malformed) {
-    op_error(kernel, "has reductions and results that do not share one set of rows");
+  if (body->too_large || body->malformed) {
+    op_error(kernel, body->too_large
+                         ? "is too large to be one kernel"
+                         : "has reductions and results that do not share one set of rows");
     return NULL;
   }
   return g_steal_pointer(&body);

@@ -12,6 +12,7 @@ enum {
   SHORTEST_ROW = 17,
   LONGEST_WARP_ROW = 1024,
   ENOUGH_THREADS = 1 << 15,
+  MOST_ARGUMENTS = 510, // with the item count and the fault, 4 KiB of parameters
   GLOBAL_SPACE = 1,
   SHARED_SPACE = 3,
 };
@@ -108,7 +109,8 @@ static int team_size(const Body *body) {
 static Op declare_kernel(Builder *module, const char *name, const Body *body) {
   MlirContext context = module->program->context;
   if (!mlirBlockGetFirstOperation(module->block).ptr)
-    llvm_global(module, "warp_totals", mlirLLVMArrayTypeGet(llvm_type(module, I64, 1), BLOCK / WARP),
+    llvm_global(module, "warp_totals",
+                mlirLLVMArrayTypeGet(llvm_type(module, I64, 1), BLOCK / WARP),
                 ATTRS({"addr_space", llvm_i32_attr(module, SHARED_SPACE)},
                       {"alignment", int_attr(context, 8)}));
   int buffers = buffer_count(body), count = buffers + size_count(body) + 2;
@@ -122,6 +124,11 @@ static Op declare_kernel(Builder *module, const char *name, const Body *body) {
 }
 
 Launch define_cuda_kernel(Builder *module, const char *name, const Body *body) {
+  if (buffer_count(body) + size_count(body) > MOST_ARGUMENTS) {
+    op_error(body->kernel, "needs more than %d tensors and sizes, which CUDA does not allow",
+             MOST_ARGUMENTS);
+    return (Launch){0};
+  }
   Builder start = llvm_define(module, declare_kernel(module, name, body));
   int count = argument_count(start.block);
   g_autofree Value *arguments = g_new(Value, count);

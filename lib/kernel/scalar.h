@@ -100,7 +100,9 @@ typedef struct {
   bool ordered;     // inner nests must run in order
   bool columns;     // neighbouring items read neighbouring memory, also within the inner nests
   bool malformed;   // the ops do not fit one nest of items
+  bool too_large;
   // While building:
+  int depth;
   GHashTable *unique, *positions, *elements;
   int split_nest, split_loop;
   Extent split_minor; // asks for another round in which that loop is two

@@ -8,6 +8,7 @@ typedef struct {
   int items_per_unit; // how many of the body's items the runtime counts as one
 } Launch;
 
+// The launch has no lanes after reporting an error.
 typedef Launch KernelDefiner(Builder *module, const char *name, const Body *body);
 
 KernelDefiner define_cpu_kernel;

@@ -92,33 +92,49 @@ static void split_reduction(Program *program, Op op) {
   split_reduction(program, totals);
 }
 
+static const Cut *piece_cut(Program *program, Op op, int index) {
+  const Layout *layout = value_layout(program, operand(op, index));
+  return layout->dims[attr_dim(op, layout->rank)];
+}
+
+// The cut of some pieces put together, if they are all alike or all whole and fixed; else NULL.
+static const Cut *joint_cut(Program *program, Op op, int first, int count) {
+  const Cut *model = piece_cut(program, op, first);
+  bool are_alike = true, are_plain = true;
+  Size size = 0;
+  for (int i = first; i < first + count; i++) {
+    const Cut *cut = piece_cut(program, op, i);
+    are_alike &= cut == model;
+    are_plain &= cut_is_whole(cut) && !size_symbols(cut_size(cut));
+    size += size_constant(cut_size(cut));
+  }
+  if (are_plain)
+    return whole_cut(program, size);
+  return are_alike ? cut_join(program, (const Cut *[]){whole_cut(program, count), model}, 2) : NULL;
+}
+
 static Value join_pieces(Builder *b, Op op, int first, int count) {
   if (count == 1)
     return operand(op, first);
-  Layout layout = *value_layout(b->program, result(op, 0));
-  int dim = attr_dim(op, layout.rank), branches = MIN(count, MOST_PIECES);
+  int branches = MIN(count, MOST_PIECES);
   Value pieces[MOST_PIECES];
-  Size size = 0;
   for (int i = 0; i < branches; i++) {
     int from = count * i / branches, to = count * (i + 1) / branches;
     pieces[i] = join_pieces(b, op, first + from, to - from);
-    size += shape_of(b->program, pieces[i]).dims[dim];
   }
-  layout.dims[dim] = whole_cut(b->program, size);
+  Layout layout = *value_layout(b->program, result(op, 0));
+  layout.dims[attr_dim(op, layout.rank)] = joint_cut(b->program, op, first, count);
   return build_local(b, OP_CONCATENATE, pieces, branches, intern_layout(b->program, &layout),
                      ATTRS({"dim", attr(op, "dim")}));
 }
 
 static void split_concatenation(Program *program, Op op) {
-  bool can_split = operand_count(op) > MOST_PIECES;
-  for (int i = 0; can_split && i < operand_count(op); i++) {
-    const Cut *cut =
-        value_layout(program, operand(op, i))->dims[attr_dim(op, rank_of(result(op, 0)))];
-    can_split = cut_is_whole(cut) && !size_symbols(cut_size(cut));
-  }
+  const Layout *layout = value_layout(program, result(op, 0));
+  int count = operand_count(op);
   Builder b = builder_before(program, op);
-  if (can_split)
-    replace_op(op, (Value[]){join_pieces(&b, op, 0, operand_count(op))});
+  if (count > MOST_PIECES &&
+      joint_cut(program, op, 0, count) == layout->dims[attr_dim(op, layout->rank)])
+    replace_op(op, (Value[]){join_pieces(&b, op, 0, count)});
 }
 
 void split_ops(Program *program) {

@@ -49,7 +49,10 @@ static json_t *generate(Kernels *kernels, Op kernel) {
   g_autofree char *name = g_strdup_printf(KERNEL_SYMBOL, number);
   kernels->module.location = mlirOperationGetLocation(kernel);
   Launch launch = kernels->define(&kernels->module, name, body);
-  manifest_append(manifest->root, "kernels", json_pack("{sssi}", "name", name, "lanes", launch.lanes));
+  if (!launch.lanes)
+    return NULL;
+  manifest_append(manifest->root, "kernels",
+                  json_pack("{sssi}", "name", name, "lanes", launch.lanes));
 
   json_t *cuts = json_array(), *grid = json_array();
   for (guint i = 0; i < body->parts->len; i++)

@@ -33,6 +33,10 @@ for dim in (0, 1):
     shapes = [np.roll([i % 4, 21], dim) for i in range(70)]
     case.op("concatenate", *(case.input(normal(*shape)) for shape in shapes), dim=dim)
 
+case = suite.case("many_sharded_pieces", ulps=0)
+pieces = [case.input(normal(3, 6), sharding=along(2, x=1)) for _ in range(19)]
+case.op("concatenate", *pieces, dim=1, sharded='[{}, 19*6{"x"}]')
+
 case = suite.case("borrowed_results")
 x, w = case.input(normal(64, 64)), case.input(normal(64, 64) / 8)
 for _ in range(3):

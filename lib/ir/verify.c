@@ -21,7 +21,8 @@ static bool verify_shardings(Program *program, Op op) {
   MlirAttribute list = attr(op, "sharding");
   if (!list.ptr)
     return true;
-  if (program->stage >= STAGE_PARTITIONED || !mlirOperationHasInherentAttributeByName(op, ref("sharding")))
+  if (program->stage >= STAGE_PARTITIONED ||
+      !mlirOperationHasInherentAttributeByName(op, ref("sharding")))
     return op_error(op, "takes no sharding here");
   if (mlirArrayAttrGetNumElements(list) != result_count(op))
     return op_error(op, "has %d shardings for %d results", (int)mlirArrayAttrGetNumElements(list),
@@ -35,20 +36,21 @@ static bool verify_shardings(Program *program, Op op) {
 
 static bool verify_port(Program *program, Op function, Side side, int index, GHashTable *names) {
   Value value = port_value(function, side, index);
-  MlirLocation location = side == SIDE_ARGUMENT ? mlirValueGetLocation(value)
-                                                : mlirOperationGetLocation(function);
+  MlirLocation location =
+      side == SIDE_ARGUMENT ? mlirValueGetLocation(value) : mlirOperationGetLocation(function);
   MlirAttribute name = port_attr(function, side, index, "spmd.name");
   MlirAttribute sharding = port_attr(function, side, index, "spmd.sharding");
   if (!verify_type(program, value, location) ||
       (sharding.ptr && !decode_annotation(program, sharding, mlirValueGetType(value), location)))
     return false;
   const char *text = string_value(name);
-  if (name.ptr && (!text || !*text || !g_utf8_validate_len(text, mlirStringAttrGetValue(name).length, NULL)))
+  if (name.ptr &&
+      (!text || !*text || !g_utf8_validate_len(text, mlirStringAttrGetValue(name).length, NULL)))
     return error_at(location, "spmd.name must be a non-empty UTF-8 string");
   text = port_name(program, function, side, index);
   return g_hash_table_add(names, (char *)text) ||
-         error_at(location, "two %ss are named \"%s\"", side == SIDE_ARGUMENT ? "argument" : "result",
-                  text);
+         error_at(location, "two %ss are named \"%s\"",
+                  side == SIDE_ARGUMENT ? "argument" : "result", text);
 }
 
 static bool verify_updates(Program *program, Op function) {
@@ -58,7 +60,8 @@ static bool verify_updates(Program *program, Op function) {
     MlirAttribute index = port_attr(function, SIDE_RESULT, i, "spmd.updates");
     if (!index.ptr)
       continue;
-    bool is_i64 = mlirTypeEqual(mlirAttributeGetType(index), mlirIntegerTypeGet(program->context, 64));
+    bool is_i64 =
+        mlirTypeEqual(mlirAttributeGetType(index), mlirIntegerTypeGet(program->context, 64));
     int64_t at = is_i64 && mlirAttributeIsAInteger(index) ? mlirIntegerAttrGetValueInt(index) : -1;
     if (at < 0 || at >= arguments)
       return op_error(function, "result %d: spmd.updates must be the number of an argument", i);
@@ -68,7 +71,8 @@ static bool verify_updates(Program *program, Op function) {
     is_updated[at] = true;
     if (!mlirTypeEqual(mlirValueGetType(port_value(function, SIDE_RESULT, i)),
                        mlirValueGetType(port_value(function, SIDE_ARGUMENT, (int)at))))
-      return op_error(function, "result %d updates argument %d, which has another type", i, (int)at);
+      return op_error(function, "result %d updates argument %d, which has another type", i,
+                      (int)at);
   }
   return true;
 }
@@ -77,7 +81,10 @@ static bool verify_function(Program *program, Op function) {
   MlirBlock body = op_block(function, 0);
   if (!body.ptr)
     return true;
-  if (mlirBlockGetNextInRegion(body).ptr || op_kind(function_return(function)) != OP_RETURN)
+  Op last = function_return(function);
+  if (last.ptr && g_str_equal(op_name(last), "stablehlo.return")) // the import deals with it
+    return true;
+  if (mlirBlockGetNextInRegion(body).ptr || op_kind(last) != OP_RETURN)
     return op_error(function, "must be one block that ends in return");
   for (Side side = SIDE_ARGUMENT; side <= SIDE_RESULT; side++) {
     g_autoptr(GHashTable) names = g_hash_table_new(g_str_hash, g_str_equal);
@@ -100,7 +107,8 @@ static bool verify_parameters(Program *program) {
       const void *type = mlirValueGetType(value).ptr, *known = g_hash_table_lookup(types, name);
       Shape shape = shape_of(program, value);
       if (size_symbols(shape_elements(&shape)))
-        return error_at(mlirValueGetLocation(value), "parameter \"%s\" must have a fixed size", name);
+        return error_at(mlirValueGetLocation(value), "parameter \"%s\" must have a fixed size",
+                        name);
       if (known && known != type)
         return error_at(mlirValueGetLocation(value),
                         "parameter \"%s\" has another type in an earlier function", name);
@@ -112,7 +120,8 @@ static bool verify_parameters(Program *program) {
 
 static bool is_in_function(Op op) {
   Op parent = mlirOperationGetParentOperation(op);
-  return mlirOperationGetParentOperation(parent).ptr && !g_str_equal(op_name(parent), "builtin.module");
+  return mlirOperationGetParentOperation(parent).ptr &&
+         !g_str_equal(op_name(parent), "builtin.module");
 }
 
 static bool verify_declarations(Program *program, Op op) {

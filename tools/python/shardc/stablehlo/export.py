@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend import source_info_util
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 from safetensors import SafetensorError
@@ -21,6 +22,9 @@ from ..errors import Error
 from ..spmd.printer import dimensions_text, quoted
 from ..spmd.sharding import Patterns, Spec, checked_mesh
 from .text import generic_form
+
+# Source lines in messages and plans are the user's, not this package's.
+source_info_util.register_exclusion(str(Path(files.__file__).parent))
 
 
 @dataclass

@@ -194,6 +194,10 @@ static bool letters_fit(const Attention *a) {
          (!a->dv.op.ptr || (a->backward.ptr && has_letters(a->dv.result, values)));
 }
 
+static bool has_fixed_width(View view, char width) {
+  return !size_symbols(shape_of(view.program, view.value).dims[term_find(view.dims, width)]);
+}
+
 static bool match_attention(Program *program, Op softmax, Attention *a) {
   *a = (Attention){program, view_of(program, result(softmax, 0))};
   a->keys = softmax_row(a->weights);
@@ -205,7 +209,8 @@ static bool match_attention(Program *program, Op softmax, Attention *a) {
   a->k = operands[k];
   a->q = operands[!k];
   return term_has(a->k.dims, a->keys.letter) &&
-         read_uses(a, a->weights.value, read_weights_use, MAX_STEPS) && letters_fit(a);
+         read_uses(a, a->weights.value, read_weights_use, MAX_STEPS) && letters_fit(a) &&
+         has_fixed_width(a->k, KEY_WIDTH) && has_fixed_width(a->v, VALUE_WIDTH);
 }
 
 void recognize_attention(Program *program, Op function) {

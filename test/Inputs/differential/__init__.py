@@ -5,7 +5,7 @@ reference   what each op computes
 interpret   a program's expected results, and how far rounding may move them
 harness     compiles and runs a batch of programs, and lists what went wrong
 cases       programs written by hand
-generate    random programs, built by the makers in `makers`
+generate    random programs, built from `makers` and `idioms`
 shardings   random shardings, and lists of all shardings
 shrink      reduces a failing program
 """

@@ -5,8 +5,8 @@ import os
 import shutil
 import sys
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import Pool
 from pathlib import Path
 
 from .generate import random_program, random_setup
@@ -23,6 +23,7 @@ def describe(failure, setup, folder):
 
 def run_batch(options, numbers):
     setup = random_setup(numbers[0] // BATCH)
+    setup.flags += options.flags
     programs = [random_program(f"p{number}", setup.mesh) for number in numbers]
     work = options.folder / f"batch{numbers[0]}"
     failures, reports = check(programs, setup, work), []
@@ -44,14 +45,15 @@ def main():
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--folder", type=Path, default="build/property", help="gets the failures")
     parser.add_argument("--shrink", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("flags", nargs="*", help="for the compiler, after --: --target=cuda")
     options = parser.parse_args()
 
     end = options.first + options.programs
     starts = range(options.first // BATCH * BATCH, end, BATCH)
     batches = [range(max(start, options.first), min(start + BATCH, end)) for start in starts]
     failed, ops = 0, Counter()
-    with ProcessPoolExecutor(options.jobs) as pool:
-        outcomes = pool.map(partial(run_batch, options), batches)
+    with Pool(options.jobs) as pool:
+        outcomes = pool.imap(partial(run_batch, options), batches)
         for batch, (reports, counts) in zip(batches, outcomes, strict=True):
             failed, ops = failed + len(reports), ops + counts
             for report in reports:

@@ -7,9 +7,10 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from . import idioms  # noqa: F401  (registers its makers)
 from .harness import Setup
 from .interpret import Estimator
-from .makers import MAKERS, gradient
+from .makers import MAKERS, binary, gradient
 from .program import (
     INTEGERS,
     LARGEST,
@@ -33,8 +34,7 @@ MESHES = [(2,), (3,), (4,), (5,), (6,), (2, 2), (2, 2), (2, 3), (3, 2), (4, 2), 
 # Latency decides the plans of tensors this small. These links make bytes or arithmetic decide.
 LINKS = ["2,4", "0.000001,0.001", "0.000001,0.001", "0.000001,1000000"]
 SIZES = [1, 2, 2, 3, 3, 4, 4, 4, 5, 6, 6, 7, 8, 8, 9, 12, 16, 17]
-LONG_SIZES = [31, 48, 65, 130, 300]
-MAX_ELEMENTS = 3000
+LONG_SIZES = [24, 31, 32, 48, 64, 65, 130, 300]
 
 
 def random_setup(seed):
@@ -61,6 +61,11 @@ class Generator:
         self.float_type = self.choice(["f32"] * 6 + ["bf16", "f16"])
         self.variable_share = self.choice([0, 0, 0, 0.3])
         self.annotated_share = self.choice([0, 0.15, 0.15, 0.6])
+        # Large tensors reach vector loops, tiles and threads.
+        self.long_sizes, self.max_elements = self.choice([(5, 3000)] * 9 + [(150, 100000)])
+        # A few kinds of op meet each other far more often than all kinds do.
+        chosen = self.subset(MAKERS, self.choice([0.1, 0.2, 0.4, 1]))
+        self.makers = {binary: 2} | {maker: MAKERS[maker] for maker in chosen}
 
     def chance(self, probability):
         return self.rng.random() < probability
@@ -81,7 +86,9 @@ class Generator:
     def size(self, fixed=False):
         if not fixed and self.chance(self.variable_share):
             return self.choice(["n", "n", "n", "m", "n1"])
-        return self.choice(self.rng.choices([SIZES, LONG_SIZES, [0]], [95, 4.5, 0.5])[0])
+        return self.choice(
+            self.rng.choices([SIZES, LONG_SIZES, [0]], [100, self.long_sizes, 0.5])[0]
+        )
 
     def shape(self, min_rank=0):
         return tuple(
@@ -113,7 +120,7 @@ class Generator:
         return self.emit("constant", [], Value(type, data.shape), value=data, pooled=False)
 
     def fresh(self, type, shape, data=None):
-        self.require(math.prod(concrete(shape, LARGEST)) <= MAX_ELEMENTS)
+        self.require(math.prod(concrete(shape, LARGEST)) <= self.max_elements)
         if data is None and is_fixed(shape) and self.chance(0.05 if shape else 0.5):
             return self.constant(type, np.full(shape, self.choice([0, 1, 1, -1, 2, 0.5, 3])))
         data = stored(self.data(type, shape) if data is None else data, type)
@@ -172,7 +179,7 @@ class Generator:
 
     def emit(self, name, operands, /, *results, regions=(), pooled=True, **attrs):
         for result in results:
-            self.require(math.prod(concrete(result.shape, LARGEST)) <= MAX_ELEMENTS)
+            self.require(math.prod(concrete(result.shape, LARGEST)) <= self.max_elements)
             self.require(len(result.shape) <= 5)
             self.require(all(len(set(factors(d))) == len(factors(d)) for d in result.shape))
         attrs = {key: a for key, a in attrs.items() if a is not None and a is not False}
@@ -204,7 +211,7 @@ class Generator:
 
     def grow(self, count):
         while count:
-            count -= self.attempt(self.rng.choices(list(MAKERS), MAKERS.values())[0])
+            count -= self.attempt(self.rng.choices(list(self.makers), self.makers.values())[0])
 
     @contextmanager
     def block(self, inputs=()):
@@ -251,7 +258,7 @@ class Generator:
 def random_program(name, mesh):
     """The same program for the same name and mesh."""
     g = Generator(name, mesh)
-    g.grow(g.choice([1, 2, 3, 4, 6, 9]))
+    g.grow(g.choice([1, 2, 3, 4, 6, 9, 15]))
     if g.chance(0.3) and any(g.attempt(gradient) for _ in range(3)):
         g.grow(g.choice([0, 0, 1]))
     g.add_results()

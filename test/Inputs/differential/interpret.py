@@ -26,7 +26,7 @@ NEVER_ROUND = {
     *("concatenate", "gather", "embedding", "constraint", "stop_gradient", "barrier"),
 }
 KINKED = {"abs", "max", "min"}
-MAY_BE_INFINITE = {
+MAY_BE_EXTREME = {
     *("constant", "where", "gather", "embedding"),
     *("log_softmax", "cross_entropy", "attention"),
 }
@@ -163,9 +163,12 @@ class Estimator(Interpreter):
             raise Undefined
         for data, error in results:
             size = magnitude(data) if is_float(data) else 0
-            if size > 1000 or not error <= 0.08 * max(size, 0.1):
+            if not error <= 0.08 * max(size, 0.1):
                 raise Undefined
-            if op.name not in MAY_BE_INFINITE and not np.isfinite(data).all():
+            # An overflow or a pole depends on rounding, but an operand's infinity may pass through.
+            inherits = any(np.isinf(x.data).any() for x in operands) and not np.isnan(data).any()
+            is_moderate = size <= 1000 and (inherits or np.isfinite(data).all())
+            if not is_moderate and op.name not in MAY_BE_EXTREME:
                 raise Undefined
 
     def estimate(self, op, operands):

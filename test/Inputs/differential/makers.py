@@ -492,7 +492,7 @@ def stand_in(g, x):
     fitting = [v for v in g.pool if (v.type, v.shape) == (x.type, x.shape)]
     if fitting and g.chance(0.6):
         return fitting[-1] if g.chance(0.7) else g.choice(fitting)
-    return g.like("xor" if x.type == "i1" else "add", [x, total(g, g.pool[-1], x.type)])
+    return g.like("xor" if x.type == "i1" else "add", [x, total(g, [x, *g.pool][-1], x.type)])
 
 
 @maker(3)

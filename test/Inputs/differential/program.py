@@ -174,10 +174,7 @@ def attribute_text(value, op):
             return f'"{value}"'
         case list():
             return f"array<i64{': ' if value else ''}{joined(value)}>"
-    if value.dtype == bool:
-        literal = str(value.tolist()).lower()
-    else:
-        literal = f'"0x{value.tobytes().hex()}"'
+    literal = str(value.tolist()).lower() if value.dtype == bool else f'"0x{value.tobytes().hex()}"'
     return f"dense<{literal if value.size else ''}> : {op.results[0]}"
 
 

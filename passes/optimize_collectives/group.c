@@ -1,11 +1,11 @@
 // The block's ops are scheduled again in their order, but a collective waits until some op needs
 // it, and so do its users where they keep little alive by waiting. It is then launched together
-// with all others of its kind that wait, and with small later ones whose operands are ready.
+// with all others of its kind that wait, and with small later ones whose operands are near.
 #include "lib/sharding/rule.h"
 #include "lib/sharding/values.h"
 #include "passes/optimize_collectives/steps.h"
 
-enum { SMALL_BYTES = 64 << 10 };
+enum { SMALL_BYTES = 64 << 10, LOOKAHEAD = 32, NOT_NEAR = 1 };
 
 // The collectives of one kind over the same axes whose operands have been scheduled.
 typedef struct {
@@ -25,7 +25,7 @@ typedef struct Task {
 typedef struct {
   Program *program;
   GroupLimits limits;
-  Task *turn; // tasks before this one are scheduled or wait
+  Task *turn, *terminator; // tasks before the turn are scheduled or wait
   Op end;
   GHashTable *tasks, *queues;
   int64_t early_bytes;
@@ -165,7 +165,46 @@ static void schedule(Scheduler *s, Task *const *tasks, guint count) {
   }
 }
 
+static void run_now(Scheduler *s, Task *task) {
+  mlirOperationMoveBefore(task->op, s->end);
+  schedule(s, &task, 1);
+}
+
+// The ops shortly after the turn that a task still waits for, as bits. NOT_NEAR if there are
+// others.
+static uint64_t missing_ops(const Scheduler *s, const Task *task, const uint64_t *needs) {
+  uint64_t bits = 0;
+  for (guint i = 0; i < task->inputs->len; i++) {
+    const Task *input = task->inputs->pdata[i];
+    if (!input->is_scheduled)
+      bits |= input > s->turn ? needs[input - s->turn] : NOT_NEAR;
+  }
+  return bits;
+}
+
+// Runs ops before their turn where that lets a small collective join the launch.
+static void advance_operands(Scheduler *s, const Queue *queue) {
+  uint64_t needs[LOOKAHEAD] = {0}, wanted = 0;
+  int count = (int)MIN(LOOKAHEAD, s->terminator - s->turn);
+  int64_t bytes = s->early_bytes;
+  for (int i = 1; i < count; i++) {
+    const Task *task = s->turn + i;
+    if (task->is_scheduled)
+      continue;
+    uint64_t missing = missing_ops(s, task, needs);
+    bool is_fixed = task->queue || op_has(task->op, TRAIT_PINNED);
+    needs[i] = is_fixed ? NOT_NEAR : missing | UINT64_C(1) << i;
+    if (task->queue == queue && !(missing & NOT_NEAR) &&
+        (bytes += task->bytes) <= s->limits.early_bytes)
+      wanted |= missing;
+  }
+  for (int i = 1; i < count; i++)
+    if (wanted >> i & 1)
+      run_now(s, s->turn + i);
+}
+
 static void launch(Scheduler *s, Queue *queue) {
+  advance_operands(s, queue);
   g_autoptr(GPtrArray) group = g_ptr_array_new();
   for (Task *task; (task = first_task(queue->ready));) {
     if (task >= s->turn && s->early_bytes + task->bytes > s->limits.early_bytes)
@@ -226,13 +265,12 @@ static void take_turn(Scheduler *s, Task *task) {
     queue->waiting_bytes += task->bytes;
   } else if (!queue && (!task->missing || !may_wait(s, task))) {
     provide_inputs(s, task);
-    mlirOperationMoveBefore(task->op, s->end);
-    schedule(s, &task, 1);
+    run_now(s, task);
   }
   s->turn++;
   if (queue && !task->is_scheduled &&
-      queue->waiting_bytes >= (op_kind(task->op) == OP_ALL_REDUCE ? s->limits.reducing_bytes
-                                                                  : s->limits.waiting_bytes))
+      queue->waiting_bytes >=
+          (op_kind(task->op) == OP_ALL_REDUCE ? s->limits.reducing_bytes : s->limits.waiting_bytes))
     launch(s, queue);
 }
 
@@ -247,8 +285,9 @@ void group_collectives(Program *program, MlirBlock block, GroupLimits limits) {
   g_autofree Task *tasks = g_new0(Task, count);
   g_autoptr(GHashTable) by_op = g_hash_table_new(NULL, NULL);
   g_autoptr(GHashTable) queues = g_hash_table_new_full(NULL, NULL, NULL, queue_free);
-  Scheduler s = {program, limits, tasks, mlirBlockGetTerminator(block), by_op, queues};
-  Task *next = tasks, *terminator = tasks + count - 1;
+  Scheduler s = {program, limits, tasks, tasks + count - 1, mlirBlockGetTerminator(block),
+                 by_op,   queues};
+  Task *next = tasks, *terminator = s.terminator;
   FOR_EACH_OP(op, block) {
     start_task(&s, next++, op);
   }

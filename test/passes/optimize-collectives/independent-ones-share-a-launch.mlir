@@ -1,6 +1,7 @@
 // RUN: shardc-opt %s --spmd-optimize-collectives | FileCheck %s --implicit-check-not='over ['
 
 !t = tensor<8xf32>
+!wide = tensor<65536x8xf32>
 !large = tensor<67108864xf32>
 #x = #spmd.sharding<[{}], sum{"x"}>
 module attributes {spmd.stage = "collectives"} {
@@ -17,6 +18,19 @@ module attributes {spmd.stage = "collectives"} {
     %2 = spmd.neg %b sharded <[{}], sum{"x"}> : (!t) -> !t
     %3 = spmd.all_reduce %2 over ["x"] sharded <[{}]> : (!t) -> !t
     return %1, %3 : !t, !t
+  }
+
+  // Its user would keep a large value alive by waiting, so the second's operand is computed early.
+  // CHECK-LABEL: @early
+  // CHECK: spmd.neg
+  // CHECK-NEXT: spmd.all_reduce %arg0, {{.*}} over ["x"]
+  // CHECK-NEXT: spmd.add
+  func.func @early(%a: !t {spmd.sharding = #x}, %rows: !wide) -> (!wide, !t) {
+    %0 = spmd.all_reduce %a over ["x"] sharded <[{}]> : (!t) -> !t
+    %1 = spmd.add %rows, %0 sharded <[{}, {}]> : (!wide, !t) -> !wide
+    %2 = spmd.neg %a sharded <[{}], sum{"x"}> : (!t) -> !t
+    %3 = spmd.all_reduce %2 over ["x"] sharded <[{}]> : (!t) -> !t
+    return %1, %3 : !wide, !t
   }
 
   // CHECK-LABEL: @dependent

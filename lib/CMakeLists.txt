@@ -38,7 +38,7 @@ target_include_directories(shardc-dialect SYSTEM PUBLIC ${mlir_includes})
 file(GLOB archives ${LLVM_LIBRARY_DIR}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a)
 target_link_libraries(shardc-dialect PUBLIC ${archives} z zstd stdc++)
 target_link_options(shardc-dialect PUBLIC -B${LLVM_TOOLS_BINARY_DIR} -fuse-ld=lld
-                    LINKER:--gc-sections,--as-needed,--exclude-libs=ALL)
+                    LINKER:--gc-sections,--as-needed)
 
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS *.c ${PROJECT_SOURCE_DIR}/passes/*.c)
 add_library(shardc-compiler STATIC ${compiler_sources})

@@ -7,5 +7,6 @@ target_link_libraries(shardc-opt PRIVATE shardc-flags shardc-compiler)
 
 add_executable(shardc shardc/main.c)
 target_link_libraries(shardc PRIVATE shardc-flags shardc-compiler-api)
-# The models that it compiles link a back end.
-add_dependencies(shardc shardc-cpu)
+if(SHARDC_CPU) # the models that it compiles link a back end
+  add_dependencies(shardc shardc-cpu)
+endif()

@@ -8,7 +8,7 @@ if(SHARDC_SANITIZE MATCHES fuzzer)
 else()
   add_library(fuzz-support OBJECT context.c replay.c)
 endif()
-target_link_libraries(fuzz-support PUBLIC shardc-compiler shardc-cpu)
+target_link_libraries(fuzz-support PUBLIC shardc-compiler shardc-runtime)
 
 foreach(name equation manifest model sharding tensor_file)
   add_executable(fuzz-${name} ${name}.c)

@@ -1,5 +1,6 @@
 // A compiled model's manifest: it is refused, or all that it describes can be asked about.
 
+#include "runtime/core/backend.h"
 #include "shardc/runtime.h"
 #include "test/fuzz/fuzz.h"
 
@@ -19,7 +20,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   static ShardcKernel *const kernels[1 << 12];
   g_autofree char *manifest = g_strndup((const char *)data, size);
   ShardcModel model = {.abi_version = SHARDC_ABI_VERSION,
-                       .backend = &shardc_cpu_backend,
+                       .backend = &(ShardcBackend){.target = "cpu"},
                        .manifest = manifest,
                        .constants = constants,
                        .constant_bytes = sizeof constants,

@@ -16,7 +16,8 @@ LONGEST = 8000
 
 
 def programs():
-    for path in sorted([*ROOT.glob("examples/*.mlir"), *ROOT.glob("test/**/*.mlir")]):
+    folders = ["examples", "test", "build/test/output"]  # the last has what the tests exported
+    for path in sorted(path for folder in folders for path in (ROOT / folder).rglob("*.mlir")):
         for piece in re.split(r"^// ?---.*", path.read_text(errors="replace"), flags=re.MULTILINE):
             text = re.sub(r"^\s*(//.*\n)?", "", piece, flags=re.MULTILINE)
             if "func" in text and len(text) < LONGEST:

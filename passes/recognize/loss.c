@@ -9,6 +9,11 @@
 enum { CLASS = 'A' }; // the letter that match_log_sum_exp gives a row
 
 typedef struct {
+  View indices;
+  bool are_checked; // one that is out of range is an error, as in PyTorch; otherwise it is clamped
+} Targets;
+
+typedef struct {
   Op forward;
   Value targets; // not clamped
   Term rows;     // the letters of one value per row
@@ -21,23 +26,25 @@ static bool comes_after(Op op, Op earlier) {
 }
 
 // Whether `op` is the one that build_loss would build.
-static bool is_loss_of(Builder *b, Op op, View logits, Row classes, View targets,
+static bool is_loss_of(Builder *b, Op op, View logits, Row classes, Targets targets,
                        const Loss *loss) {
   if (op_kind(op) != OP_CROSS_ENTROPY || mlirOperationGetNumAttributes(op) != 2 ||
       operand_count(op) != 2 || !attr_is(op, "reduction", "none") ||
-      !attr_is(op, "out_of_range", "zero") ||
-      rank_of(operand(op, 0)) != (int)strlen(loss->letters) || !comes_after(b->before, op))
+      !attr_is(op, "out_of_range", targets.are_checked ? "error" : "zero") ||
+      rank_of(operand(op, 0)) != (int)strlen(loss->letters) || !comes_after(b->before, op) ||
+      !same_view(view_as(b->program, operand(op, 0), loss->letters), logits))
     return false;
-  View clamped = view_as(b->program, operand(op, 1), loss->rows);
-  View raised = input_of(clamped, OP_MIN, 0);
-  return same_view(view_as(b->program, operand(op, 0), loss->letters), logits) &&
-         view_equals(input_of(clamped, OP_MIN, 1), (double)classes.size - 1) &&
+  View taken = view_as(b->program, operand(op, 1), loss->rows);
+  if (targets.are_checked)
+    return same_view(taken, targets.indices);
+  View raised = input_of(taken, OP_MIN, 0);
+  return view_equals(input_of(taken, OP_MIN, 1), (double)classes.size - 1) &&
          view_equals(input_of(raised, OP_MAX, 1), 0) &&
-         same_view(input_of(raised, OP_MAX, 0), targets);
+         same_view(input_of(raised, OP_MAX, 0), targets.indices);
 }
 
 // The derivative shares the forward op, which may take the logits transposed.
-static Op find_loss(Builder *b, View logits, Row classes, View targets, const Loss *loss) {
+static Op find_loss(Builder *b, View logits, Row classes, Targets targets, const Loss *loss) {
   FOR_EACH_USE(use, logits.value) {
     Op user = mlirOpOperandGetOwner(use);
     for (int i = 0; i < 2 && (op_kind(user) == OP_TRANSPOSE || op_kind(user) == OP_RESHAPE); i++)
@@ -49,9 +56,10 @@ static Op find_loss(Builder *b, View logits, Row classes, View targets, const Lo
   return NO_OP;
 }
 
-static bool build_loss(Builder *b, View logits, Row classes, View targets, Loss *loss) {
+static bool build_loss(Builder *b, View logits, Row classes, Targets targets, Loss *loss) {
   if (classes.letter == UNIT || size_symbols(classes.size) || classes.size == 0 ||
-      !is_index_type(dtype_of(targets.value)) || !letters_within(targets.dims, logits.dims))
+      !is_index_type(dtype_of(targets.indices.value)) ||
+      !letters_within(targets.indices.dims, logits.dims))
     return false;
   *loss = (Loss){0};
   for (const char *letter = logits.dims; *letter; letter++)
@@ -63,14 +71,17 @@ static bool build_loss(Builder *b, View logits, Row classes, View targets, Loss 
   Value x = loss->forward.ptr ? operand(loss->forward, 0) : arrange(b, logits, loss->letters);
   Shape rows = shape_retyped(shape_of(b->program, x), SHARDC_F32);
   rows.rank--;
-  loss->targets = build_broadcast(b, arrange(b, targets, loss->rows), rows);
+  loss->targets = build_broadcast(b, arrange(b, targets.indices, loss->rows), rows);
   if (loss->forward.ptr)
     return true;
-  Value raised = build_with_scalar(b, OP_MAX, loss->targets, 0);
-  Value clamped = build_with_scalar(b, OP_MIN, raised, (double)classes.size - 1);
+  Value taken = loss->targets;
+  if (!targets.are_checked)
+    taken = build_with_scalar(b, OP_MIN, build_with_scalar(b, OP_MAX, taken, 0),
+                              (double)classes.size - 1);
   loss->forward =
-      build_op(b, OP_CROSS_ENTROPY, VALUES(x, clamped), SHAPES(rows, rows),
-               ATTRS(text_attr(b, "reduction", "none"), text_attr(b, "out_of_range", "zero")));
+      build_op(b, OP_CROSS_ENTROPY, VALUES(x, taken), SHAPES(rows, rows),
+               ATTRS(text_attr(b, "reduction", "none"),
+                     text_attr(b, "out_of_range", targets.are_checked ? "error" : "zero")));
   return true;
 }
 
@@ -83,17 +94,23 @@ static Value zero_without_target(Builder *b, const Loss *loss, Row classes, Valu
                      build_scalar(b, SHARDC_F32, 0));
 }
 
-// The input of a gather that takes one element from each of its rows, and clamps.
-static View picked_from(View view, View *targets) {
+static bool checks_indices(Op op) {
+  return !attr_flag(op, "out_of_range") || attr_is(op, "out_of_range", "error");
+}
+
+// The input of a gather that takes one element from each of its rows, and clamps or checks.
+static View picked_from(View view, Targets *targets) {
   view = peel(view);
   if (view_kind(view) != OP_GATHER || operand_count(view_op(view)) != 2 ||
-      !attr_is(view_op(view), "out_of_range", "clamp"))
+      !(attr_is(view_op(view), "out_of_range", "clamp") || checks_indices(view_op(view))))
     return no_view();
   Op op = view_op(view);
   Equation e = equation_of(op);
   View input =
       view_through(view.program, operand(op, 0), e.inputs[0], e.output, view.dims, CLASS, 1);
-  *targets = view_through(view.program, operand(op, 1), e.inputs[1], e.output, view.dims, 0, 0);
+  *targets =
+      (Targets){view_through(view.program, operand(op, 1), e.inputs[1], e.output, view.dims, 0, 0),
+                checks_indices(op)};
   return letters_within(view.dims, input.dims) ? input : no_view();
 }
 
@@ -106,7 +123,8 @@ static View log_softmax_input(View view, char classes) {
 
 // log_softmax(x)[t]
 Value picked_log_probability_rule(Builder *b, View root) {
-  View targets, x = log_softmax_input(picked_from(root, &targets), CLASS);
+  Targets targets;
+  View x = log_softmax_input(picked_from(root, &targets), CLASS);
   Loss loss;
   if (!x.value.ptr || !build_loss(b, x, view_row(x, term_find(x.dims, CLASS)), targets, &loss))
     return NO_VALUE;
@@ -125,7 +143,8 @@ static bool is_only_used_after(Value value, Op earlier) {
 Value normalizer_loss_rule(Builder *b, View root) {
   for (int side = 0; side < 2; side++) {
     View normalizer = peel(view_input(root, side)), picked = view_input(root, !side);
-    View x, unshifted, targets, valid = input_of(picked, OP_WHERE, 0);
+    Targets targets;
+    View x, unshifted, valid = input_of(picked, OP_WHERE, 0);
     Row classes;
     double fill = 0;
     Loss loss;
@@ -180,7 +199,7 @@ Value one_hot_loss_rule(Builder *b, View root) {
   if (!targets.value.ptr || classes.letter == UNIT ||
       !(summed >> term_find(summand.dims, classes.letter) & 1) ||
       product_varies(&product, classes.letter) ||
-      !build_loss(b, view_input(logs, 0), classes, targets, &loss))
+      !build_loss(b, view_input(logs, 0), classes, (Targets){targets}, &loss))
     return NO_VALUE;
   Value rows = zero_without_target(b, &loss, classes, result(loss.forward, 0));
   product_multiply(&product, &(Product){-1, 1, {per_row(b, &loss, rows)}, {1}});
@@ -192,35 +211,39 @@ Value one_hot_loss_rule(Builder *b, View root) {
 
 // Replaces a factor that adds one value to each row of zeros by that value, and returns the
 // targets.
-static View take_scatter(Product *product, char classes) {
+static Targets take_scatter(Product *product, char classes) {
   View sums = take_kind(product, OP_SCATTER);
   if (!sums.value.ptr)
-    return sums;
+    return (Targets){sums};
   Op op = view_op(sums);
   Equation e = equation_of(op);
   int dim = term_find(sums.dims, classes);
   if (e.count != 2 || dim < 0 || term_has(e.output, e.inputs[0][dim]) ||
-      !attr_is(op, "kind", "sum") || !attr_is(op, "out_of_range", "drop") ||
+      !attr_is(op, "kind", "sum") || !(attr_is(op, "out_of_range", "drop") || checks_indices(op)) ||
       !view_equals(view_of(sums.program, operand(op, 0)), 0))
-    return no_view();
+    return (Targets){no_view()};
   Product updates = product_of(
       view_through(sums.program, operand(op, 1), e.output, e.inputs[0], sums.dims, 0, 0));
   product_multiply(product, &updates);
-  return view_through(sums.program, operand(op, 2), e.inputs[1], e.inputs[0], sums.dims, 0, 0);
+  return (Targets){
+      view_through(sums.program, operand(op, 2), e.inputs[1], e.inputs[0], sums.dims, 0, 0),
+      checks_indices(op)};
 }
 
 // Reads -g * one_hot(t), leaves g, and returns t.
-static View take_targets(Product *product, char classes) {
-  View targets = take_one_hot(product, classes);
-  targets = targets.value.ptr ? targets : take_scatter(product, classes);
+static Targets take_targets(Product *product, char classes) {
+  Targets targets = {take_one_hot(product, classes)};
+  targets = targets.indices.value.ptr ? targets : take_scatter(product, classes);
   product->coefficient *= -1;
-  return product_varies(product, classes) || isnan(product->coefficient) ? no_view() : targets;
+  return product_varies(product, classes) || isnan(product->coefficient) ? (Targets){no_view()}
+                                                                         : targets;
 }
 
-static Value build_backward(Builder *b, View output, View targets, const Product *grad, View root) {
+static Value build_backward(Builder *b, View output, Targets targets, const Product *grad,
+                            View root) {
   Row classes = softmax_row(output);
   Loss loss;
-  if (!targets.value.ptr || !letters_within(root.dims, output.dims) ||
+  if (!targets.indices.value.ptr || !letters_within(root.dims, output.dims) ||
       !build_loss(b, view_input(output, 0), classes, targets, &loss))
     return NO_VALUE;
   Op forward = loss.forward;
@@ -252,7 +275,7 @@ Value normalizer_backward_rule(Builder *b, View root) {
     View output = take_kind(&grad, OP_SOFTMAX);
     if (!output.value.ptr)
       continue;
-    View targets = take_scatter(&picked, softmax_row(output).letter);
+    Targets targets = take_scatter(&picked, softmax_row(output).letter);
     picked.coefficient *= -1;
     if (same_product(&grad, &picked) && !product_varies(&grad, softmax_row(output).letter))
       return build_backward(b, output, targets, &grad, root);

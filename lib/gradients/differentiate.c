@@ -2,13 +2,17 @@
 
 #include "lib/gradients/formulas.h"
 #include "lib/ir/inline.h"
+#include "lib/ir/loops.h"
 #include "lib/ir/rebuild.h"
+
+enum { MAX_UNROLLED_OPS = 1 << 18 };
 
 // The backward computation of one block.
 typedef struct {
   Builder b;
   GHashTable *active;     // the floating-point values that depend on an input
   GHashTable *cotangents; // of the active values that the loss depends on
+  int64_t *unrolled_ops;
 } Tape;
 
 static bool is_active(const Tape *tape, Value value) {
@@ -70,28 +74,63 @@ static void trace(Tape *tape, Op op, GArray *path) {
 
 static bool loop_error(Op loop) {
   return op_error(loop,
-                  "lies between a gradient's inputs and its loss, and a loop cannot be "
-                  "differentiated; unroll it, or pass its results through spmd.stop_gradient");
+                  "lies between a gradient's inputs and its loss, which needs a fixed number "
+                  "of rounds, with at most %d ops in all; or pass its results through "
+                  "spmd.stop_gradient",
+                  MAX_UNROLLED_OPS);
 }
 
 static bool pull_back(Tape *tape, const GArray *path);
+
+// Computes a region's block again from `arguments`, and stores the values that it yields.
+static void replay(Tape *tape, MlirBlock block, const Value *arguments, Value *yielded,
+                   GArray *path) {
+  g_autoptr(GHashTable) copies = g_hash_table_new(NULL, NULL);
+  for (int i = 0; i < argument_count(block); i++)
+    g_hash_table_insert(copies, (void *)mlirBlockGetArgument(block, i).ptr,
+                        (void *)arguments[i].ptr);
+  Op yield = mlirBlockGetTerminator(block);
+  FOR_EACH_OP(op, block) {
+    if (op.ptr != yield.ptr)
+      trace(tape, build_clone(&tape->b, op, copies), path);
+  }
+  for (int i = 0; i < operand_count(yield); i++) {
+    Value copy = {g_hash_table_lookup(copies, operand(yield, i).ptr)};
+    yielded[i] = copy.ptr ? copy : operand(yield, i);
+  }
+}
+
+// The backward pass needs every round's values, so the loop is computed again, unrolled.
+static bool pull_back_loop(Tape *tape, Op loop, const Value *dy) {
+  int64_t rounds = fixed_trip_count(loop);
+  g_autoptr(GArray) ops = collect_ops(loop);
+  if (rounds < 0 || rounds > (MAX_UNROLLED_OPS - *tape->unrolled_ops) / ops->len)
+    return loop_error(loop);
+  *tape->unrolled_ops += rounds * ops->len;
+  g_autoptr(GArray) path = g_array_new(false, false, sizeof(Op));
+  g_autofree Value *carried = g_new(Value, operand_count(loop));
+  for (int i = 0; i < operand_count(loop); i++)
+    carried[i] = operand(loop, i);
+  while (rounds-- > 0)
+    replay(tape, op_block(loop, 1), carried, carried, path);
+  for (int i = 0; i < result_count(loop); i++)
+    accumulate(tape, carried[i], dy[i]);
+  return pull_back(tape, path);
+}
 
 // Fills `block` with a branch of a case again, and with its gradients with respect to `captures`.
 static bool pull_back_branch(const Tape *outer, MlirBlock branch, const Value *dy,
                              const GArray *captures, MlirBlock block) {
   g_autoptr(GHashTable) cotangents = g_hash_table_new(NULL, NULL);
-  g_autoptr(GHashTable) copies = g_hash_table_new(NULL, NULL);
   g_autoptr(GArray) path = g_array_new(false, false, sizeof(Op));
-  Tape tape = {{outer->b.program, block, NO_OP, outer->b.location}, outer->active, cotangents};
-  Op yield = mlirBlockGetTerminator(branch);
-  FOR_EACH_OP(op, branch) {
-    if (op.ptr != yield.ptr)
-      trace(&tape, build_clone(&tape.b, op, copies), path);
-  }
-  for (int i = 0; i < operand_count(yield); i++) {
-    Value copy = {g_hash_table_lookup(copies, operand(yield, i).ptr)};
-    accumulate(&tape, copy.ptr ? copy : operand(yield, i), dy[i]);
-  }
+  Tape tape = *outer;
+  tape.b = (Builder){outer->b.program, block, NO_OP, outer->b.location};
+  tape.cotangents = cotangents;
+  int count = operand_count(mlirBlockGetTerminator(branch));
+  g_autofree Value *yielded = g_new(Value, count);
+  replay(&tape, branch, NULL, yielded, path);
+  for (int i = 0; i < count; i++)
+    accumulate(&tape, yielded[i], dy[i]);
   if (!pull_back(&tape, path))
     return false;
   g_autofree Value *gradients = g_new(Value, captures->len);
@@ -123,7 +162,7 @@ static bool pull_back_op(Tape *tape, Op op, const Value *dy) {
   if (op_kind(op) == OP_CASE)
     return pull_back_case(tape, op, dy);
   if (op_kind(op) == OP_WHILE)
-    return loop_error(op);
+    return pull_back_loop(tape, op, dy);
   if (!op_info(op)->gradient)
     return op_error(op, "lies between a gradient's inputs and its loss, and has no gradient");
   int count = operand_count(op);
@@ -189,7 +228,7 @@ static bool differentiate(Program *program, Op request) {
   g_autoptr(GHashTable) cotangents = g_hash_table_new(NULL, NULL);
   g_autoptr(GArray) path = g_array_new(false, false, sizeof(Op));
   g_autoptr(GArray) carried = g_array_new(false, false, sizeof(Value));
-  Tape tape = {builder_before(program, request), active, cotangents};
+  Tape tape = {builder_before(program, request), active, cotangents, &(int64_t){0}};
   trace_before(&tape, request, request, path, carried);
 
   Value loss = operand(request, 0);
@@ -199,7 +238,8 @@ static bool differentiate(Program *program, Op request) {
   for (guint i = 0; i < carried->len; i++) {
     Value value = g_array_index(carried, Value, i);
     if (cotangent(&tape, value).ptr)
-      return loop_error(mlirBlockGetParentOperation(defining_block(value)));
+      return op_error(request, "stands in a loop, and its loss depends on an input through the "
+                               "earlier rounds");
   }
 
   tape.b.location = mlirOperationGetLocation(request);

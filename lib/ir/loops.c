@@ -16,6 +16,7 @@ static int carried_index(Op loop, Value value) {
 }
 
 // An integer scalar that is the same on every trip. Doubles hold any count that matters exactly.
+// Without a program, variable sizes are unknown.
 static bool evaluate(Program *program, Op loop, Value value, int depth, double *number) {
   if (depth > MAX_DEPTH || dtype_is_float(dtype_of(value)))
     return false;
@@ -28,6 +29,8 @@ static bool evaluate(Program *program, Op loop, Value value, int depth, double *
   double x[2];
   switch (op_kind(op)) {
   case OP_SIZE_VALUE:
+    if (!program)
+      return false;
     *number = (double)program->symbols.max[find_symbol(program, attr_string(op, "name"))];
     return true;
   case OP_CAST:
@@ -78,4 +81,8 @@ int64_t trip_count(Program *program, Op loop) {
       return ((int64_t)distance - 1) / (int64_t)MIN(direction * step, distance) + 1;
   }
   return -1;
+}
+
+int64_t fixed_trip_count(Op loop) {
+  return trip_count(NULL, loop);
 }

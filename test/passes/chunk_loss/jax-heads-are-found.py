@@ -6,7 +6,6 @@ import sys
 
 import jax
 import jax.numpy as jnp
-
 import shardc
 
 BATCH, LENGTH, WIDTH, VOCAB = 4, 1024, 256, 50257

@@ -4,10 +4,9 @@
 
 import sys
 
+import shardc
 import torch
 import torch.nn.functional as F
-
-import shardc
 
 BATCH, LENGTH, WIDTH, VOCAB = 4, 1024, 256, 50257
 

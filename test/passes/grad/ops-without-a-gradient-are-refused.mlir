@@ -2,7 +2,7 @@
 
 !s = tensor<f32>
 func.func @main(%x: !s, %limit: !s) -> !s {
-  // expected-error @below {{a loop cannot be differentiated}}
+  // expected-error @below {{needs a fixed number of rounds}}
   %loss = spmd.while (%x) {
   ^bb0(%y: !s):
     %more = spmd.compare "lt" %y, %limit : (!s, !s) -> tensor<i1>

@@ -190,17 +190,20 @@ void onednn_release(Primitives *primitives) {
   free(primitives);
 }
 
-static bool is_wanted;
+static bool takes_f32, takes_bf16;
 
-__attribute__((constructor)) static void read_choice(void) {
+// Its blocked kernels need AVX-512, and for bf16 that set's extension. Without them it is slower
+// than the runtime's own code: in f32 by up to half, depending on the shape, and in bf16 many times.
+__attribute__((constructor)) static void choose_types(void) {
   const char *choice = getenv("SHARDC_MATMUL");
-  is_wanted = !choice || strcmp(choice, "own") != 0;
+  if (choice && strcmp(choice, "own") == 0)
+    return;
+  unsigned has = dnnl_get_effective_cpu_isa();
+  takes_f32 = (has & dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core ||
+              (choice && strcmp(choice, "onednn") == 0);
+  takes_bf16 = (has & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16;
 }
 
 bool onednn_takes(DType a, DType b) {
-  if (!is_wanted)
-    return false;
-  unsigned needed = dnnl_cpu_isa_avx512_core_bf16;
-  return a == b && (a == SHARDC_F32 ||
-                    (a == SHARDC_BF16 && (dnnl_get_effective_cpu_isa() & needed) == needed));
+  return a == b && (a == SHARDC_F32 ? takes_f32 : a == SHARDC_BF16 && takes_bf16);
 }

@@ -1,29 +1,31 @@
-// The products that oneDNN is not fast at: packed weights, weights of 16 bits, a few rows against
-// a large matrix, and the small blocks of attention.
-//
 // A tile of c, up to 6 rows by one panel of columns, is summed in registers over a block of k.
+//
+// With few rows, b streams from memory through the tiles once. With many, a block of b waits in the
+// second-level cache while the rows of a pass by.
 #include "runtime/cpu/vector/kernels.h"
 
 enum {
   TILE_ROWS = 6,
-  WIDE_VECTORS = 8, // a single row takes several panels, to keep as many loads in flight
+  WIDE_VECTORS = 8, // a single row takes several panels, to have enough independent sums
   WIDE = WIDE_VECTORS * LANES,
-  DEPTH_BLOCK = 256,
-  ROW_BLOCK = 44 * TILE_ROWS,
-  A_STRIDE = DEPTH_BLOCK + 16, // not a power of two, which would crowd a few cache sets
-  A_FLOATS = (ROW_BLOCK + TILE_ROWS) * A_STRIDE,
-  STREAMED_ROWS = 8, // of a row-major b that is read once; more would outrun the prefetcher
+  BLOCK = 256,                 // the depth and the columns of a block of b
+  BLOCK_STRIDE = BLOCK + 16,   // not a power of two, which would crowd a few cache sets
+  TURNED_ROWS = 8 * TILE_ROWS, // of a transposed a that are copied at a time: whole cache lines
+  A_FLOATS = TURNED_ROWS * BLOCK_STRIDE,
+  STREAMED_ROWS = 8, // of a row-major b that are read side by side
   DOT_ROWS = 3,
   DOT_COLUMNS = 4,
   LINE = 64,
+  BYTES_AHEAD = 1024, // how far ahead a stream is fetched
 };
-_Static_assert(A_FLOATS + DEPTH_BLOCK * PANEL <= PRODUCT_SCRATCH, "the scratch is too small");
+_Static_assert(A_FLOATS + BLOCK * BLOCK_STRIDE <= PRODUCT_SCRATCH, "the scratch is too small");
 
 typedef struct {
   int64_t depth, columns;
   View a; // f32
   const void *b;
   int64_t b_stride, panel_stride;
+  int64_t ahead; // in bytes, from what is read of b to what is fetched meanwhile
   float *c;
   const float *addend;
   int64_t c_stride, addend_stride;
@@ -36,7 +38,7 @@ static __attribute__((noinline)) void store_edge(const Tile *tile, int rows, con
                 store(tile->c + row * tile->c_stride + at, sum, lanes));
 }
 
-INLINE void multiply_tile(int rows, int vectors, DType type, const Tile *tile) {
+INLINE void multiply_tile(int rows, int vectors, DType type, bool streams, const Tile *tile) {
   Floats sums[TILE_ROWS][WIDE_VECTORS];
   UNROLLED (int row = 0; row < rows; row++)
     UNROLLED (int v = 0; v < vectors; v++) {
@@ -48,11 +50,16 @@ INLINE void multiply_tile(int rows, int vectors, DType type, const Tile *tile) {
   const char *b = tile->b;
   int64_t a_row = tile->a.row_stride, a_step = tile->a.column_stride;
   int64_t b_step = tile->b_stride * dtype_bytes(type), panel = tile->panel_stride;
+  int64_t ahead = tile->ahead;
 #pragma GCC unroll 2
   for (int64_t left = tile->depth; left; left--, a += a_step, b += b_step) {
     Floats weights[WIDE_VECTORS];
-    UNROLLED (int v = 0; v < vectors; v++)
-      weights[v] = load_as(type, b, v / PANEL_VECTORS * panel + v % PANEL_VECTORS * LANES, LANES);
+    UNROLLED (int v = 0; v < vectors; v++) {
+      int64_t within = v % PANEL_VECTORS * LANES, index = v / PANEL_VECTORS * panel + within;
+      weights[v] = load_as(type, b, index, LANES);
+      if (streams && within * dtype_bytes(type) % LINE == 0)
+        __builtin_prefetch(b + index * dtype_bytes(type) + ahead);
+    }
     UNROLLED (int row = 0; row < rows; row++)
       UNROLLED (int v = 0; v < vectors; v++)
         sums[row][v] += a[row * a_row] * weights[v];
@@ -72,69 +79,61 @@ INLINE void multiply_tile(int rows, int vectors, DType type, const Tile *tile) {
     store_edge(tile, rows, edge);
 }
 
-INLINE void multiply_rows(int rows, int vectors, DType type, const Tile *tile) {
+INLINE void multiply_rows(int rows, int vectors, DType type, bool streams, const Tile *tile) {
   switch (rows) {
   case 1:
-    multiply_tile(1, vectors, type, tile);
+    multiply_tile(1, vectors, type, streams, tile);
     break;
   case 2:
-    multiply_tile(2, vectors, type, tile);
+    multiply_tile(2, vectors, type, streams, tile);
     break;
   case 3:
-    multiply_tile(3, vectors, type, tile);
+    multiply_tile(3, vectors, type, streams, tile);
     break;
   case 4:
-    multiply_tile(4, vectors, type, tile);
+    multiply_tile(4, vectors, type, streams, tile);
     break;
   case 5:
-    multiply_tile(5, vectors, type, tile);
+    multiply_tile(5, vectors, type, streams, tile);
     break;
   default:
-    multiply_tile(TILE_ROWS, vectors, type, tile);
+    multiply_tile(TILE_ROWS, vectors, type, streams, tile);
   }
 }
 
-INLINE void run_tile_as(DType type, int rows, const Tile *tile) {
+static __attribute__((noinline)) void cached_tile(int rows, const Tile *tile) {
+  if (tile->columns <= PANEL / 2)
+    multiply_rows(rows, PANEL_VECTORS / 2, SHARDC_F32, false, tile);
+  else
+    multiply_rows(rows, PANEL_VECTORS, SHARDC_F32, false, tile);
+}
+
+INLINE void stream_tile_as(DType type, int rows, const Tile *tile) {
   if (tile->columns > PANEL)
-    multiply_tile(1, WIDE_VECTORS, type, tile);
-  else if (type == SHARDC_F32 && tile->columns <= PANEL / 2)
-    multiply_rows(rows, PANEL_VECTORS / 2, type, tile);
+    multiply_tile(1, WIDE_VECTORS, type, true, tile);
   else
-    multiply_rows(rows, PANEL_VECTORS, type, tile);
+    multiply_rows(rows, PANEL_VECTORS, type, true, tile);
 }
 
-static __attribute__((noinline)) void run_tile(DType type, int rows, const Tile *tile) {
+static __attribute__((noinline)) void stream_tile(DType type, int rows, const Tile *tile) {
   if (type == SHARDC_F32)
-    run_tile_as(SHARDC_F32, rows, tile);
+    stream_tile_as(SHARDC_F32, rows, tile);
   else if (type == SHARDC_BF16)
-    run_tile_as(SHARDC_BF16, rows, tile);
+    stream_tile_as(SHARDC_BF16, rows, tile);
   else
-    run_tile_as(SHARDC_F16, rows, tile);
+    stream_tile_as(SHARDC_F16, rows, tile);
 }
 
-// ---- Blocks
-
-// The part of the product for some rows and a range of k, with a in f32.
-typedef struct {
-  Span rows, depth;
-  View a;
-  int64_t tile_stride; // from the a of one tile to that of the next
-} Block;
-
-static void take_a(const Product *p, Block *block, float *scratch) {
-  View a = view_from(p->a, block->rows.start, block->depth.start);
-  int64_t rows = block->rows.count, depth = block->depth.count;
-  if (a.type == SHARDC_F32 && (rows <= FEW_ROWS || p->n <= 128)) {
-    block->a = a;
-    block->tile_stride = TILE_ROWS * a.row_stride;
-    return;
-  }
-  copy_view(scratch, A_STRIDE, a, rows, depth);
-  block->a = (View){scratch, SHARDC_F32, A_STRIDE, 1};
-  block->tile_stride = TILE_ROWS * A_STRIDE;
+// Points the tile at its corner of c, for the block of k that starts at `depth`.
+INLINE void aim_tile(Tile *tile, const Product *p, int64_t row, int64_t column, int64_t depth) {
+  tile->c = p->c + row * p->c_stride + column;
+  tile->c_stride = p->c_stride;
+  tile->addend = depth ? tile->c : p->addend ? p->addend + row * p->addend_stride + column : NULL;
+  tile->addend_stride = depth ? p->c_stride : p->addend_stride;
 }
 
-static View panel_of(const Product *p, int64_t depth, int64_t column) {
+// The part of b from a corner on; if b is packed, only to the end of that panel.
+static View b_from(const Product *p, int64_t depth, int64_t column) {
   if (!p->packed)
     return view_from(p->b, depth, column);
   int64_t width = smaller(PANEL, p->n - column);
@@ -142,140 +141,249 @@ static View panel_of(const Product *p, int64_t depth, int64_t column) {
                 1};
 }
 
-// Fetches the `part`-th of `parts` of a panel into the second-level cache.
-static void prefetch_panel(View panel, int64_t depth, int64_t part, int64_t parts) {
-  bool by_rows = panel.column_stride == 1;
-  int64_t size = dtype_bytes(panel.type), runs = by_rows ? depth : PANEL;
-  int64_t bytes = (by_rows ? PANEL : depth) * size;
-  int64_t stride = (by_rows ? panel.row_stride : panel.column_stride) * size;
-  int64_t share = divide_up(runs, parts);
-  for (int64_t run = part * share; run < smaller(runs, (part + 1) * share); run++)
-    for (int64_t at = 0; at < bytes; at += LINE)
-      __builtin_prefetch((const char *)panel.data + run * stride + at, 0, 2);
+// Copies columns of b as f32, with zeros after them up to a whole panel.
+static void copy_b(float *target, int64_t stride, View b, int64_t depth, int64_t columns) {
+  for (int64_t row = 0; columns % PANEL && row < depth; row++)
+    memset(target + row * stride + columns / PANEL * PANEL, 0, PANEL * sizeof(float));
+  copy_view(target, stride, b, depth, columns);
 }
 
-static void multiply_block(const Product *p, const Block *block, float *spare_panel) {
-  bool streams = p->m <= FEW_ROWS, first = block->depth.start == 0;
-  int64_t depth = block->depth.count, tiles = divide_up(block->rows.count, TILE_ROWS);
-  for (int64_t column = 0, width; column < p->n; column += width) {
-    View b = panel_of(p, block->depth.start, column);
-    width = smaller(PANEL, p->n - column);
-    bool in_place =
-        width == PANEL && b.column_stride == 1 && (streams || (p->packed && b.type == SHARDC_F32));
-    if (in_place && p->m == 1 && column + WIDE <= p->n)
-      width = WIDE;
-    if (!in_place) {
-      if (width < PANEL)
-        memset(spare_panel, 0, depth * PANEL * sizeof(float));
-      copy_view(spare_panel, PANEL, b, depth, width);
-      b = (View){spare_panel, SHARDC_F32, PANEL, 1};
+// ---- Few rows
+
+// Takes every `step`-th of `depth.count` rows of b.
+static void stream_rows(const Product *p, Span depth, int64_t step, float *scratch) {
+  Tile tile = {depth.count, .a = view_from(p->a, 0, depth.start), .ahead = BYTES_AHEAD,
+               .panel_stride = p->packed ? PANEL * p->k : PANEL};
+  tile.a.column_stride *= step;
+  for (int64_t column = 0; column < p->n; column += tile.columns) {
+    View b = b_from(p, depth.start, column);
+    b.row_stride *= step;
+    tile.columns = p->m == 1 && column + WIDE <= p->n ? WIDE : smaller(PANEL, p->n - column);
+    if (tile.columns < PANEL) {
+      copy_b(scratch, PANEL, b, depth.count, tile.columns);
+      b = (View){scratch, SHARDC_F32, PANEL, 1};
     }
-    Tile tile = {depth,
-                 width,
-                 block->a,
-                 b.data,
-                 b.row_stride,
-                 p->packed ? PANEL * p->k : PANEL,
-                 .c_stride = p->c_stride,
-                 .addend_stride = first ? p->addend_stride : p->c_stride};
-    bool prefetches = tiles > 8 && column + 2 * PANEL <= p->n;
-    View next = prefetches ? panel_of(p, block->depth.start, column + PANEL) : b;
-    for (int64_t i = 0; i < tiles; i++) {
-      int64_t row = block->rows.start + i * TILE_ROWS;
-      tile.a.data = (const float *)block->a.data + i * block->tile_stride;
-      tile.c = p->c + row * p->c_stride + column;
-      tile.addend = !first      ? tile.c
-                    : p->addend ? p->addend + row * p->addend_stride + column
-                                : NULL;
-      if (prefetches)
-        prefetch_panel(next, depth, i, tiles);
-      run_tile(b.type, (int)smaller(TILE_ROWS, block->rows.count - i * TILE_ROWS), &tile);
+    tile.b = b.data;
+    tile.b_stride = b.row_stride;
+    if (!p->packed && p->n <= BLOCK) // short rows: what follows them is not this product's
+      tile.ahead = 16 * b.row_stride * dtype_bytes(b.type);
+    aim_tile(&tile, p, 0, column, depth.start);
+    stream_tile(b.type, (int)p->m, &tile);
+  }
+}
+
+// b is read as a few long runs: its panels, or else rows that are far apart and then their next.
+static void multiply_streaming(const Product *p, float *scratch) {
+  if (p->packed || p->n <= BLOCK) {
+    int64_t depth = p->packed ? BLOCK * BLOCK / PANEL : 64;
+    for (int64_t at = 0; at < p->k; at += depth)
+      stream_rows(p, (Span){at, smaller(depth, p->k - at)}, 1, scratch);
+    return;
+  }
+  int64_t step = divide_up(p->k, STREAMED_ROWS) | 1; // odd, so that they share no cache set
+  for (int64_t at = 0; at < smaller(step, p->k); at++)
+    stream_rows(p, (Span){at, divide_up(p->k - at, step)}, step, scratch);
+}
+
+// ---- Many rows
+
+// The lines of a matrix, to be fetched a few at a time between tiles.
+typedef struct {
+  const char *run;
+  int64_t runs, stride, bytes; // of each run
+  int64_t at, per_tile;
+} Prefetch;
+
+static Prefetch plan_prefetch(View view, int64_t rows, int64_t columns, int64_t tiles) {
+  if (view.column_stride != 1)
+    return plan_prefetch((View){view.data, view.type, view.column_stride, 1}, columns, rows, tiles);
+  int64_t size = dtype_bytes(view.type), lead = (int64_t)((uintptr_t)view.data % LINE);
+  int64_t bytes = lead + columns * size;
+  return (Prefetch){(const char *)view.data - lead, rows, view.row_stride * size, bytes, 0,
+                    smaller(divide_up(rows * divide_up(bytes, LINE), tiles), 32)};
+}
+
+INLINE void prefetch_some(Prefetch *p) {
+  for (int64_t i = 0; i < p->per_tile && p->runs; i++) {
+    __builtin_prefetch(p->run + p->at, 0, 2);
+    if ((p->at += LINE) >= p->bytes) {
+      p->at = 0;
+      p->run += p->stride;
+      p->runs--;
     }
   }
 }
 
-static int64_t even_block(int64_t size, int64_t most, int64_t multiple) {
-  return round_up(divide_up(size, divide_up(size, most)), multiple);
+typedef struct {
+  Span depth, columns;
+} Block;
+
+// Blocks go down b and then across, so that c's columns stay in cache. Past the last, it is empty.
+static Block block_at(const Product *p, int64_t index) {
+  int64_t depths = divide_up(p->k, BLOCK), depth = round_up(divide_up(p->k, depths), 16);
+  int64_t columns = round_up(divide_up(p->n, divide_up(p->n, BLOCK)), PANEL);
+  int64_t row = index % depths * depth, column = index / depths * columns;
+  return (Block){{row, smaller(depth, p->k - row)}, {column, smaller(columns, p->n - column)}};
 }
 
-static void multiply_by_panels(const Product *p, float *scratch) {
-  int64_t rows = even_block(p->m, ROW_BLOCK, TILE_ROWS), depth = even_block(p->k, DEPTH_BLOCK, 16);
-  // With few rows, b is read in the order in which it lies.
-  if (p->m <= FEW_ROWS && !p->packed && p->b.column_stride == 1 && p->n > 4 * WIDE)
-    depth = STREAMED_ROWS;
-  for (int64_t row = 0; row < p->m; row += rows)
-    for (int64_t at = 0; at < p->k; at += depth) {
-      Block block = {{row, smaller(rows, p->m - row)}, {at, smaller(depth, p->k - at)}};
-      take_a(p, &block, scratch);
-      multiply_block(p, &block, scratch + A_FLOATS);
+static Prefetch prefetch_block(const Product *p, Block block, int64_t tiles) {
+  if (block.columns.count <= 0)
+    return (Prefetch){0};
+  View b = b_from(p, block.depth.start, block.columns.start);
+  if (!p->packed)
+    return plan_prefetch(b, block.depth.count, block.columns.count, tiles);
+  b.row_stride = PANEL * p->k;
+  return plan_prefetch(b, block.columns.count / PANEL, block.depth.count * PANEL, tiles);
+}
+
+// Finds each panel of a block as f32, and returns the stride of their rows.
+static int64_t take_panels(const Product *p, Block block, float *scratch, const float **panels) {
+  int64_t depth = block.depth.count, columns = block.columns.count;
+  if (!p->packed) {
+    int64_t stride = round_up(columns, 2 * PANEL) + BLOCK_STRIDE - BLOCK;
+    copy_b(scratch, stride, b_from(p, block.depth.start, block.columns.start), depth, columns);
+    for (int64_t at = 0; at < columns; at += PANEL)
+      *panels++ = scratch + at;
+    return stride;
+  }
+  for (int64_t at = 0; at < columns; at += PANEL) {
+    View b = b_from(p, block.depth.start, block.columns.start + at);
+    bool in_place = b.type == SHARDC_F32 && at + PANEL <= columns;
+    *panels++ = in_place ? b.data : scratch + at * depth;
+    if (!in_place)
+      copy_b(scratch + at * depth, PANEL, b, depth, smaller(PANEL, columns - at));
+  }
+  return PANEL;
+}
+
+// Rows of a as f32, close together unless few panels will read them.
+static View take_rows(View a, int64_t rows, Block block, float *scratch) {
+  if (a.type == SHARDC_F32 && block.columns.count <= 64)
+    return a;
+  copy_view(scratch, BLOCK_STRIDE, a, rows, block.depth.count);
+  return (View){scratch, SHARDC_F32, BLOCK_STRIDE, 1};
+}
+
+static void multiply_block(const Product *p, Block block, Block next, float *scratch) {
+  const float *panels[BLOCK / PANEL];
+  Tile tile = {block.depth.count, .b_stride = take_panels(p, block, scratch + A_FLOATS, panels)};
+  int64_t panel_count = divide_up(block.columns.count, PANEL);
+  int64_t last_rows = smaller(p->m, 16 * TILE_ROWS); // during which the next block is fetched
+  Prefetch next_b = prefetch_block(p, next, divide_up(last_rows, TILE_ROWS) * panel_count);
+  int64_t chunk = p->a.column_stride == 1 ? TILE_ROWS : TURNED_ROWS;
+  for (int64_t first = 0; first < p->m; first += chunk) {
+    int64_t rows = smaller(chunk, p->m - first), later = smaller(chunk, p->m - first - rows);
+    View a = view_from(p->a, first, block.depth.start);
+    Prefetch next_a = {0};
+    if (later && p->m * p->k > BLOCK * BLOCK / 2)
+      next_a = plan_prefetch(view_from(a, rows, 0), later, tile.depth,
+                             chunk / TILE_ROWS * panel_count);
+    a = take_rows(a, rows, block, scratch);
+    for (int64_t row = 0; row < rows; row += TILE_ROWS) {
+      tile.a = view_from(a, row, 0);
+      for (int64_t at = 0; at < block.columns.count; at += PANEL) {
+        prefetch_some(&next_a);
+        if (first + row >= p->m - last_rows)
+          prefetch_some(&next_b);
+        tile.b = panels[at / PANEL];
+        tile.columns = smaller(PANEL, block.columns.count - at);
+        aim_tile(&tile, p, first + row, block.columns.start + at, block.depth.start);
+        cached_tile((int)smaller(TILE_ROWS, rows - row), &tile);
+      }
     }
+  }
+}
+
+static void multiply_by_blocks(const Product *p, float *scratch) {
+  Block block = block_at(p, 0);
+  for (int64_t index = 1; block.columns.count > 0; index++) {
+    Block next = block_at(p, index);
+    multiply_block(p, block, next, scratch);
+    block = next;
+  }
 }
 
 // ---- Few rows against a transposed b: each element of c is a dot product.
 
-INLINE void dot_tile(int rows, DType type, const Product *p, int64_t row, int64_t column) {
-  int columns = (int)smaller(DOT_COLUMNS, p->n - column);
+// The tile's columns lie `step` apart, so that each reads one long run of b, tile after tile.
+INLINE void dot_tile(int rows, DType type, const Product *p, int64_t row, int64_t column,
+                     int64_t step, int64_t ahead) {
   const float *a = (const float *)p->a.data + row * p->a.row_stride;
-  const void *b[DOT_COLUMNS];
+  const char *b[DOT_COLUMNS];
   Floats sums[DOT_ROWS][DOT_COLUMNS] = {0};
   UNROLLED (int j = 0; j < DOT_COLUMNS; j++)
-    b[j] = element_at(p->b.data, type, (column + smaller(j, columns - 1)) * p->b.column_stride);
-  EACH_VECTOR(
-      p->k, UNROLLED (int j = 0; j < DOT_COLUMNS; j++) {
-        Floats weights = load_as(type, b[j], at, lanes);
-        UNROLLED (int i = 0; i < rows; i++)
-          sums[i][j] += load(a + i * p->a.row_stride + at, lanes) * weights;
-      });
+    b[j] = element_at(p->b.data, type, smaller(column + j * step, p->n - 1) * p->b.column_stride);
+  EACH_VECTOR(p->k, UNROLLED (int j = 0; j < DOT_COLUMNS; j++) {
+    Floats weights = load_as(type, b[j], at, lanes);
+    __builtin_prefetch(b[j] + at * dtype_bytes(type) + ahead);
+    UNROLLED (int i = 0; i < rows; i++)
+      sums[i][j] += load(a + i * p->a.row_stride + at, lanes) * weights;
+  });
   UNROLLED (int i = 0; i < rows; i++) {
     Floats dots = sum_lanes_of_four(sums[i]);
-    if (p->addend)
-      dots += load(p->addend + (row + i) * p->addend_stride + column, columns);
-    store(p->c + (row + i) * p->c_stride + column, dots, columns);
+    float *c = p->c + (row + i) * p->c_stride;
+    const float *addend = p->addend ? p->addend + (row + i) * p->addend_stride : NULL;
+    UNROLLED (int j = 0; j < DOT_COLUMNS; j++) {
+      int64_t at = column + j * step;
+      if (at < p->n)
+        c[at] = addend ? dots[j] + addend[at] : dots[j];
+    }
   }
 }
 
 INLINE void dot_all(DType type, const Product *p) {
-  for (int64_t column = 0; column < p->n; column += DOT_COLUMNS)
+  int64_t step = divide_up(p->n, DOT_COLUMNS), size = dtype_bytes(type);
+  int64_t ahead = divide_up(BYTES_AHEAD, p->k * size) * p->b.column_stride * size;
+  if (p->b.column_stride == p->k)
+    ahead = BYTES_AHEAD;
+  for (int64_t column = 0; column < step; column++)
     for (int64_t row = 0; row < p->m; row += DOT_ROWS)
       if (p->m - row == 1)
-        dot_tile(1, type, p, row, column);
+        dot_tile(1, type, p, row, column, step, ahead);
       else if (p->m - row == 2)
-        dot_tile(2, type, p, row, column);
+        dot_tile(2, type, p, row, column, step, ahead);
       else
-        dot_tile(DOT_ROWS, type, p, row, column);
+        dot_tile(DOT_ROWS, type, p, row, column, step, ahead);
 }
 
-static void multiply_by_dots(Product p, float *scratch) {
-  if (p.a.type != SHARDC_F32 || p.a.column_stride != 1) {
-    copy_view(scratch, p.k, p.a, p.m, p.k);
-    p.a = (View){scratch, SHARDC_F32, p.k, 1};
-  }
-  if (p.b.type == SHARDC_F32)
-    dot_all(SHARDC_F32, &p);
-  else if (p.b.type == SHARDC_BF16)
-    dot_all(SHARDC_BF16, &p);
+static void multiply_by_dots(const Product *p) {
+  if (p->b.type == SHARDC_F32)
+    dot_all(SHARDC_F32, p);
+  else if (p->b.type == SHARDC_BF16)
+    dot_all(SHARDC_BF16, p);
   else
-    dot_all(SHARDC_F16, &p);
+    dot_all(SHARDC_F16, p);
 }
 
-void multiply(const Product *p, float *scratch) {
+// ---- The choice
+
+void multiply(const Product *product, float *scratch) {
+  Product p = *product;
+  bool dots = !p.packed && p.b.row_stride == 1;
+  bool a_is_ready = p.a.type == SHARDC_F32 && p.a.column_stride == 1;
   // Long dot products beat transposing b for more rows than short ones do.
-  int64_t most_rows = p->k >= DEPTH_BLOCK ? 4 * FEW_ROWS : FEW_ROWS;
-  bool a_fits =
-      p->m * p->k <= PRODUCT_SCRATCH || (p->a.type == SHARDC_F32 && p->a.column_stride == 1);
-  if (!p->packed && p->b.row_stride == 1 && p->m <= most_rows && a_fits)
-    multiply_by_dots(*p, scratch);
+  if (p.m > (dots && p.k >= BLOCK ? 3 * TILE_ROWS : TILE_ROWS) ||
+      (!a_is_ready && p.m * p.k > PRODUCT_SCRATCH - BLOCK * BLOCK)) {
+    multiply_by_blocks(&p, scratch);
+    return;
+  }
+  if (!a_is_ready) {
+    copy_view(scratch + BLOCK * BLOCK, p.k, p.a, p.m, p.k);
+    p.a = (View){scratch + BLOCK * BLOCK, SHARDC_F32, p.k, 1};
+  }
+  if (dots)
+    multiply_by_dots(&p);
   else
-    multiply_by_panels(p, scratch);
+    multiply_streaming(&p, scratch);
 }
 
 // ---- Packing
 
 void pack_weights(void *target, View b, int64_t k, int64_t n) {
-  float block[DEPTH_BLOCK / 4 * PANEL];
-  for (int64_t at = 0; at < k; at += DEPTH_BLOCK / 4)
+  float block[BLOCK / 4 * PANEL];
+  for (int64_t at = 0; at < k; at += BLOCK / 4)
     for (int64_t column = 0; column < n; column += PANEL) {
-      int64_t depth = smaller(DEPTH_BLOCK / 4, k - at), width = smaller(PANEL, n - column);
+      int64_t depth = smaller(BLOCK / 4, k - at), width = smaller(PANEL, n - column);
       Buffer panel = {element_at(target, b.type, column * k + at * width), b.type};
       float *floats = floats_for(panel, 0, block);
       copy_view(floats, width, view_from(b, at, column), depth, width);

@@ -13,6 +13,8 @@ static const Equation equations[] = {
     {"mk", "nk", "mn", "k", "m=8,k=261,n=9"},
     {"mk", "nk", "mn", "k", "m=65,k=131,n=141"},
     {"km", "kn", "mn", "k", "m=70,k=120,n=150"},
+    {"km", "kn", "mn", "k", "m=51,k=259,n=290"},
+    {"km", "kn", "mn", "k", "m=2,k=4200,n=70"},
     {"km", "nk", "mn", "k", "m=3,k=9,n=5"},
     {"mk", "kn", "nm", "k", "m=9,k=33,n=20"},
     {"mk", "k", "m", "k", "m=50,k=21"},

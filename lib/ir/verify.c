@@ -81,11 +81,8 @@ static bool verify_function(Program *program, Op function) {
   MlirBlock body = op_block(function, 0);
   if (!body.ptr)
     return true;
-  Op last = function_return(function);
-  if (last.ptr && g_str_equal(op_name(last), "stablehlo.return")) // the import deals with it
-    return true;
-  if (mlirBlockGetNextInRegion(body).ptr || op_kind(last) != OP_RETURN)
-    return op_error(function, "must be one block that ends in return");
+  if (mlirBlockGetNextInRegion(body).ptr || op_kind(function_return(function)) != OP_RETURN)
+    return op_error(function, "@%s must be one block that ends in return", function_name(function));
   for (Side side = SIDE_ARGUMENT; side <= SIDE_RESULT; side++) {
     g_autoptr(GHashTable) names = g_hash_table_new(g_str_hash, g_str_equal);
     for (int i = 0; i < port_count(function, side); i++)

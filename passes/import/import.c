@@ -236,7 +236,7 @@ static bool import_module(Importer *im) {
     return false;
   for (guint i = 0; i < sources->len; i++) {
     Op op = g_array_index(sources, Op, i);
-    if (is_exported(op) && !import_function(im, op))
+    if (op_kind(op) == OP_FUNC && function_is_entry(op) && !import_function(im, op))
       return false;
   }
   for (guint i = 0; i < sources->len; i++)

@@ -73,7 +73,6 @@ bool convert_region(Importer *im, Op op, int region, const Value *arguments, int
 // Reports every op without a converter in what the entry functions reach, and calls that cannot be
 // inlined. Afterwards each region has one block, which ends in a return.
 bool survey(Importer *im);
-bool is_exported(Op op);             // a function that becomes an entry
 Op callee_of(Importer *im, Op call); // NO_OP if the module lacks it
 
 // attributes.c: each reader returns false after reporting a missing or malformed attribute.

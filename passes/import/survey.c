@@ -26,12 +26,6 @@ Op callee_of(Importer *im, Op call) {
   return (Op){g_hash_table_lookup(im->functions, mlirFlatSymbolRefAttrGetValue(name).data)};
 }
 
-bool is_exported(Op op) {
-  // A custom call's comparator is public too, but ends in stablehlo.return.
-  return op_kind(op) == OP_FUNC && function_is_entry(op) &&
-         op_kind(function_return(op)) == OP_RETURN;
-}
-
 static void report_unsupported(Survey *s, Op op) {
   MlirAttribute target = attr(op, "call_target_name");
   char *name = target.ptr && mlirAttributeIsAString(target)
@@ -108,7 +102,7 @@ bool survey(Importer *im) {
     if (op_kind(op) != OP_FUNC) {
       if (strcmp(op_name(op), "sdy.mesh") != 0)
         report_unsupported(&s, op);
-    } else if (is_exported(op) && !survey_function(&s, op, op, 0, &extent)) {
+    } else if (function_is_entry(op) && !survey_function(&s, op, op, 0, &extent)) {
       return false;
     }
   }

@@ -18,8 +18,3 @@ func.func private @never_called(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
   %0 = "stablehlo.fft"(%x) : (tensor<4x4xf32>) -> tensor<4x4xf32>
   return %0 : tensor<4x4xf32>
 }
-
-// JAX leaves such a function beside the custom call for an approximate top-k.
-func.func @comparator(%x: tensor<i1>) -> tensor<i1> {
-  "stablehlo.return"(%x) : (tensor<i1>) -> ()
-}

@@ -64,7 +64,9 @@ def run_tool(kind, *command, input=""):
 
 @cache
 def pass_flags():
-    return re.findall(r"^ +(--spmd-[\w-]+)", run_tool("help", "shardc-opt", "--help").stdout, re.M)
+    """The pipeline, which the help lists first."""
+    flags = re.findall(r"^ +(--spmd-[\w-]+)", run_tool("help", "shardc-opt", "--help").stdout, re.M)
+    return flags[: flags.index("--spmd-lower-to-runtime") + 1]
 
 
 def check_ir(model, setup):

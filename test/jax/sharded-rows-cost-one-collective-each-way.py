@@ -23,6 +23,8 @@ for function, *arguments in cases:
     print(f"{function.__name__}: {len(plan['collectives'])}.")
 
 # CHECK-COUNT-3: softmax: 2.
-# CHECK-COUNT-4: norm: 2.
+# CHECK-COUNT-3: layer_norm: 2.
+# Here neither sum depends on the other, so they share a launch.
+# CHECK-NEXT: root_mean_square_norm: 1.
 # CHECK-NEXT: cross_entropy: 1.
 # CHECK-COUNT-7: loss: 1.

@@ -1,4 +1,4 @@
-"""Further architectures, meshes and sizes, so that the planner is not tuned to one decoder."""
+"""Further architectures, so that the planner is not tuned to one decoder."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 from . import spellings
 from .hints import hint
-from .programs import GROUPED, Arg, Decoder, Program, cross_entropy, decode, specs, train
+from .programs import Arg, Program, cross_entropy, specs
 
 
 def rotate(x: Array) -> Array:
@@ -280,6 +280,4 @@ ARCHITECTURES = {
     "adam_step": adam_step(4, 256, 384),
     "two_towers": two_towers(4, 1024, 256),
     "two_dimensional_mlp": two_dimensional_mlp(256, 192),
-    "train_few_tokens": train(Decoder(2, 512, 8, 4, 1536, 4096), {"dp": 4}, 4, 8, fsdp=True),
-    "decode_batch": decode(GROUPED, 4, 8, 256, P("tp")),
 }

@@ -29,8 +29,9 @@ from .architectures import ARCHITECTURES
 from .edge_cases import EDGE_CASES
 from .hints import hinting
 from .programs import LARGE, PROGRAMS, Arg, Program, specs
+from .sizes import LARGE_SIZES, SIZES
 
-EVERYTHING = PROGRAMS | LARGE | ARCHITECTURES | EDGE_CASES
+EVERYTHING = PROGRAMS | LARGE | ARCHITECTURES | SIZES | LARGE_SIZES | EDGE_CASES
 MOST_DEVICES = 64
 
 
@@ -114,7 +115,7 @@ def main(root: str, *names: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         if name not in EDGE_CASES:
             (folder / "xla.json").write_text(json.dumps(xla_facts(program), indent=2) + "\n")
-        if name not in LARGE:
+        if name not in LARGE | LARGE_SIZES:
             inputs = sample(program)
             save(folder / "inputs.safetensors", "arg", inputs)
             save(folder / "expected.safetensors", "result", jax.jit(program.fn)(*inputs))

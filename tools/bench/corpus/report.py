@@ -10,6 +10,7 @@ from pathlib import Path
 from . import score
 from .architectures import ARCHITECTURES
 from .programs import LARGE, PROGRAMS
+from .sizes import LARGE_SIZES, SIZES
 
 PACKAGE = Path(__file__).parent
 
@@ -50,7 +51,7 @@ def run(tools: Path, folder: Path) -> bool:
     held = score.values(tools, folder)
     print("\nPlans", flush=True)
     held &= score.plans(tools, folder, [*PROGRAMS, *LARGE])
-    print("\nPlans for further architectures", flush=True)
-    held &= score.plans(tools, folder, list(ARCHITECTURES), target=1)
+    print("\nPlans for further architectures and sizes", flush=True)
+    held &= score.plans(tools, folder, [*ARCHITECTURES, *SIZES, *LARGE_SIZES], target=1)
     print("\nCompile times for llama_8b_train", flush=True)
     return run_module("timing", tools, log=folder / "timing.log") and held

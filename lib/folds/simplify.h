@@ -3,8 +3,7 @@
 // Structure
 // - No calls and no private functions. No op that `expand` applies to, and no unused op.
 // - Equal ops are one op, so pointers compare them; operands of commutative ops in either order.
-// - An op with a `sharded` attribute, a constraint or a barrier is never rewritten or looked
-// through.
+// - Constraints, barriers and ops with a `sharded` attribute are not folded or looked through.
 //
 // Constants and elementwise ops
 // - A splat constant is a rank-0 constant, broadcast where its user needs a shape. Elementwise ops
@@ -26,7 +25,7 @@
 //   dimensions of size 1 are reshapes. A reduction whose only user restores or drops the reduced
 //   dimensions gives that shape itself. Its `dims` count from the front.
 // - A flattening reshape comes after the elementwise op that is its only user, and after
-//   cross-entropy and its backward op.
+//   cross-entropy and its backward op. Those take 16-bit logits without a cast.
 //
 // Einsum and attention
 // - No operand is a transpose, nor is a result's only user; attention keeps its last letters last.

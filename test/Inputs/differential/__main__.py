@@ -29,6 +29,7 @@ def run_batch(options, numbers):
     failures, reports = check(programs, setup, work), []
     shutil.rmtree(work)
     for failure in failures:
+        print(f"{failure.program.name}: {failure.kind}", file=sys.stderr)
         folder = options.folder / failure.program.name
         if options.shrink:
             failure = shrink(failure, setup, folder)
@@ -58,7 +59,7 @@ def main():
             failed, ops = failed + len(reports), ops + counts
             for report in reports:
                 print(report, flush=True)
-            if batch.stop % 500 == 0:
+            if batch.stop % 100 == 0:
                 print(f"up to {batch.stop}: {failed} failed", file=sys.stderr)
     print(f"{options.programs} programs, {ops.total()} ops of {len(ops)} kinds, {failed} failed")
     return failed > 0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import reference
-from .program import FLOATS, concrete, widened
+from .program import FLOATS, Argument, concrete, widened
 from .reference import Undefined, is_float
 
 # The relative error of one op. f32 allows for approximated functions and for long sums.
@@ -73,7 +73,9 @@ def shows_sign_of_zero(op, arrays):
 
 
 def is_differentiable(op):
-    return op.name not in ("while", "gradient", "attention_backward", "cross_entropy_backward")
+    if op.name == "while":  # only with a fixed number of rounds
+        return not any(isinstance(value, Argument) for value in op.regions[0].ops[0].operands)
+    return op.name not in ("gradient", "attention_backward", "cross_entropy_backward")
 
 
 class Interpreter:

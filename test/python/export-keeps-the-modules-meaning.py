@@ -87,6 +87,20 @@ print("state:", tally["doubled"]()["result0"].tolist())
 # CHECK-NEXT: state: [2.0, 6.0, 10.0, 14.0, 18.0]
 
 
+class Branching(nn.Module):
+    def forward(self, x):
+        return x + 1 if x.shape[0] % 2 == 0 else x
+
+
+# A graph that holds for only some of the sizes is refused.
+for size in (Dim("n", max=9), Dim.DYNAMIC(max=9)):
+    refused(
+        "even", shardc.export, Branching(), (torch.ones(4),), scratch(), dynamic_shapes=[[size]]
+    )
+# CHECK-NEXT: even: the traced graph needs (n % 2) == 0, but the bounds allow n = 3
+# CHECK-NEXT: even: the traced graph needs (x_0 % 2) == 0, but the bounds allow x_0 = 3
+
+
 class Exotic(nn.Module):
     def forward(self, x):
         y = torch.linalg.cholesky_ex(x).L
@@ -108,7 +122,6 @@ for title, options in {
     "typo": {"shardings": {"*.wieght": ("tp", None)}},
     "untied": {"shardings": {"head.weight": ("tp", None), "table.weight": (None, "tp")}},
     "unbounded": {"dynamic_shapes": ({1: Dim("seq")},)},
-    "unproved": {"dynamic_shapes": ({1: Dim.DYNAMIC(max=7)},)},
     "output": {"outputs": ["loss"]},
     "option": {"sharding": {}},
 }.items():
@@ -120,7 +133,6 @@ print("left behind:", list(scratch("refused").iterdir()))
 # CHECK-NEXT: typo: no parameter, buffer, input or output matches the sharding of '*.wieght'
 # CHECK-NEXT: untied: table.weight and head.weight are one tied tensor, but have different shardings
 # CHECK-NEXT: unbounded: dimension 1 of ids has no bound: give its Dim a max
-# CHECK-NEXT: unproved: Dim.AUTO and Dim.DYNAMIC are not supported
 # CHECK-NEXT: output: the model has no output 'loss', but logits
 # CHECK-NEXT: option: export has no option sharding
 # CHECK-NEXT: left behind: []

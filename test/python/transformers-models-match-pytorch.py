@@ -18,12 +18,18 @@ ids = torch.randint(101, (2, 9))
 padding = torch.tensor([[1] * 9, [1] * 6 + [0] * 3])
 
 
-def check(model, **inputs):
+def check(model, sizes=None, **inputs):
     name, model = type(model).__name__, randomized(model)
     shardings = shardc.tp_plan(model)
     assert len(shardings) >= 6 * SMALL["num_hidden_layers"]
     exported = shardc.export(
-        model, (), scratch(name), kwargs=inputs, mesh=MESH, shardings=shardings
+        model,
+        (),
+        scratch(name),
+        kwargs=inputs,
+        mesh=MESH,
+        dynamic_shapes=sizes and dict.fromkeys(inputs, sizes),
+        shardings=shardings,
     )
     compare(name, load(exported)(**inputs), model(**inputs))
 
@@ -32,7 +38,8 @@ check(transformers.Qwen2ForCausalLM(transformers.Qwen2Config(**DECODER)), input_
 # CHECK: Qwen2ForCausalLM: ok
 
 config = transformers.MistralConfig(**DECODER, sliding_window=4)
-check(transformers.MistralForCausalLM(config), input_ids=ids, attention_mask=padding)
+sizes = {0: torch.export.Dim("batch", max=4), 1: torch.export.Dim("seq", max=32)}
+check(transformers.MistralForCausalLM(config), sizes, input_ids=ids, attention_mask=padding)
 # CHECK-NEXT: MistralForCausalLM: ok
 
 config = transformers.BertConfig(**SMALL, vocab_size=101)

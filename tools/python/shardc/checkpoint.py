@@ -11,6 +11,8 @@ from . import files
 from .errors import Error
 
 LINK_NAME = "checkpoint-{}.safetensors"
+# Within a folder, in the order of transformers.
+PREFERRED = ("model.safetensors", "*.safetensors.index.json", "*.safetensors")
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Saved:
 def contents(path: Path) -> dict[str, Saved]:
     """`path` is a safetensors file, an index of several, or a folder with either."""
     if path.is_dir():
-        found = list(path.glob("*.safetensors.index.json")) or list(path.glob("*.safetensors"))
+        found = next(filter(None, (list(path.glob(pattern)) for pattern in PREFERRED)), [])
         if len(found) != 1:
             raise Error(f"{path}: expected one safetensors file or one index, found {len(found)}")
         path = found[0]

@@ -48,7 +48,7 @@ def is_size(node: Node) -> bool:
 
 
 def is_check(node: Node) -> bool:
-    """An assertion on sizes or types, which the IR's types and the runtime make instead."""
+    """An assertion on sizes or types, which `guards` and the IR's types make instead."""
     return op_name(node).startswith(("_assert_tensor_metadata", "_assert_scalar", "sym_constrain"))
 
 

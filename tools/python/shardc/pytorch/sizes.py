@@ -52,12 +52,12 @@ class Sizes:
 
     def __init__(self, declared: dict[str, Symbol]) -> None:
         self._declared = declared
-        self._symbols: dict[sympy.Symbol, Symbol] = {}
+        self.symbols: dict[sympy.Symbol, Symbol] = {}
         self._known: dict[sympy.Expr, Size] = {}
 
     def declare(self, source: sympy.Symbol, name: str, low: int, high: int) -> None:
-        if source not in self._symbols:
-            self._symbols[source] = self._symbol(name, low, high, None)
+        if source not in self.symbols:
+            self.symbols[source] = self._symbol(name, low, high, None)
 
     def _symbol(self, name: str, low: int, high: int, follows: Symbol | None) -> Symbol:
         symbol = Symbol(re.sub(r"\W", "_", name, flags=re.ASCII), low, high, follows)
@@ -82,9 +82,9 @@ class Sizes:
 
     def _factor(self, factor: sympy.Expr) -> Symbol:
         distance, source = factor.as_coeff_Add()
-        if source not in self._symbols:
+        if source not in self.symbols:
             raise self._refusal(factor)
-        root, distance = self._symbols[source], int(distance)
+        root, distance = self.symbols[source], int(distance)
         if not distance:
             return root
         name = f"{root.name}_{'plus' if distance > 0 else 'minus'}_{abs(distance)}"
@@ -93,9 +93,9 @@ class Sizes:
         return self._symbol(name, root.min + distance, root.max + distance, root)
 
     def _refusal(self, size: sympy.Expr) -> Unsupported:
-        if not size.free_symbols <= self._symbols.keys():
+        if not size.free_symbols <= self.symbols.keys():
             return Unsupported("a size that depends on the data")
-        named = size.subs({key: sympy.Symbol(symbol.name) for key, symbol in self._symbols.items()})
+        named = size.subs({key: sympy.Symbol(symbol.name) for key, symbol in self.symbols.items()})
         return Unsupported(f"the size {named}, which is not a product of distinct variable sizes")
 
     def value(self, b: Builder, number: Any) -> Value:
@@ -103,8 +103,8 @@ class Sizes:
         size = expression(number)
         if isinstance(size, int | sympy.Integer):
             return b.scalar(int(size), "i64")
-        if size in self._symbols:
-            return b.op("size_value", [], Type("i64", ()), symbol=self._symbols[size])
+        if size in self.symbols:
+            return b.op("size_value", [], Type("i64", ()), symbol=self.symbols[size])
         for kind, name in SIZE_ARITHMETIC.items():
             if isinstance(size, kind):
                 operands = (self.value(b, operand) for operand in size.args)

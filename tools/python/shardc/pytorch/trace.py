@@ -17,7 +17,7 @@ from torch.utils import _pytree
 from ..entry import Entry
 from ..errors import Error
 from ..spmd.types import Symbol
-from . import graph
+from . import graph, guards
 from .sizes import Sizes, expression
 from .stand_ins import stand_in
 
@@ -53,7 +53,12 @@ def trace(module: torch.nn.Module, entry: Entry, declared: dict[str, Symbol]) ->
     with _calling(module, entry.method):
         try:
             program = torch.export.export(
-                module, args, kwargs, dynamic_shapes=entry.dynamic_shapes, strict=False
+                module,
+                args,
+                kwargs,
+                dynamic_shapes=entry.dynamic_shapes,
+                strict=False,
+                prefer_deferred_runtime_asserts_over_guards=True,
             )
         except Exception as error:
             raise Error(f"torch.export cannot trace {entry.method}: {error}") from error
@@ -68,6 +73,8 @@ def trace(module: torch.nn.Module, entry: Entry, declared: dict[str, Symbol]) ->
     inputs = {node: _dotted(path) for path, node in _leaves(arguments, ()) if _is_tensor(node)}
     sizes = Sizes(declared)
     _declare_sizes(program, inputs, entry.dynamic_shapes, sizes)
+    if sizes.symbols:
+        guards.check(next(iter(inputs)).meta["val"].fake_mode.shape_env, sizes.symbols)
     return Trace(program, sizes, inputs, stored, _outputs(program), _updates(program, stored))
 
 
@@ -163,9 +170,6 @@ def _declare_sizes(
     names = dict.fromkeys(name.partition(".")[0] for name in inputs.values())
     dims = {}
     for path, dim in _leaves(dynamic_shapes, ()):
-        if isinstance(dim, type(torch.export.Dim.AUTO)) and dim != torch.export.Dim.STATIC:
-            # Only for a named Dim does PyTorch prove that the graph holds for every size.
-            raise Error("Dim.AUTO and Dim.DYNAMIC are not supported: use Dim(name, max=...)")
         if isinstance(dim, torch.export.Dim):
             # A tuple goes by position, which is right unless a number precedes a tensor.
             head = path[0] if isinstance(path[0], str) else [*names, ""][min(path[0], len(names))]

@@ -20,21 +20,23 @@ static void relax(void) {
 }
 
 void counter_advance(Counter *counter, uint32_t steps) {
+  __atomic_store_n(&counter->core, sched_getcpu(), __ATOMIC_RELAXED);
   __atomic_fetch_add(&counter->value, steps, __ATOMIC_SEQ_CST);
   if (__atomic_load_n(&counter->sleepers, __ATOMIC_SEQ_CST))
     syscall(SYS_futex, &counter->value, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
 bool counter_spin(const Counter *counter, uint32_t value, bool crowded) {
+  bool gives_way = crowded || __atomic_load_n(&counter->core, __ATOMIC_RELAXED) == sched_getcpu();
   for (double start = 0;;) {
-    for (int i = 0; i < (crowded ? 1 : 32); i++, relax())
+    for (int i = 0; i < (gives_way ? 1 : 32); i++, relax())
       if (counter_reached(counter, value))
         return true;
     double now = seconds_now();
     start = start ? start : now;
     if (now - start > (crowded ? CROWDED_YIELD_SECONDS : YIELD_SECONDS))
       return false;
-    if (crowded || now - start > BUSY_SECONDS)
+    if (gives_way || now - start > BUSY_SECONDS)
       sched_yield();
   }
 }

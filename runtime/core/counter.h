@@ -7,6 +7,7 @@
 typedef struct {
   _Alignas(64) uint32_t value; // may wrap around
   uint32_t sleepers;
+  int core; // on which it was last advanced
 } Counter;
 
 // What the thread wrote before is visible to those that then see the counter reach the new value.

@@ -28,6 +28,7 @@ static void do_job(void *context, int member) {
 }
 
 ShardcStatus session_run(ShardcSession *session, RankWork *work, const void *context) {
+  REQUIRE(session->process == getpid(), "a session cannot be used in a forked process");
   crew_run(session->crew, do_job, &(Job){session, work, context});
   ShardcStatus failure = session->world.failure;
   if (failure) {
@@ -221,6 +222,7 @@ ShardcStatus shardc_session_create(const ShardcLibrary *library, const ShardcOpt
     return status_no_memory();
   session->world =
       (World){library, options ? *options : (ShardcOptions){0}, .rank_count = library->info.ranks};
+  session->process = getpid();
   session->backend = *library->model->backend;
   ShardcStatus status = start_session(session);
   if (status) {
@@ -231,7 +233,7 @@ ShardcStatus shardc_session_create(const ShardcLibrary *library, const ShardcOpt
 }
 
 void shardc_session_destroy(ShardcSession *session) {
-  if (!session)
+  if (!session || session->process != getpid())
     return;
   if (session->crew)
     crew_run(session->crew, destroy_rank, session);

@@ -5,6 +5,8 @@
 #include "runtime/core/crew.h"
 #include "runtime/core/launcher.h"
 
+#include <unistd.h>
+
 // A Scratch in device memory.
 typedef struct {
   void *data;
@@ -28,6 +30,7 @@ typedef struct {
 
 struct ShardcSession {
   World world;
+  pid_t process; // a child of fork has none of the session's threads
   ShardcBackend backend;
   const Launcher *launcher;
   bool transport_opened, joined;

@@ -22,6 +22,7 @@ endfunction()
 shardc_add_vector_variant(portable 4)
 target_link_libraries(shardc-cpu PRIVATE shardc-vector-portable)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_compile_options(shardc-cpu-common PRIVATE -mprfchw) # older processors ignore it
   shardc_add_vector_variant(avx2 8 -march=x86-64-v3)
   shardc_add_vector_variant(avx512 16 -march=x86-64-v4)
   target_link_libraries(shardc-cpu PRIVATE shardc-vector-avx2 shardc-vector-avx512)

@@ -2,7 +2,7 @@
 //
 // Each rank has a clock that ticks twice per collective: when it has posted its buffers, and when
 // it is done with those of its peers. A small all-reduce saves the second wait: it posts a copy,
-// in one of two slots that take turns.
+// in one of two slots that take turns, and its second tick shows only with the next.
 #include "runtime/core/boxes.h"
 #include "runtime/core/combine.h"
 #include "runtime/core/counter.h"
@@ -12,7 +12,7 @@
 
 #include <string.h>
 
-enum { SLOT_BYTES = 16 << 10, PIECE_ELEMENTS = 4096 };
+enum { SLOT_BYTES = 8 << 10, PIECE_ELEMENTS = 4096 };
 static const double FAILURE_POLL_SECONDS = 0.01;
 
 typedef struct {
@@ -24,7 +24,7 @@ typedef struct {
 typedef struct {
   Counter clock;
   _Alignas(64) const Transfer *posted;
-  _Alignas(64) uint32_t ticks; // the owner's copy of its clock
+  _Alignas(64) uint32_t ticks, shown; // so far, and how many of them the clock shows
   const void **terms;          // room for one per rank
   Slot slots[2];
 } Mailbox;
@@ -39,8 +39,8 @@ static Mailbox *own_mailbox(const ShardcRank *rank) {
 
 static uint32_t tick(const ShardcRank *rank) {
   Mailbox *own = own_mailbox(rank);
-  counter_advance(&own->clock, 1);
-  return ++own->ticks;
+  counter_advance(&own->clock, ++own->ticks - own->shown);
+  return own->shown = own->ticks;
 }
 
 static ShardcStatus sleep_for_peer(ShardcRank *rank, int peer, uint32_t ticks) {
@@ -85,8 +85,17 @@ static bool fits_slot(const CollectiveStep *step) {
         memcmp(transfer->group.axes, group->axes, group->count * sizeof(Axis)) != 0)
       return false;
   }
-  return step->kind == COLLECTIVE_ALL_REDUCE && bytes * axes_ranks(group) <= 2 * SLOT_BYTES &&
-         bytes <= SLOT_BYTES;
+  return step->kind == COLLECTIVE_ALL_REDUCE && bytes <= SLOT_BYTES &&
+ bytes * axes_ranks(group) <= 4 * SLOT_BYTES;
+}
+
+// Lines pass between cores much faster when they are asked for all at once.
+static inline void fetch_lines(const Slot *slot, int64_t bytes, bool to_write) {
+  for (const char *line = slot->data; line < slot->data + bytes; line += 64)
+    if (to_write)
+      __builtin_prefetch(line, 1);
+    else
+      __builtin_prefetch(line, 0);
 }
 
 static ShardcStatus reduce_through_slots(ShardcRank *rank, const CollectiveStep *step) {
@@ -105,6 +114,10 @@ static ShardcStatus reduce_through_slots(ShardcRank *rank, const CollectiveStep 
   slot->read_by = posted + 1;
   TRY(wait_for_group(rank, &slot->readers, posted));
   int members = axes_ranks(&slot->readers);
+  for (int position = 0; position < members; position++)
+    fetch_lines(&mailbox_of(rank, axes_member(&slot->readers, rank->index, position))->slots[turn],
+                at, false);
+  fetch_lines(&own->slots[!turn], at, true);
   at = 0;
   for (int i = 0; i < step->count; at += slot_room(&step->transfers[i++])) {
     const Transfer *transfer = &step->transfers[i];
@@ -115,7 +128,7 @@ static ShardcStatus reduce_through_slots(ShardcRank *rank, const CollectiveStep 
     combine(transfer->exchange.from, transfer->record, transfer->target, own->terms, members,
             transfer->source_elements);
   }
-  tick(rank);
+  own->ticks++;
   return NULL;
 }
 
@@ -228,7 +241,7 @@ static void close_mailboxes(World *world) {
 static void reset_clocks(World *world) {
   Mailbox *mailboxes = world->transport;
   for (Mailbox *mailbox = mailboxes; mailbox < mailboxes + world->rank_count; mailbox++) {
-    mailbox->clock.value = mailbox->ticks = 0;
+    mailbox->clock.value = mailbox->ticks = mailbox->shown = 0;
     mailbox->slots[0].readers.count = mailbox->slots[1].readers.count = 0;
   }
 }

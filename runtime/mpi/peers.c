@@ -11,7 +11,7 @@
 enum {
   NOTICE_TAG = 0,
   DATA_TAGS = 32000,     // MPI promises tags up to 32767
-  PIECE_BYTES = 1 << 26, // counts are ints
+  PIECE_BYTES = 1 << 20, // counts are ints
 };
 static const double BUSY_SECONDS = 50e-6, YIELD_SECONDS = 5e-3;
 

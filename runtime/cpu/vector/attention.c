@@ -105,14 +105,27 @@ static void multiply_into(const Block *block, View c, bool adds, View a, View b,
              block->scratch);
 }
 
+INLINE void hide_unflagged(float *restrict scores, const uint8_t *flags, int64_t stride,
+                           int64_t count) {
+  for (int64_t i = 0; i < count; i++)
+    scores[i] = float_of_bits(
+        choose_bits(flags[i * stride], bits_of_float(scores[i]), bits_of_float(-INFINITY)));
+}
+
 static void mask_row(const AttentionStep *step, const AttentionDim *query, Span keys,
-                     float *restrict scores) {
+                     float *scores) {
   int64_t stride = step->keys.mask, first = query->mask + keys.start * stride;
   if (step->mask.data && step->mask.type == SHARDC_I1) {
     const uint8_t *flags = (const uint8_t *)step->mask.data + first;
-    for (int64_t i = 0; i < keys.count; i++)
-      scores[i] = float_of_bits(
-          choose_bits(flags[i * stride], bits_of_float(scores[i]), bits_of_float(-INFINITY)));
+    if (stride == 1) // this copy becomes vector code
+      hide_unflagged(scores, flags, 1, keys.count);
+    else
+      hide_unflagged(scores, flags, stride, keys.count);
+  } else if (step->mask.data && stride == 1) {
+    float spare[KEY_BLOCK];
+    const float *terms = read_floats(step->mask, first, keys.count, spare);
+    EACH_VECTOR(keys.count,
+                store(scores + at, load(scores + at, lanes) + load(terms + at, lanes), lanes));
   } else if (step->mask.data) {
     for (int64_t i = 0; i < keys.count; i++)
       scores[i] += float_at(step->mask.data, step->mask.type, first + i * stride);

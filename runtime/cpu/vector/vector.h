@@ -55,12 +55,20 @@ INLINE Floats choose(Ints condition, Floats yes, Floats no) {
   return (Floats)(((Ints)yes & condition) | ((Ints)no & ~condition));
 }
 
-// The second, if either is NaN.
+// Each of these two gives the second value if either is NaN.
 INLINE Floats maximum(Floats a, Floats b) {
 #ifdef INTRINSIC
   return INTRINSIC(max_ps)(a, b);
 #else
   return choose(a > b, a, b);
+#endif
+}
+
+INLINE Floats minimum(Floats a, Floats b) {
+#ifdef INTRINSIC
+  return INTRINSIC(min_ps)(a, b);
+#else
+  return choose(a < b, a, b);
 #endif
 }
 
@@ -196,7 +204,7 @@ INLINE Floats sum_lanes_of_four(const Floats v[4]) {
 // Within 2 ulp. Results under 2^-126 are 0, and from e^88.4 on they are infinite.
 INLINE Floats exponential(Floats x) {
   const float rounder = 0x1.8p23f + 127; // leaves the biased exponent in the low bits
-  x = -maximum(splat(-89), -maximum(splat(-88), x));
+  x = minimum(splat(89), maximum(splat(-88), x));
   Floats shifted = x * 1.44269504f + rounder, n = shifted - rounder;
   Floats r = x - n * 0.693359375f + n * 2.12194440e-4f;
   Floats p = r * 1.38146130e-3f + 8.36871006e-3f;
@@ -220,10 +228,12 @@ INLINE float shift_for(float max) {
   return max == -INFINITY ? 0 : max;
 }
 
-// The sum of exp(x - shift). The terms are stored at `terms`, unless that is NULL.
+// The sum of exp(x - shift). The terms are stored at `terms`, unless that is NULL. While it
+// computes, the next row is fetched.
 INLINE float sum_exponentials(const float *x, int64_t length, float shift, float *terms) {
   return ROW_SUM(length, ({
                    Floats term = exponential(load(x + at, lanes) - shift);
+                   __builtin_prefetch(x + length + at, 0, 2);
                    if (terms)
                      store(terms + at, term, lanes);
                    term;

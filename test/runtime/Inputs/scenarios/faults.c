@@ -2,6 +2,7 @@
 #include "test/runtime/Inputs/scenarios/scenarios.h"
 
 #include <signal.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { BEHAVE, BAD_INDEX, STALL, DIE };
@@ -64,5 +65,19 @@ static void huge_arena(char **arguments) {
   model_end(model);
 }
 
+static void forked(char **arguments) {
+  (void)arguments;
+  Model *model = model_begin("x=2");
+  model_start(model);
+  if (fork() == 0) {
+    show("child", model_call(model));
+    shardc_session_destroy(model->session);
+    _exit(EXIT_SUCCESS);
+  }
+  wait(NULL);
+  show("parent", model_call(model));
+  model_end(model);
+}
+
 const Scenario fault_scenarios[] = {
-    {"fault", fault}, {"start", start}, {"huge-arena", huge_arena}, {0}};
+    {"fault", fault}, {"start", start}, {"huge-arena", huge_arena}, {"forked", forked}, {0}};

@@ -15,13 +15,38 @@ ROOT = Path(__file__).resolve().parents[3]
 LONGEST = 8000
 
 
-def programs():
+def pieces():
     folders = ["examples", "test", "build/test/output"]  # the last has what the tests exported
     for path in sorted(path for folder in folders for path in (ROOT / folder).rglob("*.mlir")):
-        for piece in re.split(r"^// ?---.*", path.read_text(errors="replace"), flags=re.MULTILINE):
-            text = re.sub(r"^\s*(//.*\n)?", "", piece, flags=re.MULTILINE)
-            if "func" in text and len(text) < LONGEST:
-                yield text
+        yield from re.split(r"^// ?---.*", path.read_text(errors="replace"), flags=re.MULTILINE)
+
+
+def programs():
+    texts = (re.sub(r"^\s*(//.*\n)?", "", piece, flags=re.MULTILINE) for piece in pieces())
+    return [text for text in texts if "func" in text and len(text) < LONGEST]
+
+
+def single_ops():
+    """Each StableHLO op with attributes of its own, alone in a function."""
+    op = re.compile(
+        r'^( +)%\S+ = ("\w*hlo\.\w+")\((.*?)\)(.*?(?:\(\{\n(?:.*\n){,40}?\1\}\).*?)?) : \((.*)\) -> '
+        r"\(?(.*?)\)?(?: loc.*)?$",
+        re.MULTILINE,
+    )
+    seeds = {}
+    for piece in pieces():
+        for _, name, _, rest, inputs, outputs in op.findall(piece):
+            rest = re.sub(r" loc\((?:[^()]|\([^()]*\))*\)", "", rest)
+            types, count = re.findall(r"tensor<.*?>", inputs), outputs.count("tensor<")
+            operands = [f"%in{i}" for i in range(len(types))]
+            arguments = ", ".join(map(": ".join, zip(operands, types, strict=True)))
+            results = ", ".join(f"%out#{i}" for i in range(count))
+            seeds[name, re.sub(r"[%<]\w+|dense<.*?>", "", rest)] = (
+                f"func.func @main({arguments}) -> ({outputs}) {{\n"
+                f"%out:{count} = {name}({', '.join(operands)}){rest} : ({inputs}) -> ({outputs})\n"
+                f"return {results} : {outputs}\n}}\n"
+            )
+    return [text for text in seeds.values() if len(text) < LONGEST]
 
 
 def matches(pattern):
@@ -64,7 +89,7 @@ fuzzer, folder, shardc = sys.argv[1:]
 seeds = {
     "sharding": lambda: matches(r"(?:sharded |sharding|extent|mesh )<(\[.*?)>"),
     "equation": lambda: matches(r'"([A-Za-z,]*->[A-Za-z]*)"'),
-    "stablehlo": lambda: (text for text in programs() if "stablehlo." in text),
+    "stablehlo": lambda: single_ops() + [text for text in programs() if "stablehlo." in text],
     "passes": lambda: (text for text in programs() if "stablehlo." not in text),
     "tensor_file": tensor_headers,
     "manifest": lambda: manifests(shardc),

@@ -29,7 +29,7 @@ json_t *collective_json(const Collective *collective) {
   json_t *axes = json_array();
   for (intptr_t i = 0; i < mlirArrayAttrGetNumElements(collective->axes); i++) {
     MlirAttribute axis = mlirArrayAttrGetElement(collective->axes, i);
-    json_array_append_new(axes, text_json(mlirStringAttrGetValue(axis).data));
+    json_array_append_new(axes, text_json(string_value(axis)));
   }
   return json_pack("{ss so sI so}", "kind", collective->kind, "axes", axes, "bytes_sent",
                    (json_int_t)collective->bytes_sent, "reason", text_json(collective->reason));

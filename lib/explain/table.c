@@ -34,7 +34,7 @@ static char *axes_cell(MlirAttribute axes) {
   GString *text = g_string_new(NULL);
   for (intptr_t i = 0; i < mlirArrayAttrGetNumElements(axes); i++)
     g_string_append_printf(text, "%s%s", i ? "," : "",
-                           mlirStringAttrGetValue(mlirArrayAttrGetElement(axes, i)).data);
+                           string_value(mlirArrayAttrGetElement(axes, i)));
   return g_string_free(text, false);
 }
 

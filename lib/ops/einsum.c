@@ -19,8 +19,13 @@ static bool describe_einsum(RuleBuilder *r, Op op) {
       return false;
   // Beyond one float matmul, expansion may build a tensor that has every letter.
   int letter_count = 0;
-  for (size_t i = 0; i < G_N_ELEMENTS(letters.at); i++)
+  double products = 1;
+  for (size_t i = 0; i < G_N_ELEMENTS(letters.at); i++) {
     letter_count += letters.at[i].is_bound;
+    products *= (double)MAX(size_max(r->program, letters.at[i].size), 1);
+  }
+  if (products > (double)MAX_ELEMENTS && !dtype_is_float(type))
+    return op_error(op, "may take at most 2^%d products of integers", MAX_ELEMENTS_LOG2);
   if (letter_count > MAX_RANK && (equation.count > 2 || !dtype_is_float(type)))
     return op_error(op, "may use more than %d letters only on two float operands", MAX_RANK);
   r->rule.flops = 2;

@@ -51,12 +51,12 @@ bool import_meshes(Importer *im) {
     if (op_kind(op) == OP_FUNC)
       continue;
     const char *text = opaque_text(attr(op, "mesh"));
-    MlirAttribute name = attr(op, "sym_name");
-    if (!text || !name.ptr || !mlirAttributeIsAString(name))
+    const char *name = attr_string(op, "sym_name");
+    if (!text || !name)
       return op_error(op, "needs a `mesh` and a `sym_name`");
     if (!read_mesh(im, &text, mlirOperationGetLocation(op)))
       return false;
-    g_hash_table_add(im->meshes, (void *)mlirStringAttrGetValue(name).data);
+    g_hash_table_add(im->meshes, (void *)name);
   }
   return true;
 }

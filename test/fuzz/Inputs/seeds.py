@@ -15,14 +15,16 @@ ROOT = Path(__file__).resolve().parents[3]
 LONGEST = 8000
 
 
-def pieces():
-    folders = ["examples", "test", "build/test/output"]  # the last has what the tests exported
+def pieces(*folders):
     for path in sorted(path for folder in folders for path in (ROOT / folder).rglob("*.mlir")):
         yield from re.split(r"^// ?---.*", path.read_text(errors="replace"), flags=re.MULTILINE)
 
 
 def programs():
-    texts = (re.sub(r"^\s*(//.*\n)?", "", piece, flags=re.MULTILINE) for piece in pieces())
+    texts = (
+        re.sub(r"^\s*(//.*\n)?", "", piece, flags=re.MULTILINE)
+        for piece in pieces("examples", "test")
+    )
     return [text for text in texts if "func" in text and len(text) < LONGEST]
 
 
@@ -34,7 +36,7 @@ def single_ops():
         re.MULTILINE,
     )
     seeds = {}
-    for piece in pieces():
+    for piece in pieces("test", "build/test/output"):  # the tests of JAX export into the latter
         for _, name, _, rest, inputs, outputs in op.findall(piece):
             rest = re.sub(r" loc\((?:[^()]|\([^()]*\))*\)", "", rest)
             types, count = re.findall(r"tensor<.*?>", inputs), outputs.count("tensor<")

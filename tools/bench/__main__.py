@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import time
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def main() -> bool:
     """Whether all values agree and the corpus's scores hold. A missed speed is only printed."""
     options, succeeded = parse_options(), True
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
-    folder = options.folder.absolute()
+    folder, start = options.folder.absolute(), time.monotonic()
     if rows := [row for row in ROWS if row.name in options.rows]:
         bench, results = Bench(folder, options.seconds, options.tiny, options.peers), []
         print(tables.machine(bench.limits), flush=True)
@@ -57,6 +58,7 @@ def main() -> bool:
         from .corpus import report
 
         succeeded &= report.run(toolchain.prefix() / "bin", folder / CORPUS)
+    print(f"\nThat took {time.monotonic() - start:.0f} s.")
     return succeeded
 
 

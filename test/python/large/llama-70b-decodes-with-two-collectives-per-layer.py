@@ -2,7 +2,6 @@
 # RUN: %python %s %t | tee /dev/stderr | FileCheck %s
 
 import collections
-import re
 
 import shardc
 import transformers
@@ -21,9 +20,9 @@ transformers.LlamaConfig(
 build(scratch("config"), "--no-weights", "--mesh", "tp=8", "--context", "8192", "-o", scratch())
 # CHECK: model.so
 
-collectives = shardc.explain(scratch() / "model.mlir", function="decode")["collectives"]
-layers = collections.Counter(
-    re.findall(r"layers\.(\d+)", " ".join(c["location"] for c in collectives))
-)
-print(len(layers), "layers, each with", set(layers.values()), "of", len(collectives), "collectives")
-# CHECK-NEXT: 80 layers, each with {2} of 162 collectives
+# The other two are for the embedding and the next token.
+plan = shardc.explain(scratch() / "model.mlir", function="decode")
+print(collections.Counter(collective["kind"] for collective in plan["collectives"]))
+print(f"{plan['argument_bytes'] / 1e9:.0f} GB per rank")
+# CHECK-NEXT: Counter({'all_reduce': 162})
+# CHECK-NEXT: 18 GB per rank

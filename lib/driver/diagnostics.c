@@ -22,7 +22,9 @@ void print_message(FILE *stream, Sources *sources, SourcePlace place, const char
                    const char *message) {
   g_autoptr(GString) line = g_string_new(place.file);
   if (place.line > 0)
-    g_string_append_printf(line, ":%d:%d", place.line, place.column);
+    g_string_append_printf(line, ":%d", place.line);
+  if (place.column > 0)
+    g_string_append_printf(line, ":%d", place.column);
   g_string_append_printf(line, "%s%s: %.*s%s", place.file ? ": " : "", severity, MAX_MESSAGE_BYTES,
                          message, strlen(message) > MAX_MESSAGE_BYTES ? "..." : "");
   g_strdelimit(line->str, "\a\b\r\033", '?'); // names from the model do not drive the terminal

@@ -67,8 +67,9 @@ static int visit_token(Nesting *n, const char **cursor) {
   case ')':
   case ']':
   case '}':
-    while (n->depth > 0 && n->open[--n->depth] == '<') {
-    }
+    while (n->depth > 0 && n->open[n->depth - 1] == '<')
+      n->depth--;
+    n->depth -= n->depth > 0;
     break;
   }
   return n->depth;

@@ -10,7 +10,7 @@ void format_json(const GArray *plans, GString *out);
 
 // The plan's name and sums, as an object.
 json_t *totals_json(const Plan *plan);
-// A collective's kind, axes, bytes per launch and reason, as an object.
+// A collective's kind, axes, bytes per launch, reason and scope, as an object.
 json_t *collective_json(const Collective *collective);
 // A string from any bytes.
 json_t *text_json(const char *text);

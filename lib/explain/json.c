@@ -31,8 +31,9 @@ json_t *collective_json(const Collective *collective) {
     MlirAttribute axis = mlirArrayAttrGetElement(collective->axes, i);
     json_array_append_new(axes, text_json(string_value(axis)));
   }
-  return json_pack("{ss so sI so}", "kind", collective->kind, "axes", axes, "bytes_sent",
-                   (json_int_t)collective->bytes_sent, "reason", text_json(collective->reason));
+  return json_pack("{ss so sI so so*}", "kind", collective->kind, "axes", axes, "bytes_sent",
+                   (json_int_t)collective->bytes_sent, "reason", text_json(collective->reason),
+                   "scope", collective->scope ? text_json(collective->scope) : NULL);
 }
 
 static json_t *plan_json(const Plan *plan) {

@@ -43,6 +43,11 @@ static const Exchange *exchange_of(Program *program, Op op, int index) {
   return program_intern(program, &exchange, sizeof exchange);
 }
 
+static const char *scope_of(MlirLocation location) {
+  return mlirLocationIsAName(location) ? mlirIdentifierStr(mlirLocationNameGetName(location)).data
+                                       : NULL;
+}
+
 static void add_collective(Survey *survey, Op op, Repeats repeats) {
   const char *reason = attr_string(op, "reason");
   Collective collective = {.op = op,
@@ -50,6 +55,7 @@ static void add_collective(Survey *survey, Op op, Repeats repeats) {
                            .reason = reason ? reason : "written in the program",
                            .axes = attr(op, "axes"),
                            .location = mlirOperationGetLocation(op),
+                           .scope = scope_of(mlirOperationGetLocation(op)),
                            .first = value_layout(survey->program, operand(op, 0)),
                            .tensors = operand_count(op),
                            .launches = repeats.count,

@@ -11,6 +11,7 @@ typedef struct {
   const char *kind, *reason;
   MlirAttribute axes; // an array of strings
   MlirLocation location;
+  const char *scope;   // the location's name, such as the PyTorch submodule; or NULL
   const Layout *first; // of the first operand
   int tensors;
   int64_t bytes_sent; // per launch

@@ -51,9 +51,10 @@ static char *tensor_cell(Program *program, const Collective *collective) {
 }
 
 // A framework's files lie deep in an environment, and would push the reasons off the screen.
-static char *source_cell(MlirLocation location) {
-  g_autofree char *text = location_text(location);
-  return g_path_is_absolute(text) ? g_path_get_basename(text) : g_steal_pointer(&text);
+static char *source_cell(const Collective *collective) {
+  g_autofree char *place = location_text(collective->location);
+  return g_strjoin(" in ", g_path_is_absolute(place) ? strrchr(place, '/') + 1 : place,
+                   collective->scope, NULL);
 }
 
 // Takes the cell over. Names from the model neither break a row nor drive the terminal.
@@ -89,7 +90,7 @@ static void append_collectives(Program *program, const Plan *plan, GString *out)
     add_cell(cells, axes_cell(collective->axes));
     add_cell(cells, byte_text(collective->bytes_sent));
     add_cell(cells, tensor_cell(program, collective));
-    add_cell(cells, source_cell(collective->location));
+    add_cell(cells, source_cell(collective));
     add_cell(cells, g_strdup(collective->reason));
   }
   append_aligned(out, cells);

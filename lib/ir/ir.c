@@ -45,10 +45,10 @@ char *location_text(MlirLocation location) {
   MlirLocation place = innermost_place(location);
   if (!place.ptr)
     return g_strdup("unknown");
-  return g_strdup_printf("%s:%d:%d",
+  int column = mlirLocationFileLineColRangeGetStartColumn(place);
+  return g_strdup_printf(column ? "%s:%d:%d" : "%s:%d",
                          mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(place)).data,
-                         mlirLocationFileLineColRangeGetStartLine(place),
-                         mlirLocationFileLineColRangeGetStartColumn(place));
+                         mlirLocationFileLineColRangeGetStartLine(place), column);
 }
 
 Op defining_op(Value value) {

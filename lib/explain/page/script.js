@@ -5,7 +5,7 @@
 //   layouts    {type, text, dims: cuts, pending: axes, combiner, bytes}
 //   functions  the totals of `explain --json`, and
 //     values       {op, name?, place, layout, origins, annotation?, annotated_at?}; see origins.h
-//     collectives  {kind, axes, bytes_sent, launches, exact, reason, place, tensors: [from, to]}
+//     collectives  {kind, axes, bytes_sent, launches, exact, reason, scope?, place, tensors: [from, to]}
 //     memory       [live bytes, op, place, is a collective] per step
 
 const ORIGIN_ANNOTATION = -2;
@@ -135,7 +135,7 @@ function showGroup(group, chosen = 0) {
     group,
     html("h2", {}, `${kindText(collective)} `, chips(collective.axes), html("span", { class: "muted" }, ` ${shapeText(before)}`)),
     sourceLine(collective.place, "quote"),
-    html("p", {}, `This launch sends ${bytes(collective.bytes_sent)}: ${collective.reason}.`),
+    html("p", {}, `This launch${collective.scope ? `, in ${collective.scope},` : ""} sends ${bytes(collective.bytes_sent)}: ${collective.reason}.`),
     choices.length > 1 && html("select", { "aria-label": "Tensor", onchange: choose }, choices.map(option)),
     html("div", { class: "pictures" }, layoutPanel("Before", before, dims), layoutPanel("After", after, dims)),
     whyBefore.length ? whyBefore : whySharded(tensor[1], collective.axes),
@@ -151,8 +151,8 @@ function groups() {
   const words = byId("filter").value.toLowerCase().split(/\s+/);
   const found = new Map();
   for (const [i, collective] of state.plan.collectives.entries()) {
-    const { kind, axes, place, reason } = collective;
-    const text = [kind, kindText(collective), axes, placeText(place), data.places[place].text, reason].join(" ").toLowerCase();
+    const { kind, axes, place, reason, scope } = collective;
+    const text = [kind, kindText(collective), axes, placeText(place), data.places[place].text, reason, scope].join(" ").toLowerCase();
     if (!words.every((word) => text.includes(word))) continue;
     const site = siteOf(kind, place);
     const key = state.order === "In order" ? i : `${site} ${axes}`;

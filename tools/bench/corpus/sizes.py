@@ -17,7 +17,7 @@ from .programs import (
     train,
 )
 
-NARROW = Decoder(layers=2, width=96, heads=12, kv_heads=4, hidden=384, vocab=1536)
+NARROW = Decoder(layers=2, width=96, heads=12, kv_heads=6, hidden=384, vocab=1536)
 WIDE = Decoder(layers=1, width=1024, heads=8, kv_heads=8, hidden=2048, vocab=2048)
 
 SIZES = {

@@ -213,7 +213,7 @@ static bool match_attention(Program *program, Op softmax, Attention *a) {
          has_fixed_width(a->k, KEY_WIDTH) && has_fixed_width(a->v, VALUE_WIDTH);
 }
 
-void recognize_attention(Program *program, Op function) {
+void recognize_attention(Program *program, Op function, bool awaits_gradient) {
   g_autoptr(GArray) ops = collect_ops(function);
   g_autoptr(GHashTable) positions = g_hash_table_new(NULL, NULL);
   for (guint i = 0; i < ops->len; i++)
@@ -222,6 +222,6 @@ void recognize_attention(Program *program, Op function) {
     Op op = g_array_index(ops, Op, i);
     Attention a;
     if (op_kind(op) == OP_SOFTMAX && !is_annotated(op) && match_attention(program, op, &a))
-      rewrite_attention(&a, positions);
+      rewrite_attention(&a, positions, awaits_gradient);
   }
 }

@@ -38,4 +38,4 @@ typedef struct {
 void replace_letter(const char *letters, char from, char to, Term replaced);
 
 // `positions` orders the function's ops as they were before any was rewritten.
-void rewrite_attention(Attention *a, GHashTable *positions);
+void rewrite_attention(Attention *a, GHashTable *positions, bool awaits_gradient);

@@ -224,8 +224,11 @@ static void replace_gradients(Builder *b, const Attention *a, Call *call, const 
   replace_use(b, &a->dv, dv, value_letters);
 }
 
-void rewrite_attention(Attention *a, GHashTable *positions) {
+void rewrite_attention(Attention *a, GHashTable *positions, bool awaits_gradient) {
   turn_bias_into_mask(a);
+  // The backward op has no gradient, and --spmd-grad does not correct for a bias as we do.
+  if (awaits_gradient && (a->backward.ptr || a->steps.bias.value.ptr))
+    return;
   // A mask operand cannot say both that hidden keys score a number and what the others add.
   if (a->steps.bias.value.ptr && has_finite_fill(a))
     return;

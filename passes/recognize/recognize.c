@@ -11,6 +11,7 @@ typedef struct {
   OpKind kind;
   unsigned place;
   Recognizer *rule; // NULL ends a table
+  bool is_final;    // builds an op that has no gradient
 } Entry;
 
 static const Entry formulas[] = {
@@ -29,7 +30,7 @@ static const Entry formulas[] = {
     {OP_SUB, NEAR_EXPONENTIAL, normalizer_loss_rule},
     {OP_ADD, NEAR_EXPONENTIAL, log_softmax_backward_rule},
     {OP_SUB, NEAR_EXPONENTIAL, log_softmax_backward_rule},
-    {OP_ADD, NEAR_EXPONENTIAL, normalizer_backward_rule},
+    {OP_ADD, NEAR_EXPONENTIAL, normalizer_backward_rule, .is_final = true},
     {OP_ADD, NEAR_EXPONENTIAL, shift_slope_rule},
     {OP_MUL, NEAR_ROOT, norm_rule},
     {OP_DIV, NEAR_ROOT, norm_rule},
@@ -43,11 +44,11 @@ static const Entry compounds[] = {
     {OP_SCATTER, ANYWHERE, embedding_backward_rule},
     {OP_GATHER, NEAR_EXPONENTIAL, picked_log_probability_rule},
     {OP_REDUCE, NEAR_EXPONENTIAL, one_hot_loss_rule},
-    {OP_LOG_SOFTMAX_BACKWARD, ANYWHERE, loss_backward_rule},
-    {OP_ADD, NEAR_EXPONENTIAL, log_sum_exp_rule},
+    {OP_LOG_SOFTMAX_BACKWARD, ANYWHERE, loss_backward_rule, .is_final = true},
+    {OP_ADD, NEAR_EXPONENTIAL, log_sum_exp_rule, .is_final = true},
     {OP_MUL, NEAR_ROOT, gain_rule},
     {OP_ADD, NEAR_ROOT, bias_rule},
-    {OP_REDUCE, NEAR_CENTRING, moments_rule},
+    {OP_REDUCE, NEAR_CENTRING, moments_rule, .is_final = true},
     {0},
 };
 
@@ -75,10 +76,11 @@ static unsigned places_started(Op op, OpKind kind) {
   }
 }
 
-static Value apply_rules(Program *program, const Entry *rules, Op op, OpKind kind,
-                         unsigned places) {
+static Value apply_rules(Program *program, const Entry *rules, Op op, OpKind kind, unsigned places,
+                         bool awaits_gradient) {
   for (const Entry *entry = rules; entry->rule; entry++) {
-    if (entry->kind != kind || entry->place & ~places || is_annotated(op))
+    if (entry->kind != kind || entry->place & ~places || (entry->is_final && awaits_gradient) ||
+        is_annotated(op))
       continue;
     Builder b = builder_before(program, op);
     Value replacement = entry->rule(&b, view_of(program, result(op, 0)));
@@ -89,7 +91,7 @@ static Value apply_rules(Program *program, const Entry *rules, Op op, OpKind kin
 }
 
 // Replaced ops stay until the sweep ends, so that the list of ops stays valid.
-static void sweep(Program *program, Op function, const Entry *rules) {
+static void sweep(Program *program, Op function, const Entry *rules, bool awaits_gradient) {
   g_autoptr(GArray) ops = collect_ops(function);
   g_autoptr(GHashTable) near = g_hash_table_new(NULL, NULL); // the places of each value
   bool changed = false;
@@ -101,7 +103,8 @@ static void sweep(Program *program, Op function, const Entry *rules) {
     unsigned places = places_started(op, kind);
     for (int k = 0, count = operand_count(op); k < count; k++)
       places |= GPOINTER_TO_UINT(g_hash_table_lookup(near, operand(op, k).ptr));
-    Value value = result(op, 0), replacement = apply_rules(program, rules, op, kind, places);
+    Value value = result(op, 0),
+          replacement = apply_rules(program, rules, op, kind, places, awaits_gradient);
     if (replacement.ptr) {
       mlirValueReplaceAllUsesOfWith(value, replacement);
       value = replacement;
@@ -115,15 +118,18 @@ static void sweep(Program *program, Op function, const Entry *rules) {
 }
 
 bool recognize(Program *program, const Options *options G_GNUC_UNUSED) {
-  if (has_inner_gradient_input(program))
+  g_autoptr(GArray) gradients = ops_of_kind(program, OP_GRADIENT);
+  bool awaits_gradient = gradients->len > 0;
+  // A value that a derivative is taken with respect to has to stay, and to keep its users.
+  if (awaits_gradient && has_inner_gradient_input(program))
     return true;
   FOR_EACH_FUNCTION(function, program) {
     if (!op_block(function, 0).ptr)
       continue;
-    sweep(program, function, formulas);
-    sweep(program, function, compounds);
-    sweep(program, function, leftovers);
-    recognize_attention(program, function);
+    sweep(program, function, formulas, awaits_gradient);
+    sweep(program, function, compounds, awaits_gradient);
+    sweep(program, function, leftovers, awaits_gradient);
+    recognize_attention(program, function, awaits_gradient);
     erase_unused_ops(op_block(function, 0));
   }
   return true;

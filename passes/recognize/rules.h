@@ -34,7 +34,7 @@ Recognizer picked_log_probability_rule, one_hot_loss_rule, normalizer_loss_rule,
 
 // attention.c
 
-void recognize_attention(Program *program, Op function);
+void recognize_attention(Program *program, Op function, bool awaits_gradient);
 
 // masks.c
 

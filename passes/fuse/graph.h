@@ -43,7 +43,7 @@ struct Group {
   bool has_columns;    // it reduces other dimensions than the last
   bool is_alone;
   bool is_read; // by an op outside it, so it can move no further down
-  int ops, reads;
+  int code, reads;
 };
 
 typedef struct {
@@ -62,7 +62,8 @@ Vertex *source_of(const Graph *graph, Value value); // looks through reshapes
 // A vertex with all that is inlined into it.
 typedef struct {
   GArray *reads; // the caller frees them
-  int cost, ops;
+  int cost;
+  int code; // the same, but every op counts: LLVM's time grows faster than this
 } Expression;
 
 Expression expression_of(Graph *graph, Vertex *vertex);

@@ -5,7 +5,7 @@
 #include "passes/fuse/graph.h"
 
 enum {
-  MOST_OPS = 512,
+  MOST_CODE = 512,
   MOST_READS = 48,
   // A row is the work of one thread or block, so large results need enough rows, and long ones.
   FEW_ELEMENTS = 1 << 15,
@@ -17,7 +17,7 @@ static Group *group_new(Graph *graph, Vertex *vertex) {
   Expression expression = expression_of(graph, vertex);
   Group *group = g_new(Group, 1);
   *group = (Group){g_ptr_array_new(), vertex, value_extent(program, result(vertex->op, 0)),
-                   .ops = expression.ops, .reads = (int)expression.reads->len};
+                   .code = expression.code, .reads = (int)expression.reads->len};
   if (vertex->generator->role == ROLE_REDUCE) {
     group->items = group->size;
     group->size = value_extent(program, operand(vertex->op, 0));
@@ -68,8 +68,9 @@ static void try_join(Graph *graph, Group *own, Group *other) {
   Group *late = early == own ? other : own;
   bool can_rise;
   if (late->place->calls_before - early->place->calls_before > NEAR_CALLS ||
-      !mlirBlockEqual(mlirOperationGetBlock(own->place->op), mlirOperationGetBlock(other->place->op)) ||
-      own->ops + other->ops > MOST_OPS || own->reads + other->reads > MOST_READS ||
+      !mlirBlockEqual(mlirOperationGetBlock(own->place->op),
+                      mlirOperationGetBlock(other->place->op)) ||
+      own->code + other->code > MOST_CODE || own->reads + other->reads > MOST_READS ||
       !loops_agree(graph->program, own, other) || !reads_agree(graph, early, late, &can_rise) ||
       (early->is_read && !can_rise))
     return;
@@ -80,7 +81,7 @@ static void try_join(Graph *graph, Group *own, Group *other) {
     own->has_columns = other->has_columns;
   }
   own->is_read |= other->is_read;
-  own->ops += other->ops;
+  own->code += other->code;
   own->reads += other->reads;
   for (guint i = 0; i < other->members->len; i++)
     ((Vertex *)other->members->pdata[i])->group = own;

@@ -6,7 +6,7 @@
 enum {
   TRIVIAL_COST = 8,    // may be paid many times for one element
   RECOMPUTE_COST = 48, // may be paid once by each user
-  MOST_OPS = 96,       // in one expression
+  MOST_CODE = 192,     // in one expression
   FEW_BYTES = 4096,
 };
 
@@ -37,9 +37,10 @@ static bool reads_in_order(Program *program, const Vertex *user, Value value) {
 // A kernel computes an op once for each position that it needs. One `visit` stands for one
 // position.
 static void walk(Graph *graph, Vertex *vertex, int visit, bool in_order, Expression *expression) {
-  expression->cost += vertex->generator->cost *
-                      (vertex->generator->role == ROLE_INDEX ? operand_count(vertex->op) : 1);
-  expression->ops++;
+  const Generator *generator = vertex->generator;
+  int cost = generator->cost * (generator->role == ROLE_INDEX ? operand_count(vertex->op) : 1);
+  expression->cost += cost;
+  expression->code += MAX(cost, 1);
   for (int i = 0; i < operand_count(vertex->op); i++) {
     Value value = operand(vertex->op, i);
     Vertex *source = vertex_of(graph, value);
@@ -115,7 +116,7 @@ static int64_t bytes_read(Program *program, const GArray *reads, int64_t most) {
 static bool is_worth_inlining(Graph *graph, Vertex *vertex, const Uses *uses) {
   Expression expression = expression_of(graph, vertex);
   g_autoptr(GArray) reads = expression.reads;
-  if (expression.ops > MOST_OPS)
+  if (expression.code > MOST_CODE)
     return false;
   if (!uses->need_memory && !uses->are_nested && !uses->are_several && !uses->are_far &&
       !uses->repeat)

@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from shardc import toolchain
 from . import chart, tables
 from .jobs import CORES, Failure
 from .measure import Bench
+from .results import Row
 from .rows import ROWS
 
 CORPUS = "corpus"
@@ -24,7 +26,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("rows", nargs="*", default=["*"], metavar="ROW", help=f"or patterns of: {' '.join(names)}")
     add("--peers", default="*", metavar="PATTERN", help="run only these, such as 'JAX*'")
-    add("--seconds", type=float, default=1.5, help="to time each contender for (%(default)s)")
+    add("--seconds", type=float, default=1.0, help="to time each contender for (%(default)s)")
     add("--tiny", action="store_true", help="use sizes that only show that everything runs")
     add("--chart", type=Path, metavar="FILE", help="draw the speed-ups as SVG")
     add("--folder", type=Path, default=Path("build/bench"), help="for models (%(default)s)")
@@ -36,28 +38,41 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
+def time_rows(bench: Bench, rows: list[Row], chart_file: Path | None) -> bool:
+    print(tables.machine(bench.limits), flush=True)
+    results = []
+    for row in rows:
+        try:
+            results.append(bench.run(row))
+            print(tables.contenders(results[-1]), flush=True)
+        except Failure as failure:
+            print(f"\n{row.name} FAILED: {failure}", flush=True)
+    print(tables.summary(results), flush=True)
+    if chart_file:
+        chart.write(chart_file, results)
+    return len(results) == len(rows)
+
+
 def main() -> bool:
     """Whether all values agree and the corpus's scores hold. A missed speed is only printed."""
-    options, succeeded = parse_options(), True
+    options, start = parse_options(), time.monotonic()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
-    folder, start = options.folder.absolute(), time.monotonic()
-    if rows := [row for row in ROWS if row.name in options.rows]:
-        bench, results = Bench(folder, options.seconds, options.tiny, options.peers), []
-        print(tables.machine(bench.limits), flush=True)
-        for row in rows:
-            try:
-                results.append(bench.run(row))
-                print(tables.contenders(results[-1]), flush=True)
-            except Failure as failure:
-                print(f"\n{row.name} FAILED: {failure}", flush=True)
-                succeeded = False
-        print(tables.summary(results), flush=True)
-        if options.chart:
-            chart.write(options.chart, results)
-    if CORPUS in options.rows:
-        from .corpus import report
+    folder, tools = options.folder.absolute(), toolchain.prefix() / "bin"
+    rows = [row for row in ROWS if row.name in options.rows]
+    bench = Bench(folder, options.seconds, options.tiny, options.peers)
 
-        succeeded &= report.run(toolchain.prefix() / "bin", folder / CORPUS)
+    # Nothing is timed yet, so each core takes an export. A failure shows when its row is run.
+    print(f"Exporting and compiling the models into {folder}", flush=True)
+    with ThreadPoolExecutor(CORES) as pool:
+        if CORPUS in options.rows:
+            from .corpus import report
+
+            pool.submit(report.export, folder / CORPUS)
+        pool.map(bench.prepare, {row.workload.name: row.workload for row in rows}.values())
+
+    succeeded = not rows or time_rows(bench, rows, options.chart)
+    if CORPUS in options.rows:
+        succeeded &= report.run(tools, folder / CORPUS)
     print(f"\nThat took {time.monotonic() - start:.0f} s.")
     return succeeded
 

@@ -32,7 +32,8 @@ class Bench:
         }
         if not chosen.keys() & row.peers.keys():
             raise Failure(f"{self._peers!r} matches none of {'; '.join(row.peers)}")
-        work = self._prepared(row.workload)
+        work = self.prepare(row.workload)
+        self._measured = {k: m for k, m in self._measured.items() if k[0] == row.workload.name}
         runs = {
             n: self._measure(row.workload, job) for n, job in ({OURS: row.ours} | chosen).items()
         }
@@ -42,9 +43,8 @@ class Bench:
         bounds = [amount * scales[kind] / self.limits[kind] for kind, amount in work.items()]
         return Result(row, {name: run[0] for name, run in runs.items()}, max(bounds, default=None))
 
-    def _prepared(self, workload: Workload) -> dict[str, float]:
+    def prepare(self, workload: Workload) -> dict[str, float]:
         if workload.name not in self._work:
-            self._measured.clear()
             job, folder = workload.prepare, self._folder / workload.name
             job = replace(job, options=job.options | workload.tiny) if self._tiny else job
             folder.mkdir(parents=True, exist_ok=True)

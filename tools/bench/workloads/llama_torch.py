@@ -76,8 +76,10 @@ def _start(folder: Path, mode: str, dtype: str = "float32") -> tuple[Any, Any]:
 
 def prefill(folder: Path, mode: str) -> Step:
     model, ids = _start(folder, mode)
-    forward = torch.compile(model) if mode == "compile" else model
-    return pytorch.step(lambda: [forward(ids, use_cache=False).logits])
+    if mode == "compile":
+        for layer in model.model.layers:  # They share one compilation.
+            layer.compile()
+    return pytorch.step(lambda: [model(ids, use_cache=False).logits])
 
 
 def decode(folder: Path, mode: str, dtype: str = "float32") -> Step:

@@ -98,12 +98,18 @@ static Scalar local_start(Body *body, const Cut *cut, int64_t start) {
   return binary(body, S_UDIV, binary(body, S_MUL, first, local), with(body, S_UMAX, whole, 1));
 }
 
+static unsigned differing_dims(const Layout *a, const Layout *b) {
+  unsigned mask = 0;
+  for (int dim = 0; dim < a->rank; dim++)
+    if (a->dims[dim] != b->dims[dim])
+      mask |= 1U << dim;
+  return mask;
+}
+
 static Scalar slice_element(Body *body, Op op, Position position, Scalar guard) {
   const Layout *layout = result_layout(body, op), *input = input_layout(body, op);
   Ints start = attr_ints(op, "start"), step = attr_ints(op, "step");
-  unsigned mask = 0;
-  for (int dim = 0; dim < layout->rank; dim++)
-    mask |= (unsigned)(layout->dims[dim] != input->dims[dim]) << dim;
+  unsigned mask = differing_dims(layout, input);
   Coordinates coordinates = position_split(body, position, layout, around_each(mask));
   for (int dim = 0; dim < layout->rank; dim++) {
     if (!(mask >> dim & 1))
@@ -188,9 +194,7 @@ static Scalar is_first_on(Body *body, const AxisList *axes) {
 
 static Scalar local_slice_element(Body *body, Op op, Position position, Scalar guard) {
   const Layout *layout = result_layout(body, op), *input = input_layout(body, op);
-  unsigned mask = 0;
-  for (int dim = 0; dim < layout->rank; dim++)
-    mask |= (unsigned)(layout->dims[dim] != input->dims[dim]) << dim;
+  unsigned mask = differing_dims(layout, input);
   Coordinates coordinates = position_split(body, position, layout, around_each(mask));
   for (int dim = 0; dim < layout->rank; dim++)
     if (mask >> dim & 1)

@@ -25,11 +25,15 @@ static char last_letter(const char *term) {
   return *term ? term[strlen(term) - 1] : '\0';
 }
 
+static void append_letter(char *letters, char letter) {
+  memcpy(letters + strlen(letters), (char[]){letter, '\0'}, 2);
+}
+
 // Appends the letters of `term` that have `role`, and returns `letters`.
 static char *append_role(char *letters, const MatmulEquation *equation, int term, int role) {
   for (const char *letter = equation->terms[term]; *letter; letter++)
     if (role_of(equation, *letter) == role)
-      strncat(letters, letter, 1);
+      append_letter(letters, *letter);
   return letters;
 }
 
@@ -81,7 +85,7 @@ MatmulAdvice matmul_advise(const MatmulEquation *equation) {
       MatmulAdvice advice = {MATMUL_SUM, term};
       for (const char *letter = equation->terms[term]; *letter; letter++)
         if (role_of(equation, *letter) != 1 << term)
-          strncat(advice.letters, letter, 1);
+          append_letter(advice.letters, *letter);
       return advice;
     }
 

@@ -21,7 +21,8 @@ target_link_libraries(shardc-core-objects
 add_library(shardc-core STATIC)
 target_link_libraries(shardc-core PUBLIC shardc-core-objects)
 
-shardc_add_runtime_library(shardc-runtime)
+file(GLOB session_sources CONFIGURE_DEPENDS session/*.c)
+shardc_add_runtime_library(shardc-runtime ${session_sources})
 target_link_libraries(shardc-runtime PRIVATE shardc-core-objects)
 
 option(SHARDC_CPU "Build the CPU back end, which needs oneDNN" ON)

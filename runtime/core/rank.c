@@ -1,4 +1,4 @@
-#include "runtime/core/bind.h"
+#include "runtime/core/backend.h"
 
 #include <inttypes.h>
 

@@ -17,6 +17,10 @@ function(shardc_add_vector_variant name lanes)
   target_compile_options(shardc-vector-${name}
     PRIVATE -ffp-contract=fast -fno-math-errno -ftree-vectorize -Wno-psabi ${ARGN})
   target_link_libraries(shardc-vector-${name} PRIVATE PkgConfig::JANSSON)
+  if(SHARDC_SANITIZE) # with every check, the unrolled tiles take half a minute to compile
+    set_source_files_properties(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/vector/product.c PROPERTIES
+      COMPILE_OPTIONS "-O1;-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope")
+  endif()
 endfunction()
 
 shardc_add_vector_variant(portable 4)

@@ -5,8 +5,8 @@
 // missed deadline or an MPI error there is no agreeing, and the session is broken.
 #pragma once
 
-#include "runtime/core/launcher.h"
 #include "runtime/core/memory.h"
+#include "runtime/session/launcher.h"
 
 #include <mpi.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/core/bind.h"
+#include "runtime/session/bind.h"
 
 #include <string.h>
 

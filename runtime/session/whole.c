@@ -1,9 +1,9 @@
-#include "runtime/core/whole.h"
+#include "runtime/session/whole.h"
 
 #include "runtime/core/boxes.h"
-#include "runtime/core/collective.h"
 #include "runtime/core/combine.h"
 #include "runtime/core/elements.h"
+#include "runtime/session/collective.h"
 
 static const Layout *layout_for(const ShardcRank *rank, Whole whole) {
   return &rank->world->library->layouts[whole.layout];

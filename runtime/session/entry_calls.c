@@ -1,6 +1,6 @@
 // The functions that a compiled model calls.
-#include "runtime/core/bind.h"
 #include "runtime/core/trace.h"
+#include "runtime/session/bind.h"
 
 static ShardcStatus read_condition(ShardcRank *rank, int32_t *value) {
   const Tensor *tensor = rank->step->operands[0];

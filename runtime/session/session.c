@@ -1,4 +1,4 @@
-#include "runtime/core/session.h"
+#include "runtime/session/session.h"
 
 #include "runtime/core/trace.h"
 

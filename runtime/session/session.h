@@ -1,9 +1,9 @@
 // A session, as the files that implement its API share it.
 #pragma once
 
-#include "runtime/core/bind.h"
 #include "runtime/core/crew.h"
-#include "runtime/core/launcher.h"
+#include "runtime/session/bind.h"
+#include "runtime/session/launcher.h"
 
 #include <unistd.h>
 

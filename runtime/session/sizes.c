@@ -1,4 +1,4 @@
-#include "runtime/core/sizes.h"
+#include "runtime/session/sizes.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,7 +1,7 @@
-#include "runtime/core/bind.h"
+#include "runtime/session/bind.h"
 
-#include "runtime/core/collective.h"
 #include "runtime/core/util.h"
+#include "runtime/session/collective.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 // Moves tensors between their whole form in host memory and the ranks' shares.
 #pragma once
 
-#include "runtime/core/session.h"
+#include "runtime/session/session.h"
 
 // A whole tensor, and how the ranks hold it at the sizes that they have now.
 typedef struct {

@@ -1,7 +1,7 @@
 // Loading parameters, and reading and saving state.
 #include "runtime/core/tensor.h"
-#include "runtime/core/whole.h"
 #include "runtime/files/safetensors.h"
+#include "runtime/session/whole.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/core/collective.h"
+#include "runtime/session/collective.h"
 
 #include "runtime/core/combine.h"
 

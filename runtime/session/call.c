@@ -1,8 +1,8 @@
 // Calls of a session's functions.
-#include "runtime/core/sizes.h"
 #include "runtime/core/tensor.h"
 #include "runtime/core/trace.h"
-#include "runtime/core/whole.h"
+#include "runtime/session/sizes.h"
+#include "runtime/session/whole.h"
 
 typedef struct {
   const Function *function;

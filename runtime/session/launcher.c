@@ -1,4 +1,4 @@
-#include "runtime/core/launcher.h"
+#include "runtime/session/launcher.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

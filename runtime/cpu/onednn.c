@@ -3,10 +3,13 @@
 
 #include <dnnl.h>
 #include <dnnl_debug.h>
-#include <omp.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
+
+// As in omp.h, which only a compiler with OpenMP installed has.
+int omp_get_max_threads(void);
+void omp_set_num_threads(int threads);
 
 enum { MAX_PRIMITIVES = 4096 }; // past that, the cache starts afresh
 enum { A, B, C, MATRICES };
@@ -193,7 +196,8 @@ void onednn_release(Primitives *primitives) {
 static bool takes_f32, takes_bf16;
 
 // Its blocked kernels need AVX-512, and for bf16 that set's extension. Without them it is slower
-// than the runtime's own code: in f32 by up to half, depending on the shape, and in bf16 many times.
+// than the runtime's own code: in f32 by up to half, depending on the shape, and in bf16 many
+// times.
 __attribute__((constructor)) static void choose_types(void) {
   const char *choice = getenv("SHARDC_MATMUL");
   if (choice && strcmp(choice, "own") == 0)

@@ -134,8 +134,8 @@ static void add_letter(Runs *runs, const MatmulEquation *equation, const int64_t
   for (int term = 0; term < MATMUL_TERMS; term++) {
     const char *at = strchr(equation->terms[term], letter);
     run.stride[term] = at != NULL;
-    while (at && *++at)
-      run.stride[term] *= sizes[(int)*at];
+    for (const char *inner = at ? at + 1 : ""; *inner; inner++)
+      run.stride[term] *= sizes[(int)*inner];
   }
   if (runs->count && follows(equation, runs->runs[runs->count - 1].last, letter))
     run.size *= runs->runs[--runs->count].size;

@@ -50,7 +50,7 @@ static const char *parse_axes(const char *at, AxisList *axes) {
 }
 
 static const char *parse_cut(const char *at, Cut *cut) {
-  do {
+  for (;; at++) {
     Part *part = &cut->parts[cut->count++];
     char *end;
     int64_t size = strtoll(at, &end, 10);
@@ -60,8 +60,9 @@ static const char *parse_cut(const char *at, Cut *cut) {
     part->size = size_make(size, symbols);
     if (*at == ':')
       at = parse_axes(at + 1, &part->axes);
-  } while (*at == '*' && at++);
-  return at;
+    if (*at != '*')
+      return at;
+  }
 }
 
 const Layout *layout_named(const char *name) {

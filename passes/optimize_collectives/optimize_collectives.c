@@ -27,7 +27,7 @@ static void scatter_if_sliced(Program *program, Op slice) {
 
 static GroupLimits group_limits(const Options *options) {
   // A GPU reduces gradients while it computes the next ones, so it starts them sooner.
-  GroupLimits limits = {32 * MIB, options->target == TARGET_CUDA ? 32 * MIB : 256 * MIB, 4 * MIB};
+  GroupLimits limits = {32 * MIB, options->target == TARGET_CUDA ? 32 * MIB : INT64_MAX, 4 * MIB};
   int64_t most = options->memory_limit ? options->memory_limit / 64 : INT64_MAX;
   return (GroupLimits){MIN(limits.waiting_bytes, most), MIN(limits.reducing_bytes, most),
                        MIN(limits.early_bytes, most)};

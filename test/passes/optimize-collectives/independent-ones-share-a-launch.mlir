@@ -1,4 +1,4 @@
-// RUN: shardc-opt %s --spmd-optimize-collectives | FileCheck %s --implicit-check-not='over ['
+// RUN: shardc-opt %s --target cuda --spmd-optimize-collectives | FileCheck %s --implicit-check-not='over ['
 
 !t = tensor<8xf32>
 !wide = tensor<65536x8xf32>
@@ -52,6 +52,7 @@ module attributes {spmd.stage = "collectives"} {
     return %0, %1 : !t, !t
   }
 
+  // A GPU starts on a large one at once.
   // CHECK-LABEL: @large
   // CHECK: spmd.all_reduce %arg0 over ["x"]
   // CHECK: spmd.all_reduce %arg1 over ["x"]

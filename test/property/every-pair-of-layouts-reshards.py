@@ -15,7 +15,7 @@ SETTINGS = [
     ({"x": 2, "y": 2}, (4, 8), all_shardings([X, Y], 2, pending=True)),
     ({"x": 2, "y": 3}, (7, 2), all_shardings([X, Y], 2, pending=True)),  # uneven and empty shards
     ({"x": 4}, (12, 6), all_shardings(['"x":(1)2', '"x":(2)2'], 2) + FACTORED),
-    ({"x": 2, "y": 2, "z": 2}, (11,), all_shardings([X, Y, Z], 1)),
+    ({"x": 2, "y": 2, "z": 2}, (5, 8), all_shardings([X, Y, Z], 2)),
 ]
 
 

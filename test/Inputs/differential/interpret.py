@@ -188,18 +188,26 @@ class Estimator(Interpreter):
                 nudge = error + rounds * ROUNDING[value.type] * size
                 errors += self.sensitivity(op, arrays, results, i, nudge)
                 errors += rounds * ROUNDING["f32"] * size.max(initial=0)
+        if sum(operand.error > 0 for operand in operands) > 1:  # a product of two near-zeros
+            nudged = [
+                np.asarray(data + SLACK * error) if error else data for data, error in operands
+            ]
+            errors = np.maximum(errors, self.changes(op, nudged, results))
         for i, (value, data) in enumerate(zip(op.results, results, strict=True)):
             if rounds:
                 errors[i] += ROUNDING[value.type] * magnitude(data) + UNDERFLOW[value.type]
         return list(map(Estimate, results, errors))
+
+    def changes(self, op, nudged, results):
+        return np.array(list(map(distance, results, self.evaluate(op, nudged)))) / SLACK
 
     def sensitivity(self, op, arrays, results, index, nudge):
         changes = np.zeros(len(results))
         for direction in (1, -1, *np.resize(NOISE, (2, *arrays[index].shape))):
             nudged = list(arrays)
             nudged[index] = np.asarray(arrays[index] + SLACK * nudge * direction)
-            changes = np.maximum(changes, list(map(distance, results, self.evaluate(op, nudged))))
-        return changes / SLACK
+            changes = np.maximum(changes, self.changes(op, nudged, results))
+        return changes
 
     def path(self, source, loss):
         """The ops that lie between two values."""

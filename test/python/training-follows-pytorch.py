@@ -82,6 +82,30 @@ print(
 # CHECK-NEXT: trained weight: ok
 # CHECK-NEXT: moments: (48, 64) (48, 64)
 
+# Batch and length vary, a second function sees the trained weights, and moments lie over dp too.
+model = gpt2(layers=1, dropout=0)
+optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
+sizes = {0: torch.export.Dim("batch", max=4), 1: torch.export.Dim("seq", max=16)}
+example = {"input_ids": batches[0], "labels": batches[0]}
+options = {"kwargs": example, "dynamic_shapes": dict.fromkeys(example, sizes), "outputs": ["loss"]}
+entries = {"train": shardc.Entry(optimizer=optimizer, **options), "test": shardc.Entry(**options)}
+shardings = shardc.tp_plan(model) | {
+    "input_ids": ("dp", None),
+    "*.c_fc.weight.exp_avg*": ("dp", "tp"),
+}
+trainer = load(
+    shardc.export(model, entries, scratch("varying"), mesh={"dp": 2, "tp": 2}, shardings=shardings)
+)
+for ids in (batches[1, :3, :5], batches[2, :1, :2], batches[3]):
+    trainer["train"](ids, ids)
+    optimizer.zero_grad()
+    model(ids, labels=ids).loss.backward()
+    optimizer.step()
+compare("varying sizes", trainer["test"](ids, ids), model(ids, labels=ids))
+print("moments:", trainer.shard_shape("transformer.h.0.mlp.c_fc.weight.exp_avg", 0))
+# CHECK-NEXT: varying sizes: ok
+# CHECK-NEXT: moments: (24, 96)
+
 # With a learning rate of 0, only dropout makes the losses of one batch differ.
 model = gpt2(layers=1, dropout=0.3)
 exported = export_step(model, "dropout", torch.optim.AdamW(model.parameters(), lr=0))

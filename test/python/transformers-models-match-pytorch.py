@@ -49,3 +49,14 @@ check(transformers.BertForMaskedLM(config), input_ids=ids, attention_mask=paddin
 config = transformers.ViTConfig(**SMALL, image_size=12, patch_size=4)
 check(transformers.ViTModel(config), pixel_values=torch.randn(2, 3, 12, 12))
 # CHECK-NEXT: ViTModel: ok
+
+# This checkpoint names the head as older versions of transformers did.
+config = transformers.GPTNeoXConfig(**SMALL, vocab_size=101)
+model = randomized(transformers.GPTNeoXForCausalLM(config))
+model.save_pretrained(scratch("saved"))
+with torch.device("meta"):
+    hollow = transformers.GPTNeoXForCausalLM(config).eval()
+compiled = load(shardc.export(hollow, (ids,), scratch("renamed"), checkpoint=scratch("saved")))
+assert "embed_out.weight" in compiled.parameters
+compare("renamed weights", compiled(ids), model(ids))
+# CHECK-NEXT: renamed weights: ok

@@ -7,6 +7,8 @@ function(shardc_add_runtime_library name)
   set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
   add_library(${name} SHARED ${ARGN})
   target_link_options(${name} PRIVATE LINKER:--version-script=${exports},--exclude-libs=ALL)
+  # OpenMP, CUDA and NCCL keep threads and state that must outlive the last model.
+  target_link_options(${name} PRIVATE LINKER:-z,nodelete)
   set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports} INSTALL_RPATH $ORIGIN)
 endfunction()
 

@@ -18,9 +18,7 @@ ShardcStatus cuda_collective(ShardcRank *rank, const CollectiveStep *step) {
   gpu->exchanging = true;
   TRY(queue_transfers(rank, &gpu->exchange, step));
   bool is_async = rank->step && json_is_true(json_object_get(rank->step->attributes, "async"));
-  TRY(is_async ? mark_end(rank) : gpu_join_queues(gpu));
-  // Loading a kernel waits for the device with no deadline, so no collective may then be running.
-  return gpu->warming_up || !rank->step ? queue_wait(rank, &gpu->exchange) : NULL;
+  return is_async ? mark_end(rank) : gpu_join_queues(gpu);
 }
 
 ShardcStatus cuda_wait(ShardcRank *rank) {

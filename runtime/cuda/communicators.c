@@ -4,10 +4,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-// A sleep would add its own length to a short call.
-static const double SPIN_SECONDS = 5e-3;
 
 typedef struct Communicator {
   struct Communicator *next;
@@ -26,10 +22,6 @@ static Peers *peers_of(const ShardcRank *rank) {
   return rank->transport;
 }
 
-static Meeting *meeting_of(const ShardcRank *rank) {
-  return rank->world->transport;
-}
-
 ShardcStatus nccl_status(ncclResult_t result, const char *call) {
   if (result == ncclSuccess || result == ncclInProgress)
     return NULL;
@@ -38,19 +30,6 @@ ShardcStatus nccl_status(ncclResult_t result, const char *call) {
 }
 
 // ---- Waiting
-
-// Comes between two polls, and fails once it is time to give up.
-static ShardcStatus keep_waiting(const ShardcRank *rank, double start) {
-  double waited = seconds_now() - start, timeout = rank->world->options.timeout_seconds;
-  // Whatever made the other rank give up must be the first failure.
-  REQUIRE(!__atomic_load_n(&meeting_of(rank)->abandoned, __ATOMIC_ACQUIRE) ||
-              !world_failed(rank->world),
-          "another rank has failed");
-  REQUIRE(waited <= timeout, "timed out after %g s of waiting for the other ranks", timeout);
-  if (waited > SPIN_SECONDS || rank->world->crowded)
-    usleep(50);
-  return NULL;
-}
 
 static ShardcStatus poll_communicator(ncclComm_t handle, bool *busy) {
   ncclResult_t state = ncclInProgress;
@@ -94,12 +73,20 @@ ShardcStatus peers_wait_for_stream(ShardcRank *rank, cudaStream_t stream) {
   return abort_on_failure(rank, poll_until_idle(rank, NULL, stream));
 }
 
-ShardcStatus peers_end_group(ShardcRank *rank, ShardcStatus status) {
+ShardcStatus peers_begin_group(ShardcRank *rank) {
+  if (!gpu_of(rank)->is_warm)
+    TRY(abort_on_failure(rank, meet(rank, NULL, 0, NULL)));
+  return nccl_status(ncclGroupStart(), "ncclGroupStart");
+}
+
+ShardcStatus peers_end_group(ShardcRank *rank, cudaStream_t stream, ShardcStatus status) {
   ncclResult_t result = ncclGroupEnd();
   if (!status)
     status = nccl_status(result, "ncclGroupEnd");
   if (!status && result == ncclInProgress)
     status = poll_until_idle(rank, NULL, NULL);
+  if (!status && !gpu_of(rank)->is_warm)
+    status = poll_until_idle(rank, NULL, stream);
   return abort_on_failure(rank, status);
 }
 
@@ -185,10 +172,10 @@ ShardcStatus peers_queue_gather(ShardcRank *rank, const void *own, int bytes) {
   TRY(require_peers(rank));
   const Peers *peers = peers_of(rank);
   cudaStream_t stream = gpu_of(rank)->compute.stream;
-  NCCL_TRY(ncclGroupStart());
+  TRY(peers_begin_group(rank));
   ncclResult_t result = ncclAllGather(own, peers->device_records, (size_t)bytes, ncclUint8,
                                       peers->mesh->handle, stream);
-  TRY(peers_end_group(rank, nccl_status(result, "ncclAllGather")));
+  TRY(peers_end_group(rank, stream, nccl_status(result, "ncclAllGather")));
   return CUDA_STATUS(cudaMemcpyAsync(peers->host_records, peers->device_records,
                                      (size_t)mesh_ranks(rank->world) * (size_t)bytes,
                                      cudaMemcpyDeviceToHost, stream));
@@ -197,6 +184,8 @@ ShardcStatus peers_queue_gather(ShardcRank *rank, const void *own, int bytes) {
 ShardcStatus peers_gather(ShardcRank *rank, const void *own, int bytes) {
   TRY(require_peers(rank));
   const Peers *peers = peers_of(rank);
+  if (rank->world->rank_count == mesh_ranks(rank->world))
+    return abort_on_failure(rank, meet(rank, own, bytes, peers->host_records));
   cudaStream_t stream = gpu_of(rank)->compute.stream;
   char *slot = peers->device_records + (int64_t)rank->index * bytes;
   memcpy(peers->host_records, own, (size_t)bytes); // from pageable memory, the copy could block

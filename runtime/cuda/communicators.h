@@ -4,16 +4,9 @@
 // it aborts them, which also ends their kernels. From then on the session refuses calls.
 #pragma once
 
-#include "runtime/cuda/gpu.h"
+#include "runtime/cuda/meeting.h"
 
-#include <nccl.h>
 #include <string.h>
-
-// What this process's ranks share: `world->transport`.
-typedef struct {
-  ncclUniqueId id;
-  bool abandoned; // one of them has given up its communicators; accessed atomically
-} Meeting;
 
 // Entries of the transport table.
 ShardcStatus communicators_join(ShardcRank *rank);
@@ -37,13 +30,20 @@ SHARDC_MUST_USE ShardcStatus communicator_of(ShardcRank *rank, const AxisList *a
 SHARDC_MUST_USE ShardcStatus nccl_status(ncclResult_t result, const char *call);
 #define NCCL_TRY(call) TRY(nccl_status(call, #call))
 
-// Ends a group of calls, whose own outcome is `status`, and returns once it is on its stream.
-SHARDC_MUST_USE ShardcStatus peers_end_group(ShardcRank *rank, ShardcStatus status);
+// Surround a group of calls, which all ranks must do equally often. The end takes the calls'
+// outcome, and returns once the group is on `stream`.
+//
+// Allocating and loading kernels can wait for any GPU of the process, with no deadline, and so for
+// a collective that in turn waits for this thread. Unless the call is warm, and will do neither, a
+// group therefore starts only when all threads have come to it, and is waited for.
+SHARDC_MUST_USE ShardcStatus peers_begin_group(ShardcRank *rank);
+SHARDC_MUST_USE ShardcStatus peers_end_group(ShardcRank *rank, cudaStream_t stream,
+                                             ShardcStatus status);
 SHARDC_MUST_USE ShardcStatus peers_wait_for_stream(ShardcRank *rank, cudaStream_t stream);
 
-// Both gather a small record from every rank into peers_records, after the work that is queued.
-// The first takes device memory and does not wait; the second takes host memory and waits.
-enum { MOST_RECORD_BYTES = 256 };
+// Both gather a small record from every rank into peers_records.
+// The first takes device memory and follows the queued work; the second takes host memory and
+// waits.
 SHARDC_MUST_USE ShardcStatus peers_queue_gather(ShardcRank *rank, const void *own, int bytes);
 SHARDC_MUST_USE ShardcStatus peers_gather(ShardcRank *rank, const void *own, int bytes);
 const void *peers_records(const ShardcRank *rank);

@@ -38,8 +38,8 @@ typedef struct {
   // `compute.stream` is one of these two, or the caller's stream.
   cudaStream_t own_stream, capture_stream;
   bool capturing;
-  // The first call at its sizes: it may allocate, load kernels and connect to peers.
-  bool warming_up;
+  // A call is being queued that all ranks have made before, so it allocates and loads nothing.
+  bool is_warm;
   int steps_ahead;                   // queued since the host last waited
   bool in_range;                     // of NVTX
   bool roll_called, failed_together; // in the current work

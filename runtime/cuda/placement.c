@@ -68,7 +68,8 @@ ShardcStatus placement_open(World *world) {
   TRY(given ? adopt_communicator(world, given) : place_ranks(world, devices));
   if (world->options.cuda_stream && world->rank_count > 1)
     return status_error("one stream cannot serve the %d ranks of this process", world->rank_count);
-  Meeting *meeting = world->transport = calloc(1, sizeof *meeting);
+  Meeting *meeting = world->transport =
+      calloc(1, sizeof *meeting + (size_t)world->rank_count * sizeof(Seat));
   if (!meeting)
     return status_no_memory();
   if (given || mesh_ranks(world) == 1)

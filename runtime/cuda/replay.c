@@ -178,12 +178,8 @@ static bool may_capture(const ShardcRank *rank) {
 
 static ShardcStatus queue_call(ShardcRank *rank, Replay *replay, const Proposal *agreed) {
   Gpu *gpu = gpu_of(rank);
-  if (!agreed->is_known || !may_capture(rank)) {
-    gpu->warming_up = !agreed->is_warm;
-    ShardcStatus status = queue_steps(rank);
-    gpu->warming_up = false;
-    return status;
-  }
+  if (!agreed->is_known || !may_capture(rank))
+    return queue_steps(rank);
   if (!agreed->captured_in)
     TRY(capture(rank, replay));
   return CUDA_STATUS(cudaGraphLaunch(replay->graph, gpu->compute.stream));
@@ -202,7 +198,9 @@ static void report_faults(ShardcRank *rank) {
 }
 
 static ShardcStatus run_call(ShardcRank *rank, Replay *replay, const Proposal *agreed) {
+  gpu_of(rank)->is_warm = agreed->is_warm;
   ShardcStatus status = queue_call(rank, replay, agreed);
+  gpu_of(rank)->is_warm = false;
   if (!status)
     status =
         status_within(queue_wait(rank, &gpu_of(rank)->compute), "rank %d, in the steps of '%s'",

@@ -377,11 +377,11 @@ typedef ShardcStatus Poster(const Launch *launch, const Route *route);
 static ShardcStatus post_group(const Launch *launch, Poster *poster) {
   if (launch->members == 1)
     return NULL;
-  NCCL_TRY(ncclGroupStart());
+  TRY(peers_begin_group(launch->rank));
   ShardcStatus status = NULL;
   for (int i = 0; !status && i < launch->count; i++)
     status = poster(launch, &launch->routes[i]);
-  return peers_end_group(launch->rank, status);
+  return peers_end_group(launch->rank, launch->queue->stream, status);
 }
 
 // ---- After the group: combining and unpacking

@@ -92,6 +92,18 @@ static bool expand_gather(Builder *b, Op op, Value *results) {
   return true;
 }
 
+// Also after planning, which may have resharded them.
+static bool is_zeros(Value value) {
+  for (Op op = defining_op(value); op.ptr; op = defining_op(value)) {
+    if (!op_has(op, TRAIT_RESHARDS) && op_kind(op) != OP_BROADCAST && op_kind(op) != OP_RESHAPE)
+      break;
+    intptr_t index = mlirOpResultGetResultNumber(value);
+    value = operand(op, (int)index);
+  }
+  double number;
+  return is_uniform_constant(value, &number) && number == 0;
+}
+
 static bool describe_scatter(RuleBuilder *r, Op op) {
   Equation equation;
   Letters letters = {0};
@@ -102,7 +114,9 @@ static bool describe_scatter(RuleBuilder *r, Op op) {
   if (r->shapes[0].type == SHARDC_I1 && (is_sum || attr_is(op, "kind", "product")))
     return op_error(op, "takes i1 only for set, max and min");
   // Any update may land anywhere along the looked-up dimensions, so each rank sees them all.
-  for (const char *letter = equation.output; *letter; letter++)
+  // Only onto zeros may each add up its own, and leave the sum pending.
+  bool adds_terms = is_sum && is_zeros(operand(op, 0));
+  for (const char *letter = equation.output; *letter && !adds_terms; letter++)
     letters.at[(int)*letter].is_whole = !term_has(equation.inputs[0], *letter);
   r->rule.jointly = is_sum || attr_is(op, "kind", "set") ? 3 : 0;
   return bind_lookup(r, &equation, &letters, 2) && bind_term(r, &letters, 1, equation.output) &&
@@ -169,8 +183,8 @@ static bool expand_table_lookup(Builder *b, Op op, Value *results) {
 const OpInfo lookup_ops[] = {
     {OP_GATHER, "spmd.gather", 0, LOWER_GENERATED, describe_gather, .expand = expand_gather,
      .gradient = gradient_gather, .generator = &gather_generator},
-    {OP_SCATTER, "spmd.scatter", 0, LOWER_GENERATED, describe_scatter,
-     .gradient = gradient_scatter, .generator = &scatter_generator},
+    {OP_SCATTER, "spmd.scatter", 0, LOWER_GENERATED, describe_scatter, .gradient = gradient_scatter,
+     .generator = &scatter_generator},
     {OP_EMBEDDING, "spmd.embedding", 0, LOWER_RUNTIME, describe_embedding,
      .expand = expand_table_lookup, .gradient = gradient_embedding},
     {OP_EMBEDDING_BACKWARD, "spmd.embedding_backward", 0, LOWER_RUNTIME,

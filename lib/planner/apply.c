@@ -34,9 +34,9 @@ static void set_port_layouts(const Graph *graph, Op function, Side side) {
   g_autofree MlirAttribute *shardings = g_new(MlirAttribute, port_count(function, side));
   for (int i = 0; i < port_count(function, side); i++) {
     Value value = port_value(function, side, i);
-    shardings[i] = layout_attr(graph->program, side == SIDE_ARGUMENT
-                                                   ? end_layout(graph, flow_of(graph, value)->source)
-                                                   : value_layout(graph->program, value));
+    shardings[i] = layout_attr(
+        graph->program, side == SIDE_ARGUMENT ? end_layout(graph, flow_of(graph, value)->source)
+                                              : value_layout(graph->program, value));
   }
   set_port_attrs(function, side, "spmd.sharding", shardings);
 }
@@ -46,6 +46,8 @@ static const char *short_name(Op op) {
 }
 
 static char *describe_value(Program *program, Value value) {
+  while (op_kind(defining_op(value)) == OP_CONSTRAINT || op_kind(defining_op(value)) == OP_RESHARD)
+    value = operand(defining_op(value), 0);
   if (defining_op(value).ptr)
     return g_strdup_printf("the result of %s", short_name(defining_op(value)));
   Op owner = mlirBlockGetParentOperation(mlirBlockArgumentGetOwner(value));

@@ -1,5 +1,6 @@
 // --memory-limit: finds the lowest price on memory at which the planner's plan fits. Each trial
 // compiles a copy of the program as far as its arena, so the figure that is checked is exact.
+#include "lib/memory/storage.h"
 #include "lib/memory/usage.h"
 #include "lib/sharding/values.h"
 #include "passes/passes.h"
@@ -20,8 +21,7 @@ static int64_t rank_peak_bytes(Program *program) {
     int64_t bytes = arena_bytes(function);
     for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++)
       if (!g_hash_table_contains(parameters, port_name(program, function, SIDE_ARGUMENT, i)))
-        bytes += layout_local_bytes(value_layout(program, port_value(function, SIDE_ARGUMENT, i)),
-                                    largest_place(program));
+        bytes += most_bytes(program, port_value(function, SIDE_ARGUMENT, i));
     most = MAX(most, bytes);
   }
   return parameter_bytes(program) + most;

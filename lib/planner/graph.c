@@ -1,6 +1,7 @@
 #include "lib/planner/graph.h"
 
 #include "lib/ir/loops.h"
+#include "lib/ir/rebuild.h"
 #include "lib/sharding/cuts.h"
 
 enum { ASSUMED_TRIPS = 8, MAX_CALLS = 256 };
@@ -43,7 +44,8 @@ static End add_annotation(Reader *r, Value value, const Annotation *given, bool 
 
 static void add_flow(Reader *r, Value value, End source) {
   Graph *graph = r->graph;
-  Flow flow = {value, source, graph->positions, NO_INDEX, NO_INDEX, NO_INDEX, r->repeats, r->repeats > r->calls};
+  Flow flow = {value,    source,   graph->positions, NO_INDEX,
+               NO_INDEX, NO_INDEX, r->repeats,       r->repeats > r->calls};
   g_hash_table_insert(graph->flow_numbers, (void *)value.ptr, GINT_TO_POINTER(graph->flows->len));
   g_array_append_val(graph->flows, flow);
 }
@@ -219,9 +221,7 @@ static void move_shardings_to_constraints(Program *program, Op op) {
     Builder b = builder_after(program, op);
     MlirAttribute sharding = mlirArrayAttrGetElement(shardings, i);
     Value value = result(op, i);
-    Value constrained =
-        build(&b, OP_CONSTRAINT, VALUES(value), shape_of(program, value),
-              ATTRS({"sharding", mlirArrayAttrGet(program->context, 1, &sharding)}));
+    Value constrained = build_constraint(&b, value, sharding);
     mlirValueReplaceAllUsesOfWith(value, constrained);
     mlirOperationSetOperand(defining_op(constrained), 0, value);
   }

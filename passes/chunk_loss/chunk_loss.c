@@ -1,16 +1,13 @@
 // --spmd-chunk-loss computes a head and its loss, forward and backward, on one chunk of tokens
 // after another, so that the full logits never exist. It follows propagation, which decides how
 // much of the logits a rank holds.
+#include "lib/memory/storage.h"
 #include "lib/sharding/cuts.h"
 #include "lib/sharding/values.h"
 #include "passes/chunk_loss/chunks.h"
 #include "passes/passes.h"
 
 enum { MAX_LOGITS_BYTES = 32 << 20 };
-
-static int64_t local_bytes(Program *program, Value value) {
-  return layout_local_bytes(value_layout(program, value), largest_place(program));
-}
 
 static int64_t divide_up(int64_t a, int64_t b) {
   return (a + b - 1) / b;
@@ -91,13 +88,13 @@ static void share_reshards(const Head *head) {
 
 static bool plan_chunks(Head *head, Chunking *chunking) {
   Program *program = head->program;
-  int64_t bytes = local_bytes(program, head->logits);
+  int64_t bytes = most_bytes(program, head->logits);
   if (!choose_rows(head, divide_up(bytes, MAX_LOGITS_BYTES), chunking))
     return false;
   // Each chunk reads the weights twice and updates their gradient. To make that worth while, it
   // may be half as large as they are.
   const Layout *weights = value_layout(program, weights_of(head));
-  int64_t chunk_bytes = MAX(MAX_LOGITS_BYTES, local_bytes(program, weights_of(head)) / 2);
+  int64_t chunk_bytes = MAX(MAX_LOGITS_BYTES, most_bytes(program, weights_of(head)) / 2);
   int64_t rows = size_max(program, chunking->inner);
   int64_t longest = MAX(chunk_bytes / divide_up(bytes, rows), 1);
   chunking->run = divide_up(rows, MAX(divide_up(rows, longest), 2));
@@ -113,7 +110,7 @@ bool chunk_loss(Program *program, const Options *options G_GNUC_UNUSED) {
   for (guint i = 0; i < losses->len; i++) {
     Value logits = operand(g_array_index(losses, Op, i), 0);
     g_autoptr(Head) head =
-        local_bytes(program, logits) > MAX_LOGITS_BYTES ? find_head(program, logits) : NULL;
+        most_bytes(program, logits) > MAX_LOGITS_BYTES ? find_head(program, logits) : NULL;
     Chunking chunking;
     if (!head || !plan_chunks(head, &chunking))
       continue;

@@ -1,6 +1,8 @@
 #include "passes/chunk_loss/chunks.h"
 
+#include "lib/ir/local.h"
 #include "lib/ir/rebuild.h"
+#include "lib/memory/storage.h"
 #include "lib/ops/equation.h"
 #include "lib/sharding/cuts.h"
 #include "lib/sharding/settle.h"
@@ -71,12 +73,6 @@ static Value laid(Chunker *c, Value value, const Layout *layout) {
   return value;
 }
 
-static const Layout *retyped(const Chunker *c, const Layout *layout, DType type) {
-  Layout changed = *layout;
-  changed.type = type;
-  return intern_layout(c->b.program, &changed);
-}
-
 // The layout of `count` of the inner rows, as the steps see them.
 static const Layout *merged_layout(const Chunker *c, Value whole, int dim, Size count) {
   Program *program = c->b.program;
@@ -101,7 +97,7 @@ static Value reshaped(Chunker *c, Value x, const Layout *layout) {
 }
 
 static Value cast(Chunker *c, Value x, DType type) {
-  return laid(c, build_cast(&c->b, x, type), retyped(c, layout_of(c, x), type));
+  return laid(c, build_cast(&c->b, x, type), layout_retyped(c->b.program, layout_of(c, x), type));
 }
 
 static Value zeros(Chunker *c, const Layout *layout) {
@@ -133,7 +129,7 @@ static void mask_filler(Chunker *c, const Step *step, Value *operands, Value is_
   int best = 0;
   int64_t least = INT64_MAX;
   for (int i = 0; i < operand_count(step->op); i++) {
-    int64_t bytes = layout_local_bytes(layout_of(c, operands[i]), largest_place(c->b.program));
+    int64_t bytes = most_bytes(c->b.program, operands[i]);
     if (linear & operand_bit(i) && step->row_dims[i] != NO_ROWS && bytes < least) {
       best = i;
       least = bytes;
@@ -160,7 +156,7 @@ static void build_step(Chunker *c, const Step *step, Size count, Value is_real,
     int dim = step->row_dims[inputs + i];
     layouts[i] = dim != NO_ROWS ? merged_layout(c, whole, dim, count) : layout_of(c, whole);
     if (dim == NO_ROWS && op_kind(op) == OP_EINSUM)
-      layouts[i] = retyped(c, layouts[i], sum_type(c, whole));
+      layouts[i] = layout_retyped(c->b.program, layouts[i], sum_type(c, whole));
     shapes[i] = layout_shape(layouts[i]);
   }
   if (is_real.ptr && step->row_dims[inputs] == NO_ROWS)
@@ -300,9 +296,10 @@ static void build_loop(Chunker *c) {
   carried[0] = build_integer(b, SHARDC_I64, 0);
   for (int i = 1; i < count; i++) {
     const Port *output = port(c->outputs, i - 1);
-    carried[i] = zeros(c, output->dim != NO_ROWS ? split_layout(c, output, c->chunking->inner)
-                                                 : retyped(c, layout_of(c, output->whole),
-                                                           sum_type(c, output->whole)));
+    carried[i] =
+        zeros(c, output->dim != NO_ROWS ? split_layout(c, output, c->chunking->inner)
+                                        : layout_retyped(c->b.program, layout_of(c, output->whole),
+                                                         sum_type(c, output->whole)));
   }
   Op loop = build_carrier(c, OP_WHILE, carried, count, 2);
 

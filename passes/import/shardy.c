@@ -1,5 +1,6 @@
 // Respells Shardy's meshes and shardings as ours. The spmd verifier then checks what they say.
 #include "lib/ir/dialect.h"
+#include "lib/ir/rebuild.h"
 #include "passes/import/importer.h"
 
 #include <string.h>
@@ -108,12 +109,11 @@ bool import_sharding(Importer *im, MlirAttribute shardy, MlirLocation location,
   return read_sharding(im, &text, location, sharding);
 }
 
-static Value build_constraint(Importer *im, MlirAttribute sharding, Value source, Value value) {
+static Value constrained(Importer *im, MlirAttribute sharding, Value source, Value value) {
   if (im->lifted)
     return value;
   Shape shape = source_shape(im, source);
-  return build(im->b, OP_CONSTRAINT, VALUES(build_broadcast(im->b, value, shape)), shape,
-               ATTRS({"sharding", mlirArrayAttrGet(im->b->program->context, 1, &sharding)}));
+  return build_constraint(im->b, build_broadcast(im->b, value, shape), sharding);
 }
 
 bool constrain(Importer *im, MlirAttribute shardy, Value source, Value *value) {
@@ -121,7 +121,7 @@ bool constrain(Importer *im, MlirAttribute shardy, Value source, Value *value) {
   if (!import_sharding(im, shardy, im->b->location, &sharding))
     return false;
   if (sharding.ptr)
-    *value = build_constraint(im, sharding, source, *value);
+    *value = constrained(im, sharding, source, *value);
   return true;
 }
 
@@ -136,7 +136,7 @@ bool constrain_results(Importer *im, Op op, Value *results) {
     if (!read_sharding(im, &text, im->b->location, &sharding))
       return false;
     accept(&text, ",");
-    results[i] = build_constraint(im, sharding, result(op, i), results[i]);
+    results[i] = constrained(im, sharding, result(op, i), results[i]);
   }
   return true;
 }

@@ -1,6 +1,7 @@
 // The block's ops are scheduled again in their order, but a collective waits until some op needs
 // it, and so do its users where they keep little alive by waiting. It is then launched together
 // with all others of its kind that wait, and with small later ones whose operands are near.
+#include "lib/memory/storage.h"
 #include "lib/sharding/rule.h"
 #include "lib/sharding/values.h"
 #include "passes/optimize_collectives/steps.h"
@@ -30,10 +31,6 @@ typedef struct {
   GHashTable *tasks, *queues;
   int64_t early_bytes;
 } Scheduler;
-
-static int64_t value_bytes(Program *program, Value value) {
-  return layout_local_bytes(value_layout(program, value), largest_place(program));
-}
 
 static int compare_tasks(gconstpointer a, gconstpointer b, void *data G_GNUC_UNUSED) {
   return (a > b) - (a < b);
@@ -81,7 +78,7 @@ static void start_task(Scheduler *s, Task *task, Op op) {
   task->queue = queue_of(s, op);
   for (int i = 0; i < result_count(op); i++)
     task->bytes +=
-        MAX(value_bytes(s->program, operand(op, i)), value_bytes(s->program, result(op, i)));
+        MAX(most_bytes(s->program, operand(op, i)), most_bytes(s->program, result(op, i)));
   if (!task->missing)
     g_sequence_append(task->queue->ready, task);
 }
@@ -244,14 +241,14 @@ static bool may_wait(const Scheduler *s, const Task *task) {
   for (int i = 0; i < operand_count(task->op); i++) {
     Value value = operand(task->op, i);
     const Task *input = g_hash_table_lookup(s->tasks, defining_op(value).ptr);
-    int64_t bytes = value_bytes(program, value);
+    int64_t bytes = most_bytes(program, value);
     if (input && !input->is_scheduled)
       largest = MAX(largest, bytes);
     else if (defining_op(value).ptr && bytes > SMALL_BYTES)
       return false;
   }
   for (int i = 0; i < result_count(task->op); i++)
-    if (value_bytes(program, result(task->op, i)) >
+    if (most_bytes(program, result(task->op, i)) >
         (op_flops(program, task->op) > 0 ? SMALL_BYTES : largest))
       return false;
   return true;

@@ -1,5 +1,5 @@
+#include "lib/memory/storage.h"
 #include "lib/sharding/rule.h"
-#include "lib/sharding/values.h"
 #include "passes/optimize_collectives/steps.h"
 
 typedef struct {
@@ -35,7 +35,7 @@ static bool is_invariant(const Hoister *h, Op op) {
 static bool is_affordable(Hoister *h, Op op) {
   int64_t bytes = 0;
   for (int i = 0; i < result_count(op); i++)
-    bytes += layout_local_bytes(value_layout(h->program, result(op, i)), largest_place(h->program));
+    bytes += most_bytes(h->program, result(op, i));
   if (bytes > h->budget)
     return false;
   h->budget -= bytes;

@@ -24,6 +24,11 @@ static void add_operand(Builder *b, Call *call, View view, char last, DType type
   call->operands[call->count++] = build_cast(b, arrange(b, view, term), type);
 }
 
+// A limit that grows with the batch or the head, as lengths may, is no causal one.
+static bool is_causal(const Attention *a, Mask mask, char *query, int64_t *offset) {
+  return match_causal(mask, a->keys.letter, query, offset) && !term_has(a->k.dims, *query);
+}
+
 // Takes the causal part out of a mask, and adds the others to *visible.
 static void split_mask(Builder *b, const Attention *a, Mask mask, Call *call, Value *visible,
                        int budget) {
@@ -34,7 +39,7 @@ static void split_mask(Builder *b, const Attention *a, Mask mask, Call *call, Va
       (kind == OP_AND || (kind == OP_WHERE && view_equals(view_input(test, 2), 0)))) {
     for (int i = 0; i < 2; i++)
       split_mask(b, a, (Mask){view_input(test, i)}, call, visible, budget - 1);
-  } else if (!call->causal[1] && match_causal(mask, a->keys.letter, call->causal, &call->offset)) {
+  } else if (!call->causal[1] && is_causal(a, mask, call->causal, &call->offset)) {
     call->causal[1] = a->keys.letter;
     call->may_be_empty |= call->offset < 0;
   } else if (!view_equals(test, !mask.hides)) {
@@ -69,17 +74,40 @@ static void turn_bias_into_mask(Attention *a) {
   char query;
   int64_t offset;
   if (steps->mask_count > 0 || !read_bias_mask(steps->bias, &mask, &fill) ||
-      !(fill * steps->bias_scale <= HIDDEN_SCORE) ||
-      !match_causal(mask, a->keys.letter, &query, &offset) || offset < 0)
+      !(fill * steps->bias_scale <= HIDDEN_SCORE) || !is_causal(a, mask, &query, &offset) ||
+      offset < 0)
     return;
   steps->masks[steps->mask_count++] = mask;
   steps->bias = no_view();
 }
 
-static Call build_call(Builder *b, const Attention *a) {
+// Whether nothing sees more of the value than `type` holds.
+static bool is_rounded_to(Value value, DType type, int budget) {
+  if (dtype_of(value) == type)
+    return true;
+  FOR_EACH_USE(use, value) {
+    Op user = mlirOpOperandGetOwner(use);
+    OpKind kind = op_kind(user);
+    bool keeps = kind == OP_CAST || kind == OP_RESHAPE || kind == OP_TRANSPOSE;
+    if (!keeps || budget == 0 || !is_rounded_to(result(user, 0), type, budget - 1))
+      return false;
+  }
+  return true;
+}
+
+// The op's tensors share one type. A 16-bit one must not round what the program keeps in f32: a
+// bias of 1000 would be off by 2 in bf16.
+static DType common_type(const Attention *a) {
   DType type = dtype_of(peel(a->q).value);
-  if (dtype_of(peel(a->k).value) != type || dtype_of(peel(a->v).value) != type)
-    type = SHARDC_F32;
+  Value bias = peel(a->steps.bias).value;
+  bool fits = dtype_of(peel(a->k).value) == type && dtype_of(peel(a->v).value) == type &&
+              (!bias.ptr || (dtype_of(bias) == type && a->steps.bias_scale == 1)) &&
+              (!a->output.op.ptr || is_rounded_to(a->output.result.value, type, 4));
+  return fits ? type : SHARDC_F32;
+}
+
+static Call build_call(Builder *b, const Attention *a) {
+  DType type = common_type(a);
   Call call = {0};
   add_operand(b, &call, a->q, KEY_WIDTH, type);
   add_operand(b, &call, a->k, KEY_WIDTH, type);

@@ -282,25 +282,3 @@ Value normalizer_backward_rule(Builder *b, View root) {
   }
   return NO_VALUE;
 }
-
-// A softmax of the same logits takes the loss's log-sum-exp, and saves a pass and a collective.
-Value shared_normalizer_rule(Builder *b, View root) {
-  Op forward = view_op(root);
-  Value x = operand(forward, 0);
-  Shape shape = shape_of(b->program, x);
-  Builder after = builder_after(b->program, forward);
-  FOR_EACH_USE(use, x) {
-    Op user = mlirOpOperandGetOwner(use);
-    OpKind kind = op_kind(user);
-    if ((kind != OP_SOFTMAX && kind != OP_LOG_SOFTMAX) || is_annotated(user) ||
-        attr_dim(user, shape.rank) != shape.rank - 1 || !is_used(result(user, 0)) ||
-        !is_only_used_after(result(user, 0), forward))
-      continue;
-    Value lse = build_reshape(&after, result(forward, 1),
-                              shape_reduced(shape, 1U << (shape.rank - 1), true));
-    Value y = build_binary(&after, OP_SUB, build_cast(&after, x, SHARDC_F32), lse);
-    y = kind == OP_SOFTMAX ? build_unary(&after, OP_EXP, y) : y;
-    mlirValueReplaceAllUsesOfWith(result(user, 0), build_cast(&after, y, shape.type));
-  }
-  return NO_VALUE;
-}

@@ -64,7 +64,10 @@ Value norm_rule(Builder *b, View root) {
     Term letters = "";
     for (int d = 0; d <= term_find(root.dims, row.letter); d++)
       letters[d] = root.dims[d];
-    Value input = build_cast(b, arrange(b, x, letters), dtype_of(root.value));
+    // Rounding x before it is centred could lose all of its spread.
+    DType type =
+        dtype_of(peel(x).value) == dtype_of(root.value) ? dtype_of(root.value) : SHARDC_F32;
+    Value input = build_cast(b, arrange(b, x, letters), type);
     MlirContext context = b->program->context;
     Value y =
         build(b, OP_LAYER_NORM, VALUES(input), shape_of(b->program, input),

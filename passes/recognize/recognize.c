@@ -52,11 +52,6 @@ static const Entry compounds[] = {
     {0},
 };
 
-static const Entry leftovers[] = {
-    {OP_CROSS_ENTROPY, ANYWHERE, shared_normalizer_rule},
-    {0},
-};
-
 static unsigned places_started(Op op, OpKind kind) {
   switch (kind) {
   case OP_EXP:
@@ -128,7 +123,6 @@ bool recognize(Program *program, const Options *options G_GNUC_UNUSED) {
       continue;
     sweep(program, function, formulas, awaits_gradient);
     sweep(program, function, compounds, awaits_gradient);
-    sweep(program, function, leftovers, awaits_gradient);
     recognize_attention(program, function, awaits_gradient);
     erase_unused_ops(op_block(function, 0));
   }

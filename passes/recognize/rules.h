@@ -30,7 +30,7 @@ Recognizer diagonal_rule, embedding_rule, embedding_backward_rule;
 // loss.c
 
 Recognizer picked_log_probability_rule, one_hot_loss_rule, normalizer_loss_rule, loss_backward_rule,
-    normalizer_backward_rule, shared_normalizer_rule;
+    normalizer_backward_rule;
 
 // attention.c
 

@@ -19,6 +19,12 @@ static View without_finite_guard(View max) {
   return guards ? inner : max;
 }
 
+// An op that is built on `input` has its type, which must be as precise as that of `output`.
+static bool is_as_precise(View input, View output) {
+  return input.value.ptr &&
+         (dtype_of(input.value) == SHARDC_F32 || dtype_of(input.value) == dtype_of(output.value));
+}
+
 static bool match_exponential(View view, Exponential *e) {
   e->exp = peel(view);
   if (view_kind(e->exp) != OP_EXP)
@@ -26,6 +32,8 @@ static bool match_exponential(View view, Exponential *e) {
   e->shifted = view_input(e->exp, 0);
   e->input = input_of(e->shifted, OP_SUB, 0);
   e->max = input_of(e->shifted, OP_SUB, 1);
+  if (!is_as_precise(e->input, e->exp))
+    return false;
   View max = peel(without_finite_guard(e->max));
   for (int d = 0; e->input.dims[d]; d++)
     if (e->input.dims[d] != UNIT && !term_has(max.dims, e->input.dims[d])) {
@@ -326,7 +334,7 @@ Value log_sum_exp_rule(Builder *b, View root) {
 Value sigmoid_rule(Builder *b, View root) {
   View sum = view_input(root, 1);
   View x = input_of(input_of(input_of(sum, OP_ADD, 0), OP_EXP, 0), OP_NEG, 0);
-  if (!x.value.ptr || !view_equals(view_input(root, 0), 1) ||
+  if (!is_as_precise(x, root) || !view_equals(view_input(root, 0), 1) ||
       !view_equals(input_of(sum, OP_ADD, 1), 1))
     return NO_VALUE;
   x.value = build_unary(b, OP_SIGMOID, x.value);

@@ -13,6 +13,23 @@ from jax import lax
 x, t = normal(4, 4, 4), integers(0, 4, 4, 4)
 squares, heads = normal(3, 4, 4), normal(3, 2, 4, 2, 4)
 
+
+def biased_attention(q, k, v, bias):
+    scores = jnp.matmul(q, k.T, preferred_element_type=np.float32) + bias
+    return jax.nn.softmax(scores).astype(v.dtype) @ v
+
+
+def norm_that_rounds_late(x):
+    centred = x - x.mean(-1, keepdims=True)
+    scale = lax.rsqrt((centred * centred).mean(-1, keepdims=True) + 1e-5)
+    return centred.astype(jnp.bfloat16) * scale.astype(jnp.bfloat16)
+
+
+def softmax_that_widens_late(x):
+    e = jnp.exp((x - x.max(-1, keepdims=True)).astype(np.float32))
+    return e / e.sum(-1, keepdims=True)
+
+
 cases = {
     "transposed_softmax": with_gradients(
         lambda x: (
@@ -109,6 +126,34 @@ cases = {
         lambda x, t: spellings.normalizer_loss(x.astype(np.float32), t), x.astype(jnp.bfloat16), t
     ),
     "f16_attention": with_gradients(spellings.scaled_query_attention, *np.float16(heads), wrt=3),
+    "lengths_that_count_the_batch": with_gradients(
+        lambda q, k, v: (
+            jax.nn.softmax(jnp.where(jnp.arange(4) <= jnp.arange(4)[:, None, None], q @ k.mT, -1e9))
+            @ v
+        ),
+        *normal(3, 4, 4, 4),
+        wrt=3,
+    ),
+    "f32_bias_on_bf16_heads": (
+        biased_attention,
+        *squares.astype(jnp.bfloat16),
+        normal(4, 4) + 1000,
+    ),
+    "f32_attention_on_bf16_heads": (
+        lambda x: (lambda q, k, v: jax.nn.softmax(q @ k.T) @ v)(*x.astype(np.float32)),
+        squares.astype(jnp.bfloat16),
+    ),
+    "norm_that_rounds_late": (norm_that_rounds_late, x + 1000),
+    "softmax_that_widens_late": (softmax_that_widens_late, np.round(4 * x).astype(jnp.bfloat16)),
+    "sigmoid_that_widens_late": (
+        lambda x: 1 / (1 + jnp.exp((-x).astype(np.float32))),
+        x.astype(jnp.bfloat16),
+    ),
+    "softmax_beside_the_loss_of_hidden_rows": (
+        lambda x, t: (spellings.picked(jax.nn.log_softmax(x), t), jax.nn.softmax(x)),
+        x - 1e9,
+        t,
+    ),
 }
 
 compare(cases, floor=1)

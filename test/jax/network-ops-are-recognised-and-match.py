@@ -88,7 +88,7 @@ cases["two_picks"] = with_gradients(
 # CHECK-NEXT: summed_one_hot_loss: cross_entropy cross_entropy_backward.
 # CHECK-NEXT: padded_loss: cross_entropy cross_entropy_backward.
 # CHECK-NEXT: indexed_loss: cross_entropy cross_entropy_backward.
-# CHECK-NEXT: regularized_loss: cross_entropy exp.
+# CHECK-NEXT: regularized_loss: cross_entropy softmax.
 # CHECK-COUNT-3: _with_strays: cross_entropy cross_entropy_backward.
 # CHECK-NEXT: classes_first: cross_entropy cross_entropy_backward.
 # CHECK-NEXT: two_picks: log_softmax log_softmax_backward.

@@ -62,7 +62,7 @@ static void expect_rows(const Caller *caller, int first, int count) {
   copy(caller, rows, caller->rows, sizeof(float[WIDTH]) * count, cudaMemcpyDeviceToHost);
   EXPECT(cudaStreamSynchronize(caller->stream) == cudaSuccess);
   for (int i = 0; i < count * WIDTH; i++)
-    EXPECT(rows[i / WIDTH][i % WIDTH] == indices[i / WIDTH] * WIDTH + i % WIDTH);
+    EXPECT((int)rows[i / WIDTH][i % WIDTH] == indices[i / WIDTH] * WIDTH + i % WIDTH);
 }
 
 static void make_calls(Caller *caller) {

@@ -92,8 +92,9 @@ CommandLine parse_command_line(Command command, int argc, char **argv) {
   if (!g_option_context_parse(context, &argc, &argv, &error))
     usage_error(command.name, "%s", error->message);
   if (help || version) {
-    g_autofree char *text = g_option_context_get_help(context, false, NULL);
+    char *text = g_option_context_get_help(context, false, NULL);
     fputs(help ? text : "shardc " SHARDC_VERSION "\n", stdout);
+    g_free(text);
     exit(EXIT_SUCCESS);
   }
   int first = 1 + (argc > 1 && g_str_equal(argv[1], "--"));

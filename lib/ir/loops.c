@@ -2,6 +2,8 @@
 
 #include "lib/ir/build.h"
 
+#include <math.h>
+
 enum { MAX_DEPTH = 8 };
 
 static Value yielded(Op loop, int region, int index) {
@@ -13,6 +15,11 @@ static int carried_index(Op loop, Value value) {
   bool carried = mlirValueIsABlockArgument(value) &&
                  mlirBlockGetParentOperation(mlirBlockArgumentGetOwner(value)).ptr == loop.ptr;
   return carried ? (int)mlirBlockArgumentGetArgNumber(value) : -1;
+}
+
+static bool holds(DType type, double number) {
+  int bits = type == SHARDC_I1 ? 1 : 8 * dtype_bytes(type) - dtype_is_signed(type);
+  return number < ldexp(1, bits) && number >= (dtype_is_signed(type) ? -ldexp(1, bits) : 0);
 }
 
 // An integer scalar that is the same on every trip. Doubles hold any count that matters exactly.
@@ -33,8 +40,9 @@ static bool evaluate(Program *program, Op loop, Value value, int depth, double *
       return false;
     *number = (double)program->symbols.max[find_symbol(program, attr_string(op, "name"))];
     return true;
-  case OP_CAST:
-    return evaluate(program, loop, operand(op, 0), depth + 1, number);
+  case OP_CAST: // unless it wraps around
+    return evaluate(program, loop, operand(op, 0), depth + 1, number) &&
+           holds(dtype_of(value), *number);
   case OP_ADD:
   case OP_SUB:
   case OP_MUL:

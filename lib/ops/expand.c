@@ -1,3 +1,4 @@
+#include "lib/ir/rebuild.h"
 #include "lib/ops/ops.h"
 
 // Replaces `op`, whose annotations become constraints on the new results.
@@ -10,11 +11,8 @@ static bool expand_op(Program *program, Op op) {
   if (!expand(&b, op, results))
     return false;
   MlirAttribute shardings = attr(op, "sharding");
-  for (int i = 0; shardings.ptr && i < result_count(op); i++) {
-    MlirAttribute sharding = mlirArrayAttrGetElement(shardings, i);
-    results[i] = build(&b, OP_CONSTRAINT, VALUES(results[i]), shape_of(program, results[i]),
-                       ATTRS({"sharding", mlirArrayAttrGet(program->context, 1, &sharding)}));
-  }
+  for (int i = 0; shardings.ptr && i < result_count(op); i++)
+    results[i] = build_constraint(&b, results[i], mlirArrayAttrGetElement(shardings, i));
   replace_op(op, results);
   return true;
 }

@@ -1,10 +1,9 @@
 // Looks over the source before anything is built, so that one run names every unsupported op and
 // calls that would never finish inlining are refused at once.
+#include "lib/ir/inline.h"
 #include "passes/import/importer.h"
 
 #include <string.h>
-
-enum { MAX_NESTING = 200, MAX_INLINED_OPS = 10000000 };
 
 // Of a function or region, with its calls inlined.
 typedef struct {
@@ -36,7 +35,7 @@ static void report_unsupported(Survey *s, Op op) {
 }
 
 static bool too_deep(Op op) {
-  return op_error(op, "is nested in more than %d calls and regions", MAX_NESTING);
+  return op_error(op, "is nested in more than %d calls and regions", MAX_CALL_DEPTH);
 }
 
 static bool survey_regions(Survey *s, Op op, int depth, Extent *extent);
@@ -53,7 +52,7 @@ static bool survey_function(Survey *s, Op function, Op user, int depth, Extent *
   if (!known->finished)
     return op_error(user, "calls @%s recursively", function_name(function));
   *extent = *known;
-  return depth + known->nesting <= MAX_NESTING || too_deep(user);
+  return depth + known->nesting <= MAX_CALL_DEPTH || too_deep(user);
 }
 
 static bool survey_op(Survey *s, Op op, int depth, Extent *extent) {
@@ -70,7 +69,7 @@ static bool survey_op(Survey *s, Op op, int depth, Extent *extent) {
 }
 
 static bool survey_regions(Survey *s, Op op, int depth, Extent *extent) {
-  if (depth > MAX_NESTING)
+  if (depth > MAX_CALL_DEPTH)
     return too_deep(op);
   const char *terminator = op_kind(op) == OP_FUNC ? "func.return" : "stablehlo.return";
   for (int r = 0; r < region_count(op); r++) {

@@ -36,6 +36,8 @@ def direct(x, y, w, n):
         "slices": [x[1:, ::2, -3:], x[-1], x[:, 2], *x.split([3, 5], -1), *x.unbind(0)[:2], x[4:]],
         "joins": [torch.cat([x, y], 1), torch.stack([x, y], -1), x.repeat(2, 1, 1, 2), n.diff()],
         "spreads": [x.repeat_interleave(2, 1), F.pad(x, (1, 2, -1, 0), value=3), x.flip(0, 2)],
+        "edges": [F.pad(x, (2, 3, 1, 0), mode) for mode in ("reflect", "replicate", "circular")],
+        "unfolded": [x.unfold(1, 3, 2), x.unfold(-1, 4, 4)],
         "triangles": [x.tril(-1), x.triu(2)],
         "sums": [x.sum(), x.mean(1), x.sum((0, 2), keepdim=True), (n > 2).sum(1), x.prod(1)],
         "maxima": [x.amax(1), *x.min(1), x.argmax(), n.argmin(1, keepdim=True), (n > 4).any(1)],
@@ -76,6 +78,7 @@ def direct(x, y, w, n):
         "losses": [
             F.cross_entropy(x.view(-1, 8), n.view(-1), ignore_index=2, label_smoothing=0.1),
             F.cross_entropy(x.mT, n, w[0].abs(), reduction="none"),
+            F.cross_entropy(x, y.softmax(1), w[0, :6].abs(), label_smoothing=0.1),
         ],
         "attention": [
             attend(q, k, v, is_causal=True, enable_gqa=True),
@@ -97,6 +100,7 @@ def decomposed(x, y, w, n):
         "activations": [F.softplus(x), F.mish(x), F.hardswish(x), F.glu(x), F.logsigmoid(x)],
         "reductions": [x.logsumexp(1), x.std(1), F.normalize(x, dim=1), F.mse_loss(x, y)],
         "movement": [x.roll(2, 1), F.one_hot(n, 6), torch.outer(w[0], w[:, 1]), x.movedim(0, 2)],
+        "resized": [F.interpolate(x[None], (9, 5), mode=mode) for mode in ("bilinear", "nearest")],
         "layers": [F.group_norm(x, 2), F.conv1d(x, y[:2, :, :3], padding="same")],
         "losses": [F.nll_loss(x.mT, n), F.binary_cross_entropy_with_logits(x, y.sigmoid())],
     }
@@ -122,3 +126,42 @@ for table in (direct, decomposed):
     compare(name, got, wanted)
 # CHECK: direct: ok
 # CHECK-NEXT: decomposed: ok
+
+EDGES = {
+    "clamp": lambda x: x.clamp(0, 1),
+    "clamp_min": lambda x: x.clamp_min(0),
+    "clamp_max": lambda x: x.clamp_max(1),
+    "relu6": F.relu6,
+    "elu": F.elu,
+    "hardswish": F.hardswish,
+    "hardsigmoid": F.hardsigmoid,
+    "softplus": lambda x: F.softplus(x * 30),
+    "mish": lambda x: F.mish(x * 30),
+    "norm": lambda x: x.norm(p=3, dim=1, keepdim=True),
+    "normalize": lambda x: F.normalize(x, eps=0.1),
+    "std": lambda x: x.std(1, keepdim=True),
+}
+
+
+class AtEdges(torch.nn.Module):
+    """Each function has a parameter with a row of zeros, values at kinks, and large ones."""
+
+    def __init__(self):
+        super().__init__()
+        values = torch.tensor([[0.0, 0, 0, 0], [1, -1, 0, 6], [-3, 3, 0.5, 2]])
+        for name in EDGES:
+            self.register_parameter(name, torch.nn.Parameter(values.clone()))
+
+    def forward(self, weights):
+        return sum((f(self.get_parameter(name)) * weights).sum() for name, f in EDGES.items())
+
+
+# With a first beta of 0, AdamW's first moment is the gradient.
+module, weights = AtEdges(), torch.randn(3, 4)
+optimizer = torch.optim.AdamW(module.parameters(), betas=(0.0, 0.9))
+trainer = load(shardc.export(module, (weights,), scratch("edges"), optimizer=optimizer))
+trainer(weights)
+module(weights).backward()
+got = {name: trainer.state(f"{name}.exp_avg") for name in EDGES}
+compare("gradients at edges", got, {name: x.grad for name, x in module.named_parameters()})
+# CHECK-NEXT: gradients at edges: ok

@@ -15,6 +15,7 @@ from pytorch_checks import (
     refused,
     scratch,
 )
+from shardc.huggingface.causal_lm import export_causal_lm
 
 # SmolLM2's heads, saved as people have checkpoints: bf16, in several files with an index.
 config = transformers.LlamaConfig(
@@ -64,3 +65,13 @@ got = shardc.load(folder / "model.so")["prefill"](ids.repeat(2, 1), 0)["logits"]
 compare(f"in {got.dtype}", {"logits": got[1:].float()}, logits, 3e-2)
 # CHECK-NEXT: built/model.so
 # CHECK-NEXT: in torch.bfloat16: ok
+
+refused("other names", compiled.load, {"wte": torch.zeros(1)})
+# CHECK-NEXT: other names: no tensor has a parameter's name, such as '{{.+}}'
+
+# GPT-Neo places its window of attention at the cache's end.
+transformers.GPTNeoConfig(num_layers=2, attention_types=[[["global", "local"], 1]]).save_pretrained(
+    scratch("neo")
+)
+refused("GPT-Neo", export_causal_lm, scratch("neo"), folder, mesh={}, context=8, weights=False)
+# CHECK-NEXT: GPT-Neo: gpt_neo does not work with a cache of fixed length

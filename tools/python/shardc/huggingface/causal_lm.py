@@ -60,7 +60,12 @@ class Generator(torch.nn.Module):
         config = model.config.get_text_config(decoder=True)
         if other := set(getattr(config, "layer_types", None) or ()) - ATTENTION_LAYERS:
             raise Error(f"layers of type {min(other)} keep other state than keys and values")
+        # Such a model takes the cache's length for the number of tokens, and would be wrong.
+        if not model._can_compile_fullgraph:
+            raise Error(f"{config.model_type} does not work with a cache of fixed length")
         heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+        if config.model_type == "falcon" and not config.new_decoder_architecture:
+            heads = 1 if config.multi_query else heads
         width = (
             getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         )

@@ -18,7 +18,12 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 FRAME = re.compile(r'File "(.*)", line (\d+)')
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 # PyTorch has decompositions of these too, which it leaves out by default.
-CORE_OPS_TO_DECOMPOSE = (torch.ops.aten.native_group_norm, torch.ops.aten.native_layer_norm)
+CORE_OPS_TO_DECOMPOSE = (
+    torch.ops.aten.native_group_norm,
+    torch.ops.aten.native_layer_norm,
+    torch.ops.aten.upsample_bilinear2d,
+    torch.ops.aten.upsample_nearest2d,
+)
 
 
 @torch.library.custom_op("shardc::stop_gradient", mutates_args=())

@@ -43,4 +43,7 @@ def _prove(condition: Any, symbols: Mapping[sympy.Symbol, Symbol]) -> None:
     for case in itertools.product(*ranges):
         if not holds(*case):
             values = ", ".join(map("{} = {}".format, names, case))
-            raise Error(f"the traced graph needs {text}, but the bounds allow {values}")
+            raise Error(
+                f"the traced graph needs {text}, but the bounds allow {values}:"
+                " change the Dim's min or max, or the model"
+            )

@@ -113,7 +113,10 @@ class Model:
             if not isinstance(weights, Mapping):
                 self._c.shardc_session_load(session, os.fsencode(weights))
                 return
-            for name in filter(weights.__contains__, self.parameters):
+            names = list(filter(weights.__contains__, self.parameters))
+            if weights and self.parameters and not names:
+                raise Error(f"no tensor has a parameter's name, such as {self.parameters[0]!r}")
+            for name in names:
                 array = Array.of(weights[name], name, self._parameters[name].type)
                 self._c.shardc_session_set_parameter(session, _encoded(name), array.tensor())
 

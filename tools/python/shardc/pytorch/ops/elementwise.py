@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...spmd.builder import Builder
-from ...spmd.graph import Value
+from ...spmd.graph import Operand, Value
 from ...spmd.types import FLOATS, HALVES
 from .call import Argument, Call, translates
 from .norms import fuse_rms_norm
@@ -13,8 +13,6 @@ from .norms import fuse_rms_norm
 RENAMED = {
     "maximum": "max",
     "minimum": "min",
-    "clamp_min": "max",
-    "clamp_max": "min",
     "fmod": "rem",
     "true_divide": "div",
 }
@@ -29,7 +27,6 @@ def _operands(call: Call, *arguments: Argument) -> list[Value]:
 @translates("neg abs sign exp expm1 log log1p sqrt rsqrt tanh sigmoid erf sin cos")
 @translates("maximum minimum max.other min.other atan2 fmod.Tensor fmod.Scalar")
 @translates("div.Tensor div.Scalar true_divide.Tensor lerp.Tensor lerp.Scalar")
-@translates("clamp_min clamp_max clamp_min.Tensor clamp_max.Tensor")
 @translates("pow.Tensor_Tensor pow.Scalar")
 def direct(call: Call, *arguments: Argument) -> Value:
     return call.b.apply(RENAMED.get(call.name, call.name), *_operands(call, *arguments))
@@ -127,16 +124,32 @@ def masked_fill(call: Call, x: Value, mask: Value, value: Argument) -> Value:
     return where(call, mask, value, x)
 
 
-@translates("clamp clamp.Tensor clip")
+def _bounded(b: Builder, kind: str, x: Value, bound: Operand) -> Value:
+    """At the bound, all of the gradient goes to `x`, where max and min give it half."""
+    extreme = b.apply(kind, x, bound)
+    return b.where(b.compare("eq", x, bound), x, extreme) if x.dtype in FLOATS else extreme
+
+
+@translates("clamp clamp.Tensor clip clamp_min clamp_min.Tensor")
 def clamp(call: Call, x: Value, low: Argument = None, high: Argument = None) -> Value:
     x = call.tensor(x)
-    x = x if low is None else call.b.apply("max", x, call.tensor(low))
-    return x if high is None else call.b.apply("min", x, call.tensor(high))
+    x = x if low is None else _bounded(call.b, "max", x, call.tensor(low))
+    return x if high is None else _bounded(call.b, "min", x, call.tensor(high))
+
+
+@translates("clamp_max clamp_max.Tensor")
+def clamp_max(call: Call, x: Value, high: Argument) -> Value:
+    return clamp(call, x, None, high)
+
+
+def _hardtanh(b: Builder, x: Value, low: float, high: float) -> Value:
+    """Unlike clamp, it has no gradient at the bounds."""
+    return b.where(b.compare("le", x, low), low, b.where(b.compare("ge", x, high), high, x))
 
 
 @translates("hardtanh")
 def hardtanh(call: Call, x: Value, low: float = -1, high: float = 1) -> Value:
-    return clamp(call, x, low, high)
+    return _hardtanh(call.b, x, low, high)
 
 
 @translates("relu")
@@ -164,13 +177,22 @@ def _gelu(b: Builder, x: Value, approximate: str = "none") -> Value:
 
 
 def _elu(b: Builder, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
-    negative = b.apply("expm1", b.apply("min", x, 0) * input_scale) * alpha
+    negative = b.apply("expm1", _bounded(b, "min", x, 0) * input_scale) * alpha
     return b.where(b.compare("gt", x, 0), x, negative) * scale
+
+
+def _softplus(b: Builder, x: Value, beta: float = 1, threshold: float = 20) -> Value:
+    # An exponential that overflowed would make the gradient NaN, even where it is not chosen.
+    curve = b.apply("log1p", b.apply("exp", _bounded(b, "min", x * beta, threshold))) / beta
+    return b.where(b.compare("gt", x * beta, threshold), x, curve)
 
 
 FORMULAS: dict[str, Callable[..., Value]] = {
     "gelu": _gelu,
     "elu": _elu,
+    "softplus": _softplus,
+    "hardsigmoid": lambda b, x: _hardtanh(b, x + 3, 0, 6) / 6,
+    "hardswish": lambda b, x: x * _hardtanh(b, x + 3, 0, 6) / 6,
     "silu": lambda b, x: x * b.apply("sigmoid", x),
     "leaky_relu": lambda b, x, slope=0.01: b.where(b.compare("gt", x, 0), x, x * slope),
     "reciprocal": lambda b, x: 1 / x,

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ...spmd.builder import Builder
 from ...spmd.graph import Value
 from ...spmd.types import FLOATS, HALVES, Type
 from ..sizes import Unsupported
@@ -16,6 +17,19 @@ def softmax(call: Call, x: Value, dim: int, *_: Any) -> Value:
     return call.b.op(call.name, [call.tensor(x)], call.type, dim=dim)
 
 
+def _soft_cross_entropy(
+    b: Builder, logits: Value, targets: Value, weights: Value | None, reduction: int, smooth: float
+) -> Value:
+    """The targets are class probabilities."""
+    logits, targets = (b.widen(b.move(x, min(1, x.rank - 1), -1)) for x in (logits, targets))
+    if smooth:
+        targets = targets * (1 - smooth) + smooth / fixed(logits.shape[-1], "a number of classes")
+    if weights:
+        targets = targets * b.widen(weights)
+    rows = b.reduce("sum", b.op("log_softmax", [logits], logits.type, dim=-1) * targets, [-1]) * -1
+    return b.reduce(REDUCTIONS[reduction], rows, range(rows.rank)) if reduction else rows
+
+
 @translates("cross_entropy_loss")
 def cross_entropy(
     call: Call,
@@ -28,7 +42,7 @@ def cross_entropy(
 ) -> Value:
     b = call.b
     if targets.dtype in FLOATS:
-        raise Unsupported("class probabilities as targets")
+        return _soft_cross_entropy(b, logits, targets, weights, reduction, label_smoothing)
     logits = unflattened(b.move(logits, min(1, logits.rank - 1), -1))
     if (narrow := logits.source("cast")) and narrow.dtype in HALVES and logits.dtype == "f32":
         logits = narrow  # The op computes in f32 anyway.

@@ -190,6 +190,19 @@ def constant_pad(call: Call, x: Value, edges: Sequence[int], value: Argument = 0
 def pad(
     call: Call, x: Value, edges: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Value:
-    if mode != "constant":
-        raise Unsupported(f"padding mode {mode!r}")
-    return constant_pad(call, x, edges, value or 0)
+    if mode == "constant":
+        return constant_pad(call, x, edges, value or 0)
+    b = call.b
+    for dim, before in zip(itertools.count(x.rank - 1, -1), edges[::2]):
+        last = fixed(x.shape[dim], f"a size under {mode} padding") - 1
+        index = b.iota(call.shape[dim]) - fixed(before, "padding")
+        if mode == "reflect":
+            index = b.apply("min", b.apply("abs", index), index * -1 + 2 * last)
+        elif mode == "replicate":
+            index = b.apply("min", b.apply("max", index, 0), last)
+        elif min(edges) >= 0:
+            index = b.apply("rem", index + (last + 1), last + 1)
+        else:
+            raise Unsupported("circular padding that crops")
+        x = b.take(x, dim, index)
+    return x

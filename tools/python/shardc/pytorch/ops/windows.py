@@ -45,6 +45,15 @@ def _windows(
     return x
 
 
+@translates("unfold")
+def unfold(call: Call, x: Value, dim: int, width: int, step: int) -> Value:
+    b = call.b
+    dim %= x.rank
+    count = call.shape[dim]
+    starts = b.reshape(b.iota(count), (count, 1)) * fixed(step, "a step")
+    return b.move(b.take(x, dim, starts + b.iota(fixed(width, "a window"))), dim + 1, -1)
+
+
 @translates("conv1d conv2d conv3d")
 def convolution(
     call: Call,

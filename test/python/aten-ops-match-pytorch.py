@@ -28,6 +28,7 @@ def direct(x, y, w, n):
         "modes": [signed.div(2, rounding_mode="trunc"), x.div(y, rounding_mode="floor")],
         "extremes": [x.maximum(y), x.clamp(-1, 0.5), n.clamp(max=2), x.atan2(y), x.lerp(y, 0.3)],
         "logic": [(x > 0) & (y <= 0), (n == 2) | ~(n != 3), n < 2.5, n ^ 3, x.logical_not()],
+        "bits": [signed >> 1, signed << n, signed.byte() >> 1, n.byte() + -1, n.char() * 200],
         "selection": [x.where(y > 0, 2.0), x.masked_fill(y < 0, -torch.inf), x.log().isnan()],
         "activations": [F.relu(x), F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x), F.elu(x)],
         "halves": [x.bfloat16() * 0.1, x.half() + y.half(), (x > 0).float(), n.bool()],
@@ -79,6 +80,10 @@ def direct(x, y, w, n):
             F.cross_entropy(x.view(-1, 8), n.view(-1), ignore_index=2, label_smoothing=0.1),
             F.cross_entropy(x.mT, n, w[0].abs(), reduction="none"),
             F.cross_entropy(x, y.softmax(1), w[0, :6].abs(), label_smoothing=0.1),
+            F.nll_loss(x.mT, n, w[0].abs(), ignore_index=2),
+            F.nll_loss(x[0, 0], n[0, 0], reduction="none"),
+            F.nll_loss(x.log_softmax(1).view(-1, 8), n.view(-1), reduction="sum"),
+            F.nll_loss(x.log_softmax(2).view(-1, 8), n.view(-1), w[0].abs(), ignore_index=2),
         ],
         "attention": [
             attend(q, k, v, is_causal=True, enable_gqa=True),
@@ -102,7 +107,7 @@ def decomposed(x, y, w, n):
         "movement": [x.roll(2, 1), F.one_hot(n, 6), torch.outer(w[0], w[:, 1]), x.movedim(0, 2)],
         "resized": [F.interpolate(x[None], (9, 5), mode=mode) for mode in ("bilinear", "nearest")],
         "layers": [F.group_norm(x, 2), F.conv1d(x, y[:2, :, :3], padding="same")],
-        "losses": [F.nll_loss(x.mT, n), F.binary_cross_entropy_with_logits(x, y.sigmoid())],
+        "losses": [F.huber_loss(x, y), F.binary_cross_entropy_with_logits(x, y.sigmoid())],
     }
 
 

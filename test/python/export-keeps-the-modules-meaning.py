@@ -63,6 +63,18 @@ compare(
 # CHECK-NEXT: exported again: ok
 
 
+class Likelihood(Tied):
+    def forward(self, ids):
+        logits = super().forward(ids)["logits"]
+        return nn.functional.nll_loss(logits.log_softmax(-1).flatten(0, 1), ids.flatten())
+
+
+# A loss that is spelt in two steps is one op, so that it can run in chunks.
+text = shardc.export(Likelihood(), (ids,), scratch("likelihood")).read_text()
+print("one loss:", "spmd.cross_entropy" in text and "spmd.log_softmax" not in text)
+# CHECK-NEXT: one loss: True
+
+
 class Tally(nn.Module):
     def __init__(self):
         super().__init__()

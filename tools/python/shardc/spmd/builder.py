@@ -42,8 +42,12 @@ class Builder:
     def scalar(self, number: float, dtype: str) -> Value:
         if dtype in FLOATS:
             number = float(number)
-        else:
-            number = int(bool(number) if dtype == "i1" else number)
+        elif dtype == "i1":
+            number = int(bool(number))
+        else:  # It wraps around, as in PyTorch.
+            span = 1 << int(dtype.lstrip("ui"))
+            lowest = 0 if dtype.startswith("u") else -span // 2
+            number = (int(number) - lowest) % span + lowest
         return self.op("constant", [], Type(dtype, ()), value=number)
 
     def dense(self, data: bytes, type: Type) -> Value:

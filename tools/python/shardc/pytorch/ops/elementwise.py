@@ -114,6 +114,14 @@ def logic(call: Call, *arguments: Argument) -> Value:
     return call.b.apply(call.name.split("_")[-1], *map(call.tensor, arguments))
 
 
+@translates(" ".join(f"__{n}shift__.Tensor __{n}shift__.Scalar" for n in "lr"))
+def shift(call: Call, x: Value, count: Argument) -> Value:
+    right = "shift_right" if call.dtype.startswith("u") else "shift_right_signed"
+    return call.b.apply(
+        "shift_left" if call.name == "lshift" else right, *_operands(call, x, count)
+    )
+
+
 @translates("where.self where.ScalarSelf where.ScalarOther where.Scalar")
 def where(call: Call, condition: Value, x: Argument, y: Argument) -> Value:
     return call.b.where(call.tensor(condition, "i1"), call.tensor(x), call.tensor(y))

@@ -7,7 +7,7 @@ from ...spmd.graph import Value
 from ...spmd.types import FLOATS, HALVES, Type
 from ..sizes import Unsupported
 from .call import Call, fixed, translates
-from .contraction import unflattened
+from .contraction import BATCH, unflattened
 
 REDUCTIONS = ("none", "mean", "sum")
 
@@ -57,6 +57,43 @@ def cross_entropy(
         ignore_index=fixed(ignore_index, "an ignore_index"),
         label_smoothing=float(label_smoothing) or None,
     )[0]
+
+
+def _logits_of(b: Builder, x: Value) -> Value | None:
+    """The logits in the shape of `x`, if that is their log-softmax over its classes."""
+    classes, normalised = min(1, x.rank - 1), x
+    if (source := x.source("reshape")) and x.rank == 2 and source.shape[-1:] == x.shape[-1:]:
+        classes, normalised = source.rank - 1, source
+    logits = normalised.source("log_softmax")
+    if logits and logits.rank and normalised.op.attributes["dim"] % logits.rank == classes:
+        return b.reshape(logits, x.shape)
+    return None
+
+
+@translates("nll_loss_nd")
+def negative_log_likelihood(
+    call: Call,
+    x: Value,
+    targets: Value,
+    weights: Value | None = None,
+    reduction: int = 1,
+    ignore_index: int = -100,
+) -> Value:
+    b = call.b
+    if logits := _logits_of(b, x):
+        return cross_entropy(call, logits, targets, weights, reduction, ignore_index)
+    x = b.widen(b.move(x, min(1, x.rank - 1), -1))
+    targets, rows = b.reshape(call.tensor(targets, "i64"), x.shape[:-1]), BATCH[: x.rank - 1]
+    counts = b.compare("ne", targets, fixed(ignore_index, "an ignore_index"))
+    targets = b.where(counts, targets, 0)
+    shares = b.cast(counts, "f32")
+    if weights:
+        shares = shares * b.take(b.widen(weights), 0, targets)
+    losses = b.where(counts, b.gather(x, [targets], [rows + "z", rows], rows) * shares * -1, 0)
+    if not reduction:
+        return losses
+    total, count = (b.reduce("sum", v, range(v.rank)) for v in (losses, shares))
+    return total / count if REDUCTIONS[reduction] == "mean" else total
 
 
 @translates("rand rand_like")

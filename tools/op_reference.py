@@ -35,7 +35,7 @@ is optional.
 
 def load_ops() -> list[Record]:
     llvm = subprocess.check_output(["llvm-config-22", "--includedir"], text=True).strip()
-    command = ["llvm-tblgen-22", "--dump-json", f"-I{llvm}", f"-I{INCLUDE}", DIALECT / "Spmd.td"]
+    command = ["llvm-tblgen-22", "--dump-json", f"-I{llvm}", f"-I{INCLUDE}", f"{DIALECT}/Spmd.td"]
     records = json.loads(subprocess.check_output(command))
     ops = [records[name] for name in records["!instanceof"]["Op"]]
     for op in ops:

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,14 +59,35 @@ static char *distinct_path(const char *path, ino_t inode) {
                                                                                        : distinct;
 }
 
+void *open_beside_runtime(const char *name, int flags) {
+  Dl_info runtime;
+  const char *own = dladdr((void *)distinct_path, &runtime) ? runtime.dli_fname : "";
+  const char *slash = strrchr(own, '/');
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%.*s%s", slash ? (int)(slash + 1 - own) : 0, own, name);
+  return dlopen(path, flags);
+}
+
+// A model names the folder of the runtime that compiled it, which this machine may lack. A back end
+// that is loaded already takes precedence.
+static void *open_with_backend(const char *path) {
+  static const char *const backends[] = {"libshardc-cpu.so", "libshardc-cuda.so"};
+  void *handle = NULL;
+  for (size_t i = 0; i < sizeof backends / sizeof *backends && !handle; i++) {
+    open_beside_runtime(backends[i], RTLD_LAZY | RTLD_LOCAL);
+    // Lazy binding lets a model of another version get as far as the version check.
+    handle = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+  }
+  return handle;
+}
+
 static ShardcStatus open_shared_library(const char *path, void **handle) {
   struct stat info;
   char *file = stat(path, &info) == 0 ? realpath(path, NULL) : NULL;
   REQUIRE(file, "%s", strerror(errno));
   void *open_already = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
   char *name = open_already ? distinct_path(file, info.st_ino) : file;
-  // Lazy binding lets a model of another version get as far as the version check.
-  *handle = name ? dlopen(name, RTLD_LAZY | RTLD_LOCAL) : NULL;
+  *handle = name ? open_with_backend(name) : NULL;
   ShardcStatus status = *handle ? NULL : name ? status_error("%s", dlerror()) : status_no_memory();
   if (open_already) {
     dlclose(open_already);

@@ -145,6 +145,9 @@ static inline const Layout *layout_of(const ShardcLibrary *library, const Tensor
   return &library->layouts[tensor->layout];
 }
 
+// dlopen, for another of the runtime's own libraries.
+void *open_beside_runtime(const char *name, int flags);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,5 +1,7 @@
 #include "runtime/session/launcher.h"
 
+#include "runtime/core/library.h"
+
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,15 +22,8 @@ ShardcStatus find_launcher(const ShardcOptions *options, const Launcher **launch
   bool implied = options->mpi_communicator || (!options->nccl_communicator && is_under_launcher());
   if (options->launch == SHARDC_LAUNCH_AUTO ? !implied : options->launch != SHARDC_LAUNCH_MPI)
     return NULL;
-  Dl_info runtime;
-  REQUIRE(dladdr((void *)counts_several, &runtime), "cannot find the runtime's own folder");
-  const char *slash = strrchr(runtime.dli_fname, '/');
-  char *path;
-  if (asprintf(&path, "%.*slibshardc-mpi.so", slash ? (int)(slash + 1 - runtime.dli_fname) : 0,
-               runtime.dli_fname) < 0)
-    return status_no_memory();
-  void *handle = dlopen(path, RTLD_NOW | RTLD_GLOBAL); // MPI's own plug-ins need its symbols
-  free(path);
+  // MPI's own plug-ins need its symbols.
+  void *handle = open_beside_runtime("libshardc-mpi.so", RTLD_NOW | RTLD_GLOBAL);
   *launcher = handle ? dlsym(handle, "shardc_mpi_launcher") : NULL;
   REQUIRE(*launcher, "one process per rank needs a runtime that was built with MPI: %s", dlerror());
   return NULL;

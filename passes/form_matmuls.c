@@ -14,7 +14,8 @@ static bool is_within(const char *term, const char *other) {
 // Without a contracted letter, or without a free one, nothing is read twice: a kernel does better.
 static bool is_elementwise(const MatmulEquation *equation) {
   const char *lhs = equation->terms[MATMUL_LHS], *rhs = equation->terms[MATMUL_RHS];
-  return is_within(lhs, equation->terms[MATMUL_RESULT]) || (is_within(lhs, rhs) && is_within(rhs, lhs));
+  return is_within(lhs, equation->terms[MATMUL_RESULT]) ||
+         (is_within(lhs, rhs) && is_within(rhs, lhs));
 }
 
 static Value build_summed_product(Builder *b, Op op, const MatmulEquation *equation) {
@@ -35,7 +36,8 @@ static Value build_summed_product(Builder *b, Op op, const MatmulEquation *equat
   for (int i = 0; i < 2; i++)
     factors[i] = build_local_aligned(b, build_local_cast(b, operand(op, i), SHARDC_F32),
                                      equation->terms[i], all);
-  Value value = build_local(b, OP_MUL, factors, 2, summed ? value_layout(program, factors[0]) : wide, NO_ATTRS);
+  Value value = build_local(b, OP_MUL, factors, 2,
+                            summed ? value_layout(program, factors[0]) : wide, NO_ATTRS);
   if (summed)
     value = build_local_reduce(b, "sum", value, summed, wide);
   return build_local_cast(b, value, layout->type);
@@ -49,11 +51,12 @@ static Value build_matmul(Builder *b, Op op, const MatmulEquation *given) {
   for (int i = 0; i < 2; i++)
     operands[i] = build_local_aligned(b, operand(op, i), given->terms[i], equation.terms[i]);
   const char *wanted = given->terms[MATMUL_RESULT], *output = equation.terms[MATMUL_RESULT];
-  g_autofree char *text = g_strdup_printf("%s,%s->%s", equation.terms[MATMUL_LHS],
-                                          equation.terms[MATMUL_RHS], output);
+  g_autofree char *text =
+      g_strdup_printf("%s,%s->%s", equation.terms[MATMUL_LHS], equation.terms[MATMUL_RHS], output);
   const Layout *layout = value_layout(b->program, result(op, 0));
-  Value product = build_local(b, OP_MATMUL, operands, 2, layout_aligned(b->program, layout, wanted, output),
-                              ATTRS({"equation", string_attr(b->program->context, text)}));
+  Value product =
+      build_local(b, OP_MATMUL, operands, 2, layout_aligned(b->program, layout, wanted, output),
+                  ATTRS({"equation", string_attr(b->program->context, text)}));
   return build_local_aligned(b, product, output, wanted);
 }
 
@@ -70,10 +73,12 @@ static bool form_matmul(Program *program, Op op) {
   return true;
 }
 
-// The call of `kind` that gives operand `side` of `add` and nothing else, perhaps through a reshape.
+// The call of `kind` that gives operand `side` of `add` and nothing else, perhaps through a
+// reshape.
 static Op sole_producer(Op add, int side, OpKind kind) {
   Value value = operand(add, side);
-  if (!only_user(value).ptr || !mlirTypeEqual(mlirValueGetType(value), mlirValueGetType(result(add, 0))))
+  if (!only_user(value).ptr ||
+      !mlirTypeEqual(mlirValueGetType(value), mlirValueGetType(result(add, 0))))
     return NO_OP;
   if (op_kind(defining_op(value)) == OP_RESHAPE)
     value = operand(defining_op(value), 0);
@@ -92,7 +97,8 @@ static bool is_stored_anyway(Value value) {
          (op_has(op, TRAIT_ELEMENTWISE) && !only_user(value).ptr);
 }
 
-static bool is_bias(Program *program, const Layout *addend, const Layout *sum, const Layout *product) {
+static bool is_bias(Program *program, const Layout *addend, const Layout *sum,
+                    const Layout *product) {
   if (addend->rank == 0 || product->rank == 0)
     return false;
   for (int dim = 0; dim < addend->rank - 1; dim++)
@@ -112,7 +118,8 @@ static bool fold_addend(Program *program, Op add, int side, OpKind kind) {
   const Layout *given = value_layout(program, addend), *taken = product;
   bool is_full = layout_finished(program, given) == layout_finished(program, sum);
   if (kind == OP_MATMUL && !is_full && is_bias(program, given, sum, product)) {
-    Layout vector = {given->type, 1, given->combiner, given->pending, {given->dims[given->rank - 1]}};
+    Layout vector = {
+        given->type, 1, given->combiner, given->pending, {given->dims[given->rank - 1]}};
     taken = intern_layout(program, &vector);
   } else if (!is_full || (kind == OP_MATMUL && !is_stored_anyway(addend))) {
     return false;
@@ -130,7 +137,8 @@ static bool fold_addend(Program *program, Op add, int side, OpKind kind) {
   return true;
 }
 
-// A table's gradient goes first, since without an addend it would have to fill the table with zeros.
+// A table's gradient goes first, since without an addend it would have to fill the table with
+// zeros.
 static void fold_add(Program *program, Op add) {
   static const OpKind kinds[] = {OP_EMBEDDING_BACKWARD, OP_MATMUL};
   for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)

@@ -40,7 +40,8 @@ static bool expand_reshard(Program *program, const Machine *machine, Op op) {
   Route route = find_route(program, machine, from, to);
   Builder b = builder_before(program, op);
   for (int i = 0; i < route.count; i++)
-    value = build_hop(&b, route.hops[i].kind, value, route.hops[i].layout, attr_string(op, "reason"));
+    value =
+        build_hop(&b, route.hops[i].kind, value, route.hops[i].layout, attr_string(op, "reason"));
   replace_op(op, &value);
   return true;
 }

@@ -41,7 +41,8 @@ static Storage *storage_for(Scheduler *s, Value value) {
   Storage *storage = g_hash_table_lookup(s->storages, value.ptr);
   if (!storage) {
     Op op = defining_op(value);
-    bool is_own = op.ptr && op_kind(op) != OP_CONSTANT && mlirBlockEqual(mlirOperationGetBlock(op), s->block);
+    bool is_own =
+        op.ptr && op_kind(op) != OP_CONSTANT && mlirBlockEqual(mlirOperationGetBlock(op), s->block);
     storage = g_new(Storage, 1);
     *storage = (Storage){is_own ? most_bytes(s->program, value) : 0, .readers = g_ptr_array_new()};
     g_hash_table_insert(s->storages, (void *)value.ptr, storage);
@@ -111,7 +112,10 @@ static void describe_ports(Scheduler *s) {
 static void add_task(Scheduler *s, Op op) {
   const OpInfo *info = op_info(op);
   Task *task = g_new(Task, 1);
-  *task = (Task){op, 0, info->lowering == LOWER_VIEW || info->kind == OP_CONSTANT, g_ptr_array_new(),
+  *task = (Task){op,
+                 0,
+                 info->lowering == LOWER_VIEW || info->kind == OP_CONSTANT,
+                 g_ptr_array_new(),
                  {g_ptr_array_new(), g_ptr_array_new()}};
   for (int i = 0; i < result_count(op); i++) {
     if (owns_storage(result(op, i))) {
@@ -140,7 +144,8 @@ static bool is_urgent(const Scheduler *s, const Task *task) {
       return false;
     ended += is_last ? storage->bytes : 0;
   }
-  return task->is_free || (s->direction == FORWARD ? ended > 0 && ended >= task->bytes : ended < task->bytes);
+  return task->is_free ||
+         (s->direction == FORWARD ? ended > 0 && ended >= task->bytes : ended < task->bytes);
 }
 
 static void schedule(Scheduler *s, Task *task) {

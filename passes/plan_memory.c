@@ -19,7 +19,8 @@ static GPtrArray *find_lenders(Program *program, Op function, const Buffers *buf
   for (guint i = 0; i < buffers->all->len; i++) {
     Buffer *buffer = buffers->all->pdata[i];
     if (buffer->home.space == HOME_RESULT && buffer->bytes >= SMALLEST_LENDER &&
-        extent_is_fixed(value_extent(program, port_value(function, SIDE_RESULT, buffer->home.port))))
+        extent_is_fixed(
+            value_extent(program, port_value(function, SIDE_RESULT, buffer->home.port))))
       g_ptr_array_add(lenders, buffer);
   }
   g_ptr_array_sort(lenders, by_size);
@@ -52,7 +53,8 @@ static int64_t place_temporaries(const Buffers *buffers, const GPtrArray *lender
     if (needs_address(buffer))
       g_array_append_val(allocations, wanted);
   }
-  pack_allocations((Allocation *)allocations->data, (int)allocations->len, (int)next, buffers->steps);
+  pack_allocations((Allocation *)allocations->data, (int)allocations->len, (int)next,
+                   buffers->steps);
 
   for (guint i = 0; i < buffers->all->len; i++) {
     Buffer *buffer = buffers->all->pdata[i];
@@ -91,7 +93,8 @@ bool plan_memory(Program *program, const Options *options G_GNUC_UNUSED) {
       return false;
     g_autoptr(Buffers) buffers = assign_buffers(program, function);
     g_autoptr(GPtrArray) lenders = find_lenders(program, function, buffers);
-    set_attr(function, "spmd.arena_bytes", int_attr(program->context, place_temporaries(buffers, lenders)));
+    set_attr(function, "spmd.arena_bytes",
+             int_attr(program->context, place_temporaries(buffers, lenders)));
     record_homes(buffers, op_block(function, 0));
   }
   return true;

@@ -7,7 +7,8 @@
 
 // Quoted and escaped, a name cannot end its comment.
 static void append_name(GString *text, const json_t *owner) {
-  g_autofree char *quoted = json_dumps(json_object_get(owner, "name"), JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+  g_autofree char *quoted =
+      json_dumps(json_object_get(owner, "name"), JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
   g_string_append(text, quoted);
 }
 
@@ -32,7 +33,8 @@ static void append_dimension(GString *text, const json_t *manifest, const json_t
     g_string_append_printf(text, "%lld", size);
 }
 
-static void append_port(GString *text, const json_t *manifest, const char *role, const json_t *port) {
+static void append_port(GString *text, const json_t *manifest, const char *role,
+                        const json_t *port) {
   const json_t *layout = numbered(manifest, "layouts", json_object_get(port, "layout"));
   const json_t *dims = json_object_get(layout, "dims");
   DType type = SHARDC_F32;
@@ -52,7 +54,8 @@ static void append_function(GString *text, const json_t *manifest, const json_t 
   g_string_append(text, "//\n// function ");
   append_name(text, function);
   g_string_append_c(text, '\n');
-  const json_t *inputs = json_object_get(function, "inputs"), *outputs = json_object_get(function, "outputs");
+  const json_t *inputs = json_object_get(function, "inputs"),
+               *outputs = json_object_get(function, "outputs");
   for (size_t i = 0; i < json_array_size(inputs); i++)
     append_port(text, manifest, "input ", json_array_get(inputs, i));
   for (size_t i = 0; i < json_array_size(outputs); i++)
@@ -67,7 +70,8 @@ GString *write_header(Program *program, const char *symbol) {
     op_error(global, "does not hold a manifest");
     return NULL;
   }
-  GString *text = g_string_new("// Written by shardc compile. Pass the model to shardc_library_create.\n");
+  GString *text =
+      g_string_new("// Written by shardc compile. Pass the model to shardc_library_create.\n");
   const json_t *functions = json_object_get(manifest, "functions");
   for (size_t i = 0; i < json_array_size(functions); i++)
     append_function(text, manifest, json_array_get(functions, i));

@@ -4,14 +4,17 @@
 
 #include <glib/gstdio.h>
 
-static bool run_linker(char *object, char *library, char *backend, const char *folder, GError **error) {
+static bool run_linker(char *object, char *library, char *backend, const char *folder,
+                       GError **error) {
   // No shell sees these, and -Xlinker lets a folder have commas.
-  char *command[] = {"cc", "-shared", "-o", library, object, "-L", (char *)folder, backend,
-                     "-lshardc-runtime", "-lm", "-Xlinker", "-rpath", "-Xlinker", (char *)folder, NULL};
+  char *command[] = {
+      "cc",    "-shared",          "-o",  library,    object,   "-L",       (char *)folder,
+      backend, "-lshardc-runtime", "-lm", "-Xlinker", "-rpath", "-Xlinker", (char *)folder,
+      NULL};
   g_autofree char *messages = NULL;
   int status;
-  if (!g_spawn_sync(NULL, command, NULL, G_SPAWN_SEARCH_PATH | G_SPAWN_STDOUT_TO_DEV_NULL, NULL, NULL,
-                    NULL, &messages, &status, error))
+  if (!g_spawn_sync(NULL, command, NULL, G_SPAWN_SEARCH_PATH | G_SPAWN_STDOUT_TO_DEV_NULL, NULL,
+                    NULL, NULL, &messages, &status, error))
     return false;
   if (g_spawn_check_wait_status(status, error))
     return true;

@@ -7,7 +7,8 @@
 
 #include <llvm-c/Core.h>
 
-static LLVMValueRef define(LLVMModuleRef module, const char *name, LLVMValueRef value, LLVMLinkage linkage) {
+static LLVMValueRef define(LLVMModuleRef module, const char *name, LLVMValueRef value,
+                           LLVMLinkage linkage) {
   LLVMValueRef global = LLVMAddGlobal(module, LLVMTypeOf(value), name);
   LLVMSetInitializer(global, value);
   LLVMSetGlobalConstant(global, true);
@@ -27,7 +28,8 @@ static LLVMValueRef define_table(LLVMModuleRef module, const char *name, const c
     g_ptr_array_add(functions, function);
   }
   LLVMTypeRef pointer = LLVMPointerTypeInContext(LLVMGetModuleContext(module), 0);
-  return define(module, name, LLVMConstArray2(pointer, (LLVMValueRef *)functions->pdata, functions->len),
+  return define(module, name,
+                LLVMConstArray2(pointer, (LLVMValueRef *)functions->pdata, functions->len),
                 LLVMInternalLinkage);
 }
 
@@ -63,7 +65,8 @@ static GString *finish(LLVMTargetMachineRef machine, LLVMModuleRef module, LLVMC
 
 static GString *compile_in(LLVMContextRef context, Program *program, const Options *options,
                            const char *symbol, bool is_shared) {
-  Op host = mlirModuleGetOperation(program->module), device = find_declaration(program, DEVICE_SYMBOL);
+  Op host = mlirModuleGetOperation(program->module),
+     device = find_declaration(program, DEVICE_SYMBOL);
   MlirLocation location = mlirOperationGetLocation(host);
   g_autoptr(GString) ptx = NULL;
   if (device.ptr && !(ptx = finish(device_machine(location), translate_module(device, context),
@@ -78,7 +81,8 @@ static GString *compile_in(LLVMContextRef context, Program *program, const Optio
   return finish(host_machine(options, location), module, LLVMObjectFile, location);
 }
 
-GString *compile_object(Program *program, const Options *options, const char *symbol, bool is_shared) {
+GString *compile_object(Program *program, const Options *options, const char *symbol,
+                        bool is_shared) {
   LLVMContextRef context = LLVMContextCreate();
   GString *object = compile_in(context, program, options, symbol, is_shared);
   LLVMContextDispose(context);

@@ -4,7 +4,8 @@
 #include "lib/emit/emit.h"
 
 // `symbol` names the ShardcModel. A shared library also calls it shardc_model.
-GString *compile_object(Program *program, const Options *options, const char *symbol, bool is_shared);
+GString *compile_object(Program *program, const Options *options, const char *symbol,
+                        bool is_shared);
 GString *link_library(const GString *object, Target target, const char *runtime_folder,
                       MlirLocation location);
 GString *write_header(Program *program, const char *symbol);

@@ -100,4 +100,3 @@ bool absorb_broadcast(Draft *draft, int index, bool any) {
   draft->operands[index] = build_broadcast(b, small, shape_reduced(whole, dropped, false));
   return true;
 }
-

@@ -53,7 +53,8 @@ static bool absorb_widening(Builder *b, Op op, Value *results) {
   shape.type = dtype_of(operands[0]);
   if (!narrowing.ptr || dtype_of(result(narrowing, 0)) != shape.type)
     return false;
-  replace_op(narrowing, (Value[]){result(build_like(b, op, operands, operand_count(op), &shape), 0)});
+  replace_op(narrowing,
+             (Value[]){result(build_like(b, op, operands, operand_count(op), &shape), 0)});
   return true;
 }
 

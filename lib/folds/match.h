@@ -27,4 +27,4 @@ bool reshape_runs(const Shape *from, const Shape *to, Runs *runs);
 Value flattened_from(Program *program, Value value, Runs *runs);
 
 unsigned padded_dims(Op pad); // those that it changes, as bits
-Op zero_pad(Value value); // the pad with zeros that defines `value`, or NO_OP
+Op zero_pad(Value value);     // the pad with zeros that defines `value`, or NO_OP

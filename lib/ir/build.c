@@ -160,13 +160,15 @@ Value build_where(Builder *b, Value condition, Value x, Value y) {
 
 Value build_cast(Builder *b, Value x, DType type) {
   Shape shape = shape_of(b->program, x);
-  return shape.type == type ? x : build(b, OP_CAST, VALUES(x), shape_retyped(shape, type), NO_ATTRS);
+  return shape.type == type ? x
+                            : build(b, OP_CAST, VALUES(x), shape_retyped(shape, type), NO_ATTRS);
 }
 
 static Value build_shaped(Builder *b, OpKind kind, Value x, Shape shape) {
   Shape old = shape_of(b->program, x);
-  return same_dims(&old, &shape) ? x
-                                 : build(b, kind, VALUES(x), shape_retyped(shape, old.type), NO_ATTRS);
+  return same_dims(&old, &shape)
+             ? x
+             : build(b, kind, VALUES(x), shape_retyped(shape, old.type), NO_ATTRS);
 }
 
 Value build_reshape(Builder *b, Value x, Shape shape) {
@@ -210,9 +212,9 @@ Value build_reduce(Builder *b, const char *kind, Value x, unsigned dim_mask, boo
   if (dims.count == 0)
     return x;
   MlirContext context = b->program->context;
-  return build(
-      b, OP_REDUCE, VALUES(x), shape_reduced(shape, dim_mask, keep),
-      ATTRS({"kind", string_attr(context, kind)}, {"dims", ints_attr(context, dims.at, dims.count)}));
+  return build(b, OP_REDUCE, VALUES(x), shape_reduced(shape, dim_mask, keep),
+               ATTRS({"kind", string_attr(context, kind)},
+                     {"dims", ints_attr(context, dims.at, dims.count)}));
 }
 
 Value build_slice(Builder *b, Value x, int dim, int64_t start, Size size) {
@@ -253,7 +255,8 @@ Value build_gather(Builder *b, const char *equation, Value x, const Value *indic
   Value operands[MAX_TERMS] = {x};
   memcpy(operands + 1, indices, count * sizeof(Value));
   MlirContext context = b->program->context;
-  return build(b, OP_GATHER, operands, count + 1, equation_shape(b, equation, operands, dtype_of(x)),
+  return build(b, OP_GATHER, operands, count + 1,
+               equation_shape(b, equation, operands, dtype_of(x)),
                ATTRS({"equation", string_attr(context, equation)},
                      {"out_of_range", string_attr(context, out_of_range)}));
 }

@@ -61,7 +61,8 @@ Value build_broadcast(Builder *b, Value x, Shape shape); // keeps x's element ty
 Value build_transpose(Builder *b, Value x, const int64_t *dims);
 Value build_reduce(Builder *b, const char *kind, Value x, unsigned dim_mask, bool keep);
 Value build_slice(Builder *b, Value x, int dim, int64_t start, Size size);
-// `value`, whose dimensions `term` names, in the order of `target` and with 1 for its other letters.
+// `value`, whose dimensions `term` names, in the order of `target` and with 1 for its other
+// letters.
 Value build_aligned(Builder *b, Value value, const char *term, const char *target);
 
 Value build_concatenate(Builder *b, const Value *inputs, int count, int dim);

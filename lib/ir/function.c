@@ -1,6 +1,7 @@
 #include "lib/ir/function.h"
 
-static const char *const port_lists[] = {[SIDE_ARGUMENT] = "arg_attrs", [SIDE_RESULT] = "res_attrs"};
+static const char *const port_lists[] = {[SIDE_ARGUMENT] = "arg_attrs",
+                                         [SIDE_RESULT] = "res_attrs"};
 
 const char *function_name(Op function) {
   return attr_string(function, "sym_name");
@@ -25,11 +26,14 @@ Value port_value(Op function, Side side, int index) {
                                : operand(function_return(function), index);
 }
 
-MlirAttribute port_attr(Op function, Side side, int index, const char *name) {
+MlirAttribute port_attrs(Op function, Side side, int index) {
   MlirAttribute list = attr(function, port_lists[side]);
-  if (!list.ptr)
-    return list;
-  return mlirDictionaryAttrGetElementByName(mlirArrayAttrGetElement(list, index), ref(name));
+  return list.ptr ? mlirArrayAttrGetElement(list, index) : list;
+}
+
+MlirAttribute port_attr(Op function, Side side, int index, const char *name) {
+  MlirAttribute attrs = port_attrs(function, side, index);
+  return attrs.ptr ? mlirDictionaryAttrGetElementByName(attrs, ref(name)) : attrs;
 }
 
 static MlirAttribute dictionary_with(MlirContext context, MlirAttribute old, const char *name,

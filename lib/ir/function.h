@@ -19,6 +19,7 @@ Op function_return(Op function);
 int port_count(Op function, Side side);
 Value port_value(Op function, Side side, int index);
 
+MlirAttribute port_attrs(Op function, Side side, int index); // a dictionary, or null
 MlirAttribute port_attr(Op function, Side side, int index, const char *name);
 // Sets one attribute on all of a side's ports at once. Null values remove it.
 void set_port_attrs(Op function, Side side, const char *name, const MlirAttribute *values);

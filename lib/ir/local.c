@@ -8,8 +8,9 @@
 Value build_local(Builder *b, OpKind kind, const Value *operands, int operand_count,
                   const Layout *layout, const Attr *attrs, int attr_count) {
   MlirType type = layout_type(b->program, layout);
-  return result(
-      build_named(b, kind_info(kind)->name, operands, operand_count, &type, 1, attrs, attr_count, 0), 0);
+  return result(build_named(b, kind_info(kind)->name, operands, operand_count, &type, 1, attrs,
+                            attr_count, 0),
+                0);
 }
 
 const Layout *layout_retyped(Program *program, const Layout *layout, DType type) {
@@ -19,11 +20,13 @@ const Layout *layout_retyped(Program *program, const Layout *layout, DType type)
 }
 
 static Value build_changed(Builder *b, OpKind kind, Value x, const Layout *layout) {
-  return value_layout(b->program, x) == layout ? x : build_local(b, kind, VALUES(x), layout, NO_ATTRS);
+  return value_layout(b->program, x) == layout ? x
+                                               : build_local(b, kind, VALUES(x), layout, NO_ATTRS);
 }
 
 Value build_local_cast(Builder *b, Value x, DType type) {
-  return build_changed(b, OP_CAST, x, layout_retyped(b->program, value_layout(b->program, x), type));
+  return build_changed(b, OP_CAST, x,
+                       layout_retyped(b->program, value_layout(b->program, x), type));
 }
 
 Value build_local_reshape(Builder *b, Value x, const Layout *layout) {

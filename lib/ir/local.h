@@ -10,7 +10,8 @@ Value build_local_reshape(Builder *b, Value x, const Layout *layout);
 Value build_local_reduce(Builder *b, const char *kind, Value x, unsigned dim_mask,
                          const Layout *layout);
 
-// A layout whose dimensions `term` names, in the order of `target` and with 1 for its other letters.
+// A layout whose dimensions `term` names, in the order of `target` and with 1 for its other
+// letters.
 const Layout *layout_aligned(Program *program, const Layout *layout, const char *term,
                              const char *target);
 Value build_local_aligned(Builder *b, Value x, const char *term, const char *target);

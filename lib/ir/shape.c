@@ -53,7 +53,9 @@ int rank_of(Value value) {
 
 bool dtype_from_mlir(MlirType element, DType *type) {
   if (!mlirTypeIsAInteger(element)) {
-    *type = mlirTypeIsAF32(element) ? SHARDC_F32 : mlirTypeIsABF16(element) ? SHARDC_BF16 : SHARDC_F16;
+    *type = mlirTypeIsAF32(element)    ? SHARDC_F32
+            : mlirTypeIsABF16(element) ? SHARDC_BF16
+                                       : SHARDC_F16;
     return *type != SHARDC_F16 || mlirTypeIsAF16(element);
   }
   for (*type = SHARDC_I1; *type < SHARDC_DTYPE_COUNT; ++*type)

@@ -34,13 +34,41 @@ static bool verify_shardings(Program *program, Op op) {
   return true;
 }
 
+// A misspelt attribute would be ignored in silence. Other dialects' attributes are their business.
+static bool verify_attr_name(MlirNamedAttribute attribute, const char *const *known,
+                             MlirLocation location) {
+  const char *name = mlirIdentifierStr(attribute.name).data;
+  bool is_foreign = strchr(name, '.') && !g_str_has_prefix(name, "spmd.");
+  return is_foreign || g_strv_contains(known, name) ||
+         error_at(location, "unknown attribute \"%s\"", name);
+}
+
+static bool verify_op_attr_names(Op op) {
+  static const char *const known[] = {"spmd.homes", "spmd.rule", NULL};
+  for (intptr_t i = 0; i < mlirOperationGetNumDiscardableAttributes(op); i++)
+    if (!verify_attr_name(mlirOperationGetDiscardableAttribute(op, i), known,
+                          mlirOperationGetLocation(op)))
+      return false;
+  return true;
+}
+
+static bool verify_port_attr_names(MlirAttribute attrs, Side side, MlirLocation location) {
+  const char *const known[] = {"spmd.name", "spmd.sharding",
+                               side == SIDE_ARGUMENT ? "spmd.frozen" : "spmd.updates", NULL};
+  for (intptr_t i = 0; attrs.ptr && i < mlirDictionaryAttrGetNumElements(attrs); i++)
+    if (!verify_attr_name(mlirDictionaryAttrGetElement(attrs, i), known, location))
+      return false;
+  return true;
+}
+
 static bool verify_port(Program *program, Op function, Side side, int index, GHashTable *names) {
   Value value = port_value(function, side, index);
   MlirLocation location =
       side == SIDE_ARGUMENT ? mlirValueGetLocation(value) : mlirOperationGetLocation(function);
   MlirAttribute name = port_attr(function, side, index, "spmd.name");
   MlirAttribute sharding = port_attr(function, side, index, "spmd.sharding");
-  if (!verify_type(program, value, location) ||
+  if (!verify_port_attr_names(port_attrs(function, side, index), side, location) ||
+      !verify_type(program, value, location) ||
       (sharding.ptr && !decode_annotation(program, sharding, mlirValueGetType(value), location)))
     return false;
   const char *text = string_value(name);
@@ -127,11 +155,11 @@ static bool verify_declarations(Program *program, Op op) {
   if (kind == OP_FUNC || kind == OP_MESH || kind == OP_SIZE) {
     if (!mlirOperationEqual(parent, mlirModuleGetOperation(program->module)))
       return op_error(op, "must stand directly in the outermost module");
-    return kind != OP_FUNC || verify_function(program, op);
+    return kind == OP_FUNC ? verify_function(program, op) : verify_op_attr_names(op);
   }
   if (!is_in_function(op))
     return op_error(op, "must stand in a function");
-  return verify_types(program, op) && verify_shardings(program, op);
+  return verify_op_attr_names(op) && verify_types(program, op) && verify_shardings(program, op);
 }
 
 bool program_verify(Program *program) {

@@ -9,7 +9,7 @@ enum { MAX_UNEVEN_PARTS = 14 };
 
 typedef struct {
   int64_t constant;
-  uint8_t powers[MAX_SYMBOLS];          // of the variable sizes
+  uint8_t powers[MAX_SYMBOLS]; // of the variable sizes
   uint8_t uneven_count;
   const Part *uneven[MAX_UNEVEN_PARTS]; // interned parts whose counts differ from rank to rank
 } Product;

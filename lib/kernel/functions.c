@@ -106,7 +106,8 @@ static Scalar logarithm(Body *b, Scalar x, ScalarType type) {
   bits = with(b, S_SUB, bits, root_half_bits);
   Scalar k = with(b, S_ASHR, bits, 23);
   k = convert(b, S_TO_FLOAT, type, choose(b, tiny, with(b, S_SUB, k, 24), k));
-  Scalar m = convert(b, S_BITCAST, F32, with(b, S_ADD, with(b, S_AND, bits, 0x7fffff), root_half_bits));
+  Scalar m =
+      convert(b, S_BITCAST, F32, with(b, S_ADD, with(b, S_AND, bits, 0x7fffff), root_half_bits));
   Scalar f = resize(b, type, with(b, S_SUB, m, 1), true);
   Scalar s = binary(b, S_DIV, f, with(b, S_ADD, f, 2)), z = square(b, s);
   Scalar tail = muladd(b, z, horner(b, z, series, type == F64 ? 6 : 4), unary(b, S_NEG, f));
@@ -148,11 +149,11 @@ static Scalar is_fraction(Body *b, Scalar x) {
 }
 
 Scalar pow_f32(Body *b, Scalar x, Scalar y) {
-  Scalar is_one = binary(b, S_OR, compare_with(b, EQ, y, 0),
-                         compare_with(b, EQ, unary(b, S_ABS, x), 1));
+  Scalar is_one =
+      binary(b, S_OR, compare_with(b, EQ, y, 0), compare_with(b, EQ, unary(b, S_ABS, x), 1));
   Scalar value = choose(b, is_one, like(b, x, 1), magnitude_power(b, x, resize(b, F64, y, true)));
-  Scalar keeps_sign = choose(b, is_fraction(b, with(b, S_MUL, y, 0.5)),
-                             binary(b, S_COPYSIGN, value, x), value);
+  Scalar keeps_sign =
+      choose(b, is_fraction(b, with(b, S_MUL, y, 0.5)), binary(b, S_COPYSIGN, value, x), value);
   Scalar has_no_root = both(b, compare_with(b, LT, x, 0), compare_with(b, GT, x, -INFINITY));
   return choose(b, is_fraction(b, y), choose(b, has_no_root, like(b, x, NAN), value), keeps_sign);
 }
@@ -191,7 +192,8 @@ static Scalar shifted_sine(Body *b, Scalar x, int quarters) {
                        POLYNOMIAL(b, z, -1. / 6, 1. / 120, -1. / 5040, 1. / 362880), r);
   Scalar cosine = POLYNOMIAL(b, z, 1, -1. / 2, 1. / 24, -1. / 720, 1. / 40320, -1. / 3628800);
   Scalar value = choose(b, compare_with(b, NE, with(b, S_AND, quadrant, 1), 0), cosine, sine);
-  return choose(b, compare_with(b, NE, with(b, S_AND, quadrant, 2), 0), unary(b, S_NEG, value), value);
+  return choose(b, compare_with(b, NE, with(b, S_AND, quadrant, 2), 0), unary(b, S_NEG, value),
+                value);
 }
 
 Scalar sin_f32(Body *b, Scalar x) {

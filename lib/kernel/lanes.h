@@ -18,7 +18,7 @@ typedef struct {
   Value fault;
   int buffer_alignment; // in bytes; 0 if only that of an element is certain
   int width;
-  Value mask; // the lanes that are inside the loop; NO_VALUE for all
+  Value mask;                // the lanes that are inside the loop; NO_VALUE for all
   Lanes loops[2][MAX_LOOPS]; // of the items, and of the current inner nest
   Lanes *lanes;              // by node
 } Emitter;

@@ -36,5 +36,6 @@ Value emit_extent(Schedule *s, Extent extent);
 // Sweeps iterations `begin` to `end - 1` in order, at the emitter's current width, or one by one if
 // the width belongs to another nest. `whole` promises that both are multiples of the width.
 void sweep_range(Schedule *s, Sweep *sweep, Value begin, Value end, bool whole);
-// Sweeps the vectors `first`, `first + step`, ... below `end`. The width divides the innermost loop.
+// Sweeps the vectors `first`, `first + step`, ... below `end`. The width divides the innermost
+// loop.
 void sweep_strided(Schedule *s, Sweep *sweep, Value first, Value step, Value end);

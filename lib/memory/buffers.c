@@ -39,7 +39,8 @@ static void copy_operand(Assigner *a, Op op, int index, Buffer *buffer) {
   Builder b = builder_before(a->program, op);
   Value value = operand(op, index);
   MlirType type = mlirValueGetType(value);
-  Value copy = result(build_named(&b, kind_info(OP_COPY)->name, VALUES(value), &type, 1, NO_ATTRS, 0), 0);
+  Value copy =
+      result(build_named(&b, kind_info(OP_COPY)->name, VALUES(value), &type, 1, NO_ATTRS, 0), 0);
   int now = op_interval(a->lifetimes, op).first;
   occupy(a, buffer, copy, (Interval){now - 1, now});
   mlirOperationSetOperand(op, index, copy);
@@ -90,7 +91,8 @@ static void assign_loop(Assigner *a, Op loop, Buffer *const *carried) {
     Value value = mlirBlockGetArgument(body, i);
     carried[i]->busy_until = MAX(tested + 1, value_interval(a->lifetimes, value).last);
     g_hash_table_insert(a->buffers->by_value, (void *)value.ptr, carried[i]);
-    g_hash_table_insert(a->buffers->by_value, (void *)mlirBlockGetArgument(condition, i).ptr, carried[i]);
+    g_hash_table_insert(a->buffers->by_value, (void *)mlirBlockGetArgument(condition, i).ptr,
+                        carried[i]);
   }
   assign_block(a, condition, (Buffer *[]){NULL});
   assign_block(a, body, carried);
@@ -162,7 +164,8 @@ static void deliver(Assigner *a, Op terminator, Buffer *const *destinations) {
   int count = operand_count(terminator);
   for (int i = 0; i < count; i++)
     if (destinations[i])
-      destinations[i]->awaits_copy = buffer_of(a->buffers, operand(terminator, i)) != destinations[i];
+      destinations[i]->awaits_copy =
+          buffer_of(a->buffers, operand(terminator, i)) != destinations[i];
   for (int i = 0; i < count; i++)
     if (destinations[i] && buffer_of(a->buffers, operand(terminator, i))->awaits_copy)
       copy_operand(a, terminator, i, buffer_new(a, operand(terminator, i)));

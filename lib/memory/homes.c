@@ -17,14 +17,16 @@ void set_homes(Op op, const Home *homes) {
 }
 
 static MlirAttribute list_element(MlirAttribute list, intptr_t index) {
-  bool has_it = list.ptr && mlirAttributeIsAArray(list) && index < mlirArrayAttrGetNumElements(list);
+  bool has_it =
+      list.ptr && mlirAttributeIsAArray(list) && index < mlirArrayAttrGetNumElements(list);
   return has_it ? mlirArrayAttrGetElement(list, index) : mlirAttributeGetNull();
 }
 
 static int64_t list_number(MlirAttribute list, intptr_t index) {
   MlirAttribute number = list_element(list, index);
   bool is_i64 = number.ptr && mlirAttributeIsAInteger(number) &&
-                mlirTypeEqual(mlirAttributeGetType(number), mlirIntegerTypeGet(mlirAttributeGetContext(number), 64));
+                mlirTypeEqual(mlirAttributeGetType(number),
+                              mlirIntegerTypeGet(mlirAttributeGetContext(number), 64));
   return is_i64 ? mlirIntegerAttrGetValueInt(number) : -1;
 }
 

@@ -9,8 +9,9 @@ typedef struct {
 
 // A node of a segment tree over the steps. Its sets are sorted, with touching ranges joined.
 typedef struct {
-  GArray *throughout; // taken by allocations that span all of the node's steps, but not its parent's
-  GArray *anywhere;   // those, and all that the nodes below hold
+  GArray
+      *throughout;  // taken by allocations that span all of the node's steps, but not its parent's
+  GArray *anywhere; // those, and all that the nodes below hold
 } Segment;
 
 static void set_add(GArray **set, Range range) {
@@ -58,7 +59,8 @@ static int64_t lowest_gap(const GPtrArray *sets, int64_t bytes) {
     has_moved = false;
     for (guint i = 0; i < sets->len; i++) {
       const GArray *set = sets->pdata[i];
-      for (; next[i] < set->len && g_array_index(set, Range, next[i]).begin < address + bytes; next[i]++) {
+      for (; next[i] < set->len && g_array_index(set, Range, next[i]).begin < address + bytes;
+           next[i]++) {
         address = MAX(address, g_array_index(set, Range, next[i]).end);
         has_moved = true;
       }

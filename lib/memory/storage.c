@@ -5,7 +5,8 @@
 
 static bool passes_on(Op loop, int index) {
   MlirBlock body = op_block(loop, 1);
-  return same_value(operand(mlirBlockGetTerminator(body), index), mlirBlockGetArgument(body, index));
+  return same_value(operand(mlirBlockGetTerminator(body), index),
+                    mlirBlockGetArgument(body, index));
 }
 
 Op value_owner(Value value) {
@@ -22,7 +23,8 @@ Value storage_of(Value value) {
   for (;;) {
     Op op = value_owner(value);
     const OpInfo *info = op_info(op);
-    if (info->lowering != LOWER_VIEW && !(info->kind == OP_WHILE && passes_on(op, value_number(value))))
+    if (info->lowering != LOWER_VIEW &&
+        !(info->kind == OP_WHILE && passes_on(op, value_number(value))))
       return value;
     value = operand(op, value_number(value));
   }
@@ -38,7 +40,8 @@ bool is_control_flow(Op op) {
 
 int updated_operand(Op op, int result_index) {
   OpKind kind = op_kind(op);
-  return kind == OP_WHILE || (kind == OP_KERNEL && kernel_role(op) == ROLE_UPDATE) ? result_index : -1;
+  return kind == OP_WHILE || (kind == OP_KERNEL && kernel_role(op) == ROLE_UPDATE) ? result_index
+                                                                                   : -1;
 }
 
 static bool is_listed(MlirAttribute list, int index) {
@@ -54,7 +57,8 @@ static bool allows_overwriting(Op op, int operand_index, int result_index) {
     return operand_index == result_index;
   if (info->kind == OP_KERNEL)
     return is_listed(attr(op, "aligned"), operand_index);
-  return operand_index < 32 && info->overwrites >> operand_index & 1 && !attr_is(op, "addend", "bias");
+  return operand_index < 32 && info->overwrites >> operand_index & 1 &&
+         !attr_is(op, "addend", "bias");
 }
 
 bool may_overwrite(Program *program, Op op, int operand_index, int result_index) {

@@ -75,8 +75,8 @@ static bool verify_kernel(Program *program, Op op) {
 }
 
 static bool verify_copy(Program *program, Op op) {
-  return is_partitioned(program, op) && (same_type(operand(op, 0), result(op, 0)) ||
-                                         op_error(op, "must keep its operand's type"));
+  return is_partitioned(program, op) &&
+         (same_type(operand(op, 0), result(op, 0)) || op_error(op, "must keep its operand's type"));
 }
 
 static bool verify_wait(Program *program, Op op) {

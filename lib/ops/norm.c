@@ -1,7 +1,5 @@
 #include "lib/ops/families.h"
 
-
-
 static bool describe_layer_norm(RuleBuilder *r, Op op) {
   Shape input = r->shapes[0];
   if (r->rule.operands > 3)

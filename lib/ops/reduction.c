@@ -113,8 +113,10 @@ const OpInfo reduction_ops[] = {
      .fold = fold_reduce, .gradient = gradient_reduce, .generator = &reduce_generator},
     {OP_ARGMAX, "spmd.argmax", TRAIT_ALWAYS_SPLIT, LOWER_NEVER, describe_argmax,
      .split = split_argmax},
-    {OP_ARGMAX_STATS, "spmd.argmax_stats", 0, LOWER_GENERATED, describe_argmax_stats, .generator = &argmax_stats_generator},
-    {OP_SCAN, "spmd.scan", 0, LOWER_GENERATED, describe_scan, .gradient = gradient_scan, .generator = &scan_generator},
+    {OP_ARGMAX_STATS, "spmd.argmax_stats", 0, LOWER_GENERATED, describe_argmax_stats,
+     .generator = &argmax_stats_generator},
+    {OP_SCAN, "spmd.scan", 0, LOWER_GENERATED, describe_scan, .gradient = gradient_scan,
+     .generator = &scan_generator},
     {OP_ARGSORT, "spmd.argsort", 0, LOWER_RUNTIME, describe_argsort},
     {0},
 };

@@ -104,9 +104,9 @@ static void describe_node(const Classes *c, int node) {
     patterns[factor] = class->patterns;
     role->wanted_axes |= class->axes;
   }
-  role->patterns = (const Patterns *const *)program_intern(
-      c->graph->program, (const void *)patterns,
-      role->rule->factor_count * sizeof(const Patterns *));
+  role->patterns =
+      (const Patterns *const *)program_intern(c->graph->program, (const void *)patterns,
+                                              role->rule->factor_count * sizeof(const Patterns *));
 }
 
 void describe_classes(Graph *graph) {

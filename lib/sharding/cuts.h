@@ -12,7 +12,7 @@ bool axes_add(const Mesh *mesh, AxisList *set, Axis axis);
 bool axes_equal(const AxisList *a, const AxisList *b);
 // Takes `axis` out of the set. False, with the set unchanged, unless it lies wholly inside.
 bool axes_remove(AxisList *set, Axis axis);
-int mesh_axis_of(const Mesh *mesh, Axis axis);           // the named axis that it is a piece of
+int mesh_axis_of(const Mesh *mesh, Axis axis); // the named axis that it is a piece of
 unsigned mesh_axes_of(const Mesh *mesh, const AxisList *axes); // the same, as bits
 
 // NULL if the parts are too many.

@@ -63,8 +63,8 @@ static bool parse_number(Parser *p, int64_t min, int64_t max, int64_t *number) {
     return expected(p, "a number");
   const char *digits = parse_word(p);
   return g_ascii_string_to_signed(digits, 10, min, max, number, NULL) ||
-         fail(p, "%.30s is not a number from %" G_GINT64_FORMAT " to %" G_GINT64_FORMAT, digits, min,
-              max);
+         fail(p, "%.30s is not a number from %" G_GINT64_FORMAT " to %" G_GINT64_FORMAT, digits,
+              min, max);
 }
 
 static bool parse_axis_name(Parser *p, const char **name) {
@@ -231,7 +231,8 @@ static bool parse_dimensions(Parser *p, const Shape *shape, Layout *layout, unsi
       if (dim == (shape ? shape->rank : MAX_RANK))
         return shape ? fail(p, "too many dimensions for a tensor of rank %d", shape->rank)
                      : fail(p, "a tensor has at most %d dimensions", MAX_RANK);
-      layout->dims[dim] = parse_dimension(p, shape ? &shape->dims[dim] : NULL, shape ? &open : NULL);
+      layout->dims[dim] =
+          parse_dimension(p, shape ? &shape->dims[dim] : NULL, shape ? &open : NULL);
       if (!layout->dims[dim])
         return false;
       *open_dims |= (unsigned)open << dim;
@@ -327,7 +328,8 @@ static const char *print_layout(Program *program, const Annotation *annotation, 
               annotation->open >> dim & 1);
   g_string_append_c(text, ']');
   if (annotation->replicated.count)
-    print_axes(g_string_append(text, ", replicated"), &program->mesh, &annotation->replicated, false);
+    print_axes(g_string_append(text, ", replicated"), &program->mesh, &annotation->replicated,
+               false);
   if (layout->pending.count) {
     g_string_append_printf(text, ", %s", combiner_name(layout->combiner));
     print_axes(text, &program->mesh, &layout->pending, false);

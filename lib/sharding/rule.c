@@ -170,8 +170,10 @@ static void print_tensor(GString *text, const Rule *rule, int tensor) {
 const char *rule_text(Program *program, const Rule *rule) {
   g_autoptr(GString) text = g_string_new(NULL);
   for (int tensor = 0; tensor < rule->operands + rule->results; tensor++)
-    print_tensor(g_string_append(text, tensor == rule->operands ? "->" : tensor ? "," : ""), rule,
-                 tensor);
+    print_tensor(g_string_append(text, tensor == rule->operands ? "->"
+                                       : tensor                 ? ","
+                                                                : ""),
+                 rule, tensor);
   for (int i = 0; i < rule->factor_count; i++)
     if (rule->factors[i].flags & FACTOR_STATISTIC)
       g_string_append_printf(text, " statistic(%c)", factor_letters[i]);

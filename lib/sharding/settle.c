@@ -105,8 +105,8 @@ bool assignment_layouts(Program *program, const Rule *rule, const Assignment *as
 double assignment_flops(const Rule *rule, const Assignment *assignment, Place place) {
   double flops = rule->flops;
   for (int i = 0; flops > 0 && i < rule->factor_count; i++)
-    flops *=
-        (double)(assignment->cuts[i] ? cut_local_size(assignment->cuts[i], place) : size_evaluate(rule->factors[i].size, place.symbols));
+    flops *= (double)(assignment->cuts[i] ? cut_local_size(assignment->cuts[i], place)
+                                          : size_evaluate(rule->factors[i].size, place.symbols));
   return flops;
 }
 

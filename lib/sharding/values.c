@@ -148,7 +148,8 @@ const Annotation *value_annotation(Program *program, Value value) {
     if (op_kind(owner) != OP_WHILE)
       return NULL;
   }
-  MlirAttribute list = op_kind(owner) > OP_RETURN ? attr(owner, "sharding") : mlirAttributeGetNull();
+  MlirAttribute list =
+      op_kind(owner) > OP_RETURN ? attr(owner, "sharding") : mlirAttributeGetNull();
   return list.ptr ? annotation_of(program, mlirArrayAttrGetElement(list, index), value) : NULL;
 }
 

@@ -11,7 +11,8 @@ typedef struct {
 
 static Value add_operand(Outline *o, Value value) {
   g_array_append_val(o->operands, value);
-  return mlirBlockAddArgument(o->inside.block, mlirValueGetType(value), mlirValueGetLocation(value));
+  return mlirBlockAddArgument(o->inside.block, mlirValueGetType(value),
+                              mlirValueGetLocation(value));
 }
 
 static Value bring_in(Outline *o, Value value) {
@@ -42,7 +43,8 @@ static bool is_aligned(const Graph *graph, const Group *group, Value value) {
   for (guint i = 0; i < group->members->len; i++) {
     const GArray *reads = ((const Vertex *)group->members->pdata[i])->reads;
     for (guint j = 0; j < reads->len; j++)
-      if (same_value(g_array_index(reads, Read, j).value, value) && !g_array_index(reads, Read, j).in_order)
+      if (same_value(g_array_index(reads, Read, j).value, value) &&
+          !g_array_index(reads, Read, j).in_order)
         return false;
   }
   return true;
@@ -69,7 +71,11 @@ static void outline(const Graph *graph, const Group *group, GArray *replacements
   b.location = mlirOperationGetLocation(last->op);
   g_autoptr(GHashTable) mapping = g_hash_table_new(NULL, NULL);
   g_autoptr(GArray) operands = g_array_new(false, false, sizeof(Value));
-  Outline o = {graph, group, {b.program, mlirBlockCreate(0, NULL, NULL), NO_OP, b.location}, mapping, operands};
+  Outline o = {graph,
+               group,
+               {b.program, mlirBlockCreate(0, NULL, NULL), NO_OP, b.location},
+               mapping,
+               operands};
 
   g_autofree Value *originals = g_new(Value, group->members->len);
   g_autofree Value *yielded = g_new(Value, group->members->len);
@@ -83,8 +89,9 @@ static void outline(const Graph *graph, const Group *group, GArray *replacements
     count += member->is_exported;
   }
   build_op(&o.inside, OP_YIELD, yielded, count, NULL, 0, NO_ATTRS);
-  Op kernel = build_named(&b, kind_info(OP_KERNEL)->name, (Value *)operands->data, (int)operands->len,
-                          types, count, ATTRS({"aligned", aligned_attr(&o)}), 1);
+  Op kernel =
+      build_named(&b, kind_info(OP_KERNEL)->name, (Value *)operands->data, (int)operands->len,
+                  types, count, ATTRS({"aligned", aligned_attr(&o)}), 1);
   mlirRegionAppendOwnedBlock(mlirOperationGetRegion(kernel, 0), o.inside.block);
   for (int i = 0; i < count; i++)
     g_array_append_vals(replacements, (Value[]){originals[i], result(kernel, i)}, 2);

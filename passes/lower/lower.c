@@ -84,7 +84,8 @@ static bool lower_call(Lowerer *l, Op op) {
   if (wait.ptr)
     json_object_set_new(attributes, "async", json_true());
   if (is_wait)
-    json_object_set_new(attributes, "launch", json_integer(GPOINTER_TO_INT(g_hash_table_lookup(l->launches, op.ptr))));
+    json_object_set_new(attributes, "launch",
+                        json_integer(GPOINTER_TO_INT(g_hash_table_lookup(l->launches, op.ptr))));
   const char *name = op_info(op)->name + strlen("spmd.");
   int step = manifest_step(l->manifest, name, op, is_wait ? 0 : operand_count(op),
                            is_wait ? 0 : result_count(op), attributes);
@@ -98,7 +99,8 @@ static bool lower_block(Lowerer *l, MlirBlock block) {
   FOR_EACH_OP(op, block) {
     const OpInfo *info = op_info(op);
     l->b.location = mlirOperationGetLocation(op);
-    if ((info->kind == OP_WHILE && !lower_while(l, op)) || (info->kind == OP_CASE && !lower_case(l, op)) ||
+    if ((info->kind == OP_WHILE && !lower_while(l, op)) ||
+        (info->kind == OP_CASE && !lower_case(l, op)) ||
         ((info->lowering == LOWER_RUNTIME || info->kind == OP_WAIT) && !lower_call(l, op)))
       return false;
   }
@@ -111,7 +113,8 @@ static bool lower_function(Lowerer *l, Op function, int number) {
     return false;
   manifest_begin_function(l->manifest, function);
   g_autofree char *name = g_strdup_printf(ENTRY_SYMBOL, number);
-  Op entry = llvm_function(&l->module, name, NO_TYPE, COUNTED(MlirType, llvm_pointer(&l->module, 0)));
+  Op entry =
+      llvm_function(&l->module, name, NO_TYPE, COUNTED(MlirType, llvm_pointer(&l->module, 0)));
   // Optimising thousands of calls in a row takes seconds, and gains nothing.
   set_attr(entry, "optimize_none", flag_attr(context, true));
   set_attr(entry, "no_inline", flag_attr(context, true));
@@ -132,7 +135,8 @@ static void define_bytes(Builder *module, const char *name, const char *bytes, s
 
 static bool define_data(Builder *module, const Manifest *manifest) {
   if (manifest->constants->len > INT32_MAX)
-    return error_at(module->location, "the constants take more than 2 GiB; make them frozen arguments");
+    return error_at(module->location,
+                    "the constants take more than 2 GiB; make them frozen arguments");
   g_autofree char *text = json_dumps(manifest->root, JSON_COMPACT);
   define_bytes(module, MANIFEST_SYMBOL, text, strlen(text) + 1);
   define_bytes(module, CONSTANTS_SYMBOL, manifest->constants->str, manifest->constants->len);
@@ -140,8 +144,9 @@ static bool define_data(Builder *module, const Manifest *manifest) {
 }
 
 static Builder device_module(Builder *host) {
-  Op module = build_named(host, "builtin.module", NO_VALUES, NULL, 0,
-                          ATTRS({"sym_name", string_attr(host->program->context, DEVICE_SYMBOL)}), 1);
+  Op module =
+      build_named(host, "builtin.module", NO_VALUES, NULL, 0,
+                  ATTRS({"sym_name", string_attr(host->program->context, DEVICE_SYMBOL)}), 1);
   Builder device = {host->program, mlirBlockCreate(0, NULL, NULL), NO_OP, host->location};
   mlirRegionAppendOwnedBlock(mlirOperationGetRegion(module, 0), device.block);
   return device;
@@ -172,7 +177,8 @@ bool lower_to_runtime(Program *program, const Options *options) {
   g_autoptr(Manifest) manifest = manifest_new(program, is_cuda ? "cuda" : "cpu", features);
   g_autoptr(GHashTable) declared = g_hash_table_new(g_str_hash, g_str_equal);
   g_autoptr(GHashTable) launches = g_hash_table_new(NULL, NULL);
-  Lowerer l = {manifest, .module = {program, body, NO_OP, location}, .declared = declared, .launches = launches};
+  Lowerer l = {manifest, .module = {program, body, NO_OP, location}, .declared = declared,
+               .launches = launches};
   l.kernels = is_cuda ? kernels_begin(manifest, device_module(&l.module), define_cuda_kernel)
                       : kernels_begin(manifest, l.module, define_cpu_kernel);
   bool is_lowered = lower_module(&l);

@@ -48,8 +48,9 @@ int manifest_cut(Manifest *manifest, const Cut *cut) {
     json_t *symbols = json_array();
     for (unsigned rest = size_symbols(part->size); rest; rest &= rest - 1)
       json_array_append_new(symbols, json_integer(__builtin_ctz(rest)));
-    json_array_append_new(parts, json_pack("{sIsoso}", "size", (json_int_t)size_constant(part->size),
-                                           "symbols", symbols, "axes", axes_json(&part->axes)));
+    json_array_append_new(parts,
+                          json_pack("{sIsoso}", "size", (json_int_t)size_constant(part->size),
+                                    "symbols", symbols, "axes", axes_json(&part->axes)));
   }
   return (int)keep_number(manifest->numbers, cut, manifest_append(manifest->root, "cuts", parts));
 }
@@ -66,7 +67,8 @@ static int layout_number(Manifest *manifest, Value value) {
   if (layout->combiner != COMBINE_NONE)
     json_object_update_new(entry, json_pack("{ssso}", "combiner", combiner_name(layout->combiner),
                                             "pending", axes_json(&layout->pending)));
-  return (int)keep_number(manifest->numbers, layout, manifest_append(manifest->root, "layouts", entry));
+  return (int)keep_number(manifest->numbers, layout,
+                          manifest_append(manifest->root, "layouts", entry));
 }
 
 static int64_t constant_offset(Manifest *manifest, Value value) {
@@ -118,7 +120,8 @@ static json_t *tensor_number(Manifest *manifest, Value value) {
   if (!tensor)
     return NULL;
   json_object_set_new(tensor, "layout", json_integer(fields[0]));
-  return json_integer(keep_number(manifest->tensors, key, manifest_append(manifest->function, "tensors", tensor)));
+  return json_integer(
+      keep_number(manifest->tensors, key, manifest_append(manifest->function, "tensors", tensor)));
 }
 
 // NULL for what the runtime has no use for.
@@ -139,14 +142,16 @@ json_t *step_attributes(Op op) {
     const char *name = mlirIdentifierStr(named.name).data;
     if (!mlirOperationHasInherentAttributeByName(op, ref(name)) || g_str_equal(name, "reason"))
       continue;
-    if (mlirAttributeIsAFloat(named.attribute) && !isfinite(mlirFloatAttrGetValueDouble(named.attribute))) {
+    if (mlirAttributeIsAFloat(named.attribute) &&
+        !isfinite(mlirFloatAttrGetValueDouble(named.attribute))) {
       op_error(op, "needs a finite `%s`", name);
       json_decref(attributes);
       return NULL;
     }
     json_object_set_new(attributes, name,
-                        g_str_equal(name, "dim") ? json_integer(attr_dim(op, rank_of(operand(op, 0))))
-                                                 : attribute_json(named.attribute));
+                        g_str_equal(name, "dim")
+                            ? json_integer(attr_dim(op, rank_of(operand(op, 0))))
+                            : attribute_json(named.attribute));
   }
   return attributes;
 }
@@ -158,7 +163,8 @@ int manifest_step(Manifest *manifest, const char *name, Op op, int operands, int
                            attributes, "location", text_json(location));
   int number = manifest_append(manifest->function, "steps", step);
   for (int i = 0; i < operands + results; i++) {
-    json_t *tensor = tensor_number(manifest, i < operands ? operand(op, i) : result(op, i - operands));
+    json_t *tensor =
+        tensor_number(manifest, i < operands ? operand(op, i) : result(op, i - operands));
     if (!tensor) {
       op_error(op, "has a value without a valid spmd.homes; run --spmd-plan-memory first");
       return -1;
@@ -179,7 +185,8 @@ static void add_argument(Manifest *manifest, Op function, int index) {
   json_t *known = json_object_get(manifest->parameters, name);
   int64_t number = json_integer_value(known);
   if (!is_parameter) {
-    number = manifest_append(manifest->function, "inputs", port_json(manifest, function, SIDE_ARGUMENT, index));
+    number = manifest_append(manifest->function, "inputs",
+                             port_json(manifest, function, SIDE_ARGUMENT, index));
   } else if (!known) {
     json_t *parameter = port_json(manifest, function, SIDE_ARGUMENT, index);
     json_object_set_new(parameter, "state", json_false());
@@ -195,15 +202,18 @@ static void add_result(Manifest *manifest, Op function, int index) {
   if (updated >= 0) {
     json_t *number = json_object_get(manifest->arguments->pdata[updated], "at");
     json_object_set(output, "parameter", number);
-    json_t *parameter = json_array_get(json_object_get(manifest->root, "parameters"), json_integer_value(number));
+    json_t *parameter =
+        json_array_get(json_object_get(manifest->root, "parameters"), json_integer_value(number));
     json_object_set_new(parameter, "state", json_true());
   }
-  g_ptr_array_add(manifest->results, place_json("output", manifest_append(manifest->function, "outputs", output)));
+  g_ptr_array_add(manifest->results,
+                  place_json("output", manifest_append(manifest->function, "outputs", output)));
 }
 
 void manifest_begin_function(Manifest *manifest, Op function) {
-  manifest->function = json_pack("{sos[]s[]sIs[]s[]}", "name", text_json(function_name(function)), "inputs",
-                                 "outputs", "arena_bytes", (json_int_t)arena_bytes(function), "tensors", "steps");
+  manifest->function =
+      json_pack("{sos[]s[]sIs[]s[]}", "name", text_json(function_name(function)), "inputs",
+                "outputs", "arena_bytes", (json_int_t)arena_bytes(function), "tensors", "steps");
   manifest_append(manifest->root, "functions", manifest->function);
   g_hash_table_remove_all(manifest->tensors);
   g_ptr_array_set_size(manifest->arguments, 0);
@@ -225,12 +235,15 @@ Manifest *manifest_new(Program *program, const char *target, char *const *cpu_fe
     manifest_append(root, "cpu_features", json_string(*cpu_features));
   const Mesh *mesh = &program->mesh;
   for (int i = 0; i < mesh->count; i++)
-    manifest_append(root, "mesh", json_pack("{sosi}", "name", text_json(mesh->names[i]), "size", mesh->axes[i].size));
+    manifest_append(
+        root, "mesh",
+        json_pack("{sosi}", "name", text_json(mesh->names[i]), "size", mesh->axes[i].size));
   const Symbols *symbols = &program->symbols;
   for (int i = 0; i < symbols->count; i++)
     manifest_append(root, "sizes",
-                    json_pack("{sssIsIsi}", "name", symbols->names[i], "min", (json_int_t)symbols->min[i],
-                              "max", (json_int_t)symbols->max[i], "root", symbols->root[i]));
+                    json_pack("{sssIsIsi}", "name", symbols->names[i], "min",
+                              (json_int_t)symbols->min[i], "max", (json_int_t)symbols->max[i],
+                              "root", symbols->root[i]));
   Manifest *manifest = g_new(Manifest, 1);
   *manifest = (Manifest){.program = program,
                          .root = root,

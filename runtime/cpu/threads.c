@@ -25,7 +25,7 @@ typedef struct {
   Counter clock;
   _Alignas(64) const Transfer *posted;
   _Alignas(64) uint32_t ticks, shown; // so far, and how many of them the clock shows
-  const void **terms;          // room for one per rank
+  const void **terms;                 // room for one per rank
   Slot slots[2];
 } Mailbox;
 
@@ -86,7 +86,7 @@ static bool fits_slot(const CollectiveStep *step) {
       return false;
   }
   return step->kind == COLLECTIVE_ALL_REDUCE && bytes <= SLOT_BYTES &&
- bytes * axes_ranks(group) <= 4 * SLOT_BYTES;
+         bytes * axes_ranks(group) <= 4 * SLOT_BYTES;
 }
 
 // Lines pass between cores much faster when they are asked for all at once.

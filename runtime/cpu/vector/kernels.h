@@ -45,7 +45,7 @@ enum {
   PANEL_VECTORS =
       LANES == 16 ? 4 : 2,       // with 6 rows, their sums fill three quarters of the registers
   PANEL = PANEL_VECTORS * LANES, // the columns of b that are multiplied at a time
-  PRODUCT_SCRATCH = 256 << 10,    // floats
+  PRODUCT_SCRATCH = 256 << 10,   // floats
 };
 
 void multiply(const Product *product, float *scratch);

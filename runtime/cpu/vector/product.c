@@ -199,7 +199,11 @@ static Prefetch plan_prefetch(View view, int64_t rows, int64_t columns, int64_t 
     return plan_prefetch((View){view.data, view.type, view.column_stride, 1}, columns, rows, tiles);
   int64_t size = dtype_bytes(view.type), lead = (int64_t)((uintptr_t)view.data % LINE);
   int64_t bytes = lead + columns * size;
-  return (Prefetch){(const char *)view.data - lead, rows, view.row_stride * size, bytes, 0,
+  return (Prefetch){(const char *)view.data - lead,
+                    rows,
+                    view.row_stride * size,
+                    bytes,
+                    0,
                     smaller(divide_up(rows * divide_up(bytes, LINE), tiles), 32)};
 }
 
@@ -276,8 +280,8 @@ static void multiply_block(const Product *p, Block block, Block next, float *scr
     View a = view_from(p->a, first, block.depth.start);
     Prefetch next_a = {0};
     if (later && p->m * p->k > BLOCK * BLOCK / 2)
-      next_a = plan_prefetch(view_from(a, rows, 0), later, tile.depth,
-                             chunk / TILE_ROWS * panel_count);
+      next_a =
+          plan_prefetch(view_from(a, rows, 0), later, tile.depth, chunk / TILE_ROWS * panel_count);
     a = take_rows(a, rows, block, scratch);
     for (int64_t row = 0; row < rows; row += TILE_ROWS) {
       tile.a = view_from(a, row, 0);
@@ -313,12 +317,13 @@ INLINE void dot_tile(int rows, DType type, const Product *p, int64_t row, int64_
   Floats sums[DOT_ROWS][DOT_COLUMNS] = {0};
   UNROLLED (int j = 0; j < DOT_COLUMNS; j++)
     b[j] = element_at(p->b.data, type, smaller(column + j * step, p->n - 1) * p->b.column_stride);
-  EACH_VECTOR(p->k, UNROLLED (int j = 0; j < DOT_COLUMNS; j++) {
-    Floats weights = load_as(type, b[j], at, lanes);
-    __builtin_prefetch(b[j] + at * dtype_bytes(type) + ahead);
-    UNROLLED (int i = 0; i < rows; i++)
-      sums[i][j] += load(a + i * p->a.row_stride + at, lanes) * weights;
-  });
+  EACH_VECTOR(
+      p->k, UNROLLED (int j = 0; j < DOT_COLUMNS; j++) {
+        Floats weights = load_as(type, b[j], at, lanes);
+        __builtin_prefetch(b[j] + at * dtype_bytes(type) + ahead);
+        UNROLLED (int i = 0; i < rows; i++)
+          sums[i][j] += load(a + i * p->a.row_stride + at, lanes) * weights;
+      });
   UNROLLED (int i = 0; i < rows; i++) {
     Floats dots = sum_lanes_of_four(sums[i]);
     float *c = p->c + (row + i) * p->c_stride;

@@ -210,8 +210,9 @@ static const Cut *parse_dimension(Parser *p, const Size *size, bool *open) {
       fail(p, "a dimension has at most %d factors", MAX_PARTS);
       return NULL;
     }
-    if (!parse_part(p, &parts[count], open) || !multiply(p, &product, parts[count++].size))
+    if (!parse_part(p, &parts[count], open) || !multiply(p, &product, parts[count].size))
       return NULL;
+    count++;
   } while (accept(p, '*'));
   if (size && product != *size) {
     fail(p, "factors multiply to %s, but the dimension has size %s", size_text(p->program, product),

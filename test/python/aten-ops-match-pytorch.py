@@ -44,6 +44,8 @@ def direct(x, y, w, n):
         "maxima": [x.amax(1), *x.min(1), x.argmax(), n.argmin(1, keepdim=True), (n > 4).any(1)],
         "spread": [*torch.var_mean(x, 1, correction=0), torch.linalg.vector_norm(x, 3, 1)],
         "scans": [x.cumsum(1), n.cumsum(1), x.cumprod(-1), *x.sort(1), *x.topk(3, largest=False)],
+        "records": [*n.cummax(1), *x.round().cummin(1), *x.log().cummax(-1), *x[0, 0, 0].cummax(0)],
+        "diagonals": [w.diagonal(), w.diagonal(-3), x.diagonal(1, -1, 0), w.diagonal(9)],
         "lookups": [
             F.embedding(n, w),
             w[signed],
@@ -145,6 +147,13 @@ EDGES = {
     "norm": lambda x: x.norm(p=3, dim=1, keepdim=True),
     "normalize": lambda x: F.normalize(x, eps=0.1),
     "std": lambda x: x.std(1, keepdim=True),
+    "max": lambda x: x.abs().max(1, keepdim=True).values + x.max(1, keepdim=True).values,
+    "min": lambda x: x.clamp(min=0).min(0).values,
+    "amax": lambda x: x.amax(1, keepdim=True),
+    "cummax": lambda x: x.cummax(1).values,
+    "max_pool1d": lambda x: F.max_pool1d(x, 2).repeat(1, 2),
+    "max_pool2d": lambda x: F.max_pool2d(x.clamp(max=0)[None], 3, 1, 1),
+    "diagonal": lambda x: x.diagonal(1)[:, None],
 }
 
 

@@ -125,7 +125,9 @@ def _draft(traced: Trace, entry: Entry, store: Store, refusals: Refusals) -> Dra
     given |= {node: draft.read(_stored(store, traced, node)) for node in used}
 
     outputs = _kept_outputs(traced, entry)
-    translator = Translator(draft.b, traced.sizes, draft.random, refusals)
+    translator = Translator(
+        draft.b, traced.sizes, draft.random, refusals, entry.optimizer is not None
+    )
     values = translator.run(
         traced.program.graph, given, [*outputs.values(), *traced.updates.values()]
     )

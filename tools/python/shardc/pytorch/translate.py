@@ -46,9 +46,15 @@ class Refusals:
 
 class Translator:
     def __init__(
-        self, b: Builder, sizes: Sizes, random: Callable[[Shape], Value], refusals: Refusals
+        self,
+        b: Builder,
+        sizes: Sizes,
+        random: Callable[[Shape], Value],
+        refusals: Refusals,
+        trains: bool,
     ) -> None:
         self._b, self._sizes, self._random, self._refusals = b, sizes, random, refusals
+        self._trains = trains
 
     def run(
         self, body: Graph, given: Mapping[Node, Any], wanted: Iterable[Node]
@@ -101,7 +107,7 @@ class Translator:
             return FAILED
         options = {key: x for key, x in node.kwargs.items() if key not in PLACEMENT_OPTIONS}
         args, options = torch.fx.map_arg((node.args, options), values.__getitem__)
-        call = Call(self._b, self._sizes, node, self._types(node), self._random)
+        call = Call(self._b, self._sizes, node, self._types(node), self._random, self._trains)
         results = translation(call, *args, **options)
         pairs = zip(results if isinstance(results, list) else [results], call.types, strict=True)
         b = self._b

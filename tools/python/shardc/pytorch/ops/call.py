@@ -37,6 +37,7 @@ class Call:
     node: torch.fx.Node
     types: list[Type]  # of the results
     random: Callable[[Shape], Value]  # fresh uniform values
+    trains: bool  # whether the function will be differentiated
 
     @property
     def name(self) -> str:

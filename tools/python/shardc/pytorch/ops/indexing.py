@@ -8,7 +8,7 @@ from ...spmd.builder import LETTERS, Builder, equation, letter_sizes
 from ...spmd.graph import Value
 from ...spmd.types import FLOATS, Shape, Size, Type, broadcast_shapes, replaced
 from ..sizes import Unsupported
-from .call import Argument, Call, translates
+from .call import Argument, Call, fixed, translates
 from .shape import positions, slice_start
 
 
@@ -115,6 +115,19 @@ def _as_vector(b: Builder, index: Value) -> Value:
 @translates("index_select")
 def index_select(call: Call, x: Value, dim: int, index: Value) -> Value:
     return call.b.take(x, dim, index)
+
+
+@translates("diagonal")
+def diagonal(call: Call, x: Value, offset: int = 0, first: int = 0, second: int = 1) -> Value:
+    term, places, offset = (
+        LETTERS[: x.rank],
+        call.b.iota(call.shape[-1]),
+        fixed(offset, "an offset"),
+    )
+    rest = term.replace(term[first], "").replace(term[second], "")
+    starts = {first % x.rank: max(-offset, 0), second % x.rank: max(offset, 0)}
+    indices = [places + starts[dim] for dim in sorted(starts)]
+    return call.b.gather(x, indices, [term, "z", "z"], rest + "z")
 
 
 @translates("index_copy index_add")

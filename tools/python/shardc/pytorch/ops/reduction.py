@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ...spmd.builder import Builder
+from ...spmd.builder import LETTERS, Builder
 from ...spmd.graph import Value
-from ...spmd.types import Type, replaced
+from ...spmd.types import FLOATS, Type, replaced
 from .call import Call, translates
 
 KINDS = {"amax": "max", "amin": "min", "prod": "product", "any": "max", "all": "min"}
@@ -33,9 +33,17 @@ def argmax(call: Call, x: Value, dim: int | None = None, _keep: bool = False) ->
     return call.b.op("argmax", [x], type, dim=dim % x.rank, smallest="min" in call.name)
 
 
+def first_extreme(call: Call, x: Value, dim: int) -> Value:
+    """The first of equal extremes gets all of the gradient, which a reduction would share."""
+    term = LETTERS[: x.rank]
+    rows = term.replace(term[dim], "")
+    return call.b.gather(x, [argmax(call, x, dim)], [term, rows], rows)
+
+
 @translates("max.dim min.dim")
-def extreme(call: Call, x: Value, dim: int, keep: bool = False) -> list[Value]:
-    return [reduce(call, x, dim, keep), argmax(call, x, dim)]
+def extreme(call: Call, x: Value, dim: int, _keep: bool = False) -> list[Value]:
+    has_gradient = call.trains and x.rank and x.dtype in FLOATS
+    return [(first_extreme if has_gradient else reduce)(call, x, dim), argmax(call, x, dim)]
 
 
 @translates("var.correction var_mean.correction")
@@ -81,3 +89,15 @@ def scan(call: Call, x: Value, dim: int) -> Value:
     return (
         call.b.op("scan", [call.tensor(x)], call.type, kind=kind, dim=dim % x.rank) if x.rank else x
     )
+
+
+@translates("cummax cummin")
+def running_extreme(call: Call, x: Value, dim: int) -> list[Value]:
+    """The index is that of the latest element which equalled the extreme, or was NaN."""
+    b, x = call.b, call.b.reshape(x, x.shape or (1,))
+    dim %= x.rank
+    values = b.op("scan", [x], x.type, kind=call.name.removeprefix("cum"), dim=dim)
+    leads = b.apply("or", b.compare("eq", x, values), b.compare("ne", x, x))
+    places = b.reshape(b.iota(x.shape[dim]), replaced((1,) * x.rank, dim, x.shape[dim]))
+    places = b.where(leads, places, 0)
+    return [values, b.op("scan", [places], places.type, kind="max", dim=dim)]

@@ -8,6 +8,7 @@ from ...spmd.graph import Value
 from ...spmd.types import FLOATS, Size, Type, replaced
 from ..sizes import Unsupported
 from .call import Call, fixed, translates
+from .reduction import first_extreme
 
 Steps = Sequence[int]
 
@@ -106,7 +107,12 @@ def max_pool(
     count = int(call.name[-2])
     widths = (list(widths) * count)[:count]
     windows = _windows(call, x, widths, stride or widths, padding, dilation, -math.inf)
-    return _pooled(call, "max", windows, count)
+    if not call.trains:
+        return _pooled(call, "max", windows, count)
+    lead, last = x.rank - count, windows.rank
+    order = [*range(lead), *range(lead, last, 2), *range(lead + 1, last, 2)]
+    rows = call.b.reshape(call.b.transpose(windows, order), (*call.shape, math.prod(widths)))
+    return first_extreme(call, rows, -1)
 
 
 @translates("avg_pool1d avg_pool2d avg_pool3d")

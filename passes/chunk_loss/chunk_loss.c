@@ -13,12 +13,16 @@ static int64_t divide_up(int64_t a, int64_t b) {
   return (a + b - 1) / b;
 }
 
-// Splits off the longest minor part of a dimension that every rank holds whole.
+// Splits off the longest minor part of a dimension that every rank holds whole, or else
+// the part that is cut unevenly.
 static bool split_rows(Program *program, const Cut *rows, Chunking *chunking) {
   const Part *minor = &rows->parts[rows->count - 1];
   int ranks = axes_ranks(&minor->axes);
-  if (ranks > 1 && !size_divides(ranks, minor->size))
-    return false;
+  if (ranks > 1 && !size_divides(ranks, minor->size)) {
+    *chunking =
+        (Chunking){cut_from_parts(program, rows->parts, rows->count - 1), minor->size, minor->axes};
+    return true;
+  }
   chunking->inner = ranks > 1 ? size_constant(minor->size) / ranks : minor->size;
   const Cut *pieces[2];
   if (!cut_split(program, rows,
@@ -29,21 +33,34 @@ static bool split_rows(Program *program, const Cut *rows, Chunking *chunking) {
   return cut_is_whole(pieces[1]);
 }
 
+// Whether the traced rows that the head takes in are small beside the logits, even when gathered.
+static bool is_worth_gathering(const Head *head, const AxisList *axes) {
+  double bytes = 0;
+  for (guint i = 0; i < head->steps->len; i++) {
+    const Step *step = head_step(head, i);
+    for (int j = 0; j < operand_count(step->op); j++)
+      if (step->row_dims[j] != NO_ROWS && !head_has(head, defining_op(operand(step->op, j))))
+        bytes += (double)most_bytes(head->program, operand(step->op, j));
+  }
+  return 2 * bytes * axes_ranks(axes) < (double)most_bytes(head->program, head->logits);
+}
+
 // Traces the dimension of the logits that comes nearest to giving `wanted` chunks. Among those
 // that give enough, a fixed size is better than a variable one, and then a long one than a short.
-static bool choose_rows(Head *head, int64_t wanted, Chunking *best) {
+static bool choose_rows(Head *head, int64_t wanted, bool may_gather, Chunking *best) {
   Program *program = head->program;
   const Layout *logits = value_layout(program, head->logits);
   int chosen = NO_ROWS;
   double best_score = 1;
   for (int dim = 0; dim + 1 < logits->rank; dim++) {
     Chunking chunking = {0};
-    if (!split_rows(program, logits->dims[dim], &chunking))
+    if (!split_rows(program, logits->dims[dim], &chunking) || (chunking.axes.count && !may_gather))
       continue;
     double score = (double)size_max(program, chunking.inner);
     if (score >= (double)wanted && !size_symbols(chunking.inner))
       score += (double)MAX_ELEMENTS;
-    if (score > best_score && head_trace_rows(head, dim)) {
+    if (score > best_score && head_trace_rows(head, dim) &&
+        (!chunking.axes.count || is_worth_gathering(head, &chunking.axes))) {
       chosen = dim;
       best_score = score;
       *best = chunking;
@@ -89,7 +106,8 @@ static void share_reshards(const Head *head) {
 static bool plan_chunks(Head *head, Chunking *chunking) {
   Program *program = head->program;
   int64_t bytes = most_bytes(program, head->logits);
-  if (!choose_rows(head, divide_up(bytes, MAX_LOGITS_BYTES), chunking))
+  int64_t wanted = divide_up(bytes, MAX_LOGITS_BYTES);
+  if (!choose_rows(head, wanted, false, chunking) && !choose_rows(head, wanted, true, chunking))
     return false;
   // Each chunk reads the weights twice and updates their gradient. To make that worth while, it
   // may be half as large as they are.
@@ -98,6 +116,11 @@ static bool plan_chunks(Head *head, Chunking *chunking) {
   int64_t rows = size_max(program, chunking->inner);
   int64_t longest = MAX(chunk_bytes / divide_up(bytes, rows), 1);
   chunking->run = divide_up(rows, MAX(divide_up(rows, longest), 2));
+  // The ranks get equal shares of a run. A last run of one row could not be cut at all.
+  int ranks = axes_ranks(&chunking->axes);
+  chunking->run = divide_up(chunking->run, ranks) * ranks;
+  while (ranks > 1 && rows % chunking->run == 1)
+    chunking->run += ranks;
   // An f32 gradient that is half as large as the logits would undo much of the saving. Then there
   // are about eight chunks at most, and as many roundings.
   chunking->wide_sums =
@@ -107,6 +130,9 @@ static bool plan_chunks(Head *head, Chunking *chunking) {
 
 bool chunk_loss(Program *program, const Options *options G_GNUC_UNUSED) {
   g_autoptr(GArray) losses = ops_of_kind(program, OP_CROSS_ENTROPY);
+  // A loss on smoothed or soft labels is a sum over a log-softmax.
+  g_autoptr(GArray) soft_losses = ops_of_kind(program, OP_LOG_SOFTMAX);
+  g_array_append_vals(losses, soft_losses->data, soft_losses->len);
   for (guint i = 0; i < losses->len; i++) {
     Value logits = operand(g_array_index(losses, Op, i), 0);
     g_autoptr(Head) head =

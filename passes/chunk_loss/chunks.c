@@ -73,16 +73,20 @@ static Value laid(Chunker *c, Value value, const Layout *layout) {
   return value;
 }
 
-// The layout of `count` of the inner rows, as the steps see them.
-static const Layout *merged_layout(const Chunker *c, Value whole, int dim, Size count) {
+static const Layout *with_inner_rows(const Chunker *c, Value whole, int dim, Part inner) {
   Program *program = c->b.program;
   Layout layout = *layout_of(c, whole);
   layout.dims[dim] =
-      cut_join(program, (const Cut *[]){c->chunking->outer, whole_cut(program, count)}, 2);
+      cut_join(program, (const Cut *[]){c->chunking->outer, cut_from_parts(program, &inner, 1)}, 2);
   return intern_layout(program, &layout);
 }
 
-// The same with the inner rows as a dimension of their own, after the port's `dim`.
+// The layout of `count` of the inner rows, as the steps see them.
+static const Layout *merged_layout(const Chunker *c, Value whole, int dim, Size count) {
+  return with_inner_rows(c, whole, dim, (Part){count, c->chunking->axes});
+}
+
+// The same with the inner rows as a whole dimension of their own, after the port's `dim`.
 static const Layout *split_layout(const Chunker *c, const Port *p, Size count) {
   Layout layout = *layout_of(c, p->whole);
   for (int dim = layout.rank++; dim > p->dim; dim--)
@@ -94,6 +98,21 @@ static const Layout *split_layout(const Chunker *c, const Port *p, Size count) {
 
 static Value reshaped(Chunker *c, Value x, const Layout *layout) {
   return laid(c, build_reshape(&c->b, x, layout_shape(layout)), layout);
+}
+
+static Value resharded(Chunker *c, Value x, const Layout *layout) {
+  return build_reshard(&c->b, x, layout, "the loss takes unevenly sharded tokens in chunks");
+}
+
+// These two take `count` of a port's inner rows from one of those layouts to the other.
+static Value split(Chunker *c, Value x, const Port *p, Size count) {
+  x = resharded(c, x, with_inner_rows(c, p->whole, p->dim, (Part){count}));
+  return reshaped(c, x, split_layout(c, p, count));
+}
+
+static Value merged(Chunker *c, Value x, const Port *p, Size count) {
+  x = reshaped(c, x, with_inner_rows(c, p->whole, p->dim, (Part){count}));
+  return resharded(c, x, merged_layout(c, p->whole, p->dim, count));
 }
 
 static Value cast(Chunker *c, Value x, DType type) {
@@ -115,12 +134,17 @@ static DType sum_type(const Chunker *c, Value whole) {
 // x with zeros in the rows that `is_real`, a vector over a run, leaves out.
 static Value without_filler(Chunker *c, Value x, const Port *p, Value is_real) {
   Program *program = c->b.program;
-  const Layout *split = split_layout(c, p, c->chunking->run);
-  Shape column = shape_reduced(layout_shape(split), ~(2U << p->dim), true);
-  Layout scalar = {split->type, 0, split->combiner, split->pending};
-  Value kept = build_where(&c->b, build_reshape(&c->b, is_real, column), reshaped(c, x, split),
-                           zeros(c, intern_layout(program, &scalar)));
-  return reshaped(c, laid(c, kept, split), layout_of(c, x));
+  Layout apart = *split_layout(c, p, c->chunking->run);
+  Value column =
+      build_reshape(&c->b, is_real, shape_reduced(layout_shape(&apart), ~(2U << p->dim), true));
+  Layout mask = *layout_of(c, column), scalar = {apart.type, 0, apart.combiner, apart.pending};
+  mask.dims[p->dim + 1] = apart.dims[p->dim + 1] =
+      cut_from_parts(program, &(Part){c->chunking->run, c->chunking->axes}, 1);
+  const Layout *layout = intern_layout(program, &apart);
+  column = resharded(c, column, intern_layout(program, &mask));
+  x = reshaped(c, x, layout);
+  Value kept = build_where(&c->b, column, x, zeros(c, intern_layout(program, &scalar)));
+  return reshaped(c, laid(c, kept, layout), merged_layout(c, p->whole, p->dim, c->chunking->run));
 }
 
 // One operand in which a sum over the rows is linear is enough to mask: the smallest.
@@ -171,7 +195,7 @@ static void build_step(Chunker *c, const Step *step, Size count, Value is_real,
 static void build_chunk(Chunker *c, Size count, Value is_real) {
   for (guint i = 0; i < c->inputs->len; i++) {
     Port *input = port(c->inputs, i);
-    input->chunk = reshaped(c, input->chunk, merged_layout(c, input->whole, input->dim, count));
+    input->chunk = merged(c, input->chunk, input, count);
   }
   g_autoptr(GHashTable) chunks = g_hash_table_new(NULL, NULL);
   for (guint i = 0; i < c->head->steps->len; i++)
@@ -180,7 +204,7 @@ static void build_chunk(Chunker *c, Size count, Value is_real) {
     Port *output = port(c->outputs, i);
     Value chunk = {g_hash_table_lookup(chunks, output->whole.ptr)};
     if (output->dim != NO_ROWS) {
-      output->chunk = reshaped(c, chunk, split_layout(c, output, count));
+      output->chunk = split(c, chunk, output, count);
       continue;
     }
     chunk = cast(c, chunk, sum_type(c, output->whole));
@@ -329,7 +353,7 @@ void build_chunks(const Head *head, const Chunking *chunking) {
   list_ports(&c);
   for (guint i = 0; i < inputs->len; i++) {
     Port *input = port(inputs, i);
-    input->total = reshaped(&c, input->whole, split_layout(&c, input, chunking->inner));
+    input->total = split(&c, input->whole, input, chunking->inner);
   }
 
   int64_t count = (size_constant(chunking->inner) + chunking->run - 1) / chunking->run;
@@ -340,8 +364,9 @@ void build_chunks(const Head *head, const Chunking *chunking) {
 
   for (guint i = 0; i < outputs->len; i++) {
     const Port *output = port(outputs, i);
-    Value total = cast(&c, output->total, dtype_of(output->whole));
-    mlirValueReplaceAllUsesOfWith(output->whole, reshaped(&c, total, layout_of(&c, output->whole)));
+    mlirValueReplaceAllUsesOfWith(
+        output->whole, output->dim == NO_ROWS ? cast(&c, output->total, dtype_of(output->whole))
+                                              : merged(&c, output->total, output, chunking->inner));
   }
   for (guint i = head->steps->len; i-- > 0;)
     mlirOperationDestroy(head_step(head, i)->op);

@@ -5,9 +5,13 @@
 
 // The rows are `outer` x `inner`, of which only `outer` is sharded. A chunk takes a run of `inner`
 // everywhere along `outer`, so every rank has a part in it and nothing is sent to form it.
+//
+// Rows that `axes` cut unevenly have no such part. Then the head's narrow inputs and outputs are
+// gathered along `inner`, and `axes` cut each run anew.
 typedef struct {
   const Cut *outer;
   Size inner;
+  AxisList axes;
   int64_t run;    // the last chunk may have less
   bool wide_sums; // 16-bit results are added up in f32
 } Chunking;

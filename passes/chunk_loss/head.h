@@ -1,4 +1,4 @@
-// A model's head: the ops that make or use the logits of one cross-entropy, forward and backward.
+// A model's head: the ops that make or use the logits of one loss, forward and backward.
 //
 //   %logits = einsum "td,vd->tv" %h, %w          rows: t
 //   %loss, %lse = cross_entropy %logits, %targets

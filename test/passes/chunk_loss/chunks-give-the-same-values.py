@@ -15,8 +15,8 @@ folder.mkdir(parents=True, exist_ok=True)
 rng = np.random.default_rng(0)
 
 MODEL = """
-spmd.mesh <["x"=2]>
-spmd.size "seq" from 0 to 6000
+spmd.mesh <["x"=2, "y"={y}]>
+spmd.size "seq" from 0 to {longest}
 !s = tensor<f32>
 !bias = tensor<{VOCAB}x{type}>
 !table = tensor<{VOCAB}x{WIDTH}x{type}>
@@ -63,11 +63,12 @@ def run(*command):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def check(name, rows, h, w, form, type="f32", lengths=(None,)):
+def check(name, rows, h, w, form, type="f32", lengths=(None,), y=1):
     aliases = alias("ids", rows, "i32") + alias("rows", rows, "f32")
     aliases += alias("hidden", [*rows, WIDTH], type) + alias("logits", [*rows, VOCAB], type)
     model, library = folder / f"{name}.mlir", folder / f"{name}.so"
-    model.write_text(MODEL.format(**globals(), aliases=aliases, type=type, h=h, w=w))
+    options = {"aliases": aliases, "type": type, "h": h, "w": w, "longest": 12000 // rows[0]}
+    model.write_text(MODEL.format(**globals(), **options, y=y))
     passes = (f"--spmd-{name}" for name in ("grad", "simplify", "propagate", "chunk-loss"))
     assert form in run("shardc-opt", model, *passes), f"{name} is not chunked"
     run("shardc", "compile", model, "-o", library)
@@ -93,3 +94,5 @@ check("by_vocabulary", [3, 2801], "{}, {}, {}", '{"x"}, {}', "spmd.barrier")
 check("by_token", [1, 8402], '{}, {"x"}, {}', "{}, {}", "spmd.barrier")
 check("narrow", [2, 8201], '{"x"}, {}, {}', "{}, {}", "spmd.barrier", type="bf16")
 check("variable", [2, "seq"], '{"x"}, {}, {}', "{}, {}", "spmd.while", lengths=(5, 3100))
+check("uneven", [1, 16803], '{}, {"x"}, {}', '{"y"}, {}', "spmd.barrier", y=2)
+check("uneven_variable", [1, "seq"], '{}, {"x"}, {}', "{}, {}", "spmd.while", lengths=(3, 8403))

@@ -1,12 +1,13 @@
 # However a JAX program spells its loss, its temporaries stay far below the 823 MB of its logits.
 # REQUIRES: jax
-# RUN: %python %s %t
+# RUN: env PYTHONPATH=%root/tools/python:%root/test/Inputs %python %s %t
 
 import sys
 
 import jax
 import jax.numpy as jnp
 import shardc
+from against_jax import compare, integers, normal
 
 BATCH, LENGTH, WIDTH, VOCAB = 4, 1024, 256, 50257
 
@@ -38,12 +39,32 @@ def with_z_loss(logits, targets):
     return (lse - picked(logits, targets) + 1e-4 * lse**2).mean()
 
 
+def with_smoothed_labels(logits, targets):
+    labels = 0.9 * jax.nn.one_hot(targets, VOCAB) + 0.1 / VOCAB
+    return -(labels * jax.nn.log_softmax(logits)).sum(-1).mean()
+
+
+def with_uniform_term(logits, targets):
+    logs = jax.nn.log_softmax(logits)
+    return (-0.9 * picked(logs, targets) - 0.1 * logs.mean(-1)).mean()
+
+
+def step(loss):
+    return jax.value_and_grad(lambda h, w, targets: loss(h @ w.T, targets), (0, 1))
+
+
+SMOOTHED = (with_smoothed_labels, with_uniform_term)
 args = (
     jax.ShapeDtypeStruct((BATCH, LENGTH, WIDTH), jnp.float32),
     jax.ShapeDtypeStruct((VOCAB, WIDTH), jnp.float32),
     jax.ShapeDtypeStruct((BATCH, LENGTH), jnp.int32),
 )
-for loss in (from_log_softmax, from_one_hot, shifted, capped_and_masked, with_z_loss):
-    step = jax.value_and_grad(lambda h, w, targets, loss=loss: loss(h @ w.T, targets), (0, 1))
-    plan = shardc.explain(shardc.export(jax.jit(step), args, f"{sys.argv[1]}/{loss.__name__}"))
+for loss in (from_log_softmax, from_one_hot, shifted, capped_and_masked, with_z_loss, *SMOOTHED):
+    plan = shardc.explain(
+        shardc.export(jax.jit(step(loss)), args, f"{sys.argv[1]}/{loss.__name__}")
+    )
     assert plan["temporary_bytes"] < 150e6, (loss.__name__, plan["temporary_bytes"])
+
+# These logits are just large enough for chunks on three ranks.
+inputs = normal(521, 4), normal(VOCAB, 4), integers(0, VOCAB, 521)
+compare({loss.__name__: (step(loss), *inputs) for loss in SMOOTHED})

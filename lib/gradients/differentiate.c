@@ -197,11 +197,6 @@ static bool pull_back(Tape *tape, const GArray *path) {
   return true;
 }
 
-static MlirBlock defining_block(Value value) {
-  Op op = defining_op(value);
-  return op.ptr ? mlirOperationGetBlock(op) : mlirBlockArgumentGetOwner(value);
-}
-
 // Traces the ops that come before `last`, in the blocks around it too. A value that an enclosing
 // loop carries may depend on an input from outside that loop; those values go to `carried`.
 static void trace_before(Tape *tape, Op request, Op last, GArray *path, GArray *carried) {

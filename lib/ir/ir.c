@@ -55,6 +55,11 @@ Op defining_op(Value value) {
   return mlirValueIsAOpResult(value) ? mlirOpResultGetOwner(value) : NO_OP;
 }
 
+MlirBlock defining_block(Value value) {
+  Op op = defining_op(value);
+  return op.ptr ? mlirOperationGetBlock(op) : mlirBlockArgumentGetOwner(value);
+}
+
 Op only_user(Value value) {
   MlirOpOperand use = mlirValueGetFirstUse(value);
   if (mlirOpOperandIsNull(use) || !mlirOpOperandIsNull(mlirOpOperandGetNextUse(use)))

@@ -70,6 +70,7 @@ static inline bool is_used(Value value) {
   return !mlirOpOperandIsNull(mlirValueGetFirstUse(value));
 }
 
+MlirBlock defining_block(Value value);
 OpKind op_kind(Op op);        // OP_UNKNOWN for NO_OP too
 Op defining_op(Value value);  // NO_OP for a block argument
 Op only_user(Value value);    // NO_OP unless the value has exactly one use

@@ -100,8 +100,7 @@ static bool may_wait(Applier *a, const Copy *copy, int position) {
 // Outside any loop or branch that the value itself is outside of.
 static Builder builder_for(const Applier *a, const Use *use) {
   Op owner = defining_op(a->flow->value), anchor = use->user;
-  MlirBlock home =
-      owner.ptr ? mlirOperationGetBlock(owner) : mlirBlockArgumentGetOwner(a->flow->value);
+  MlirBlock home = defining_block(a->flow->value);
   while (!mlirBlockEqual(mlirOperationGetBlock(anchor), home))
     anchor = mlirOperationGetParentOperation(anchor);
   bool blames_source = owner.ptr && (a->source->pending.count || op_kind(use->user) == OP_RETURN);

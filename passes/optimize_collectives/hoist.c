@@ -19,9 +19,7 @@ static bool may_run_early(Program *program, Op op) {
 }
 
 static bool is_inside(const Hoister *h, Value value) {
-  Op op = defining_op(value);
-  MlirBlock block = op.ptr ? mlirOperationGetBlock(op) : mlirBlockArgumentGetOwner(value);
-  return mlirOperationEqual(mlirBlockGetParentOperation(block), h->loop);
+  return mlirOperationEqual(mlirBlockGetParentOperation(defining_block(value)), h->loop);
 }
 
 static bool is_invariant(const Hoister *h, Op op) {

@@ -213,8 +213,7 @@ bool match_compare(View view, const char *predicate, View *left, View *right) {
 
 Builder builder_at(const Builder *b, Value value) {
   Op definition = defining_op(value);
-  MlirBlock block =
-      definition.ptr ? mlirOperationGetBlock(definition) : mlirBlockArgumentGetOwner(value);
+  MlirBlock block = defining_block(value);
   return (Builder){b->program, block,
                    definition.ptr ? op_next(definition) : mlirBlockGetFirstOperation(block),
                    b->location};

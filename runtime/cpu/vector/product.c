@@ -13,6 +13,7 @@ enum {
   TURNED_ROWS = 8 * TILE_ROWS, // of a transposed a that are copied at a time: whole cache lines
   A_FLOATS = TURNED_ROWS * BLOCK_STRIDE,
   STREAMED_ROWS = 8, // of a row-major b that are read side by side
+  SHORT_ROWS = 32, // the same, if they are too short to be streams of their own
   DOT_ROWS = 3,
   DOT_COLUMNS = 4,
   LINE = 64,
@@ -150,11 +151,17 @@ static void copy_b(float *target, int64_t stride, View b, int64_t depth, int64_t
 
 // ---- Few rows
 
+static bool has_short_rows(const Product *p) {
+  return !p->packed && p->n <= (p->b.row_stride == p->n && p->m <= TILE_ROWS ? BLOCK / 2 : BLOCK);
+}
+
 // Takes every `step`-th of `depth.count` rows of b.
 static void stream_rows(const Product *p, Span depth, int64_t step, float *scratch) {
-  Tile tile = {depth.count, .a = view_from(p->a, 0, depth.start), .ahead = BYTES_AHEAD,
+  View a = view_from(p->a, 0, depth.start);
+  int64_t rows = divide_up(p->m, divide_up(p->m, TILE_ROWS));
+  Tile tile = {depth.count, .ahead = BYTES_AHEAD,
                .panel_stride = p->packed ? PANEL * p->k : PANEL};
-  tile.a.column_stride *= step;
+  tile.a = (View){.row_stride = a.row_stride, .column_stride = a.column_stride * step};
   for (int64_t column = 0; column < p->n; column += tile.columns) {
     View b = b_from(p, depth.start, column);
     b.row_stride *= step;
@@ -165,22 +172,25 @@ static void stream_rows(const Product *p, Span depth, int64_t step, float *scrat
     }
     tile.b = b.data;
     tile.b_stride = b.row_stride;
-    if (!p->packed && p->n <= BLOCK) // short rows: what follows them is not this product's
-      tile.ahead = 16 * b.row_stride * dtype_bytes(b.type);
-    aim_tile(&tile, p, 0, column, depth.start);
-    stream_tile(b.type, (int)p->m, &tile);
+    if (has_short_rows(p))
+      tile.ahead = SHORT_ROWS * b.row_stride * dtype_bytes(b.type);
+    for (int64_t row = 0; row < p->m; row += rows) {
+      tile.a.data = (const float *)a.data + row * a.row_stride;
+      aim_tile(&tile, p, row, column, depth.start);
+      stream_tile(b.type, (int)smaller(rows, p->m - row), &tile);
+    }
   }
 }
 
 // b is read as a few long runs: its panels, or else rows that are far apart and then their next.
 static void multiply_streaming(const Product *p, float *scratch) {
-  if (p->packed || p->n <= BLOCK) {
-    int64_t depth = p->packed ? BLOCK * BLOCK / PANEL : 64;
+  if (p->packed || has_short_rows(p)) {
+    int64_t depth = p->packed ? BLOCK * BLOCK / PANEL : SHORT_ROWS;
     for (int64_t at = 0; at < p->k; at += depth)
       stream_rows(p, (Span){at, smaller(depth, p->k - at)}, 1, scratch);
     return;
   }
-  int64_t step = divide_up(p->k, STREAMED_ROWS) | 1; // odd, so that they share no cache set
+  int64_t step = divide_up(p->k, STREAMED_ROWS * divide_up(p->m, TILE_ROWS)) | 1; // odd, so that they share no cache set
   for (int64_t at = 0; at < smaller(step, p->k); at++)
     stream_rows(p, (Span){at, divide_up(p->k - at, step)}, step, scratch);
 }
@@ -367,7 +377,7 @@ void multiply(const Product *product, float *scratch) {
   bool dots = !p.packed && p.b.row_stride == 1;
   bool a_is_ready = p.a.type == SHARDC_F32 && p.a.column_stride == 1;
   // Long dot products beat transposing b for more rows than short ones do.
-  if (p.m > (dots && p.k >= BLOCK ? 3 * TILE_ROWS : TILE_ROWS) ||
+  if (p.m > (dots && p.k < BLOCK ? TILE_ROWS : 3 * TILE_ROWS) ||
       (!a_is_ready && p.m * p.k > PRODUCT_SCRATCH - BLOCK * BLOCK)) {
     multiply_by_blocks(&p, scratch);
     return;

@@ -8,6 +8,8 @@ static const Equation equations[] = {
     {"mk", "kn", "mn", "k", "m=1,k=300,n=1100"},
     {"mk", "kn", "mn", "k", "m=5,k=19,n=530"},
     {"mk", "kn", "mn", "k", "m=16,k=270,n=37"},
+    {"mk", "kn", "mn", "k", "m=7,k=45,n=275"},
+    {"mk", "kn", "mn", "k", "m=20,k=270,n=37"},
     {"mk", "kn", "mn", "k", "m=275,k=40,n=133"},
     {"mk", "nk", "mn", "k", "m=1,k=77,n=203"},
     {"mk", "nk", "mn", "k", "m=8,k=261,n=9"},

@@ -103,16 +103,39 @@ static void share_reshards(const Head *head) {
   }
 }
 
-static bool plan_chunks(Head *head, Chunking *chunking) {
+static bool is_used_after(Value value, Op last) {
+  FOR_EACH_USE(use, value) {
+    Op user = mlirOpOperandGetOwner(use);
+    if (mlirBlockEqual(mlirOperationGetBlock(user), mlirOperationGetBlock(last)) &&
+        mlirOperationIsBeforeInBlock(last, user))
+      return true;
+  }
+  return false;
+}
+
+// What the layers before the head keep for their backward pass.
+static int64_t saved_bytes(const Head *head) {
+  Op last = head_step(head, head->steps->len - 1)->op;
+  int64_t bytes = 0;
+  for (Op op = mlirBlockGetFirstOperation(mlirOperationGetBlock(last)); op.ptr != head->matmul.ptr;
+       op = op_next(op))
+    for (int i = 0; i < result_count(op); i++)
+      bytes += is_used_after(result(op, i), last) ? most_bytes(head->program, result(op, i)) : 0;
+  return bytes;
+}
+
+static bool plan_chunks(Head *head, const Options *options, Chunking *chunking) {
   Program *program = head->program;
   int64_t bytes = most_bytes(program, head->logits);
   int64_t wanted = divide_up(bytes, MAX_LOGITS_BYTES);
   if (!choose_rows(head, wanted, false, chunking) && !choose_rows(head, wanted, true, chunking))
     return false;
   // Each chunk reads the weights twice and updates their gradient. To make that worth while, it
-  // may be half as large as they are.
+  // may be half as large as they are, or add an eighth to the activations that are alive anyway.
   const Layout *weights = value_layout(program, weights_of(head));
   int64_t chunk_bytes = MAX(MAX_LOGITS_BYTES, most_bytes(program, weights_of(head)) / 2);
+  if (!options->memory_limit)
+    chunk_bytes = MAX(chunk_bytes, saved_bytes(head) / 8);
   int64_t rows = size_max(program, chunking->inner);
   int64_t longest = MAX(chunk_bytes / divide_up(bytes, rows), 1);
   chunking->run = divide_up(rows, MAX(divide_up(rows, longest), 2));
@@ -128,7 +151,7 @@ static bool plan_chunks(Head *head, Chunking *chunking) {
   return true;
 }
 
-bool chunk_loss(Program *program, const Options *options G_GNUC_UNUSED) {
+bool chunk_loss(Program *program, const Options *options) {
   g_autoptr(GArray) losses = ops_of_kind(program, OP_CROSS_ENTROPY);
   // A loss on smoothed or soft labels is a sum over a log-softmax.
   g_autoptr(GArray) soft_losses = ops_of_kind(program, OP_LOG_SOFTMAX);
@@ -138,7 +161,7 @@ bool chunk_loss(Program *program, const Options *options G_GNUC_UNUSED) {
     g_autoptr(Head) head =
         most_bytes(program, logits) > MAX_LOGITS_BYTES ? find_head(program, logits) : NULL;
     Chunking chunking;
-    if (!head || !plan_chunks(head, &chunking))
+    if (!head || !plan_chunks(head, options, &chunking))
       continue;
     // The head takes along any other loss on its logits.
     for (guint later = losses->len; --later > i;)

@@ -3,7 +3,6 @@
 usage: seeds.py FUZZER FOLDER SHARDC
 """
 
-import ctypes
 import json
 import re
 import subprocess
@@ -55,14 +54,6 @@ def matches(pattern):
     return sorted({found for text in programs() for found in re.findall(pattern, text)})
 
 
-class Model(ctypes.Structure):
-    _fields_ = (
-        ("abi_version", ctypes.c_int64),
-        ("backend", ctypes.c_void_p),
-        ("manifest", ctypes.c_char_p),
-    )
-
-
 def manifests(shardc):
     """Of the programs that each bring an op that no earlier one has."""
     seen = set()
@@ -77,7 +68,8 @@ def manifests(shardc):
             ):
                 continue
             seen |= ops
-            yield Model.in_dll(ctypes.CDLL(library), "shardc_model").manifest.decode()
+            # Read, not loaded: a sanitized runtime cannot be loaded into this process.
+            yield re.search(rb'\{"target":[^\0]*', library.read_bytes())[0].decode()
 
 
 def tensor_headers():

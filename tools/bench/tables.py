@@ -13,8 +13,8 @@ GROUP_TARGET = 2
 def machine(limits: dict[str, float]) -> str:
     names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return (
-        f"{CORES} cores of {''.join(names[:1]) or 'this machine'}: oneDNN multiplies at"
-        f" {limits['flops'] / 1e9:.0f} GFLOP/s,"
+        f"{CORES} cores of {''.join(names[:1]) or 'this machine'}: bare multiply-adds reach"
+        f" {limits['flops'] / 1e9:.0f} GFLOP/s, oneDNN's sgemm {limits['onednn'] / 1e9:.0f},"
         f" and memory is read at {limits['bytes'] / 1e9:.1f} GB/s."
     )
 

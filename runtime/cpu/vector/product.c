@@ -13,13 +13,13 @@ enum {
   TURNED_ROWS = 8 * TILE_ROWS, // of a transposed a that are copied at a time: whole cache lines
   A_FLOATS = TURNED_ROWS * BLOCK_STRIDE,
   STREAMED_ROWS = 8, // of a row-major b that are read side by side
-  SHORT_ROWS = 32, // the same, if they are too short to be streams of their own
+  SHORT_ROWS = 32,   // the same, if they are too short to be streams of their own
   DOT_ROWS = 3,
   DOT_COLUMNS = 4,
   LINE = 64,
   BYTES_AHEAD = 1024, // how far ahead a stream is fetched
 };
-_Static_assert(A_FLOATS + BLOCK * BLOCK_STRIDE <= PRODUCT_SCRATCH, "the scratch is too small");
+_Static_assert(A_FLOATS + BLOCK * BLOCK <= PRODUCT_SCRATCH, "the scratch is too small");
 
 typedef struct {
   int64_t depth, columns;
@@ -143,10 +143,10 @@ static View b_from(const Product *p, int64_t depth, int64_t column) {
 }
 
 // Copies columns of b as f32, with zeros after them up to a whole panel.
-static void copy_b(float *target, int64_t stride, View b, int64_t depth, int64_t columns) {
-  for (int64_t row = 0; columns % PANEL && row < depth; row++)
-    memset(target + row * stride + columns / PANEL * PANEL, 0, PANEL * sizeof(float));
-  copy_view(target, stride, b, depth, columns);
+static void copy_panel(float *target, View b, int64_t depth, int64_t columns) {
+  if (columns < PANEL)
+    memset(target, 0, depth * PANEL * sizeof(float));
+  copy_view(target, PANEL, b, depth, columns);
 }
 
 // ---- Few rows
@@ -159,15 +159,14 @@ static bool has_short_rows(const Product *p) {
 static void stream_rows(const Product *p, Span depth, int64_t step, float *scratch) {
   View a = view_from(p->a, 0, depth.start);
   int64_t rows = divide_up(p->m, divide_up(p->m, TILE_ROWS));
-  Tile tile = {depth.count, .ahead = BYTES_AHEAD,
-               .panel_stride = p->packed ? PANEL * p->k : PANEL};
+  Tile tile = {depth.count, .ahead = BYTES_AHEAD, .panel_stride = p->packed ? PANEL * p->k : PANEL};
   tile.a = (View){.row_stride = a.row_stride, .column_stride = a.column_stride * step};
   for (int64_t column = 0; column < p->n; column += tile.columns) {
     View b = b_from(p, depth.start, column);
     b.row_stride *= step;
     tile.columns = p->m == 1 && column + WIDE <= p->n ? WIDE : smaller(PANEL, p->n - column);
     if (tile.columns < PANEL) {
-      copy_b(scratch, PANEL, b, depth.count, tile.columns);
+      copy_panel(scratch, b, depth.count, tile.columns);
       b = (View){scratch, SHARDC_F32, PANEL, 1};
     }
     tile.b = b.data;
@@ -190,7 +189,8 @@ static void multiply_streaming(const Product *p, float *scratch) {
       stream_rows(p, (Span){at, smaller(depth, p->k - at)}, 1, scratch);
     return;
   }
-  int64_t step = divide_up(p->k, STREAMED_ROWS * divide_up(p->m, TILE_ROWS)) | 1; // odd, so that they share no cache set
+  int64_t step = divide_up(p->k, STREAMED_ROWS * divide_up(p->m, TILE_ROWS)) |
+                 1; // odd, so that they share no cache set
   for (int64_t at = 0; at < smaller(step, p->k); at++)
     stream_rows(p, (Span){at, divide_up(p->k - at, step)}, step, scratch);
 }
@@ -250,24 +250,16 @@ static Prefetch prefetch_block(const Product *p, Block block, int64_t tiles) {
   return plan_prefetch(b, block.columns.count / PANEL, block.depth.count * PANEL, tiles);
 }
 
-// Finds each panel of a block as f32, and returns the stride of their rows.
-static int64_t take_panels(const Product *p, Block block, float *scratch, const float **panels) {
+// Finds each panel of a block as dense f32.
+static void take_panels(const Product *p, Block block, float *scratch, const float **panels) {
   int64_t depth = block.depth.count, columns = block.columns.count;
-  if (!p->packed) {
-    int64_t stride = round_up(columns, 2 * PANEL) + BLOCK_STRIDE - BLOCK;
-    copy_b(scratch, stride, b_from(p, block.depth.start, block.columns.start), depth, columns);
-    for (int64_t at = 0; at < columns; at += PANEL)
-      *panels++ = scratch + at;
-    return stride;
-  }
   for (int64_t at = 0; at < columns; at += PANEL) {
     View b = b_from(p, block.depth.start, block.columns.start + at);
-    bool in_place = b.type == SHARDC_F32 && at + PANEL <= columns;
+    bool in_place = p->packed && b.type == SHARDC_F32 && at + PANEL <= columns;
     *panels++ = in_place ? b.data : scratch + at * depth;
     if (!in_place)
-      copy_b(scratch + at * depth, PANEL, b, depth, smaller(PANEL, columns - at));
+      copy_panel(scratch + at * depth, b, depth, smaller(PANEL, columns - at));
   }
-  return PANEL;
 }
 
 // Rows of a as f32, close together unless few panels will read them.
@@ -280,7 +272,8 @@ static View take_rows(View a, int64_t rows, Block block, float *scratch) {
 
 static void multiply_block(const Product *p, Block block, Block next, float *scratch) {
   const float *panels[BLOCK / PANEL];
-  Tile tile = {block.depth.count, .b_stride = take_panels(p, block, scratch + A_FLOATS, panels)};
+  take_panels(p, block, scratch + A_FLOATS, panels);
+  Tile tile = {block.depth.count, .b_stride = PANEL};
   int64_t panel_count = divide_up(block.columns.count, PANEL);
   int64_t last_rows = smaller(p->m, 16 * TILE_ROWS); // during which the next block is fetched
   Prefetch next_b = prefetch_block(p, next, divide_up(last_rows, TILE_ROWS) * panel_count);

@@ -1,7 +1,8 @@
-"""The machine's physical limits: oneDNN's f32 matmul rate, and the rate at which memory is read."""
+"""The machine's limits: the rates of bare multiply-adds, of oneDNN, and of reading memory."""
 
 import ctypes
 import ctypes.util
+import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -39,5 +40,20 @@ def _read_rate(seconds: float, cores: int) -> float:
         return STREAM_BYTES / _best_seconds(lambda: list(pool.map(np.max, pieces)), seconds)
 
 
-def rates(_folder: Path, seconds: float, cores: int) -> dict[str, float]:
-    return {"bytes": _read_rate(seconds, cores), "flops": _matmul_rate(seconds)}
+def _arithmetic_rate(folder: Path, seconds: float, cores: int) -> float:
+    source, library = Path(__file__).with_name("multiply_add.c"), folder / "multiply_add.so"
+    flags = ["-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]
+    subprocess.run(["cc", *flags, source, "-o", library], check=True)
+    loop = ctypes.CDLL(str(library)).multiply_add
+    loop.restype = ctypes.c_double
+    with ThreadPoolExecutor(cores) as pool:
+        best = _best_seconds(lambda: list(pool.map(lambda _: loop(), range(cores))), seconds)
+    return cores * float(loop()) / best
+
+
+def rates(folder: Path, seconds: float, cores: int) -> dict[str, float]:
+    return {
+        "bytes": _read_rate(seconds, cores),
+        "flops": _arithmetic_rate(folder, seconds, cores),
+        "onednn": _matmul_rate(seconds),
+    }

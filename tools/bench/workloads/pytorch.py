@@ -1,5 +1,6 @@
 """What the PyTorch contenders share. Their mode is "eager", "compile" or "dtensor"."""
 
+import atexit
 import functools
 import os
 from collections.abc import Callable
@@ -16,7 +17,14 @@ from ..step import Step
 def mesh() -> Any:
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     dist.init_process_group("gloo", os.environ["RENDEZVOUS"], rank=rank, world_size=size)
+    atexit.register(_leave)
     return init_device_mesh("cpu", (size,))
+
+
+def _leave() -> None:
+    """gloo's threads abort a process that ends while its group lives."""
+    dist.barrier()
+    dist.destroy_process_group()
 
 
 def _largest(number: int) -> int:

@@ -41,6 +41,7 @@ def _read_rate(seconds: float, cores: int) -> float:
 
 
 def _arithmetic_rate(folder: Path, seconds: float, cores: int) -> float:
+    folder.mkdir(parents=True, exist_ok=True)
     source, library = Path(__file__).with_name("multiply_add.c"), folder / "multiply_add.so"
     flags = ["-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]
     subprocess.run(["cc", *flags, source, "-o", library], check=True)

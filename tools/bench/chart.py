@@ -10,7 +10,8 @@ from shardc.files import staged
 from .results import Result
 from .tables import group_speedups
 
-WIDTH, LABELS, NOTES, TOP, PITCH, BAR = 860, 290, 190, 48, 26, 16
+WIDTH, LABELS, NOTES, TOP, PITCH, BAR = 900, 320, 200, 48, 26, 16
+LONGEST = 32  # a bar stops at this ratio, so that it does not squeeze the others
 INK, GRID, FASTER, SLOWER = "#24292f", "#d0d7de", "#2f6fb3", "#c4572d"
 
 
@@ -20,7 +21,7 @@ def write(path: Path, results: list[Result]) -> None:
         (group, ratio, "JAX, geometric mean") for group, ratio in group_speedups(results).items()
     ]
     # Ratios go on a logarithmic axis, from 1x.
-    exponents = [0, 1, *(math.log2(ratio) for _, ratio, _ in bars)]
+    exponents = [0, 1, *(math.log2(min(ratio, LONGEST)) for _, ratio, _ in bars)]
     low, high = math.floor(min(exponents)), math.ceil(max(exponents))
     bottom = TOP + PITCH * len(bars)
     svg = ElementTree.Element("svg", xmlns="http://www.w3.org/2000/svg", fill=INK)
@@ -35,7 +36,8 @@ def write(path: Path, results: list[Result]) -> None:
         ElementTree.SubElement(svg, tag, spelled).text = text
 
     def place(ratio: float) -> int:
-        return round(LABELS + (WIDTH - LABELS - NOTES) * (math.log2(ratio) - low) / (high - low))
+        share = (math.log2(min(ratio, LONGEST)) - low) / (high - low)
+        return round(LABELS + (WIDTH - LABELS - NOTES) * share)
 
     add("rect", width="100%", height="100%", fill="white")
     add("text", "Times as fast as the best peer, on the same cores", x=16, y=26, font_weight="bold")

@@ -2,6 +2,7 @@
 
 #include "lib/driver/diagnostics.h"
 #include "lib/driver/files.h"
+#include "lib/ir/spelling.h"
 
 typedef struct {
   char open[MAX_NESTING + 1]; // the brackets that are open, outermost first
@@ -142,5 +143,8 @@ Program *parse_input(MlirContext context, const GString *text, const char *name)
              bytecode ? "bytecode" : "in its pretty form");
     return NULL;
   }
-  return program && program_verify(program) ? g_steal_pointer(&program) : NULL;
+  if (!program || !program_verify(program))
+    return NULL;
+  respell_types(program);
+  return g_steal_pointer(&program);
 }

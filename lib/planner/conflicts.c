@@ -20,17 +20,17 @@ static const Layout **layouts_following(const Graph *graph, Op op, const Rule *r
 }
 
 // The first dimension in which `from` is cut in a way that `to` is not, or -1.
-static int dimension_to_exchange(const CostModel *model, const Layout *from, const Layout *to) {
+static int dimension_to_exchange(Program *program, const Layout *from, const Layout *to) {
   for (int dim = 0; dim < from->rank; dim++) {
     Layout ends[2] = {{from->type, 1, .dims = {from->dims[dim]}},
                       {from->type, 1, .dims = {to->dims[dim]}}};
-    if (!hop_is_valid(model->program, OP_LOCAL_SLICE, &ends[0], &ends[1]))
+    if (!hop_is_valid(program, OP_LOCAL_SLICE, &ends[0], &ends[1]))
       return dim;
   }
   return -1;
 }
 
-static bool check_operand(const Graph *graph, const CostModel *model, Op op, int index) {
+static bool check_operand(const Graph *graph, Op op, int index) {
   Program *program = graph->program;
   const Rule *rule = op_rule(program, op);
   const Layout *arriving = arriving_layout(graph, op, index);
@@ -43,7 +43,7 @@ static bool check_operand(const Graph *graph, const CostModel *model, Op op, int
     int first = MIN(index, other), second = MAX(index, other);
     g_autofree const Layout **both = layouts_following(graph, op, rule, first, second);
     const Layout *loser = arriving_layout(graph, op, second);
-    int dim = dimension_to_exchange(model, loser, both[second]);
+    int dim = dimension_to_exchange(program, loser, both[second]);
     if (dim >= 0 && first != second)
       return op_error(op,
                       "operand %d <%s> and operand %d <%s> conflict in dimension %d of the latter, "
@@ -65,7 +65,7 @@ bool check_no_conflicts(const Graph *graph, const CostModel *model) {
       if (!is_annotated(node_at(graph, use->end.node)) && route_exists(from, to) &&
           find_route(graph->program, &model->machine, from, to).exchanges &&
           !g_hash_table_contains(reported, use->user.ptr) &&
-          !check_operand(graph, model, use->user, use->operand))
+          !check_operand(graph, use->user, use->operand))
         g_hash_table_add(reported, use->user.ptr);
     }
   }

@@ -6,12 +6,9 @@
 #include "lib/sharding/values.h"
 #include "passes/chunk_loss/chunks.h"
 #include "passes/passes.h"
+#include "runtime/core/util.h"
 
 enum { MAX_LOGITS_BYTES = 32 << 20 };
-
-static int64_t divide_up(int64_t a, int64_t b) {
-  return (a + b - 1) / b;
-}
 
 // Splits off the longest minor part of a dimension that every rank holds whole, or else
 // the part that is cut unevenly.

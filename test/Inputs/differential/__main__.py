@@ -22,19 +22,22 @@ def describe(failure, setup, folder):
 
 
 def run_batch(options, numbers):
-    setup = random_setup(numbers[0] // BATCH)
+    setup = random_setup(numbers[0] // BATCH, options.thorough)
     setup.flags += options.flags
     programs = [random_program(f"p{number}", setup.mesh) for number in numbers]
     work = options.folder / f"batch{numbers[0]}"
     failures, reports = check(programs, setup, work), []
     shutil.rmtree(work)
+    setup.twin = True
     for failure in failures:
         print(f"{failure.program.name}: {failure.kind}", file=sys.stderr)
         folder = options.folder / failure.program.name
-        if options.shrink:
-            failure = shrink(failure, setup, folder)
+        # Whether it fails on one rank too is the first thing to know.
+        alone = check([failure.program], setup, folder)
+        if not alone:
+            failure = failure._replace(detail=f"{failure.detail}\nTried alone, it passes.")
         else:
-            check([failure.program], setup, folder)
+            failure = shrink(alone[0], setup, folder) if options.shrink else alone[0]
         reports.append(describe(failure, setup, folder))
     return reports, Counter(op.name for program in programs for op in program.walk())
 
@@ -45,6 +48,13 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="a program's number is its seed")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--folder", type=Path, default="build/property", help="gets the failures")
+    parser.add_argument(
+        "--thorough",
+        type=float,
+        default=1,
+        metavar="SHARE",
+        help="of the batches that also run on one rank and parse their IR back (%(default)s)",
+    )
     parser.add_argument("--shrink", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("flags", nargs="*", help="for the compiler, after --: --target=cuda")
     options = parser.parse_args()

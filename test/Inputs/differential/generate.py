@@ -37,13 +37,14 @@ SIZES = [1, 2, 2, 3, 3, 4, 4, 4, 5, 6, 6, 7, 8, 8, 9, 12, 16, 17]
 LONG_SIZES = [24, 31, 32, 48, 64, 65, 130, 300]
 
 
-def random_setup(seed):
+def random_setup(seed, thorough_share):
     rng = random.Random(f"setup {seed}")
     mesh = dict(zip("xyz", rng.choice(MESHES), strict=False))
     flags = [f"--link={axis}={rng.choice(LINKS)}" for axis in mesh]
     flags += rng.choice([[], [], [], ["--keep-budget=1"], ["--memory-limit=1GB"]])
     flags += rng.choice([[], [], [], ["--cpu=x86-64"]]) if platform.machine() == "x86_64" else []
-    return Setup(mesh, flags, check_ir=True)
+    is_thorough = rng.random() < thorough_share
+    return Setup(mesh, flags, check_ir=is_thorough, twin=is_thorough)
 
 
 class Generator:
@@ -263,4 +264,5 @@ def random_program(name, mesh):
         g.grow(g.choice([0, 0, 1]))
     g.add_results()
     g.reveal_sizes()
+    g.program.interpreted = g.estimator
     return g.program

@@ -33,6 +33,7 @@ class Setup:
     mesh: dict
     flags: list = field(default_factory=list)  # for the compiler
     check_ir: bool = False  # parse the IR after every pass back
+    twin: bool = True  # also run on one rank
 
     def one_rank(self):
         return ["--mesh", ",".join(f"{axis}=1" for axis in self.mesh)]
@@ -89,7 +90,8 @@ class Call:
     def __init__(self, program, suffix):
         self.program, self.label = program, f"{program.name}:{suffix}"
         try:
-            self.expected = interpret(program).read(result.value for result in program.results)
+            interpreter = program.interpreted or interpret(program)
+            self.expected = interpreter.read(result.value for result in program.results)
         except BadIndex:
             self.expected = None
 
@@ -196,8 +198,10 @@ def check_together(programs, setup, folder):
     save_file(inputs, folder / "inputs.safetensors")
     if setup.check_ir:
         check_ir(model, setup)
-    runs = [Run("one rank", model, setup.flags + setup.one_rank(), calls)]
-    if set(setup.mesh.values()) != {1}:
+    runs, is_sharded = [], set(setup.mesh.values()) != {1}
+    if setup.twin or not is_sharded:
+        runs.append(Run("one rank", model, setup.flags + setup.one_rank(), calls))
+    if is_sharded:
         runs.append(Run("the mesh", model, setup.flags, calls))
     plans = explained(model, setup)
     failures = {}

@@ -38,15 +38,16 @@ class Estimate(NamedTuple):
 
 
 def magnitude(x):
-    return float(np.abs(x[np.isfinite(x)]).max(initial=0))
+    return float(np.abs(x).max(initial=0, where=np.isfinite(x)))
 
 
 def distance(x, y):
     """The largest difference; equal infinities and two NaNs have none."""
-    differs = x != y
     if not is_float(x):
-        return np.inf if differs.any() else 0
-    differs &= ~(np.isnan(x) & np.isnan(y))
+        return np.inf if (x != y).any() else 0
+    if not np.isnan(largest := np.abs(x - y).max(initial=0)):
+        return float(largest)
+    differs = (x != y) & ~(np.isnan(x) & np.isnan(y))
     largest = np.abs(x[differs] - y[differs]).max(initial=0)
     return np.inf if np.isnan(largest) else float(largest)
 
@@ -203,9 +204,10 @@ class Estimator(Interpreter):
 
     def sensitivity(self, op, arrays, results, index, nudge):
         changes = np.zeros(len(results))
+        step = SLACK * nudge
         for direction in (1, -1, *np.resize(NOISE, (2, *arrays[index].shape))):
             nudged = list(arrays)
-            nudged[index] = np.asarray(arrays[index] + SLACK * nudge * direction)
+            nudged[index] = np.asarray(arrays[index] + step * direction)
             changes = np.maximum(changes, self.changes(op, nudged, results))
         return changes
 

@@ -35,6 +35,8 @@ def product(dims):
 
 
 def concrete(shape, sizes):
+    if is_fixed(shape):
+        return tuple(shape)
     return tuple(math.prod(sizes.get(word, word) for word in factors(dim)) for dim in shape)
 
 
@@ -122,6 +124,8 @@ class Program:
     ulps: float | None = None
     # Whether values so large or so uncertain that any result would pass make it undefined.
     picky: bool = False
+    # The interpreter that has already run it, if any. `replace` leaves that behind.
+    interpreted: object = field(default=None, init=False)
 
     def walk(self):
         return (inner for op in self.ops for inner in op.walk())

@@ -193,9 +193,17 @@ def neutral(kind, x):
     return low if kind == "max" else high
 
 
+def contract(equation, *operands):
+    """Looking for a good order and for BLAS pays only if there is much to do."""
+    letters = "".join(parse(equation)[0])
+    sizes = dict(zip(letters, (size for x in operands for size in x.shape), strict=True))
+    is_large = is_float(operands[0]) and math.prod(sizes.values()) > 100000
+    return np.einsum(equation, *operands, optimize=is_large)
+
+
 @op
 def einsum(call, *operands, equation):
-    return np.einsum(equation, *operands)
+    return contract(equation, *operands)
 
 
 @op
@@ -497,7 +505,7 @@ class Attention:
         (self.q, self.k, self.v, *mask), self.out = parse(equation)
         q, k, _, *extra = operands
         self.term = self.out[:-1] + next(letter for letter in self.k if letter not in self.q)
-        self.scores = scale * np.einsum(f"{self.q},{self.k}->{self.term}", q, k)
+        self.scores = scale * contract(f"{self.q},{self.k}->{self.term}", q, k)
         if mask:
             bias = aligned(extra.pop(0), *mask, self.term)
             self.scores = self.scores + (bias if is_float(bias) else np.where(bias, 0, -np.inf))
@@ -506,7 +514,7 @@ class Attention:
             self.scores = np.where(key <= query + sum(extra), self.scores, -np.inf)
 
     def weighted(self, v, below):
-        return np.einsum(f"{self.term},{self.v}->{self.out}", exp_below(self.scores, below), v)
+        return contract(f"{self.term},{self.v}->{self.out}", exp_below(self.scores, below), v)
 
 
 @op
@@ -529,10 +537,10 @@ def attention_backward(call, *operands, scale, **attrs):
     q, k, v = inputs[:3]
     a = Attention(inputs, scale=scale, **attrs)
     p = exp_below(a.scores, lse[..., None])
-    dp = np.einsum(f"{a.out},{a.v}->{a.term}", grad, v)
+    dp = contract(f"{a.out},{a.v}->{a.term}", grad, v)
     ds = scale * p * (dp - np.sum(grad * output, -1, keepdims=True))
     return (
-        np.einsum(f"{a.term},{a.k}->{a.q}", ds, k),
-        np.einsum(f"{a.term},{a.q}->{a.k}", ds, q),
-        np.einsum(f"{a.term},{a.out}->{a.v}", p, grad),
+        contract(f"{a.term},{a.k}->{a.q}", ds, k),
+        contract(f"{a.term},{a.q}->{a.k}", ds, q),
+        contract(f"{a.term},{a.out}->{a.v}", p, grad),
     )

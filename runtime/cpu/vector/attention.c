@@ -1,5 +1,6 @@
 // Attention in blocks of queries against blocks of keys, so that the scores stay in cache. Keys
 // that no query of a block can see are skipped.
+#include "runtime/core/attention.h"
 #include "runtime/cpu/vector/kernels.h"
 
 enum { QUERY_BLOCK = 48, KEY_BLOCK = 256, SCORE_STRIDE = KEY_BLOCK + 16 };
@@ -15,40 +16,13 @@ typedef struct {
   float *scratch;    // for products
 } Block;
 
-static AttentionDim locate(AttentionDim at, const AttentionDim *dims, int rank, int64_t index) {
-  for (const AttentionDim *dim = dims + rank; dim-- > dims; index /= dim->size) {
-    int64_t i = index % dim->size;
-    at.q += i * dim->q;
-    at.k += i * dim->k;
-    at.v += i * dim->v;
-    at.mask += i * dim->mask;
-    at.output += i * dim->output;
-    at.lse += i * dim->lse;
-    at.position += i * dim->position;
-  }
-  return at;
-}
-
-static AttentionDim locate_batch(const AttentionStep *step, int64_t batch) {
-  return locate((AttentionDim){0}, step->batch, step->batch_rank, batch);
-}
-
-// One past the last key that causality lets the query see.
-static int64_t causal_end(const AttentionStep *step, const AttentionDim *query) {
-  if (!step->causal)
-    return step->keys.size;
-  const int64_t far = INT64_C(1) << 60; // beyond any size, and safe to add to
-  int64_t offset = step->offset ? larger(-far, smaller(far, *step->offset)) : 0;
-  return larger(0, smaller(step->keys.size, query->position + step->shift + offset + 1));
-}
-
 static void find_visible_keys(Block *block) {
   const AttentionStep *step = block->step;
   bool has_flags = step->mask.data && step->mask.type == SHARDC_I1 && step->keys.mask == 1;
   block->first_key = step->keys.size;
   block->key_end = 0;
   for (const AttentionDim *query = block->queries; query < block->queries + block->count; query++) {
-    int64_t first = 0, end = causal_end(step, query);
+    int64_t first = 0, end = attention_key_end(step, query);
     if (has_flags) {
       const char *flags = (const char *)step->mask.data + query->mask;
       const char *seen = memchr(flags, 1, end);
@@ -73,7 +47,7 @@ static int64_t block_floats(const AttentionStep *step, int64_t per_query) {
 
 static void open_block(Block *block, const AttentionStep *step, int64_t batch, int64_t first,
                        float **scratch) {
-  AttentionDim base = locate_batch(step, batch);
+  AttentionDim base = attention_batch(step, batch);
   block->step = step;
   block->count = (int)smaller(QUERY_BLOCK, step->query_count - first);
   block->k = (View){element_at(step->k.data, step->k.type, base.k), step->k.type, step->keys.k, 1};
@@ -82,7 +56,7 @@ static void open_block(Block *block, const AttentionStep *step, int64_t batch, i
   block->q = take(scratch, QUERY_BLOCK * step->depth);
   block->scores = take(scratch, QUERY_BLOCK * SCORE_STRIDE);
   for (int i = 0; i < block->count; i++) {
-    block->queries[i] = locate(base, step->queries, step->query_rank, first + i);
+    block->queries[i] = attention_query(step, base, first + i);
     float *scaled = block->q + i * step->depth;
     const float *q = read_floats(step->q, block->queries[i].q, step->depth, scaled);
     EACH_VECTOR(step->depth, store(scaled + at, load(q + at, lanes) * step->scale, lanes));
@@ -130,7 +104,7 @@ static void mask_row(const AttentionStep *step, const AttentionDim *query, Span 
     for (int64_t i = 0; i < keys.count; i++)
       scores[i] += float_at(step->mask.data, step->mask.type, first + i * stride);
   }
-  for (int64_t i = larger(0, causal_end(step, query) - keys.start); i < keys.count; i++)
+  for (int64_t i = larger(0, attention_key_end(step, query) - keys.start); i < keys.count; i++)
     scores[i] = -INFINITY;
 }
 
@@ -271,7 +245,7 @@ static ShardcStatus differentiate(const void *context, Span batches, Worker *wor
       open_block(&block, step, batch, first, &scratch);
       differentiate_block(&block, scratch, dk, dv);
     }
-    AttentionDim base = locate_batch(step, batch);
+    AttentionDim base = attention_batch(step, batch);
     for (int64_t key = 0; key < keys; key++) {
       write_floats(step->dk, base.k + key * step->keys.k, depth, dk + key * depth);
       write_floats(step->dv, base.v + key * step->keys.v, width, dv + key * width);

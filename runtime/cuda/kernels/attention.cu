@@ -68,21 +68,16 @@ template <class Tiles>
 __global__ void __launch_bounds__(BLOCK, 2) attend_kernel(const __grid_constant__ Attention work) {
   const AttentionStep &step = work.step;
   Memory<typename Tiles::T> memory(work, Tiles::memory(work));
-  // Later queries see more keys, so their blocks start first.
-  int64_t batch_index = blockIdx.x % step.batch_count;
-  int64_t first_query = (work.query_tiles - 1 - blockIdx.x / step.batch_count) * work.query_rows;
-  int query_count = rows_before(step.query_count, first_query, work.query_rows);
-  AttentionDim batch = locate(step.batch, step.batch_rank, batch_index);
-  int64_t visible = locate_queries(work, batch, first_query, memory.queries);
-  load_tile(memory.q, step.q, query_count, (int)step.depth,
+  QueryTile tile = open_query_tile(work, memory.queries);
+  load_tile(memory.q, step.q, tile.count, (int)step.depth,
             [&](int row) { return memory.queries[row].q; });
   clear_tile(memory.output);
   __syncthreads();
 
   float max = -INFINITY, sum = 0;
-  for (int64_t first_key = (int64_t)blockIdx.y * work.key_rows; first_key < visible;
+  for (int64_t first_key = (int64_t)blockIdx.y * work.key_rows; first_key < tile.visible;
        first_key += work.splits * work.key_rows) {
-    load_keys(step, batch, first_key, visible, memory.k, memory.v);
+    load_keys(step, tile.batch, first_key, tile.visible, memory.k, memory.v);
     __syncthreads();
     multiply<PLAIN, TRANSPOSED, ASSIGN>(memory.scores, memory.q, memory.k);
     __syncthreads();
@@ -93,15 +88,14 @@ __global__ void __launch_bounds__(BLOCK, 2) attend_kernel(const __grid_constant_
   }
 
   QueryLanes own(work);
-  if (own.row >= query_count)
+  if (own.row >= tile.count)
     return;
-  int64_t query = batch_index * step.query_count + first_query + own.row;
   for (int field = own.lane; field < VALUES + step.value_depth; field += own.count) {
     float value = field == MAX   ? max
                   : field == SUM ? sum
                                  : memory.output.at(own.row, field - VALUES);
     if (work.splits > 1)
-      split_record(work, query, (int)blockIdx.y)[field] = value;
+      split_record(work, tile.first + own.row, (int)blockIdx.y)[field] = value;
     else
       store_field(step, memory.queries[own.row], field, max, sum, value);
   }
@@ -122,7 +116,7 @@ __global__ void merge_splits_kernel(const __grid_constant__ Attention work) {
     sum += record[SUM] * rescale;
     value += record[field] * rescale;
   }
-  AttentionDim batch = locate(step.batch, step.batch_rank, query / step.query_count);
+  AttentionDim batch = attention_batch(&step, query / step.query_count);
   store_field(step, locate_query(step, batch, query % step.query_count), field, max, sum,
               field == MAX ? max : value);
 }
@@ -133,7 +127,8 @@ template <class Tiles> ShardcStatus attend(ShardcRank *rank, Attention work) {
   int64_t blocks = step.batch_count * work.query_tiles;
   int64_t to_fill = 2 * gpu.multiprocessors / larger(blocks, 1);
   work.splits = (int)larger(smaller(smaller(to_fill, work.key_tiles), MOST_SPLITS), 1);
-  dim3 grid((unsigned)blocks, work.splits);
+  Grid grid = {blocks};
+  grid.layers = work.splits;
   if (work.splits == 1)
     return Tiles::launch(rank, attend_kernel<Tiles>, grid, work);
 

@@ -2,6 +2,7 @@
 // exist only in shared memory. All query letters count as one, so grouped heads share their keys.
 #pragma once
 
+#include "runtime/core/attention.h"
 #include "runtime/cuda/kernels/tiles.cuh"
 
 struct Attention {
@@ -25,34 +26,17 @@ template <class Element, bool SHARED> struct Tiling {
     return work.spilled + ((int64_t)blockIdx.y * gridDim.x + blockIdx.x) * work.block_bytes;
   }
 
-  static ShardcStatus launch(ShardcRank *rank, void (*kernel)(Attention), dim3 blocks,
+  static ShardcStatus launch(ShardcRank *rank, void (*kernel)(Attention), Grid grid,
                              Attention work) {
     Gpu &gpu = *gpu_of(rank);
-    if (!SHARED)
-      TRY(queue_scratch(rank, &gpu.compute, work.block_bytes * blocks.x * blocks.y,
+    if (SHARED)
+      grid.shared_bytes = (int)work.block_bytes;
+    else
+      TRY(queue_scratch(rank, &gpu.compute, work.block_bytes * grid.blocks * grid.layers,
                         reinterpret_cast<void **>(&work.spilled)));
-    return launch_with_shared(gpu, kernel, {blocks, BLOCK, SHARED ? (int)work.block_bytes : 0},
-                              work);
+    return launch_with_shared(gpu, kernel, grid, work);
   }
 };
-
-// Where a batch index or a query lies in each tensor.
-__device__ inline AttentionDim locate(const AttentionDim *dims, int rank, int64_t index,
-                                      AttentionDim at = {}) {
-#pragma unroll 1
-  for (const AttentionDim *dim = dims + rank; dim-- != dims;) {
-    int64_t rest = index / dim->size, i = index - rest * dim->size;
-    at.q += i * dim->q;
-    at.k += i * dim->k;
-    at.v += i * dim->v;
-    at.mask += i * dim->mask;
-    at.output += i * dim->output;
-    at.lse += i * dim->lse;
-    at.position += i * dim->position;
-    index = rest;
-  }
-  return at;
-}
 
 struct Query {
   int64_t q, mask, output, lse;
@@ -63,14 +47,8 @@ __device__ inline Query locate_query(const AttentionStep &step, const AttentionD
                                      int64_t query) {
   if (query >= step.query_count)
     return {};
-  AttentionDim at = locate(step.queries, step.query_rank, query, batch);
-  int64_t visible = step.keys.size;
-  if (step.causal) {
-    // Compared this way round, no offset overflows.
-    int64_t offset = step.offset ? *step.offset : 0, own = at.position + step.shift + 1;
-    visible = offset >= visible - own ? visible : offset <= -own ? 0 : own + offset;
-  }
-  return {at.q, at.mask, at.output, at.lse, visible};
+  AttentionDim at = attention_query(&step, batch, query);
+  return {at.q, at.mask, at.output, at.lse, attention_key_end(&step, &at)};
 }
 
 // How many of `rows` rows from `first` on come before `end`.
@@ -89,6 +67,26 @@ __device__ inline int64_t locate_queries(const Attention &work, const AttentionD
   for (int row = 0; row < work.query_rows; row++)
     visible = queries[row].visible > visible ? queries[row].visible : visible;
   return visible;
+}
+
+// The queries of a block, in a grid with one block for each batch index and tile of queries.
+struct QueryTile {
+  AttentionDim batch;
+  int64_t first; // counted over all batches
+  int count;
+  int64_t visible; // none of them sees a key from this one on
+};
+
+// Fills `queries`, as locate_queries does.
+__device__ inline QueryTile open_query_tile(const Attention &work, Query *queries) {
+  const AttentionStep &step = work.step;
+  int64_t batch_index = blockIdx.x % step.batch_count;
+  // Later queries see more keys, so their blocks start first.
+  int64_t first = (work.query_tiles - 1 - blockIdx.x / step.batch_count) * work.query_rows;
+  AttentionDim batch = attention_batch(&step, batch_index);
+  return {batch, batch_index * step.query_count + first,
+          rows_before(step.query_count, first, work.query_rows),
+          locate_queries(work, batch, first, queries)};
 }
 
 // Keys from `end` on are not read: a cache may hold anything there.

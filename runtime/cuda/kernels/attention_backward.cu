@@ -62,12 +62,8 @@ template <class Tiles>
 __global__ void __launch_bounds__(BLOCK, 1) query_kernel(const __grid_constant__ Attention work) {
   const AttentionStep &step = work.step;
   Memory<typename Tiles::T> memory(work, Tiles::memory(work));
-  int64_t batch_index = blockIdx.x % step.batch_count;
-  int64_t first_query = (work.query_tiles - 1 - blockIdx.x / step.batch_count) * work.query_rows;
-  int count = rows_before(step.query_count, first_query, work.query_rows);
-  AttentionDim batch = locate(step.batch, step.batch_rank, batch_index);
-  int64_t visible = locate_queries(work, batch, first_query, memory.queries);
-  load_queries(step, memory, count);
+  QueryTile tile = open_query_tile(work, memory.queries);
+  load_queries(step, memory, tile.count);
   Tile<float> dq = memory.depth_sums;
   dq.rows = work.query_rows;
   clear_tile(dq);
@@ -75,20 +71,21 @@ __global__ void __launch_bounds__(BLOCK, 1) query_kernel(const __grid_constant__
 
   QueryLanes own(work);
   float projection = 0;
-  for (int column = own.lane; own.row < count && column < step.value_depth; column += own.count)
+  for (int column = own.lane; own.row < tile.count && column < step.value_depth;
+       column += own.count)
     projection += load_float(step.output, memory.queries[own.row].output + column) *
                   (float)memory.grad.at(own.row, column);
   projection = sum_lanes(projection, own.count);
-  if (own.row < count && own.lane == 0)
-    work.scratch[batch_index * step.query_count + first_query + own.row] = projection;
+  if (own.row < tile.count && own.lane == 0)
+    work.scratch[tile.first + own.row] = projection;
 
-  for (int64_t first_key = 0; first_key < visible; first_key += work.key_rows) {
-    load_keys(step, batch, first_key, visible, memory.k, memory.v);
+  for (int64_t first_key = 0; first_key < tile.visible; first_key += work.key_rows) {
+    load_keys(step, tile.batch, first_key, tile.visible, memory.k, memory.v);
     differentiate_scores(work, memory, first_key, projection);
     multiply<PLAIN, PLAIN, ACCUMULATE>(dq, memory.score_grads, memory.k);
     __syncthreads();
   }
-  for_each_element(count, (int)step.depth, [&](int row, int column) {
+  for_each_element(tile.count, (int)step.depth, [&](int row, int column) {
     store_float(step.dq, memory.queries[row].q + column, dq.at(row, column) * step.scale);
   });
 }
@@ -99,7 +96,7 @@ __global__ void __launch_bounds__(BLOCK, 1) key_kernel(const __grid_constant__ A
   Memory<typename Tiles::T> memory(work, Tiles::memory(work));
   int64_t batch_index = blockIdx.x % step.batch_count;
   int64_t first_key = blockIdx.x / step.batch_count * work.key_rows;
-  AttentionDim batch = locate(step.batch, step.batch_rank, batch_index);
+  AttentionDim batch = attention_batch(&step, batch_index);
   load_keys(step, batch, first_key, step.keys.size, memory.k, memory.v);
   Tile<float> dk = memory.depth_sums;
   dk.rows = work.key_rows;
@@ -135,8 +132,8 @@ template <class Tiles> ShardcStatus differentiate(ShardcRank *rank, Attention wo
   TRY(queue_scratch(rank, &gpu_of(rank)->compute,
                     batches * work.step.query_count * (int64_t)sizeof(float),
                     reinterpret_cast<void **>(&work.scratch)));
-  TRY(Tiles::launch(rank, query_kernel<Tiles>, (unsigned)(batches * work.query_tiles), work));
-  return Tiles::launch(rank, key_kernel<Tiles>, (unsigned)(batches * work.key_tiles), work);
+  TRY(Tiles::launch(rank, query_kernel<Tiles>, {batches * work.query_tiles}, work));
+  return Tiles::launch(rank, key_kernel<Tiles>, {batches * work.key_tiles}, work);
 }
 
 } // namespace

@@ -18,14 +18,15 @@ extern __shared__ __align__(32) unsigned char dynamic_shared[];
 // ---- Launches
 
 struct Grid {
-  dim3 blocks;
+  int64_t blocks;
   int threads = BLOCK;
   int shared_bytes = 0;
+  int layers = 1; // of `blocks` blocks each, numbered by blockIdx.y
 };
 
 // One thread for each of `count` items.
 inline Grid grid_for(int64_t count) {
-  return {dim3((unsigned)divide_up(count, BLOCK))};
+  return {divide_up(count, BLOCK)};
 }
 
 __device__ inline int64_t global_thread() {
@@ -36,9 +37,12 @@ template <class... Parameters>
 ShardcStatus launch(const Queue &queue, void (*kernel)(Parameters...), Grid grid,
                     std::common_type_t<Parameters>... parameters) {
   void *arguments[] = {&parameters...};
-  if (grid.blocks.x == 0)
+  if (grid.blocks == 0)
     return nullptr;
-  return CUDA_STATUS(cudaLaunchKernel(kernel, grid.blocks, dim3(grid.threads), arguments,
+  REQUIRE(grid.blocks <= INT32_MAX, "%lld blocks are more than one launch can have",
+          (long long)grid.blocks);
+  dim3 blocks((unsigned)grid.blocks, (unsigned)grid.layers);
+  return CUDA_STATUS(cudaLaunchKernel(kernel, blocks, dim3(grid.threads), arguments,
                                       (size_t)grid.shared_bytes, queue.stream));
 }
 

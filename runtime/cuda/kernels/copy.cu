@@ -1,7 +1,7 @@
 // Strided copies, which pack and unpack messages, and a copy that converts.
 #include "runtime/cuda/kernels/common.cuh"
 
-// Each row of the grid does one copy.
+// Each layer of the grid does one copy.
 static __global__ void copy_kernel(const __grid_constant__ BoxCopies batch) {
   const BoxCopy &copy = batch.copies[blockIdx.y];
   int64_t index = global_thread(), source = 0, target = 0;
@@ -50,7 +50,7 @@ ShardcStatus copies_flush(Queue *queue, BoxCopies *copies) {
   for (int i = 0; i < copies->count; i++)
     most = larger(most, copies->copies[i].units);
   Grid grid = grid_for(most);
-  grid.blocks.y = copies->count;
+  grid.layers = copies->count;
   ShardcStatus status = launch(*queue, copy_kernel, grid, *copies);
   copies->count = 0;
   return status;

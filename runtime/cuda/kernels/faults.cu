@@ -20,6 +20,6 @@ static __global__ void collect_kernel(ShardcFault *faults, int count, FaultRepor
 }
 
 ShardcStatus collect_faults(Gpu *gpu, int count) {
-  return launch(gpu->compute, collect_kernel, {dim3(1), BLOCK, BLOCK * sizeof(int)}, gpu->faults,
-                count, gpu->report);
+  return launch(gpu->compute, collect_kernel, {1, BLOCK, BLOCK * sizeof(int)}, gpu->faults, count,
+                gpu->report);
 }

@@ -175,7 +175,7 @@ template <class Op> ShardcStatus launch_rows(const Gpu &gpu, DType type, Rows ro
   int threads = (int)larger(rows.lanes, BLOCK), block_rows = threads / rows.lanes;
   int bytes_per_cached = block_rows * Op::INPUTS * VECTOR_BYTES;
   rows.cached = (int)smaller(wanted, (gpu.shared_bytes - PARTIAL_BYTES) / bytes_per_cached);
-  Grid grid = {dim3((unsigned)divide_up(rows.count, block_rows)), threads,
+  Grid grid = {divide_up(rows.count, block_rows), threads,
                PARTIAL_BYTES + rows.cached * bytes_per_cached};
   return with_float_type(type, [&](auto element) {
     return launch_with_shared(gpu, rows_kernel<decltype(element), Op>, grid, rows, op);

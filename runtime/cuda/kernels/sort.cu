@@ -92,8 +92,8 @@ ShardcStatus cuda_argsort(ShardcRank *rank, const ArgsortStep *step) {
 
   Runs runs = runs_of(smaller(step->length, BLOCK), 0);
   int64_t runs_per_row = divide_up(step->length, runs.length);
-  auto blocks = (unsigned)divide_up(step->rows * runs_per_row, BLOCK / runs.length);
-  TRY(launch(*queue, count_kernel, {dim3(blocks), BLOCK, BLOCK * sizeof(uint64_t)}, *step, runs,
+  int64_t blocks = divide_up(step->rows * runs_per_row, BLOCK / runs.length);
+  TRY(launch(*queue, count_kernel, {blocks, BLOCK, BLOCK * sizeof(uint64_t)}, *step, runs,
              runs_per_row));
   for (int pass = 1; runs.length < step->length; pass++) {
     Runs merged = runs_of(2 * runs.length, pass);

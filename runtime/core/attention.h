@@ -1,0 +1,56 @@
+// The index arithmetic of an attention step, for the CPU's kernels and the GPU's.
+#pragma once
+
+#include "runtime/core/steps.h"
+
+#ifdef __CUDACC__
+#define HOST_AND_DEVICE __host__ __device__
+#else
+#define HOST_AND_DEVICE
+#endif
+
+// A place is an offset into each tensor, kept in an AttentionDim's strides. This moves `at` to the
+// element of `dims` that is number `index` in row-major order.
+HOST_AND_DEVICE static inline AttentionDim
+attention_advance(AttentionDim at, const AttentionDim *dims, int rank, int64_t index) {
+#ifdef __CUDACC__
+#pragma unroll 1 // or the kernels spill registers
+#endif
+  for (int d = rank - 1; d >= 0; d--) {
+    const AttentionDim *dim = &dims[d];
+    int64_t rest = index / dim->size, i = index - rest * dim->size;
+    at.q += i * dim->q;
+    at.k += i * dim->k;
+    at.v += i * dim->v;
+    at.mask += i * dim->mask;
+    at.output += i * dim->output;
+    at.lse += i * dim->lse;
+    at.position += i * dim->position;
+    index = rest;
+  }
+  return at;
+}
+
+HOST_AND_DEVICE static inline AttentionDim attention_batch(const AttentionStep *step,
+                                                           int64_t index) {
+  AttentionDim origin = {0};
+  return attention_advance(origin, step->batch, step->batch_rank, index);
+}
+
+HOST_AND_DEVICE static inline AttentionDim attention_query(const AttentionStep *step,
+                                                           AttentionDim batch, int64_t index) {
+  return attention_advance(batch, step->queries, step->query_rank, index);
+}
+
+// One past the last key that causality lets the query see.
+HOST_AND_DEVICE static inline int64_t attention_key_end(const AttentionStep *step,
+                                                        const AttentionDim *query) {
+  int64_t keys = step->keys.size;
+  if (!step->causal)
+    return keys;
+  // The offset may be any i64. Compared this way round, none overflows.
+  int64_t offset = step->offset ? *step->offset : 0, end = query->position + step->shift + 1;
+  if (offset >= keys - end)
+    return keys;
+  return offset <= -end ? 0 : end + offset;
+}

@@ -2,6 +2,7 @@
 
 #include "lib/driver/diagnostics.h"
 #include "lib/driver/files.h"
+#include "lib/ir/bytecode.h"
 #include "lib/ir/spelling.h"
 
 typedef struct {
@@ -122,6 +123,12 @@ static bool mentions(const GString *data, const char *word) {
   return memmem(data->str, data->len, word, strlen(word));
 }
 
+static Program *read_bytecode(MlirContext context, const GString *data, const char *name) {
+  MlirModule module = module_read_bytecode(context, mlirStringRefCreate(data->str, data->len),
+                                           ref(name), MAX_NESTING);
+  return mlirModuleIsNull(module) ? NULL : program_adopt(module);
+}
+
 Program *parse_input(MlirContext context, const GString *text, const char *name) {
   bool bytecode = is_bytecode(text->str, text->len);
   const char *too_deep = bytecode ? NULL : find_deep_nesting(text->str);
@@ -134,7 +141,8 @@ Program *parse_input(MlirContext context, const GString *text, const char *name)
   Unconverted unconverted = {bytecode && (mentions(text, "stablehlo") || mentions(text, "vhlo"))};
   MlirDiagnosticHandlerID handler =
       mlirContextAttachDiagnosticHandler(context, catch_unconverted, &unconverted, NULL);
-  g_autoptr(Program) program = program_parse(context, text->str, text->len, name);
+  g_autoptr(Program) program = bytecode ? read_bytecode(context, text, name)
+                                        : program_parse(context, text->str, text->len, name);
   mlirContextDetachDiagnosticHandler(context, handler);
   if (unconverted.found.ptr) {
     error_at(unconverted.found,

@@ -1,5 +1,6 @@
 #include "lib/check/execute.h"
 #include "lib/check/probes.h"
+#include "lib/driver/diagnostics.h"
 #include "lib/driver/driver.h"
 #include "lib/ir/shape.h"
 

@@ -1,6 +1,7 @@
 #include "lib/check/execute.h"
 
 #include "lib/driver/compile.h"
+#include "lib/driver/diagnostics.h"
 
 #include <unistd.h>
 

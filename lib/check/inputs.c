@@ -1,6 +1,7 @@
 #include "lib/check/inputs.h"
 
 #include "lib/check/domains.h"
+#include "lib/driver/diagnostics.h"
 #include "lib/ir/shape.h"
 
 #include <math.h>
@@ -14,14 +15,6 @@ struct Inputs {
   GPtrArray *random;   // owns the data of those that no file has
   GPtrArray *indices;  // some of `random`
 };
-
-bool status_ok(MlirContext context, ShardcStatus status) {
-  if (!status)
-    return true;
-  error_at(mlirLocationUnknownGet(context), "%s", shardc_status_message(status));
-  shardc_status_free(status);
-  return false;
-}
 
 static void fill_random(ShardcTensor *tensor, Domain domain, uint32_t seed) {
   // A matrix gets rows of about unit length, which keeps deep networks in range.

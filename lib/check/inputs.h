@@ -19,7 +19,4 @@ int inputs_random_count(const Inputs *inputs);
 bool inputs_lower_indices(Inputs *inputs);
 ShardcStatus inputs_save(const Inputs *inputs, const char *path);
 
-// Reports and frees a runtime's error. Returns whether there was none.
-bool status_ok(MlirContext context, ShardcStatus status);
-
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Inputs, inputs_destroy)

@@ -1,9 +1,11 @@
 #include "lib/driver/compile.h"
 
 #include "lib/driver/driver.h"
+#include "lib/driver/files.h"
 #include "shardc/runtime.h"
 
 #include <dlfcn.h>
+#include <sys/stat.h>
 
 // The tools' rpath finds the runtime in a build folder, an installation or a wheel alike.
 static char *runtime_folder(void) {
@@ -24,6 +26,12 @@ static char *without_extension(const char *path) {
   return dot && !strchr(dot, '/') ? g_strndup(path, dot - path) : g_strdup(path);
 }
 
+// Such as /dev/null, beside which no header belongs.
+static bool is_device(const char *path) {
+  struct stat status;
+  return stat(path, &status) == 0 && S_ISCHR(status.st_mode);
+}
+
 bool shardc_compile(const char *model, const ShardcCompileRequest *request,
                     const ShardcCompilerOptions *options) {
   g_autoptr(Driver) driver = driver_create(options);
@@ -33,11 +41,11 @@ bool shardc_compile(const char *model, const ShardcCompileRequest *request,
     return driver_error(driver, "the output has to be a file");
   g_autofree char *stem = without_extension(request->output);
   g_autofree char *name = g_path_get_basename(stem);
-  g_autofree char *header = g_strconcat(stem, ".h", NULL);
+  g_autofree char *header = is_device(request->output) ? NULL : g_strconcat(stem, ".h", NULL);
   Output output = {.path = request->output,
                    .name = request->name ? request->name : name,
                    .header_path = request->header ? request->header : header};
-  if (g_str_equal(output.path, output.header_path))
+  if (output.header_path && same_file(output.path, output.header_path))
     return driver_error(driver, "the output and its header would both be '%s'", output.path);
   if (!driver_protect_model(driver, model, output.path) ||
       !driver_protect_model(driver, model, output.header_path))

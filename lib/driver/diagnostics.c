@@ -59,3 +59,11 @@ void print_diagnostic(FILE *stream, Sources *sources, MlirDiagnostic diagnostic)
   for (intptr_t i = 0; i < mlirDiagnosticGetNumNotes(diagnostic); i++)
     print_diagnostic(stream, sources, mlirDiagnosticGetNote(diagnostic, i));
 }
+
+bool status_ok(MlirContext context, ShardcStatus status) {
+  if (!status)
+    return true;
+  error_at(mlirLocationUnknownGet(context), "%s", shardc_status_message(status));
+  shardc_status_free(status);
+  return false;
+}

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "lib/driver/sources.h"
+#include "shardc/runtime.h"
 
 #include <mlir-c/Diagnostics.h>
 #include <stdio.h>
@@ -19,3 +20,6 @@ void print_message(FILE *stream, Sources *sources, SourcePlace place, const char
                    const char *message);
 // With the callers of its location, and its notes.
 void print_diagnostic(FILE *stream, Sources *sources, MlirDiagnostic diagnostic);
+
+// Reports and frees a runtime's error. Returns whether there was none.
+bool status_ok(MlirContext context, ShardcStatus status);

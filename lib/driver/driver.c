@@ -95,6 +95,6 @@ bool driver_require_function(Driver *driver, Program *program, const char *name)
 }
 
 bool driver_protect_model(Driver *driver, const char *model, const char *output) {
-  return !output || !same_file(model, output) ||
+  return !output || is_standard_stream(model) || !same_file(model, output) ||
          error_at(file_location(driver->context, output), "the output would replace the model");
 }

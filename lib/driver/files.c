@@ -1,12 +1,15 @@
 #include "lib/driver/files.h"
 
+#include "lib/driver/diagnostics.h"
+#include "runtime/files/output.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
 enum { MAX_INPUT_GIB = 2, BLOCK_BYTES = 1 << 16 };
 
-static bool is_standard_stream(const char *path) {
+bool is_standard_stream(const char *path) {
   return g_str_equal(path, "-");
 }
 
@@ -74,31 +77,25 @@ GString *read_input(MlirContext context, const char *path) {
   return NULL;
 }
 
-static bool write_stream(FILE *file, const GString *data) {
-  if (!file)
-    return false;
-  bool written = fwrite(data->str, 1, data->len, file) == data->len;
-  return (file == stdout ? fflush(file) : fclose(file)) == 0 && written;
-}
-
 bool write_output(MlirContext context, const char *path, const GString *data) {
-  bool standard = is_standard_stream(path);
-  MlirLocation location = file_location(context, standard ? "<stdout>" : path);
-  struct stat status;
-  if (standard || (stat(path, &status) == 0 && !S_ISREG(status.st_mode))) {
-    return write_stream(standard ? stdout : fopen(path, "wb"), data) ||
-           error_at(location, "cannot write: %s", strerror(errno));
-  }
-  g_autofree char *target = realpath(path, NULL); // a symbolic link stays one
-  g_autoptr(GError) error = NULL;
-  return g_file_set_contents(target ? target : path, data->str, (gssize)data->len, &error) ||
-         error_at(location, "cannot write: %s", error->message);
+  if (is_standard_stream(path))
+    return (fwrite(data->str, 1, data->len, stdout) == data->len && fflush(stdout) == 0) ||
+           error_at(file_location(context, "<stdout>"), "cannot write: %s", strerror(errno));
+  Output output = output_open(path);
+  output_write(&output, data->str, (int64_t)data->len);
+  return status_ok(context, output_close(&output, NULL));
 }
 
-bool same_file(const char *a, const char *b) {
+static bool same_inode(const char *a, const char *b) {
   struct stat first, second;
   return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
          first.st_ino == second.st_ino;
+}
+
+bool same_file(const char *a, const char *b) {
+  g_autofree char *folder_a = g_path_get_dirname(a), *name_a = g_path_get_basename(a);
+  g_autofree char *folder_b = g_path_get_dirname(b), *name_b = g_path_get_basename(b);
+  return same_inode(a, b) || (g_str_equal(name_a, name_b) && same_inode(folder_a, folder_b));
 }
 
 void append_to_string(MlirStringRef text, void *string) {

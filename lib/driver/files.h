@@ -3,6 +3,7 @@
 
 #include "lib/ir/ir.h"
 
+bool is_standard_stream(const char *path);
 // A location that names a file but no line, for errors about the file as a whole.
 MlirLocation file_location(MlirContext context, const char *path);
 // What messages call the file.
@@ -13,9 +14,10 @@ bool is_bytecode(const char *data, size_t length);
 // after reporting a file that is unreadable, empty, binary or too large.
 GString *read_input(MlirContext context, const char *path);
 
-// Replaces a file atomically; writes a device or pipe directly. Returns false after reporting why.
+// Replaces a file atomically, keeping its permissions; writes a device or pipe directly. Returns
+// false after reporting why.
 bool write_output(MlirContext context, const char *path, const GString *data);
-// Whether both paths name one existing file.
+// Whether both paths name one file, which need not exist yet.
 bool same_file(const char *a, const char *b);
 
 // An MlirStringCallback that appends to a GString.

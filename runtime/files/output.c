@@ -27,12 +27,25 @@ static FILE *open_temporary(Output *output, const struct stat *old) {
   return stream;
 }
 
+// The descriptor of standard output or error, if it is redirected to this file; otherwise -1.
+static int redirected_stream(const struct stat *file) {
+  struct stat stream;
+  for (int descriptor = STDOUT_FILENO; descriptor <= STDERR_FILENO; descriptor++)
+    if (fstat(descriptor, &stream) == 0 && stream.st_dev == file->st_dev &&
+        stream.st_ino == file->st_ino)
+      return descriptor;
+  return -1;
+}
+
 Output output_open(const char *path) {
   Output output = {path};
   struct stat old;
   bool exists = stat(path, &old) == 0;
+  int redirected = exists ? redirected_stream(&old) : -1;
   if (exists && !S_ISREG(old.st_mode))
     output.stream = fopen(path, "we");
+  else if (redirected >= 0) // as in `--stats /dev/stdout >> log`, which must not replace the log
+    output.stream = fdopen(dup(redirected), "w");
   else
     output.stream = open_temporary(&output, exists ? &old : NULL);
   output.error = output.stream ? 0 : errno;

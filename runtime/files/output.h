@@ -8,7 +8,7 @@
 
 typedef struct {
   const char *path;
-  char *target, *temporary; // NULL for a pipe or a device, which is written directly
+  char *target, *temporary; // NULL for a pipe, device or standard stream, written directly
   FILE *stream;
   int error;
 } Output;

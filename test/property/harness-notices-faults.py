@@ -21,3 +21,8 @@ failure = shrink(failure, suite.setup, Path(sys.argv[1]))
 
 # CHECK: wrong values on one rank ['tanh']
 print(failure.kind, [op.name for op in failure.program.ops])
+
+# CHECK: wrong values on the mesh
+suite.setup.twin = False
+[failure] = check([case], suite.setup, sys.argv[1])
+print(failure.kind)

@@ -52,7 +52,7 @@ INLINE void multiply_tile(int rows, int vectors, DType type, bool streams, const
   int64_t a_row = tile->a.row_stride, a_step = tile->a.column_stride;
   int64_t b_step = tile->b_stride * dtype_bytes(type), panel = tile->panel_stride;
   int64_t ahead = tile->ahead;
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (int64_t left = tile->depth; left; left--, a += a_step, b += b_step) {
     Floats weights[WIDE_VECTORS];
     UNROLLED (int v = 0; v < vectors; v++) {
@@ -262,9 +262,9 @@ static void take_panels(const Product *p, Block block, float *scratch, const flo
   }
 }
 
-// Rows of a as f32, close together unless few panels will read them.
+// Rows of a as f32. A transposed a is turned unless few panels will read it.
 static View take_rows(View a, int64_t rows, Block block, float *scratch) {
-  if (a.type == SHARDC_F32 && block.columns.count <= 64)
+  if (a.type == SHARDC_F32 && (a.column_stride == 1 || block.columns.count <= 64))
     return a;
   copy_view(scratch, BLOCK_STRIDE, a, rows, block.depth.count);
   return (View){scratch, SHARDC_F32, BLOCK_STRIDE, 1};

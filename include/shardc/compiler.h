@@ -1,6 +1,8 @@
 // The compiler as a library. Each call does what the `shardc` command of its name does, and
 // returns false after printing errors. A `model` is the path of an MLIR file, or "-" for standard
 // input. Files are written whole or not at all.
+//
+// Unlike the runtime, it aborts the process if memory runs out, as LLVM and GLib do.
 #ifndef SHARDC_COMPILER_H
 #define SHARDC_COMPILER_H
 

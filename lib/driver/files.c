@@ -29,14 +29,21 @@ static bool is_utf16(const GString *data) {
   return g_str_has_prefix(data->str, "\xff\xfe") || g_str_has_prefix(data->str, "\xfe\xff");
 }
 
+// 0 for a pipe.
+static size_t file_size(FILE *file) {
+  struct stat status;
+  return fstat(fileno(file), &status) == 0 ? (size_t)status.st_size : 0;
+}
+
 // Returns what is wrong, or NULL. It stops at the first sign, as the file may be a checkpoint.
 static const char *read_blocks(FILE *file, GString *data) {
   char block[BLOCK_BYTES];
+  size_t size = file_size(file);
   for (size_t count; (count = fread(block, 1, sizeof block, file));) {
     g_string_append_len(data, block, (gssize)count);
     if (memchr(block, 0, count) && !is_bytecode(data->str, data->len) && !is_utf16(data))
       return "it is a binary file, not MLIR text or bytecode";
-    if (data->len >> 30 >= MAX_INPUT_GIB)
+    if (MAX(size, data->len) >> 30 >= MAX_INPUT_GIB)
       return "it is over the limit of 2 GiB; pass weights as arguments, not as constants";
   }
   return ferror(file) ? strerror(errno) : NULL;
@@ -44,10 +51,11 @@ static const char *read_blocks(FILE *file, GString *data) {
 
 static const char *normalize_text(GString *text) {
   if (is_utf16(text)) {
+    gsize length;
     g_autofree char *utf8 =
-        g_convert(text->str, (gssize)text->len, "UTF-8", "UTF-16", NULL, NULL, NULL);
-    if (!utf8)
-      return "it is not valid UTF-16";
+        g_convert(text->str, (gssize)text->len, "UTF-8", "UTF-16", NULL, &length, NULL);
+    if (!utf8 || strlen(utf8) != length)
+      return "it is not valid UTF-16 text";
     g_string_assign(text, utf8);
   }
   if (g_str_has_prefix(text->str, "\xef\xbb\xbf"))

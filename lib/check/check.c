@@ -101,6 +101,14 @@ static double whole_bytes(Program *program, Value value) {
   return (double)size_max(program, shape_elements(&shape)) * dtype_bytes(shape.type);
 }
 
+static Op find_function(Program *program, const char *name) {
+  FOR_EACH_FUNCTION(function, program) {
+    if (function_is_selected(function, name))
+      return function;
+  }
+  return NO_OP;
+}
+
 // Probes the values behind result `index`, from number *next on, for one with the same verdict.
 // Returns true once it has reported something.
 static bool probe_some(Check *check, int index, Verdict verdict, guint *next) {

@@ -71,14 +71,6 @@ Program *driver_load(Driver *driver, const char *path) {
   return NULL;
 }
 
-Op find_function(Program *program, const char *name) {
-  FOR_EACH_FUNCTION(function, program) {
-    if (g_str_equal(function_name(function), name))
-      return function;
-  }
-  return NO_OP;
-}
-
 bool function_is_selected(Op function, const char *name) {
   return function_is_entry(function) && (!name || g_str_equal(name, function_name(function)));
 }

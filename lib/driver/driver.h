@@ -28,8 +28,6 @@ Program *driver_parse(Driver *driver, const GString *text, const char *path);
 // Both of the above, for a model that has to have an entry function.
 Program *driver_load(Driver *driver, const char *path);
 
-// The function has to exist.
-Op find_function(Program *program, const char *name);
 // Whether it is an entry function, and `name` is its name or NULL.
 bool function_is_selected(Op function, const char *name);
 // Fails, listing the choices, unless `name` is NULL or that of an entry function.

@@ -6,7 +6,7 @@ enum { MAX_SOURCE_BYTES = 1 << 28, EXCERPT_BEFORE = 120, EXCERPT_AFTER = 120 };
 
 typedef struct {
   GString *text;
-  GPtrArray *lines; // where each starts; made on first use
+  GPtrArray *lines; // where each starts, and then the text's end; made on first use
 } Source;
 
 struct Sources {
@@ -47,20 +47,31 @@ static GString *read_source(const char *name) {
   return g_string_new(text);
 }
 
-static const char *find_line(Sources *sources, SourcePlace place) {
+static GPtrArray *line_starts(char *text) {
+  GPtrArray *starts = g_ptr_array_new();
+  for (; *text; text += *text == '\n') {
+    g_ptr_array_add(starts, text);
+    text = strchrnul(text, '\n');
+  }
+  g_ptr_array_add(starts, text);
+  return starts;
+}
+
+// Without its line end. The data is NULL if there is no such line.
+static MlirStringRef find_line(Sources *sources, SourcePlace place) {
   if (!place.file || place.line < 1)
-    return NULL;
+    return (MlirStringRef){0};
   if (!g_hash_table_contains(sources->by_name, place.file))
     sources_add(sources, place.file, read_source(place.file));
   Source *source = g_hash_table_lookup(sources->by_name, place.file);
-  if (!source->lines) {
-    source->lines = g_ptr_array_new();
-    for (char *c = source->text->str; *c; c += *c == '\n') {
-      g_ptr_array_add(source->lines, c);
-      c = strchrnul(c, '\n');
-    }
-  }
-  return (guint)place.line <= source->lines->len ? source->lines->pdata[place.line - 1] : NULL;
+  if (!source->lines)
+    source->lines = line_starts(source->text->str);
+  if ((guint)place.line >= source->lines->len)
+    return (MlirStringRef){0};
+  const char *start = source->lines->pdata[place.line - 1], *end = source->lines->pdata[place.line];
+  while (end > start && (end[-1] == '\n' || end[-1] == '\r'))
+    end--;
+  return mlirStringRefCreate(start, end - start);
 }
 
 SourcePlace source_place(MlirLocation location) {
@@ -79,10 +90,11 @@ static void append_printable(GString *out, const char *start, const char *end) {
 }
 
 Excerpt sources_excerpt(Sources *sources, SourcePlace place) {
-  const char *line = find_line(sources, place);
+  MlirStringRef found = find_line(sources, place);
+  const char *line = found.data;
   if (!line)
     return (Excerpt){0};
-  size_t length = strcspn(line, "\r\n"), indent = strspn(line, " \t");
+  size_t length = found.length, indent = strspn(line, " \t");
   size_t column = MIN(MAX((size_t)MAX(place.column - 1, 0), indent), length);
   size_t start = column > EXCERPT_BEFORE ? column - EXCERPT_BEFORE : 0;
   size_t end = MIN(column + EXCERPT_AFTER, length);

@@ -1,6 +1,5 @@
 #include "lib/explain/page.h"
 
-#include "lib/driver/driver.h"
 #include "lib/explain/formats.h"
 #include "lib/explain/origins.h"
 #include "lib/memory/usage.h"
@@ -182,14 +181,13 @@ void page_add_values(Page *page, const GArray *plans) {
   json_object_set_new(page->data, "mesh", axes);
 
   FOR_EACH_ELEMENT(const Plan, plan, plans) {
-    Op function = find_function(page->program, plan->function);
-    g_auto(Origins) origins = origins_trace(page->program, function, page->annotations);
+    g_auto(Origins) origins = origins_trace(page->program, plan->op, page->annotations);
     json_t *collectives = json_array();
     FOR_EACH_ELEMENT(const Collective, collective, plan->collectives) {
       json_array_append_new(collectives, describe_collective(page, collective, &origins));
     }
     json_array_append_new(page->functions,
-                          json_pack("{so so}", "values", describe_values(page, function, &origins),
+                          json_pack("{so so}", "values", describe_values(page, plan->op, &origins),
                                     "collectives", collectives));
   }
 }
@@ -211,7 +209,7 @@ void page_finish(Page *page, const GArray *plans, GString *out) {
     json_t *function = json_array_get(page->functions, i);
     json_object_update_new(function, totals_json(plan));
     json_object_set_new(function, "memory",
-                        describe_memory(page, find_function(page->program, plan->function)));
+                        describe_memory(page, plan->op));
   }
   g_autoptr(GString) data = g_string_new(NULL);
   append_json(data, json_incref(page->data), JSON_COMPACT);

@@ -114,7 +114,8 @@ static int busiest_rank(const Survey *survey) {
 }
 
 static Plan plan_create(Program *program, Op function) {
-  Plan plan = {.function = function_name(function),
+  Plan plan = {.op = function,
+               .function = function_name(function),
                .collectives = g_array_new(false, false, sizeof(Collective)),
                .exact = true};
   g_autoptr(GHashTable) launches = g_hash_table_new_full(NULL, NULL, NULL, g_free);
@@ -129,7 +130,8 @@ static Plan plan_create(Program *program, Op function) {
   }
   for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++) {
     const Layout *layout = value_layout(program, port_value(function, SIDE_ARGUMENT, i));
-    plan.argument_bytes += layout_local_bytes(layout, largest_place(program));
+    plan.argument_bytes =
+        add_product(plan.argument_bytes, layout_local_bytes(layout, largest_place(program)), 1);
   }
   return plan;
 }
@@ -151,7 +153,12 @@ GArray *plans_create(Program *program, const char *only) {
 }
 
 void plans_add_memory(Program *program, GArray *plans) {
-  FOR_EACH_ELEMENT(Plan, plan, plans) {
-    plan->temporary_bytes = arena_bytes(find_function(program, plan->function));
+  Plan *plan = (Plan *)plans->data, *end = plan + plans->len;
+  FOR_EACH_FUNCTION(function, program) { // no pass reorders them
+    if (plan < end && function_is_selected(function, plan->function)) {
+      plan->op = function;
+      plan->temporary_bytes = arena_bytes(function);
+      plan++;
+    }
   }
 }

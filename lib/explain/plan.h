@@ -20,6 +20,7 @@ typedef struct {
 } Collective;
 
 typedef struct {
+  Op op; // the function; valid until the next pass, and again after plans_add_memory
   const char *function;
   GArray *collectives; // in program order
   int64_t launches, bytes_sent, flops, argument_bytes, temporary_bytes;

@@ -3,6 +3,7 @@
 #include "lib/driver/diagnostics.h"
 #include "lib/driver/driver.h"
 #include "lib/ir/shape.h"
+#include "lib/ir/text.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -162,8 +163,9 @@ static bool compare_results(Check *check, const Outcome *outcome) {
   for (int i = 0; i < port_count(check->function, SIDE_RESULT); i++) {
     const char *name = port_name(check->program, check->function, SIDE_RESULT, i);
     Finding finding = examine(check, outcome, name);
+    g_autofree char *shown = printable_text(name);
     fprintf(check->report, "  %-7s  %7.1e  %s\n", words[finding.comparison.verdict],
-            finding.comparison.relative, name);
+            finding.comparison.relative, shown);
     if (failed < 0 && finding.comparison.verdict != VERDICT_AGREES) {
       failed = i;
       failure = finding;
@@ -183,8 +185,9 @@ static bool check_function(Check check, const Twins *twins, const char *save_pat
       (save_path && !status_ok(check.driver->context, inputs_save(inputs, save_path))))
     return false;
   int ranks = check.program->mesh.ranks;
+  g_autofree char *name = printable_text(function_name(check.function));
   fprintf(check.report, "@%s on %d rank%s against 1; %d of %d arguments random; tolerance %g\n",
-          function_name(check.function), ranks, ranks == 1 ? "" : "s", inputs_random_count(inputs),
+          name, ranks, ranks == 1 ? "" : "s", inputs_random_count(inputs),
           inputs_count(inputs), check.tolerance);
   return compare_results(&check, &outcome);
 }

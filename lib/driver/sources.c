@@ -1,5 +1,7 @@
 #include "lib/driver/sources.h"
 
+#include "lib/ir/text.h"
+
 #include <sys/stat.h>
 
 enum { MAX_SOURCE_BYTES = 1 << 28, EXCERPT_BEFORE = 120, EXCERPT_AFTER = 120 };
@@ -84,9 +86,8 @@ SourcePlace source_place(MlirLocation location) {
 }
 
 static void append_printable(GString *out, const char *start, const char *end) {
-  g_autofree char *valid = g_utf8_make_valid(start, end - start);
-  for (const char *c = valid; *c; c++)
-    g_string_append_c(out, g_ascii_iscntrl(*c) ? ' ' : *c);
+  g_autofree char *raw = g_strndup(start, end - start), *printable = printable_text(raw);
+  g_string_append(out, printable);
 }
 
 Excerpt sources_excerpt(Sources *sources, SourcePlace place) {

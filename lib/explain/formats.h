@@ -2,8 +2,7 @@
 #pragma once
 
 #include "lib/explain/plan.h"
-
-#include <jansson.h>
+#include "lib/ir/text.h"
 
 void format_table(Program *program, const GArray *plans, GString *out);
 void format_json(const GArray *plans, GString *out);
@@ -12,7 +11,5 @@ void format_json(const GArray *plans, GString *out);
 json_t *totals_json(const Plan *plan);
 // A collective's kind, axes, bytes per launch, reason and scope, as an object.
 json_t *collective_json(const Collective *collective);
-// A string from any bytes.
-json_t *text_json(const char *text);
 // Takes `json` over.
 void append_json(GString *out, json_t *json, size_t flags);

@@ -3,11 +3,6 @@
 // Past this, a collective in a loop gets one entry with a count instead of an entry per launch.
 enum { MAX_LISTED_LAUNCHES = 100000 };
 
-json_t *text_json(const char *text) {
-  g_autofree char *valid = g_utf8_make_valid(text, -1);
-  return json_string(valid);
-}
-
 static int append_bytes(const char *bytes, size_t size, void *out) {
   g_string_append_len(out, bytes, (gssize)size);
   return 0;

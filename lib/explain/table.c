@@ -57,9 +57,9 @@ static char *source_cell(const Collective *collective) {
                    collective->scope, NULL);
 }
 
-// Takes the cell over. Names from the model neither break a row nor drive the terminal.
+// Takes the cell over.
 static void add_cell(GPtrArray *cells, char *text) {
-  g_ptr_array_add(cells, g_strdelimit(g_utf8_make_valid(text, -1), "\a\b\t\n\r\033", '?'));
+  g_ptr_array_add(cells, printable_text(text));
   g_free(text);
 }
 
@@ -98,13 +98,13 @@ static void append_collectives(Program *program, const Plan *plan, GString *out)
 }
 
 static void append_heading(const Mesh *mesh, const Plan *plan, GString *out) {
-  size_t start = out->len;
-  g_string_append_printf(out, "@%s on %d rank%s", plan->function, mesh->ranks,
-                         mesh->ranks == 1 ? "" : "s");
+  g_autoptr(GString) line = g_string_new(NULL);
+  g_string_printf(line, "@%s on %d rank%s", plan->function, mesh->ranks,
+                  mesh->ranks == 1 ? "" : "s");
   for (int i = 0; i < mesh->count; i++)
-    g_string_append_printf(out, "%s%s=%d", i ? ", " : ": ", mesh->names[i], mesh->axes[i].size);
-  g_strdelimit(out->str + start, "\a\b\t\n\r\033", '?');
-  g_string_append(out, "\n\n");
+    g_string_append_printf(line, "%s%s=%d", i ? ", " : ": ", mesh->names[i], mesh->axes[i].size);
+  g_autofree char *heading = printable_text(line->str);
+  g_string_append_printf(out, "%s\n\n", heading);
 }
 
 static void append_totals(const Plan *plan, GString *out) {

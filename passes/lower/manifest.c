@@ -1,18 +1,13 @@
 #include "passes/lower/manifest.h"
 
 #include "lib/ir/build.h"
+#include "lib/ir/text.h"
 #include "lib/memory/homes.h"
 #include "lib/memory/storage.h"
 #include "lib/memory/usage.h"
 #include "lib/sharding/values.h"
 
 #include <math.h>
-
-// Names and paths from a model may be any bytes, but JSON is UTF-8.
-static json_t *text_json(const char *text) {
-  g_autofree char *valid = g_utf8_make_valid(text, -1);
-  return json_string(valid);
-}
 
 int manifest_append(json_t *owner, const char *list, json_t *entry) {
   json_t *entries = json_object_get(owner, list);

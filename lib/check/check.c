@@ -187,8 +187,8 @@ static bool check_function(Check check, const Twins *twins, const char *save_pat
   int ranks = check.program->mesh.ranks;
   g_autofree char *name = printable_text(function_name(check.function));
   fprintf(check.report, "@%s on %d rank%s against 1; %d of %d arguments random; tolerance %g\n",
-          name, ranks, ranks == 1 ? "" : "s", inputs_random_count(inputs),
-          inputs_count(inputs), check.tolerance);
+          name, ranks, ranks == 1 ? "" : "s", inputs_random_count(inputs), inputs_count(inputs),
+          check.tolerance);
   return compare_results(&check, &outcome);
 }
 
@@ -207,11 +207,13 @@ static double default_tolerance(Program *program) {
 }
 
 // Both runs hold all arguments in this process, beside the copy that they start from.
-static bool fits_in_memory(Driver *driver, Program *program) {
+static bool fits_in_memory(Driver *driver, Program *program, const char *only) {
   double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
   FOR_EACH_FUNCTION(function, program) {
+    if (!function_is_selected(function, only))
+      continue;
     double bytes = 0;
-    for (int i = 0; function_is_entry(function) && i < port_count(function, SIDE_ARGUMENT); i++)
+    for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++)
       bytes += whole_bytes(program, port_value(function, SIDE_ARGUMENT, i));
     if (2 * bytes > memory)
       return driver_error(driver,
@@ -232,7 +234,8 @@ bool shardc_check(const char *model, const ShardcCheckRequest *request,
   g_autoptr(Program) program = driver_load(driver, model);
   g_auto(Twins) twins = {0};
   if (!program || !driver_require_function(driver, program, request->function) ||
-      !pipeline_run(program, &driver->options, STAGE_SOURCE) || !fits_in_memory(driver, program) ||
+      !pipeline_run(program, &driver->options, STAGE_SOURCE) ||
+      !fits_in_memory(driver, program, request->function) ||
       !twins_build(&twins, program, &driver->options))
     return false;
 

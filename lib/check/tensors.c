@@ -1,6 +1,6 @@
 #include "lib/check/tensors.h"
 
-#include "runtime/geometry/layout.h"
+#include "runtime/core/elements.h"
 
 #include <glib.h>
 #include <math.h>
@@ -8,49 +8,23 @@
 // A value that is zero on paper, such as the gradient of a key's bias, is all rounding error.
 static const double NEGLIGIBLE_RMS = 1e-9;
 
-#define PLAIN_TYPES(X)                                                                             \
-  X(SHARDC_F32, float)                                                                             \
-  X(SHARDC_F16, _Float16)                                                                          \
-  X(SHARDC_I1, uint8_t)                                                                            \
-  X(SHARDC_I8, int8_t)                                                                             \
-  X(SHARDC_I16, int16_t)                                                                           \
-  X(SHARDC_I32, int32_t)                                                                           \
-  X(SHARDC_I64, int64_t)                                                                           \
-  X(SHARDC_U8, uint8_t)                                                                            \
-  X(SHARDC_U16, uint16_t)                                                                          \
-  X(SHARDC_U32, uint32_t)                                                                          \
-  X(SHARDC_U64, uint64_t)
-
-typedef union {
-  float value;
-  uint32_t bits;
-} FloatBits;
-
 int64_t tensor_elements(const ShardcTensor *tensor) {
   return shardc_tensor_bytes(tensor) / dtype_bytes(tensor->type);
 }
 
 double tensor_get(const ShardcTensor *tensor, int64_t index) {
-  switch (tensor->type) {
-#define GET(dtype, Type)                                                                           \
-  case dtype:                                                                                      \
-    return (double)((const Type *)tensor->data)[index];
-    PLAIN_TYPES(GET)
-  default:
-    return (FloatBits){.bits = (uint32_t)((const uint16_t *)tensor->data)[index] << 16}.value;
-  }
+  if (dtype_is_float(tensor->type))
+    return float_at(tensor->data, tensor->type, index);
+  int64_t value = integer_at(tensor->data, tensor->type, index);
+  return tensor->type == SHARDC_U64 ? (double)(uint64_t)value : (double)value;
 }
 
 void tensor_set(ShardcTensor *tensor, int64_t index, double value) {
-  switch (tensor->type) {
-#define SET(dtype, Type)                                                                           \
-  case dtype:                                                                                      \
-    ((Type *)tensor->data)[index] = (Type)value;                                                   \
-    break;
-    PLAIN_TYPES(SET)
-  default:
-    ((uint16_t *)tensor->data)[index] = (FloatBits){.value = (float)value}.bits >> 16;
-  }
+  void *element = element_at(tensor->data, tensor->type, index);
+  if (dtype_is_float(tensor->type))
+    floats_narrow(element, tensor->type, &(float){(float)value}, 1);
+  else // tensors are little-endian
+    memcpy(element, &(int64_t){(int64_t)value}, dtype_bytes(tensor->type));
 }
 
 ShardcTensor *tensor_copy(const ShardcTensor *tensor) {

@@ -208,8 +208,7 @@ void page_finish(Page *page, const GArray *plans, GString *out) {
     const Plan *plan = &g_array_index(plans, Plan, i);
     json_t *function = json_array_get(page->functions, i);
     json_object_update_new(function, totals_json(plan));
-    json_object_set_new(function, "memory",
-                        describe_memory(page, plan->op));
+    json_object_set_new(function, "memory", describe_memory(page, plan->op));
   }
   g_autoptr(GString) data = g_string_new(NULL);
   append_json(data, json_incref(page->data), JSON_COMPACT);

@@ -37,11 +37,19 @@ static bool explain(Command command, int argc, char **argv) {
   return shardc_explain(line.file, &request, &line.options);
 }
 
+// To the library, zero would mean the default.
+static double parse_tolerance(Command command, const char *text) {
+  char *end;
+  double tolerance = g_ascii_strtod(text, &end);
+  if (*end || !(tolerance > 0))
+    usage_error(command.name, "--tolerance takes a positive number, not '%s'", text);
+  return tolerance;
+}
+
 static bool check(Command command, int argc, char **argv) {
-  g_autofree char *function = NULL, *save = NULL;
+  g_autofree char *function = NULL, *save = NULL, *tolerance = NULL;
   g_auto(GStrv) inputs = NULL;
   int seed = 0;
-  double tolerance = 0;
   gboolean equal_nan = false;
   const GOptionEntry entries[] = {
       {"inputs", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &inputs,
@@ -49,13 +57,15 @@ static bool check(Command command, int argc, char **argv) {
       {"seed", 0, 0, G_OPTION_ARG_INT, &seed, "For the random values of all others (0)", "N"},
       {"save-inputs", 0, 0, STRING, &save, "Keep the values used, for shardc-run", "FILE"},
       {"function", 0, 0, STRING, &function, "Check only this function", "NAME"},
-      {"tolerance", 0, 0, G_OPTION_ARG_DOUBLE, &tolerance,
-       "The largest relative difference (2e-4 for f32)", "X"},
+      {"tolerance", 0, 0, STRING, &tolerance, "The largest relative difference (2e-4 for f32)",
+       "X"},
       {"equal-nan", 0, 0, SWITCH, &equal_nan, "Accept NaN where one rank gives NaN too"},
       {NULL}};
   command.flags = flag_group(entries, NULL);
   g_auto(CommandLine) line = parse_command_line(command, argc, argv);
-  ShardcCheckRequest request = {function, inputs, save, (uint32_t)seed, tolerance, equal_nan};
+  ShardcCheckRequest request = {function, inputs, save, (uint32_t)seed, .equal_nan = equal_nan};
+  if (tolerance)
+    request.tolerance = parse_tolerance(command, tolerance);
   return shardc_check(line.file, &request, &line.options);
 }
 

@@ -61,6 +61,12 @@ static bool verify_port_attr_names(MlirAttribute attrs, Side side, MlirLocation 
   return true;
 }
 
+// Names are compared as C strings and written as JSON. Only then do different ones stay different.
+static bool is_sound_name(MlirAttribute name) {
+  const char *text = string_value(name);
+  return text && *text && g_utf8_validate_len(text, mlirStringAttrGetValue(name).length, NULL);
+}
+
 static bool verify_port(Program *program, Op function, Side side, int index, GHashTable *names) {
   Value value = port_value(function, side, index);
   MlirLocation location =
@@ -71,11 +77,9 @@ static bool verify_port(Program *program, Op function, Side side, int index, GHa
       !verify_type(program, value, location) ||
       (sharding.ptr && !decode_annotation(program, sharding, mlirValueGetType(value), location)))
     return false;
-  const char *text = string_value(name);
-  if (name.ptr &&
-      (!text || !*text || !g_utf8_validate_len(text, mlirStringAttrGetValue(name).length, NULL)))
+  if (name.ptr && !is_sound_name(name))
     return error_at(location, "spmd.name must be a non-empty UTF-8 string");
-  text = port_name(program, function, side, index);
+  const char *text = port_name(program, function, side, index);
   return g_hash_table_add(names, (char *)text) ||
          error_at(location, "two %ss are named \"%s\"",
                   side == SIDE_ARGUMENT ? "argument" : "result", text);
@@ -106,6 +110,8 @@ static bool verify_updates(Program *program, Op function) {
 }
 
 static bool verify_function(Program *program, Op function) {
+  if (!is_sound_name(attr(function, "sym_name")))
+    return op_error(function, "needs a non-empty UTF-8 name without NUL");
   MlirBlock body = op_block(function, 0);
   if (!body.ptr)
     return true;

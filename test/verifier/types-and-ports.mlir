@@ -60,6 +60,13 @@ func.func @f(%a: tensor<f32> {spmd.name = "w"}, %b: tensor<f32> {spmd.name = "w"
 
 // -----
 
+// expected-error @below {{needs a non-empty UTF-8 name without NUL}}
+func.func @"f\00g"() {
+  return
+}
+
+// -----
+
 // expected-error @below {{spmd.name must be a non-empty UTF-8 string}}
 func.func @f(%a: tensor<f32> {spmd.name = 3}) {
   return

@@ -9,6 +9,16 @@ DTENSOR = "DTensor, 2 ranks"
 EAGER = "PyTorch eager"
 OTHER_SIZES = "Corpus at other sizes"
 
+WHOLE = Job("ours.call", {"whole": True})
+FROM_PYTHON = {
+    "shardc, whole tensors from Python": WHOLE,
+    "shardc, the same on one rank": Job("ours.one_rank"),
+}
+FROM_C = {
+    "shardc-run": Job("native.shardc_run"),
+    "shardc, whole tensors from C": Job("native.c_api"),
+}
+
 
 def faster(factor: float, peer: str | None = None) -> Target:
     def holds(result: Result) -> bool | None:
@@ -32,17 +42,25 @@ def torch_peers(function: str, **options: Any) -> dict[str, Job]:
     }
 
 
-def from_python(**options: Any) -> dict[str, Job]:
-    return {"shardc, whole tensors from Python": Job("ours.call", options | {"whole": True})}
-
-
 def program(name: str, kind: str, tiny: dict[str, Any], **sizes: Any) -> Workload:
     return Workload(name, Job("programs_jax.prepare", {"kind": kind} | sizes), tiny)
 
 
 def against_all(title: str, workload: Workload, *targets: Target) -> Row:
-    peers = jax_peers("programs_jax.call") | torch_peers("programs_torch.call")
-    return Row(workload.name, title, workload, Job("ours.call"), peers, [*targets], from_python())
+    return Row(
+        workload.name,
+        title,
+        workload,
+        Job("ours.call"),
+        PROGRAM_PEERS,
+        [*targets],
+        FROM_C | FROM_PYTHON,
+    )
+
+
+def small(title: str, workload: Workload) -> Row:
+    """At this size the interface is much of the cost, so ours is a whole call from Python."""
+    return Row(workload.name, title, workload, WHOLE, PROGRAM_PEERS, [faster(1)], FROM_C)
 
 
 def other_size(name: str, kind: str, tiny: dict[str, Any], **sizes: Any) -> Row:
@@ -66,6 +84,7 @@ PREFILL = Workload(
 DECODE = Workload(
     "decode", Job("llama_torch.prepare_decode", {"model": LLAMA, "length": 256}), TINY
 )
+PROGRAM_PEERS = jax_peers("programs_jax.call") | torch_peers("programs_torch.call")
 DECODE_PEERS = jax_peers("llama_jax.decode") | torch_peers("llama_torch.decode")
 
 ROWS = [
@@ -112,7 +131,7 @@ ROWS = [
         Job("ours.call"),
         jax_peers("llama_jax.prefill") | torch_peers("llama_torch.prefill"),
         [faster(2)],
-        from_python(),
+        FROM_PYTHON,
     ),
     Row(
         "decode",
@@ -150,6 +169,21 @@ ROWS = [
         Job("startup.ours"),
         {"transformers": Job("startup.transformers")},
         [faster(5)],
+    ),
+    small(
+        "Softmax, 8 x 200, from Python", program("small-softmax", "softmax", {}, rows=8, cols=200)
+    ),
+    small(
+        "A tiny transformer's gradients, from Python",
+        program(
+            "small-train",
+            "train",
+            {},
+            model=[2, 32, 4, 2, 64, 100],
+            mesh={"tp": 2},
+            batch=1,
+            length=8,
+        ),
     ),
     other_size("softmax", "softmax", {"rows": 4}, rows=1500, cols=3002),
     other_size("tied-vocab", "tied_vocab", {"vocab": 64}, tokens=300, vocab=50258, width=384),

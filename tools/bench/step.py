@@ -14,3 +14,4 @@ class Step:
     repeats: int = 1  # how often one run does the work
     agree: Callable[[int], int] = int  # gives all processes the same number
     in_child: bool = False  # a run starts a process, whose memory is what counts
+    times_itself: bool = False  # a run returns the seconds that count

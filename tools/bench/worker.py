@@ -39,7 +39,9 @@ def timed(step: Step, folder: Path, seconds: float) -> dict[str, Any]:
     runs = step.agree(max(FEWEST_RUNS, int(seconds / seconds_of(step))))
     # Resets the peak, so that loading and compiling do not count.
     Path("/proc/self/clear_refs").write_text("5")
-    median = statistics.median(seconds_of(step) for _ in range(runs))
+    median = statistics.median(
+        step.run() if step.times_itself else seconds_of(step) for _ in range(runs)
+    )
     return {"seconds": median / step.repeats, "peak_bytes": peak_bytes(step)}
 
 

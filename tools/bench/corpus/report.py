@@ -53,5 +53,5 @@ def run(tools: Path, folder: Path) -> bool:
     held &= score.plans(tools, folder, [*PROGRAMS, *LARGE])
     print("\nPlans for further architectures and sizes", flush=True)
     held &= score.plans(tools, folder, [*ARCHITECTURES, *SIZES, *LARGE_SIZES], target=1)
-    print("\nCompile times for llama_8b_train", flush=True)
+    print("\nCompile times", flush=True)
     return run_module("timing", tools, log=folder / "timing.log") and held

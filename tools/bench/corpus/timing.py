@@ -1,4 +1,4 @@
-"""Compile times on the Llama 8B training step, beside Shardy's and XLA's and at tenfold depth.
+"""Compile times of small and large programs beside Shardy's and XLA's, and at tenfold depth.
 
 usage: python -m bench.corpus.timing BIN_FOLDER
 """
@@ -16,12 +16,21 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir, passmanager
 
 from .export import MOST_DEVICES, lower, module_text
-from .programs import LLAMA_8B, llama_train
+from .programs import LLAMA_8B, PROGRAMS, Program, llama_train
 
 SHARDY = (
     "builtin.module(sdy-propagation-pipeline,"
     "func.func(sdy-insert-explicit-reshards{enable-full-version=true},sdy-reshard-to-collectives))"
 )
+# What Shardy's passes do: from annotated StableHLO to explicit collectives.
+PASSES = [
+    "import-stablehlo",
+    "simplify",
+    "recognize",
+    "simplify",
+    "propagate",
+    "insert-collectives",
+]
 REPEATS = 5
 DEEPER, MOST_GROWTH = 10, 12
 
@@ -56,27 +65,41 @@ def shardy_seconds(text: str) -> float:
         return seconds(lambda: passes.run(ir.Module.parse(text).operation))
 
 
+def time_commands(tools: Path, model: Path, repeats: int) -> dict[str, tuple[float, ...]]:
+    commands: dict[str, list[str | Path]] = {
+        "shardc-opt": [tools / "shardc-opt", *(f"--spmd-{name}" for name in PASSES)],
+        "shardc explain": [tools / "shardc", "explain"],
+        "shardc compile": [tools / "shardc", "compile", "-o", model.with_suffix(".so")],
+    }
+    return {name: whole_process([*command, model], repeats) for name, command in commands.items()}
+
+
+def compare(tools: Path, model: Path, program: Program) -> dict[str, tuple[float, ...]]:
+    text = module_text(program)
+    model.write_text(text)
+    shardy = "Shardy's passes", min(shardy_seconds(text) for _ in range(REPEATS))
+    xla = "XLA", seconds(lower(program).compile)
+    measured = time_commands(tools, model, REPEATS)
+    for name, (ours, memory) in measured.items():
+        peer, theirs = xla if name == "shardc compile" else shardy
+        print(
+            f"{model.stem}, {name}: {ours:.3f} s and {memory / 1e6:.0f} MB;",
+            f"{peer}: {theirs:.3f} s, {theirs / ours:.2f}x",
+        )
+    return measured
+
+
 def main(tools: Path, folder: Path) -> None:
     jax.config.update("jax_num_cpu_devices", MOST_DEVICES)
-    program = llama_train(LLAMA_8B)
-    text = module_text(program)
-    shallow, deep = folder / "shallow.mlir", folder / "deep.mlir"
-    shallow.write_text(text)
+    for name in ("softmax", "train_dp_tp"):
+        compare(tools, folder / f"{name}.mlir", PROGRAMS[name])
+    shallow = compare(tools, folder / "llama_8b_train.mlir", llama_train(LLAMA_8B))
+    deep = folder / "deep.mlir"
     deep.write_text(module_text(llama_train(replace(LLAMA_8B, layers=DEEPER * LLAMA_8B.layers))))
-    rows: list[tuple[str, list[str | Path], str, float, int]] = [
-        ("explain", [], "Shardy's passes", min(shardy_seconds(text) for _ in range(REPEATS)), 2),
-        ("compile", ["-o", folder / "model.so"], "XLA", seconds(lower(program).compile), 5),
-    ]
-    for verb, options, peer, theirs, target in rows:
-        ours, memory = whole_process([tools / "shardc", verb, shallow, *options], REPEATS)
-        slower, larger = whole_process([tools / "shardc", verb, deep, *options], 2)
+    for name, (slower, larger) in time_commands(tools, deep, 2).items():
         print(
-            f"shardc {verb}: {ours:.3f} s and {memory / 1e6:.0f} MB;",
-            f"{peer}: {theirs:.3f} s, {theirs / ours:.2f}x (target {target}x)",
-        )
-        print(
-            f"  {DEEPER} times the layers: {slower / ours:.1f}x the time and",
-            f"{larger / memory:.1f}x the memory (at most {MOST_GROWTH}x)",
+            f"{DEEPER} times the layers, {name}: {slower / shallow[name][0]:.1f}x the time and",
+            f"{larger / shallow[name][1]:.1f}x the memory (at most {MOST_GROWTH}x)",
         )
 
 

@@ -24,6 +24,14 @@ def call(folder: Path, whole: bool = False, library: str = "model.so") -> Step:
     return Step((lambda: model(*inputs)) if whole else model.repeat, outputs)
 
 
+def one_rank(folder: Path) -> Step:
+    """Its threads share the cores, and whole tensors need no copy."""
+    with shardc.load(folder / "model.so") as model:
+        mesh = dict.fromkeys(model.mesh, 1)
+    shardc.compile(folder / "model.mlir", folder / "one_rank.so", mesh=mesh)
+    return call(folder, whole=True, library="one_rank.so")
+
+
 def example(folder: Path) -> Step:
     shardc.compile(EXAMPLES / "tied_vocab.mlir", folder / "example.so")
     return call(folder, library="example.so")

@@ -1,5 +1,6 @@
 """The corpus's programs on two ranks: their export, and JAX as a contender."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,9 @@ def prepare(folder: Path, **description: Any) -> dict[str, float]:
     )
     (folder / "model.mlir").write_text(export.module_text(program))
     work = compile_model(folder / "model.mlir", program.mesh)
+    if description["kind"] == "decode":  # It reads all arguments, and returns the caches anew.
+        caches = jax.tree.leaves(program.args[1])
+        work["bytes"] = sum(4 * math.prod(leaf.shape) for leaf in [*leaves, *caches])
     return work if work["flops"] else {}
 
 

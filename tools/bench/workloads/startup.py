@@ -1,14 +1,12 @@
 """From the start of a process to its first token, with the files in the page cache."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
-from shardc import toolchain
-
 from ..step import Step
+from .native import link
 from .ours import EXAMPLES
 
 GPT2 = "openai-community/gpt2"
@@ -38,10 +36,7 @@ def prepare(folder: Path) -> dict[str, float]:
         folder,
     ]
     subprocess.run(build, check=True)
-    libraries = toolchain.prefix() / "lib"
-    flags = [f"-I{EXAMPLES.parent / 'include'}", f"-L{libraries}", f"-Wl,-rpath,{libraries}"]
-    sources: list[Any] = [EXAMPLES / "generate.c", "-lshardc-runtime", "-o", folder / "generate"]
-    subprocess.run([os.environ.get("CC", "cc"), *flags, *sources], check=True)
+    link(EXAMPLES / "generate.c", folder / "generate")
     return {}
 
 

@@ -50,10 +50,11 @@ static void copy_operand(Assigner *a, Op op, int index, Buffer *buffer) {
 static bool can_take_over(const Assigner *a, Op op, int index, const Buffer *buffer) {
   if (buffer->is_read_only || buffer->busy_until != op_interval(a->lifetimes, op).first)
     return false;
-  for (int i = 0; i < operand_count(op); i++)
-    if (buffer_of(a->buffers, operand(op, i)) == buffer && !may_overwrite(a->program, op, i, index))
-      return false;
-  return true;
+  int overwritable = 0;
+  FOR_EACH_OVERWRITABLE(i, a->program, op, index) {
+    overwritable += buffer_of(a->buffers, operand(op, i)) == buffer;
+  }
+  return overwritable == buffer->operands;
 }
 
 static Buffer *choose_buffer(Assigner *a, Op op, int index) {
@@ -64,16 +65,16 @@ static Buffer *choose_buffer(Assigner *a, Op op, int index) {
   if (updated >= 0) {
     Buffer *buffer = buffer_of(a->buffers, operand(op, updated));
     if (!can_take_over(a, op, index, buffer)) {
+      buffer->operands--;
       buffer = is_vacant ? wish : buffer_new(a, value);
+      buffer->operands++;
       copy_operand(a, op, updated, buffer);
     }
     return buffer;
   }
   if (is_vacant || (wish && can_take_over(a, op, index, wish)))
     return wish;
-  for (int i = 0; i < operand_count(op); i++) {
-    if (!may_overwrite(a->program, op, i, index))
-      continue;
+  FOR_EACH_OVERWRITABLE(i, a->program, op, index) {
     Buffer *buffer = buffer_of(a->buffers, operand(op, i));
     if (!buffer->is_reserved && can_take_over(a, op, index, buffer))
       return buffer;
@@ -124,8 +125,14 @@ static void assign_regions(Assigner *a, Op op) {
   }
 }
 
+static void count_operands(const Assigner *a, Op op, int each) {
+  for (int i = 0; i < operand_count(op); i++)
+    buffer_of(a->buffers, operand(op, i))->operands += each;
+}
+
 static void assign_op(Assigner *a, Op op) {
   bool is_constant = op_kind(op) == OP_CONSTANT;
+  count_operands(a, op, 1);
   for (int i = 0; i < result_count(op); i++) {
     Value value = result(op, i);
     if (!owns_storage(value))
@@ -137,6 +144,7 @@ static void assign_op(Assigner *a, Op op) {
     }
     occupy(a, buffer, value, value_interval(a->lifetimes, value));
   }
+  count_operands(a, op, -1);
   for (int i = 0; i < operand_count(op) && awaited_by(op).ptr; i++)
     keep_until(buffer_of(a->buffers, operand(op, i)), reading_ends(a->lifetimes, op));
   if (is_control_flow(op))
@@ -152,11 +160,13 @@ static bool add_wish(Assigner *a, Value value, Buffer *buffer) {
 // Hands a result's wish on to one operand that it could overwrite.
 static void pass_wish_back(Assigner *a, Op op, int index) {
   Buffer *wish = g_hash_table_lookup(a->wishes, result(op, index).ptr);
-  for (int i = 0; wish && i < operand_count(op); i++)
-    if (may_overwrite(a->program, op, i, index) &&
-        value_interval(a->lifetimes, operand(op, i)).last == op_interval(a->lifetimes, op).first &&
+  if (!wish)
+    return;
+  FOR_EACH_OVERWRITABLE(i, a->program, op, index) {
+    if (value_interval(a->lifetimes, operand(op, i)).last == op_interval(a->lifetimes, op).first &&
         add_wish(a, operand(op, i), wish))
       return;
+  }
 }
 
 // Values may trade places, so one that lies in another's destination first moves aside.

@@ -11,6 +11,7 @@ typedef struct {
   int64_t bytes;
   Interval interval; // of all the values that it holds, one after another
   int busy_until;    // the last use of its present value
+  int operands;      // how many of those of the op being assigned lie in it
   bool is_read_only;
   bool is_reserved; // for the value that a port or a loop expects in it
   bool awaits_copy;

@@ -9,9 +9,10 @@ typedef struct {
 
 // A node of a segment tree over the steps. Its sets are sorted, with touching ranges joined.
 typedef struct {
-  GArray
-      *throughout;  // taken by allocations that span all of the node's steps, but not its parent's
-  GArray *anywhere; // those, and all that the nodes below hold
+  // Taken by allocations that span all of the node's steps, but not its parent's.
+  GArray *throughout;
+  // Those, and all that the nodes below hold.
+  GArray *anywhere;
 } Segment;
 
 static void set_add(GArray **set, Range range) {

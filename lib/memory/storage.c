@@ -51,21 +51,31 @@ static bool is_listed(MlirAttribute list, int index) {
   return false;
 }
 
-static bool allows_overwriting(Op op, int operand_index, int result_index) {
-  const OpInfo *info = op_info(op);
-  if (info->kind == OP_ALL_REDUCE || updated_operand(op, result_index) >= 0)
-    return operand_index == result_index;
-  if (info->kind == OP_KERNEL)
-    return is_listed(attr(op, "aligned"), operand_index);
-  return operand_index < 32 && info->overwrites >> operand_index & 1 &&
-         !attr_is(op, "addend", "bias");
+static bool has_same_bytes(Program *program, Value a, Value b) {
+  return value_extent(program, a) == value_extent(program, b) &&
+         dtype_bytes(dtype_of(a)) == dtype_bytes(dtype_of(b));
 }
 
-bool may_overwrite(Program *program, Op op, int operand_index, int result_index) {
-  Value from = operand(op, operand_index), to = result(op, result_index);
-  return allows_overwriting(op, operand_index, result_index) &&
-         value_extent(program, from) == value_extent(program, to) &&
-         dtype_bytes(dtype_of(from)) == dtype_bytes(dtype_of(to));
+// The first operand from `start` on that the op would let the result overwrite, or -1.
+static int next_allowed(Op op, int result_index, int start) {
+  const OpInfo *info = op_info(op);
+  if (info->kind == OP_ALL_REDUCE || updated_operand(op, result_index) >= 0)
+    return start <= result_index ? result_index : -1;
+  if (info->kind == OP_KERNEL) {
+    MlirAttribute aligned = attr(op, "aligned");
+    while (start < operand_count(op) && !is_listed(aligned, start))
+      start++;
+  } else {
+    start = attr_is(op, "addend", "bias") ? -1 : g_bit_nth_lsf(info->overwrites, start - 1);
+  }
+  return start < operand_count(op) ? start : -1;
+}
+
+int next_overwritable(Program *program, Op op, int result_index, int start) {
+  int i = next_allowed(op, result_index, start);
+  while (i >= 0 && !has_same_bytes(program, operand(op, i), result(op, result_index)))
+    i = next_allowed(op, result_index, i + 1);
+  return i;
 }
 
 Op awaited_by(Op op) {

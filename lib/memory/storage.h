@@ -20,8 +20,10 @@ bool is_control_flow(Op op);
 
 // The operand in whose memory a result has to be computed, or -1.
 int updated_operand(Op op, int result_index);
-// Whether the op may write the result over the operand.
-bool may_overwrite(Program *program, Op op, int operand_index, int result_index);
+// The first operand from `start` on that the op may write the result over, or -1.
+int next_overwritable(Program *program, Op op, int result_index, int start);
+#define FOR_EACH_OVERWRITABLE(i, program, op, result_index)                                        \
+  for (int i = -1; (i = next_overwritable(program, op, result_index, i + 1)) >= 0;)
 // The spmd.wait that ends a collective, or NO_OP if it ends by itself.
 Op awaited_by(Op op);
 

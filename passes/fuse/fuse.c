@@ -1,5 +1,5 @@
 // Moves every op that is generated code into an spmd.kernel.
-#include "lib/ir/function.h"
+#include "lib/memory/storage.h"
 #include "lib/sharding/values.h"
 #include "passes/fuse/graph.h"
 #include "passes/passes.h"
@@ -36,8 +36,7 @@ static bool add_vertices(Graph *graph, MlirBlock block, int *calls) {
     if (info->generator && !vertex->generator && info->kind != OP_CONSTANT)
       return op_error(op, "must be in its basic form by now; run --spmd-simplify first");
     *calls += info->lowering == LOWER_RUNTIME;
-    for (int region = 0;
-         (info->kind == OP_WHILE || info->kind == OP_CASE) && region < region_count(op); region++)
+    for (int region = 0; is_control_flow(op) && region < region_count(op); region++)
       if (!add_vertices(graph, op_block(op, region), calls))
         return false;
   }

@@ -42,8 +42,8 @@ void copy_view(float *target, int64_t stride, View source, int64_t rows, int64_t
 // ---- Matrix products
 
 enum {
-  PANEL_VECTORS =
-      LANES == 16 ? 4 : 2,       // with 6 rows, their sums fill three quarters of the registers
+  // With 6 rows, their sums fill three quarters of the registers.
+  PANEL_VECTORS = LANES == 16 ? 4 : 2,
   PANEL = PANEL_VECTORS * LANES, // the columns of b that are multiplied at a time
   PRODUCT_SCRATCH = 256 << 10,   // floats
 };

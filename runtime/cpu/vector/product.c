@@ -189,8 +189,8 @@ static void multiply_streaming(const Product *p, float *scratch) {
       stream_rows(p, (Span){at, smaller(depth, p->k - at)}, 1, scratch);
     return;
   }
-  int64_t step = divide_up(p->k, STREAMED_ROWS * divide_up(p->m, TILE_ROWS)) |
-                 1; // odd, so that they share no cache set
+  // An odd step keeps the rows out of each other's cache sets.
+  int64_t step = divide_up(p->k, STREAMED_ROWS * divide_up(p->m, TILE_ROWS)) | 1;
   for (int64_t at = 0; at < smaller(step, p->k); at++)
     stream_rows(p, (Span){at, divide_up(p->k - at, step)}, step, scratch);
 }

@@ -165,15 +165,21 @@ INLINE float max_lanes(Floats v) {
 #define ODD_BLOCKS(a, b, size) __builtin_shufflevector(a, b, LANE_LIST(LANE_ODD, size))
 
 #define TRANSPOSE_BLOCKS(rows, size)                                                               \
-  UNROLLED (int i = 0; i + (size) < LANES; i++)                                                    \
-    if (!(i & (size))) {                                                                           \
-      Floats upper = rows[i], lower = rows[i + (size)];                                            \
-      rows[i] = EVEN_BLOCKS(upper, lower, size);                                                   \
-      rows[i + (size)] = ODD_BLOCKS(upper, lower, size);                                           \
-    }
+  do {                                                                                             \
+    UNROLLED (int i = 0; i + (size) < LANES; i++)                                                  \
+      if (!(i & (size))) {                                                                         \
+        Floats upper = rows[i], lower = rows[i + (size)];                                          \
+        rows[i] = EVEN_BLOCKS(upper, lower, size);                                                 \
+        rows[i + (size)] = ODD_BLOCKS(upper, lower, size);                                         \
+      }                                                                                            \
+  } while (0)
 
-INLINE void transpose(Floats rows[LANES]){TRANSPOSE_BLOCKS(rows, 8) TRANSPOSE_BLOCKS(rows, 4)
-                                              TRANSPOSE_BLOCKS(rows, 2) TRANSPOSE_BLOCKS(rows, 1)}
+INLINE void transpose(Floats rows[LANES]) {
+  TRANSPOSE_BLOCKS(rows, 8);
+  TRANSPOSE_BLOCKS(rows, 4);
+  TRANSPOSE_BLOCKS(rows, 2);
+  TRANSPOSE_BLOCKS(rows, 1);
+}
 
 // The first four lanes of the result are the sums of the four vectors.
 INLINE Floats sum_lanes_of_four(const Floats v[4]) {

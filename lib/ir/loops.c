@@ -50,7 +50,7 @@ static bool evaluate(Program *program, Op loop, Value value, int depth, double *
         !evaluate(program, loop, operand(op, 1), depth + 1, &x[1]))
       return false;
     *number = op_kind(op) == OP_MUL ? x[0] * x[1] : x[0] + (op_kind(op) == OP_ADD ? x[1] : -x[1]);
-    return true;
+    return holds(dtype_of(value), *number);
   default:
     return is_uniform_constant(value, number);
   }
@@ -85,8 +85,12 @@ int64_t trip_count(Program *program, Op loop) {
     double distance = direction * (end - start) + (predicate[1] == 'e');
     if (distance <= 0)
       return 0;
-    if (direction * step > 0 && distance < 0x1p52)
-      return ((int64_t)distance - 1) / (int64_t)MIN(direction * step, distance) + 1;
+    if (direction * step <= 0 || distance >= 0x1p52)
+      continue;
+    int64_t trips = ((int64_t)distance - 1) / (int64_t)MIN(direction * step, distance) + 1;
+    // A counter that wraps around on its last step goes on.
+    if (holds(dtype_of(operand(loop, counter)), start + (double)trips * step))
+      return trips;
   }
   return -1;
 }

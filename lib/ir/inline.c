@@ -8,6 +8,7 @@ typedef struct {
   enum { UNSEEN, OPEN, MEASURED } state;
   int64_t ops; // after inlining
   int depth;   // of the calls below it
+  int nesting; // of regions, after inlining
 } Callee;
 
 typedef struct {
@@ -19,6 +20,13 @@ static Callee *callee_of(const Inliner *inliner, Op call) {
   MlirStringRef name = mlirFlatSymbolRefAttrGetValue(attr(call, "callee"));
   g_autofree char *key = g_strndup(name.data, name.length);
   return g_hash_table_lookup(inliner->callees, key);
+}
+
+static int regions_around(Op op) {
+  int count = 0;
+  while (op_kind(op = mlirOperationGetParentOperation(op)) != OP_FUNC)
+    count++;
+  return count;
 }
 
 static bool measure(const Inliner *inliner, Callee *caller, int depth);
@@ -34,6 +42,11 @@ static bool measure_call(const Inliner *inliner, Callee *caller, Op call, int de
     return op_error(call, "nests calls more than %d deep", MAX_CALL_DEPTH);
   if (!measure(inliner, callee, depth + 1))
     return false;
+  int nesting = regions_around(call) + callee->nesting;
+  if (nesting > MAX_INLINED_NESTING)
+    return op_error(call, "nests regions more than %d deep when it is inlined",
+                    MAX_INLINED_NESTING);
+  caller->nesting = MAX(caller->nesting, nesting);
   caller->depth = MAX(caller->depth, callee->depth + 1);
   caller->ops += callee->ops;
   return caller->ops <= MAX_INLINED_OPS ||
@@ -49,6 +62,8 @@ static bool measure(const Inliner *inliner, Callee *caller, int depth) {
   caller->ops = ops->len;
   for (guint i = 0; i < ops->len; i++) {
     Op op = g_array_index(ops, Op, i);
+    if (region_count(op))
+      caller->nesting = MAX(caller->nesting, regions_around(op) + 1);
     if (op_kind(op) == OP_CALL && !measure_call(inliner, caller, op, depth))
       return false;
   }

@@ -27,34 +27,34 @@ static int64_t rank_peak_bytes(Program *program) {
   return parameter_bytes(program) + most;
 }
 
-// -1 after reporting an error.
-static int64_t peak_bytes(const Program *program, const Options *options) {
+// Only the planner gets the trial's options, as in the compilation that follows. -1 after reporting
+// an error.
+static int64_t peak_bytes(const Program *program, const Options *given, const Options *options) {
   g_autoptr(Program) trial = program_clone(program);
   if (!propagate(trial, options))
     return -1;
   program_set_stage(trial, STAGE_PROPAGATED);
-  return pipeline_run(trial, options, STAGE_PLANNED) ? rank_peak_bytes(trial) : -1;
+  return pipeline_run(trial, given, STAGE_PLANNED) ? rank_peak_bytes(trial) : -1;
 }
 
 // Tries the options' price with ever less kept for later, and leaves the first budget that fits.
-static int64_t least_peak(const Program *program, Options *options, int64_t most_kept) {
-  int64_t limit = options->memory_limit;
-  options->keep_budget = most_kept;
-  int64_t peak = peak_bytes(program, options);
+static int64_t least_peak(const Program *program, const Options *given, Options *options) {
+  int64_t limit = given->memory_limit;
+  options->keep_budget = MIN(keep_budget(given), MAX(limit / 8, 1));
+  int64_t peak = peak_bytes(program, given, options);
   if (peak <= limit)
     return peak;
   options->keep_budget = 1;
-  return peak_bytes(program, options);
+  return peak_bytes(program, given, options);
 }
 
 bool propagate_within_limit(Program *program, const Options *given) {
   Options fitting = *given;
-  int64_t limit = given->memory_limit, most_kept = MIN(keep_budget(given), MAX(limit / 8, 1));
-  int64_t smallest = INT64_MAX;
+  int64_t limit = given->memory_limit, smallest = INT64_MAX;
   double too_low = 0;
   for (int step = 0; smallest > limit && too_low < highest_price / 2; step++) {
     fitting.memory_price = lowest_price * pow(100, step);
-    int64_t peak = least_peak(program, &fitting, most_kept);
+    int64_t peak = least_peak(program, given, &fitting);
     if (peak < 0)
       return false;
     smallest = MIN(smallest, peak);
@@ -68,7 +68,7 @@ bool propagate_within_limit(Program *program, const Options *given) {
   for (int step = 0; too_low > 0 && step < BISECTIONS; step++) {
     Options trial = fitting;
     trial.memory_price = sqrt(too_low * fitting.memory_price);
-    int64_t peak = least_peak(program, &trial, most_kept);
+    int64_t peak = least_peak(program, given, &trial);
     if (peak < 0)
       return false;
     if (peak <= limit)

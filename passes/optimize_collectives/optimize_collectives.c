@@ -25,10 +25,15 @@ static void scatter_if_sliced(Program *program, Op slice) {
   mlirOperationDestroy(reduce);
 }
 
+// What one step may keep alive for longer than the plan does.
+static int64_t spare_bytes(const Options *options) {
+  return options->memory_limit ? options->memory_limit / 64 : INT64_MAX;
+}
+
 static GroupLimits group_limits(const Options *options) {
   // A GPU reduces gradients while it computes the next ones, so it starts them sooner.
   GroupLimits limits = {32 * MIB, options->target == TARGET_CUDA ? 32 * MIB : INT64_MAX, 4 * MIB};
-  int64_t most = options->memory_limit ? options->memory_limit / 64 : INT64_MAX;
+  int64_t most = spare_bytes(options);
   return (GroupLimits){MIN(limits.waiting_bytes, most), MIN(limits.reducing_bytes, most),
                        MIN(limits.early_bytes, most)};
 }
@@ -47,7 +52,7 @@ bool optimize_collectives(Program *program, const Options *options) {
     if (op_kind(op) == OP_LOCAL_SLICE)
       scatter_if_sliced(program, op);
   }
-  hoist_collectives(program, keep_budget(options));
+  hoist_collectives(program, MIN(keep_budget(options), spare_bytes(options)));
   for (guint i = 0; i < blocks->len; i++)
     group_collectives(program, g_array_index(blocks, MlirBlock, i), group_limits(options));
   return true;

@@ -7,10 +7,6 @@
 static const double byte_cost = 1e-13;
 static const double conflict_cost = 1e5, impossible_cost = 1e9;
 
-static double local_bytes(const CostModel *model, const Layout *layout) {
-  return (double)layout_local_bytes(layout, typical_place(model->program));
-}
-
 // Of layouts that cost the same, the plainest wins: nothing pending, and major dimensions cut.
 static double awkwardness(const Layout *layout) {
   double total = layout->pending.count;
@@ -56,7 +52,8 @@ Cost node_cost(const CostModel *model, const Role *role, const Placement *placem
     statistics = statistic_cost(model, rule, &assignment);
   for (int tensor = 0; tensor < rule->operands + rule->results; tensor++) {
     double price = byte_cost + (tensor >= rule->operands ? role->memory_price : 0);
-    cost += price * local_bytes(model, layouts[tensor]) + byte_cost * awkwardness(layouts[tensor]);
+    cost +=
+        price * typical_bytes(program, layouts[tensor]) + byte_cost * awkwardness(layouts[tensor]);
   }
   return (Cost){cost + statistics, statistics > 0};
 }
@@ -67,9 +64,9 @@ Cost edge_cost(const CostModel *model, const Layout *from, const Layout *to, boo
   if (!route_exists(from, to))
     return (Cost){impossible_cost};
   Route route = find_route(model->program, &model->machine, from, to);
-  double bytes = local_bytes(model, to), cost = route.cost;
+  double bytes = typical_bytes(model->program, to), cost = route.cost;
   // Such as the weights of all layers, gathered before the loop over them.
-  if (bytes > (double)model->keep_budget && bytes > local_bytes(model, from))
+  if (bytes > (double)model->keep_budget && bytes > typical_bytes(model->program, from))
     cost *= 4;
   cost += 3 * byte_cost * (bytes + 1) * route.count;
   return (Cost){cost + (is_strict && route.exchanges ? conflict_cost : 0),

@@ -276,6 +276,8 @@ static bool parse_layout(Parser *p, const Shape *shape, DType type, Annotation *
       return false;
   }
   annotation->layout = intern_layout(p->program, &layout);
+  if (annotation->layout->combiner >= COMBINE_SOFTMAX) // no axis may cut a record
+    annotation->open &= ~(1U << (layout.rank - 1));
   return expect_end(p);
 }
 

@@ -151,7 +151,8 @@ bool hop_is_valid(Program *program, OpKind kind, const Layout *from, const Layou
     return !change.lost.count && !change.gained.count && finished_axes(from, to, &axes);
   case OP_REDUCE_SCATTER:
     return !change.lost.count && finished_axes(from, to, &axes) && axes.count &&
-           axes_difference(&gained, &axes, &rest);
+           axes_difference(&gained, &axes, &rest) &&
+           (from->combiner < COMBINE_SOFTMAX || cut_is_whole(to->dims[to->rank - 1]));
   default:
     return from->combiner == to->combiner && axes_equal(&from->pending, &to->pending) &&
            (kind == OP_PERMUTE || kind == exchange_kind(&program->mesh, &change));
@@ -182,10 +183,6 @@ typedef struct {
   const Layout *at;
   Route route;
 } Trip;
-
-static double local_bytes(const Trip *trip, const Layout *layout) {
-  return (double)layout_local_bytes(layout, typical_place(trip->program));
-}
 
 static void add_hop(Trip *trip, OpKind kind, const Layout *layout, unsigned axes, double bytes) {
   if (layout == trip->at)
@@ -250,7 +247,7 @@ static void slice_toward(Trip *trip, const Layout *to) {
 static void reduce_to(Trip *trip, OpKind kind, const Layout *layout) {
   AxisList finished;
   finished_axes(trip->at, layout, &finished);
-  double bytes = local_bytes(trip, layout);
+  double bytes = typical_bytes(trip->program, layout);
   int ranks = axes_ranks(&finished);
   add_hop(trip, kind, layout, mesh_axes_of(&trip->program->mesh, &finished),
           kind == OP_ALL_REDUCE ? all_reduce_bytes(bytes, ranks) : bytes * (ranks - 1));
@@ -266,7 +263,7 @@ static void exchange_to(Trip *trip, const Layout *to) {
       kept /= change.lost.at[i].axis.size;
     add_hop(trip, exchange_kind(&program->mesh, &change),
             layout_with_pending(program, to, trip->at->combiner, &trip->at->pending),
-            exchange_axes(&program->mesh, &change), local_bytes(trip, to) * (1 - kept));
+            exchange_axes(&program->mesh, &change), typical_bytes(program, to) * (1 - kept));
     trip->route.exchanges = true;
   }
   add_hop(trip, OP_LOCAL_SLICE, to, 0, 0);
@@ -310,9 +307,12 @@ Route find_route(Program *program, const Machine *machine, const Layout *from, c
       exchange_to(&start, to);
     return start.route;
   }
-  slice_toward(&start, to);
-  // A record of statistics must stay in one piece, so it is never scattered.
+  // A record of statistics must stay in one piece, so it is neither sliced nor scattered.
   bool may_scatter = from->combiner < COMBINE_SOFTMAX;
+  Layout sliced = *to;
+  if (!may_scatter)
+    sliced.dims[to->rank - 1] = from->dims[to->rank - 1];
+  slice_toward(&start, &sliced);
   const Layout *aimed = may_scatter ? refine(program, start.at, to, &finishing) : start.at;
 
   // The axes that the target does not take up here are all-reduced, or, where an exchange follows

@@ -6,6 +6,7 @@ spmd.mesh <["x"=2, "y"=2]>
 
 func.func @main(%cut: !t {spmd.sharding = #spmd.sharding<[{"x", "y"}, {}]>},
                 %sum: !t {spmd.sharding = #spmd.sharding<[{}, {}], sum{"x"}>},
+                %records: !t {spmd.sharding = #spmd.sharding<[{}, {}], softmax{"x"}>},
                 %open: !t {spmd.sharding = #spmd.sharding<[{"x", ?}, {}]>}) {
   // expected-error @below {{needs `sharded <...>`}}
   spmd.constraint %cut : (!t) -> !t
@@ -13,6 +14,8 @@ func.func @main(%cut: !t {spmd.sharding = #spmd.sharding<[{"x", "y"}, {}]>},
   spmd.constraint %cut sharded <[{}]> : (!t) -> tensor<24xf32>
   // expected-error @below {{cannot take}}
   spmd.all_gather %cut over ["x"] sharded <[{"y"}, {}]> : (!t) -> !t
+  // expected-error @below {{cannot take}}
+  spmd.reduce_scatter %records over ["x"] sharded <[{}, {"x"}]> : (!t) -> !t
   // expected-error @below {{omits axis "x", which its shardings change}}
   spmd.all_gather %cut over ["y"] sharded <[{}, {}]> : (!t) -> !t
   // expected-error @below {{names axis "x", which its shardings leave alone}}

@@ -16,9 +16,8 @@ static bool needs_split(Program *program, Op op) {
 }
 
 static void split_op(Program *program, Op op) {
-  g_autofree char *reason =
-      g_strdup_printf("%s runs along a sharded dimension, so the ranks combine its statistics",
-                      strchr(op_name(op), '.') + 1);
+  g_autofree char *reason = g_strdup_printf(
+      "%s runs along a sharded dimension, so the ranks combine its statistics", op_short_name(op));
   g_autofree Value *results = g_new0(Value, result_count(op));
   Builder b = builder_before(program, op);
   Op marker = defining_op(build_scalar(&b, SHARDC_I1, 0));
@@ -60,8 +59,7 @@ bool insert_collectives(Program *program, const Options *options) {
   g_autoptr(GArray) settled = collect_ops(module);
   for (guint i = 0; i < settled->len; i++) {
     Op op = g_array_index(settled, Op, i);
-    if ((op_kind(op) == OP_RESHARD || op_kind(op) == OP_CONSTRAINT) &&
-        !expand_reshard(program, &machine, op))
+    if (op_has(op, TRAIT_REQUEST) && !expand_reshard(program, &machine, op))
       return false;
   }
   return true;

@@ -28,9 +28,9 @@ static bool check_settled(Program *program, Op op) {
     if (!has_layouts_of_results(program, op, op))
       return false;
   }
-  for (int region = kind == OP_WHILE; kind != OP_FUNC && region < region_count(op); region++)
-    if (kind != OP_UNKNOWN &&
-        !has_layouts_of_results(program, op, mlirBlockGetTerminator(op_block(op, region))))
+  int first_yielding = kind == OP_WHILE ? 1 : 0; // a loop's condition yields no result
+  for (int region = first_yielding; is_spmd_op(op) && region < region_count(op); region++)
+    if (!has_layouts_of_results(program, op, mlirBlockGetTerminator(op_block(op, region))))
       return false;
   const Rule *rule = op_rule(program, op);
   Assignment assignment;
@@ -38,13 +38,13 @@ static bool check_settled(Program *program, Op op) {
   if (rule && !op_assignment(program, op, rule, &assignment) && kind != OP_CAST)
     return op_error(op, "has shardings that its rule, %s, does not allow",
                     rule_text(program, rule));
-  bool needs_collective = kind == OP_RESHARD || kind == OP_CONSTRAINT ||
+  bool needs_collective = op_has(op, TRAIT_REQUEST) ||
                           (rule && statistic_axes(&program->mesh, rule, &assignment).count);
   return !needs_collective || op_error(op, "still needs --spmd-insert-collectives");
 }
 
 static void drop_shardings(Op op) {
-  if (op_kind(op) > OP_RETURN)
+  if (is_spmd_op(op))
     set_attr(op, "sharding", mlirAttributeGetNull());
   if (op_kind(op) != OP_FUNC || !op_block(op, 0).ptr)
     return;

@@ -42,7 +42,8 @@ bool is_uniform_constant(Value value, double *number) {
   if (op_kind(op) != OP_CONSTANT)
     return false;
   MlirAttribute dense = attr(op, "value");
-  if (!mlirDenseElementsAttrIsSplat(dense) || mlirElementsAttrGetNumElements(dense) == 0)
+  if (!mlirAttributeIsADenseElements(dense) || !mlirDenseElementsAttrIsSplat(dense) ||
+      mlirElementsAttrGetNumElements(dense) == 0)
     return false;
   *number = constant_float(dense, 0);
   return true;

@@ -1,4 +1,7 @@
 #include "lib/ops/families.h"
+#include "lib/ops/magnitude.h"
+
+#include <math.h>
 
 // Operands from `first` on share one element type.
 static bool describe_broadcasting(RuleBuilder *r, int first, DType result_type) {
@@ -55,6 +58,14 @@ static bool describe_div(RuleBuilder *r, Op op) {
   return on_numbers(r, op);
 }
 
+bool other_factor_is_finite(Program *program, Op op, int index) {
+  return isfinite(magnitude_of(program, operand(op, 1 - index)).most);
+}
+
+static bool divisor_is_not_zero(Program *program, Op op, int index G_GNUC_UNUSED) {
+  return magnitude_of(program, operand(op, 1)).least > 0;
+}
+
 static bool describe_cast(RuleBuilder *r, Op op G_GNUC_UNUSED) {
   r->rule.separately = dtype_is_float(r->shapes[0].type) && r->out->type == SHARDC_F32;
   return describe_broadcasting(r, 0, r->out->type);
@@ -87,13 +98,14 @@ static bool expand_lerp(Builder *b, Op op, Value *results) {
 }
 
 #define PLAIN TRAIT_ELEMENTWISE, LOWER_GENERATED
+#define UNIT_RANGE TRAIT_ELEMENTWISE | TRAIT_UNIT_RANGE, LOWER_GENERATED
 #define COMMUTATIVE TRAIT_ELEMENTWISE | TRAIT_COMMUTATIVE, LOWER_GENERATED
 
 const OpInfo elementwise_ops[] = {
     {OP_NEG, "spmd.neg", PLAIN, describe_sum, .fold = fold_involution, .gradient = gradient_neg,
      .generator = &neg_generator},
     {OP_ABS, "spmd.abs", PLAIN, on_numbers, .gradient = gradient_abs, .generator = &abs_generator},
-    {OP_SIGN, "spmd.sign", PLAIN, on_numbers, .gradient = gradient_none,
+    {OP_SIGN, "spmd.sign", UNIT_RANGE, on_numbers, .gradient = gradient_none,
      .generator = &sign_generator},
     {OP_EXP, "spmd.exp", PLAIN, on_floats, .gradient = gradient_function,
      .generator = &exp_generator},
@@ -109,15 +121,15 @@ const OpInfo elementwise_ops[] = {
      .generator = &rsqrt_generator},
     {OP_CBRT, "spmd.cbrt", PLAIN, on_floats, .gradient = gradient_function,
      .generator = &cbrt_generator},
-    {OP_TANH, "spmd.tanh", PLAIN, on_floats, .gradient = gradient_function,
+    {OP_TANH, "spmd.tanh", UNIT_RANGE, on_floats, .gradient = gradient_function,
      .generator = &tanh_generator},
-    {OP_SIGMOID, "spmd.sigmoid", PLAIN, on_floats, .gradient = gradient_function,
+    {OP_SIGMOID, "spmd.sigmoid", UNIT_RANGE, on_floats, .gradient = gradient_function,
      .generator = &sigmoid_generator},
-    {OP_ERF, "spmd.erf", PLAIN, on_floats, .gradient = gradient_function,
+    {OP_ERF, "spmd.erf", UNIT_RANGE, on_floats, .gradient = gradient_function,
      .generator = &erf_generator},
-    {OP_SIN, "spmd.sin", PLAIN, on_floats, .gradient = gradient_function,
+    {OP_SIN, "spmd.sin", UNIT_RANGE, on_floats, .gradient = gradient_function,
      .generator = &sin_generator},
-    {OP_COS, "spmd.cos", PLAIN, on_floats, .gradient = gradient_function,
+    {OP_COS, "spmd.cos", UNIT_RANGE, on_floats, .gradient = gradient_function,
      .generator = &cos_generator},
     {OP_FLOOR, "spmd.floor", PLAIN, on_floats, .gradient = gradient_none,
      .generator = &floor_generator},
@@ -136,10 +148,10 @@ const OpInfo elementwise_ops[] = {
      .generator = &add_generator},
     {OP_SUB, "spmd.sub", PLAIN, describe_sum, .fold = fold_sub, .gradient = gradient_sub,
      .generator = &sub_generator},
-    {OP_MUL, "spmd.mul", COMMUTATIVE, describe_mul, .fold = fold_by_one, .gradient = gradient_mul,
-     .generator = &mul_generator},
-    {OP_DIV, "spmd.div", PLAIN, describe_div, .fold = fold_by_one, .gradient = gradient_div,
-     .generator = &div_generator},
+    {OP_MUL, "spmd.mul", COMMUTATIVE, describe_mul, .passes_sum = other_factor_is_finite,
+     .fold = fold_by_one, .gradient = gradient_mul, .generator = &mul_generator},
+    {OP_DIV, "spmd.div", PLAIN, describe_div, .passes_sum = divisor_is_not_zero,
+     .fold = fold_by_one, .gradient = gradient_div, .generator = &div_generator},
     {OP_REM, "spmd.rem", PLAIN, on_numbers, .gradient = gradient_rem, .generator = &rem_generator},
     {OP_POW, "spmd.pow", PLAIN, on_numbers, .fold = fold_pow, .gradient = gradient_pow,
      .generator = &pow_generator},

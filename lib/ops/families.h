@@ -27,6 +27,9 @@ bool read_equation(RuleBuilder *r, Equation *equation);
 // Checks a tensor against its term, and maps its dimensions to the letters' factors.
 bool bind_term(RuleBuilder *r, Letters *letters, int tensor, const char *term);
 
+// The `passes_sum` of a product of two operands.
+bool other_factor_is_finite(Program *program, Op op, int index);
+
 enum { MOMENT_COUNT, MOMENT_MEAN, MOMENT_SQUARES, MOMENTS }; // the record of spmd.moments
 
 // The statistics of `shape` along `dim`: that dimension is dropped, and a record appended.

@@ -142,8 +142,9 @@ static bool describe_table(RuleBuilder *r, int table, int rows) {
   rule_map_leading(r, 1, of_rows);
   of_rows.at[of_rows.rank++] = of_table.at[1];
   rule_map_leading(r, rows, of_rows);
-  for (int tensor = table; tensor <= (table ? r->rule.operands : 0); tensor++)
-    rule_map_leading(r, tensor, of_table);
+  rule_map_leading(r, table, of_table);
+  if (table > rows && table < r->rule.operands) // the backward op's addend, and so its result too
+    rule_map_leading(r, table + 1, of_table);
   return true;
 }
 

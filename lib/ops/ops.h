@@ -21,6 +21,9 @@ enum {
   TRAIT_RESHARDS = 1 << 3,     // result i is operand i in another sharding
   TRAIT_ALWAYS_SPLIT = 1 << 4, // has no kernel but those that `split` builds
   TRAIT_PINNED = 1 << 5,       // is never merged with its twin, moved or erased
+  TRAIT_REQUEST = 1 << 6,      // asks for a sharding, and leaves the route there to the compiler
+  TRAIT_REARRANGES = 1 << 7,   // each element of the result is one of the only operand's
+  TRAIT_UNIT_RANGE = 1 << 8,   // results lie from -1 to 1, or are NaN
 };
 
 // Builds ops before `op` that compute its results, and stores those. Returns false, having built
@@ -38,6 +41,9 @@ typedef struct {
   bool (*describe)(RuleBuilder *rule, Op op);
   // Checks an op that has no rule, because it is structure or only changes a sharding.
   bool (*verify)(Program *program, Op op);
+  // Whether a sum may stay pending in an operand in which the rule is linear; always, if NULL. It
+  // may not if it could be scaled by infinity: (2 - 1) * inf is inf, but 2 * inf - 1 * inf is NaN.
+  bool (*passes_sum)(Program *program, Op op, int operand);
   // Replaces a convenient form by the basic ops that the planner and the kernels handle.
   Rewrite *expand;
   // Replaces the op by local statistics and a finish, for when a statistic factor is sharded.
@@ -59,6 +65,13 @@ static inline const OpInfo *op_info(Op op) {
 }
 static inline bool op_has(Op op, unsigned trait) {
   return op_info(op)->traits & trait;
+}
+// The name without its dialect, for messages.
+static inline const char *op_short_name(Op op) {
+  return strchr(op_name(op), '.') + 1;
+}
+static inline bool is_spmd_op(Op op) {
+  return op_kind(op) >= OP_MESH;
 }
 
 // Applies `expand` throughout the module until none applies. Annotations stay on the results.

@@ -59,12 +59,13 @@ static bool verify_hop(Program *program, Op op) {
   return true;
 }
 
+#define REQUEST (TRAIT_RESHARDS | TRAIT_REQUEST | TRAIT_REARRANGES)
 #define COLLECTIVE TRAIT_RESHARDS | TRAIT_COLLECTIVE, LOWER_RUNTIME, .verify = verify_hop
 
 const OpInfo reshard_ops[] = {
-    {OP_CONSTRAINT, "spmd.constraint", TRAIT_RESHARDS, .verify = verify_same_tensors,
+    {OP_CONSTRAINT, "spmd.constraint", REQUEST, .verify = verify_same_tensors,
      .gradient = gradient_identity},
-    {OP_RESHARD, "spmd.reshard", TRAIT_RESHARDS | TRAIT_PINNED, .verify = verify_same_tensors},
+    {OP_RESHARD, "spmd.reshard", REQUEST | TRAIT_PINNED, .verify = verify_same_tensors},
     {OP_LOCAL_SLICE, "spmd.local_slice", TRAIT_RESHARDS, LOWER_GENERATED, .verify = verify_hop,
      .generator = &local_slice_generator},
     {OP_ALL_REDUCE, "spmd.all_reduce", COLLECTIVE},

@@ -41,15 +41,11 @@ static void set_port_layouts(const Graph *graph, Op function, Side side) {
   set_port_attrs(function, side, "spmd.sharding", shardings);
 }
 
-static const char *short_name(Op op) {
-  return strchr(op_name(op), '.') + 1;
-}
-
 static char *describe_value(Program *program, Value value) {
-  while (op_kind(defining_op(value)) == OP_CONSTRAINT || op_kind(defining_op(value)) == OP_RESHARD)
+  while (op_has(defining_op(value), TRAIT_REQUEST))
     value = operand(defining_op(value), 0);
   if (defining_op(value).ptr)
-    return g_strdup_printf("the result of %s", short_name(defining_op(value)));
+    return g_strdup_printf("the result of %s", op_short_name(defining_op(value)));
   Op owner = mlirBlockGetParentOperation(mlirBlockArgumentGetOwner(value));
   int index = (int)mlirBlockArgumentGetArgNumber(value);
   return op_kind(owner) == OP_FUNC ? g_strdup(port_name(program, owner, SIDE_ARGUMENT, index))
@@ -58,7 +54,8 @@ static char *describe_value(Program *program, Value value) {
 
 static char *describe_need(const Applier *a, const Use *use, const Layout *from, const Layout *to) {
   g_autofree char *value = describe_value(a->program, a->flow->value);
-  const char *user = op_kind(use->user) == OP_CONSTRAINT ? "an annotation" : short_name(use->user);
+  const char *user =
+      op_kind(use->user) == OP_CONSTRAINT ? "an annotation" : op_short_name(use->user);
   if (op_kind(use->user) == OP_RETURN)
     user = port_name(a->program, mlirOperationGetParentOperation(use->user), SIDE_RESULT,
                      use->operand);
@@ -193,7 +190,7 @@ bool apply_layouts(const Graph *graph, const CostModel *model) {
   FOR_EACH_ITEM(Op, op, ops) {
     if (has_body(*op))
       set_port_layouts(graph, *op, SIDE_RESULT);
-    else if (op_kind(*op) == OP_CONSTRAINT || op_kind(*op) == OP_RESHARD)
+    else if (op_has(*op, TRAIT_REQUEST))
       replace_op(*op, (Value[]){operand(*op, 0)});
   }
   return true;

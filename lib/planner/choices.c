@@ -89,6 +89,14 @@ static bool continues_annotation(const Placement *placement, int factor, Pattern
   return true;
 }
 
+static bool may_pass_sum(const Role *role, int way) {
+  const Rule *rule = role->rule;
+  if (role->annotation || rule->wholes[rule->operands]->type == SHARDC_I1)
+    return false;
+  return way == PASS_JOINTLY ? rule->jointly
+                             : rule->separately & ~role->needs_finished & operand_bit(way);
+}
+
 static void place_pieces(Listing *l, const Placement *placement, Axis rest, unsigned axes_left) {
   const Role *role = l->role;
   const Rule *rule = role->rule;
@@ -111,8 +119,8 @@ static void place_pieces(Listing *l, const Placement *placement, Axis rest, unsi
           place_piece(l, step, piece, factor, pattern);
       }
     }
-    for (int way = 0; goes_anywhere && !role->annotation && way < PASS_WAYS; way++)
-      if (way == PASS_JOINTLY ? rule->jointly : rule->separately & operand_bit(way))
+    for (int way = 0; goes_anywhere && way < PASS_WAYS; way++)
+      if (may_pass_sum(role, way))
         place_piece(l, step, piece, MAX_FACTORS + way, (Pattern){1, 1});
   }
 }

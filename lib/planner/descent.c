@@ -96,7 +96,6 @@ static double move_axes(const Descent *d, unsigned active, unsigned free) {
     pbqp_set_node(problem, node, choices->count, costs, node_at(d->graph, node)->repeats);
   }
   FOR_EACH_ITEM(Edge, edge, d->graph->edges) {
-
     pbqp_add_edge(problem, edge->from.node, edge->to.node, edge_costs(d, edge),
                   edge_weight(d, edge));
   }

@@ -29,7 +29,7 @@ static const Layout *whole_of(const Reader *r, Value value) {
 }
 
 static End add_holder(Reader *r, NodeKind kind, Value value, const Annotation *annotation) {
-  return (End){add_node(r, kind, identity_rule(r->program, whole_of(r, value), 0), annotation)};
+  return (End){add_node(r, kind, identity_rule(r->program, whole_of(r, value)), annotation)};
 }
 
 // Whole, or free but for pending sums.
@@ -107,26 +107,28 @@ static bool read_carrying_op(Reader *r, Op op) {
   return true;
 }
 
-static bool is_constraint(Op op) {
-  return op_kind(op) == OP_CONSTRAINT || op_kind(op) == OP_RESHARD;
-}
-
 // A collective that the user wrote has shardings without `?` on both sides.
 static void read_resharding_op(Reader *r, Op op) {
   for (int i = 0; i < result_count(op); i++) {
     Value from = operand(op, i), to = result(op, i);
     End source = add_annotation(r, to, value_annotation(r->program, to), false);
     add_use(r, op, i,
-            is_constraint(op) ? source
-                              : add_annotation(r, from, value_annotation(r->program, from), false));
+            op_has(op, TRAIT_REQUEST)
+                ? source
+                : add_annotation(r, from, value_annotation(r->program, from), false));
     add_flow(r, to, source);
   }
 }
 
 static void read_ruled_op(Reader *r, Op op, const Rule *rule) {
   int node = add_node(r, NODE_OP, rule, NULL);
-  for (int i = 0; i < rule->operands; i++)
+  const OpInfo *info = op_info(op);
+  for (int i = 0; i < rule->operands; i++) {
     add_use(r, op, i, (End){node, i});
+    if (info->passes_sum && rule->separately & operand_bit(i) &&
+        !info->passes_sum(r->program, op, i))
+      node_at(r->graph, node)->role.needs_finished |= operand_bit(i);
+  }
   for (int i = 0; i < rule->results; i++)
     add_flow(r, result(op, i), (End){node, rule->operands + i});
 }
@@ -140,9 +142,10 @@ static bool read_op(Reader *r, Op op) {
     read_resharding_op(r, op);
   else if (kind == OP_WHILE || kind == OP_CASE || kind == OP_BARRIER)
     return read_carrying_op(r, op);
-  else if (kind == OP_GRADIENT || kind == OP_CALL)
-    return op_error(op, "has no sharding rule: run --spmd-%s first",
-                    kind == OP_CALL ? "simplify" : "grad");
+  else if (kind == OP_GRADIENT)
+    return op_error(op, "cannot be sharded: run --spmd-grad before --spmd-propagate");
+  else if (kind == OP_CALL)
+    return op_error(op, "cannot be sharded: run --spmd-simplify before --spmd-propagate");
   else if (kind != OP_RETURN && kind != OP_YIELD)
     return op_error(op, "has no sharding rule");
   return true;
@@ -162,19 +165,30 @@ static bool is_blank(const Annotation *annotation) {
          layout_is_whole(annotation->layout) && !annotation->replicated.count;
 }
 
+// Of two annotations with one layout, the one that leaves open only what both do.
+static const Annotation *stricter(Program *program, const Annotation *a, const Annotation *b) {
+  Annotation both = *a;
+  both.open &= b->open;
+  for (int i = 0; i < b->replicated.count; i++)
+    if (!axes_overlap(&both.replicated, b->replicated.axes[i]))
+      axes_append(&both.replicated, b->replicated.axes[i]);
+  return program_intern(program, &both, sizeof both);
+}
+
 // A parameter lies in one place, so all that is said of it must agree.
 static bool annotate_parameter(Reader *r, Op function, int index, const Annotation *annotation) {
   Value value = port_value(function, SIDE_ARGUMENT, index);
   Role *role = &node_at(r->graph, flow_of(r->graph, value)->source.node)->role;
-  if (!annotation || annotation == role->annotation)
+  if (!annotation || is_blank(annotation))
     return true;
-  if (is_blank(role->annotation))
-    role->annotation = annotation;
-  return is_blank(annotation) || annotation->layout == role->annotation->layout ||
-         error_at(mlirValueGetLocation(value), "parameter \"%s\" is sharded both <%s> and <%s>",
-                  port_name(r->program, function, SIDE_ARGUMENT, index),
-                  layout_text(r->program, role->annotation->layout),
-                  layout_text(r->program, annotation->layout));
+  const Annotation *known = is_blank(role->annotation) ? annotation : role->annotation;
+  if (annotation->layout != known->layout)
+    return error_at(mlirValueGetLocation(value), "parameter \"%s\" is sharded both <%s> and <%s>",
+                    port_name(r->program, function, SIDE_ARGUMENT, index),
+                    layout_text(r->program, known->layout),
+                    layout_text(r->program, annotation->layout));
+  role->annotation = stricter(r->program, known, annotation);
+  return true;
 }
 
 static bool read_argument(Reader *r, Op function, int index) {
@@ -234,8 +248,7 @@ static void add_edge(Graph *graph, End from, End to, const Flow *flow) {
 
 // A reshard stands in the block that defines the value, so it repeats as often as the value does.
 static void connect_flow(Reader *r, Flow *flow, bool shares_copies) {
-  const Rule *rule = node_at(r->graph, flow->source.node)->role.rule;
-  bool is_always_whole = op_kind(defining_op(flow->value)) == OP_CONSTANT && !rule->factor_count;
+  bool is_always_whole = op_kind(defining_op(flow->value)) == OP_CONSTANT;
   End from = flow->source;
   if (shares_copies && flow->first_use != flow->last_use && !is_always_whole) {
     r->repeats = flow->repeats;

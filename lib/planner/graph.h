@@ -18,7 +18,8 @@ typedef struct {
   const Annotation *annotation;    // NULL leaves everything open, pending sums too
   const Patterns *const *patterns; // of each factor
   uint32_t wanted_axes;            // the mesh axes over which annotations spread this work
-  uint32_t is_frozen;
+  uint16_t is_frozen;
+  uint16_t needs_finished; // linear operands, as bits, in which a sum may not stay pending
   double memory_price;
 } Role;
 

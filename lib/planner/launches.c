@@ -6,10 +6,7 @@ enum { GROUPED_BYTES = 4 << 20 };
 
 static bool is_heavy(const Node *node) {
   const Rule *rule = node->role.rule;
-  bool looks_up = false;
-  for (int factor = 0; factor < rule->factor_count; factor++)
-    looks_up |= rule->factors[factor].flags & FACTOR_CONTIGUOUS;
-  return rule->flops > 0 || rule->statistic_bytes || looks_up;
+  return rule->flops > 0 || rule->statistic_bytes || rule_looks_up(rule);
 }
 
 // The heavy nodes, and those that come after one (or before one).

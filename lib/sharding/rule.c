@@ -91,8 +91,6 @@ static const Rule *finish(RuleBuilder *r, const Layout *const *wholes) {
   rule->factors = program_intern(r->program, r->factors, rule->factor_count * sizeof(Factor));
   rule->wholes = (const Layout *const *)program_intern(r->program, (const void *)wholes,
                                                        tensors * sizeof(const Layout *));
-  if (r->out[0].type == SHARDC_I1)
-    rule->jointly = rule->separately = 0;
   return program_intern(r->program, rule, sizeof *rule);
 }
 
@@ -126,30 +124,37 @@ const Rule *op_rule(Program *program, Op op) {
   start(&r, program, wholes, operands, results);
   r.op = op;
   const Rule *rule = NULL;
-  if (info->describe(&r, op))
+  if (info->describe(&r, op)) {
+    if (r.out->type == SHARDC_I1) // which has no sums
+      r.rule.jointly = r.rule.separately = 0;
     rule = finish(&r, wholes);
-  else
+  } else {
     g_array_unref(r.slots);
+  }
   g_free(r.shapes);
   return rule;
 }
 
-const Rule *identity_rule(Program *program, const Layout *whole, int inputs) {
-  g_autofree const Layout **wholes = g_new(const Layout *, inputs + 1);
-  for (int i = 0; i <= inputs; i++)
-    wholes[i] = whole;
+const Rule *identity_rule(Program *program, const Layout *whole) {
   RuleBuilder r;
-  start(&r, program, wholes, inputs, 1);
+  start(&r, program, &whole, 0, 1);
   r.rule.jointly = UINT32_MAX;
   r.rule.factor_count = whole->rank;
   for (int dim = 0; dim < whole->rank; dim++) {
     r.factors[dim] = (Factor){r.out->dims[dim]};
-    for (int tensor = 0; tensor <= inputs && r.out->dims[dim] != 0; tensor++)
-      rule_map(&r, tensor, dim, dim);
+    if (r.out->dims[dim] != 0)
+      rule_map(&r, 0, dim, dim);
   }
-  const Rule *rule = finish(&r, wholes);
+  const Rule *rule = finish(&r, &whole);
   g_free(r.shapes);
   return rule;
+}
+
+bool rule_looks_up(const Rule *rule) {
+  for (int factor = 0; factor < rule->factor_count; factor++)
+    if (rule->factors[factor].flags & FACTOR_CONTIGUOUS)
+      return true;
+  return false;
 }
 
 static const char factor_letters[] = G_CSET_a_2_z G_CSET_A_2_Z;

@@ -51,8 +51,9 @@ static inline uint32_t operand_bit(int operand) {
 
 // Interned. NULL for an op that has none, or after reporting what is wrong with the op.
 const Rule *op_rule(Program *program, Op op);
-// `inputs` operands and one result, all alike. Dimension d is factor d, even where its size is 1.
-const Rule *identity_rule(Program *program, const Layout *whole, int inputs);
+// The rule of one tensor by itself. Dimension d is factor d, even where its size is 1.
+const Rule *identity_rule(Program *program, const Layout *whole);
+bool rule_looks_up(const Rule *rule); // whether some factor is FACTOR_CONTIGUOUS
 const char *rule_text(Program *program, const Rule *rule);
 // The floating-point operations of a settled op's contractions, on the busiest rank.
 double op_flops(Program *program, Op op);

@@ -1,6 +1,7 @@
 #include "lib/sharding/values.h"
 
 #include "lib/ir/dialect.h"
+#include "lib/ops/ops.h"
 #include "lib/sharding/cuts.h"
 #include "lib/sharding/notation.h"
 
@@ -148,8 +149,7 @@ const Annotation *value_annotation(Program *program, Value value) {
     if (op_kind(owner) != OP_WHILE)
       return NULL;
   }
-  MlirAttribute list =
-      op_kind(owner) > OP_RETURN ? attr(owner, "sharding") : mlirAttributeGetNull();
+  MlirAttribute list = is_spmd_op(owner) ? attr(owner, "sharding") : mlirAttributeGetNull();
   return list.ptr ? annotation_of(program, mlirArrayAttrGetElement(list, index), value) : NULL;
 }
 

@@ -12,10 +12,7 @@ typedef struct {
 // A loop may make no trip, so what leaves it must not be able to meet a bad index.
 static bool may_run_early(Program *program, Op op) {
   const Rule *rule = op_rule(program, op);
-  for (int factor = 0; rule && factor < rule->factor_count; factor++)
-    if (rule->factors[factor].flags & FACTOR_CONTIGUOUS)
-      return false;
-  return rule || op_has(op, TRAIT_RESHARDS);
+  return rule ? !rule_looks_up(rule) : op_has(op, TRAIT_RESHARDS);
 }
 
 static bool is_inside(const Hoister *h, Value value) {

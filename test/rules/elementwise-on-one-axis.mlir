@@ -190,9 +190,10 @@ func.func @linear_ops_keep_the_sum_pending(
       : (tensor<4x800x600xf32>) -> tensor<800x600xf32>
   %b = spmd.reduce "sum" %b_parts dims [0] sharded <[{}, {}], sum{"x"}>
       : (tensor<4x800x600xf32>) -> tensor<800x600xf32>
-  %scaled = spmd.mul %a, %c : (tensor<800x600xf32>, tensor<600xf32>) -> tensor<800x600xf32>
-  %positive = spmd.exp %c : (tensor<600xf32>) -> tensor<600xf32>
-  %divided = spmd.div %b, %positive : (tensor<800x600xf32>, tensor<600xf32>) -> tensor<800x600xf32>
+  %finite = spmd.tanh %c : (tensor<600xf32>) -> tensor<600xf32>
+  %scaled = spmd.mul %a, %finite : (tensor<800x600xf32>, tensor<600xf32>) -> tensor<800x600xf32>
+  %three = spmd.constant dense<3.0> : tensor<f32>
+  %divided = spmd.div %b, %three : (tensor<800x600xf32>, tensor<f32>) -> tensor<800x600xf32>
   %r = spmd.sub %scaled, %divided
       : (tensor<800x600xf32>, tensor<800x600xf32>) -> tensor<800x600xf32>
   return %r : tensor<800x600xf32>

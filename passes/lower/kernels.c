@@ -30,6 +30,22 @@ static const void *structure_of(Program *program, Op kernel) {
   return program_intern(program, words->pdata, words->len * sizeof(void *));
 }
 
+static void add_to_checksum(MlirStringRef text, void *checksum) {
+  g_checksum_update(checksum, (const guchar *)text.data, (gssize)text.length);
+}
+
+// Ranks compare their manifests, which must therefore differ if their kernels do.
+static json_t *digest_of(Op kernel) {
+  enum { DIGITS = 16 };
+  g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA1);
+  MlirOpPrintingFlags flags = mlirOpPrintingFlagsCreate();
+  mlirOpPrintingFlagsUseLocalScope(flags);
+  mlirOpPrintingFlagsPrintGenericOpForm(flags);
+  mlirOperationPrintWithFlags(kernel, flags, add_to_checksum, checksum);
+  mlirOpPrintingFlagsDestroy(flags);
+  return json_stringn(g_checksum_get_string(checksum), DIGITS);
+}
+
 static void append_part(Manifest *manifest, json_t *list, const Part *part) {
   Cut cut;
   memset(&cut, 0, sizeof cut);
@@ -51,8 +67,9 @@ static json_t *generate(Kernels *kernels, Op kernel) {
   Launch launch = kernels->define(&kernels->module, name, body);
   if (!launch.lanes)
     return NULL;
-  manifest_append(manifest->root, "kernels",
-                  json_pack("{sssi}", "name", name, "lanes", launch.lanes));
+  manifest_append(
+      manifest->root, "kernels",
+      json_pack("{sssiso}", "name", name, "lanes", launch.lanes, "digest", digest_of(kernel)));
 
   json_t *cuts = json_array(), *grid = json_array();
   for (guint i = 0; i < body->parts->len; i++)

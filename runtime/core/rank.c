@@ -5,7 +5,15 @@
 void rank_run_entry(ShardcRank *rank) {
   const ShardcLibrary *library = rank->world->library;
   rank->stats = (ShardcStats){0};
+  rank->has_called = true;
   library->model->entries[rank->call.function - library->functions](rank);
+}
+
+int64_t call_signature(const ShardcRank *rank) {
+  uint64_t hash = (uint64_t)(rank->call.function - rank->world->library->functions);
+  for (int i = 0; i < rank->world->library->info.size_count; i++)
+    hash = hash * 0x9e3779b97f4a7c15 + (uint64_t)rank->call.sizes[i];
+  return (int64_t)(hash % INT64_MAX) + 1;
 }
 
 void *rank_tensor_data(const ShardcRank *rank, const Tensor *tensor) {

@@ -46,11 +46,14 @@ struct ShardcRank {
   Share *shares; // by layout
   struct Binder *binder;
   ShardcStats stats;   // of the current call
+  bool has_called;     // the current work has run the entry function
   struct Trace *trace; // NULL unless one is recorded
 };
 
 // Runs the entry function of `rank->call`, which sends its steps to the back end.
 void rank_run_entry(ShardcRank *rank);
+// Equal on ranks that call the same function at the same sizes. It is positive.
+int64_t call_signature(const ShardcRank *rank);
 void *rank_tensor_data(const ShardcRank *rank, const Tensor *tensor);
 
 static inline const Share *rank_share(const ShardcRank *rank, const Tensor *tensor) {

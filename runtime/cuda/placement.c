@@ -58,7 +58,7 @@ static ShardcStatus place_ranks(World *world, int devices) {
   return NULL;
 }
 
-ShardcStatus placement_open(World *world) {
+static ShardcStatus open_meeting(World *world, ncclUniqueId *id) {
   int devices = 0;
   cudaError_t error = cudaGetDeviceCount(&devices);
   if (error != cudaSuccess || devices == 0)
@@ -68,21 +68,26 @@ ShardcStatus placement_open(World *world) {
   TRY(given ? adopt_communicator(world, given) : place_ranks(world, devices));
   if (world->options.cuda_stream && world->rank_count > 1)
     return status_error("one stream cannot serve the %d ranks of this process", world->rank_count);
-  Meeting *meeting = world->transport =
-      calloc(1, sizeof *meeting + (size_t)world->rank_count * sizeof(Seat));
-  if (!meeting)
+  world->transport = calloc(1, sizeof(Meeting) + (size_t)world->rank_count * sizeof(Seat));
+  if (!world->transport)
     return status_no_memory();
-  if (given || mesh_ranks(world) == 1)
-    return NULL;
+  // Rank 0 broadcasts its id. Under torchrun, every process derives the same from NCCL_COMM_ID.
+  if (!given && mesh_ranks(world) > 1 && (!world->broadcast || world->first_rank == 0))
+    NCCL_TRY(ncclGetUniqueId(id));
+  return NULL;
+}
 
-  ncclUniqueId *id = &meeting->id;
-  // With NCCL_COMM_ID, every process derives the same id from it.
-  ncclResult_t result = ncclSuccess;
-  if (!world->broadcast || world->first_rank == 0)
-    result = ncclGetUniqueId(id);
-  if (world->broadcast)
-    TRY(world->broadcast(world, id, sizeof *id));
-  return nccl_status(result, "ncclGetUniqueId");
+ShardcStatus placement_open(World *world) {
+  ncclUniqueId id = {0};
+  ShardcStatus status = open_meeting(world, &id);
+  // A process that has failed takes part too, because the others wait for it.
+  ShardcStatus shared = world->broadcast ? world->broadcast(world, &id, sizeof id) : NULL;
+  if (status) {
+    shardc_status_free(shared);
+    return status;
+  }
+  ((Meeting *)world->transport)->id = id;
+  return shared;
 }
 
 void placement_close(World *world) {

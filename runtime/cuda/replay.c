@@ -121,13 +121,6 @@ static ShardcStatus recall(const ShardcRank *rank, Replay **found, Proposal *pro
   return remember(rank, *found);
 }
 
-static uint64_t call_signature(const ShardcRank *rank) {
-  uint64_t signature = (uint64_t)(rank->call.function - rank->world->library->functions) + 1;
-  for (int i = 0; i < rank->world->library->info.size_count; i++)
-    signature = signature * 0x9e3779b97f4a7c15 + (uint64_t)rank->call.sizes[i];
-  return signature;
-}
-
 // ---- Running
 
 // The steps, and then the copy to the host of every rank's report.

@@ -7,7 +7,7 @@
 
 // What a rank remembers of a call. All 0 for other work.
 typedef struct {
-  uint64_t signature;  // of the function and the sizes
+  int64_t signature;   // of the function and the sizes
   bool is_warm;        // it has made a call with that signature
   bool is_known;       // and one with these buffers
   int64_t captured_in; // the call that made its graph, or 0

@@ -53,9 +53,9 @@ static ShardcStatus duplicate_communicator(Peers *peers, MPI_Comm parent) {
 }
 
 static ShardcStatus check_plan(Peers *peers, const ShardcLibrary *library) {
-  int64_t plan = (int64_t)(library_fingerprint(library) >> 1), extremes[2] = {plan, -plan};
-  TRY(peers_vote(peers, extremes));
-  REQUIRE(extremes[0] == -extremes[1],
+  Verdict verdict;
+  TRY(peers_vote(peers, false, (int64_t)(library_fingerprint(library) >> 1), &verdict));
+  REQUIRE(verdict.all_alike,
           "the processes hold different plans: give all of them the same compiled model");
   REQUIRE(peers->size == library->info.ranks,
           "the model's mesh has %d ranks, but %d processes were started", library->info.ranks,
@@ -94,6 +94,14 @@ static ShardcStatus start(World *world) {
   return share_cores(peers, world);
 }
 
+static ShardcStatus agree(World *world, ShardcStatus status) {
+  ShardcStatus others = peers_finish(world->launcher, status, 0);
+  if (!status)
+    return others;
+  shardc_status_free(others);
+  return status;
+}
+
 static void stop(World *world) {
   Peers *peers = world->launcher;
   if (!peers)
@@ -114,4 +122,4 @@ static void stop(World *world) {
   free(peers);
 }
 
-const Launcher shardc_mpi_launcher = {start, stop, &mpi_transport};
+const Launcher shardc_mpi_launcher = {start, agree, stop, &mpi_transport};

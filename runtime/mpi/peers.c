@@ -5,7 +5,6 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -132,14 +131,16 @@ ShardcStatus peers_wait(Peers *peers, bool interruptible) {
   return NULL;
 }
 
-ShardcStatus peers_vote(Peers *peers, int64_t votes[2]) {
+ShardcStatus peers_vote(Peers *peers, bool failed, int64_t subject, Verdict *verdict) {
   MPI_Request *request;
   TRY(peers_request(peers, &request));
-  memcpy(peers->votes[0], votes, sizeof peers->votes[0]);
-  TRY(peers_check(peers, MPI_Iallreduce(peers->votes[0], peers->votes[1], 2, MPI_INT64_T, MPI_MAX,
-                                        peers->communicator, request)));
+  peers->cast = (Ballot){failed, subject, -subject};
+  const Ballot *largest = &peers->largest;
+  TRY(peers_check(peers,
+                  MPI_Iallreduce(&peers->cast, &peers->largest, sizeof(Ballot) / sizeof(int64_t),
+                                 MPI_INT64_T, MPI_MAX, peers->communicator, request)));
   TRY(peers_wait(peers, false));
-  memcpy(votes, peers->votes[1], sizeof peers->votes[1]);
+  *verdict = (Verdict){largest->failed, largest->subject == -largest->negated_subject};
   return NULL;
 }
 
@@ -177,16 +178,21 @@ static ShardcStatus await_notice(Peers *peers) {
   return noticed_failure(peers);
 }
 
-ShardcStatus peers_finish(Peers *peers, ShardcStatus failure) {
+ShardcStatus peers_finish(Peers *peers, ShardcStatus failure, int64_t signature) {
   if (failure && !peers->noticed && !peers->outgoing.broken)
     send_notices(peers, failure);
   TRY(peers_usable(peers));
   TRY(abandon_requests(peers));
-  int64_t failed[2] = {failure != NULL};
-  TRY(peers_vote(peers, failed));
-  if (!failed[0])
+  Verdict verdict;
+  TRY(status_within(peers_vote(peers, failure != NULL, signature, &verdict),
+                    "the vote that ends a call"));
+  if (!verdict.any_failed && verdict.all_alike)
     return NULL; // a notice that has come is about the next piece of work
-  ShardcStatus others = failure ? NULL : await_notice(peers);
+  ShardcStatus others = NULL;
+  if (!verdict.any_failed)
+    others = status_error("the processes make different calls, or have different sizes");
+  else if (!failure)
+    others = await_notice(peers);
   peers->epoch++;
   peers->noticed = peers->noticed && peers->notice.epoch >= peers->epoch;
   return others;

@@ -15,6 +15,11 @@ typedef struct {
   char text[1000];
 } Notice;
 
+// The largest of each field, over all ranks, tells the outcome.
+typedef struct {
+  int64_t failed, subject, negated_subject;
+} Ballot;
+
 // `world->launcher`
 typedef struct {
   MPI_Comm duplicate, communicator; // of the parent: while it is being made, and once it is
@@ -24,7 +29,7 @@ typedef struct {
   bool broken;  // requests may still be pending, so their memory is never released
   bool noticed; // a notice of this epoch has come
   Notice notice, outgoing;
-  int64_t votes[2][2]; // sent and received
+  Ballot cast, largest; // of a vote
   Scratch sent, received, terms;
 
   // Pending requests, with the peer that each waits for, or -1.
@@ -46,9 +51,15 @@ SHARDC_MUST_USE ShardcStatus peers_request(Peers *peers, MPI_Request **request);
 // Waits for all requests; if `interruptible`, only until another rank fails.
 SHARDC_MUST_USE ShardcStatus peers_wait(Peers *peers, bool interruptible);
 
-// Replaces two numbers by their largest values on any rank.
-SHARDC_MUST_USE ShardcStatus peers_vote(Peers *peers, int64_t votes[2]);
+typedef struct {
+  bool any_failed, all_alike;
+} Verdict;
+
+// Finds out whether any rank has failed, and whether all have the same subject, which is 0 or more.
+SHARDC_MUST_USE ShardcStatus peers_vote(Peers *peers, bool failed, int64_t subject,
+                                        Verdict *verdict);
 // Ends a piece of work, which `failure` says has failed here. Returns another rank's failure.
-SHARDC_MUST_USE ShardcStatus peers_finish(Peers *peers, ShardcStatus failure);
+// `signature` is that of the call that the work has made, or 0.
+SHARDC_MUST_USE ShardcStatus peers_finish(Peers *peers, ShardcStatus failure, int64_t signature);
 
 extern const Transport mpi_transport;

@@ -192,7 +192,8 @@ static ShardcStatus collective(ShardcRank *rank, const CollectiveStep *step) {
 
 static ShardcStatus finish(ShardcRank *rank) {
   return peers_finish(rank->world->launcher,
-                      __atomic_load_n(&rank->world->failure, __ATOMIC_ACQUIRE));
+                      __atomic_load_n(&rank->world->failure, __ATOMIC_ACQUIRE),
+                      rank->has_called ? call_signature(rank) : 0);
 }
 
 // The launcher has made all that the transport needs.

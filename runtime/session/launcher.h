@@ -7,6 +7,8 @@ typedef struct {
   // Narrows the world to this process's rank, sets `broadcast` and `launcher`, shares a host's
   // cores among its processes, and checks that all of them hold the same plan.
   ShardcStatus (*start)(World *world);
+  // All processes call this with their own status, which it consumes. If any failed, all do.
+  ShardcStatus (*agree)(World *world, ShardcStatus status);
   void (*stop)(World *world); // also after a failed `start`
   const Transport *transport; // for devices with host memory
 } Launcher;

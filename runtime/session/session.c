@@ -20,6 +20,7 @@ static void do_job(void *context, int member) {
   ShardcRank *rank = &session->ranks[member];
   const ShardcBackend *backend = rank->backend;
   ShardcStatus status = NULL;
+  rank->has_called = false;
   if (session->joined && backend->device->enter)
     status = backend->device->enter(rank);
   rank_fail(rank, NULL, status ? status : job->work(rank, &session->memory[member], job->context));
@@ -159,19 +160,23 @@ static void destroy_rank(void *context, int member) {
   binder_destroy(rank);
 }
 
-static ShardcStatus open_world(ShardcSession *session) {
-  World *world = &session->world;
-  ShardcOptions *options = &world->options;
+static ShardcStatus launch(ShardcSession *session) {
+  ShardcOptions *options = &session->world.options;
   REQUIRE(options->threads >= 0 && options->timeout_seconds >= 0,
           "the number of threads and the timeout cannot be negative");
   if (options->timeout_seconds == 0)
     options->timeout_seconds = DEFAULT_TIMEOUT_SECONDS;
   TRY(find_launcher(options, &session->launcher));
-  if (session->launcher) {
-    TRY(session->launcher->start(world));
-    if (session->backend.device->host_memory)
-      session->backend.transport = session->launcher->transport;
-  }
+  if (!session->launcher)
+    return NULL;
+  if (session->backend.device->host_memory)
+    session->backend.transport = session->launcher->transport;
+  return session->launcher->start(&session->world);
+}
+
+static ShardcStatus open_transport(ShardcSession *session) {
+  World *world = &session->world;
+  ShardcOptions *options = &world->options;
   int cores = available_cores();
   if (!options->threads)
     options->threads = cores;
@@ -200,15 +205,21 @@ static ShardcStatus allocate_tables(ShardcSession *session) {
   return NULL;
 }
 
-static ShardcStatus start_session(ShardcSession *session) {
+static ShardcStatus create_ranks(ShardcSession *session) {
   World *world = &session->world;
-  TRY(open_world(session));
+  TRY(open_transport(session));
   TRY(allocate_tables(session));
   for (int i = 0; i < world->rank_count; i++)
     session->ranks[i] =
         (ShardcRank){.world = world, .index = world->first_rank + i, .backend = &session->backend};
   TRY(crew_create(world->rank_count, world->crowded, &session->crew));
-  TRY(session_run(session, create_rank, session));
+  return session_run(session, create_rank, session);
+}
+
+static ShardcStatus start_session(ShardcSession *session) {
+  TRY(launch(session));
+  ShardcStatus status = create_ranks(session);
+  TRY(session->launcher ? session->launcher->agree(&session->world, status) : status);
   if (session->backend.transport->join)
     TRY(session_run(session, join_rank, NULL));
   session->joined = true;

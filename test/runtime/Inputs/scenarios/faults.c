@@ -56,12 +56,27 @@ static void start(char **arguments) {
   model_end(model);
 }
 
+// ELEMENTS
 static void huge_arena(char **arguments) {
-  (void)arguments;
   Model *model = model_begin("x=2");
-  add_temporary(model, "f32 30000000000000");
+  add_temporary(model, text("f32 %s", arguments[0]));
   must(model_link(model));
   show("start", shardc_session_create(model->library, NULL, &model->session));
+  model_end(model);
+}
+
+// Each process first passes as many elements as its rank, and then one.
+static void unequal_sizes(char **arguments) {
+  (void)arguments;
+  Model *model = model_begin("x=2");
+  add_size(model, 'n', 0, 1, 0);
+  add_input(model, "f32 1n:x");
+  model_start(model);
+  int rank = shardc_session_first_rank(model->session);
+  for (int call = 0; call < 2; call++) {
+    model->inputs[0].shape[0] = call ? 1 : rank;
+    show(text("call %d", call), model_call(model));
+  }
   model_end(model);
 }
 
@@ -79,5 +94,6 @@ static void forked(char **arguments) {
   model_end(model);
 }
 
-const Scenario fault_scenarios[] = {
-    {"fault", fault}, {"start", start}, {"huge-arena", huge_arena}, {"forked", forked}, {0}};
+const Scenario fault_scenarios[] = {{"fault", fault},           {"start", start},
+                                    {"huge-arena", huge_arena}, {"unequal-sizes", unequal_sizes},
+                                    {"forked", forked},         {0}};

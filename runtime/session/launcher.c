@@ -13,6 +13,9 @@ static bool counts_several(const char *variable) {
 
 // A job step of one task, such as an interactive shell under srun, runs all ranks as threads.
 static bool is_under_launcher(void) {
+  // Where srun or mpirun starts torchrun on each host, its workers inherit their variables.
+  if (getenv("TORCHELASTIC_RUN_ID"))
+    return false;
   return getenv("OMPI_COMM_WORLD_SIZE") || counts_several("PMI_SIZE") ||
          counts_several("SLURM_STEP_NUM_TASKS");
 }

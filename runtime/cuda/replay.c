@@ -190,8 +190,14 @@ static void report_faults(ShardcRank *rank) {
     }
 }
 
+// A branch that earlier calls did not take may still allocate and load kernels. That can deadlock
+// only with another GPU of this process.
+static bool may_be_warm(const ShardcRank *rank) {
+  return !rank->call.function->has_control_flow || rank->world->rank_count == 1;
+}
+
 static ShardcStatus run_call(ShardcRank *rank, Replay *replay, const Proposal *agreed) {
-  gpu_of(rank)->is_warm = agreed->is_warm;
+  gpu_of(rank)->is_warm = agreed->is_warm && may_be_warm(rank);
   ShardcStatus status = queue_call(rank, replay, agreed);
   gpu_of(rank)->is_warm = false;
   if (!status)

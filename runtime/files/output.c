@@ -1,12 +1,34 @@
 #include "runtime/files/output.h"
 
 #include <errno.h>
-#include <stdbool.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+enum { NEW_FILE_MODE = 0666 };
+
+// Nothing is left of a nameless file if the process is killed. Some file systems, such as NFS, have
+// none; and it gets its name by way of /proc.
+static FILE *open_nameless(const char *folder) {
+  int descriptor = access("/proc/self/fd", X_OK) == 0
+                       ? open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, NEW_FILE_MODE)
+                       : -1;
+  FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, "w");
+  if (!stream && descriptor >= 0)
+    close(descriptor);
+  return stream;
+}
+
+static bool give_name(FILE *nameless, const char *name) {
+  char link[32];
+  snprintf(link, sizeof link, "/proc/self/fd/%d", fileno(nameless));
+  return linkat(AT_FDCWD, link, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+}
 
 // The temporary file lies beside the target, so that renaming it is atomic.
 static FILE *open_temporary(Output *output, const struct stat *old) {
@@ -14,14 +36,17 @@ static FILE *open_temporary(Output *output, const struct stat *old) {
   output->target = old ? realpath(output->path, NULL) : strdup(output->path);
   if (!output->target || getrandom(&salt, sizeof salt, 0) < 0)
     return NULL;
-  const char *slash = strrchr(output->target, '/');
-  int folder_length = slash ? (int)(slash + 1 - output->target) : 0;
-  if (asprintf(&output->temporary, "%.*s.shardc-%lx.tmp", folder_length, output->target, salt) <
-      0) {
+  char copy[PATH_MAX];
+  snprintf(copy, sizeof copy, "%s", output->target);
+  const char *folder = dirname(copy);
+  if (asprintf(&output->temporary, "%s/.shardc-%lx.tmp", folder, salt) < 0) {
     output->temporary = NULL;
     return NULL;
   }
-  FILE *stream = fopen(output->temporary, "wxe");
+  FILE *stream = open_nameless(folder);
+  output->is_nameless = stream != NULL;
+  if (!stream)
+    stream = fopen(output->temporary, "wxe");
   if (stream && old)
     fchmod(fileno(stream), old->st_mode & 0777);
   return stream;
@@ -68,16 +93,23 @@ void output_write_json(Output *output, json_t *value, size_t flags) {
   json_decref(value);
 }
 
+static void close_temporary(Output *output, bool is_wanted) {
+  FILE *stream = output->stream;
+  if (is_wanted && !output->error)
+    check(output, fflush(stream) == 0 && fsync(fileno(stream)) == 0 &&
+                      (!output->is_nameless || give_name(stream, output->temporary)));
+  check(output, fclose(stream) == 0);
+  if (is_wanted && !output->error)
+    check(output, rename(output->temporary, output->target) == 0);
+  if (!is_wanted || output->error)
+    unlink(output->temporary);
+}
+
 ShardcStatus output_close(Output *output, ShardcStatus status) {
-  if (output->stream) {
-    if (output->temporary && !status && !output->error)
-      check(output, fflush(output->stream) == 0 && fsync(fileno(output->stream)) == 0);
+  if (output->stream && output->temporary)
+    close_temporary(output, !status);
+  else if (output->stream)
     check(output, fclose(output->stream) == 0);
-    if (output->temporary && !status && !output->error)
-      check(output, rename(output->temporary, output->target) == 0);
-    if (output->temporary && (status || output->error))
-      unlink(output->temporary);
-  }
   free(output->temporary);
   free(output->target);
   if (status || !output->error)

@@ -4,11 +4,13 @@
 #include "runtime/core/status.h"
 
 #include <jansson.h>
+#include <stdbool.h>
 #include <stdio.h>
 
 typedef struct {
   const char *path;
   char *target, *temporary; // NULL for a pipe, device or standard stream, written directly
+  bool is_nameless;         // `temporary` exists only once the file is complete
   FILE *stream;
   int error;
 } Output;

@@ -166,7 +166,12 @@ ShardcStatus shardc_file_write(const char *path, const char *const *names,
                                const ShardcTensor *tensors, int32_t count) {
   Output output = output_open(path);
   ShardcStatus status = safetensors_write_header(&output, names, tensors, count);
-  for (int i = 0; !status && i < count; i++)
-    output_write(&output, tensors[i].data, shardc_tensor_bytes(&tensors[i]));
+  for (int i = 0; !status && i < count; i++) {
+    int64_t bytes = shardc_tensor_bytes(&tensors[i]);
+    if (bytes && !tensors[i].data)
+      status = status_error("tensor '%s': its data is NULL", names[i]);
+    else
+      output_write(&output, tensors[i].data, bytes);
+  }
   return output_close(&output, status);
 }

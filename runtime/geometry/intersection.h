@@ -1,0 +1,9 @@
+// What one rank's share in an exchange's first layout has in common with another's in the second.
+// exchange_boxes lists the same elements.
+#pragma once
+
+#include "runtime/geometry/exchange.h"
+
+int64_t common_elements(const Exchange *exchange, int holder, int receiver);
+// Whether the two cuts can be compared part by part.
+bool same_part_sizes(const Cut *a, const Cut *b);

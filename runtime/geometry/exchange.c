@@ -105,6 +105,33 @@ static bool same_share(const Layout *layout, int a, int b) {
   return same_term(layout, a, b);
 }
 
+static int share_count(const Layout *layout) {
+  int count = 1;
+  for (int dim = 0; dim < layout->rank; dim++)
+    for (int i = 0; i < layout->dims[dim]->count; i++)
+      count *= axes_ranks(&layout->dims[dim]->parts[i].axes);
+  return count;
+}
+
+static AxisList cutting_axes(const Layout *layout) {
+  AxisList axes = {0};
+  for (int dim = 0; dim < layout->rank; dim++)
+    for (int i = 0; i < layout->dims[dim]->count; i++)
+      unite_axes(&axes, &layout->dims[dim]->parts[i].axes, 0);
+  return axes;
+}
+
+static bool same_list(const AxisList *a, const AxisList *b) {
+  return a->count == b->count && common_prefix(a, b) == a->count;
+}
+
+// False only if all members of the group have different shares.
+static bool may_have_replicas(const Layout *layout, const AxisList *group) {
+  AxisList cutting = cutting_axes(layout), with_group = cutting;
+  unite_axes(&with_group, group, 0);
+  return !same_list(&cutting, &with_group) || share_count(layout) != axes_ranks(&cutting);
+}
+
 // A rank's place among the members of its group that hold its share.
 typedef struct {
   int index, count;
@@ -144,30 +171,16 @@ int64_t exchange_elements(const Exchange *exchange, int sender, int receiver) {
   if (!common || sender == receiver || collective_reduces(exchange->kind))
     return common;
   AxisList group = exchange_group(exchange);
-  return elements_served(exchange, &group, sender, receiver);
-}
-
-static int share_count(const Layout *layout) {
-  int count = 1;
-  for (int dim = 0; dim < layout->rank; dim++)
-    for (int i = 0; i < layout->dims[dim]->count; i++)
-      count *= axes_ranks(&layout->dims[dim]->parts[i].axes);
-  return count;
-}
-
-static AxisList cutting_axes(const Layout *layout) {
-  AxisList axes = {0};
-  for (int dim = 0; dim < layout->rank; dim++)
-    for (int i = 0; i < layout->dims[dim]->count; i++)
-      unite_axes(&axes, &layout->dims[dim]->parts[i].axes, 0);
-  return axes;
+  // Finding whose turn it is takes a pass over the group, for each of a rank's messages.
+  if (may_have_replicas(exchange->from, &group))
+    return elements_served(exchange, &group, sender, receiver);
+  return common;
 }
 
 // Whether the same axes cut both sides, so that each element has one place to go.
 static bool is_one_to_one(const Exchange *exchange) {
   AxisList from = cutting_axes(exchange->from), to = cutting_axes(exchange->to);
-  return from.count == to.count && common_prefix(&from, &to) == from.count &&
-         share_count(exchange->from) == axes_ranks(&from) &&
+  return same_list(&from, &to) && share_count(exchange->from) == axes_ranks(&from) &&
          share_count(exchange->to) == axes_ranks(&to);
 }
 

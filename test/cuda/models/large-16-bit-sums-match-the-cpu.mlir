@@ -1,5 +1,5 @@
 // RUN: %check-cuda %s
-// Each rank combines one chunk of the terms. The second sum's last chunk is short.
+// Each rank combines one piece of the terms. The second sum's last piece is short.
 spmd.mesh <["x"=4]>
 
 !a = tensor<256x4xbf16>

@@ -1,0 +1,346 @@
+// NCCL's collectives need equal counts, round 16-bit sums at every hop, drop NaN in max and min,
+// and know none of the other combiners. They are used where none of that matters. Everything else
+// goes point to point, and is reduced by a kernel.
+#include "runtime/cuda/routes.h"
+
+#include "runtime/core/boxes.h"
+#include "runtime/cuda/packing.h"
+
+// Up to this size, fetching all terms in one launch beats the two launches that send less.
+enum { MOST_GATHERED_BYTES = 512 << 10 };
+
+static ShardcStatus take_scratch(const Launch *launch, const Trip *trip, int64_t elements,
+                                 char **memory) {
+  if (!elements)
+    return NULL;
+  return queue_scratch(launch->rank, launch->queue, elements * trip->element_bytes,
+                       (void **)memory);
+}
+
+static ShardcStatus send_bytes(const Launch *launch, const char *data, int64_t bytes,
+                               int position) {
+  if (bytes && position != launch->position)
+    NCCL_TRY(ncclSend(data, (size_t)bytes, ncclUint8, position, launch->communicator,
+                      launch->queue->stream));
+  return NULL;
+}
+
+static ShardcStatus receive_bytes(const Launch *launch, char *data, int64_t bytes, int position) {
+  if (bytes && position != launch->position)
+    NCCL_TRY(ncclRecv(data, (size_t)bytes, ncclUint8, position, launch->communicator,
+                      launch->queue->stream));
+  return NULL;
+}
+
+static ShardcStatus gather_bytes(const Launch *launch, const char *own, int64_t bytes, char *all) {
+  NCCL_TRY(ncclAllGather(own, all, (size_t)bytes, ncclUint8, launch->communicator,
+                         launch->queue->stream));
+  return NULL;
+}
+
+// The inbox holds a term of `elements` from each member.
+static ShardcStatus combine_inbox(const Launch *launch, const Trip *trip, int64_t elements,
+                                  void *result) {
+  const Layout *from = trip->transfer->exchange.from;
+  return combine_terms(launch->queue,
+                       &(Combination){from->type, from->combiner, trip->transfer->record,
+                                      launch->members, elements, trip->inbox, result});
+}
+
+// ---- Any exchange, as sends and receives. A reduce-scatter's terms are only delivered.
+
+static bool is_own(const Launch *launch, const Message *message) {
+  return message->peer == launch->rank->index;
+}
+
+static bool reduces(const Trip *trip) {
+  return collective_reduces(trip->transfer->exchange.kind);
+}
+
+// The elements that a message takes in the outbox, or for SIDE_TARGET in the inbox.
+static int64_t staged(const Launch *launch, const Trip *trip, const Message *message, Side side) {
+  bool is_term = side == SIDE_TARGET && reduces(trip);
+  bool direct = !is_term && (is_own(launch, message) || dense_offset(message, side) >= 0);
+  return direct ? 0 : message->elements;
+}
+
+static ShardcStatus prepare_messages(Launch *launch, Trip *trip) {
+  const Transfer *transfer = trip->transfer;
+  int64_t size = trip->element_bytes, out = 0, in = 0;
+  for (int i = 0; i < transfer->send_count; i++)
+    out += staged(launch, trip, &transfer->sends[i], SIDE_SOURCE);
+  for (int i = 0; i < transfer->receive_count; i++)
+    in += staged(launch, trip, &transfer->receives[i], SIDE_TARGET);
+  TRY(take_scratch(launch, trip, out, &trip->outbox));
+  TRY(take_scratch(launch, trip, in, &trip->inbox));
+
+  out = 0;
+  for (int i = 0; i < transfer->send_count; i++) {
+    const Message *message = &transfer->sends[i];
+    int64_t elements = staged(launch, trip, message, SIDE_SOURCE);
+    if (elements)
+      TRY(pack(launch, trip, message, trip->outbox + out * size));
+    else if (is_own(launch, message) && reduces(trip))
+      TRY(pack(launch, trip, message, trip->inbox + launch->position * message->elements * size));
+    else if (is_own(launch, message))
+      TRY(copy_from_share(launch, trip, message, transfer->source));
+    out += elements;
+  }
+  return NULL;
+}
+
+static ShardcStatus post_messages(Launch *launch, Trip *trip) {
+  const Transfer *transfer = trip->transfer;
+  int64_t size = trip->element_bytes, out = 0, in = 0;
+  for (int i = 0; i < transfer->send_count; i++) {
+    const Message *message = &transfer->sends[i];
+    int64_t elements = staged(launch, trip, message, SIDE_SOURCE);
+    const char *data = elements ? trip->outbox + out * size
+                                : (const char *)transfer->source + message->boxes->source * size;
+    TRY(send_bytes(launch, data, message->elements * size,
+                   axes_position(launch->axes, message->peer)));
+    out += elements;
+  }
+  for (int i = 0; i < transfer->receive_count; i++) {
+    const Message *message = &transfer->receives[i];
+    int64_t elements = staged(launch, trip, message, SIDE_TARGET);
+    char *data = elements ? trip->inbox + in * size
+                          : (char *)transfer->target + message->boxes->target * size;
+    TRY(receive_bytes(launch, data, message->elements * size,
+                      axes_position(launch->axes, message->peer)));
+    in += elements;
+  }
+  return NULL;
+}
+
+static ShardcStatus unpack_messages(Launch *launch, Trip *trip) {
+  int64_t in = 0;
+  for (int i = 0; i < trip->transfer->receive_count; i++) {
+    const Message *message = &trip->transfer->receives[i];
+    int64_t elements = staged(launch, trip, message, SIDE_TARGET);
+    if (elements)
+      TRY(unpack(launch, trip, message, trip->inbox + in * trip->element_bytes));
+    in += elements;
+  }
+  return NULL;
+}
+
+static const Route MESSAGES = {{prepare_messages, post_messages, unpack_messages}};
+
+// ---- An exchange in which all get everything, by NCCL
+
+static ShardcStatus take_inbox_for_shares(Launch *launch, Trip *trip) {
+  return take_scratch(launch, trip, launch->members * trip->transfer->source_elements,
+                      &trip->inbox);
+}
+
+static ShardcStatus prepare_gather(Launch *launch, Trip *trip) {
+  const Transfer *transfer = trip->transfer;
+  bool direct = lie_in_order(transfer->receives, transfer->receive_count, SIDE_TARGET) &&
+                lie_in_order(transfer->receives, 1, SIDE_SOURCE);
+  return direct ? NULL : take_inbox_for_shares(launch, trip);
+}
+
+static ShardcStatus post_gather(Launch *launch, Trip *trip) {
+  const Transfer *transfer = trip->transfer;
+  return gather_bytes(launch, transfer->source, transfer->source_elements * trip->element_bytes,
+                      trip->inbox ? trip->inbox : transfer->target);
+}
+
+static ShardcStatus place_shares(Launch *launch, Trip *trip) {
+  const Transfer *transfer = trip->transfer;
+  int64_t share_bytes = transfer->source_elements * trip->element_bytes;
+  for (int i = 0; trip->inbox && i < transfer->receive_count; i++)
+    TRY(copy_from_share(launch, trip, &transfer->receives[i], trip->inbox + i * share_bytes));
+  return NULL;
+}
+
+static const Route NCCL_ALL_GATHER = {{prepare_gather, post_gather, place_shares}};
+
+// ---- An all-reduce by NCCL
+
+// ncclNumTypes where NCCL has no such type.
+static const ncclDataType_t NCCL_TYPES[SHARDC_DTYPE_COUNT] = {
+    [SHARDC_F32] = ncclFloat32,  [SHARDC_BF16] = ncclBfloat16, [SHARDC_F16] = ncclFloat16,
+    [SHARDC_I1] = ncclNumTypes,  [SHARDC_I8] = ncclInt8,       [SHARDC_I16] = ncclNumTypes,
+    [SHARDC_I32] = ncclInt32,    [SHARDC_I64] = ncclInt64,     [SHARDC_U8] = ncclUint8,
+    [SHARDC_U16] = ncclNumTypes, [SHARDC_U32] = ncclUint32,    [SHARDC_U64] = ncclUint64};
+
+static const ncclRedOp_t NCCL_OPERATIONS[] = {[COMBINE_SUM] = ncclSum,
+                                              [COMBINE_PRODUCT] = ncclProd,
+                                              [COMBINE_MAX] = ncclMax,
+                                              [COMBINE_MIN] = ncclMin};
+
+static ShardcStatus post_all_reduce(Launch *launch, Trip *trip) {
+  const Transfer *transfer = trip->transfer;
+  const Layout *from = transfer->exchange.from;
+  NCCL_TRY(ncclAllReduce(transfer->source, transfer->target, (size_t)transfer->source_elements,
+                         NCCL_TYPES[from->type], NCCL_OPERATIONS[from->combiner],
+                         launch->communicator, launch->queue->stream));
+  return NULL;
+}
+
+static const Route NCCL_ALL_REDUCE = {{[STAGE_POST] = post_all_reduce}};
+
+// ---- A small all-reduce, in which each member gathers and combines all terms
+
+static ShardcStatus combine_gathered(Launch *launch, Trip *trip) {
+  return combine_inbox(launch, trip, trip->transfer->target_elements, trip->transfer->target);
+}
+
+static const Route GATHERED_TERMS = {{take_inbox_for_shares, post_gather, combine_gathered}};
+
+// ---- A large one, in which each member combines a piece and then shares it
+
+static Span piece_of(const Launch *launch, const Trip *trip, int position) {
+  return reduction_piece(trip->transfer, position, launch->members);
+}
+
+static ShardcStatus prepare_piece(Launch *launch, Trip *trip) {
+  Span own = piece_of(launch, trip, launch->position);
+  if (!own.count)
+    return NULL;
+  TRY(take_scratch(launch, trip, launch->members * own.count, &trip->inbox));
+  Box box = {1, own.start, launch->position * own.count, {own.count}, {1}, {1}};
+  return copies_add(launch->queue, &launch->copies, trip->inbox, trip->transfer->source, &box,
+                    trip->element_bytes);
+}
+
+static ShardcStatus post_terms_of_pieces(Launch *launch, Trip *trip) {
+  int64_t size = trip->element_bytes;
+  int64_t own_bytes = piece_of(launch, trip, launch->position).count * size;
+  for (int position = 0; position < launch->members; position++) {
+    Span piece = piece_of(launch, trip, position);
+    TRY(send_bytes(launch, (const char *)trip->transfer->source + piece.start * size,
+                   piece.count * size, position));
+    if (own_bytes)
+      TRY(receive_bytes(launch, trip->inbox + position * own_bytes, own_bytes, position));
+  }
+  return NULL;
+}
+
+static ShardcStatus combine_piece(Launch *launch, Trip *trip) {
+  Span own = piece_of(launch, trip, launch->position);
+  return combine_inbox(launch, trip, own.count,
+                       (char *)trip->transfer->target + own.start * trip->element_bytes);
+}
+
+static ShardcStatus post_combined_pieces(Launch *launch, Trip *trip) {
+  char *target = trip->transfer->target;
+  int64_t size = trip->element_bytes;
+  Span own = piece_of(launch, trip, launch->position);
+  if (piece_of(launch, trip, 0).count * launch->members == trip->transfer->source_elements)
+    return gather_bytes(launch, target + own.start * size, own.count * size, target);
+  for (int position = 0; position < launch->members; position++) {
+    Span piece = piece_of(launch, trip, position);
+    TRY(send_bytes(launch, target + own.start * size, own.count * size, position));
+    TRY(receive_bytes(launch, target + piece.start * size, piece.count * size, position));
+  }
+  return NULL;
+}
+
+static const Route COMBINED_PIECES = {
+    {prepare_piece, post_terms_of_pieces, combine_piece, post_combined_pieces}};
+
+// ---- A reduce-scatter, by NCCL or from messages. All terms have the boxes of the first.
+
+static ShardcStatus take_room_for_result(const Launch *launch, Trip *trip) {
+  const Transfer *transfer = trip->transfer;
+  if (!transfer->receive_count || lie_in_order(transfer->receives, 1, SIDE_TARGET))
+    return NULL;
+  return take_scratch(launch, trip, transfer->target_elements, &trip->reduced);
+}
+
+static void *room_for_result(const Trip *trip) {
+  return trip->reduced ? trip->reduced : trip->transfer->target;
+}
+
+static ShardcStatus unpack_result(Launch *launch, Trip *trip) {
+  return trip->reduced ? unpack(launch, trip, trip->transfer->receives, trip->reduced) : NULL;
+}
+
+static ShardcStatus prepare_reduce_scatter(Launch *launch, Trip *trip) {
+  const Transfer *transfer = trip->transfer;
+  TRY(take_room_for_result(launch, trip));
+  if (lie_in_order(transfer->sends, transfer->send_count, SIDE_SOURCE))
+    return NULL;
+  int64_t each = transfer->sends->elements;
+  TRY(take_scratch(launch, trip, launch->members * each, &trip->outbox));
+  for (int i = 0; i < launch->members; i++)
+    TRY(pack(launch, trip, &transfer->sends[i], trip->outbox + i * each * trip->element_bytes));
+  return NULL;
+}
+
+static ShardcStatus post_reduce_scatter(Launch *launch, Trip *trip) {
+  const Transfer *transfer = trip->transfer;
+  const Layout *from = transfer->exchange.from;
+  NCCL_TRY(ncclReduceScatter(trip->outbox ? trip->outbox : transfer->source, room_for_result(trip),
+                             (size_t)transfer->target_elements, NCCL_TYPES[from->type],
+                             NCCL_OPERATIONS[from->combiner], launch->communicator,
+                             launch->queue->stream));
+  return NULL;
+}
+
+static const Route NCCL_REDUCE_SCATTER = {
+    {prepare_reduce_scatter, post_reduce_scatter, unpack_result}};
+
+static ShardcStatus prepare_terms(Launch *launch, Trip *trip) {
+  TRY(take_room_for_result(launch, trip));
+  return prepare_messages(launch, trip);
+}
+
+static ShardcStatus combine_scattered(Launch *launch, Trip *trip) {
+  TRY(combine_inbox(launch, trip, trip->transfer->target_elements, room_for_result(trip)));
+  return unpack_result(launch, trip);
+}
+
+static const Route SCATTERED_TERMS = {{prepare_terms, post_messages, combine_scattered}};
+
+// ---- Choosing
+
+// Whether NCCL would reduce the elements as the combiner says.
+static bool nccl_can_reduce(const Launch *launch, const Layout *layout) {
+  if (!dtype_is_float(layout->type))
+    return NCCL_TYPES[layout->type] != ncclNumTypes && layout->combiner <= COMBINE_MIN;
+  // Two terms are rounded only once.
+  return layout->combiner <= COMBINE_PRODUCT &&
+         (layout->type == SHARDC_F32 || launch->members == 2);
+}
+
+// The members of a reduce-scatter hold the same share, so they have the same sends.
+static bool is_even_scatter(const Launch *launch, const Transfer *transfer) {
+  for (int i = 1; i < transfer->send_count; i++)
+    if (transfer->sends[i].elements != transfer->sends[0].elements)
+      return false;
+  return transfer->send_count == launch->members;
+}
+
+// Whether each member's result is made of all members' shares, and those are equally large.
+static bool is_even_gather(const Launch *launch, const Transfer *transfer) {
+  const Exchange *exchange = &transfer->exchange;
+  for (int position = 0; position < launch->members; position++) {
+    Place place = {axes_member(launch->axes, launch->rank->index, position), exchange->symbols};
+    if (layout_local_elements(exchange->from, place) != transfer->source_elements ||
+        layout_local_elements(exchange->to, place) != transfer->source_elements * launch->members)
+      return false;
+  }
+  return transfer->source_elements > 0;
+}
+
+const Route *choose_route(const Launch *launch, const Transfer *transfer) {
+  const Layout *from = transfer->exchange.from;
+  int64_t all_terms_bytes = transfer->source_elements * dtype_bytes(from->type) * launch->members;
+  bool has_others = launch->members > 1;
+  switch (transfer->exchange.kind) {
+  case COLLECTIVE_ALL_REDUCE:
+    if (nccl_can_reduce(launch, from))
+      return &NCCL_ALL_REDUCE;
+    return all_terms_bytes <= MOST_GATHERED_BYTES ? &GATHERED_TERMS : &COMBINED_PIECES;
+  case COLLECTIVE_REDUCE_SCATTER:
+    return has_others && nccl_can_reduce(launch, from) && is_even_scatter(launch, transfer)
+               ? &NCCL_REDUCE_SCATTER
+               : &SCATTERED_TERMS;
+  default:
+    return has_others && is_even_gather(launch, transfer) ? &NCCL_ALL_GATHER : &MESSAGES;
+  }
+}

@@ -40,6 +40,8 @@ static bool has_type(char code, DType type) {
     return type == SHARDC_I32 || type == SHARDC_I64;
   case 'n':
     return type == SHARDC_I32;
+  case 'l':
+    return type == SHARDC_I64;
   case 'c':
     return type == SHARDC_I32 || type == SHARDC_I1;
   default:
@@ -48,7 +50,7 @@ static bool has_type(char code, DType type) {
 }
 
 // A signature such as "fiS>s" has a letter per tensor: a float, an f32 statistic, an index, an i32
-// number, a condition or any. Capitals are optional.
+// number, a long one, a condition or any. Capitals are optional.
 static ShardcStatus check_signature(const ShardcLibrary *library, const Step *step,
                                     const char *signature) {
   const char *results = strchr(signature, '>') + 1;
@@ -205,7 +207,7 @@ static ShardcStatus decode_attention(const ShardcLibrary *library, Step *step) {
   attention->has_offset = *causal && inputs > named;
   char signature[16];
   snprintf(signature, sizeof signature, "fff%s%s%s", attention->masked ? "a" : "",
-           attention->has_offset ? "i" : "",
+           attention->has_offset ? "l" : "",
            backward                       ? "fsf>fff"
            : step->kind == STEP_attention ? ">fs"
                                           : ">s");

@@ -112,8 +112,9 @@ static ShardcStatus finish_load(ShardcSession *session, Load load, ShardcStatus 
     status = session_run(session, load_shares, &load);
     for (int i = 0; i < session->world.library->info.parameter_count; i++)
       if (load.tensors[i].data && !parameter_info(&session->world, i)->is_state) {
-        session->missing += session->loaded[i] - !status;
-        session->loaded[i] = !status;
+        bool was_missing = !session->loaded[i], is_missing = status != NULL;
+        session->missing += is_missing - was_missing;
+        session->loaded[i] = !is_missing;
       }
   }
   free(load.tensors);

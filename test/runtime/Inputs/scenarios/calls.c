@@ -149,8 +149,9 @@ static void call_layer(Model *model, int size, ShardcTensor *outputs) {
   must(shardc_session_call(model->session, NULL, model->inputs, 2, outputs, 3));
 }
 
+// MESH THREADS
 static void checksum(char **arguments) {
-  session_options.threads = 1;
+  session_options.threads = (int)strtol(arguments[1], NULL, 10);
   Model *model = layer(arguments[0]);
   for (int call = 0; call < 2; call++) {
     ShardcTensor outputs[3] = {0};
@@ -174,9 +175,6 @@ static void trace(char **arguments) {
   must(shardc_session_write_trace(model->session, arguments[0]));
   model_end(model);
 }
-
-// Defined by the library that the test preloads.
-__attribute__((weak)) int64_t allocations_so_far(void);
 
 static void steady_calls(char **arguments) {
   session_options.threads = 4;

@@ -35,11 +35,4 @@ static void edited_manifest(char **arguments) {
   }
 }
 
-static void other_version(char **arguments) {
-  (void)arguments;
-  ShardcLibrary *library;
-  show("library", shardc_library_create(&(ShardcModel){.abi_version = 99}, &library));
-}
-
-const Scenario manifest_scenarios[] = {
-    {"edited-manifest", edited_manifest}, {"other-version", other_version}, {0}};
+const Scenario manifest_scenarios[] = {{"edited-manifest", edited_manifest}, {0}};

@@ -15,3 +15,7 @@ extern const Scenario call_scenarios[], state_scenarios[], fault_scenarios[], ma
 ShardcKernel add_floats;
 void print_tensor(const char *label, const ShardcTensor *tensor);
 ShardcTensor counting(const char *layout); // 1, 2, 3, ...
+
+// From count_allocations.c, which a test preloads.
+__attribute__((weak)) int64_t allocations_so_far(void);
+__attribute__((weak)) void fail_allocation(int64_t number);

@@ -1,3 +1,4 @@
+#include "runtime/core/status.h"
 #include "test/runtime/Inputs/scenarios/scenarios.h"
 
 // "main" adds the frozen `step` to the state `total`, and "peek" returns the state.
@@ -72,5 +73,39 @@ static void load_each(char **arguments) {
   }
 }
 
-const Scenario state_scenarios[] = {
-    {"shared-state", shared_state}, {"resume", resume}, {"load-each", load_each}, {0}};
+static ShardcStatus live_once(const ShardcModel *compiled, char **paths, ShardcLibrary **library,
+                              ShardcSession **session) {
+  ShardcTensor total = {0};
+  TRY(shardc_library_create(compiled, library));
+  TRY(shardc_session_create(*library, NULL, session));
+  TRY(shardc_session_load(*session, paths[0]));
+  TRY(shardc_session_call(*session, NULL, NULL, 0, NULL, 0));
+  TRY(shardc_session_call(*session, "peek", NULL, 0, &total, 1));
+  for (int i = 0; i < element_count(&total); i++)
+    EXPECT(get(&total, i) == i + 1);
+  return shardc_session_save_state(*session, paths[1]);
+}
+
+// CHECKPOINT STATE_TO_WRITE: each allocation of a library's and a session's life fails in turn.
+static void scarce_memory(char **arguments) {
+  Model *model = counter("x=2", "f32 2 3:x");
+  for (int64_t spared = 0, used = 1; spared <= used; spared++) {
+    ShardcLibrary *library = NULL;
+    ShardcSession *session = NULL;
+    int64_t before = allocations_so_far();
+    fail_allocation(before + spared);
+    ShardcStatus status = live_once(&model->compiled, arguments, &library, &session);
+    shardc_session_destroy(session);
+    shardc_library_destroy(library);
+    fail_allocation(-1);
+    used = allocations_so_far() - before;
+    show("life", status);
+  }
+  model_end(model);
+}
+
+const Scenario state_scenarios[] = {{"shared-state", shared_state},
+                                    {"resume", resume},
+                                    {"load-each", load_each},
+                                    {"scarce-memory", scarce_memory},
+                                    {0}};

@@ -1,4 +1,4 @@
-// Ops that appear after partitioning. See docs/kernels.md.
+// Ops that appear after partitioning. See [kernels](kernels.md).
 
 def Spmd_MatmulOp : Spmd_Op<"matmul",
     (ins StrAttr:$equation, Tensor:$lhs, Tensor:$rhs, Optional<Tensor>:$plus,

@@ -113,7 +113,9 @@ def _add_case(folder: Path, shardc: Path, name: str, text: str, scratch: Path) -
 
 
 def prepare(folder: Path, build: Path, only: re.Pattern[str], rehearsal: bool) -> None:
-    for part in ("bin", "lib", "cases", "workloads"):
+    if any(folder.glob("*")) and not (folder / "cases").is_dir():
+        sys.exit(f"{folder} is neither empty nor a bundle, so it is left as it is")
+    for part in ("cases", "workloads", "bin", "lib"):
         shutil.rmtree(folder / part, ignore_errors=True)
         (folder / part).mkdir(parents=True)
     _copy_binaries(folder, build)

@@ -26,8 +26,7 @@ DTYPES = {
     torch.uint32: "ui32",
     torch.uint64: "ui64",
 }
-# Sizes are never negative, so division toward zero is their floor division.
-SIZE_ARITHMETIC = {sympy.Add: "add", sympy.Mul: "mul", FloorDiv: "div", Max: "max", Min: "min"}
+SIZE_ARITHMETIC = {sympy.Add: "add", sympy.Mul: "mul", Max: "max", Min: "min"}
 
 
 class Unsupported(Exception):
@@ -105,6 +104,8 @@ class Sizes:
             return b.scalar(int(size), "i64")
         if size in self.symbols:
             return b.op("size_value", [], Type("i64", ()), symbol=self.symbols[size])
+        if isinstance(size, FloorDiv):
+            return b.floor_divide(*(self.value(b, operand) for operand in size.args))
         for kind, name in SIZE_ARITHMETIC.items():
             if isinstance(size, kind):
                 operands = (self.value(b, operand) for operand in size.args)

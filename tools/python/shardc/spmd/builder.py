@@ -79,6 +79,24 @@ class Builder:
         shape = broadcast_shapes(condition.shape, type.shape)
         return self.op("where", [condition, *values], Type(type.dtype, shape))
 
+    def _rounds_up(self, remainder: Value, divisor: Value) -> Value:
+        """Where division toward zero ends above the floor."""
+        differs = self.apply("xor", *(self.compare("lt", x, 0) for x in (remainder, divisor)))
+        return self.apply("and", self.compare("ne", remainder, 0), differs)
+
+    def floor_remainder(self, x: Value, y: Value) -> Value:
+        """Python's `x % y`."""
+        rest = self.apply("rem", x, y)
+        return self.where(self._rounds_up(rest, y), rest + y, rest)
+
+    def floor_divide(self, x: Value, y: Value) -> Value:
+        """Python's `x // y`. A float over zero is infinite."""
+        rest, quotient = self.apply("rem", x, y), x / y
+        if x.dtype in FLOATS:
+            whole = self.where(self.compare("eq", y, 0), quotient, (x - rest) / y)
+            quotient = self.apply("round", whole)
+        return self.where(self._rounds_up(rest, y), quotient - 1, quotient)
+
     def cast(self, x: Value, dtype: str) -> Value:
         return x if x.dtype == dtype else self.op("cast", [x], Type(dtype, x.shape))
 
@@ -92,6 +110,10 @@ class Builder:
         if x.shape != shape:
             x = x.source("reshape") or x
         return x if x.shape == shape else self.op("reshape", [x], Type(x.dtype, shape))
+
+    def with_a_dimension(self, x: Value) -> Value:
+        """A scalar as a vector of one element, which is how ops along a dimension read it."""
+        return self.reshape(x, x.shape or (1,))
 
     def squeeze(self, x: Value, term: str) -> tuple[Value, str]:
         """Drops the dimensions of size 1 from `x` and from its term in an equation."""

@@ -49,11 +49,13 @@ def _causal_offset(b: Builder, condition: Value, queries: Size) -> Value | None:
     return offset
 
 
-def _split_mask(b: Builder, mask: Value, queries: Size) -> tuple[Value | None, Value | None]:
-    """A causal offset, and what is left of the mask."""
+def _split_mask(
+    b: Builder, mask: Value, queries: Size, offset: Value | None
+) -> tuple[Value | None, Value | None]:
+    """A causal offset, the given one or else the mask's, and what is left of the mask."""
     if mask.dtype != "i1":
-        return None, mask.source("broadcast") or mask
-    offset = rest = None
+        return offset, mask.source("broadcast") or mask
+    rest = None
     for condition in _conjuncts(mask):
         if offset or not (offset := _causal_offset(b, condition, queries)):
             rest = b.apply("and", rest, condition) if rest else condition
@@ -91,8 +93,9 @@ def attention(
     scale = fixed(q.shape[-1], "a head size") ** -0.5 if scale is None else float(scale)
     if _unrepeated(b, k).shape[:-1] == _unrepeated(b, v).shape[:-1]:
         k, v = _unrepeated(b, k), _unrepeated(b, v)
-    offset, mask = _split_mask(b, mask, queries) if mask else (None, None)
-    offset = b.scalar(0, "i64") if is_causal else offset
+    offset = b.scalar(0, "i64") if is_causal else None
+    if mask:
+        offset, mask = _split_mask(b, mask, queries, offset)
 
     # Give all operands the same leading dimensions, ending in the key/value heads.
     leading = call.shape[:-2] or (1,)

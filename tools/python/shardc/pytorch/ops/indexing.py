@@ -108,22 +108,15 @@ def _along(x: Value, dim: int, index: Value, elementwise: bool) -> _Lookup:
     return _Lookup([index], [term, output if elementwise else "z"], output)
 
 
-def _as_vector(b: Builder, index: Value) -> Value:
-    return b.reshape(index, index.shape or (1,))
-
-
 @translates("index_select")
 def index_select(call: Call, x: Value, dim: int, index: Value) -> Value:
-    return call.b.take(x, dim, index)
+    return call.b.take(call.b.with_a_dimension(x), dim, index)
 
 
 @translates("diagonal")
 def diagonal(call: Call, x: Value, offset: int = 0, first: int = 0, second: int = 1) -> Value:
-    term, places, offset = (
-        LETTERS[: x.rank],
-        call.b.iota(call.shape[-1]),
-        fixed(offset, "an offset"),
-    )
+    offset = fixed(offset, "an offset")
+    term, places = LETTERS[: x.rank], call.b.iota(call.shape[-1])
     rest = term.replace(term[first], "").replace(term[second], "")
     starts = {first % x.rank: max(-offset, 0), second % x.rank: max(offset, 0)}
     indices = [places + starts[dim] for dim in sorted(starts)]
@@ -134,7 +127,8 @@ def diagonal(call: Call, x: Value, offset: int = 0, first: int = 0, second: int 
 def index_copy(
     call: Call, x: Value, dim: int, index: Value, source: Value, alpha: float = 1
 ) -> Value:
-    lookup = _along(x, dim, _as_vector(call.b, index), elementwise=False)
+    x, index, source = map(call.b.with_a_dimension, (x, index, source))
+    lookup = _along(x, dim, index, elementwise=False)
     kind = "set" if call.name == "index_copy" else "sum"
     return lookup.scatter(call.b, kind, x, source if alpha == 1 else source * alpha)
 
@@ -147,6 +141,7 @@ def _cropped(b: Builder, x: Value, shape: Shape) -> Value:
 
 @translates("gather")
 def gather(call: Call, x: Value, dim: int, index: Value, **_options: Any) -> Value:
+    x, index = map(call.b.with_a_dimension, (x, index))
     x = _cropped(call.b, x, replaced(index.shape, dim, x.shape[dim]))
     return _along(x, dim, index, elementwise=True).gather(call.b, x)
 
@@ -154,6 +149,7 @@ def gather(call: Call, x: Value, dim: int, index: Value, **_options: Any) -> Val
 @translates("scatter.src scatter.value scatter_add")
 def scatter(call: Call, x: Value, dim: int, index: Value, source: Argument) -> Value:
     b, source = call.b, call.tensor(source)
+    x, index = map(b.with_a_dimension, (x, index))
     if replaced(index.shape, dim) != replaced(x.shape, dim):
         raise Unsupported("an index that covers only a part of the other dimensions")
     updates = _cropped(b, source, index.shape) if source.rank else b.broadcast(source, index.shape)
@@ -187,6 +183,8 @@ def sort(
     call: Call, x: Value, dim: int = -1, descending: bool = False, **_options: Any
 ) -> list[Value]:
     b = call.b
+    if not x.rank:
+        return [x, b.scalar(0, "i64")]
     rows = b.move(x, dim, -1)
     type = Type("i32", replaced(rows.shape, -1, call.shape[dim]))
     order = b.op("argsort", [rows], type, descending=descending)

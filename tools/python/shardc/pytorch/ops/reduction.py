@@ -21,7 +21,10 @@ def _dims(x: Value, dims: Dims) -> Sequence[int]:
 @translates("sum sum.dim_IntList mean mean.dim prod prod.dim_int amax amin max min")
 @translates("any any.dim any.dims all all.dim all.dims")
 def reduce(call: Call, x: Value, dims: Dims = None, keep: bool = False) -> Value:
-    x = call.tensor(x, "i1" if call.name in ("any", "all") else None)
+    logical = call.name in ("any", "all")
+    x = call.tensor(x, "i1" if logical else None)
+    if logical and dims == []:  # For the other reductions, no dimension means all.
+        return x
     return call.b.reduce(KINDS.get(call.name, call.name), x, _dims(x, dims), keep)
 
 
@@ -86,15 +89,14 @@ def norm(call: Call, x: Value, order: float = 2, dims: Dims = None, _keep: bool 
 @translates("cumsum cumprod")
 def scan(call: Call, x: Value, dim: int) -> Value:
     kind = "sum" if call.name == "cumsum" else "product"
-    return (
-        call.b.op("scan", [call.tensor(x)], call.type, kind=kind, dim=dim % x.rank) if x.rank else x
-    )
+    x = call.b.with_a_dimension(call.tensor(x))
+    return call.b.op("scan", [x], x.type, kind=kind, dim=dim % x.rank)
 
 
 @translates("cummax cummin")
 def running_extreme(call: Call, x: Value, dim: int) -> list[Value]:
     """The index is that of the latest element which equalled the extreme, or was NaN."""
-    b, x = call.b, call.b.reshape(x, x.shape or (1,))
+    b, x = call.b, call.b.with_a_dimension(x)
     dim %= x.rank
     values = b.op("scan", [x], x.type, kind=call.name.removeprefix("cum"), dim=dim)
     leads = b.apply("or", b.compare("eq", x, values), b.compare("ne", x, x))

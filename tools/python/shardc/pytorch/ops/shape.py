@@ -174,7 +174,7 @@ def repeat(call: Call, x: Value, counts: Sequence[Argument]) -> Value:
 def repeat_interleave(
     call: Call, x: Value, count: Argument, dim: int | None = None, **_options: Any
 ) -> Value:
-    dim = -1 if dim is None else dim
+    x, dim = call.b.with_a_dimension(x), -1 if dim is None else dim
     spread = call.b.reshape(x, replaced(x.shape, dim, x.shape[dim], 1))
     return call.b.broadcast(spread, replaced(x.shape, dim, x.shape[dim], call.sizes.size(count)))
 

@@ -49,6 +49,8 @@ def _windows(
 @translates("unfold")
 def unfold(call: Call, x: Value, dim: int, width: int, step: int) -> Value:
     b = call.b
+    if not x.rank:
+        return b.broadcast(x, call.shape)
     dim %= x.rank
     count = call.shape[dim]
     starts = b.reshape(b.iota(count), (count, 1)) * fixed(step, "a step")

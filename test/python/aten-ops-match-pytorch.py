@@ -26,6 +26,7 @@ def direct(x, y, w, n):
         "powers": [x**2, x**3, x.abs() ** 0.5, x.abs() ** -0.5, x.abs() ** 1.7, n**2],
         "floored": [signed // 2, signed % -2, x % 0.7, x // 0.7, signed.fmod(2)],
         "modes": [signed.div(2, rounding_mode="trunc"), x.div(y, rounding_mode="floor")],
+        "undefined": [x.log().sign(), x // (n[..., None] % 2), (n > 2).sign()],
         "extremes": [x.maximum(y), x.clamp(-1, 0.5), n.clamp(max=2), x.atan2(y), x.lerp(y, 0.3)],
         "logic": [(x > 0) & (y <= 0), (n == 2) | ~(n != 3), n < 2.5, n ^ 3, x.logical_not()],
         "bits": [signed >> 1, signed << n, signed.byte() >> 1, n.byte() + -1, n.char() * 200],
@@ -42,6 +43,8 @@ def direct(x, y, w, n):
         "triangles": [x.tril(-1), x.triu(2)],
         "sums": [x.sum(), x.mean(1), x.sum((0, 2), keepdim=True), (n > 2).sum(1), x.prod(1)],
         "maxima": [x.amax(1), *x.min(1), x.argmax(), n.argmin(1, keepdim=True), (n > 4).any(1)],
+        "no_dimensions": [n.any([]), x.sum([])],
+        "scalars": [*w[0, 0].sort(), w[0, 0].gather(0, n[0] * 0), w[0, 0].repeat_interleave(2)],
         "spread": [*torch.var_mean(x, 1, correction=0), torch.linalg.vector_norm(x, 3, 1)],
         "scans": [x.cumsum(1), n.cumsum(1), x.cumprod(-1), *x.sort(1), *x.topk(3, largest=False)],
         "records": [*n.cummax(1), *x.round().cummin(1), *x.log().cummax(-1), *x[0, 0, 0].cummax(0)],
@@ -93,6 +96,7 @@ def direct(x, y, w, n):
             attend(x, y, y, x[0, :, :6]),
             attend(x[:, 4:], y, y, torch.arange(4, 6)[:, None] >= torch.arange(6)),
             attend(x[:, :2], y, y, is_causal=True),
+            attend(q, q, q, lower.tril(-1), is_causal=True),
         ],
     }
 
@@ -102,8 +106,13 @@ def decomposed(x, y, w, n):
     written = x.clone()
     written[:, 1:3] += y[:, :2]
     written[0] = 5
+    changed = x + 1
+    alias, before = changed.detach(), changed.detach() * 2
+    changed *= y
+    alias[:, 0] = 7
     return {
         "written": [written],
+        "detached": [changed, alias, before],
         "activations": [F.softplus(x), F.mish(x), F.hardswish(x), F.glu(x), F.logsigmoid(x)],
         "reductions": [x.logsumexp(1), x.std(1), F.normalize(x, dim=1), F.mse_loss(x, y)],
         "movement": [x.roll(2, 1), F.one_hot(n, 6), torch.outer(w[0], w[:, 1]), x.movedim(0, 2)],

@@ -99,6 +99,40 @@ print("state:", tally["doubled"]()["result0"].tolist())
 # CHECK-NEXT: state: [2.0, 6.0, 10.0, 14.0, 18.0]
 
 
+class InPlace(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("flags", torch.tensor([0, 2, 4]))
+        self.register_buffer("small", torch.full((3,), 1e-3, dtype=torch.float16))
+
+    def forward(self, x):
+        return {"unset": self.flags.logical_not_(), "scaled": self.small.mul_(x)}
+
+
+# An op in place computes as its plain form does, and then takes its tensor's type.
+large = torch.full((3,), 1e6)
+updating = load(shardc.export(InPlace(), (large,), scratch("in place")))
+compare("in place", updating(large), InPlace()(large))
+# CHECK-NEXT: in place: ok
+
+overlapping = InPlace()
+overlapping.small = overlapping.flags.view(torch.float16)[-3:]
+refused("overlap", shardc.export, overlapping, (large,), scratch("refused"))
+# CHECK-NEXT: overlap: flags and small overlap in memory, and one is updated
+
+
+class Centred(nn.Module):
+    def forward(self, x):
+        return {"y": x + (x.shape[0] - 6) // 2}
+
+
+# Arithmetic on sizes is Python's, also below zero.
+sizes = [[Dim("n", max=9)]]
+centred = load(shardc.export(Centred(), (torch.ones(8),), scratch("floor"), dynamic_shapes=sizes))
+compare("floor", centred(torch.ones(3)), Centred()(torch.ones(3)))
+# CHECK-NEXT: floor: ok
+
+
 class Branching(nn.Module):
     def forward(self, x):
         return x + 1 if x.shape[0] % 2 == 0 else x

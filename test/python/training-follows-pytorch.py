@@ -118,5 +118,33 @@ print("distinct draws:", len({loss.item() for loss in losses[0].values()}))
 # CHECK-NEXT: dropout on another mesh: ok
 # CHECK-NEXT: distinct draws: 3
 
+
+class Pair(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.left, self.right = torch.nn.Linear(4, 1), torch.nn.Linear(4, 1)
+
+    def forward(self, x, side):
+        return getattr(self, side)(x).square().mean()
+
+
+# A parameter counts only its own steps, as where two networks take turns.
+model, x = Pair(), torch.randn(3, 4)
+optimizer = torch.optim.AdamW(model.parameters(), lr=0.1)
+entries = {side: shardc.Entry((x, side), optimizer=optimizer) for side in ("left", "right")}
+trainer = load(shardc.export(model, entries, scratch("pair")))
+for side in ("left", "left", "right", "left"):
+    trainer[side](x)
+    optimizer.zero_grad()
+    model(x, side).backward()
+    optimizer.step()
+compare("in turns", {name: trainer.state(name) for name in model.state_dict()}, model.state_dict())
+# CHECK-NEXT: in turns: ok
+
+entries["other"] = shardc.Entry((x, "left"), optimizer=torch.optim.AdamW(model.parameters()))
+refused("two optimizers", shardc.export, model, entries, scratch("pair"))
+# CHECK-NEXT: two optimizers: left.weight has several optimizers, in left and other
+
+model = gpt2(layers=1, dropout=0)
 refused("SGD", export_step, model, "sgd", torch.optim.SGD(model.parameters()))
 # CHECK-NEXT: SGD: the optimizer must be a torch.optim.AdamW, not SGD

@@ -1,9 +1,10 @@
-"""Safetensors checkpoints, which export only refers to: the ranks later read them in place."""
+"""An export's weights: its own file, and links to a checkpoint that the ranks read in place."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
@@ -42,7 +43,35 @@ def contents(path: Path) -> dict[str, Saved]:
     return saved
 
 
-def write_index(folder: Path, places: Mapping[str, Path | None]) -> None:
+def write_export(
+    folder: Path,
+    text: str,
+    values: dict[str, Any],
+    save_file: Callable[[dict[str, Any], Path], None],
+    linked: Mapping[str, Path],
+) -> None:
+    """Replaces the export in `folder` by a model's `text` and its weights.
+
+    `values` are saved, by the `save_file` of their framework. `linked` tensors stay in their files.
+    """
+    stale = _index_files(folder)
+    with files.staged(folder) as stage:
+        (stage / files.MODEL_FILE).write_text(text, encoding="utf-8")
+        try:
+            save_file(values, stage / files.WEIGHTS_FILE)
+        except SafetensorError as error:
+            raise Error(f"cannot write {folder / files.WEIGHTS_FILE}: {error}") from error
+        if linked:
+            _write_index(stage, {**dict.fromkeys(values), **linked})
+        written = {folder.resolve() / file.name for file in stage.iterdir()}
+        if lost := written.intersection(linked.values()):
+            raise Error(f"the export would overwrite its checkpoint {min(lost)}")
+    for file in stale:
+        if folder.resolve() / file.name not in written:
+            file.unlink()
+
+
+def _write_index(folder: Path, places: Mapping[str, Path | None]) -> None:
     """Lists each tensor's file: a link to the checkpoint's, or for None the weights file."""
     names: dict[Path | None, str] = {None: files.WEIGHTS_FILE}
     for number, file in enumerate(sorted(set(filter(None, places.values())))):
@@ -52,7 +81,7 @@ def write_index(folder: Path, places: Mapping[str, Path | None]) -> None:
     (folder / files.INDEX_FILE).write_text(json.dumps({"weight_map": weight_map}, indent=2))
 
 
-def index_files(folder: Path) -> list[Path]:
-    """What `write_index` has left in a folder."""
+def _index_files(folder: Path) -> list[Path]:
+    """What `_write_index` has left in a folder."""
     links = filter(Path.is_symlink, folder.glob(LINK_NAME.format("*")))
     return [*folder.glob(files.INDEX_FILE), *links]

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import save_file
 
 from .. import files, progress
-from ..checkpoint import index_files, write_index
+from ..checkpoint import write_export
 from ..entry import Entry
 from ..errors import Error
 from ..spmd import sharding
@@ -22,9 +21,9 @@ from ..spmd.types import Symbol
 from . import stand_ins
 from .draft import Draft
 from .sizes import Unsupported
-from .store import Store, Stored, unsaved_values
+from .store import Store, Stored, check_updates_are_private, unsaved_values
 from .trace import Trace, trace
-from .training import add_training_step
+from .training import add_training_steps
 from .translate import Refusals, Translator
 
 
@@ -59,7 +58,7 @@ def export_module(
         values = unsaved_values(used)
         if not store.mesh or torch.distributed.get_rank() == 0:
             linked = {stored.name: stored.file for stored in used if stored.file}
-            _write(Path(folder), module_text(mesh, functions), values, linked)
+            write_export(Path(folder), module_text(mesh, functions), values, save_file, linked)
     if store.mesh:
         torch.distributed.barrier()
     return Path(folder, files.MODEL_FILE)
@@ -97,13 +96,10 @@ def _translate(
         with progress.step(f"Translating {name}"):
             drafts[name] = _draft(traces[name], entry, store, refusals)
     refusals.raise_if_any()
-    for name, entry in entries.items():
-        outputs = drafts[name].outputs
-        if entry.optimizer is not None:
-            loss = outputs.get("loss") or next(iter(outputs.values()))
-            add_training_step(drafts[name], entry, loss, _caller())
-        elif entry.max_grad_norm is not None or entry.scheduled:
-            raise Error("max_grad_norm and scheduled need an optimizer")
+    add_training_steps(drafts, entries, store, _caller())
+    check_updates_are_private(
+        _stored(store, traced, node) for traced in traces.values() for node in traced.used
+    )
     return drafts
 
 
@@ -121,8 +117,7 @@ def _draft(traced: Trace, entry: Entry, store: Store, refusals: Refusals) -> Dra
             raise Error(f"input {name} has {reason}, which shardc does not support") from None
     given = {node: node.meta["val"] for node in traced.program.graph.find_nodes(op="placeholder")}
     given |= {node: draft.inputs[name] for node, name in traced.inputs.items()}
-    used = [node for node in traced.stored if node.users or node in traced.updates]
-    given |= {node: draft.read(_stored(store, traced, node)) for node in used}
+    given |= {node: draft.read(_stored(store, traced, node)) for node in traced.used}
 
     outputs = _kept_outputs(traced, entry)
     translator = Translator(
@@ -194,23 +189,3 @@ def _check_complete(checkpoint: files.PathLike, used: Sequence[Stored]) -> None:
     if missing := [stored.name for stored in valueless if stored not in starts_as_zeros]:
         more = f" and {len(missing) - 3} more tensors" if len(missing) > 3 else ""
         raise Error(f"{checkpoint} lacks {', '.join(missing[:3])}{more}")
-
-
-def _write(
-    folder: Path, text: str, values: dict[str, torch.Tensor], linked: Mapping[str, Path]
-) -> None:
-    stale = index_files(folder)
-    with files.staged(folder) as stage:
-        (stage / files.MODEL_FILE).write_text(text)
-        try:
-            save_file(values, stage / files.WEIGHTS_FILE)
-        except SafetensorError as error:
-            raise Error(f"cannot write {folder / files.WEIGHTS_FILE}: {error}") from error
-        if linked:
-            write_index(stage, {**dict.fromkeys(values), **linked})
-        written = {folder.resolve() / file.name for file in stage.iterdir()}
-        if lost := written.intersection(linked.values()):
-            raise Error(f"the export would overwrite its checkpoint {min(lost)}")
-    for file in stale:
-        if folder.resolve() / file.name not in written:
-            file.unlink()

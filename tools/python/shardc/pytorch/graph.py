@@ -26,18 +26,13 @@ CORE_OPS_TO_DECOMPOSE = (
 )
 
 
-@torch.library.custom_op("shardc::stop_gradient", mutates_args=())
-def stop_gradient(x: torch.Tensor) -> torch.Tensor:
-    """Outlives PyTorch's decompositions, which forget `detach` and `no_grad`."""
-    return x.clone()
-
-
-stop_gradient.register_fake(torch.empty_like)
+def _short_name(target: Any) -> str:
+    name = str(target) if isinstance(target, torch._ops.OpOverload) else target.__name__
+    return name.removeprefix("aten.").removesuffix(".default")
 
 
 def op_name(node: Node) -> str:
-    name = str(node.target) if isinstance(node.target, torch._ops.OpOverload) else None
-    return (name or node.target.__name__).removeprefix("aten.").removesuffix(".default")
+    return _short_name(node.target)
 
 
 def location(node: Node) -> Location | None:
@@ -69,10 +64,6 @@ def inlined_block(node: Node) -> tuple[GraphModule, tuple[Any, ...]] | None:
     return node.graph.owning_module.get_submodule(body.target), tuple(operands)
 
 
-def disables_gradient(node: Node) -> bool:
-    return op_name(node) == "wrap_with_set_grad_enabled" and not node.args[0]
-
-
 def _calls(module: GraphModule) -> Iterator[Node]:
     for node in module.graph.nodes:
         if node.op == "call_function" and not is_size(node) and not is_check(node):
@@ -81,19 +72,19 @@ def _calls(module: GraphModule) -> Iterator[Node]:
                 yield from _calls(block[0])
 
 
-def _mutates(node: Node) -> bool:
+def mutates(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
 def functional_name(node: Node) -> str:
     """`add.Tensor` for `add_.Tensor`."""
     name = op_name(node)
-    return re.sub(r"(?<!_)_(?=\.|$)", "", name) if _mutates(node) else name
+    return re.sub(r"(?<!_)_(?=\.|$)", "", name) if mutates(node) else name
 
 
 def overwritten_input(program: ExportedProgram, node: Node) -> Node | None:
     """The graph's input that `node` updates in place, if nothing else reads the old value."""
-    target = node.args[0] if _mutates(node) and node.graph is program.graph else None
+    target = node.args[0] if mutates(node) and node.graph is program.graph else None
     if not isinstance(target, Node) or target.op != "placeholder":
         return None
     if torch.Tag.inplace_view in node.target.tags:
@@ -105,38 +96,18 @@ def overwritten_input(program: ExportedProgram, node: Node) -> Node | None:
 def _is_direct(program: ExportedProgram, node: Node) -> bool:
     if node.target is operator.getitem or inlined_block(node):
         return True
-    if _mutates(node) and not overwritten_input(program, node):
+    if mutates(node) and not overwritten_input(program, node):
         return False
     return functional_name(node) in TRANSLATIONS
 
 
-def _stops_gradient(node: Node) -> bool:
-    value = node.meta.get("val")
-    if not isinstance(value, torch.Tensor) or not value.is_floating_point():
-        return False
-    if any(_mutates(user) and user.args[0] is node for user in node.users):
-        return False
-    if node.target is operator.getitem:
-        return disables_gradient(node.args[0])
-    return op_name(node) == "detach"
-
-
 def translatable(program: ExportedProgram) -> ExportedProgram:
     """Removes mutation and decomposes unknown ops. That traces again, so only where it must."""
-    calls = list(_calls(program.graph_module))
-    if all(_is_direct(program, node) for node in calls):
+    if all(_is_direct(program, node) for node in _calls(program.graph_module)):
         return program
-    for node in filter(_stops_gradient, calls):
-        with node.graph.inserting_after(node):
-            marker = node.graph.call_function(torch.ops.shardc.stop_gradient.default, (node,))
-        marker.meta.update(node.meta)
-        node.replace_all_uses_with(marker, lambda user, marker=marker: user is not marker)
-        if node.graph is program.graph:
-            program.graph_signature.replace_all_uses(node.name, marker.name)
-        node.graph.owning_module.recompile()
     table = torch.export.default_decompositions()
     for op in list(table.keys()):
-        if str(op).removeprefix("aten.").removesuffix(".default") in TRANSLATIONS:
+        if _short_name(op) in TRANSLATIONS:
             del table[op]
     for op, decomposition in torch._decomp.get_decompositions(CORE_OPS_TO_DECOMPOSE).items():
         table[op] = decomposition

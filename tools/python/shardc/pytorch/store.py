@@ -17,6 +17,8 @@ from .sizes import Unsupported, dtype_name
 # Larger buffers go in the weights file, where each rank reads only its share.
 MAX_CONSTANT_BYTES = 1 << 16
 
+Place = tuple[int, int]  # a storage, and a byte in it
+
 
 @dataclass(eq=False)
 class Stored:
@@ -117,6 +119,29 @@ class Store:
                 raise Error(f"{path}: {name} has shape {shape}, but the model's has {expected}")
             stored.names.insert(0, name)
             stored.file = saved[name].file
+
+
+def check_updates_are_private(tensors: Iterable[Stored]) -> None:
+    """In PyTorch an update also changes the tensors that overlap it. Here they would part."""
+    spans = {s: _span(s.tensor) for s in tensors if s.spec is None and s.tensor.numel()}
+    reach: dict[bool, tuple[Place, str]] = {}  # of the earlier tensors, by whether they are updated
+    for stored in sorted(spans, key=spans.__getitem__):
+        start, end = spans[stored]
+        for updated, (place, name) in reach.items():
+            if start < place and (updated or stored.updated):
+                raise Error(
+                    f"{name} and {stored.name} overlap in memory, and one is updated:"
+                    " make them one tensor, or clone one"
+                )
+        reach[stored.updated] = max(reach.get(stored.updated, (end, "")), (end, stored.name))
+
+
+def _span(tensor: torch.Tensor) -> tuple[Place, Place]:
+    memory, first = tensor.untyped_storage()._cdata, tensor.storage_offset()
+    last = first + sum(
+        (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+    return (memory, first * tensor.itemsize), (memory, (last + 1) * tensor.itemsize)
 
 
 def unsaved_values(tensors: Iterable[Stored]) -> dict[str, torch.Tensor]:

@@ -10,14 +10,14 @@ from unittest import mock
 import sympy
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind
+from torch.export.graph_signature import InputKind, OutputKind, OutputSpec
 from torch.fx import Node
 from torch.utils import _pytree
 
 from ..entry import Entry
 from ..errors import Error
 from ..spmd.types import Symbol
-from . import graph, guards
+from . import autograd, graph, guards
 from .sizes import Sizes, expression
 from .stand_ins import stand_in
 
@@ -39,6 +39,11 @@ class Trace:
     outputs: dict[str, Node]
     updates: dict[Node, Node]  # the new value of a stored tensor
 
+    @property
+    def used(self) -> list[Node]:
+        """The stored tensors that the graph reads or updates."""
+        return [node for node in self.stored if node.users or node in self.updates]
+
 
 def trace(module: torch.nn.Module, entry: Entry, declared: dict[str, Symbol]) -> Trace:
     method = getattr(module, entry.method, None)
@@ -50,7 +55,7 @@ def trace(module: torch.nn.Module, entry: Entry, declared: dict[str, Symbol]) ->
     args, kwargs = _pytree.tree_map_only(
         torch.Tensor, lambda x: stand_in(x.detach()), (tuple(entry.args), dict(entry.kwargs))
     )
-    with _calling(module, entry.method):
+    with _calling(module, entry):
         try:
             program = torch.export.export(
                 module,
@@ -62,6 +67,8 @@ def trace(module: torch.nn.Module, entry: Entry, declared: dict[str, Symbol]) ->
             )
         except Exception as error:
             raise Error(f"torch.export cannot trace {entry.method}: {error}") from error
+    if entry.optimizer is not None:
+        autograd.mark_stops(program)
     program = graph.translatable(program)
 
     placeholders = program.graph.find_nodes(op="placeholder")
@@ -79,10 +86,12 @@ def trace(module: torch.nn.Module, entry: Entry, declared: dict[str, Symbol]) ->
 
 
 @contextmanager
-def _calling(module: torch.nn.Module, method: str) -> Iterator[None]:
+def _calling(module: torch.nn.Module, entry: Entry) -> Iterator[None]:
     with ExitStack() as stack:
-        if method != "forward":
-            stack.enter_context(_as_forward(module, getattr(module, method)))
+        if entry.method != "forward":
+            stack.enter_context(_as_forward(module, getattr(module, entry.method)))
+        if entry.optimizer is not None:
+            stack.enter_context(autograd.recording(module))
         # A Hugging Face model returns its cache by default, which is not a tensor.
         configs = (getattr(part, "config", None) for part in module.modules())
         for config in configs:
@@ -134,11 +143,13 @@ def _dotted(path: Path) -> str:
     return ".".join(map(str, path))
 
 
+def _returned(program: ExportedProgram) -> Iterator[tuple[Node, OutputSpec]]:
+    nodes = program.graph.output_node().args[0]
+    return zip(nodes, program.graph_signature.output_specs, strict=True)
+
+
 def _outputs(program: ExportedProgram) -> dict[str, Node]:
-    returned = zip(
-        program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True
-    )
-    nodes = [node for node, spec in returned if spec.kind == OutputKind.USER_OUTPUT]
+    nodes = [node for node, spec in _returned(program) if spec.kind == OutputKind.USER_OUTPUT]
     leaves = [
         (p, n) for p, n in _leaves(program.call_spec.out_spec.unflatten(nodes), ()) if _is_tensor(n)
     ]
@@ -151,9 +162,7 @@ def _outputs(program: ExportedProgram) -> dict[str, Node]:
 def _updates(program: ExportedProgram, stored: Mapping[Node, str]) -> dict[Node, Node]:
     by_name = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
     by_name |= {name: node for node, name in stored.items()}
-    returned = zip(
-        program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True
-    )
+    returned = _returned(program)
     updates = {by_name[spec.target]: node for node, spec in returned if spec.kind in UPDATES}
     for node in program.graph.nodes:
         if target := graph.overwritten_input(program, node):

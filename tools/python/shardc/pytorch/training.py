@@ -1,9 +1,10 @@
 """Turns a function that computes a loss into a training step: gradients, clipping and AdamW."""
 
 import functools
+import itertools
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import torch
@@ -13,18 +14,62 @@ from ..errors import Error
 from ..spmd.graph import Location, Value, ancestors
 from ..spmd.types import FLOATS, Type
 from .draft import Draft
-from .store import Stored
+from .store import Store, Stored
 
 CLIP_EPSILON = 1e-6  # that of torch.nn.utils.clip_grad_norm_
 
 Group = Mapping[str, Any]
 
 
-def add_training_step(draft: Draft, entry: Entry, loss: Value, caller: Location) -> None:
-    b, optimizer = draft.b, entry.optimizer
+def add_training_steps(
+    drafts: Mapping[str, Draft], entries: Mapping[str, Entry], store: Store, caller: Location
+) -> None:
+    """For each entry that has an optimizer."""
+    trained = {}
+    for name, entry in entries.items():
+        if entry.optimizer is not None:
+            trained[name] = _trained(drafts[name], entry.optimizer)
+        elif entry.max_grad_norm is not None or entry.scheduled:
+            raise Error("max_grad_norm and scheduled need an optimizer")
+    counters = _step_counters(trained, entries, store)
+    for name, groups in trained.items():
+        _add_step(drafts[name], entries[name], groups, counters, caller)
+
+
+def _loss(draft: Draft) -> Value:
+    loss = draft.outputs.get("loss") or next(iter(draft.outputs.values()))
     if loss.shape or loss.dtype not in FLOATS:
         raise Error(f"the loss must be a floating-point scalar, not a {loss.type}")
-    groups = _trained(draft, optimizer, loss)
+    return loss
+
+
+def _step_counters(
+    trained: Mapping[str, Collection[Stored]], entries: Mapping[str, Entry], store: Store
+) -> dict[Stored, Stored]:
+    """AdamW counts each parameter's steps. Those whose counts are always equal share a counter."""
+    counters: dict[Stored, Stored] = {}
+    shared: dict[Hashable, Stored] = {}
+    for stored in itertools.chain(*trained.values()):
+        functions = tuple(name for name in trained if stored in trained[name])
+        optimizer, *others = {entries[name].optimizer for name in functions}
+        if others:
+            raise Error(f"{stored.name} has several optimizers, in {' and '.join(functions)}")
+        taken = int(optimizer.state.get(stored.tensor, {}).get("step", 0))
+        if (taken, functions) not in shared:
+            name = f"{stored.name}.step" if shared else "optimizer.step"
+            shared[taken, functions] = store.state(name, torch.tensor(taken))
+        counters[stored] = shared[taken, functions]
+    return counters
+
+
+def _add_step(
+    draft: Draft,
+    entry: Entry,
+    groups: Mapping[Stored, Group],
+    counters: Mapping[Stored, Stored],
+    caller: Location,
+) -> None:
+    b, loss = draft.b, _loss(draft)
     b.location = Location(caller.file, caller.line, "gradients")
     weights = [draft.read(stored) for stored in groups]
     gradients = list(
@@ -42,21 +87,18 @@ def add_training_step(draft: Draft, entry: Entry, loss: Value, caller: Location)
     lr_scale = b.scalar(1, "f32")
     if entry.scheduled:
         lr_scale = draft.inputs["lr_scale"] = b.argument(Type("f32", ()))
-    taken = max((int(state.get("step", 0)) for state in optimizer.state.values()), default=0)
-    counter = draft.store.state("optimizer.step", torch.tensor(taken))
-    draft.write(counter, draft.read(counter) + 1)
-    step = b.cast(draft.writes[counter], "f32")
     for (stored, group), gradient in zip(groups.items(), gradients, strict=True):
-        _adamw(
-            draft, stored, gradient, group, optimizer.state.get(stored.tensor, {}), step, lr_scale
-        )
+        steps = draft.read(counters[stored]) + 1
+        draft.write(counters[stored], steps)
+        state = entry.optimizer.state.get(stored.tensor, {})
+        _adamw(draft, stored, gradient, group, state, b.cast(steps, "f32"), lr_scale)
 
 
-def _trained(draft: Draft, optimizer: Any, loss: Value) -> dict[Stored, Group]:
+def _trained(draft: Draft, optimizer: Any) -> dict[Stored, Group]:
     """As in PyTorch, a parameter that gets no gradient is left alone."""
     if type(optimizer) is not torch.optim.AdamW:
         raise Error(f"the optimizer must be a torch.optim.AdamW, not {type(optimizer).__name__}")
-    reached, groups = ancestors([loss], differentiable=True), {}
+    reached, groups = ancestors([_loss(draft)], differentiable=True), {}
     for group in optimizer.param_groups:
         if group["amsgrad"] or group["maximize"]:
             raise Error("AdamW's amsgrad and maximize are not supported")
@@ -94,7 +136,7 @@ def _adamw(
     mean = corrected_average("exp_avg", gradient, float(group["betas"][0]))
     square = corrected_average("exp_avg_sq", gradient * gradient, float(group["betas"][1]))
     rate = lr_scale * float(group["lr"])
-    weight = draft.writes.get(stored) or draft.read(stored)
+    weight = draft.read(stored)
     decayed = b.widen(weight) * (1 - rate * group["weight_decay"])
     updated = decayed - mean * rate / (b.apply("sqrt", square) + group["eps"])
     draft.write(stored, b.cast(updated, weight.dtype))

@@ -13,7 +13,6 @@ from ..spmd.graph import Location, Value
 from ..spmd.types import Shape
 from . import graph
 from .ops import TRANSLATIONS, Call
-from .ops.elementwise import without_gradient
 from .sizes import Sizes, Unsupported
 
 # Options that the result's type already answers, or that mean nothing here.
@@ -30,9 +29,8 @@ class Refusals:
         self._places: dict[str, dict[str, None]] = {}
 
     def add(self, what: str, at: Location | None) -> None:
-        self._places.setdefault(what, {})[f"{at.file}:{at.line}" if at else "an unknown line"] = (
-            None
-        )
+        place = f"{at.file}:{at.line}" if at else "an unknown line"
+        self._places.setdefault(what, {})[place] = None
 
     def raise_if_any(self) -> None:
         lines = []
@@ -94,10 +92,7 @@ class Translator:
         returned = body.output_node().args[0]
         given = dict(zip(body.find_nodes(op="placeholder"), operands, strict=True))
         values = self.run(body, given, returned)
-        results = [values[x] for x in returned]
-        if graph.disables_gradient(node):
-            return [without_gradient(self._b, x) if isinstance(x, Value) else x for x in results]
-        return results
+        return [values[x] for x in returned]
 
     def _call(self, node: Node, values: Mapping[Node, Any]) -> Any:
         translation = TRANSLATIONS.get(graph.functional_name(node))

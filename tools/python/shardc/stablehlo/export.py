@@ -14,10 +14,10 @@ import numpy as np
 from jax.extend import source_info_util
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
-from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from .. import files, progress
+from ..checkpoint import write_export
 from ..errors import Error
 from ..spmd.printer import dimensions_text, quoted
 from ..spmd.sharding import Patterns, Spec, checked_mesh
@@ -66,12 +66,9 @@ def export_function(
         stored += _update(arguments, results, updates or {})
         for key, ports in (("arg_attrs", arguments), ("res_attrs", results)):
             main.attributes[key] = ir.ArrayAttr.get([ir.DictAttr.get(p.attributes) for p in ports])
-    with progress.step("Writing the model"), files.staged(folder) as stage:
-        (stage / files.MODEL_FILE).write_text(generic_form(module), encoding="utf-8")
-        try:
-            save_file(_values(function, args, kwargs or {}, stored), stage / files.WEIGHTS_FILE)
-        except SafetensorError as error:
-            raise Error(f"cannot write {Path(folder, files.WEIGHTS_FILE)}: {error}") from error
+    with progress.step("Writing the model"):
+        values = _values(function, args, kwargs or {}, stored)
+        write_export(Path(folder), generic_form(module), values, save_file, linked={})
     return Path(folder, files.MODEL_FILE)
 
 

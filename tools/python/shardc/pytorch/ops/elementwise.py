@@ -19,17 +19,26 @@ RENAMED = {
 
 
 def _operands(call: Call, *arguments: Argument) -> list[Value]:
-    """As in PyTorch, a number keeps its f32 precision beside a bf16 or f16 tensor."""
-    widen = call.dtype in HALVES and any(not isinstance(x, Value) or not x.rank for x in arguments)
+    """As in PyTorch, a number or an f32 tensor keeps its precision beside a bf16 or f16 one."""
+    widen = call.dtype in HALVES and any(
+        not isinstance(x, Value) or not x.rank or x.dtype == "f32" for x in arguments
+    )
     return [call.tensor(x, "f32" if widen else None) for x in arguments]
 
 
-@translates("neg abs sign exp expm1 log log1p sqrt rsqrt tanh sigmoid erf sin cos")
+@translates("neg abs exp expm1 log log1p sqrt rsqrt tanh sigmoid erf sin cos")
 @translates("maximum minimum max.other min.other atan2 fmod.Tensor fmod.Scalar")
 @translates("div.Tensor div.Scalar true_divide.Tensor lerp.Tensor lerp.Scalar")
 @translates("pow.Tensor_Tensor pow.Scalar")
 def direct(call: Call, *arguments: Argument) -> Value:
     return call.b.apply(RENAMED.get(call.name, call.name), *_operands(call, *arguments))
+
+
+@translates("sign")
+def sign(call: Call, x: Value) -> Value:
+    """PyTorch's sign of NaN is 0."""
+    b = call.b
+    return x if x.dtype == "i1" else b.where(b.compare("ne", x, x), 0, b.apply("sign", x))
 
 
 @translates("floor ceil round")
@@ -78,27 +87,18 @@ def power(call: Call, base: Value, exponent: Argument = 2) -> Value:
     return call.b.apply("pow", x, y)
 
 
-def _has_other_sign(b: Builder, remainder: Value, divisor: Value) -> Value:
-    differs = b.apply("xor", b.compare("lt", remainder, 0), b.compare("lt", divisor, 0))
-    return b.apply("and", b.compare("ne", remainder, 0), differs)
-
-
 @translates("remainder.Tensor remainder.Scalar")
 def remainder(call: Call, x: Argument, y: Argument) -> Value:
     x, y = _operands(call, x, y)
-    rest = call.b.apply("rem", x, y)
-    return call.b.where(_has_other_sign(call.b, rest, y), rest + y, rest)
+    return call.b.floor_remainder(x, y)
 
 
 @translates("floor_divide div.Tensor_mode div.Scalar_mode")
 def divide(call: Call, x: Argument, y: Argument, rounding_mode: str | None = "floor") -> Value:
-    b = call.b
     x, y = _operands(call, x, y)
-    if rounding_mode != "floor":
-        return trunc(call, x / y) if rounding_mode else x / y
-    rest = b.apply("rem", x, y)
-    quotient = b.apply("round", (x - rest) / y) if x.dtype in FLOATS else x / y
-    return b.where(_has_other_sign(b, rest, y), quotient - 1, quotient)
+    if rounding_mode == "floor":
+        return call.b.floor_divide(x, y)
+    return trunc(call, x / y) if rounding_mode else x / y
 
 
 @translates(" ".join(f"{p}.Tensor {p}.Scalar" for p in ("eq", "ne", "lt", "le", "gt", "ge")))
@@ -111,7 +111,9 @@ def compare(call: Call, x: Argument, y: Argument) -> Value:
 @translates(" ".join(f"bitwise_{n}.Tensor bitwise_{n}.Scalar" for n in ("and", "or", "xor")))
 @translates(" ".join(f"__{n}__.Tensor __{n}__.Scalar" for n in ("and", "or", "xor")))
 def logic(call: Call, *arguments: Argument) -> Value:
-    return call.b.apply(call.name.split("_")[-1], *map(call.tensor, arguments))
+    kind, _, name = call.name.rpartition("_")
+    dtype = "i1" if kind == "logical" else None  # In place, the result has its tensor's type.
+    return call.b.apply(name, *(call.tensor(x, dtype) for x in arguments))
 
 
 @translates(" ".join(f"__{n}shift__.Tensor __{n}shift__.Scalar" for n in "lr"))
@@ -216,15 +218,11 @@ def formula(call: Call, x: Value, *arguments: Any, **options: Any) -> Value:
 
 
 @translates("to.dtype to.dtype_layout to.device to.other _to_copy type_as")
-@translates("alias clone contiguous lift_fresh_copy")
+@translates("alias clone contiguous detach lift_fresh_copy")
 def convert(call: Call, x: Value, *_: Any, **_options: Any) -> Value:
     return x
 
 
-def without_gradient(b: Builder, x: Value) -> Value:
-    return b.op("stop_gradient", [x], x.type) if x.dtype in FLOATS else x
-
-
-@translates("shardc.stop_gradient detach")
-def detach(call: Call, x: Value) -> Value:
-    return without_gradient(call.b, x)
+@translates("shardc.stop_gradient")
+def stop_gradient(call: Call, x: Value) -> Value:
+    return call.b.op("stop_gradient", [x], x.type)

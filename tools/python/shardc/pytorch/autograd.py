@@ -1,0 +1,124 @@
+"""Keeps what autograd knew while a training step was traced, and the traced graph forgets."""
+
+import itertools
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+from torch.utils import _pytree
+
+from ..errors import Error
+from . import graph
+
+
+@torch.library.custom_op("shardc::stop_gradient", mutates_args=())
+def stop_gradient(x: torch.Tensor) -> torch.Tensor:
+    """Outlives PyTorch's decompositions, which drop `detach` and `no_grad`."""
+    return x.clone()
+
+
+stop_gradient.register_fake(torch.empty_like)
+
+
+@contextmanager
+def recording(module: torch.nn.Module) -> Iterator[None]:
+    """Turns autograd on, and refuses a model that has backward code, which no trace would see."""
+    parts = itertools.chain(module.named_modules(), module.named_parameters())
+    unseen = [
+        f"the backward hook of {name or 'the module'}" for name, x in parts if x._backward_hooks
+    ]
+
+    def inspect(_module: Any, _args: Any, outputs: Any) -> None:
+        unseen.extend(f"the torch.autograd.Function {name}" for name in _custom_functions(outputs))
+
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        module.register_forward_hook(inspect),
+        mock.patch.object(torch.Tensor, "register_hook") as register_hook,
+    ):
+        yield
+    unseen += ["a tensor's hook"] if register_hook.called else []
+    if unseen:
+        raise Error(f"the training step would not run {unseen[0]}")
+
+
+def _custom_functions(outputs: Any) -> Iterator[str]:
+    stack = [x.grad_fn for x in _pytree.tree_leaves(outputs) if isinstance(x, torch.Tensor)]
+    seen = {None}
+    while stack:
+        if (function := stack.pop()) not in seen:
+            seen.add(function)
+            stack += (earlier for earlier, _ in function.next_functions)
+            if isinstance(function, torch.autograd.function.BackwardCFunction):
+                yield function._forward_cls.__name__
+
+
+def mark_stops(program: ExportedProgram) -> None:
+    """Puts `stop_gradient` on each read through which autograd would pass no gradient.
+
+    The marker is a copy. At the read, rather than at the `detach`, it changes nothing that views
+    and writes in place could show.
+    """
+    tracked: set[int] = set()  # the memory of tensors that have a gradient
+    detached: set[Node] = set()  # views of that memory which have none
+    for node, enabled in list(_nodes(program.graph_module, True)):
+        memory = _float_memory(node)
+        records = enabled and _requires_grad(node)
+        if memory & tracked:
+            if graph.mutates(node) and (not records or node.args[0] in detached):
+                raise Error(
+                    f"{graph.location(node)}: {graph.op_name(node)} changes a tensor that has a"
+                    " gradient, unseen by autograd: change a clone"
+                )
+            if not records:
+                detached.add(node)
+                continue
+        for x in node.all_input_nodes if memory and node.target is not operator.getitem else ():
+            if x in detached or (not records and _float_memory(x) & tracked):
+                _stop(x, node)
+        if records:
+            tracked |= memory
+    for part in program.graph_module.modules():
+        part.recompile()
+
+
+def _nodes(module: GraphModule, enabled: bool) -> Iterator[tuple[Node, bool]]:
+    """Each value, with `with` blocks opened, and whether autograd is on where it is made."""
+    for node in module.graph.nodes:
+        if node.op == "call_function" and (block := graph.inlined_block(node)):
+            yield from _nodes(block[0], _enabled_within(node, enabled))
+        elif node.target is operator.getitem:
+            yield node, _enabled_within(node.args[0], enabled)
+        elif node.op != "output":
+            yield node, enabled
+
+
+def _enabled_within(node: Node, outside: bool) -> bool:
+    return node.args[0] if graph.op_name(node) == "wrap_with_set_grad_enabled" else outside
+
+
+def _float_memory(node: Node) -> set[int]:
+    values = _pytree.tree_leaves(node.meta.get("val"))
+    floats = (x for x in values if isinstance(x, torch.Tensor) and x.is_floating_point())
+    return {x.untyped_storage()._cdata for x in floats}
+
+
+def _requires_grad(node: Node) -> bool:
+    if isinstance(node.meta.get("val"), tuple | list):
+        return any(map(_requires_grad, node.users))
+    if "tensor_meta" not in node.meta:  # A constant, or no tensor.
+        return node.op == "call_function"
+    return node.meta["tensor_meta"].requires_grad
+
+
+def _stop(x: Node, reader: Node) -> None:
+    with reader.graph.inserting_before(reader):
+        marker = reader.graph.call_function(torch.ops.shardc.stop_gradient.default, (x,))
+    marker.meta = reader.meta | {key: x.meta[key] for key in ("val", "tensor_meta")}
+    reader.replace_input_with(x, marker)

@@ -39,6 +39,13 @@ def run(*command):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+def compile_and_run(model, folder, *inputs, mesh=None):
+    """Returns the file of results."""
+    library, outputs = shardc.compile(model, folder / "model.so", mesh=mesh), folder / "out"
+    run("shardc-run", library, "--inputs", *inputs, "--outputs", outputs)
+    return outputs
+
+
 def mismatch(got, want, floor):
     """NaN and infinity have to stand in the same places."""
     if want.dtype.name not in TOLERANCES:
@@ -65,16 +72,8 @@ def compare(cases, floor=None):
     save_file(tensors, folder / "in")
     expected, faults = everything(inputs), 0
     for ranks in (1, 3):
-        run("shardc", "compile", model, "--mesh", f"x={ranks}", "-o", folder / "model.so")
-        run(
-            "shardc-run",
-            folder / "model.so",
-            "--inputs",
-            folder / "in",
-            "--outputs",
-            folder / "out",
-        )
-        outputs = dict(deserialize((folder / "out").read_bytes()))
+        results = compile_and_run(model, folder, folder / "in", mesh={"x": ranks})
+        outputs = dict(deserialize(results.read_bytes()))
         for name, leaves in expected.items():
             for i, want in enumerate(map(np.asarray, leaves)):
                 output = outputs[f"{name}.{i}"]

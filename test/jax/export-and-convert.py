@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import shardc
-from against_jax import normal, run
+from against_jax import compile_and_run, normal, run
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 from safetensors.numpy import load_file, save_file
@@ -25,17 +25,7 @@ def imported(model):
 
 def call(model, inputs, *files):
     save_file(inputs, folder / "in")
-    run("shardc", "compile", model, "-o", folder / "model.so")
-    run(
-        "shardc-run",
-        folder / "model.so",
-        "--inputs",
-        folder / "in",
-        *files,
-        "--outputs",
-        folder / "out",
-    )
-    return load_file(folder / "out")
+    return load_file(compile_and_run(model, folder, folder / "in", *files))
 
 
 @jax.jit
@@ -75,13 +65,16 @@ assert not (folder / "refused").exists()
 # CHECK-NEXT: updates: x needs a result y of its type
 # CHECK-NEXT: export has no option optimizer
 
-# A function's own shardings need no options.
+# A function's own shardings need no options. The index of an earlier export would hide the weights.
+stale = folder / "weights.safetensors.index.json"
+stale.touch()
 mesh = jax.sharding.Mesh(jax.devices(), ("dp",))
 best = jax.jit(
     lambda x: (jax.lax.top_k(jax.lax.erf(x), 2)[0], jnp.sinh(x)),
     in_shardings=NamedSharding(mesh, P(None, "dp")),
 )
 print(imported(shardc.export(best, (x,), folder)))
+assert not stale.exists()
 # CHECK: spmd.mesh <["dp"=2]>
 # CHECK: {spmd.name = "x", spmd.sharding = #spmd.sharding<[{}, {"dp"}]>}
 

@@ -192,7 +192,8 @@ ShardcStatus run_attention(ShardcRank *rank, const AttentionStep *step) {
                        attention_work(step), block_floats(step, step->value_depth)});
 }
 
-// ---- Backward. One worker takes all queries of a batch index, and so owns its dk and dv.
+// ---- Backward. A worker sums dk and dv over the queries of one batch index. If there are fewer
+// of those than threads, it takes only a share of the query blocks, and the shares are then added.
 
 static void differentiate_block(const Block *block, float *scratch, float *dk, float *dv) {
   const AttentionStep *step = block->step;
@@ -232,32 +233,73 @@ static void differentiate_block(const Block *block, float *scratch, float *dk, f
     write_floats(step->dq, block->queries[i].q, depth, dq + i * depth);
 }
 
-static ShardcStatus differentiate(const void *context, Span batches, Worker *worker) {
-  const AttentionStep *step = context;
-  int64_t keys = step->keys.size, depth = step->depth, width = step->value_depth;
-  EACH_ITEM (batch, batches) {
+typedef struct {
+  const AttentionStep *step;
+  int64_t shares; // of each batch index
+  int64_t floats; // of a share's sums: dk[keys, depth], then dv[keys, value_depth]
+  float *sums;    // of all shares, or NULL if a worker's scratch holds the only one
+} Backward;
+
+static void write_keys(const AttentionStep *step, int64_t batch, const float *dk) {
+  const float *dv = dk + step->keys.size * step->depth;
+  AttentionDim base = attention_batch(step, batch);
+  for (int64_t key = 0; key < step->keys.size; key++) {
+    write_floats(step->dk, base.k + key * step->keys.k, step->depth, dk + key * step->depth);
+    write_floats(step->dv, base.v + key * step->keys.v, step->value_depth,
+                 dv + key * step->value_depth);
+  }
+}
+
+static ShardcStatus differentiate(const void *context, Span items, Worker *worker) {
+  const Backward *backward = context;
+  const AttentionStep *step = backward->step;
+  EACH_ITEM (item, items) {
+    int64_t batch = item / backward->shares;
     float *rest = worker->scratch.data;
-    float *dk = memset(take(&rest, keys * (depth + width)), 0, keys * (depth + width) * sizeof *dk);
-    float *dv = dk + keys * depth;
-    for (int64_t first = 0; first < step->query_count; first += QUERY_BLOCK) {
+    float *dk =
+        backward->sums ? backward->sums + item * backward->floats : take(&rest, backward->floats);
+    memset(dk, 0, backward->floats * sizeof *dk);
+    // Shares take the blocks in turn, since later queries see more keys.
+    for (int64_t first = item % backward->shares * QUERY_BLOCK; first < step->query_count;
+         first += backward->shares * QUERY_BLOCK) {
       Block block;
       float *scratch = rest;
       open_block(&block, step, batch, first, &scratch);
-      differentiate_block(&block, scratch, dk, dv);
+      differentiate_block(&block, scratch, dk, dk + step->keys.size * step->depth);
     }
-    AttentionDim base = attention_batch(step, batch);
-    for (int64_t key = 0; key < keys; key++) {
-      write_floats(step->dk, base.k + key * step->keys.k, depth, dk + key * depth);
-      write_floats(step->dv, base.v + key * step->keys.v, width, dv + key * width);
-    }
+    if (!backward->sums)
+      write_keys(step, batch, dk);
+  }
+  return NULL;
+}
+
+static ShardcStatus add_shares(const void *context, Span batches, Worker *worker) {
+  (void)worker;
+  const Backward *backward = context;
+  int64_t floats = backward->floats;
+  EACH_ITEM (batch, batches) {
+    float *total = backward->sums + batch * backward->shares * floats;
+    for (const float *share = total + floats; share < total + backward->shares * floats;
+         share += floats)
+      EACH_VECTOR(floats,
+                  store(total + at, load(total + at, lanes) + load(share + at, lanes), lanes));
+    write_keys(backward->step, batch, total);
   }
   return NULL;
 }
 
 ShardcStatus run_attention_backward(ShardcRank *rank, const AttentionStep *step) {
-  int64_t widths = step->depth + step->value_depth;
-  int64_t floats = round_up(step->keys.size * widths, 16) +
-                   block_floats(step, widths + SCORE_STRIDE) + step->value_depth;
-  return run_job(rank,
-                 (Job){differentiate, step, step->batch_count, 3 * attention_work(step), floats});
+  int64_t widths = step->depth + step->value_depth, work = 3 * attention_work(step);
+  int64_t shares = smaller(threads_for(rank, work) / larger(step->batch_count, 1),
+                           divide_up(step->query_count, QUERY_BLOCK));
+  Backward backward = {step, larger(shares, 1), round_up(step->keys.size * widths, 16)};
+  int64_t items = step->batch_count * backward.shares;
+  int64_t scratch = block_floats(step, widths + SCORE_STRIDE) + step->value_depth;
+  if (backward.shares == 1)
+    return run_job(rank, (Job){differentiate, &backward, items, work, scratch + backward.floats});
+  Scratch *shared = &((Pool *)rank->device)->shared;
+  TRY(scratch_reserve(shared, items * backward.floats * (int64_t)sizeof(float)));
+  backward.sums = shared->data;
+  TRY(run_job(rank, (Job){differentiate, &backward, items, work, scratch}));
+  return run_job(rank, (Job){add_shares, &backward, step->batch_count, items * backward.floats});
 }

@@ -16,6 +16,7 @@ static const Case cases[] = {
     {"bshd", "bthd", "bthe", "bhse", "b=1,s=50,h=1,t=300,d=20,e=7", .causal = true, .offset = 240},
     {"bkgsd", "bktd", "bkte", "bkgse", "b=2,k=2,g=3,s=1,t=600,d=64,e=64", .causal = true,
      .offset = 530},
+    {"sd", "td", "te", "se", "s=200,t=90,d=8,e=12", .causal = true},
     {"sd", "td", "te", "se", "s=8,t=8,d=4,e=4", .causal = true, .offset = -3},
     {"bhsd", "bhtd", "bhte", "bhse", "b=2,h=2,s=13,t=21,d=16,e=16", "bst"},
     {"bhsd", "bhtd", "bhte", "bhse", "b=2,h=2,s=7,t=11,d=5,e=3", "ts"},

@@ -31,7 +31,7 @@ static const Layout *layout_at(const ShardcLibrary *library, const Step *step, i
 }
 
 static bool has_type(char code, DType type) {
-  switch (tolower(code)) {
+  switch (tolower((unsigned char)code)) {
   case 'f':
     return dtype_is_float(type);
   case 's':

@@ -42,7 +42,9 @@ def random_setup(seed, thorough_share):
     mesh = dict(zip("xyz", rng.choice(MESHES), strict=False))
     flags = [f"--link={axis}={rng.choice(LINKS)}" for axis in mesh]
     flags += rng.choice([[], [], [], ["--keep-budget=1"], ["--memory-limit=1GB"]])
-    flags += rng.choice([[], [], [], ["--cpu=x86-64"]]) if platform.machine() == "x86_64" else []
+    # Without masked vectors, generating code takes twice as long.
+    if rng.random() < min(0.25, thorough_share) and platform.machine() == "x86_64":
+        flags.append("--cpu=x86-64")
     is_thorough = rng.random() < thorough_share
     return Setup(mesh, flags, check_ir=is_thorough, twin=is_thorough)
 

@@ -110,8 +110,11 @@ def decomposed(x, y, w, n):
     alias, before = changed.detach(), changed.detach() * 2
     changed *= y
     alias[:, 0] = 7
+    with torch.autocast("cpu"):
+        narrowed = n.float() @ (n.t() * 7.0)
     return {
         "written": [written],
+        "autocast": [narrowed],
         "detached": [changed, alias, before],
         "activations": [F.softplus(x), F.mish(x), F.hardswish(x), F.glu(x), F.logsigmoid(x)],
         "reductions": [x.logsumexp(1), x.std(1), F.normalize(x, dim=1), F.mse_loss(x, y)],

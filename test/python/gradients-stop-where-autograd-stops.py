@@ -42,6 +42,11 @@ def written_through_a_view(h):
     return out * h
 
 
+def under_autocast(h):
+    with torch.autocast("cpu"):
+        return h * h.detach()
+
+
 DIRECT = {
     "straight_through": lambda h: h + (h.round() - h).detach(),
     "pieces": lambda h: h[:2].sum() * h.detach().split(2)[1] * h.sort().values[0],
@@ -49,12 +54,13 @@ DIRECT = {
     "no_grad": under_no_grad,
     "checkpoint": lambda h: checkpoint(lambda h: h.sin() * h.detach(), h, use_reentrant=False),
 }
-# Writes in place make export decompose the graph, which drops `detach` and `no_grad`.
-WRITES = (
+# These make export decompose the graph, which drops `detach` and `no_grad`.
+DECOMPOSED = (
     changed_after_no_grad,
     written_under_no_grad,
     read_before_and_after_a_write,
     written_through_a_view,
+    under_autocast,
 )
 
 
@@ -82,7 +88,7 @@ def export(module):
 x = torch.randn(4) * 3
 for title, functions in (
     ("direct", DIRECT),
-    ("decomposed", DIRECT | {f.__name__: f for f in WRITES}),
+    ("decomposed", DIRECT | {f.__name__: f for f in DECOMPOSED}),
 ):
     module = Each(functions)
     trainer = load(export(module))

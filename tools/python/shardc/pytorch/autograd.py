@@ -91,7 +91,7 @@ def mark_stops(program: ExportedProgram) -> None:
 def _nodes(module: GraphModule, enabled: bool) -> Iterator[tuple[Node, bool]]:
     """Each value, with `with` blocks opened, and whether autograd is on where it is made."""
     for node in module.graph.nodes:
-        if node.op == "call_function" and (block := graph.inlined_block(node)):
+        if block := graph.with_block(node):
             yield from _nodes(block[0], _enabled_within(node, enabled))
         elif node.target is operator.getitem:
             yield node, _enabled_within(node.args[0], enabled)

@@ -17,6 +17,8 @@ from .ops import TRANSLATIONS
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 FRAME = re.compile(r'File "(.*)", line (\d+)')
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+# The ops that stand for `with` blocks, and how many options precede the body.
+BLOCK_OPTIONS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
 # PyTorch has decompositions of these too, which it leaves out by default.
 CORE_OPS_TO_DECOMPOSE = (
     torch.ops.aten.native_group_norm,
@@ -52,16 +54,18 @@ def is_check(node: Node) -> bool:
     return op_name(node).startswith(("_assert_tensor_metadata", "_assert_scalar", "sym_constrain"))
 
 
-def inlined_block(node: Node) -> tuple[GraphModule, tuple[Any, ...]] | None:
-    """The body and operands of a `with` block that does not change values."""
-    name = op_name(node)
-    if name == "wrap_with_set_grad_enabled":
-        body, *operands = node.args[1:]
-    elif name == "wrap_with_autocast" and not node.args[2]:
-        body, *operands = node.args[4:]
-    else:
+def with_block(node: Node) -> tuple[GraphModule, tuple[Any, ...]] | None:
+    """The body and operands, if the node is a `with` block."""
+    if node.op != "call_function" or op_name(node) not in BLOCK_OPTIONS:
         return None
+    body, *operands = node.args[BLOCK_OPTIONS[op_name(node)] :]
     return node.graph.owning_module.get_submodule(body.target), tuple(operands)
+
+
+def inlined_block(node: Node) -> tuple[GraphModule, tuple[Any, ...]] | None:
+    """The same for a block that does not change values. An enabled autocast is decomposed."""
+    casts = op_name(node) == "wrap_with_autocast" and node.args[2]
+    return None if casts else with_block(node)
 
 
 def _calls(module: GraphModule) -> Iterator[Node]:

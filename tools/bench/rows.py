@@ -12,7 +12,8 @@ OTHER_SIZES = "Corpus at other sizes"
 WHOLE = Job("ours.call", {"whole": True})
 FROM_PYTHON = {
     "shardc, whole tensors from Python": WHOLE,
-    "shardc, the same on one rank": Job("ours.one_rank"),
+    "shardc, the same on one rank": Job("ours.resized", {"ranks": 1}),
+    "shardc, the same on four ranks": Job("ours.resized", {"ranks": 4}),
 }
 FROM_C = {
     "shardc-run": Job("native.shardc_run"),

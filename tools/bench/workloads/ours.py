@@ -24,12 +24,12 @@ def call(folder: Path, whole: bool = False, library: str = "model.so") -> Step:
     return Step((lambda: model(*inputs)) if whole else model.repeat, outputs)
 
 
-def one_rank(folder: Path) -> Step:
-    """Its threads share the cores, and whole tensors need no copy."""
+def resized(folder: Path, ranks: int) -> Step:
+    """Whole tensors, on a mesh whose one axis has another size."""
     with shardc.load(folder / "model.so") as model:
-        mesh = dict.fromkeys(model.mesh, 1)
-    shardc.compile(folder / "model.mlir", folder / "one_rank.so", mesh=mesh)
-    return call(folder, whole=True, library="one_rank.so")
+        (axis,) = model.mesh
+    shardc.compile(folder / "model.mlir", folder / "resized.so", mesh={axis: ranks})
+    return call(folder, whole=True, library="resized.so")
 
 
 def example(folder: Path) -> Step:

@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from ctypes import POINTER, c_void_p
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from ..errors import Error
 from ..files import PathLike
 from . import binding
 from .arrays import array_of, as_numpy, as_torch, copy_of, is_torch, tensors_of
+from .recycling import allocator_like
 
 Weights = PathLike | Mapping[str, Any]
 
@@ -93,6 +94,8 @@ class Model:
     def close(self) -> None:
         """Stops the ranks and frees their memory."""
         self._session.close()
+        self._signatures.clear()
+        self._last_call = None
 
     def __enter__(self) -> "Model":
         return self
@@ -185,7 +188,7 @@ class Model:
             # The runtime tells the results' shapes by filling its own memory. While the inputs'
             # shapes stay the same, it writes straight into new arrays.
             known = shapes == signature.input_shapes
-            outputs = [np.empty(*result) for result in signature.results] if known else []
+            outputs = [allocate() for allocate in signature.allocators] if known else []
             results = tensors_of(outputs) if known else (binding.Tensor * len(signature.outputs))()
             self._last_call = None
             self._c.shardc_session_call(
@@ -195,7 +198,7 @@ class Model:
             if not known:
                 outputs = list(map(copy_of, results))
                 signature.input_shapes = shapes
-                signature.results = [(array.shape, array.dtype) for array in outputs]
+                signature.allocators = list(map(allocator_like, outputs))
             return outputs
 
 
@@ -211,7 +214,7 @@ class _Signature:
         self.outputs = _names(info.outputs, info.output_count)
         # Of the last call.
         self.input_shapes: list[tuple[int, ...]] | None = None
-        self.results: list[tuple[tuple[int, ...], np.dtype]] = []
+        self.allocators: list[Callable[[], np.ndarray]] = []
 
 
 class Function:

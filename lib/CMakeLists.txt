@@ -24,15 +24,13 @@ tablegen_dialect(SpmdOps.cpp.inc -gen-op-defs)
 find_program(SHARDC_DIALECT_CXX clang++ PATHS ${LLVM_TOOLS_BINARY_DIR} NO_DEFAULT_PATH REQUIRED)
 set(mlir_includes ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
 list(TRANSFORM mlir_includes PREPEND -isystem OUTPUT_VARIABLE mlir_include_flags)
-foreach(name dialect bytecode)
-  add_custom_command(
-    OUTPUT ${name}.o
-    COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${SHARDC_DIALECT_CXX} -std=c++17 -O1 -DNDEBUG -fPIC
-            -I${PROJECT_SOURCE_DIR} -isystem. ${mlir_include_flags}
-            -c ${CMAKE_CURRENT_SOURCE_DIR}/ir/${name}.cpp -o ${name}.o
-    DEPENDS ir/${name}.cpp ir/${name}.h ${dialect_includes})
-endforeach()
-add_library(shardc-dialect STATIC dialect.o bytecode.o emit/x86.cpp)
+add_custom_command(
+  OUTPUT dialect.o
+  COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${SHARDC_DIALECT_CXX} -std=c++17 -O1 -DNDEBUG -fPIC
+          -I${PROJECT_SOURCE_DIR} -isystem. ${mlir_include_flags}
+          -c ${CMAKE_CURRENT_SOURCE_DIR}/ir/dialect.cpp -o dialect.o
+  DEPENDS ir/dialect.cpp ir/dialect.h ${dialect_includes})
+add_library(shardc-dialect STATIC dialect.o emit/x86.cpp)
 target_include_directories(shardc-dialect SYSTEM PUBLIC ${mlir_includes})
 
 # Loading libMLIR and libLLVM takes longer than planning most models, so their archives are linked.

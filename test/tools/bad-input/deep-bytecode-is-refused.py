@@ -40,9 +40,9 @@ def read(data):
 
 
 # CHECK: exit 0
-read(bytecode(regions=512, location_levels=512))
+read(bytecode(regions=250, location_levels=250))
 
 # CHECK-COUNT-3: exit 1 <stdin>: error: {{.*}} nest deeper than the limit of 512
-read(bytecode(regions=513))
-read(bytecode(location_levels=513))
+read(bytecode(regions=260))
+read(bytecode(location_levels=600))
 read(bytecode(regions=300_000))

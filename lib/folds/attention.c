@@ -1,6 +1,7 @@
 // Attention absorbs transposes, broadcast masks, and keys and values that are repeated.
 #include "lib/folds/draft.h"
 #include "lib/folds/folds.h"
+#include "lib/ops/lse.h"
 
 // Attention's operands are q, k, v, any mask and offset, and for the backward op these three.
 enum { QUERY, KEY, VALUE, MASK };
@@ -10,25 +11,17 @@ static bool is_backward(Op op) {
   return op_kind(op) == OP_ATTENTION_BACKWARD;
 }
 
-static void row_term(const Equation *equation, Term term) {
-  memcpy(term, equation->output, sizeof(Term));
-  term[strlen(term) - 1] = '\0';
-}
-
-static void result_term(const Draft *draft, const Equation *equation, int index, Term term) {
-  if (!is_backward(draft->op) && index == 1)
-    row_term(equation, term);
-  else
-    memcpy(term, is_backward(draft->op) ? equation->inputs[index] : equation->output, sizeof(Term));
+// The log-sum-exp's record stands in the place of the output's last letter.
+static const char *result_term(Op op, const Equation *equation, int index) {
+  return is_backward(op) ? equation->inputs[index] : equation->output;
 }
 
 static Op build_attention(const Draft *draft) {
   Shape shapes[MAX_FOLDED_RESULTS];
-  for (int i = 0; i < result_count(draft->op); i++) {
-    Term term;
-    result_term(draft, &draft->equation, i, term);
-    shapes[i] = draft_shape(draft, term, i);
-  }
+  for (int i = 0; i < result_count(draft->op); i++)
+    shapes[i] = draft_shape(draft, result_term(draft->op, &draft->equation, i), i);
+  if (!is_backward(draft->op))
+    shapes[1].dims[shapes[1].rank - 1] = LSE_FIELDS;
   return build_draft(draft, shapes);
 }
 
@@ -57,12 +50,8 @@ static bool absorb_saved_output(Draft *draft) {
   Value *end = draft->operands + draft->count;
   if (!absorb_transpose(draft->equation.output, &end[SAVED_OUTPUT], true))
     return false;
-  Term from, to;
-  row_term(&old, from);
-  row_term(&draft->equation, to);
-  end[SAVED_LSE] = build_aligned(draft->b, end[SAVED_LSE], from, to);
-  end[OUTPUT_GRADIENT] =
-      build_aligned(draft->b, end[OUTPUT_GRADIENT], old.output, draft->equation.output);
+  for (int i = SAVED_LSE; i <= OUTPUT_GRADIENT; i++)
+    end[i] = build_aligned(draft->b, end[i], old.output, draft->equation.output);
   return true;
 }
 
@@ -81,13 +70,10 @@ static bool absorb_layouts(Draft *draft, Value *results) {
   Op folded = build_attention(draft);
   if (transpose.ptr)
     replace_op(transpose, (Value[]){result(folded, 0)});
-  for (int i = 0; i < result_count(op); i++) {
-    Term from, to;
-    result_term(draft, &draft->equation, i, from);
-    result_term(draft, &old, i, to);
+  for (int i = 0; i < result_count(op); i++)
     if (is_used(result(op, i)))
-      results[i] = build_aligned(draft->b, result(folded, i), from, to);
-  }
+      results[i] = build_aligned(draft->b, result(folded, i), result_term(op, &draft->equation, i),
+                                 result_term(op, &old, i));
   return true;
 }
 

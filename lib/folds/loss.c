@@ -2,8 +2,10 @@
 #include "lib/folds/folds.h"
 #include "lib/folds/match.h"
 #include "lib/ir/rebuild.h"
+#include "lib/ops/lse.h"
 
-enum { MAX_OPERANDS = 5 };
+// The forward op has any class weights in the place of LSE.
+enum { LOGITS, TARGETS, LSE, GRAD, WEIGHTS, MAX_OPERANDS };
 
 static bool absorb_flattening(Builder *b, Op op, Value *results) {
   Runs runs;
@@ -11,19 +13,16 @@ static bool absorb_flattening(Builder *b, Op op, Value *results) {
   if (!logits.ptr || runs.from[runs.count - 1] != rank_of(logits) - 1)
     return false;
   Shape whole = shape_of(b->program, logits);
-  Shape rows = shape_reduced(whole, 1U << (whole.rank - 1), false);
+  Shape rows = shape_retyped(shape_reduced(whole, 1U << (whole.rank - 1), false), SHARDC_F32);
+  Shape shapes[] = {rows, lse_record_shape(rows)};
 
-  // After the logits come the targets, for the backward op its lse and grad, and then any weights.
-  bool backward = op_kind(op) == OP_CROSS_ENTROPY_BACKWARD;
-  Value operands[MAX_OPERANDS] = {logits};
-  for (int i = 1; i < operand_count(op); i++) {
-    bool per_row = i < (backward ? 4 : 2) && rank_of(operand(op, i));
-    operands[i] = per_row ? build_reshape(b, operand(op, i), rows) : operand(op, i);
-  }
-  Shape shapes[2];
-  for (int i = 0; i < result_count(op); i++) {
-    Shape old = shape_of(b->program, result(op, i));
-    shapes[i] = old.rank ? shape_retyped(backward ? whole : rows, old.type) : old;
+  Value operands[MAX_OPERANDS] = {logits, build_reshape(b, operand(op, TARGETS), rows)};
+  for (int i = LSE; i < operand_count(op); i++)
+    operands[i] = operand(op, i);
+  if (op_kind(op) == OP_CROSS_ENTROPY_BACKWARD) {
+    operands[LSE] = build_reshape(b, operands[LSE], lse_record_shape(rows));
+    operands[GRAD] = build_reshape(b, operands[GRAD], rows);
+    shapes[0] = whole;
   }
   Op folded = build_like(b, op, operands, operand_count(op), shapes);
   for (int i = 0; i < result_count(op); i++)

@@ -1,6 +1,7 @@
 // The gradient of attention. Only that of an added mask needs the whole score matrix.
 #include "lib/gradients/formulas.h"
 #include "lib/ops/equation.h"
+#include "lib/ops/lse.h"
 
 #include <math.h>
 #include <string.h>
@@ -39,7 +40,7 @@ static Op build_backward(const Pullback *p, Op forward, Value dy) {
 // The lse's slope in a score is that score's weight w. So dq = scale * dlse * sum(w k), which is
 // attention with the keys as values, and dk = sum(w * scale * dlse * q), the gradient of those
 // values.
-static void add_lse_gradient(Pullback *p) {
+static void add_lse_gradient(Pullback *p, const SavedLse *saved) {
   Builder *b = p->b;
   Equation equation = equation_of(p->op);
   memcpy(equation.inputs[VALUE], equation.inputs[KEY], sizeof(Term));
@@ -52,12 +53,11 @@ static void add_lse_gradient(Pullback *p) {
   for (int i = 0; i < operand_count(p->op); i++)
     operands[i] = operand(p->op, i == VALUE ? KEY : i);
   Value q = build_aligned(b, operand(p->op, QUERY), query, equation.output);
-  Shape shape = shape_of(b->program, q), rows = shape_of(b->program, p->dy[1]);
+  Shape shape = shape_of(b->program, q), record = shape_of(b->program, result(saved->op, 1));
   Op mean_key = build_attention(p, OP_ATTENTION, &equation, operands, operand_count(p->op),
-                                SHAPES(shape, rows));
+                                SHAPES(shape, record));
 
-  Value factor = build_with_scalar(b, OP_MUL, build_reshape(b, p->dy[1], shape_appended(rows, 1)),
-                                   attr_float(p->op, "scale", 1));
+  Value factor = build_with_scalar(b, OP_MUL, saved->slope, attr_float(p->op, "scale", 1));
   Value dq = build_cast(b, times(b, widened(b, result(mean_key, 0)), factor), shape.type);
   Value weighted_q = build_cast(b, times(b, widened(b, q), factor), shape.type);
   p->dx[QUERY] = plus(b, p->dx[QUERY], build_aligned(b, dq, equation.output, query));
@@ -92,7 +92,7 @@ static Value is_future(const Pullback *p, const char *scores, Shape shape, int n
   return build_compare(b, "gt", places[1], places[0]);
 }
 
-static Value mask_gradient(const Pullback *p) {
+static Value mask_gradient(const Pullback *p, const SavedLse *saved) {
   Builder *b = p->b;
   Op op = p->op;
   Equation e = equation_of(op);
@@ -105,13 +105,13 @@ static Value mask_gradient(const Pullback *p) {
   Shape column = shape_reduced(shape, last, true);
   Value mask = build_aligned(b, widened(b, operand(op, MASK)), e.inputs[MASK], term);
   scores = plus(b, build_with_scalar(b, OP_MUL, scores, attr_float(op, "scale", 1)), mask);
-  Value lse = build_reshape(b, result(op, 1), column);
-  Value hidden = compared(b, lse, "eq", -INFINITY);
+  Value lse = result(saved->op, 1);
+  Value hidden = compared(b, build_reshape(b, build_plain_lse(b, lse), column), "eq", -INFINITY);
   if (attr_string(op, "causal"))
     hidden = build_binary(b, OP_OR, hidden, is_future(p, term, shape, e.count));
-  Value weights = dropped_where(b, hidden, build_unary(b, OP_EXP, minus(b, scores, lse)));
+  Value weights = dropped_where(b, hidden, build_unary(b, OP_EXP, build_minus_lse(b, scores, lse)));
 
-  Value pull = p->dy[1].ptr ? build_reshape(b, p->dy[1], column) : NO_VALUE;
+  Value pull = saved->slope;
   if (p->dy[0].ptr) {
     Value per_key = contracted(b, p->dy[0], e.output, operand(op, VALUE), e.inputs[VALUE], term);
     Value products = times(b, widened(b, p->dy[0]), widened(b, result(op, 0)));
@@ -129,14 +129,15 @@ static Value mask_gradient(const Pullback *p) {
 }
 
 bool gradient_attention(Pullback *p) {
+  SavedLse saved = saved_lse(p, rank_of(result(p->op, 0)));
   if (p->dy[0].ptr) {
-    Op backward = build_backward(p, p->op, p->dy[0]);
+    Op backward = build_backward(p, saved.op, p->dy[0]);
     for (int i = 0; i < MASK; i++)
       p->dx[i] = result(backward, i);
   }
-  if (p->dy[1].ptr)
-    add_lse_gradient(p);
+  if (saved.slope.ptr)
+    add_lse_gradient(p, &saved);
   if (operand_count(p->op) > MASK && p->wanted[MASK])
-    p->dx[MASK] = mask_gradient(p);
+    p->dx[MASK] = mask_gradient(p, &saved);
   return true;
 }

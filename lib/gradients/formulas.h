@@ -10,6 +10,15 @@ Value build_unbroadcast(Builder *b, Value x, Shape shape);
 // passing over an index.
 MlirAttribute reversed_range_policy(Op op, const char *ignoring);
 
+// The step of an attention or cross-entropy, as if its log-sum-exp were a record (lib/ops/lse.h).
+typedef struct {
+  Op op;       // the forward op, or a copy that simplification merges with it
+  Value slope; // the log-sum-exp's cotangent, with a last dimension of size 1; or NO_VALUE
+} SavedLse;
+
+// `rank` is that of the record.
+SavedLse saved_lse(const Pullback *p, int rank);
+
 static inline Value widened(Builder *b, Value x) {
   return build_cast(b, x, SHARDC_F32);
 }

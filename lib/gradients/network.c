@@ -1,5 +1,6 @@
 // Gradients of softmax, norms, embeddings and the loss.
 #include "lib/gradients/formulas.h"
+#include "lib/ops/lse.h"
 
 #include <math.h>
 
@@ -86,6 +87,17 @@ bool gradient_embedding_backward(Pullback *p) {
   return true;
 }
 
+SavedLse saved_lse(const Pullback *p, int rank) {
+  Builder *b = p->b;
+  bool is_record = rank_of(result(p->op, 1)) == rank;
+  SavedLse saved = {is_record ? p->op : build_with_lse_record(b, p->op)};
+  if (p->dy[1].ptr) { // A remainder is only a rounding error, and has no slope.
+    Value slope = is_record ? build_plain_lse(b, p->dy[1]) : p->dy[1];
+    saved.slope = build_reshape(b, slope, shape_appended(shape_of(b->program, slope), 1));
+  }
+  return saved;
+}
+
 static Value loss_backward(const Pullback *p, const char *reduction, bool smooths,
                            const Value operands[5]) {
   Op op = p->op;
@@ -101,7 +113,7 @@ static Value loss_backward(const Pullback *p, const char *reduction, bool smooth
 // minus those shares, and an infinite log-sum-exp makes the probabilities zero.
 static Value target_shares(const Pullback *p, Value logits, Value scale, bool smooths) {
   Builder *b = p->b;
-  Shape rows = shape_of(b->program, result(p->op, 1));
+  Shape rows = shape_retyped(operand_shape(p, 1), SHARDC_F32);
   Value negated = build_broadcast(b, build_unary(b, OP_NEG, scale), rows);
   return loss_backward(
       p, "none", smooths,
@@ -110,12 +122,12 @@ static Value target_shares(const Pullback *p, Value logits, Value scale, bool sm
 
 // A row's loss is the sum of weight * share * (lse - logit). A mean divides by the targets'
 // weights.
-static Value class_weight_gradient(const Pullback *p, Shape column) {
+static Value class_weight_gradient(const Pullback *p, Value lse) {
   Builder *b = p->b;
   Shape shape = operand_shape(p, 2);
   Value logits = widened(b, operand(p->op, 0)), dy = widened(b, p->dy[0]);
   Value shares = target_shares(p, logits, dy, true);
-  Value terms = times(b, shares, minus(b, build_reshape(b, result(p->op, 1), column), logits));
+  Value terms = times(b, shares, build_unary(b, OP_NEG, build_minus_lse(b, logits, lse)));
   Value dw = build_unbroadcast(b, dropped_where(b, compared(b, shares, "eq", 0), terms), shape);
   if (!attr_is(p->op, "reduction", "mean"))
     return dw;
@@ -129,18 +141,17 @@ static Value class_weight_gradient(const Pullback *p, Shape column) {
 bool gradient_cross_entropy(Pullback *p) {
   Builder *b = p->b;
   Op op = p->op;
-  Value logits = operand(op, 0), lse = result(op, 1);
+  SavedLse saved = saved_lse(p, rank_of(operand(op, 0)));
+  Value logits = operand(op, 0), lse = result(saved.op, 1);
   Value weights = operand_count(op) > 2 ? operand(op, 2) : NO_VALUE;
-  Shape shape = operand_shape(p, 0), column = shape_reduced(shape, 1U << (shape.rank - 1), true);
   if (p->dy[0].ptr)
     p->dx[0] = loss_backward(p, attr_string(op, "reduction"), true,
                              (Value[]){logits, operand(op, 1), lse, p->dy[0], weights});
   if (p->dy[0].ptr && weights.ptr && p->wanted[2])
-    p->dx[2] = class_weight_gradient(p, column);
-  if (p->dy[1].ptr) {
-    Value shifted = minus(b, widened(b, logits), build_reshape(b, lse, column));
-    Value dx = times(b, build_unary(b, OP_EXP, shifted), build_reshape(b, p->dy[1], column));
-    p->dx[0] = plus(b, p->dx[0], build_cast(b, dx, shape.type));
+    p->dx[2] = class_weight_gradient(p, lse);
+  if (saved.slope.ptr) {
+    Value dx = times(b, build_unary(b, OP_EXP, build_minus_lse(b, logits, lse)), saved.slope);
+    p->dx[0] = plus(b, p->dx[0], build_cast(b, dx, dtype_of(logits)));
   }
   return true;
 }

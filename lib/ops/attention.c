@@ -1,7 +1,10 @@
+#include "lib/ir/rebuild.h"
 #include "lib/ops/families.h"
+#include "lib/ops/lse.h"
 
 enum { QUERY, KEY, VALUE, MASK };
 enum { STAT_MAX, STAT_SUM, STAT_VALUES };
+enum { MAX_OPERANDS = 8 };
 
 static char last_letter(const char *term) {
   return *term ? term[strlen(term) - 1] : '\0';
@@ -93,16 +96,29 @@ static bool bind_typed(RuleBuilder *r, Roles *roles, int tensor, const char *ter
          expect_shape(r, tensor, shape_retyped(r->shapes[tensor], type));
 }
 
+static bool bind_lse(RuleBuilder *r, Roles *roles, int tensor) {
+  Term term;
+  memcpy(term, roles->rows, sizeof term);
+  if (expects_lse_record(r, tensor, (int)strlen(term))) {
+    char fields = '0' + LSE_FIELDS; // no equation has this letter
+    roles->letters.at[(int)fields] =
+        (Letter){.is_bound = true, .factor = WHOLE, .size = LSE_FIELDS};
+    term_append(term, fields);
+  }
+  return bind_typed(r, roles, tensor, term, SHARDC_F32);
+}
+
 static bool describe_attention(RuleBuilder *r, Op op) {
   int output = r->rule.operands;
   Roles roles;
   if (!describe_inputs(r, op, output, FACTOR_STATISTIC, &roles))
     return false;
+  int64_t bytes = (STAT_VALUES + roles.letters.at[(int)roles.width].size) * (int64_t)sizeof(float);
+  bool has_record = expects_lse_record(r, output + 1, (int)strlen(roles.rows));
   r->rule.statistic_tensor = output + 1;
-  r->rule.statistic_bytes =
-      (STAT_VALUES + roles.letters.at[(int)roles.width].size) * (int64_t)sizeof(float);
+  r->rule.statistic_bytes = has_record ? bytes / LSE_FIELDS : bytes;
   return bind_typed(r, &roles, output, roles.equation.output, r->shapes[0].type) &&
-         bind_typed(r, &roles, output + 1, roles.rows, SHARDC_F32);
+         bind_lse(r, &roles, output + 1);
 }
 
 static bool describe_stats(RuleBuilder *r, Op op) {
@@ -126,8 +142,33 @@ static bool describe_backward(RuleBuilder *r, Op op) {
     if (!bind_typed(r, &roles, r->rule.operands + i, roles.equation.inputs[i], type))
       return false;
   return bind_typed(r, &roles, output, roles.equation.output, type) &&
-         bind_typed(r, &roles, output + 1, roles.rows, SHARDC_F32) &&
+         bind_lse(r, &roles, output + 1) &&
          bind_typed(r, &roles, output + 2, roles.equation.output, type);
+}
+
+static bool expand_attention(Builder *b, Op op, Value *results) {
+  if (rank_of(result(op, 1)) == rank_of(result(op, 0)))
+    return false;
+  Op basic = build_with_lse_record(b, op);
+  results[0] = result(basic, 0);
+  results[1] = build_plain_lse(b, result(basic, 1));
+  return true;
+}
+
+static bool expand_backward(Builder *b, Op op, Value *results) {
+  int count = operand_count(op), lse = count - 2;
+  if (rank_of(operand(op, lse)) == rank_of(operand(op, QUERY)))
+    return false;
+  Value operands[MAX_OPERANDS];
+  for (int i = 0; i < count; i++)
+    operands[i] = i == lse ? build_padded_lse(b, operand(op, i)) : operand(op, i);
+  Shape shapes[MASK];
+  for (int i = QUERY; i <= VALUE; i++)
+    shapes[i] = shape_of(b->program, result(op, i));
+  Op basic = build_like(b, op, operands, count, shapes);
+  for (int i = QUERY; i <= VALUE; i++)
+    results[i] = result(basic, i);
+  return true;
 }
 
 static bool split_attention(Builder *b, Op op, Value *results) {
@@ -146,17 +187,17 @@ static bool split_attention(Builder *b, Op op, Value *results) {
   Value divisor = build_with_scalar(b, OP_MAX, sum, 0.5);
   Value values = build_slice(b, stats, last, STAT_VALUES, shape.dims[last]);
   results[0] = build_cast(b, build_binary(b, OP_DIV, values, divisor), shape.type);
-  Value lse =
-      build_binary(b, OP_ADD, stats_field(b, stats, STAT_MAX, column), build_unary(b, OP_LOG, sum));
-  results[1] = build_reshape(b, lse, shape_of(b->program, result(op, 1)));
+  results[1] =
+      build_lse_record(b, stats_field(b, stats, STAT_MAX, column), build_unary(b, OP_LOG, sum));
   return true;
 }
 
 const OpInfo attention_ops[] = {
-    {OP_ATTENTION, "spmd.attention", 0, LOWER_RUNTIME, describe_attention, .split = split_attention,
-     .fold = fold_attention, .gradient = gradient_attention},
+    {OP_ATTENTION, "spmd.attention", 0, LOWER_RUNTIME, describe_attention,
+     .expand = expand_attention, .split = split_attention, .fold = fold_attention,
+     .gradient = gradient_attention},
     {OP_ATTENTION_STATS, "spmd.attention_stats", 0, LOWER_RUNTIME, describe_stats},
     {OP_ATTENTION_BACKWARD, "spmd.attention_backward", 0, LOWER_RUNTIME, describe_backward,
-     .fold = fold_attention},
+     .expand = expand_backward, .fold = fold_attention},
     {0},
 };

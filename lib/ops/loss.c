@@ -1,10 +1,10 @@
 // Cross-entropy. The kernels give per-row statistics and the logits' gradient; class weights,
 // smoothing and reductions are finished with ordinary ops on one value per row.
 #include "lib/ops/families.h"
+#include "lib/ops/lse.h"
+#include "runtime/core/combine.h"
 
 #include <math.h>
-
-enum { STAT_MAX, STAT_SUM, STAT_TARGET, STAT_WEIGHTED };
 
 static Value class_weights(Op op) {
   return optional_operand(op, op_kind(op) == OP_CROSS_ENTROPY_BACKWARD ? 4 : 2);
@@ -15,8 +15,12 @@ static Size class_count(Builder *b, Op op) {
   return logits.dims[logits.rank - 1];
 }
 
+static int stat_count(Op op) {
+  return attr_flag(op, "label_smoothing") ? LOSS_FIELDS : LOSS_GAPS;
+}
+
 static Shape loss_stats_shape(Op op, Shape logits) {
-  return stats_shape(logits, logits.rank - 1, SHARDC_F32, 3 + attr_flag(op, "label_smoothing"));
+  return stats_shape(logits, logits.rank - 1, SHARDC_F32, stat_count(op));
 }
 
 static Shape row_shape(const RuleBuilder *r, DType type) {
@@ -52,14 +56,23 @@ static bool describe_loss_value(RuleBuilder *r, int tensor, Factors factors) {
                       attr_is(r->op, "reduction", "none") ? row_shape(r, type) : (Shape){type});
 }
 
+static bool describe_lse(RuleBuilder *r, int tensor, Factors factors) {
+  Shape rows = row_shape(r, SHARDC_F32);
+  if (!expect_shape(r, tensor,
+                    expects_lse_record(r, tensor, rows.rank) ? lse_record_shape(rows) : rows))
+    return false;
+  factors.rank--;
+  rule_map_leading(r, tensor, factors);
+  return true;
+}
+
 static bool describe_cross_entropy(RuleBuilder *r, Op op) {
   int loss = r->rule.operands, lse = loss + 1;
   Factors factors;
   if (!describe_inputs(r, op, FACTOR_STATISTIC, &factors))
     return false;
-  rule_map_leading(r, lse, factors);
-  r->rule.statistic_bytes = (3 + attr_flag(op, "label_smoothing")) * sizeof(float);
-  return describe_loss_value(r, loss, factors) && expect_shape(r, lse, row_shape(r, SHARDC_F32));
+  r->rule.statistic_bytes = stat_count(op) * (int64_t)sizeof(float);
+  return describe_loss_value(r, loss, factors) && describe_lse(r, lse, factors);
 }
 
 static bool describe_stats(RuleBuilder *r, Op op) {
@@ -77,9 +90,8 @@ static bool describe_backward(RuleBuilder *r, Op op) {
   Factors factors;
   if (!describe_inputs(r, op, 0, &factors))
     return false;
-  rule_map_leading(r, 2, factors);
   rule_map_leading(r, r->rule.operands, factors);
-  return expect_shape(r, 2, row_shape(r, SHARDC_F32)) && describe_loss_value(r, 3, factors) &&
+  return describe_lse(r, 2, factors) && describe_loss_value(r, 3, factors) &&
          expect_shape(r, r->rule.operands, r->shapes[0]);
 }
 
@@ -127,8 +139,16 @@ static Value mean_divisor(Builder *b, Op op) {
   return build_element_count(b, SHARDC_F32, shape_of(b->program, operand(op, 1)));
 }
 
-static bool is_basic(Op op, Value loss) {
-  return attr_is(op, "reduction", "none") && dtype_of(loss) == SHARDC_F32 &&
+static Shape rows_of(Builder *b, Op op) {
+  return shape_retyped(shape_of(b->program, operand(op, 1)), SHARDC_F32);
+}
+
+static bool is_record(Op op, Value lse) {
+  return rank_of(lse) == rank_of(operand(op, 0));
+}
+
+static bool is_basic(Op op, Value loss, Value lse) {
+  return attr_is(op, "reduction", "none") && dtype_of(loss) == SHARDC_F32 && is_record(op, lse) &&
          !attr_is(op, "out_of_range", "clamp") && !attr_is(op, "out_of_range", "fill");
 }
 
@@ -149,14 +169,14 @@ static Op build_basic(Builder *b, Op op, const Value *extra, int extra_count, co
     out_of_range = text_attr(b, "out_of_range", "zero");
   return build_op(b, op_kind(op), operands, 5, shapes, shape_count,
                   ATTRS(text_attr(b, "reduction", "none"), ignored, out_of_range,
-                        same_attr(op, "label_smoothing")));
+                        same_attr(op, "label_smoothing"), same_attr(op, "keeps_infinity")));
 }
 
 static bool expand_cross_entropy(Builder *b, Op op, Value *results) {
-  if (is_basic(op, result(op, 0)))
+  if (is_basic(op, result(op, 0), result(op, 1)))
     return false;
-  Shape rows = shape_of(b->program, result(op, 1));
-  Op basic = build_basic(b, op, NO_VALUES, SHAPES(rows, rows));
+  Shape rows = rows_of(b, op);
+  Op basic = build_basic(b, op, NO_VALUES, SHAPES(rows, lse_record_shape(rows)));
   Value loss = result(basic, 0);
   if (attr_is(op, "out_of_range", "fill")) {
     Value bad = build_unary(b, OP_NOT, indices_in_range(b, operand(op, 1), class_count(b, op)));
@@ -167,53 +187,58 @@ static bool expand_cross_entropy(Builder *b, Op op, Value *results) {
   if (attr_is(op, "reduction", "mean"))
     loss = build_binary(b, OP_DIV, loss, mean_divisor(b, op));
   results[0] = build_cast(b, loss, dtype_of(result(op, 0)));
-  results[1] = result(basic, 1);
+  results[1] =
+      is_record(op, result(op, 1)) ? result(basic, 1) : build_plain_lse(b, result(basic, 1));
   return true;
 }
 
 static bool expand_backward(Builder *b, Op op, Value *results) {
-  if (is_basic(op, operand(op, 3)))
+  if (is_basic(op, operand(op, 3), operand(op, 2)))
     return false;
-  Value lse = operand(op, 2), grad = build_cast(b, operand(op, 3), SHARDC_F32);
+  Value lse = is_record(op, operand(op, 2)) ? operand(op, 2) : build_padded_lse(b, operand(op, 2));
+  Value grad = build_cast(b, operand(op, 3), SHARDC_F32);
   if (attr_is(op, "reduction", "mean"))
     grad = build_binary(b, OP_DIV, grad, mean_divisor(b, op));
-  grad = build_broadcast(b, grad, shape_of(b->program, lse));
+  grad = build_broadcast(b, grad, rows_of(b, op));
   results[0] =
       result(build_basic(b, op, VALUES(lse, grad), SHAPES(shape_of(b->program, result(op, 0)))), 0);
   return true;
 }
 
 // The mean over all classes of weight * (lse - logit).
-static Value uniform_loss(Builder *b, Op op, Value lse, Value weighted_logits) {
-  Value classes = build_size(b, SHARDC_F32, class_count(b, op));
-  Value total = class_weights(op).ptr ? sum_all(b, class_weights(op)) : classes;
-  Value sum = build_binary(b, OP_SUB, build_binary(b, OP_MUL, total, lse), weighted_logits);
-  return build_binary(b, OP_DIV, sum, classes);
+static Value uniform_loss(Builder *b, Op op, Value stats, Value log_sum) {
+  Shape rows = rows_of(b, op);
+  Value sum = build_binary(b, OP_MUL, stats_field(b, stats, LOSS_WEIGHT, rows), log_sum);
+  sum = build_binary(b, OP_ADD, sum, stats_field(b, stats, LOSS_GAPS, rows));
+  return build_binary(b, OP_DIV, sum, build_size(b, SHARDC_F32, class_count(b, op)));
 }
 
 static bool split_cross_entropy(Builder *b, Op op, Value *results) {
-  Shape rows = shape_of(b->program, result(op, 1));
+  Shape rows = rows_of(b, op), column = shape_appended(rows, 1);
   Value stats =
       build(b, OP_CROSS_ENTROPY_STATS, VALUES(operand(op, 0), operand(op, 1), class_weights(op)),
             loss_stats_shape(op, shape_of(b->program, operand(op, 0))),
             ATTRS(same_attr(op, "ignore_index"), same_attr(op, "label_smoothing"),
                   same_attr(op, "out_of_range")));
-  Value max = stats_field(b, stats, STAT_MAX, rows);
-  Value log_sum = build_unary(b, OP_LOG, stats_field(b, stats, STAT_SUM, rows));
-  Value lse = build_binary(b, OP_ADD, max, log_sum);
+  Value max = stats_field(b, stats, LOSS_MAX, rows);
+  Value log_sum = build_unary(b, OP_LOG, stats_field(b, stats, LOSS_SUM, rows));
+  if (attr_flag(op, "keeps_infinity"))
+    log_sum =
+        masked(b, build_compare(b, "ne", max, build_scalar(b, SHARDC_F32, INFINITY)), log_sum, 0);
   // Subtracting first keeps a small loss exact beside large logits.
-  Value gap = build_binary(b, OP_SUB, max, stats_field(b, stats, STAT_TARGET, rows));
+  Value gap = build_binary(b, OP_SUB, max, stats_field(b, stats, LOSS_TARGET, rows));
   Value loss = build_binary(b, OP_ADD, gap, log_sum);
   if (class_weights(op).ptr)
     loss = build_binary(b, OP_MUL, loss, target_weights(b, op));
   double smoothing = attr_float(op, "label_smoothing", 0);
   if (smoothing > 0) {
-    Value uniform = uniform_loss(b, op, lse, stats_field(b, stats, STAT_WEIGHTED, rows));
+    Value uniform = uniform_loss(b, op, stats, log_sum);
     loss = build_binary(b, OP_ADD, build_with_scalar(b, OP_MUL, loss, 1 - smoothing),
                         build_with_scalar(b, OP_MUL, uniform, smoothing));
   }
   results[0] = masked(b, counted_rows(b, op), loss, 0);
-  results[1] = lse;
+  results[1] =
+      build_lse_record(b, build_reshape(b, max, column), build_reshape(b, log_sum, column));
   return true;
 }
 

@@ -1,5 +1,5 @@
 // Builds spmd.attention and its backward op in place of the einsums that attention.c has found.
-#include "lib/ops/families.h"
+#include "lib/ops/lse.h"
 #include "passes/recognize/attention.h"
 
 #include <math.h>
@@ -158,7 +158,7 @@ static Value build_empty_weights(Builder *b, const Attention *a, Value lse) {
   Value weight = !has_finite_fill(a) ? build_scalar(b, SHARDC_F32, NAN)
                                      : build_binary(b, OP_DIV, build_scalar(b, SHARDC_F32, 1),
                                                     build_size(b, SHARDC_F32, a->keys.size));
-  lse = build_reshape(b, lse, shape_appended(shape_of(b->program, lse), 1));
+  lse = build_slice(b, lse, rank_of(lse) - 1, LSE_VALUE, 1);
   Value empty = build_compare(b, "eq", lse, build_scalar(b, SHARDC_F32, -INFINITY));
   return build_where(b, empty, weight, build_scalar(b, SHARDC_F32, 0));
 }
@@ -188,36 +188,15 @@ static bool is_ready(GHashTable *positions, View view, Op place) {
 // What the backward op needs of the forward one.
 typedef struct {
   Value output, lse;
-  Value empty;      // see build_empty_weights; NO_VALUE unless such weights are uniform
-  Value correction; // of the output's gradient, or NO_VALUE
+  Value empty; // see build_empty_weights; NO_VALUE unless such weights are uniform
 } Saved;
-
-// Where a bias of -1e9 hides all of a query's keys, the log-sum-exp has lost their number, and the
-// weights that the backward op recovers from it are too large. Scaling its gradient undoes that.
-static Value build_biased_forward(Builder *b, const Attention *a, const Call *call, Shape output,
-                                  Saved *saved) {
-  int last = output.rank - 1;
-  Shape record = stats_shape(output, last, SHARDC_F32, 2 + output.dims[last]);
-  Shape column = shape_reduced(output, 1U << last, true);
-  Value stats = result(build_attention_op(b, OP_ATTENTION_STATS, a, call, SHAPES(record)), 0);
-  Value max = stats_field(b, stats, 0, column), sum = stats_field(b, stats, 1, column);
-  Value lse = build_binary(b, OP_ADD, max, build_unary(b, OP_LOG, sum));
-  Value y = build_binary(b, OP_DIV, build_slice(b, stats, last, 2, output.dims[last]), sum);
-  Value recovered = build_unary(b, OP_EXP, build_binary(b, OP_SUB, lse, max));
-  *saved = (Saved){build_cast(b, y, output.type),
-                   build_reshape(b, lse, shape_reduced(output, 1U << last, false)),
-                   .correction = build_binary(b, OP_DIV, recovered, sum)};
-  return y;
-}
 
 static Value build_forward(Builder *b, const Attention *a, const Call *call, Saved *saved) {
   const char *letters = call->equation.output;
   Shape output =
       term_shape(b->program, &call->equation, call->operands, letters, dtype_of(call->operands[0]));
-  if (a->steps.bias.value.ptr && a->backward.ptr)
-    return build_biased_forward(b, a, call, output, saved);
-  Shape rows = shape_retyped(shape_reduced(output, 1U << (output.rank - 1), false), SHARDC_F32);
-  Op forward = build_attention_op(b, OP_ATTENTION, a, call, SHAPES(output, rows));
+  Shape lse = lse_record_shape(shape_reduced(output, 1U << (output.rank - 1), false));
+  Op forward = build_attention_op(b, OP_ATTENTION, a, call, SHAPES(output, lse));
   *saved = (Saved){result(forward, 0), result(forward, 1)};
   if (!call->may_be_empty)
     return saved->output;
@@ -233,8 +212,6 @@ static Value build_forward(Builder *b, const Attention *a, const Call *call, Sav
 static void replace_gradients(Builder *b, const Attention *a, Call *call, const Saved *saved) {
   const char *letters = call->equation.output, *value_letters = call->equation.inputs[2];
   Value grad = arrange(b, a->grad, letters);
-  if (saved->correction.ptr)
-    grad = build_binary(b, OP_MUL, build_cast(b, grad, SHARDC_F32), saved->correction);
   call->operands[call->count++] = saved->output;
   call->operands[call->count++] = saved->lse;
   call->operands[call->count++] = build_cast(b, grad, dtype_of(saved->output));
@@ -254,7 +231,7 @@ static void replace_gradients(Builder *b, const Attention *a, Call *call, const 
 
 void rewrite_attention(Attention *a, GHashTable *positions, bool awaits_gradient) {
   turn_bias_into_mask(a);
-  // The backward op has no gradient, and --spmd-grad does not correct for a bias as we do.
+  // The backward op has no gradient, and that of a bias needs all the scores anyway.
   if (awaits_gradient && (a->backward.ptr || a->steps.bias.value.ptr))
     return;
   // A mask operand cannot say both that hidden keys score a number and what the others add.

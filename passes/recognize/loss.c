@@ -1,6 +1,7 @@
 // Cross-entropy and its derivative. The target is picked by a gather or by a one-hot factor, from
 // the log-softmax or from the logits beside their log-sum-exp.
 #include "lib/ops/families.h"
+#include "lib/ops/lse.h"
 #include "passes/recognize/rules.h"
 
 #include <math.h>
@@ -79,7 +80,7 @@ static bool build_loss(Builder *b, View logits, Row classes, Targets targets, Lo
     taken = build_with_scalar(b, OP_MIN, build_with_scalar(b, OP_MAX, taken, 0),
                               (double)classes.size - 1);
   loss->forward =
-      build_op(b, OP_CROSS_ENTROPY, VALUES(x, taken), SHAPES(rows, rows),
+      build_op(b, OP_CROSS_ENTROPY, VALUES(x, taken), SHAPES(rows, lse_record_shape(rows)),
                ATTRS(text_attr(b, "reduction", "none"),
                      text_attr(b, "out_of_range", targets.are_checked ? "error" : "zero")));
   return true;
@@ -156,7 +157,8 @@ Value normalizer_loss_rule(Builder *b, View root) {
       continue;
     if (same_view(x, unshifted) && is_only_used_after(normalizer.value, loss.forward))
       mlirValueReplaceAllUsesOfWith(
-          normalizer.value, conform(b, per_row(b, &loss, result(loss.forward, 1)), normalizer));
+          normalizer.value,
+          conform(b, per_row(b, &loss, build_plain_lse(b, result(loss.forward, 1))), normalizer));
     Value gap = result(loss.forward, 0);
     gap = conform(b, per_row(b, &loss, side ? build_unary(b, OP_NEG, gap) : gap), root);
     return valid.value.ptr ? build_where(b, arrange(b, valid, root.dims), gap,

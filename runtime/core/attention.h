@@ -3,6 +3,8 @@
 
 #include "runtime/core/steps.h"
 
+#include <math.h>
+
 #ifdef __CUDACC__
 #define HOST_AND_DEVICE __host__ __device__
 #else
@@ -40,6 +42,13 @@ HOST_AND_DEVICE static inline AttentionDim attention_batch(const AttentionStep *
 HOST_AND_DEVICE static inline AttentionDim attention_query(const AttentionStep *step,
                                                            AttentionDim batch, int64_t index) {
   return attention_advance(batch, step->queries, step->query_rank, index);
+}
+
+// From a query's largest score, and the sum of exp(score - max).
+HOST_AND_DEVICE static inline LogSumExp attention_lse(float max, float sum) {
+  float log_sum = logf(sum), value = max + log_sum;
+  LogSumExp lse = {value, sum > 0 ? log_sum - (value - max) : 0};
+  return lse;
 }
 
 // One past the last key that causality lets the query see.

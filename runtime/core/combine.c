@@ -105,6 +105,23 @@ static void combine_exponentials(float *target, const float *const *terms, int t
   target[at] = max;
 }
 
+static float finite_shift(float max) {
+  return max == -INFINITY ? 0 : max;
+}
+
+static void combine_losses(float *target, const float *const *terms, int term_count, int64_t at,
+                           int record) {
+  // A term's gaps widen by as much as its maximum lies below the highest. Terms may be the target.
+  float max = -INFINITY, widening = 0;
+  for (int i = 0; record == LOSS_FIELDS && i < term_count; i++)
+    max = fmaxf(max, terms[i][at]);
+  for (int i = 0; record == LOSS_FIELDS && i < term_count; i++)
+    widening += terms[i][at + LOSS_WEIGHT] * (finite_shift(max) - finite_shift(terms[i][at]));
+  combine_exponentials(target, terms, term_count, at, record, LOSS_TARGET);
+  if (record == LOSS_FIELDS)
+    target[at + LOSS_GAPS] += widening;
+}
+
 static void combine_moments(float *target, const float *const *terms, int term_count, int64_t at) {
   double count = 0, mean = 0, squares = 0;
   for (int i = 0; i < term_count; i++) {
@@ -139,9 +156,10 @@ void combine(const Layout *layout, int record, void *target, const void *const *
       combine_argmax(target, (const int64_t *const *)terms, term_count, at);
     else if (combiner == COMBINE_MOMENTS)
       combine_moments(target, (const float *const *)terms, term_count, at);
-    else if (combiner_takes_records(combiner))
-      combine_exponentials(target, (const float *const *)terms, term_count, at, record,
-                           combiner == COMBINE_LOSS ? 2 : record);
+    else if (combiner == COMBINE_LOSS)
+      combine_losses(target, (const float *const *)terms, term_count, at, record);
+    else if (combiner == COMBINE_SOFTMAX)
+      combine_exponentials(target, (const float *const *)terms, term_count, at, record, record);
     else if (dtype_is_float(layout->type))
       combine_floats(layout, target, terms, term_count, at, smaller(CHUNK, count - at));
     else

@@ -153,6 +153,14 @@ static ShardcStatus decode_rows(const ShardcLibrary *library, const Step *step,
   return NULL;
 }
 
+static ShardcStatus check_lse(const ShardcLibrary *library, const Step *step, int tensor) {
+  const Layout *layout = layout_at(library, step, tensor);
+  REQUIRE(layout->rank > 0 &&
+              cut_local_size(layout->dims[layout->rank - 1], (Place){0, library->bounds}) == 2,
+          "its log-sum-exp needs a last dimension of size 2");
+  return NULL;
+}
+
 static ShardcStatus decode_indexed(const ShardcLibrary *library, Step *step, const char *signature,
                                    const char *ignored) {
   TRY(decode_rows(library, step, signature));
@@ -214,7 +222,8 @@ static ShardcStatus decode_attention(const ShardcLibrary *library, Step *step) {
   TRY(check_signature(library, step, signature));
   for (int term = 0; term < named; term++)
     TRY(check_term(library, step, term, attention->terms[term]));
-  return check_term(library, step, inputs, attention->terms[ATTENTION_OUTPUT]);
+  TRY(check_term(library, step, inputs, attention->terms[ATTENTION_OUTPUT]));
+  return step->kind == STEP_attention_stats ? NULL : check_lse(library, step, inputs + 1);
 }
 
 ShardcStatus step_decode(ShardcLibrary *library, Step *step) {
@@ -250,7 +259,8 @@ ShardcStatus step_decode(ShardcLibrary *library, Step *step) {
   case STEP_cross_entropy_stats:
     return decode_indexed(library, step, "fiS>s", "ignore_index");
   case STEP_cross_entropy_backward:
-    return decode_indexed(library, step, "fissS>f", "ignore_index");
+    TRY(decode_indexed(library, step, "fissS>f", "ignore_index"));
+    return check_lse(library, step, 2);
   case STEP_attention:
   case STEP_attention_stats:
   case STEP_attention_backward:

@@ -76,6 +76,12 @@ typedef struct {
   Buffer addend;  // backward: optional, and may be `table` itself
 } EmbeddingStep;
 
+// A row's log-sum-exp. Far from 0, its value alone has lost the log of the sum.
+typedef struct {
+  float value;
+  float remainder; // what rounding took off the value; 0 where that is infinite
+} LogSumExp;
+
 typedef struct {
   Vocabulary vocabulary;
   int64_t rows;
@@ -85,8 +91,9 @@ typedef struct {
   float smoothing;
   float *stats; // forward: [rows, stat_count]
   int stat_count;
-  const float *lse, *grad; // backward: [rows]
-  Buffer result;           // backward: like the logits, and may be them
+  const LogSumExp *lse; // backward: [rows]
+  const float *grad;    // backward: [rows]
+  Buffer result;        // backward: like the logits, and may be them
 } LossStep;
 
 // One letter of the equation: its local size, and its stride in each tensor, or 0.
@@ -112,7 +119,7 @@ typedef struct {
   Buffer q, k, v, mask;
   bool stats;    // the output is f32 (max, sum, value_depth weighted values), and there is no lse
   Buffer output; // this and `lse` are operands of the backward step
-  float *lse;
+  LogSumExp *lse;
   Buffer grad, dq, dk, dv; // backward only
 } AttentionStep;
 

@@ -96,7 +96,7 @@ typedef enum {
   COMBINE_MAX,     // NaN wins
   COMBINE_MIN,     // NaN wins
   COMBINE_SOFTMAX, // f32 (max, then sums that are relative to exp(max))
-  COMBINE_LOSS,    // f32 (max, a sum relative to exp(max), then plain sums)
+  COMBINE_LOSS,    // f32 (max, a sum relative to exp(max), more in combine.h)
   COMBINE_MOMENTS, // f32 (count, mean, sum of squared deviations)
   COMBINE_ARGMAX,  // i64 (key, index): the largest key, then the smallest index
   COMBINER_COUNT

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-// A term of the equation with a tensor's local shape. The log-sum-exp has one letter fewer.
+// A term of the equation with a tensor's local shape. The LogSumExps have one letter fewer.
 typedef struct {
   const char *letters;
   const int64_t *shape;

@@ -114,9 +114,9 @@ cases["bf16_attention"] = (
 # CHECK-NEXT: additive_mask_attention: attention/causal attention_backward/causal.
 # CHECK-NEXT: window_attention: attention/causal attention_backward/causal.
 # CHECK-NEXT: unmasked_attention: attention attention_backward.
-# CHECK-NEXT: linear_bias_attention: attention_backward/causal attention_stats/causal exp.
+# CHECK-NEXT: linear_bias_attention: attention/causal attention_backward/causal.
 # CHECK-NEXT: masked: attention attention_backward.
-# CHECK-NEXT: hidden_by_bias: attention_backward attention_stats exp.
+# CHECK-NEXT: hidden_by_bias: attention attention_backward.
 # CHECK-NEXT: numpy_triangle: attention/causal attention_backward/causal.
 # CHECK-NEXT: empty_row_is_nan: attention.
 # CHECK-NEXT: learned_bias: softmax softmax_backward.

@@ -66,7 +66,7 @@ func.func @loss_costs_one_collective_and_its_gradient_none(
 }
 
 // CHECK-LABEL: @weights_and_smoothing_add_no_collective(
-// CHECK: spmd.all_reduce {{.*}} over ["x"] {{.*}} -> tensor<1200x4xf32>
+// CHECK: spmd.all_reduce {{.*}} over ["x"] {{.*}} -> tensor<1200x5xf32>
 func.func @weights_and_smoothing_add_no_collective(
     %logits: tensor<1200x50257xf32> {spmd.sharding = #spmd.sharding<[{}, {"x"}]>},
     %targets: tensor<1200xi64> {spmd.sharding = #spmd.sharding<[{}]>},

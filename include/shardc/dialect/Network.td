@@ -82,13 +82,19 @@ defvar LossOptions = (ins OptionalAttr<I64Attr>:$ignore_index,
 
 def Spmd_CrossEntropyOp : Spmd_Op<"cross_entropy",
     !con((ins StrAttr:$reduction, Tensor:$logits, Tensor:$targets, Optional<Tensor>:$weights),
-         LossOptions), "$reduction $logits `,` $targets (`weights` $weights^)?"> {
+         LossOptions, (ins UnitAttr:$keeps_infinity)),
+    "$reduction $logits `,` $targets (`weights` $weights^)?"> {
   let summary = "Cross-entropy over the last dimension, and each row's f32 log-sum-exp";
   let description = [{
     The reduction (`none`, `sum` or `mean`), f32 class weights, `ignore_index` and `label_smoothing`
     mean what they mean in PyTorch, except that no index is ignored by default. The loss is f32 or
     of the logits' type. `out_of_range` is `error` (the default), `zero` (as if ignored), `clamp`,
-    or `fill` (a NaN loss and no gradient).
+    or `fill` (a NaN loss and no gradient). A row with +inf gives NaN; with `keeps_infinity` its
+    log-sum-exp is +inf, and its loss is that less the target's logit.
+
+    The log-sum-exp may have a last dimension of size 2: its value, and what rounding took off
+    that. The backward op needs both to be exact on rows far from 0, and `spmd.gradient` gives it
+    both.
   }];
   let results = (outs Tensor:$loss, Tensor:$lse);
 }
@@ -98,9 +104,9 @@ def Spmd_CrossEntropyStatsOp : Spmd_Op<"cross_entropy_stats",
     "$logits `,` $targets (`weights` $weights^)?"> {
   let summary = "Replaces the last dimension by (max, sum of exp(x - max), the target's logit)";
   let description = [{
-    The target's logit is 0 on ranks that do not hold it. With `label_smoothing` a fourth value
-    follows: the sum of weight * logit. Every rank has all the weights. `out_of_range` is `error`
-    or `zero`. Combiner: `loss`.
+    The target's logit is 0 on ranks that do not hold it. With `label_smoothing` two values
+    follow: the sums of weight * (max - logit) and of the weights. Every rank has all the weights.
+    `out_of_range` is `error` or `zero`. Combiner: `loss`.
   }];
 }
 
@@ -128,7 +134,8 @@ def Spmd_AttentionOp : Spmd_Op<"attention", AttentionInputs, AttentionFormat> {
     keys. The mask has any of the other letters; it is i1 (true attends) or is added, and then has
     q's type. `causal "st"` lets position s see keys t <= s + offset, where the offset is 0 or a
     last `tensor<i64>` operand that the equation does not name. A query that sees no key gives
-    zeros and -inf. The log-sum-exp has the output's letters but the last.
+    zeros and -inf. The log-sum-exp has the output's letters but the last, and may be followed by
+    its remainder as that of `spmd.cross_entropy` may.
   }];
   let results = (outs Tensor:$output, Tensor:$lse);
 }

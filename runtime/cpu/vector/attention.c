@@ -152,7 +152,7 @@ static void write_query(const AttentionStep *step, const AttentionDim *query, Ru
   float *output = floats_for(step->output, query->output, values);
   EACH_VECTOR(width, store(output + at, load(values + at, lanes) * factor, lanes));
   write_floats(step->output, query->output, width, output);
-  step->lse[query->lse] = running.max + logf(running.sum);
+  step->lse[query->lse] = attention_lse(running.max, running.sum);
 }
 
 static ShardcStatus attend(const void *context, Span items, Worker *worker) {
@@ -216,8 +216,10 @@ static void differentiate_block(const Block *block, float *scratch, float *dk, f
                   view_transposed(view_from(block->v, keys.start, 0)), count, keys.count, width);
     for (int i = 0; i < count; i++) {
       float *p = block->scores + i * SCORE_STRIDE, *ds = dscores + i * SCORE_STRIDE;
-      float lse = shift_for(step->lse[block->queries[i].lse]), delta = deltas[i];
-      EACH_VECTOR(keys.count, Floats weight = exponential(load(p + at, lanes) - lse);
+      LogSumExp lse = step->lse[block->queries[i].lse];
+      float shift = shift_for(lse.value), delta = deltas[i];
+      EACH_VECTOR(keys.count,
+                  Floats weight = exponential(load(p + at, lanes) - shift - lse.remainder);
                   store(p + at, weight, lanes);
                   store(ds + at, weight * (load(ds + at, lanes) - delta), lanes));
     }

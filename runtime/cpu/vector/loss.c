@@ -1,7 +1,6 @@
 // Cross-entropy on a rank's part of the vocabulary.
+#include "runtime/core/combine.h"
 #include "runtime/cpu/vector/kernels.h"
-
-enum { STAT_MAX, STAT_SUM, STAT_TARGET, STAT_WEIGHTED };
 
 static int64_t target_of(const LossStep *step, int64_t row) {
   return integer_at(step->targets.data, step->targets.type, row);
@@ -19,11 +18,16 @@ static ShardcStatus measure_rows(const void *context, Span rows, Worker *worker)
     const float *x = read_floats(step->logits, row * length, length, worker->scratch.data);
     float *stats = step->stats + row * step->stat_count;
     int64_t target = local_index(&step->vocabulary, target_of(step, row));
-    stats[STAT_MAX] = row_max(x, length);
-    stats[STAT_SUM] = sum_exponentials(x, length, shift_for(stats[STAT_MAX]), NULL);
-    stats[STAT_TARGET] = target < 0 ? 0 : x[target];
-    if (step->stat_count > STAT_WEIGHTED)
-      stats[STAT_WEIGHTED] = ROW_SUM(length, load(x + at, lanes) * weights_at(step, at, lanes));
+    stats[LOSS_MAX] = row_max(x, length);
+    float shift = shift_for(stats[LOSS_MAX]);
+    stats[LOSS_SUM] = sum_exponentials(x, length, shift, NULL);
+    stats[LOSS_TARGET] = target < 0 ? 0 : x[target];
+    if (step->stat_count == LOSS_FIELDS) {
+      stats[LOSS_GAPS] =
+          ROW_SUM(length, (shift - load(x + at, lanes)) * weights_at(step, at, lanes));
+      stats[LOSS_WEIGHT] =
+          step->weights ? ROW_SUM(length, weights_at(step, at, lanes)) : (float)length;
+    }
   }
   return NULL;
 }
@@ -43,9 +47,10 @@ static void differentiate_row(const Backward *backward, int64_t row, const float
     memset(dx, 0, length * sizeof *dx);
     return;
   }
-  float grad = step->grad[row], lse = step->lse[row];
+  float grad = step->grad[row], lse = step->lse[row].value;
   float of_target = grad * (1 - step->smoothing) * (step->weights ? step->weights[target] : 1);
-  float of_all = of_target + grad * step->smoothing * backward->mean_weight;
+  float of_all = (of_target + grad * step->smoothing * backward->mean_weight) *
+                 expf(-step->lse[row].remainder);
   float of_each = grad * step->smoothing / (float)vocabulary->whole;
   EACH_VECTOR(length, Floats value = exponential(load(x + at, lanes) - lse) * of_all;
               store(dx + at, value - weights_at(step, at, lanes) * of_each, lanes));

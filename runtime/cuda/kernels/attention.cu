@@ -30,7 +30,7 @@ __device__ void store_field(const AttentionStep &step, const Query &query, int f
   else if (field >= VALUES)
     store_float(step.output, query.output + field - VALUES, sum == 0 ? 0 : value / sum);
   else if (field == MAX && step.lse)
-    step.lse[query.lse] = max + logf(sum);
+    step.lse[query.lse] = attention_lse(max, sum);
 }
 
 // The record of one split for a query, which is counted over all batches.

@@ -46,11 +46,11 @@ __device__ void differentiate_scores(const Attention &work, const Memory<T> &mem
   __syncthreads();
   QueryLanes own(work);
   Query query = memory.queries[own.row];
-  float lse = query.visible ? work.step.lse[query.lse] : 0;
+  LogSumExp lse = query.visible ? work.step.lse[query.lse] : LogSumExp{};
   for (int key = own.lane; key < work.key_rows; key += own.count) {
     float score = masked_score(work.step, query, first_key + key, memory.scores.at(own.row, key));
     bool seen = score != -INFINITY;
-    float weight = seen ? __expf(score - lse) : 0;
+    float weight = seen ? __expf(score - lse.value - lse.remainder) : 0;
     memory.weights.at(own.row, key) = weight;
     memory.score_grads.at(own.row, key) =
         seen ? weight * (memory.weight_grads.at(own.row, key) - projection) : 0;

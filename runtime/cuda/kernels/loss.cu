@@ -1,9 +1,10 @@
 // Cross-entropy over a shard of the vocabulary. Each direction reads the logits once.
+#include "runtime/core/combine.h"
 #include "runtime/cuda/kernels/rows.cuh"
 
 namespace {
 
-struct Loss : ExpSums<3> {
+struct Loss : ExpSums<4> {
   static constexpr int INPUTS = 1;
   LossStep step;
   ShardcFault *fault;
@@ -21,16 +22,32 @@ struct Loss : ExpSums<3> {
   }
 };
 
-// The third statistic is the sum of weight * logit, which only label smoothing needs.
 struct LossStats : Loss {
   static constexpr bool CAN_REDUCE = true, CAN_MAP = false;
+  enum { MAX, SUM, GAPS, WEIGHT }; // as in LossField; only label smoothing needs the last two
+
+  // What the gaps gain when they are measured from a higher maximum.
+  static __device__ float widening(Stats part, float max) {
+    return part.at[WEIGHT] * (exp_base(max) - exp_base(part.at[MAX]));
+  }
+
+  static __device__ Stats merge(Stats a, Stats b) {
+    Stats both = ExpSums::merge(a, b);
+    both.at[GAPS] += widening(a, both.at[MAX]) + widening(b, both.at[MAX]);
+    return both;
+  }
 
   template <int N> __device__ void add(Stats &stats, const Floats<N> *x, int64_t column) const {
+    Stats before = stats;
     add_exponentials(stats, *x);
-    if (step.stat_count > 3) {
+    if (step.stat_count < LOSS_FIELDS)
+      return;
+    stats.at[GAPS] += widening(before, stats.at[MAX]);
 #pragma unroll
-      for (int i = 0; i < N; i++)
-        stats.at[2] += weight(step.vocabulary.start + column + i) * x->at[i];
+    for (int i = 0; i < N; i++) {
+      float own = weight(step.vocabulary.start + column + i);
+      stats.at[GAPS] += own * (exp_base(stats.at[MAX]) - x->at[i]);
+      stats.at[WEIGHT] += own;
     }
   }
 
@@ -40,13 +57,16 @@ struct LossStats : Loss {
     const Vocabulary &vocabulary = step.vocabulary;
     int64_t target = target_of(row);
     float *stored = step.stats + row * step.stat_count;
-    stored[0] = stats.at[0];
-    stored[1] = stats.at[1];
-    stored[2] = is_held(vocabulary, target)
-                    ? load_float(step.logits, row * vocabulary.count + target - vocabulary.start)
-                    : 0;
-    if (step.stat_count > 3)
-      stored[3] = stats.at[2];
+    stored[LOSS_MAX] = stats.at[MAX];
+    stored[LOSS_SUM] = stats.at[SUM];
+    stored[LOSS_TARGET] =
+        is_held(vocabulary, target)
+            ? load_float(step.logits, row * vocabulary.count + target - vocabulary.start)
+            : 0;
+    if (step.stat_count == LOSS_FIELDS) {
+      stored[LOSS_GAPS] = stats.at[GAPS];
+      stored[LOSS_WEIGHT] = stats.at[WEIGHT];
+    }
     return true;
   }
 };
@@ -71,7 +91,9 @@ struct LossBackward : Loss {
     float on_target = step.grad[row] * (1 - step.smoothing) * weight(target);
     float on_weight = step.grad[row] * step.smoothing / classes;
     float on_softmax = on_target + on_weight * (total_weight ? *total_weight : classes);
-    return {target - step.vocabulary.start, true, step.lse[row], on_softmax, on_target, on_weight};
+    LogSumExp lse = step.lse[row];
+    on_softmax *= __expf(-lse.remainder);
+    return {target - step.vocabulary.start, true, lse.value, on_softmax, on_target, on_weight};
   }
 
   template <class T, int N>

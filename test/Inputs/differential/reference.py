@@ -491,7 +491,9 @@ def cross_entropy_stats(
     targets, valid = checked(targets[..., None], logits.shape[-1], out_of_range)
     fields = [*exp_statistics(logits, -1), valid * np.take_along_axis(logits, targets, -1)]
     if label_smoothing is not None:
-        fields.append(np.sum(weights * logits, -1, keepdims=True))
+        gaps = np.where(fields[0] == -np.inf, 0, fields[0]) - logits
+        weights = np.broadcast_to(weights, logits.shape)
+        fields += [np.sum(terms, -1, keepdims=True) for terms in (weights * gaps, weights)]
     return as_records(fields, -1)
 
 

@@ -57,7 +57,7 @@ static void attend(Reference *r) {
   do
     stats[0] = fmax(stats[0], p[l->at['t']] = score_of(r));
   while (letters_next(l, "t"));
-  r->lse[row] = -INFINITY;
+  r->lse[2 * row] = -INFINITY;
   if (stats[0] == -INFINITY)
     return;
   do {
@@ -66,7 +66,7 @@ static void attend(Reference *r) {
     for (int64_t e = 0, v = letters_offset(l, r->c.v); e < width; e++)
       stats[2 + e] += weight * get(r->v, v + e);
   } while (letters_next(l, "t"));
-  r->lse[row] = stats[0] + log(stats[1]);
+  r->lse[2 * row] = stats[0] + log(stats[1]);
   double delta = 0;
   for (int e = 0; e < width; e++)
     delta += (output[e] = stats[2 + e] / stats[1]) * get(r->grad, row * width + e);
@@ -110,7 +110,7 @@ static void build(Model *model, Reference *r, const char *type) {
     return;
   }
   int output = add_output(model, layout_for(r, type, c.output));
-  int lse = add_output(model, layout_for(r, "f32", r->rows));
+  int lse = add_output(model, text("%s 2", layout_for(r, "f32", r->rows)));
   add_step(model, "attention", TENSORS(in[0], in[1], in[2], mask, offset), TENSORS(output, lse),
            attributes);
   for (int i = 0; i < 3; i++)
@@ -140,7 +140,7 @@ static void check(Case c, const char *type) {
 
   int64_t outputs = element_count(r.grad), rows = outputs / r.letters.sizes['e'];
   r.output = doubles(outputs);
-  r.lse = doubles(rows);
+  r.lse = doubles(2 * rows); // the remainders are next to 0
   r.stats = doubles(outputs + 2 * rows);
   r.dq = doubles(element_count(r.q));
   r.dk = doubles(element_count(r.k));

@@ -1,5 +1,6 @@
 // Each rank's operand and result is a row of a tensor with one row per rank, so that every
 // replica and every term is set and checked on its own.
+#include "runtime/core/combine.h"
 #include "test/runtime/Inputs/conformance/suites.h"
 
 typedef struct {
@@ -25,7 +26,8 @@ static const Case cases[] = {
     {"all_reduce", "i1 33 max/x", "i1 33"},
     {"all_reduce", "f32 9 2 softmax/xy", "f32 9 2"},
     {"all_reduce", "f32 301 34 softmax/x", "f32 301 34"},
-    {"all_reduce", "f32 9 4 loss/xy", "f32 9 4"},
+    {"all_reduce", "f32 9 3 loss/xy", "f32 9 3"},
+    {"all_reduce", "f32 9 5 loss/xy", "f32 9 5"},
     {"all_reduce", "f32 9 3 moments/xy", "f32 9 3"},
     {"all_reduce", "i64 40 2 argmax/xy", "i64 40 2"},
     {"reduce_scatter", "f32 12 5 sum/x", "f32 12:x 5"},
@@ -90,6 +92,10 @@ static ShardcTensor draw_terms(const Layout *layout, const char *name) {
   return terms;
 }
 
+static double widening(const double *loss, double max) {
+  return loss[LOSS_MAX] == -INFINITY ? 0 : loss[LOSS_WEIGHT] * (max - loss[LOSS_MAX]);
+}
+
 static void fold(Combiner combiner, double *total, const double *term, int record) {
   double max = fmax(total[0], term[0]), count = total[0] + term[0];
   switch (combiner) {
@@ -115,6 +121,8 @@ static void fold(Combiner combiner, double *total, const double *term, int recor
     }
     break;
   default:
+    if (combiner == COMBINE_LOSS && record == LOSS_FIELDS)
+      total[LOSS_GAPS] += widening(total, max) + widening(term, max);
     for (int i = 1; i < record && max > -INFINITY; i++)
       total[i] = combiner == COMBINE_LOSS && i > 1
                      ? total[i] + term[i]

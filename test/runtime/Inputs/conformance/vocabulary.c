@@ -92,11 +92,14 @@ static void loss_reference(Loss c, ShardcTensor *inputs, int row, double *stats,
   for (int i = 0; i < c.classes; i++)
     stats[1] += exp(x[i] - stats[0]);
   stats[2] = counts ? x[target] : 0;
-  for (int i = 0; c.smoothing > 0 && i < c.classes; i++)
-    stats[3] += w[i] * x[i];
-  set(&inputs[LSE], row, stats[0] + log(stats[1]));
+  for (int i = 0; c.smoothing > 0 && i < c.classes; i++) {
+    stats[3] += w[i] * (stats[0] - x[i]);
+    stats[4] += w[i];
+  }
+  set(&inputs[LSE], 2 * row, stats[0]); // any two terms will do
+  set(&inputs[LSE], 2 * row + 1, log(stats[1]));
   for (int i = 0; counts && i < c.classes; i++) {
-    double p = exp(x[i] - get(&inputs[LSE], row));
+    double p = exp(x[i] - stats[0]) / stats[1];
     gradient[i] = get(&inputs[GRAD], row) * ((1 - c.smoothing) * w[target] * (p - (i == target)) +
                                              c.smoothing / c.classes * (total_weight * p - w[i]));
   }
@@ -106,14 +109,14 @@ static void check_loss(Loss c) {
   begin_case("cross-entropy of %s over %d classes, weighted %d, strict %d, smoothing %g", c.type,
              c.classes, c.weighted, c.strict, c.smoothing);
   Model *model = model_begin(tested_mesh);
-  int fields = 3 + (c.smoothing > 0);
+  int fields = c.smoothing > 0 ? 5 : 3;
   const char *layout = text("%s %d %d:x", c.type, TOKENS, c.classes),
              *rows = text("f32 %d", TOKENS);
   const char *attributes =
       text("\"ignore_index\": %d, \"out_of_range\": \"%s\"%s", IGNORED, c.strict ? "error" : "zero",
            c.smoothing > 0 ? text(", \"label_smoothing\": %g", c.smoothing) : "");
   int logits = add_input(model, layout), targets = add_input(model, text("i64 %d", TOKENS));
-  int lse = add_input(model, rows), grad = add_input(model, rows);
+  int lse = add_input(model, text("%s 2", rows)), grad = add_input(model, rows);
   int weights = c.weighted ? add_input(model, text("f32 %d", c.classes)) : NONE;
   add_step(model, "cross_entropy_stats", TENSORS(logits, targets, weights),
            TENSORS(add_output(model, text("%s %d loss/x", rows, fields))), attributes);

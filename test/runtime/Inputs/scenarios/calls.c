@@ -138,7 +138,7 @@ static Model *layer(const char *mesh) {
   add_step(model, "matmul", TENSORS(hidden, w), TENSORS(partial), "\"equation\": \"mn,kn->mk\"");
   add_step(model, "all_reduce", TENSORS(partial), TENSORS(sum), "");
   add_step(model, "attention", TENSORS(x, x, sum),
-           TENSORS(add_output(model, "f32 1n 128"), add_temporary(model, "f32 1n")),
+           TENSORS(add_output(model, "f32 1n 128"), add_temporary(model, "f32 1n 2")),
            "\"equation\": \"sd,td,te->se\", \"scale\": 0.1");
   model_start(model);
   return model;

@@ -1,0 +1,51 @@
+#include "lib/ops/lse.h"
+
+#include "lib/ir/rebuild.h"
+
+Shape lse_record_shape(Shape rows) {
+  return shape_appended(shape_retyped(rows, SHARDC_F32), LSE_FIELDS);
+}
+
+bool expects_lse_record(const RuleBuilder *r, int tensor, int row_rank) {
+  return r->program->stage > STAGE_SOURCE || r->shapes[tensor].rank > row_rank;
+}
+
+Value build_lse_record(Builder *b, Value max, Value log_sum) {
+  Value lse = build_binary(b, OP_ADD, max, log_sum);
+  Value remainder = build_binary(b, OP_SUB, log_sum, build_binary(b, OP_SUB, lse, max));
+  // Beside an infinite log-sum-exp it would be NaN.
+  remainder = build_where(b, build_compare(b, "eq", remainder, remainder), remainder,
+                          build_scalar(b, SHARDC_F32, 0));
+  return build_concatenate(b, VALUES(lse, remainder), rank_of(lse) - 1);
+}
+
+Value build_padded_lse(Builder *b, Value lse) {
+  Shape column = shape_appended(shape_of(b->program, lse), 1);
+  return build_concatenate(b, VALUES(build_reshape(b, lse, column), build_full(b, column, 0)),
+                           column.rank - 1);
+}
+
+Op build_with_lse_record(Builder *b, Op forward) {
+  int count = operand_count(forward);
+  g_autofree Value *operands = g_new(Value, count);
+  for (int i = 0; i < count; i++)
+    operands[i] = operand(forward, i);
+  Shape shapes[] = {shape_of(b->program, result(forward, 0)),
+                    lse_record_shape(shape_of(b->program, result(forward, 1)))};
+  return build_like(b, forward, operands, count, shapes);
+}
+
+static Value column_of(Builder *b, Value record, int field) {
+  return build_slice(b, record, rank_of(record) - 1, field, 1);
+}
+
+Value build_plain_lse(Builder *b, Value record) {
+  Shape rows = shape_of(b->program, record);
+  rows.rank--;
+  return build_reshape(b, column_of(b, record, LSE_VALUE), rows);
+}
+
+Value build_minus_lse(Builder *b, Value x, Value record) {
+  x = build_binary(b, OP_SUB, build_cast(b, x, SHARDC_F32), column_of(b, record, LSE_VALUE));
+  return build_binary(b, OP_SUB, x, column_of(b, record, LSE_REMAINDER));
+}

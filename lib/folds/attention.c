@@ -124,8 +124,7 @@ static Op sum_of_copies(Program *program, Value gradient, const Repeat *repeat) 
   Shape shape = shape_of(program, gradient), input = shape_of(program, operand(reduce, 0));
   unsigned mask = attr_dim_mask(reduce, input.rank);
   int summed = repeat->dim + input.rank - shape.rank;
-  if (summed < repeat->dim || mask != 1U << summed || input.dims[summed] != repeat->parts.dims[1] ||
-      dtype_of(result(reduce, 0)) != shape.type)
+  if (summed < repeat->dim || mask != 1U << summed || input.dims[summed] != repeat->parts.dims[1])
     return NO_OP;
   for (int dim = repeat->dim + 1; dim < shape.rank; dim++)
     if (shape.dims[dim] != input.dims[summed + dim - repeat->dim])

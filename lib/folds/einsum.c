@@ -57,8 +57,7 @@ static bool absorb_operand(Draft *draft, int index) {
 static bool absorb_sum(Draft *draft, Op reduce) {
   char *output = draft->equation.output;
   unsigned mask = attr_dim_mask(reduce, (int)strlen(output));
-  if (!attr_is(reduce, "kind", "sum") || draft->count < 2 ||
-      dtype_of(result(reduce, 0)) != dtype_of(operand(reduce, 0)))
+  if (!attr_is(reduce, "kind", "sum"))
     return false;
   Term kept = "";
   for (int dim = 0; output[dim]; dim++)

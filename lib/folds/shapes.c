@@ -111,7 +111,7 @@ bool fold_reduce(Builder *b, Op op, Value *results) {
   unsigned mask = attr_dim_mask(op, from.rank);
   Shape kept = shape_reduced(from, mask, true);
   if (same_dims(&from, &kept)) {
-    results[0] = build_reshape(b, build_cast(b, x, to.type), to);
+    results[0] = build_reshape(b, x, to);
     return true;
   }
   Ints dims = attr_ints(op, "dims");

@@ -7,6 +7,7 @@
 #include "lib/sharding/cuts.h"
 #include "lib/sharding/settle.h"
 #include "lib/sharding/values.h"
+#include "runtime/core/util.h"
 
 enum { MAX_UNROLLED_CHUNKS = 32 };
 
@@ -356,7 +357,7 @@ void build_chunks(const Head *head, const Chunking *chunking) {
     input->total = split(&c, input->whole, input, chunking->inner);
   }
 
-  int64_t count = (size_constant(chunking->inner) + chunking->run - 1) / chunking->run;
+  int64_t count = divide_up(size_constant(chunking->inner), chunking->run);
   if (size_symbols(chunking->inner) || count > MAX_UNROLLED_CHUNKS)
     build_loop(&c);
   else

@@ -180,11 +180,14 @@ static bool import_ports(Importer *im, Op source, Op function, Side side) {
   // Ours pass through, so that a file can name or freeze its arguments.
   static const char *const kept[] = {"spmd.name", "spmd.frozen", "spmd.updates"};
   for (size_t k = 0; k < G_N_ELEMENTS(kept); k++) {
+    g_autofree MlirAttribute *values = g_new0(MlirAttribute, count + 1);
     bool any = false;
-    for (int i = 0; i < count; i++)
-      any |= (shardings[i] = port_attr(source, side, i, kept[k])).ptr != NULL;
+    for (int i = 0; i < count; i++) {
+      values[i] = port_attr(source, side, i, kept[k]);
+      any |= values[i].ptr != NULL;
+    }
     if (any)
-      set_port_attrs(function, side, kept[k], shardings);
+      set_port_attrs(function, side, kept[k], values);
   }
   return true;
 }

@@ -149,10 +149,13 @@ static bool plan_chunks(Head *head, const Options *options, Chunking *chunking) 
 }
 
 bool chunk_loss(Program *program, const Options *options) {
-  g_autoptr(GArray) losses = ops_of_kind(program, OP_CROSS_ENTROPY);
-  // A loss on smoothed or soft labels is a sum over a log-softmax.
-  g_autoptr(GArray) soft_losses = ops_of_kind(program, OP_LOG_SOFTMAX);
-  g_array_append_vals(losses, soft_losses->data, soft_losses->len);
+  // A loss on smoothed or soft labels is a sum over a log-softmax, or over x - logsumexp(x).
+  static const OpKind kinds[] = {OP_CROSS_ENTROPY, OP_LOG_SOFTMAX, OP_SOFTMAX_STATS};
+  g_autoptr(GArray) losses = g_array_new(false, false, sizeof(Op));
+  for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++) {
+    g_autoptr(GArray) found = ops_of_kind(program, kinds[i]);
+    g_array_append_vals(losses, found->data, found->len);
+  }
   for (guint i = 0; i < losses->len; i++) {
     Value logits = operand(g_array_index(losses, Op, i), 0);
     g_autoptr(Head) head =

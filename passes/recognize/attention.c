@@ -87,8 +87,7 @@ static bool read_use(const Attention *a, Op einsum, int index, OpKind goal, char
   Term from, letters = "";
   g_strlcpy(from, steps->end.dims, sizeof from);
   for (int d = 0; own.dims[d]; d++)
-    letters[d] =
-        a->weights.dims[term_find(from, own.dims[d]) < 0 ? 0 : term_find(from, own.dims[d])];
+    letters[d] = own.dims[d] == UNIT ? (char)UNIT : a->weights.dims[term_find(from, own.dims[d])];
   *use = (Use){einsum,
                view_through(a->program, operand(einsum, !index), equation.inputs[!index], from,
                             a->weights.dims, width, 1),

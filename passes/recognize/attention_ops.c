@@ -98,9 +98,10 @@ static bool is_rounded_to(Value value, DType type, int budget) {
 // The op's tensors share one type. A 16-bit one must not round what the program keeps in f32: a
 // bias of 1000 would be off by 2 in bf16.
 static DType common_type(const Attention *a) {
-  DType type = dtype_of(peel(a->q).value);
-  Value bias = peel(a->steps.bias).value;
-  bool fits = dtype_of(peel(a->k).value) == type && dtype_of(peel(a->v).value) == type &&
+  DType type = dtype_of(peel_exact(a->q).value);
+  Value bias = peel_exact(a->steps.bias).value;
+  bool fits = dtype_of(peel_exact(a->k).value) == type &&
+              dtype_of(peel_exact(a->v).value) == type &&
               (!bias.ptr || (dtype_of(bias) == type && a->steps.bias_scale == 1)) &&
               (!a->output.op.ptr || is_rounded_to(a->output.result.value, type, 4));
   return fits ? type : SHARDC_F32;
@@ -118,7 +119,7 @@ static Call build_call(Builder *b, const Attention *a) {
   for (int i = 0; i < a->steps.mask_count; i++)
     split_mask(b, a, a->steps.masks[i], &call, &mask, 4);
   if (a->steps.bias.value.ptr) {
-    Product scaled = {a->steps.bias_scale, 1, {peel(a->steps.bias)}, {1}};
+    Product scaled = {a->steps.bias_scale, 1, {peel_exact(a->steps.bias)}, {1}};
     Value bias = build_product(b, &scaled, a->weights.dims, type);
     mask = mask.ptr ? build_where(b, mask, bias, build_scalar(b, type, -INFINITY)) : bias;
     call.may_be_empty = true;

@@ -21,55 +21,61 @@ typedef struct {
   Term letters;  // of the logits
 } Loss;
 
+typedef enum { FOR_VALUE, FOR_GRADIENT } Need;
+
 static bool comes_after(Op op, Op earlier) {
   return mlirBlockEqual(mlirOperationGetBlock(op), mlirOperationGetBlock(earlier)) &&
          mlirOperationIsBeforeInBlock(earlier, op);
 }
 
-// Whether `op` is the one that build_loss would build.
-static bool is_loss_of(Builder *b, Op op, View logits, Row classes, Targets targets,
-                       const Loss *loss) {
-  if (op_kind(op) != OP_CROSS_ENTROPY || mlirOperationGetNumAttributes(op) != 2 ||
+// Whether `op` is the one that build_loss would build, whatever it does with infinities.
+static bool is_loss_of(Builder *b, Op op, const Logits *logits, Targets targets, const Loss *loss) {
+  if (op_kind(op) != OP_CROSS_ENTROPY ||
+      mlirOperationGetNumAttributes(op) != 2 + attr_flag(op, "keeps_infinity") ||
       operand_count(op) != 2 || !attr_is(op, "reduction", "none") ||
       !attr_is(op, "out_of_range", targets.are_checked ? "error" : "zero") ||
       rank_of(operand(op, 0)) != (int)strlen(loss->letters) || !comes_after(b->before, op) ||
-      !same_view(view_as(b->program, operand(op, 0), loss->letters), logits))
+      !same_view(view_as(b->program, operand(op, 0), loss->letters), logits->values))
     return false;
   View taken = view_as(b->program, operand(op, 1), loss->rows);
   if (targets.are_checked)
     return same_view(taken, targets.indices);
   View raised = input_of(taken, OP_MIN, 0);
-  return view_equals(input_of(taken, OP_MIN, 1), (double)classes.size - 1) &&
+  return view_equals(input_of(taken, OP_MIN, 1), (double)logits->row.size - 1) &&
          view_equals(input_of(raised, OP_MAX, 1), 0) &&
          same_view(input_of(raised, OP_MAX, 0), targets.indices);
 }
 
 // The derivative shares the forward op, which may take the logits transposed.
-static Op find_loss(Builder *b, View logits, Row classes, Targets targets, const Loss *loss) {
-  FOR_EACH_USE(use, logits.value) {
+static Op find_loss(Builder *b, const Logits *logits, Targets targets, Need need,
+                    const Loss *loss) {
+  FOR_EACH_USE(use, logits->values.value) {
     Op user = mlirOpOperandGetOwner(use);
     for (int i = 0; i < 2 && (op_kind(user) == OP_TRANSPOSE || op_kind(user) == OP_RESHAPE); i++)
       user = is_used(result(user, 0)) ? mlirOpOperandGetOwner(mlirValueGetFirstUse(result(user, 0)))
                                       : NO_OP;
-    if (is_loss_of(b, user, logits, classes, targets, loss))
+    if (is_loss_of(b, user, logits, targets, loss) &&
+        (need == FOR_GRADIENT || attr_flag(user, "keeps_infinity") == logits->keeps_infinity))
       return user;
   }
   return NO_OP;
 }
 
-static bool build_loss(Builder *b, View logits, Row classes, Targets targets, Loss *loss) {
+static bool build_loss(Builder *b, const Logits *logits, Targets targets, Need need, Loss *loss) {
+  Row classes = logits->row;
   if (classes.letter == UNIT || size_symbols(classes.size) || classes.size == 0 ||
       !is_index_type(dtype_of(targets.indices.value)) ||
-      !letters_within(targets.indices.dims, logits.dims))
+      !letters_within(targets.indices.dims, logits->values.dims))
     return false;
   *loss = (Loss){0};
-  for (const char *letter = logits.dims; *letter; letter++)
+  for (const char *letter = logits->values.dims; *letter; letter++)
     if (*letter != classes.letter)
       term_append(loss->rows, *letter);
   memcpy(loss->letters, loss->rows, sizeof(Term));
   term_append(loss->letters, classes.letter);
-  loss->forward = find_loss(b, logits, classes, targets, loss);
-  Value x = loss->forward.ptr ? operand(loss->forward, 0) : arrange(b, logits, loss->letters);
+  loss->forward = find_loss(b, logits, targets, need, loss);
+  Value x =
+      loss->forward.ptr ? operand(loss->forward, 0) : arrange(b, logits->values, loss->letters);
   Shape rows = shape_retyped(shape_of(b->program, x), SHARDC_F32);
   rows.rank--;
   loss->targets = build_broadcast(b, arrange(b, targets.indices, loss->rows), rows);
@@ -82,7 +88,8 @@ static bool build_loss(Builder *b, View logits, Row classes, Targets targets, Lo
   loss->forward =
       build_op(b, OP_CROSS_ENTROPY, VALUES(x, taken), SHAPES(rows, lse_record_shape(rows)),
                ATTRS(text_attr(b, "reduction", "none"),
-                     text_attr(b, "out_of_range", targets.are_checked ? "error" : "zero")));
+                     text_attr(b, "out_of_range", targets.are_checked ? "error" : "zero"),
+                     {"keeps_infinity", flag_attr(b->program->context, logits->keeps_infinity)}));
   return true;
 }
 
@@ -115,19 +122,14 @@ static View picked_from(View view, Targets *targets) {
   return letters_within(view.dims, input.dims) ? input : no_view();
 }
 
-static View log_softmax_input(View view, char classes) {
-  view = peel(view);
-  return view_kind(view) == OP_LOG_SOFTMAX && softmax_row(view).letter == classes
-             ? view_input(view, 0)
-             : no_view();
-}
-
 // log_softmax(x)[t]
 Value picked_log_probability_rule(Builder *b, View root) {
   Targets targets;
-  View x = log_softmax_input(picked_from(root, &targets), CLASS);
+  Logits x;
   Loss loss;
-  if (!x.value.ptr || !build_loss(b, x, view_row(x, term_find(x.dims, CLASS)), targets, &loss))
+  View logs = picked_from(root, &targets);
+  if (!match_log_softmax(logs, &x) || x.row.letter != CLASS ||
+      !build_loss(b, &x, targets, FOR_VALUE, &loss))
     return NO_VALUE;
   return conform(b, per_row(b, &loss, build_unary(b, OP_NEG, result(loss.forward, 0))), root);
 }
@@ -145,17 +147,17 @@ Value normalizer_loss_rule(Builder *b, View root) {
   for (int side = 0; side < 2; side++) {
     View normalizer = peel(view_input(root, side)), picked = view_input(root, !side);
     Targets targets;
-    View x, unshifted, valid = input_of(picked, OP_WHERE, 0);
-    Row classes;
+    View x, valid = input_of(picked, OP_WHERE, 0);
+    Logits logits;
     double fill = 0;
     Loss loss;
     if (valid.value.ptr && !(view_is_number(input_of(picked, OP_WHERE, 2), &fill) && isnan(fill)))
       continue;
     View source = picked_from(valid.value.ptr ? input_of(picked, OP_WHERE, 1) : picked, &targets);
-    if (!source.value.ptr || !match_log_sum_exp(normalizer, &x, &unshifted, &classes) ||
-        !same_view(source, x) || !build_loss(b, unshifted, classes, targets, &loss))
+    if (!source.value.ptr || !match_log_sum_exp(normalizer, &x, &logits) ||
+        !same_numbers(source, x) || !build_loss(b, &logits, targets, FOR_VALUE, &loss))
       continue;
-    if (same_view(x, unshifted) && is_only_used_after(normalizer.value, loss.forward))
+    if (same_view(x, logits.values) && is_only_used_after(normalizer.value, loss.forward))
       mlirValueReplaceAllUsesOfWith(
           normalizer.value,
           conform(b, per_row(b, &loss, build_plain_lse(b, result(loss.forward, 1))), normalizer));
@@ -184,6 +186,13 @@ static View take_one_hot(Product *product, char classes) {
   return no_view();
 }
 
+static bool take_log_softmax(Product *product, Logits *logits) {
+  for (int i = 0; i < product->count; i++)
+    if (product->powers[i] == 1 && match_log_softmax(product->factors[i], logits))
+      return take_factor(product, i).value.ptr;
+  return false;
+}
+
 // sum(c * one_hot(t) * log_softmax(x)), perhaps over the rows too
 Value one_hot_loss_rule(Builder *b, View root) {
   Op op = view_op(root);
@@ -191,17 +200,18 @@ Value one_hot_loss_rule(Builder *b, View root) {
     return NO_VALUE;
   View summand = view_of(b->program, operand(op, 0));
   Product product = product_of(summand);
-  View logs = take_kind(&product, OP_LOG_SOFTMAX);
-  if (!logs.value.ptr || !letters_within(summand.dims, logs.dims))
+  Logits x;
+  if (!take_log_softmax(&product, &x) || !letters_within(summand.dims, x.values.dims))
     return NO_VALUE;
-  Row classes = softmax_row(logs);
+  x.keeps_infinity = false; // beside +inf, the other classes give 0 * -inf
+  Row classes = x.row;
   View targets = take_one_hot(&product, classes.letter);
   unsigned summed = attr_dim_mask(op, rank_of(summand.value));
   Loss loss;
   if (!targets.value.ptr || classes.letter == UNIT ||
       !(summed >> term_find(summand.dims, classes.letter) & 1) ||
       product_varies(&product, classes.letter) ||
-      !build_loss(b, view_input(logs, 0), classes, (Targets){targets}, &loss))
+      !build_loss(b, &x, (Targets){targets}, FOR_VALUE, &loss))
     return NO_VALUE;
   Value rows = zero_without_target(b, &loss, classes, result(loss.forward, 0));
   product_multiply(&product, &(Product){-1, 1, {per_row(b, &loss, rows)}, {1}});
@@ -246,7 +256,7 @@ static Value build_backward(Builder *b, View output, Targets targets, const Prod
   Row classes = softmax_row(output);
   Loss loss;
   if (!targets.indices.value.ptr || !letters_within(root.dims, output.dims) ||
-      !build_loss(b, view_input(output, 0), classes, targets, &loss))
+      !build_loss(b, &(Logits){view_input(output, 0), classes}, targets, FOR_GRADIENT, &loss))
     return NO_VALUE;
   Op forward = loss.forward;
   Value g = zero_without_target(b, &loss, classes, build_product(b, grad, loss.rows, SHARDC_F32));
@@ -261,7 +271,7 @@ static Value build_backward(Builder *b, View output, Targets targets, const Prod
 Value loss_backward_rule(Builder *b, View root) {
   View output = peel(view_input(root, 0));
   char classes = softmax_row(root).letter;
-  if (!log_softmax_input(output, classes).value.ptr)
+  if (view_kind(output) != OP_LOG_SOFTMAX || softmax_row(output).letter != classes)
     return NO_VALUE;
   Product grad = product_of(view_input(root, 1));
   return build_backward(b, output, take_targets(&grad, classes), &grad, root);

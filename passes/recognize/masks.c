@@ -12,7 +12,6 @@ typedef struct {
 
 static bool add_affine(Affine *sum, View view, int sign, int depth) {
   view = peel(view);
-
   OpKind kind = view_kind(view);
   double number;
   if (depth > 4 || !is_index_type(dtype_of(view.value)))

@@ -108,10 +108,15 @@ bool only_restates(Program *program, Op op) {
   }
 }
 
-View peel(View view) {
+static bool is_rounding_cast(Op op) {
+  return op_kind(op) == OP_CAST && dtype_of(result(op, 0)) != SHARDC_F32;
+}
+
+static View peel_restating(View view, bool past_rounding) {
   for (int depth = 0; depth < MAX_DEPTH && view.value.ptr; depth++) {
     Op op = view_op(view);
-    if (!only_restates(view.program, op) || is_annotated(op))
+    if (!only_restates(view.program, op) || is_annotated(op) ||
+        (!past_rounding && is_rounding_cast(op)))
       break;
     Term letters = "";
     if (op_kind(op) == OP_TRANSPOSE) {
@@ -129,6 +134,14 @@ View peel(View view) {
   return view;
 }
 
+View peel(View view) {
+  return peel_restating(view, true);
+}
+
+View peel_exact(View view) {
+  return peel_restating(view, false);
+}
+
 static bool identical(const View *a, const View *b) {
   return a->value.ptr && same_value(a->value, b->value) && strcmp(a->dims, b->dims) == 0;
 }
@@ -136,6 +149,12 @@ static bool identical(const View *a, const View *b) {
 bool same_view(View a, View b) {
   a = peel(a);
   b = peel(b);
+  return identical(&a, &b);
+}
+
+bool same_numbers(View a, View b) {
+  a = peel_exact(a);
+  b = peel_exact(b);
   return identical(&a, &b);
 }
 
@@ -253,6 +272,8 @@ static void append_factor(Product *product, View factor, int power) {
 }
 
 static void collect_factors(Product *product, View view, int power, int depth) {
+  view = peel_exact(view);
+  product->rounds |= dtype_of(view.value) != SHARDC_F32;
   view = peel(view);
   OpKind kind = depth < MAX_DEPTH && dtype_is_float(dtype_of(view.value)) ? view_kind(view) : 0;
   double number;
@@ -275,6 +296,7 @@ Product product_of(View view) {
   Product product;
   product.coefficient = view.value.ptr ? 1 : NAN;
   product.count = 0;
+  product.rounds = false;
   if (view.value.ptr)
     collect_factors(&product, view, 1, 0);
   if (!isnormal((float)product.coefficient)) {
@@ -286,6 +308,7 @@ Product product_of(View view) {
 
 void product_multiply(Product *product, const Product *other) {
   product->coefficient *= other->coefficient;
+  product->rounds |= other->rounds;
   for (int i = 0; i < other->count; i++)
     append_factor(product, other->factors[i], other->powers[i]);
 }

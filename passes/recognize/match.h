@@ -35,6 +35,8 @@ View view_through(Program *program, Value value, const char *term, const char *f
                   char other, int others);
 View no_view(void);
 bool same_view(View a, View b); // of the peeled views
+// The same, and rounded alike. A pattern needs this where it takes a difference of the two.
+bool same_numbers(View a, View b);
 // OP_UNKNOWN for an argument, and for an op with a sharding, which has to stay as it is.
 OpKind view_kind(View view);
 static inline Op view_op(View view) {
@@ -52,6 +54,8 @@ View view_input(View view, int index);
 bool only_restates(Program *program, Op op);
 // The value behind any such ops.
 View peel(View view);
+// The same, up to a cast that rounds.
+View peel_exact(View view);
 // If the peeled view is an op of this kind, its operand `index`.
 View input_of(View view, OpKind kind, int index);
 // If the peeled view is a reduction of this kind along one row and no other, its operand.
@@ -80,6 +84,7 @@ typedef struct {
   int count;
   View factors[LONGEST_PRODUCT]; // peeled
   int powers[LONGEST_PRODUCT];   // 1 or -1; a square is two factors
+  bool rounds; // a factor, or a step from it to the product, is rounded to 16 bits
 } Product;
 
 Product product_of(View view);

@@ -12,13 +12,12 @@ static View squared(View view) {
   return same_view(x, input_of(view, OP_MUL, 1)) ? x : no_view();
 }
 
-// The x of x - mean(x).
+// The x of x - mean(x). Rounding just one of the two could outweigh all of their difference.
 static View uncentred(View view, Row row) {
-  View x = input_of(view, OP_SUB, 0);
-  return term_has(peel(x).dims, row.letter) &&
-                 same_view(mean_input(input_of(view, OP_SUB, 1), row), x)
-             ? x
-             : no_view();
+  View x = input_of(view, OP_SUB, 0), mean = input_of(view, OP_SUB, 1);
+  if (!term_has(peel(x).dims, row.letter) || !same_numbers(mean_input(mean, row), x))
+    return no_view();
+  return dtype_of(peel_exact(x).value) == SHARDC_F32 && product_of(mean).rounds ? no_view() : x;
 }
 
 // Reads mean(x * x), mean(c * c) for a centred c, and max(mean(x * x) - mean(x) * mean(x), 0).
@@ -27,7 +26,7 @@ static View variance_of(View view, Row row, bool *rms) {
     view = input_of(view, OP_MAX, 0);
   View x = squared(mean_input(input_of(view, OP_SUB, 0), row));
   *rms = false;
-  if (same_view(mean_input(squared(input_of(view, OP_SUB, 1)), row), x))
+  if (same_numbers(mean_input(squared(input_of(view, OP_SUB, 1)), row), x))
     return x;
   x = squared(mean_input(view, row));
   *rms = !uncentred(x, row).value.ptr;
@@ -40,7 +39,7 @@ static bool take_normalized(Product *product, View x, Row row, bool rms) {
     return product_divide(product, &factors);
   }
   for (int i = 0; i < product->count; i++)
-    if (product->powers[i] == 1 && same_view(uncentred(product->factors[i], row), x))
+    if (product->powers[i] == 1 && same_numbers(uncentred(product->factors[i], row), x))
       return take_factor(product, i).value.ptr;
   return false;
 }
@@ -129,7 +128,8 @@ static void collect_terms(Terms *terms, Product term, int depth) {
     View factor = take_factor(&rest, i);
     if (term.powers[i] != 1 || !term_has(factor.dims, ROW) || product_varies(&rest, ROW))
       continue;
-    if (uncentred(factor, terms->row).value.ptr) {
+    if (uncentred(factor, terms->row).value.ptr && !term.rounds &&
+        !product_of(view_input(factor, 1)).rounds) {
       terms->mean = view_input(factor, 1);
       return;
     }
@@ -145,6 +145,7 @@ static void collect_terms(Terms *terms, Product term, int depth) {
 }
 
 // The variance's derivative sums c * (x - mean(x)), which is 0, and has to wait for c to do so.
+// With a step in 16 bits that sum is far enough from 0 to be seen, and stays.
 Value centred_sum_rule(Builder *b, View root) {
   Terms terms;
   View summand = summed_row(root, &terms.row);
@@ -177,7 +178,7 @@ Value moments_rule(Builder *b, View root) {
     return NO_VALUE;
   View x = uncentred(centred, row), mean = peel(input_of(centred, OP_SUB, 1));
   // The mean may have been taken before x was cast or arranged.
-  View source = peel(x);
+  View source = peel_exact(x);
   if (!source.value.ptr || source.dims[rank_of(source.value) - 1] != ROW)
     return NO_VALUE;
   Builder early = builder_at(b, source.value);

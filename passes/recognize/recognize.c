@@ -45,10 +45,15 @@ static const Entry compounds[] = {
     {OP_GATHER, NEAR_EXPONENTIAL, picked_log_probability_rule},
     {OP_REDUCE, NEAR_EXPONENTIAL, one_hot_loss_rule},
     {OP_LOG_SOFTMAX_BACKWARD, ANYWHERE, loss_backward_rule, .is_final = true},
-    {OP_ADD, NEAR_EXPONENTIAL, log_sum_exp_rule, .is_final = true},
     {OP_MUL, NEAR_ROOT, gain_rule},
     {OP_ADD, NEAR_ROOT, bias_rule},
     {OP_REDUCE, NEAR_CENTRING, moments_rule, .is_final = true},
+    {0},
+};
+
+// This would hide x - logsumexp(x) from the loss's rules.
+static const Entry leftovers[] = {
+    {OP_ADD, NEAR_EXPONENTIAL, log_sum_exp_rule, .is_final = true},
     {0},
 };
 
@@ -123,6 +128,7 @@ bool recognize(Program *program, const Options *options G_GNUC_UNUSED) {
       continue;
     sweep(program, function, formulas, awaits_gradient);
     sweep(program, function, compounds, awaits_gradient);
+    sweep(program, function, leftovers, awaits_gradient);
     recognize_attention(program, function, awaits_gradient);
     erase_unused_ops(op_block(function, 0));
   }

@@ -11,9 +11,20 @@ Recognizer absolute_sum_rule, shift_slope_rule, absolute_slope_rule, softmax_rul
     softmax_backward_rule, log_softmax_rule, log_softmax_backward_rule, log_sum_exp_rule,
     sigmoid_rule;
 
-// Whether `view` is log(sum(exp(*input))) along *row, which gets the letter A. The input is
-// *unshifted, or that less its maximum.
-bool match_log_sum_exp(View view, View *input, View *unshifted, Row *row);
+// What a log-softmax or a log-sum-exp is taken of.
+typedef struct {
+  View values;
+  Row row;
+  // It subtracts no infinite maximum, as JAX's logsumexp does not. So a row with +inf has a
+  // log-sum-exp of +inf, where our softmax ops give NaN.
+  bool keeps_infinity;
+} Logits;
+
+// Whether `view` is log(sum(exp(*input))), where *input is the logits, or those less their maximum.
+// Their row gets the letter A.
+bool match_log_sum_exp(View view, View *input, Logits *logits);
+// Whether `view` is a log-softmax op, or x - logsumexp(x).
+bool match_log_softmax(View view, Logits *logits);
 // The row that a softmax or log-softmax, or the backward op of one, works along.
 Row softmax_row(View view);
 // Takes a factor that is an op of this kind out of the product.

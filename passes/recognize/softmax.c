@@ -8,6 +8,7 @@
 typedef struct {
   View exp, shifted, input, max; // exp(shifted), and shifted = input - max
   Row row;
+  bool is_guarded; // max is 0 in place of an infinite one
 } Exponential;
 
 // logsumexp subtracts where(|max| < inf, max, 0).
@@ -35,6 +36,7 @@ static bool match_exponential(View view, Exponential *e) {
   if (!is_as_precise(e->input, e->exp))
     return false;
   View max = peel(without_finite_guard(e->max));
+  e->is_guarded = !same_view(max, e->max);
   for (int d = 0; e->input.dims[d]; d++)
     if (e->input.dims[d] != UNIT && !term_has(max.dims, e->input.dims[d])) {
       e->row = view_row(e->input, d);
@@ -234,6 +236,10 @@ Value shift_slope_rule(Builder *b, View root) {
         shift.count != 3)
       continue;
     Row row = softmax_row(dx);
+    View output = peel(view_input(dx, 0));
+    if (view_kind(output) != (view_kind(dx) == OP_SOFTMAX_BACKWARD ? OP_SOFTMAX : OP_LOG_SOFTMAX) ||
+        softmax_row(output).letter != row.letter)
+      continue;
     View places = take_kind(&shift, OP_CAST);
     if (!match_compare(input_of(places, OP_CAST, 0), "eq", &left, &right) ||
         take_sums(&shift, places, row) != -1 || !move_into_sum(&shift, row))
@@ -250,19 +256,18 @@ static bool match_normalizer(View view, Exponential *e, bool *of_shifted) {
   *of_shifted = match_sum(input_of(view, OP_LOG, 0), e);
   for (int i = 0; i < 2 && !*of_shifted; i++)
     if (match_sum(input_of(input_of(view, OP_ADD, i), OP_LOG, 0), e) &&
-        same_view(input_of(view, OP_ADD, !i), e->max))
+        same_numbers(input_of(view, OP_ADD, !i), e->max))
       return true;
   return *of_shifted;
 }
 
-bool match_log_sum_exp(View view, View *input, View *unshifted, Row *row) {
+bool match_log_sum_exp(View view, View *input, Logits *logits) {
   Exponential e;
   bool of_shifted;
   if (!match_normalizer(view, &e, &of_shifted) || !stays_in_formulas(view.program, e.exp.value, 0))
     return false;
   *input = of_shifted ? e.shifted : e.input;
-  *unshifted = e.input;
-  *row = e.row;
+  *logits = (Logits){e.input, e.row, e.is_guarded};
   return true;
 }
 
@@ -277,17 +282,26 @@ static View with_row_of(View view, Row *row, View other) {
   return view;
 }
 
-// x - logsumexp(x)
+bool match_log_softmax(View view, Logits *logits) {
+  view = peel(view);
+  if (view_kind(view) == OP_LOG_SOFTMAX) {
+    *logits = (Logits){view_input(view, 0), softmax_row(view)};
+    return true;
+  }
+  View x = input_of(view, OP_SUB, 0), input;
+  if (!match_log_sum_exp(input_of(view, OP_SUB, 1), &input, logits))
+    return false;
+  Row named = logits->row;
+  logits->values = with_row_of(logits->values, &logits->row, x);
+  return same_numbers(with_row_of(input, &named, x), x);
+}
+
+// x - logsumexp(x). One that keeps infinities is left to the loss's rules, or to log_sum_exp_rule.
 Value log_softmax_rule(Builder *b, View root) {
-  View x = view_input(root, 0), input, unshifted;
-  Row row;
-  if (!match_log_sum_exp(view_input(root, 1), &input, &unshifted, &row))
+  Logits x;
+  if (!match_log_softmax(root, &x) || x.keeps_infinity)
     return NO_VALUE;
-  Row named = row;
-  if (!same_view(with_row_of(input, &named, x), x))
-    return NO_VALUE;
-  unshifted = with_row_of(unshifted, &row, x);
-  return conform(b, shared_row_op(b, OP_LOG_SOFTMAX, unshifted, row), root);
+  return conform(b, shared_row_op(b, OP_LOG_SOFTMAX, x.values, x.row), root);
 }
 
 // g - y * sum(g)
@@ -310,19 +324,20 @@ Value log_softmax_backward_rule(Builder *b, View root) {
 
 // What is left of logsumexp takes one pass over a row, and one collective.
 Value log_sum_exp_rule(Builder *b, View root) {
-  View x, unshifted;
-  Row row;
-  if (!match_log_sum_exp(root, &x, &unshifted, &row) || !same_view(x, unshifted))
+  View x;
+  Logits logits;
+  if (!match_log_sum_exp(root, &x, &logits) || !same_view(x, logits.values))
     return NO_VALUE;
-  int dim = term_find(x.dims, row.letter);
+  int dim = term_find(x.dims, logits.row.letter);
   Shape rows =
       shape_retyped(shape_reduced(shape_of(b->program, x.value), 1U << dim, false), SHARDC_F32);
   Value stats = build(b, OP_SOFTMAX_STATS, VALUES(x.value), shape_appended(rows, 2),
                       ATTRS({"dim", int_attr(b->program->context, dim)}));
   Value max = build_slice(b, stats, rows.rank, 0, 1), sum = build_slice(b, stats, rows.rank, 1, 1);
-  Value infinite = build_compare(b, "eq", max, build_scalar(b, SHARDC_F32, INFINITY));
-  Value lse =
-      build_where(b, infinite, max, build_binary(b, OP_ADD, max, build_unary(b, OP_LOG, sum)));
+  Value lse = build_binary(b, OP_ADD, max, build_unary(b, OP_LOG, sum));
+  if (logits.keeps_infinity)
+    lse = build_where(b, build_compare(b, "eq", max, build_scalar(b, SHARDC_F32, INFINITY)), max,
+                      lse);
   Term letters = "";
   for (int d = 0; d <= rows.rank; d++)
     if (d != dim)

@@ -49,6 +49,11 @@ def with_uniform_term(logits, targets):
     return (-0.9 * picked(logs, targets) - 0.1 * logs.mean(-1)).mean()
 
 
+def with_own_normalizer(logits, targets):
+    logs = logits - jax.nn.logsumexp(logits, -1, keepdims=True)
+    return -((0.9 * jax.nn.one_hot(targets, VOCAB) + 0.1 / VOCAB) * logs).sum(-1).mean()
+
+
 def step(loss):
     return jax.value_and_grad(lambda h, w, targets: loss(h @ w.T, targets), (0, 1))
 
@@ -64,6 +69,10 @@ for loss in (from_log_softmax, from_one_hot, shifted, capped_and_masked, with_z_
         shardc.export(jax.jit(step(loss)), args, f"{sys.argv[1]}/{loss.__name__}")
     )
     assert plan["temporary_bytes"] < 150e6, (loss.__name__, plan["temporary_bytes"])
+
+evaluation = jax.jit(lambda h, w, targets: with_own_normalizer(h @ w.T, targets))
+for function in (evaluation, jax.jit(step(with_own_normalizer))):
+    assert shardc.explain(shardc.export(function, args, sys.argv[1]))["temporary_bytes"] < 150e6
 
 # These logits are just large enough for chunks on three ranks.
 inputs = normal(521, 4), normal(VOCAB, 4), integers(0, VOCAB, 521)

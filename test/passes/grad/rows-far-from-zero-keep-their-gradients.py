@@ -56,7 +56,7 @@ wanted += [dscores @ k, dscores.T @ q, weights.T @ np.ones((3, 4)), dscores]
 
 for ranks in (1, 3):
     subprocess.run(f"shardc compile model.mlir --mesh x={ranks} -o model.so".split(), check=True)
-    subprocess.run("shardc-run model.so --inputs in --outputs out".split(), check=True)
+    subprocess.run(["shardc-run", "model.so", "--inputs", "in", "--outputs", "out"], check=True)
     got = load_file("out")
     for i, want in enumerate(wanted):
         np.testing.assert_allclose(got[f"result{i}"], want, 1e-5, 1e-6, err_msg=f"{i} on {ranks}")

@@ -39,7 +39,7 @@ def parse_options() -> argparse.Namespace:
 
 
 def time_rows(bench: Bench, rows: list[Row], chart_file: Path | None) -> bool:
-    print(tables.machine(bench.limits), flush=True)
+    print(tables.machine(bench.rates(["flops", "onednn", "bytes"])), flush=True)
     results = []
     for row in rows:
         try:

@@ -1,6 +1,6 @@
 """Runs a row's contenders in turn, and checks that their values agree."""
 
-import functools
+from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -20,11 +20,10 @@ class Bench:
         self._work: dict[str, dict[str, float]] = {}
         self._measured: dict[tuple[str, str], tuple[Measurement, list[np.ndarray]]] = {}
 
-    @functools.cached_property
-    def limits(self) -> dict[str, float]:
-        """The `flops` and `bytes` per second of all cores at once."""
-        job = Job("limits.rates", {"seconds": self._seconds, "cores": CORES})
-        return job.run(self._folder / "limits")[0]
+    def rates(self, kinds: Iterable[str]) -> dict[str, float]:
+        """Of all cores at once, per second: `flops`, `bytes`, or the flops of `onednn`."""
+        options = {"kinds": [*kinds], "seconds": self._seconds / 2, "cores": CORES}
+        return Job("limits.rates", options).run(self._folder / "limits")[0]
 
     def run(self, row: Row) -> Result:
         chosen = {
@@ -34,13 +33,15 @@ class Bench:
             raise Failure(f"{self._peers!r} matches none of {'; '.join(row.peers)}")
         work = self.prepare(row.workload)
         self._measured = {k: m for k, m in self._measured.items() if k[0] == row.workload.name}
+        # A shared host's speed drifts, so each row takes the machine's rates anew.
+        rates = self.rates(work)
         runs = {
             n: self._measure(row.workload, job) for n, job in ({OURS: row.ours} | chosen).items()
         }
         for name in chosen:
             _compare(name, runs[OURS][1], runs[name][1], row.tolerance)
         scales = {"flops": 1, "bytes": row.bytes_scale}
-        bounds = [amount * scales[kind] / self.limits[kind] for kind, amount in work.items()]
+        bounds = [amount * scales[kind] / rates[kind] for kind, amount in work.items()]
         return Result(row, {name: run[0] for name, run in runs.items()}, max(bounds, default=None))
 
     def prepare(self, workload: Workload) -> dict[str, float]:

@@ -52,9 +52,10 @@ def _arithmetic_rate(folder: Path, seconds: float, cores: int) -> float:
     return cores * float(loop()) / best
 
 
-def rates(folder: Path, seconds: float, cores: int) -> dict[str, float]:
-    return {
-        "bytes": _read_rate(seconds, cores),
-        "flops": _arithmetic_rate(folder, seconds, cores),
-        "onednn": _matmul_rate(seconds),
+def rates(folder: Path, kinds: list[str], seconds: float, cores: int) -> dict[str, float]:
+    measures: dict[str, Callable[[], float]] = {
+        "bytes": lambda: _read_rate(seconds, cores),
+        "flops": lambda: _arithmetic_rate(folder, seconds, cores),
+        "onednn": lambda: _matmul_rate(seconds),
     }
+    return {kind: measures[kind]() for kind in kinds}

@@ -61,13 +61,17 @@ static Value slice_before_broadcast(Builder *b, Op op, Value x) {
   return build_broadcast(b, build_window(b, build_reshape(b, x, source), &window, small), to);
 }
 
+// Each slice of a concatenation walks along its operands. The bound keeps all those walks linear.
+enum { MAX_SEARCHED_OPERANDS = 512 };
+
 // The operand of the concatenation that the slice takes back out, if any.
 static Value sliced_piece(Program *program, Op op, Op concatenate) {
   Shape to = shape_of(program, result(op, 0));
   int dim = attr_dim(concatenate, to.rank);
   Window window = window_of(op);
   int64_t start = 0;
-  for (int i = 0; i < operand_count(concatenate) && window.step.at[dim] == 1; i++) {
+  int searched = MIN(operand_count(concatenate), MAX_SEARCHED_OPERANDS);
+  for (int i = 0; i < searched && window.step.at[dim] == 1; i++) {
     Shape piece = shape_of(program, operand(concatenate, i));
     if (start == window.start.at[dim] && same_dims(&piece, &to))
       return operand(concatenate, i);

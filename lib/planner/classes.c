@@ -33,10 +33,9 @@ static Member *class_of(const Classes *c, int member) {
 static void relate_end(Classes *c, int first_dim, End end) {
   const Rule *rule = node_at(c->graph, end.node)->role.rule;
   Pattern stretch = {1, 1};
-  for (int i = 0, dim = -1; i < rule->slot_count && rule->slots[i].tensor <= end.tensor; i++) {
-    const Slot *slot = &rule->slots[i];
-    if (slot->tensor != end.tensor)
-      continue;
+  int dim = -1;
+  SlotRange slots = tensor_slots(rule, end.tensor);
+  for (const Slot *slot = slots.begin; slot < slots.end; slot++) {
     if (slot->dim != dim)
       stretch = (Pattern){1, cut_size(rule->wholes[end.tensor]->dims[dim = slot->dim])};
     if (stretch.inner == 0)

@@ -8,15 +8,32 @@ static const Layout *arriving_layout(const Graph *graph, Op op, int index) {
                          end_layout(graph, flow_of(graph, operand(op, index))->source));
 }
 
-// The op's layouts when only two operands, which may be the same, have a say. The first prevails.
-static const Layout **layouts_following(const Graph *graph, Op op, const Rule *rule, int first,
-                                        int second) {
-  int tensors = rule->operands + rule->results;
-  const Layout **layouts = g_memdup2((const void *)rule->wholes, tensors * sizeof(const Layout *));
-  layouts[second] = arriving_layout(graph, op, second);
-  layouts[first] = arriving_layout(graph, op, first);
-  follow_operands(graph->program, rule, layouts);
-  return layouts;
+// The layout in which the op takes its `second` operand when only that and the `first`, which
+// prevails and may be the same, have a say. The others are left out of the rule, as they may be
+// many.
+static const Layout *layout_following(const Graph *graph, Op op, const Rule *rule, int first,
+                                      int second) {
+  int tensors = 2 + rule->results;
+  g_autoptr(GArray) slots = g_array_new(false, false, sizeof(Slot));
+  g_autofree const Layout **wholes = g_new(const Layout *, tensors);
+  for (int i = 0; i < tensors; i++) {
+    int tensor = i == 0 ? first : i == 1 ? second : rule->operands + i - 2;
+    wholes[i] = rule->wholes[tensor];
+    SlotRange own = tensor_slots(rule, tensor);
+    for (const Slot *slot = own.begin; slot < own.end; slot++)
+      g_array_append_vals(slots, &(Slot){slot->size, i, slot->dim, slot->factor}, 1);
+  }
+  Rule pair = *rule;
+  pair.operands = 2;
+  pair.slot_count = (int)slots->len;
+  pair.slots = (const Slot *)slots->data;
+  pair.wholes = wholes;
+
+  g_autofree const Layout **layouts = g_new(const Layout *, tensors);
+  layouts[0] = arriving_layout(graph, op, first);
+  layouts[1] = arriving_layout(graph, op, second);
+  follow_operands(graph->program, &pair, layouts);
+  return layouts[1];
 }
 
 // The first dimension in which `from` is cut in a way that `to` is not, or -1.
@@ -30,20 +47,20 @@ static int dimension_to_exchange(Program *program, const Layout *from, const Lay
   return -1;
 }
 
-static bool check_operand(const Graph *graph, Op op, int index) {
+static bool check_operand(const Graph *graph, const Use *use) {
   Program *program = graph->program;
-  const Rule *rule = op_rule(program, op);
+  Op op = use->user;
+  int index = use->operand;
+  const Node *node = node_at(graph, use->end.node);
+  const Rule *rule = node->kind == NODE_OP ? node->role.rule : NULL;
   const Layout *arriving = arriving_layout(graph, op, index);
-  if (rule) {
-    g_autofree const Layout **alone = layouts_following(graph, op, rule, index, index);
-    if (alone[index] != arriving)
-      return true;
-  }
+  if (rule && layout_following(graph, op, rule, index, index) != arriving)
+    return true;
   for (int other = 0; rule && other < rule->operands; other++) {
     int first = MIN(index, other), second = MAX(index, other);
-    g_autofree const Layout **both = layouts_following(graph, op, rule, first, second);
     const Layout *loser = arriving_layout(graph, op, second);
-    int dim = dimension_to_exchange(program, loser, both[second]);
+    int dim =
+        dimension_to_exchange(program, loser, layout_following(graph, op, rule, first, second));
     if (dim >= 0 && first != second)
       return op_error(op,
                       "operand %d <%s> and operand %d <%s> conflict in dimension %d of the latter, "
@@ -64,8 +81,7 @@ bool check_no_conflicts(const Graph *graph, const CostModel *model) {
       const Layout *from = end_layout(graph, flow->source), *to = end_layout(graph, use->end);
       if (!is_annotated(node_at(graph, use->end.node)) && route_exists(from, to) &&
           find_route(graph->program, &model->machine, from, to).exchanges &&
-          !g_hash_table_contains(reported, use->user.ptr) &&
-          !check_operand(graph, use->user, use->operand))
+          !g_hash_table_contains(reported, use->user.ptr) && !check_operand(graph, use))
         g_hash_table_add(reported, use->user.ptr);
     }
   }

@@ -23,10 +23,10 @@ static double statistic_cost(const CostModel *model, const Rule *rule,
     return 0;
   Place place = typical_place(program);
   double bytes = (double)rule->statistic_bytes;
-  for (const Slot *slot = rule->slots; slot < rule->slots + rule->slot_count; slot++) {
+  SlotRange slots = tensor_slots(rule, rule->statistic_tensor);
+  for (const Slot *slot = slots.begin; slot < slots.end; slot++) {
     bool is_factor = slot->factor != WHOLE;
-    if (slot->tensor != rule->statistic_tensor ||
-        (is_factor && rule->factors[slot->factor].flags & FACTOR_STATISTIC))
+    if (is_factor && rule->factors[slot->factor].flags & FACTOR_STATISTIC)
       continue;
     const Cut *cut = is_factor ? assignment->cuts[slot->factor] : NULL;
     bytes *= (double)(cut ? cut_local_size(cut, place) : size_evaluate(slot->size, place.symbols));

@@ -150,6 +150,23 @@ const Rule *identity_rule(Program *program, const Layout *whole) {
   return rule;
 }
 
+// By bisection, since a concatenation may have any number of operands.
+static const Slot *first_slot_from(const Rule *rule, int tensor) {
+  int low = 0, high = rule->slot_count;
+  while (low < high) {
+    int middle = low + (high - low) / 2;
+    if (rule->slots[middle].tensor < tensor)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return rule->slots + low;
+}
+
+SlotRange tensor_slots(const Rule *rule, int tensor) {
+  return (SlotRange){first_slot_from(rule, tensor), first_slot_from(rule, tensor + 1)};
+}
+
 bool rule_looks_up(const Rule *rule) {
   for (int factor = 0; factor < rule->factor_count; factor++)
     if (rule->factors[factor].flags & FACTOR_CONTIGUOUS)
@@ -160,12 +177,10 @@ bool rule_looks_up(const Rule *rule) {
 static const char factor_letters[] = G_CSET_a_2_z G_CSET_A_2_Z;
 
 static void print_tensor(GString *text, const Rule *rule, int tensor) {
-  for (int i = 0; i < rule->slot_count; i++) {
-    const Slot *slot = &rule->slots[i];
-    if (slot->tensor != tensor)
-      continue;
-    bool continues = i > 0 && compare_slots(slot - 1, slot) == 0;
-    bool is_continued = i + 1 < rule->slot_count && compare_slots(slot, slot + 1) == 0;
+  SlotRange slots = tensor_slots(rule, tensor);
+  for (const Slot *slot = slots.begin; slot < slots.end; slot++) {
+    bool continues = slot > slots.begin && slot[-1].dim == slot->dim;
+    bool is_continued = slot + 1 < slots.end && slot[1].dim == slot->dim;
     g_string_append(text, is_continued && !continues ? "(" : "");
     g_string_append_c(text, slot->factor == WHOLE ? '_' : factor_letters[slot->factor]);
     g_string_append(text, continues && !is_continued ? ")" : "");

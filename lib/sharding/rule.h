@@ -53,6 +53,11 @@ static inline uint32_t operand_bit(int operand) {
 const Rule *op_rule(Program *program, Op op);
 // The rule of one tensor by itself. Dimension d is factor d, even where its size is 1.
 const Rule *identity_rule(Program *program, const Layout *whole);
+typedef struct {
+  const Slot *begin, *end;
+} SlotRange;
+
+SlotRange tensor_slots(const Rule *rule, int tensor);
 bool rule_looks_up(const Rule *rule); // whether some factor is FACTOR_CONTIGUOUS
 const char *rule_text(Program *program, const Rule *rule);
 // The floating-point operations of a settled op's contractions, on the busiest rank.

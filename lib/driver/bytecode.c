@@ -26,12 +26,17 @@ static MlirWalkResult find_deep_op(Op op, void *found) {
   return *(bool *)found ? MlirWalkResultInterrupt : MlirWalkResultAdvance;
 }
 
-static bool nests_too_deep(Op module) {
+static bool refuse_nesting(MlirLocation file) {
+  return error_at(file, "as text, its brackets would nest deeper than the limit of %d",
+                  MAX_NESTING);
+}
+
+static bool check_as_text(Op module, MlirLocation file) {
   bool found = false;
   // Regions come first, since their indented text grows with the square of their depth.
   mlirOperationWalk(module, find_deep_op, &found, MlirWalkPreOrder);
   if (found)
-    return true;
+    return refuse_nesting(file);
   MlirOpPrintingFlags flags = mlirOpPrintingFlagsCreate();
   mlirOpPrintingFlagsEnableDebugInfo(flags, true, false);
   mlirOpPrintingFlagsElideLargeElementsAttrs(flags, 0);
@@ -40,7 +45,8 @@ static bool nests_too_deep(Op module) {
   g_autoptr(GString) text = g_string_new(NULL);
   mlirOperationPrintWithFlags(module, flags, append_to_string, text);
   mlirOpPrintingFlagsDestroy(flags);
-  return find_deep_nesting(text->str);
+  Hazard hazard = find_hazard(text->str);
+  return !hazard.token || (hazard.is_affine ? report_hazard(file, hazard) : refuse_nesting(file));
 }
 
 // From the inside out: destroying the outermost op first takes time quadratic in the depth.
@@ -57,9 +63,8 @@ static void *read_module(void *data) {
   Reading *r = data;
   r->module =
       module_parse(r->context, mlirStringRefCreate(r->data->str, r->data->len), ref(r->name));
-  if (r->module.ptr && nests_too_deep(mlirModuleGetOperation(r->module))) {
-    error_at(file_location(r->context, r->name),
-             "as text, its brackets would nest deeper than the limit of %d", MAX_NESTING);
+  if (r->module.ptr &&
+      !check_as_text(mlirModuleGetOperation(r->module), file_location(r->context, r->name))) {
     discard(r->module);
     r->module.ptr = NULL;
   }

@@ -36,10 +36,9 @@ static bool mentions(const GString *data, const char *word) {
 
 Program *parse_input(MlirContext context, const GString *text, const char *name) {
   bool bytecode = is_bytecode(text->str, text->len);
-  const char *too_deep = bytecode ? NULL : find_deep_nesting(text->str);
-  if (too_deep) {
-    error_at(location_in(context, name, text->str, too_deep),
-             "brackets nest deeper than the limit of %d", MAX_NESTING);
+  Hazard hazard = bytecode ? (Hazard){0} : find_hazard(text->str);
+  if (hazard.token) {
+    report_hazard(location_in(context, name, text->str, hazard.token), hazard);
     return NULL;
   }
 

@@ -75,19 +75,36 @@ static int visit_token(Nesting *n, const char **cursor) {
   return n->depth;
 }
 
-const char *find_deep_nesting(const char *text) {
+static bool starts_affine_attribute(const char *c) {
+  if (!g_str_has_prefix(c, "affine_map") && !g_str_has_prefix(c, "affine_set"))
+    return false;
+  c += strlen("affine_map");
+  while (*(c += strspn(c, " \t\n")) == '/' && c[1] == '/')
+    c = strchrnul(c, '\n');
+  return *c == '<';
+}
+
+Hazard find_hazard(const char *text) {
   g_autoptr(GHashTable) aliases = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
   Nesting nesting = {.aliases = aliases};
   int deepest = 0; // in the current definition
-  for (const char *c = text; *(c += strcspn(c, "\"/-#!%([{<>)]}"));) {
+  for (const char *c = text; *(c += strcspn(c, "\"/-#!%([{<>)]}a"));) {
     const char *token = c;
+    if (starts_affine_attribute(token))
+      return (Hazard){token, .is_affine = true};
     const int *was_defining = nesting.defining;
     int depth = visit_token(&nesting, &c);
     if (depth > MAX_NESTING)
-      return token;
+      return (Hazard){token};
     deepest = nesting.defining == was_defining ? MAX(deepest, depth) : 0;
     if (nesting.defining && nesting.depth == 0)
       *nesting.defining = deepest;
   }
-  return NULL;
+  return (Hazard){0};
+}
+
+bool report_hazard(MlirLocation location, Hazard hazard) {
+  return hazard.is_affine
+             ? error_at(location, "affine maps and sets are not supported")
+             : error_at(location, "brackets nest deeper than the limit of %d", MAX_NESTING);
 }

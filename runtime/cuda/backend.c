@@ -1,6 +1,7 @@
 // The CUDA back end's tables, and the life of a rank's GPU.
 #include "runtime/cuda/collectives.h"
 #include "runtime/cuda/communicators.h"
+#include "runtime/cuda/fault_reports.h"
 #include "runtime/cuda/generated.h"
 #include "runtime/cuda/kernels/kernels.h"
 #include "runtime/cuda/matmul.h"
@@ -157,6 +158,8 @@ static ShardcStatus after_step(ShardcRank *rank) {
   gpu_close_range(gpu);
   if (gpu->capturing || world_failed(rank->world))
     return NULL;
+  if (rank->step->kind == STEP_condition)
+    return look_for_faults(rank);
   bool is_far_ahead = has_peers(rank) && ++gpu->steps_ahead >= MOST_STEPS_AHEAD;
   return is_far_ahead || rank->world->options.trace ? queue_wait(rank, &gpu->compute) : NULL;
 }

@@ -41,6 +41,7 @@ typedef struct {
   // A call is being queued that all ranks have made before, so it allocates and loads nothing.
   bool is_warm;
   int steps_ahead;                   // queued since the host last waited
+  int64_t conditions_read;           // in the current call
   bool in_range;                     // of NVTX
   bool roll_called, failed_together; // in the current work
 

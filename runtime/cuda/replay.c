@@ -1,7 +1,7 @@
 #include "runtime/cuda/replay.h"
 
 #include "runtime/cuda/communicators.h"
-#include "runtime/cuda/kernels/kernels.h"
+#include "runtime/cuda/fault_reports.h"
 #include "runtime/cuda/roll_call.h"
 
 #include <stdlib.h>
@@ -123,19 +123,13 @@ static ShardcStatus recall(const ShardcRank *rank, Replay **found, Proposal *pro
 
 // ---- Running
 
-// The steps, and then the copy to the host of every rank's report.
+// The steps, and then the ranks' reports, unless a loop has already heard of a bad index.
 static ShardcStatus queue_steps(ShardcRank *rank) {
   Gpu *gpu = gpu_of(rank);
+  gpu->conditions_read = 0;
   rank_run_entry(rank);
   gpu_close_range(gpu);
-  TRY(gpu_join_queues(gpu));
-  TRY(collect_faults(gpu, rank->call.function->step_count));
-  if (world_failed(rank->world))
-    return status_error("a step has failed"); // whose own message comes first
-  if (has_peers(rank))
-    return peers_queue_gather(rank, gpu->report, sizeof *gpu->report);
-  return CUDA_STATUS(cudaMemcpyAsync(gpu->host_report, gpu->report, sizeof *gpu->report,
-                                     cudaMemcpyDeviceToHost, gpu->compute.stream));
+  return gpu->failed_together ? NULL : queue_fault_reports(rank);
 }
 
 // On a stream of its own, because the caller's may be one that cannot be captured.
@@ -178,18 +172,6 @@ static ShardcStatus queue_call(ShardcRank *rank, Replay *replay, const Proposal 
   return CUDA_STATUS(cudaGraphLaunch(replay->graph, gpu->compute.stream));
 }
 
-// A bad index on any rank fails the call on all, and leaves the session usable.
-static void report_faults(ShardcRank *rank) {
-  const FaultReport *reports = has_peers(rank) ? peers_records(rank) : gpu_of(rank)->host_report;
-  for (int other = 0; other < mesh_ranks(rank->world); other++)
-    if (reports[other].fault.raised) {
-      gpu_of(rank)->failed_together = true;
-      rank_fail(&(ShardcRank){rank->world, other}, &rank->call.function->steps[reports[other].step],
-                status_of_fault(&reports[other].fault));
-      return;
-    }
-}
-
 // A branch that earlier calls did not take may still allocate and load kernels. That can deadlock
 // only with another GPU of this process.
 static bool may_be_warm(const ShardcRank *rank) {
@@ -205,7 +187,7 @@ static ShardcStatus run_call(ShardcRank *rank, Replay *replay, const Proposal *a
         status_within(queue_wait(rank, &gpu_of(rank)->compute), "rank %d, in the steps of '%s'",
                       rank->index, rank->call.function->info->name);
   if (!status) {
-    report_faults(rank);
+    fail_if_reported(rank);
     return NULL;
   }
   peers_abort(rank);

@@ -1,0 +1,13 @@
+// A kernel that meets a bad index notes it on the device and goes on. The ranks exchange these
+// notes at the end of a call and within its loops. Any note fails the call on all ranks, and
+// leaves the session usable. All ranks must call these functions at the same point.
+#pragma once
+
+#include "runtime/cuda/gpu.h"
+
+// Queues the copy to the host of every rank's report, and clears the notes.
+SHARDC_MUST_USE ShardcStatus queue_fault_reports(ShardcRank *rank);
+// Once the copy has arrived.
+void fail_if_reported(ShardcRank *rank);
+// Follows each reading of a condition, which a bad index may keep true for ever.
+SHARDC_MUST_USE ShardcStatus look_for_faults(ShardcRank *rank);

@@ -1,7 +1,6 @@
 #include "lib/check/domains.h"
 
 #include "lib/ir/function.h"
-#include "lib/ops/equation.h"
 
 typedef struct {
   Program *program;
@@ -24,56 +23,16 @@ static void narrow(GHashTable *domains, const void *key, Domain more) {
     domain->index_bound = more.index_bound;
 }
 
-static void require_index(Analysis *analysis, Value index, Value indexed, int dim) {
-  Shape shape = shape_of(analysis->program, indexed);
-  int64_t bound = size_max(analysis->program, shape.dims[dim < 0 ? shape.rank + dim : dim]);
-  narrow(analysis->domains, index.ptr, (Domain){.index_bound = bound});
-}
-
-static void require_lookups(Analysis *analysis, Op op, int first_index) {
-  Equation equation = equation_of(op);
-  for (int dim = 0; equation.inputs[0][dim]; dim++) {
-    if (!term_has(equation.output, equation.inputs[0][dim]))
-      require_index(analysis, operand(op, first_index++), operand(op, 0), dim);
-  }
-}
-
 static void add_requirements(Analysis *analysis, Op op) {
-  switch (op_kind(op)) {
-  case OP_EMBEDDING:
-    require_index(analysis, operand(op, 1), operand(op, 0), 0);
-    break;
-  case OP_EMBEDDING_BACKWARD:
-    require_index(analysis, operand(op, 1), result(op, 0), 0);
-    break;
-  case OP_CROSS_ENTROPY:
-  case OP_CROSS_ENTROPY_STATS:
-  case OP_CROSS_ENTROPY_BACKWARD:
-    require_index(analysis, operand(op, 1), operand(op, 0), -1);
-    break;
-  case OP_GATHER:
-    require_lookups(analysis, op, 1);
-    break;
-  case OP_SCATTER:
-    require_lookups(analysis, op, 2);
-    break;
-  case OP_SQRT:
-  case OP_RSQRT:
-  case OP_LOG:
-  case OP_LOG1P:
-  case OP_POW:
-    narrow(analysis->domains, operand(op, 0).ptr, (Domain){.positive = true});
-    break;
-  default:
-    break;
-  }
+  const OpInfo *info = op_info(op);
+  for (int i = 0; info->domain && i < operand_count(op); i++)
+    narrow(analysis->domains, operand(op, i).ptr, info->domain(analysis->program, op, i));
 }
 
 // Whether the result is positive whatever the operands are.
 static bool hides_sign(Op op) {
-  OpKind kind = op_kind(op);
-  return kind == OP_ABS || kind == OP_EXP || kind == OP_SIGMOID || kind == OP_SOFTMAX ||
-         (kind == OP_MUL && same_value(operand(op, 0), operand(op, 1)));
+  return op_has(op, TRAIT_NEVER_NEGATIVE) ||
+         (op_kind(op) == OP_MUL && same_value(operand(op, 0), operand(op, 1)));
 }
 
 // What is asked of a result is asked of each operand of the same sort.

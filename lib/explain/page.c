@@ -107,16 +107,12 @@ static json_t *describe_layout(Page *page, const void *key) {
                    (json_int_t)layout_local_bytes(layout, largest_place(program)));
 }
 
-static const char *short_name(Op op) {
-  return strchr(op_name(op), '.') + 1;
-}
-
 static json_t *describe_node(Page *page, const Node *node) {
   json_t *origins = json_array();
   for (int axis = 0; axis < page->program->mesh.count; axis++)
     json_array_append_new(origins, json_integer(node->origin[axis]));
   Op op = defining_op(node->value);
-  json_t *value = json_pack("{ss si si so}", "op", op.ptr ? short_name(op) : "carried value",
+  json_t *value = json_pack("{ss si si so}", "op", op.ptr ? op_short_name(op) : "carried value",
                             "place", place_index(page, mlirValueGetLocation(node->value)), "layout",
                             pool_index(page, &page->layouts, node->layout, describe_layout),
                             "origins", origins);
@@ -196,9 +192,10 @@ static json_t *describe_memory(Page *page, Op function) {
   g_autoptr(GArray) steps = live_bytes(page->program, function);
   json_t *list = json_array();
   FOR_EACH_ELEMENT(const LiveBytes, step, steps) {
-    json_array_append_new(list, json_pack("[Isib]", (json_int_t)step->bytes, short_name(step->op),
-                                          place_index(page, mlirOperationGetLocation(step->op)),
-                                          op_has(step->op, TRAIT_COLLECTIVE)));
+    json_array_append_new(list,
+                          json_pack("[Isib]", (json_int_t)step->bytes, op_short_name(step->op),
+                                    place_index(page, mlirOperationGetLocation(step->op)),
+                                    op_has(step->op, TRAIT_COLLECTIVE)));
   }
   return list;
 }

@@ -51,7 +51,7 @@ static const char *scope_of(MlirLocation location) {
 static void add_collective(Survey *survey, Op op, Repeats repeats) {
   const char *reason = attr_string(op, "reason");
   Collective collective = {.op = op,
-                           .kind = op_name(op) + strlen("spmd."),
+                           .kind = op_short_name(op),
                            .reason = reason ? reason : "written in the program",
                            .axes = attr(op, "axes"),
                            .location = mlirOperationGetLocation(op),

@@ -97,6 +97,10 @@ static bool expand_lerp(Builder *b, Op op, Value *results) {
   return true;
 }
 
+static Domain first_is_positive(Program *program G_GNUC_UNUSED, Op op G_GNUC_UNUSED, int index) {
+  return (Domain){.positive = index == 0};
+}
+
 #define PLAIN TRAIT_ELEMENTWISE, LOWER_GENERATED
 #define UNIT_RANGE TRAIT_ELEMENTWISE | TRAIT_UNIT_RANGE, LOWER_GENERATED
 #define COMMUTATIVE TRAIT_ELEMENTWISE | TRAIT_COMMUTATIVE, LOWER_GENERATED
@@ -104,27 +108,28 @@ static bool expand_lerp(Builder *b, Op op, Value *results) {
 const OpInfo elementwise_ops[] = {
     {OP_NEG, "spmd.neg", PLAIN, describe_sum, .fold = fold_involution, .gradient = gradient_neg,
      .generator = &neg_generator},
-    {OP_ABS, "spmd.abs", PLAIN, on_numbers, .gradient = gradient_abs, .generator = &abs_generator},
+    {OP_ABS, "spmd.abs", TRAIT_NEVER_NEGATIVE | PLAIN, on_numbers, .gradient = gradient_abs,
+     .generator = &abs_generator},
     {OP_SIGN, "spmd.sign", UNIT_RANGE, on_numbers, .gradient = gradient_none,
      .generator = &sign_generator},
-    {OP_EXP, "spmd.exp", PLAIN, on_floats, .gradient = gradient_function,
+    {OP_EXP, "spmd.exp", TRAIT_NEVER_NEGATIVE | PLAIN, on_floats, .gradient = gradient_function,
      .generator = &exp_generator},
     {OP_EXPM1, "spmd.expm1", PLAIN, on_floats, .gradient = gradient_function,
      .generator = &expm1_generator},
     {OP_LOG, "spmd.log", PLAIN, on_floats, .gradient = gradient_function,
-     .generator = &log_generator},
+     .generator = &log_generator, .domain = first_is_positive},
     {OP_LOG1P, "spmd.log1p", PLAIN, on_floats, .gradient = gradient_function,
-     .generator = &log1p_generator},
+     .generator = &log1p_generator, .domain = first_is_positive},
     {OP_SQRT, "spmd.sqrt", PLAIN, on_floats, .gradient = gradient_function,
-     .generator = &sqrt_generator},
+     .generator = &sqrt_generator, .domain = first_is_positive},
     {OP_RSQRT, "spmd.rsqrt", PLAIN, on_floats, .gradient = gradient_function,
-     .generator = &rsqrt_generator},
+     .generator = &rsqrt_generator, .domain = first_is_positive},
     {OP_CBRT, "spmd.cbrt", PLAIN, on_floats, .gradient = gradient_function,
      .generator = &cbrt_generator},
     {OP_TANH, "spmd.tanh", UNIT_RANGE, on_floats, .gradient = gradient_function,
      .generator = &tanh_generator},
-    {OP_SIGMOID, "spmd.sigmoid", UNIT_RANGE, on_floats, .gradient = gradient_function,
-     .generator = &sigmoid_generator},
+    {OP_SIGMOID, "spmd.sigmoid", TRAIT_NEVER_NEGATIVE | UNIT_RANGE, on_floats,
+     .gradient = gradient_function, .generator = &sigmoid_generator},
     {OP_ERF, "spmd.erf", UNIT_RANGE, on_floats, .gradient = gradient_function,
      .generator = &erf_generator},
     {OP_SIN, "spmd.sin", UNIT_RANGE, on_floats, .gradient = gradient_function,
@@ -154,7 +159,7 @@ const OpInfo elementwise_ops[] = {
      .fold = fold_by_one, .gradient = gradient_div, .generator = &div_generator},
     {OP_REM, "spmd.rem", PLAIN, on_numbers, .gradient = gradient_rem, .generator = &rem_generator},
     {OP_POW, "spmd.pow", PLAIN, on_numbers, .fold = fold_pow, .gradient = gradient_pow,
-     .generator = &pow_generator},
+     .generator = &pow_generator, .domain = first_is_positive},
     {OP_ATAN2, "spmd.atan2", PLAIN, on_floats, .gradient = gradient_atan2,
      .generator = &atan2_generator},
     {OP_MAX, "spmd.max", COMMUTATIVE, on_anything, .fold = fold_max, .gradient = gradient_extremum,

@@ -37,6 +37,8 @@ Shape stats_shape(Shape shape, int dim, DType type, Size record);
 // One field of each record, in the given shape.
 Value stats_field(Builder *b, Value stats, int field, Shape shape);
 
+// Indices into a dimension of `indexed`.
+Domain index_domain(Program *program, Value indexed, int dim);
 // Indices moved into 0 to bound - 1, and whether they lie there.
 Value clamp_indices(Builder *b, Value indices, Size bound);
 Value indices_in_range(Builder *b, Value indices, Size bound);

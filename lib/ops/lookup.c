@@ -3,6 +3,10 @@
 
 #include <math.h>
 
+Domain index_domain(Program *program, Value indexed, int dim) {
+  return (Domain){.index_bound = size_max(program, shape_of(program, indexed).dims[dim])};
+}
+
 Value clamp_indices(Builder *b, Value indices, Size bound) {
   DType type = dtype_of(indices);
   Value last = build_with_scalar(b, OP_SUB, build_size(b, type, bound), 1);
@@ -181,15 +185,30 @@ static bool expand_table_lookup(Builder *b, Op op, Value *results) {
   return true;
 }
 
+// The last operands index the dimensions that the output lacks.
+static Domain lookup_domain(Program *program, Op op, int index) {
+  Equation equation = equation_of(op);
+  int next = operand_count(op) - (equation.count - 1);
+  for (int dim = 0; equation.inputs[0][dim]; dim++)
+    if (!term_has(equation.output, equation.inputs[0][dim]) && next++ == index)
+      return index_domain(program, operand(op, 0), dim);
+  return (Domain){0};
+}
+
+static Domain table_domain(Program *program, Op op, int index) {
+  Value table = op_kind(op) == OP_EMBEDDING ? operand(op, 0) : result(op, 0);
+  return index == 1 ? index_domain(program, table, 0) : (Domain){0};
+}
+
 const OpInfo lookup_ops[] = {
     {OP_GATHER, "spmd.gather", 0, LOWER_GENERATED, describe_gather, .expand = expand_gather,
-     .gradient = gradient_gather, .generator = &gather_generator},
+     .gradient = gradient_gather, .generator = &gather_generator, .domain = lookup_domain},
     {OP_SCATTER, "spmd.scatter", 0, LOWER_GENERATED, describe_scatter, .gradient = gradient_scatter,
-     .generator = &scatter_generator},
+     .generator = &scatter_generator, .domain = lookup_domain},
     {OP_EMBEDDING, "spmd.embedding", 0, LOWER_RUNTIME, describe_embedding,
-     .expand = expand_table_lookup, .gradient = gradient_embedding},
+     .expand = expand_table_lookup, .gradient = gradient_embedding, .domain = table_domain},
     {OP_EMBEDDING_BACKWARD, "spmd.embedding_backward", 0, LOWER_RUNTIME,
      describe_embedding_backward, .expand = expand_table_lookup,
-     .gradient = gradient_embedding_backward, .overwrites = 1 << 2},
+     .gradient = gradient_embedding_backward, .overwrites = 1 << 2, .domain = table_domain},
     {0},
 };

@@ -24,6 +24,7 @@ enum {
   TRAIT_REQUEST = 1 << 6,      // asks for a sharding, and leaves the route there to the compiler
   TRAIT_REARRANGES = 1 << 7,   // each element of the result is one of the only operand's
   TRAIT_UNIT_RANGE = 1 << 8,   // results lie from -1 to 1, or are NaN
+  TRAIT_NEVER_NEGATIVE = 1 << 9,
 };
 
 // Builds ops before `op` that compute its results, and stores those. Returns false, having built
@@ -31,6 +32,12 @@ enum {
 typedef bool Rewrite(Builder *b, Op op, Value *results);
 // Builds the gradients of an op's operands. Returns false after reporting an error.
 typedef bool Gradient(Pullback *p);
+
+// The values of an operand for which an op is defined.
+typedef struct {
+  int64_t index_bound; // an index lies below this; 0 if the operand is none
+  bool positive;
+} Domain;
 
 typedef struct {
   OpKind kind;
@@ -44,6 +51,8 @@ typedef struct {
   // Whether a sum may stay pending in an operand in which the rule is linear; always, if NULL. It
   // may not if it could be scaled by infinity: (2 - 1) * inf is inf, but 2 * inf - 1 * inf is NaN.
   bool (*passes_sum)(Program *program, Op op, int operand);
+  // Any value will do, if NULL. `shardc check` draws its inputs to fit.
+  Domain (*domain)(Program *program, Op op, int operand);
   // Replaces a convenient form by the basic ops that the planner and the kernels handle.
   Rewrite *expand;
   // Replaces the op by local statistics and a finish, for when a statistic factor is sharded.

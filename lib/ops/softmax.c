@@ -72,8 +72,8 @@ static bool split_softmax(Builder *b, Op op, Value *results) {
 #define SPLITTING LOWER_RUNTIME, describe_softmax, .expand = expand_scalar, .split = split_softmax
 
 const OpInfo softmax_ops[] = {
-    {OP_SOFTMAX, "spmd.softmax", TRAIT_UNIT_RANGE, SPLITTING, .gradient = gradient_softmax,
-     .overwrites = 1},
+    {OP_SOFTMAX, "spmd.softmax", TRAIT_UNIT_RANGE | TRAIT_NEVER_NEGATIVE, SPLITTING,
+     .gradient = gradient_softmax, .overwrites = 1},
     {OP_LOG_SOFTMAX, "spmd.log_softmax", 0, SPLITTING, .gradient = gradient_softmax,
      .overwrites = 1},
     {OP_SOFTMAX_BACKWARD, "spmd.softmax_backward", 0, SPLITTING,

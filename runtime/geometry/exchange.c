@@ -177,11 +177,21 @@ int64_t exchange_elements(const Exchange *exchange, int sender, int receiver) {
   return common;
 }
 
-// Whether the same axes cut both sides, so that each element has one place to go.
-static bool is_one_to_one(const Exchange *exchange) {
-  AxisList from = cutting_axes(exchange->from), to = cutting_axes(exchange->to);
-  return same_list(&from, &to) && share_count(exchange->from) == axes_ranks(&from) &&
-         share_count(exchange->to) == axes_ranks(&to);
+// How many ranks need each element, if one rank alone can serve them all; otherwise 0.
+static int receivers_per_element(const Exchange *exchange) {
+  AxisList from = cutting_axes(exchange->from), to = cutting_axes(exchange->to), both = from;
+  unite_axes(&both, &to, 0);
+  bool is_simple = same_list(&from, &both) && share_count(exchange->from) == axes_ranks(&from) &&
+                   share_count(exchange->to) == axes_ranks(&to);
+  return is_simple ? axes_ranks(&from) / axes_ranks(&to) : 0;
+}
+
+static int64_t elements_sent(const Exchange *exchange, const AxisList *group, int rank) {
+  int receivers = receivers_per_element(exchange);
+  if (!receivers)
+    return elements_served(exchange, group, rank, -1);
+  return receivers * layout_local_elements(exchange->from, (Place){rank, exchange->symbols}) -
+         common_elements(exchange, rank, rank);
 }
 
 int64_t exchange_bytes_sent(const Exchange *exchange, int rank) {
@@ -197,9 +207,6 @@ int64_t exchange_bytes_sent(const Exchange *exchange, int rank) {
     members = larger(1, share_count(exchange->from) / share_count(exchange->to));
     return layout_local_bytes(exchange->to, place) * (members - 1) / members;
   default:
-    if (is_one_to_one(exchange))
-      return layout_local_bytes(exchange->from, place) -
-             common_elements(exchange, rank, rank) * element_bytes;
-    return elements_served(exchange, &group, rank, -1) * element_bytes;
+    return elements_sent(exchange, &group, rank) * element_bytes;
   }
 }

@@ -1,6 +1,7 @@
 // Each rank's operand and result is a row of a tensor with one row per rank, so that every
 // replica and every term is set and checked on its own.
 #include "runtime/core/combine.h"
+#include "runtime/geometry/exchange.h"
 #include "test/runtime/Inputs/conformance/suites.h"
 
 typedef struct {
@@ -46,6 +47,7 @@ static const Case cases[] = {
     {"permute", "f16 13:xy", "f16 13:yx"},
     {"permute", "f32 4 30:x", "f32 4 3*5:x*2"},
     {"permute", "f32 9:x 4", "f32 9:y 4"},
+    {"permute", "f32 7:x 5:y", "f32 7 5:x"},
 };
 
 static int64_t global_index(const Layout *layout, int rank, int64_t local) {
@@ -190,6 +192,18 @@ static void check_results(const Pair *pair) {
   }
 }
 
+// The count that `explain` reports has shortcuts, which must agree with the messages themselves.
+static void check_bytes_sent(const Pair *pair, int ranks) {
+  Exchange exchange = {COLLECTIVE_PERMUTE, pair->from, pair->to};
+  AxisList group = exchange_group(&exchange);
+  for (int rank = 0; rank < ranks; rank++) {
+    int64_t elements = -exchange_elements(&exchange, rank, rank);
+    for (int position = 0; position < axes_ranks(&group); position++)
+      elements += exchange_elements(&exchange, rank, axes_member(&group, rank, position));
+    EXPECT(exchange_bytes_sent(&exchange, rank) == elements * dtype_bytes(pair->from->type));
+  }
+}
+
 // One launch that carries `count` of the cases, twice over.
 static void check(const Case *first, int count, bool in_place) {
   begin_case("%s from %s to %s and %d more, in place %d", first->op, first->from, first->to,
@@ -201,6 +215,8 @@ static void check(const Case *first, int count, bool in_place) {
     Pair *pair = &pairs[i];
     *pair = (Pair){layout_named(first[i].from), layout_named(first[i].to),
                    .operands = &model->inputs[i], .results = &model->outputs[i]};
+    if (!pair->from->pending.count)
+      check_bytes_sent(pair, ranks);
     int input = add_input(model, rows_for(pair->from, ranks));
     int output = add_output(model, rows_for(pair->to, ranks));
     if (in_place)

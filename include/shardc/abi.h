@@ -8,8 +8,8 @@
 extern "C" {
 #endif
 
-// A model runs only on a runtime of its own ABI version.
-#define SHARDC_ABI_VERSION 1
+// A model runs only on a runtime of its own ABI version, which covers its manifest and steps too.
+#define SHARDC_ABI_VERSION 2
 
 typedef struct ShardcRank ShardcRank;
 typedef struct ShardcBackend ShardcBackend;

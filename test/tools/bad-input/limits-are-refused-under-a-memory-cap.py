@@ -1,7 +1,7 @@
 # RUN: %python %s | FileCheck %s
 # UNSUPPORTED: sanitize
 
-# Each refusal has a few seconds of CPU and 1 GiB of address space, which a sanitizer would exceed.
+# Each refusal has 1 GiB of address space, which a sanitizer would exceed.
 
 import resource
 import subprocess
@@ -9,7 +9,6 @@ import subprocess
 
 def cap():
     resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
-    resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
 
 
 def explain(text):

@@ -120,6 +120,12 @@ overlapping.small = overlapping.flags.view(torch.float16)[-3:]
 refused("overlap", shardc.export, overlapping, (large,), scratch("refused"))
 # CHECK-NEXT: overlap: flags and small overlap in memory, and one is updated
 
+# Tensors that only interleave have nothing in common.
+interleaved = InPlace()
+interleaved.flags = torch.zeros(6, dtype=torch.int64)[::2]
+interleaved.small = interleaved.flags._base.view(torch.float16)[4::8]
+shardc.export(interleaved, (large,), scratch("interleaved"))
+
 
 class Centred(nn.Module):
     def forward(self, x):

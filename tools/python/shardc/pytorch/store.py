@@ -1,10 +1,13 @@
 """The tensors that outlive a call: parameters, buffers and optimiser state."""
 
+import itertools
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.lib.stride_tricks import as_strided
 
 from .. import checkpoint
 from ..errors import Error
@@ -17,7 +20,7 @@ from .sizes import Unsupported, dtype_name
 # Larger buffers go in the weights file, where each rank reads only its share.
 MAX_CONSTANT_BYTES = 1 << 16
 
-Place = tuple[int, int]  # a storage, and a byte in it
+ORIGIN = np.zeros(1, np.uint8)
 
 
 @dataclass(eq=False)
@@ -123,25 +126,25 @@ class Store:
 
 def check_updates_are_private(tensors: Iterable[Stored]) -> None:
     """In PyTorch an update also changes the tensors that overlap it. Here they would part."""
-    spans = {s: _span(s.tensor) for s in tensors if s.spec is None and s.tensor.numel()}
-    reach: dict[bool, tuple[Place, str]] = {}  # of the earlier tensors, by whether they are updated
-    for stored in sorted(spans, key=spans.__getitem__):
-        start, end = spans[stored]
-        for updated, (place, name) in reach.items():
-            if start < place and (updated or stored.updated):
+    storages: dict[int, dict[Stored, np.ndarray]] = {}
+    for stored in tensors:
+        if stored.spec is None:
+            storage = stored.tensor.untyped_storage()._cdata
+            storages.setdefault(storage, {})[stored] = _footprint(stored.tensor)
+    for footprints in storages.values():
+        for a, b in itertools.combinations(footprints, 2):
+            if (a.updated or b.updated) and np.shares_memory(footprints[a], footprints[b]):
                 raise Error(
-                    f"{name} and {stored.name} overlap in memory, and one is updated:"
+                    f"{a.name} and {b.name} overlap in memory, and one is updated:"
                     " make them one tensor, or clone one"
                 )
-        reach[stored.updated] = max(reach.get(stored.updated, (end, "")), (end, stored.name))
 
 
-def _span(tensor: torch.Tensor) -> tuple[Place, Place]:
-    memory, first = tensor.untyped_storage()._cdata, tensor.storage_offset()
-    last = first + sum(
-        (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
-    )
-    return (memory, first * tensor.itemsize), (memory, (last + 1) * tensor.itemsize)
+def _footprint(tensor: torch.Tensor) -> np.ndarray:
+    """The tensor's bytes, as if its storage began at ORIGIN. They must never be read."""
+    size, start = tensor.itemsize, tensor.storage_offset() * tensor.itemsize
+    first = as_strided(ORIGIN, (start + 1,), (1,))[start:]
+    return as_strided(first, (*tensor.shape, size), (*(size * s for s in tensor.stride()), 1))
 
 
 def unsaved_values(tensors: Iterable[Stored]) -> dict[str, torch.Tensor]:

@@ -60,3 +60,15 @@ compiled = load(shardc.export(hollow, (ids,), scratch("renamed"), checkpoint=scr
 assert "embed_out.weight" in compiled.parameters
 compare("renamed weights", compiled(ids), model(ids))
 # CHECK-NEXT: renamed weights: ok
+
+# BLOOM's activation is a torch.autograd.Function. With a beta of 0, the moment is the gradient.
+config = transformers.BloomConfig(vocab_size=101, hidden_size=32, n_layer=1, n_head=4)
+model = randomized(transformers.BloomForCausalLM(config))
+optimizer = torch.optim.AdamW(model.parameters(), betas=(0.0, 0.9))
+options = {"kwargs": {"labels": ids}, "optimizer": optimizer}
+trainer = load(shardc.export(model, (ids,), scratch("bloom"), **options))
+trainer(ids, ids)
+model(ids, labels=ids).loss.backward()
+gradients = {name: weight.grad for name, weight in model.named_parameters()}
+compare("BLOOM", {name: trainer.state(f"{name}.exp_avg") for name in gradients}, gradients)
+# CHECK-NEXT: BLOOM: ok

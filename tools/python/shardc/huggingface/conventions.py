@@ -3,7 +3,9 @@
 import copy
 import sys
 from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
+from unittest import mock
 
 
 def pretrained_models(module: Any) -> Iterator[tuple[str, Any]]:
@@ -12,6 +14,13 @@ def pretrained_models(module: Any) -> Iterator[tuple[str, Any]]:
         for path, part in module.named_modules():
             if isinstance(part, modeling.PreTrainedModel):
                 yield f"{path}." if path else "", part
+
+
+def plain_activations() -> AbstractContextManager[Any]:
+    """BLOOM's GELU has backward code only to save memory. Its formula has the same gradient."""
+    if bloom := sys.modules.get("transformers.models.bloom.modeling_bloom"):
+        return mock.patch.object(bloom.GeLUFunction, "apply", bloom.bloom_gelu_forward)
+    return nullcontext()
 
 
 def saved_names(module: Any, keys: Collection[str]) -> dict[str, str]:

@@ -16,6 +16,7 @@ from torch.utils import _pytree
 
 from ..entry import Entry
 from ..errors import Error
+from ..huggingface import conventions
 from ..spmd.types import Symbol
 from . import autograd, graph, guards
 from .sizes import Sizes, expression
@@ -91,6 +92,7 @@ def _calling(module: torch.nn.Module, entry: Entry) -> Iterator[None]:
         if entry.method != "forward":
             stack.enter_context(_as_forward(module, getattr(module, entry.method)))
         if entry.optimizer is not None:
+            stack.enter_context(conventions.plain_activations())
             stack.enter_context(autograd.recording(module))
         # A Hugging Face model returns its cache by default, which is not a tensor.
         configs = (getattr(part, "config", None) for part in module.modules())

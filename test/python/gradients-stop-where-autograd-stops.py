@@ -15,6 +15,12 @@ def under_no_grad(h):
     return h / largest + h[1:].sum() * tail.sum() + doubled * cubed
 
 
+def unchanged_under_no_grad(h):
+    with torch.no_grad():  # Both calls return h itself, and the view does not.
+        largest, view = h.float().contiguous().max(), h.view(4)
+    return h * view / largest
+
+
 def changed_after_no_grad(h):
     with torch.no_grad():
         scale = h.abs().max()
@@ -52,6 +58,7 @@ DIRECT = {
     "pieces": lambda h: h[:2].sum() * h.detach().split(2)[1] * h.sort().values[0],
     "constant": lambda h: h * torch.tensor([1.0, 2, 3, 4]),
     "no_grad": under_no_grad,
+    "unchanged": unchanged_under_no_grad,
     "checkpoint": lambda h: checkpoint(lambda h: h.sin() * h.detach(), h, use_reentrant=False),
 }
 # These make export decompose the graph, which drops `detach` and `no_grad`.
@@ -122,12 +129,17 @@ def hooked(h):
 
 masked = Each({"w": torch.sin})
 masked.w.register_hook(torch.zeros_like)
+with torch.device("meta"):
+    hollow = Each({"w": torch.sin})
+hollow.w.register_post_accumulate_grad_hook(print)
 
 refused("function", export, Each({"w": Reversal.apply}))
 refused("hook", export, Each({"w": hooked}))
 refused("weight's hook", export, masked)
+refused("late hook", export, hollow)
 refused("write", export, Each({"w": halved_unseen}))
 # CHECK-NEXT: function: the training step would not run the torch.autograd.Function Reversal
 # CHECK-NEXT: hook: the training step would not run a tensor's hook
 # CHECK-NEXT: weight's hook: the training step would not run the backward hook of w
+# CHECK-NEXT: late hook: the training step would not run the backward hook of w
 # CHECK-NEXT: write: {{.*}}.py:[[#]]: mul_.Tensor changes a tensor that has a gradient

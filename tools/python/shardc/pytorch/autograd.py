@@ -9,11 +9,14 @@ from unittest import mock
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Node, map_arg
 from torch.utils import _pytree
 
 from ..errors import Error
 from . import graph
+
+# Where PyTorch keeps the backward hooks of a module or a tensor.
+HOOK_TABLES = ("_backward_hooks", "_backward_pre_hooks", "_post_accumulate_grad_hooks")
 
 
 @torch.library.custom_op("shardc::stop_gradient", mutates_args=())
@@ -25,13 +28,20 @@ def stop_gradient(x: torch.Tensor) -> torch.Tensor:
 stop_gradient.register_fake(torch.empty_like)
 
 
+def refuse_backward_hooks(module: torch.nn.Module) -> None:
+    for name, part in itertools.chain(module.named_modules(), module.named_parameters()):
+        if any(getattr(part, table, None) for table in HOOK_TABLES):
+            raise _would_not_run(f"the backward hook of {name or 'the module'}")
+
+
+def _would_not_run(code: str) -> Error:
+    return Error(f"the training step would not run {code}")
+
+
 @contextmanager
 def recording(module: torch.nn.Module) -> Iterator[None]:
-    """Turns autograd on, and refuses a model that has backward code, which no trace would see."""
-    parts = itertools.chain(module.named_modules(), module.named_parameters())
-    unseen = [
-        f"the backward hook of {name or 'the module'}" for name, x in parts if x._backward_hooks
-    ]
+    """Turns autograd on, and refuses a call that leaves backward code, which no trace would see."""
+    unseen: list[str] = []
 
     def inspect(_module: Any, _args: Any, outputs: Any) -> None:
         unseen.extend(f"the torch.autograd.Function {name}" for name in _custom_functions(outputs))
@@ -45,7 +55,7 @@ def recording(module: torch.nn.Module) -> Iterator[None]:
         yield
     unseen += ["a tensor's hook"] if register_hook.called else []
     if unseen:
-        raise Error(f"the training step would not run {unseen[0]}")
+        raise _would_not_run(unseen[0])
 
 
 def _custom_functions(outputs: Any) -> Iterator[str]:
@@ -65,6 +75,7 @@ def mark_stops(program: ExportedProgram) -> None:
     The marker is a copy. At the read, rather than at the `detach`, it changes nothing that views
     and writes in place could show.
     """
+    _bypass_identities(program, program.graph_module)
     tracked: set[int] = set()  # the memory of tensors that have a gradient
     detached: set[Node] = set()  # views of that memory which have none
     for node, enabled in list(_nodes(program.graph_module, True)):
@@ -86,6 +97,34 @@ def mark_stops(program: ExportedProgram) -> None:
             tracked |= memory
     for part in program.graph_module.modules():
         part.recompile()
+
+
+def _bypass_identities(program: ExportedProgram, module: GraphModule) -> None:
+    """Even under `no_grad`, `x.float()` may be `x` itself, which keeps its gradient.
+
+    The trace takes all later reads of `x` from that call, and so from the result of its block.
+    """
+    signed = program.graph.output_node()  # The signature lists its operands by name.
+    for node in module.graph.nodes:
+        same = {node: node.args[0]} if _returns_its_operand(node) else {}
+        if block := graph.with_block(node):
+            body, operands = block
+            _bypass_identities(program, body)
+            outside = dict(zip(body.graph.find_nodes(op="placeholder"), operands, strict=True))
+            returned = body.graph.output_node().args[0]
+            same = {x: outside[y] for x in node.users if (y := returned[x.args[1]]) in outside}
+        for alias, source in same.items():
+            alias.replace_all_uses_with(source, lambda user: user is not signed)
+
+
+def _returns_its_operand(node: Node) -> bool:
+    if not isinstance(node.target, torch._ops.OpOverload) or graph.mutates(node):
+        return False
+    inputs = node.all_input_nodes
+    if not inputs or not _float_memory(node) & _float_memory(inputs[0]):
+        return False
+    args, kwargs = map_arg((node.args, node.kwargs), lambda x: x.meta["val"])
+    return node.target(*args, **kwargs) is args[0]
 
 
 def _nodes(module: GraphModule, enabled: bool) -> Iterator[tuple[Node, bool]]:

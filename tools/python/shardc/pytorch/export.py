@@ -18,7 +18,7 @@ from ..spmd.graph import Location
 from ..spmd.printer import Function, Port, module_text
 from ..spmd.sharding import Patterns, Sharding, Spec
 from ..spmd.types import Symbol
-from . import stand_ins
+from . import autograd, stand_ins
 from .draft import Draft
 from .sizes import Unsupported
 from .store import Store, Stored, check_updates_are_private, unsaved_values
@@ -82,6 +82,8 @@ def _translate(
 ) -> dict[str, Draft]:
     traces: dict[str, Trace] = {}
     declared: dict[str, Symbol] = {}
+    if any(entry.optimizer is not None for entry in entries.values()):
+        autograd.refuse_backward_hooks(module)  # Stand-ins have none.
     with stand_ins.plain(module):
         for name, entry in entries.items():
             with progress.step(f"Tracing {name}"):

@@ -21,6 +21,12 @@ def unchanged_under_no_grad(h):
     return h * view / largest
 
 
+def dropout_that_drops_nothing(h):
+    with torch.no_grad():
+        same = torch.nn.functional.dropout(h, training=False)
+    return h * same
+
+
 def changed_after_no_grad(h):
     with torch.no_grad():
         scale = h.abs().max()
@@ -59,6 +65,7 @@ DIRECT = {
     "constant": lambda h: h * torch.tensor([1.0, 2, 3, 4]),
     "no_grad": under_no_grad,
     "unchanged": unchanged_under_no_grad,
+    "dropout": dropout_that_drops_nothing,
     "checkpoint": lambda h: checkpoint(lambda h: h.sin() * h.detach(), h, use_reentrant=False),
 }
 # These make export decompose the graph, which drops `detach` and `no_grad`.
@@ -127,6 +134,11 @@ def hooked(h):
     return h
 
 
+def node_hooked(h):
+    h.grad_fn.register_prehook(lambda grads: (-grads[0],))
+    return h
+
+
 masked = Each({"w": torch.sin})
 masked.w.register_hook(torch.zeros_like)
 with torch.device("meta"):
@@ -135,11 +147,13 @@ hollow.w.register_post_accumulate_grad_hook(print)
 
 refused("function", export, Each({"w": Reversal.apply}))
 refused("hook", export, Each({"w": hooked}))
+refused("node's hook", export, Each({"w": node_hooked}))
 refused("weight's hook", export, masked)
 refused("late hook", export, hollow)
 refused("write", export, Each({"w": halved_unseen}))
 # CHECK-NEXT: function: the training step would not run the torch.autograd.Function Reversal
 # CHECK-NEXT: hook: the training step would not run a tensor's hook
+# CHECK-NEXT: node's hook: the training step would not run the hook of MulBackward0
 # CHECK-NEXT: weight's hook: the training step would not run the backward hook of w
 # CHECK-NEXT: late hook: the training step would not run the backward hook of w
 # CHECK-NEXT: write: {{.*}}.py:[[#]]: mul_.Tensor changes a tensor that has a gradient

@@ -17,6 +17,10 @@ from . import graph
 
 # Where PyTorch keeps the backward hooks of a module or a tensor.
 HOOK_TABLES = ("_backward_hooks", "_backward_pre_hooks", "_post_accumulate_grad_hooks")
+DROPOUTS = {
+    getattr(torch.ops.aten, f"{kind}dropout").default
+    for kind in ("", "alpha_", "feature_", "feature_alpha_")
+}
 
 
 @torch.library.custom_op("shardc::stop_gradient", mutates_args=())
@@ -44,7 +48,7 @@ def recording(module: torch.nn.Module) -> Iterator[None]:
     unseen: list[str] = []
 
     def inspect(_module: Any, _args: Any, outputs: Any) -> None:
-        unseen.extend(f"the torch.autograd.Function {name}" for name in _custom_functions(outputs))
+        unseen.extend(_backward_code(outputs))
 
     with (
         torch.inference_mode(False),
@@ -58,7 +62,7 @@ def recording(module: torch.nn.Module) -> Iterator[None]:
         raise _would_not_run(unseen[0])
 
 
-def _custom_functions(outputs: Any) -> Iterator[str]:
+def _backward_code(outputs: Any) -> Iterator[str]:
     stack = [x.grad_fn for x in _pytree.tree_leaves(outputs) if isinstance(x, torch.Tensor)]
     seen = {None}
     while stack:
@@ -66,7 +70,15 @@ def _custom_functions(outputs: Any) -> Iterator[str]:
             seen.add(function)
             stack += (earlier for earlier, _ in function.next_functions)
             if isinstance(function, torch.autograd.function.BackwardCFunction):
-                yield function._forward_cls.__name__
+                yield f"the torch.autograd.Function {function._forward_cls.__name__}"
+            elif _has_hooks(function):
+                yield f"the hook of {function.name()}"
+
+
+def _has_hooks(function: Any) -> bool:
+    """Only the handle of a new hook shows the table that it joins."""
+    with function.register_prehook(print) as before, function.register_hook(print) as after:
+        return len(before.hooks_dict_ref()) > 1 or len(after.hooks_dict_ref()) > 1
 
 
 def mark_stops(program: ExportedProgram) -> None:
@@ -120,6 +132,9 @@ def _bypass_identities(program: ExportedProgram, module: GraphModule) -> None:
 def _returns_its_operand(node: Node) -> bool:
     if not isinstance(node.target, torch._ops.OpOverload) or graph.mutates(node):
         return False
+    if node.target in DROPOUTS:  # The trace shows a copy even where PyTorch makes none.
+        _, probability, is_training = node.args
+        return probability == 0 or not is_training
     inputs = node.all_input_nodes
     if not inputs or not _float_memory(node) & _float_memory(inputs[0]):
         return False

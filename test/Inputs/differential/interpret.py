@@ -26,6 +26,7 @@ NEVER_ROUND = {
     *("concatenate", "gather", "embedding", "constraint", "stop_gradient", "barrier"),
 }
 KINKED = {"abs", "max", "min"}
+STEEP_AT_ZERO = {"cbrt", "sign"}  # and odd, so that steps to both sides find the same slope
 MAY_BE_EXTREME = {
     *("constant", "where", "gather", "embedding"),
     *("log_softmax", "cross_entropy", "attention"),
@@ -63,8 +64,9 @@ def margin(op, arrays):
     if op.name in ("argmax", "argsort"):
         dim = op.attrs.get("dim", -1)
         return np.diff(np.sort(arrays[0], dim), axis=dim).min(initial=np.inf) / 2
-    if op.name == "cast" and op.results[0].type == "i1":
-        return np.abs(arrays[0]).min(initial=np.inf)
+    # A remainder shrinks with its divisor, and then turns into NaN at zero.
+    if op.name == "rem" or (op.name == "cast" and op.results[0].type == "i1"):
+        return np.abs(arrays[-1]).min(initial=np.inf)
     return 0 if op.name == "bitcast" else np.inf
 
 
@@ -233,6 +235,9 @@ class Estimator(Interpreter):
         # Coarse rounding may land on the other side of a kink that a step does not reach.
         has_kink = any(kind_of(op) in KINKED for op in ops)
         if not all(map(is_differentiable, ops)) or (has_kink and relative > STEP):
+            raise Undefined
+        steep = {op.operands[0] for op in ops if op.name in STEEP_AT_ZERO} & self.values.keys()
+        if any((np.abs(x.data) < STEP).any() for x in self.read(steep) if is_float(x.data)):
             raise Undefined
 
         origin, replay = self.values[source].data, Replay(self)

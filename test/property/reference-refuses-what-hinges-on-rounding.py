@@ -18,6 +18,10 @@ def slope_of_cube_root(case, x):
     case.ops.append(Op("gradient", [loss, x], [Value(x.type, x.shape)]))
 
 
+def product(case, x):
+    case.op("reduce", x, kind="product", dims=[0])
+
+
 def is_defined(build, data):
     case = Case("case", picky=True)
     build(case, case.input(data))
@@ -31,5 +35,6 @@ def is_defined(build, data):
 for build, harmless, harmful in [
     (remainder_of_underflow, [0, 1], [0, 110]),
     (slope_of_cube_root, [1, 2], [0, 2]),
+    (product, [9] * 30 + [0], [9] * 50 + [0]),
 ]:
     assert is_defined(build, harmless) and not is_defined(build, harmful), build.__name__

@@ -75,6 +75,14 @@ def shows_sign_of_zero(op, arrays):
     return op.name in ("bitcast", "atan2") and is_float(arrays[0]) and (arrays[0] == 0).any()
 
 
+def may_overflow_midway(op, arrays):
+    """Whether a product meets infinity before its small factors depends on their order."""
+    if op.name != "reduce" or kind_of(op) != "product" or not is_float(arrays[0]):
+        return False
+    largest = np.maximum(np.abs(arrays[0]), 1).prod(tuple(op.attrs["dims"]))
+    return (largest > np.finfo(np.float32).max).any()
+
+
 def is_differentiable(op):
     if op.name == "while":  # only with a fixed number of rounds
         return not any(isinstance(value, Argument) for value in op.regions[0].ops[0].operands)
@@ -164,7 +172,8 @@ class Estimator(Interpreter):
         return results
 
     def require_telling(self, op, operands, results):
-        if shows_sign_of_zero(op, [operand.data for operand in operands]):
+        arrays = [operand.data for operand in operands]
+        if shows_sign_of_zero(op, arrays) or may_overflow_midway(op, arrays):
             raise Undefined
         for data, error in results:
             size = magnitude(data) if is_float(data) else 0

@@ -50,7 +50,13 @@ for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"):
 cc = [cache["CMAKE_C_COMPILER"], "-std=gnu17", "-Wall", "-Werror", f"-I{root / 'include'}"]
 cc += [f"-L{build / 'lib'}", f"-Wl,-rpath,{build / 'lib'}"]
 cc += [f"-fsanitize={sanitizers}"] if sanitizers else []
+# ASan has to be loaded before a library that uses it, and Python frees little at exit.
+preload = []
+if "address" in sanitizers:
+    asan = subprocess.check_output([cc[0], "-print-file-name=libasan.so"], text=True).strip()
+    preload = ["env", f"LD_PRELOAD={asan}", "LSAN_OPTIONS=detect_leaks=0"]
 config.substitutions += [
+    ("%loading-python", shlex.join([*preload, str(python)])),
     ("%python", shlex.quote(str(python))),
     ("%run-page", shlex.join([str(python), str(root / "test" / "Inputs" / "run_page.py")])),
     ("%cc", shlex.join(cc)),

@@ -1,9 +1,9 @@
 # REQUIRES: cuda-emulated
 # RUN: shardc compile %S/Inputs/chase.mlir --target cuda -o %t.so
-# RUN: timeout 60 %python %s %t.so | FileCheck %s
-# RUN: %as-torchrun 2 timeout 60 %python %s %t.so | FileCheck %s --check-prefixes=CHECK,BOTH
+# RUN: timeout 60 %loading-python %s %t.so | FileCheck %s
+# RUN: %as-torchrun 2 timeout 60 %loading-python %s %t.so | FileCheck %s --check-prefixes=CHECK,BOTH
 # RUN: shardc compile %S/Inputs/chase.mlir --target cuda --mesh x=1 -o %t.alone.so
-# RUN: timeout 60 %python %s %t.alone.so | FileCheck %s
+# RUN: timeout 60 %loading-python %s %t.alone.so | FileCheck %s
 
 # CHECK: chase.mlir:{{.*}} index 99 is out of range for a dimension of size 40; then 39 rounds
 # BOTH: chase.mlir:{{.*}} index 99 is out of range for a dimension of size 40; then 39 rounds

@@ -78,7 +78,7 @@ def read_plan(tools: Path, case: Path) -> dict[str, Any]:
     if (case / "inputs.safetensors").exists():
         counted = check_values(tools, case)
         for key in ("bytes_sent", "collectives"):
-            if abs(counted[key] - ours[key]) > 0.01 * ours[key]:
+            if counted[key] != ours[key]:
                 raise ValueError(f"{key}: explain says {ours[key]}, the run counted {counted[key]}")
     return ours
 

@@ -5,8 +5,8 @@ import os
 import shutil
 import sys
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import Pool
 from pathlib import Path
 
 from .generate import random_program, random_setup
@@ -63,8 +63,8 @@ def main():
     starts = range(options.first // BATCH * BATCH, end, BATCH)
     batches = [range(max(start, options.first), min(start + BATCH, end)) for start in starts]
     failed, ops = 0, Counter()
-    with Pool(options.jobs) as pool:
-        outcomes = pool.imap(partial(run_batch, options), batches)
+    with ProcessPoolExecutor(options.jobs) as pool:
+        outcomes = pool.map(partial(run_batch, options), batches)
         for batch, (reports, counts) in zip(batches, outcomes, strict=True):
             failed, ops = failed + len(reports), ops + counts
             for report in reports:

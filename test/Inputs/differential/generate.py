@@ -123,7 +123,7 @@ class Generator:
         return self.emit("constant", [], Value(type, data.shape), value=data, pooled=False)
 
     def fresh(self, type, shape, data=None):
-        self.require(math.prod(concrete(shape, LARGEST)) <= self.max_elements)
+        self.require_at_most(self.max_elements, shape)
         if data is None and is_fixed(shape) and self.chance(0.05 if shape else 0.5):
             return self.constant(type, np.full(shape, self.choice([0, 1, 1, -1, 2, 0.5, 3])))
         data = stored(self.data(type, shape) if data is None else data, type)
@@ -180,9 +180,12 @@ class Generator:
         if not condition:
             raise Undefined
 
+    def require_at_most(self, elements, shape):
+        self.require(math.prod(concrete(shape, LARGEST)) <= elements)
+
     def emit(self, name, operands, /, *results, regions=(), pooled=True, **attrs):
         for result in results:
-            self.require(math.prod(concrete(result.shape, LARGEST)) <= self.max_elements)
+            self.require_at_most(self.max_elements, result.shape)
             self.require(len(result.shape) <= 5)
             self.require(all(len(set(factors(d))) == len(factors(d)) for d in result.shape))
         attrs = {key: a for key, a in attrs.items() if a is not None and a is not False}

@@ -5,7 +5,7 @@ Each step may stray a little, because a rewrite's faults lie in what it should n
 
 import numpy as np
 
-from .makers import any_dim, broadcast_shape, maker, partner, primes, with_size, without
+from .makers import MAX_SCORES, any_dim, broadcast_shape, maker, partner, primes, with_size, without
 from .program import FLOATS, Value, is_fixed, product
 
 
@@ -134,6 +134,7 @@ def attention(g):
     k, v = (repeated_heads(g, q.type, heads, keys, size) for size in (depth, width))
     if g.chance(0.3):
         g.require(is_fixed([depth, width]))
+        g.require_at_most(MAX_SCORES, (*q.shape[:-1], keys))
         results = Value(q.type, (*q.shape[:-1], width)), Value("f32", q.shape[:-1])
         options = {"equation": f"{b}hsd,htd,hte->{b}hse", "causal": g.choice([None, "st"])}
         g.emit("attention", [q, k, v], *results, scale=0.5, **options)

@@ -79,8 +79,8 @@ def may_overflow_midway(op, arrays):
     """Whether a product meets infinity before its small factors depends on their order."""
     if op.name != "reduce" or kind_of(op) != "product" or not is_float(arrays[0]):
         return False
-    largest = np.maximum(np.abs(arrays[0]), 1).prod(tuple(op.attrs["dims"]))
-    return (largest > np.finfo(np.float32).max).any()
+    growth = np.log(np.maximum(np.abs(arrays[0]), 1)).sum(tuple(op.attrs["dims"]))
+    return (growth > np.log(np.finfo(np.float32).max)).any()
 
 
 def is_differentiable(op):

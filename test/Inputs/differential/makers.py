@@ -9,6 +9,7 @@ from .reference import COMBINERS, PREDICATES
 
 MAKERS = {}  # and how often each is drawn
 NUMBERS = FLOATS | INTEGERS
+MAX_SCORES = 10**7  # of an attention, which the reference holds all at once
 BITS = INTEGERS | {"i1": TYPES["i1"]}
 
 
@@ -458,6 +459,7 @@ def attention(g):
     rows = term[:-1]
     position = g.choice(rows)
     sizes |= {"t": g.choice([g.size(), sizes[position]]), "e": g.choice([g.size(True), sizes["d"]])}
+    g.require_at_most(MAX_SCORES, shape_of(rows + "t", sizes))
     shared = [*g.subset(rows.replace(position, ""), 0.7), "t"]
     order = g.shuffled if g.chance(0.5) else list
     terms = [term, "".join(order(shared)) + "d", "".join(order(shared)) + "e"]

@@ -18,6 +18,8 @@ ROUNDING = {"f32": 2**-21, "bf16": 2**-8, "f16": 2**-11}
 UNDERFLOW = {"f32": 1e-30, "bf16": 1e-30, "f16": 2**-24}
 SLACK = 3  # a value may be off by this many estimated errors
 STEP = 1e-4  # of finite differences
+# Unequal, so that the two slopes also differ by their error where a function is odd.
+STEPS = (2 / 3 * STEP, -4 / 3 * STEP)
 NOISE = np.random.default_rng(0).uniform(-1.5, 1.5, 1009)
 
 NEVER_ROUND = {
@@ -26,7 +28,7 @@ NEVER_ROUND = {
     *("concatenate", "gather", "embedding", "constraint", "stop_gradient", "barrier"),
 }
 KINKED = {"abs", "max", "min"}
-STEEP_AT_ZERO = {"cbrt", "sign"}  # and odd, so that steps to both sides find the same slope
+STEEP_AT_ZERO = {"cbrt", "sign"}  # where any step finds a finite slope
 MAY_BE_EXTREME = {
     *("constant", "where", "gather", "embedding"),
     *("log_softmax", "cross_entropy", "attention"),
@@ -243,7 +245,7 @@ class Estimator(Interpreter):
         relative = max((e.error / max(magnitude(e.data), 0.1) for e in seen), default=0)
         # Coarse rounding may land on the other side of a kink that a step does not reach.
         has_kink = any(kind_of(op) in KINKED for op in ops)
-        if not all(map(is_differentiable, ops)) or (has_kink and relative > STEP):
+        if not all(map(is_differentiable, ops)) or (has_kink and relative > STEPS[0]):
             raise Undefined
         steep = {op.operands[0] for op in ops if op.name in STEEP_AT_ZERO} & self.values.keys()
         if any((np.abs(x.data) < STEP).any() for x in self.read(steep) if is_float(x.data)):
@@ -252,13 +254,13 @@ class Estimator(Interpreter):
         origin, replay = self.values[source].data, Replay(self)
         slopes = np.zeros((2, *origin.shape))
         for side, *index in np.ndindex(slopes.shape):
-            moved, step = origin.copy(), (STEP, -STEP)[side]
+            moved, step = origin.copy(), STEPS[side]
             moved[*index] += step
             replay.values[source] = Estimate(moved)
             for op in path:
                 replay.run(op)
             slopes[side, *index] = (replay.values[loss].data - self.values[loss].data) / step
-        gradient = np.asarray(slopes.mean(0))
+        gradient = np.asarray((2 * slopes[0] + slopes[1]) / 3)  # in which the curvature cancels
         size = max(magnitude(gradient), 1)
         bend = distance(np.asarray(slopes[0]), np.asarray(slopes[1]))
         rounding = len(ops) * max(ROUNDING.get(v.type, 0) for v in (source, loss))

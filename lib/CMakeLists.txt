@@ -30,7 +30,7 @@ add_custom_command(
           -I${PROJECT_SOURCE_DIR} -isystem. ${mlir_include_flags}
           -c ${CMAKE_CURRENT_SOURCE_DIR}/ir/dialect.cpp -o dialect.o
   DEPENDS ir/dialect.cpp ir/dialect.h ${dialect_includes})
-add_library(shardc-dialect STATIC dialect.o emit/x86.cpp)
+add_library(shardc-dialect STATIC dialect.o target/x86.cpp)
 target_include_directories(shardc-dialect SYSTEM PUBLIC ${mlir_includes})
 
 # Loading libMLIR and libLLVM takes longer than planning most models, so their archives are linked.
@@ -40,17 +40,7 @@ target_link_libraries(shardc-dialect PUBLIC ${archives} z zstd stdc++)
 target_link_options(shardc-dialect PUBLIC -B${LLVM_TOOLS_BINARY_DIR} -fuse-ld=lld
                     LINKER:--gc-sections,--as-needed)
 
-file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS *.c ${PROJECT_SOURCE_DIR}/passes/*.c)
-add_library(shardc-compiler STATIC ${compiler_sources})
-target_link_libraries(shardc-compiler
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS *.c)
+add_library(shardc-lib STATIC ${library_sources})
+target_link_libraries(shardc-lib
   PUBLIC shardc-dialect shardc-core PkgConfig::GLIB PkgConfig::JANSSON m)
-file(GLOB page_files explain/page/*)
-set_source_files_properties(explain/page.c PROPERTIES OBJECT_DEPENDS "${page_files}")
-
-# shardc/compiler.h, with MLIR and LLVM hidden inside. The commands pull in all that they need.
-add_library(shardc-compiler-api SHARED driver/compile.c explain/explain.c check/check.c)
-# The runtime comes first, so that its API is not taken from the archive of its helpers.
-target_link_libraries(shardc-compiler-api PRIVATE shardc-runtime shardc-compiler)
-target_link_options(shardc-compiler-api PRIVATE LINKER:--exclude-libs=ALL
-  LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/exports.map,-z,pack-relative-relocs)
-set_target_properties(shardc-compiler-api PROPERTIES OUTPUT_NAME shardc-compiler)

@@ -2,7 +2,7 @@
 #include "lib/ir/local.h"
 #include "lib/ops/equation.h"
 #include "lib/ops/ops.h"
-#include "lib/sharding/cuts.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
 #include "passes/passes.h"
 #include "runtime/geometry/matmul.h"
@@ -102,9 +102,9 @@ static bool is_bias(Program *program, const Layout *addend, const Layout *sum,
   if (addend->rank == 0 || product->rank == 0)
     return false;
   for (int dim = 0; dim < addend->rank - 1; dim++)
-    if (addend->dims[dim] != whole_cut(program, 1))
+    if (addend->dims[dim] != whole_dim(program, 1))
       return false;
-  const Cut *columns = addend->dims[addend->rank - 1];
+  const DimSharding *columns = addend->dims[addend->rank - 1];
   return columns == sum->dims[sum->rank - 1] && columns == product->dims[product->rank - 1];
 }
 

@@ -1,8 +1,8 @@
 // Makes all communication explicit. An op that runs along a sharded dimension becomes local
 // statistics, their reduction and a local finish; each spmd.reshard becomes the hops of its route.
+#include "lib/sharding/assignment.h"
 #include "lib/sharding/hops.h"
 #include "lib/sharding/reshard.h"
-#include "lib/sharding/settle.h"
 #include "lib/sharding/values.h"
 #include "passes/passes.h"
 
@@ -23,7 +23,7 @@ static void split_op(Program *program, Op op) {
   Op marker = defining_op(build_scalar(&b, SHARDC_I1, 0));
   op_info(op)->split(&b, op, results);
   for (Op step = op_next(marker); step.ptr != op.ptr; step = op_next(step))
-    settle_op(program, step, reason);
+    shard_like_operands(program, step, reason);
   mlirOperationDestroy(marker);
   for (int i = 0; i < result_count(op); i++)
     results[i] = build_reshard(&b, results[i], value_layout(program, result(op, i)), reason);

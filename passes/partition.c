@@ -1,6 +1,6 @@
 // Moves each value's layout from the `sharded` attributes into its type, which becomes that of one
 // rank's share. The ops stay as they are: one program serves all ranks.
-#include "lib/sharding/settle.h"
+#include "lib/sharding/assignment.h"
 #include "lib/sharding/values.h"
 #include "passes/passes.h"
 
@@ -22,7 +22,7 @@ static bool has_layouts_of_results(Program *program, Op op, Op holder) {
 }
 
 // Propagation leaves every op settled, but the module may have been edited since.
-static bool check_settled(Program *program, Op op) {
+static bool check_compatible(Program *program, Op op) {
   OpKind kind = op_kind(op);
   if (kind == OP_WHILE || kind == OP_BARRIER) {
     if (!has_layouts_of_results(program, op, op))
@@ -62,7 +62,7 @@ bool partition(Program *program, const Options *options G_GNUC_UNUSED) {
     Op op = g_array_index(ops, Op, i);
     if (op_kind(op) == OP_UNKNOWN)
       return op_error(op, "has no sharding rule");
-    if (!check_settled(program, op))
+    if (!check_compatible(program, op))
       return false;
     for (int j = 0; j < result_count(op); j++)
       note_layout(program, result(op, j), retypings);

@@ -2,23 +2,7 @@
 #pragma once
 
 #include "lib/ir/program.h"
-#include "lib/ir/threshold.h"
-
-typedef enum { TARGET_CPU, TARGET_CUDA } Target;
-
-typedef struct {
-  Target target;
-  const char *cpu;      // LLVM's name for the CPU to compile for; NULL is the host's
-  bool strict;          // refuse to settle conflicts by resharding
-  int64_t memory_limit; // bytes per rank for parameters plus arena; 0 is no limit
-  int64_t keep_budget; // bytes per rank for resharded copies that wait for a later user; 0: default
-  char **links;        // NULL-terminated "AXIS=LATENCY_US,GB_PER_S" overrides of the machine model
-  double memory_price; // seconds that the planner pays to save a byte; set from memory_limit
-} Options;
-
-static inline int64_t keep_budget(const Options *options) {
-  return options->keep_budget ? options->keep_budget : threshold("keep_budget", 1 << 30);
-}
+#include "lib/support/options.h"
 
 // Returns false after reporting an error.
 typedef bool PassFunction(Program *program, const Options *options);

@@ -1,9 +1,9 @@
 // Gives every value a home: an argument, a result, or an offset in the function's one arena.
-#include "lib/ir/threshold.h"
 #include "lib/kernel/extent.h"
 #include "lib/memory/buffers.h"
 #include "lib/memory/packing.h"
 #include "lib/ops/ops.h"
+#include "lib/support/threshold.h"
 #include "passes/passes.h"
 
 // Until a result is written, temporaries borrow its memory. Only the largest are worth the search.

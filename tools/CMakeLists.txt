@@ -1,3 +1,5 @@
+add_subdirectory(compiler)
+
 add_library(shardc-flags STATIC common/flags.c)
 target_compile_definitions(shardc-flags PUBLIC SHARDC_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shardc-flags PUBLIC PkgConfig::GLIB m)

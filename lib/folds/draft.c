@@ -16,7 +16,7 @@ Shape draft_shape(const Draft *draft, const char *term, int result_index) {
 
 Op build_draft(const Draft *draft, const Shape *shapes) {
   Program *program = draft->b->program;
-  Op op = build_like(draft->b, draft->op, draft->operands, draft->count, shapes);
+  Op op = rebuild_op(draft->b, draft->op, draft->operands, draft->count, shapes);
   set_attr(op, "equation", string_attr(program->context, equation_text(program, &draft->equation)));
   return op;
 }

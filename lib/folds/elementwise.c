@@ -13,7 +13,7 @@ static Value rebuilt(Builder *b, Op op, const Value *operands) {
     Shape other = shape_of(b->program, operands[i]);
     shape_broadcast(&shape, &other);
   }
-  return result(build_like(b, op, operands, operand_count(op), &shape), 0);
+  return result(rebuild_op(b, op, operands, operand_count(op), &shape), 0);
 }
 
 // Replaces `op` by a value that may still have to be broadcast.

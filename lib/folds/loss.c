@@ -24,7 +24,7 @@ static bool absorb_flattening(Builder *b, Op op, Value *results) {
     operands[GRAD] = build_reshape(b, operands[GRAD], rows);
     shapes[0] = whole;
   }
-  Op folded = build_like(b, op, operands, operand_count(op), shapes);
+  Op folded = rebuild_op(b, op, operands, operand_count(op), shapes);
   for (int i = 0; i < result_count(op); i++)
     results[i] = build_reshape(b, result(folded, i), shape_of(b->program, result(op, i)));
   return true;
@@ -43,7 +43,7 @@ static bool absorb_widening(Builder *b, Op op, Value *results) {
   Shape shape = shape_of(b->program, result(op, 0));
   if (op_kind(op) == OP_CROSS_ENTROPY) {
     Shape shapes[] = {shape, shape_of(b->program, result(op, 1))};
-    Op folded = build_like(b, op, operands, operand_count(op), shapes);
+    Op folded = rebuild_op(b, op, operands, operand_count(op), shapes);
     results[0] = result(folded, 0);
     results[1] = result(folded, 1);
     return true;
@@ -53,7 +53,7 @@ static bool absorb_widening(Builder *b, Op op, Value *results) {
   if (!narrowing.ptr || dtype_of(result(narrowing, 0)) != shape.type)
     return false;
   replace_op(narrowing,
-             (Value[]){result(build_like(b, op, operands, operand_count(op), &shape), 0)});
+             (Value[]){result(rebuild_op(b, op, operands, operand_count(op), &shape), 0)});
   return true;
 }
 

@@ -108,7 +108,7 @@ bool fold_concatenate(Builder *b, Op op, Value *results) {
   if (count == 1)
     results[0] = pieces[0];
   else if (count > 1 && count < operand_count(op))
-    results[0] = result(build_like(b, op, pieces, count, &shape), 0);
+    results[0] = result(rebuild_op(b, op, pieces, count, &shape), 0);
   return results[0].ptr;
 }
 

@@ -61,7 +61,7 @@ bool slice_before_matmul(Builder *b, Op op, Value *results) {
       operands[i] =
           build_slice(b, operands[i], from, attr_ints(op, "start").at[dim], shape.dims[dim]);
   }
-  results[0] = result(build_like(b, producer, operands, operand_count(producer), &shape), 0);
+  results[0] = result(rebuild_op(b, producer, operands, operand_count(producer), &shape), 0);
   return true;
 }
 
@@ -132,6 +132,6 @@ bool sum_without_pad(Builder *b, Op op, Value *results) {
       !(attr_dim_mask(op, rank_of(margins.inner)) >> margins.dim & 1))
     return false;
   Shape shape = shape_of(b->program, result(op, 0));
-  results[0] = result(build_like(b, op, VALUES(margins.inner), &shape), 0);
+  results[0] = result(rebuild_op(b, op, VALUES(margins.inner), &shape), 0);
   return true;
 }

@@ -54,7 +54,7 @@ static bool reshape_within_reduce(Builder *b, Op reduce, Shape to, Value *result
   if (moves_into_region || !only_user(result(reduce, 0)).ptr ||
       !(same_dims(&to, &kept) || same_dims(&to, &dropped)))
     return false;
-  results[0] = result(build_like(b, reduce, VALUES(operand(reduce, 0)), &to), 0);
+  results[0] = result(rebuild_op(b, reduce, VALUES(operand(reduce, 0)), &to), 0);
   return true;
 }
 

@@ -7,7 +7,7 @@
 #include "lib/folds/match.h"
 #include "lib/gradients/differentiate.h"
 #include "lib/ir/inline.h"
-#include "lib/ir/threshold.h"
+#include "lib/support/threshold.h"
 
 // Folds that look at an op's users may need a later sweep. Most programs settle in three.
 #define MAX_SWEEPS threshold("sweeps", 8)

@@ -33,7 +33,7 @@ bool gradient_transpose(Pullback *p) {
 
 bool gradient_reverse(Pullback *p) {
   Shape shape = operand_shape(p, 0);
-  p->dx[0] = result(build_like(p->b, p->op, VALUES(p->dy[0]), &shape), 0);
+  p->dx[0] = result(rebuild_op(p->b, p->op, VALUES(p->dy[0]), &shape), 0);
   return true;
 }
 
@@ -160,7 +160,7 @@ bool gradient_pad(Pullback *p) {
   if (p->wanted[1]) {
     Value inside = build_full(b, shape_retyped(inner, SHARDC_I1), 0);
     outer.type = SHARDC_I1;
-    Op is_filler = build_like(b, p->op, VALUES(inside, build_scalar(b, SHARDC_I1, 1)), &outer);
+    Op is_filler = rebuild_op(b, p->op, VALUES(inside, build_scalar(b, SHARDC_I1, 1)), &outer);
     p->dx[1] =
         build_unbroadcast(b, kept_where(b, result(is_filler, 0), p->dy[0]), operand_shape(p, 1));
   }

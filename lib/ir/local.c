@@ -2,7 +2,7 @@
 
 #include "lib/ops/equation.h"
 #include "lib/ops/ops.h"
-#include "lib/sharding/cuts.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
 
 Value build_local(Builder *b, OpKind kind, const Value *operands, int operand_count,
@@ -50,7 +50,7 @@ const Layout *layout_aligned(Program *program, const Layout *layout, const char 
   Layout aligned = {layout->type, (int)strlen(target), layout->combiner, layout->pending};
   for (int dim = 0; dim < aligned.rank; dim++) {
     int source = term_find(term, target[dim]);
-    aligned.dims[dim] = source < 0 ? whole_cut(program, 1) : layout->dims[source];
+    aligned.dims[dim] = source < 0 ? whole_dim(program, 1) : layout->dims[source];
   }
   return intern_layout(program, &aligned);
 }
@@ -67,7 +67,7 @@ Value build_local_aligned(Builder *b, Value x, const char *term, const char *tar
       continue;
     term_append(permuted, target[dim]);
     order.at[order.count++] = source;
-    if (layout->dims[source] != whole_cut(program, 1)) {
+    if (layout->dims[source] != whole_dim(program, 1)) {
       moves |= source < previous;
       previous = source;
     }

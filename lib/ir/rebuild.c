@@ -9,7 +9,7 @@ Op build_copy(Builder *b, Op model, const Shape *shapes) {
   return op;
 }
 
-Op build_like(Builder *b, Op model, const Value *operands, int count, const Shape *shapes) {
+Op rebuild_op(Builder *b, Op model, const Value *operands, int count, const Shape *shapes) {
   Op op = build_copy(b, model, shapes);
   mlirOperationSetOperands(op, count, operands);
   return op;

@@ -1,6 +1,6 @@
 #include "lib/ir/shape.h"
 
-#include "lib/sharding/cuts.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
 
 Size size_multiply(Size a, Size b) {

@@ -98,9 +98,9 @@ Scalar broadcast_element(Body *body, Value value, const Layout *layout, Position
   int added = layout->rank - own->rank;
   unsigned dropped = 0;
   for (int dim = layout->rank - 1; dim >= 0; dim--) {
-    bool repeats = dim < added || extent_is(cut_extent(program, own->dims[dim - added]), 1);
+    bool repeats = dim < added || extent_is(dim_extent(program, own->dims[dim - added]), 1);
     // A dimension of 1 has no digits, and goes with its neighbour to spare a boundary.
-    if (extent_is(cut_extent(program, layout->dims[dim]), 1))
+    if (extent_is(dim_extent(program, layout->dims[dim]), 1))
       repeats = dropped >> (dim + 1) & 1;
     dropped |= (unsigned)repeats << dim;
   }

@@ -1,8 +1,8 @@
 // A kernel for a grid of CUDA threads. Neighbouring threads take neighbouring vectors of 16 bytes.
 
-#include "lib/ir/threshold.h"
 #include "lib/kernel/schedule.h"
 #include "lib/kernel/targets.h"
+#include "lib/support/threshold.h"
 
 #include <mlir-c/Dialect/LLVM.h>
 

@@ -1,7 +1,7 @@
 #include "lib/kernel/extent.h"
 
-#include "lib/ir/threshold.h"
 #include "lib/sharding/values.h"
+#include "lib/support/threshold.h"
 
 #include <string.h>
 
@@ -21,7 +21,7 @@ const Part *part_intern(Program *program, Size size, const AxisList *axes) {
   return program_intern(program, &part, sizeof part);
 }
 
-bool cut_is_sharded(const Cut *cut) {
+bool dim_is_sharded(const DimSharding *cut) {
   for (int i = 0; i < cut->count; i++)
     if (axes_ranks(&cut->parts[i].axes) > 1)
       return true;
@@ -66,7 +66,7 @@ Extent part_extent(Program *program, const Part *part) {
   return intern(program, &product);
 }
 
-Extent cut_extent(Program *program, const Cut *cut) {
+Extent dim_extent(Program *program, const DimSharding *cut) {
   return dims_extent(program, &(Layout){.rank = 1, .dims = {cut}}, 1);
 }
 
@@ -85,7 +85,7 @@ Extent value_extent(Program *program, Value value) {
 bool dims_are_last(Program *program, const Layout *layout, unsigned mask) {
   bool has_begun = false;
   for (int dim = 0; dim < layout->rank; dim++) {
-    if (extent_is(cut_extent(program, layout->dims[dim]), 1))
+    if (extent_is(dim_extent(program, layout->dims[dim]), 1))
       continue;
     if (has_begun && !(mask >> dim & 1))
       return false;

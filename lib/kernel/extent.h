@@ -17,11 +17,11 @@ typedef struct {
 typedef const Product *Extent;
 
 const Part *part_intern(Program *program, Size size, const AxisList *axes); // NULL: no axes
-bool cut_is_sharded(const Cut *cut);
+bool dim_is_sharded(const DimSharding *cut);
 
 Extent size_extent(Program *program, Size size);
 Extent part_extent(Program *program, const Part *part);
-Extent cut_extent(Program *program, const Cut *cut);
+Extent dim_extent(Program *program, const DimSharding *cut);
 // The product of the dimensions in `mask`.
 Extent dims_extent(Program *program, const Layout *layout, unsigned mask);
 Extent value_extent(Program *program, Value value);

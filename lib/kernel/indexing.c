@@ -1,10 +1,10 @@
 // Ops that compute where to read, and those that read nothing.
 
 #include "lib/ir/build.h"
-#include "lib/ir/threshold.h"
 #include "lib/kernel/body.h"
-#include "lib/sharding/cuts.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
+#include "lib/support/threshold.h"
 
 #include <string.h>
 
@@ -45,14 +45,14 @@ static Scalar size_element(Body *body, Op op, Position position G_GNUC_UNUSED,
 static Scalar iota_element(Body *body, Op op, Position position, Scalar guard G_GNUC_UNUSED) {
   const Layout *layout = result_layout(body, op);
   int dim = attr_dim(op, layout->rank);
-  const Cut *cut = layout->dims[dim];
+  const DimSharding *cut = layout->dims[dim];
   Position local = position_split(body, position, layout, around_each(1U << dim)).at[dim];
   Scalar index = position_offset(body, to_whole(body, local, cut));
   if (layout->type == SHARDC_I1)
     return compare_with(body, NE, index, 0);
   if (!dtype_is_float(layout->type))
     return resize(body, computed_type(layout->type), index, true);
-  if (cut_whole_size(cut, body->program->symbols.max) <= threshold("narrow_index", INT32_MAX))
+  if (dim_whole_size(cut, body->program->symbols.max) <= threshold("narrow_index", INT32_MAX))
     index = resize(body, I32, index, true);
   return round_to(body, layout->type, convert(body, S_TO_FLOAT, F32, index));
 }
@@ -90,12 +90,12 @@ static Scalar reverse_element(Body *body, Op op, Position position, Scalar guard
   return input_at(body, op, &coordinates, guard);
 }
 
-static Scalar local_start(Body *body, const Cut *cut, int64_t start) {
+static Scalar local_start(Body *body, const DimSharding *cut, int64_t start) {
   Scalar whole = whole_size(body, cut);
   Scalar first = start < 0 ? plus(body, whole, start) : integer(body, I64, start);
-  if (!cut_is_sharded(cut))
+  if (!dim_is_sharded(cut))
     return first;
-  Scalar local = extent_value(body, cut_extent(body->program, cut));
+  Scalar local = extent_value(body, dim_extent(body->program, cut));
   return binary(body, S_UDIV, binary(body, S_MUL, first, local), with(body, S_UMAX, whole, 1));
 }
 
@@ -118,18 +118,18 @@ static Scalar slice_element(Body *body, Op op, Position position, Scalar guard) 
     Scalar index = binary(body, S_MUL, position_offset(body, coordinates.at[dim]),
                           integer(body, I64, step.count ? step.at[dim] : 1));
     index = binary(body, S_ADD, index, local_start(body, input->dims[dim], start.at[dim]));
-    coordinates.at[dim] = digit(body, index, cut_extent(body->program, input->dims[dim]));
+    coordinates.at[dim] = digit(body, index, dim_extent(body->program, input->dims[dim]));
   }
   return input_at(body, op, &coordinates, guard);
 }
 
 // The size of each piece, if they are equal and fill whole vectors: then a loop selects the piece.
 static Extent common_piece(Body *body, Op op, int dim) {
-  const Cut *cut = input_layout(body, op)->dims[dim];
+  const DimSharding *cut = input_layout(body, op)->dims[dim];
   for (int i = 1; i < operand_count(op); i++)
     if (value_layout(body->program, operand(op, i))->dims[dim] != cut)
       return NULL;
-  Extent piece = cut_extent(body->program, cut);
+  Extent piece = dim_extent(body->program, cut);
   return piece->constant > 0 && piece->constant % 16 == 0 ? piece : NULL;
 }
 
@@ -178,7 +178,7 @@ static Scalar pad_element(Body *body, Op op, Position position, Scalar guard) {
       inside = both(body, inside, compare_with(body, EQ, binary(body, S_UREM, index, period), 0));
       index = binary(body, S_UDIV, index, period);
     }
-    Extent size = cut_extent(body->program, input->dims[dim]);
+    Extent size = dim_extent(body->program, input->dims[dim]);
     inside = both(body, inside, compare(body, ULT, index, extent_value(body, size)));
     coordinates.at[dim] = digit(body, index, size);
   }

@@ -43,16 +43,16 @@ static Position look_up(Body *body, Op op, const Lookup *lookup, Scalar guard, S
       position = position_join(body, position, lookup->coordinates.at[kept]);
       continue;
     }
-    const Cut *cut = input->dims[dim];
+    const DimSharding *cut = input->dims[dim];
     Value indices = operand(op, operand_count(op) - equation->count + term);
     Scalar index =
         element(body, indices, term_position(body, lookup, equation->inputs[term++]), guard);
     index = resolve_index(body, op, index, dtype_is_signed(dtype_of(indices)),
                           whole_size(body, cut), guard);
-    if (cut_is_sharded(cut))
+    if (dim_is_sharded(cut))
       index = binary(body, S_SUB, index, part_start(body, &cut->parts[0]));
-    Extent size = cut_extent(body->program, cut);
-    if (!attr_is(op, "out_of_range", "clamp") || cut_is_sharded(cut) || !extent_is_fixed(size) ||
+    Extent size = dim_extent(body->program, cut);
+    if (!attr_is(op, "out_of_range", "clamp") || dim_is_sharded(cut) || !extent_is_fixed(size) ||
         extent_is(size, 0))
       *held = both(body, *held, compare(body, ULT, index, extent_value(body, size)));
     position = position_join(body, position, digit(body, index, size));

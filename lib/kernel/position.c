@@ -173,8 +173,9 @@ bool apply_split(Body *body) {
 }
 
 // Adds each sharded part's start to its digit, or subtracts it.
-static Position shift_parts(Body *body, Position position, const Cut *cut, Opcode direction) {
-  if (!cut_is_sharded(cut))
+static Position shift_parts(Body *body, Position position, const DimSharding *cut,
+                            Opcode direction) {
+  if (!dim_is_sharded(cut))
     return position;
   Position shifted = NULL;
   for (int i = cut->count - 1; i >= 0; i--) {
@@ -190,10 +191,10 @@ static Position shift_parts(Body *body, Position position, const Cut *cut, Opcod
   return shifted;
 }
 
-Position to_whole(Body *body, Position local, const Cut *cut) {
+Position to_whole(Body *body, Position local, const DimSharding *cut) {
   return shift_parts(body, local, cut, S_ADD);
 }
 
-Position to_local(Body *body, Position whole, const Cut *cut) {
+Position to_local(Body *body, Position whole, const DimSharding *cut) {
   return shift_parts(body, whole, cut, S_SUB);
 }

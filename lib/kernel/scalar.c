@@ -193,7 +193,7 @@ Scalar extent_value(Body *body, Extent extent) {
   return value;
 }
 
-Scalar whole_size(Body *body, const Cut *cut) {
+Scalar whole_size(Body *body, const DimSharding *cut) {
   Size size = 1;
   for (int i = 0; i < cut->count; i++)
     size = size_multiply(size, cut->parts[i].size);

@@ -1,6 +1,6 @@
 #include "lib/kernel/schedule.h"
 
-#include "lib/ir/threshold.h"
+#include "lib/support/threshold.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 #include "lib/kernel/tiles.h"
 
-#include "lib/ir/threshold.h"
 #include "lib/kernel/position.h"
+#include "lib/support/threshold.h"
 
 enum { TILE_WIDTH = 16, TILE_HEIGHT = 64 };
 #define FEW_ITEMS threshold("tiled_items", 1 << 14)

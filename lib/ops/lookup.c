@@ -1,8 +1,8 @@
 // Ops that read or write by index: gather, scatter, and embedding with its backward op.
 #include "lib/ops/lookup.h"
 
-#include "lib/ir/threshold.h"
 #include "lib/ops/families.h"
+#include "lib/support/threshold.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 #include "lib/planner/choices.h"
 
-#include "lib/ir/threshold.h"
-#include "lib/sharding/cuts.h"
+#include "lib/sharding/layouts.h"
+#include "lib/support/threshold.h"
 
 // An axis is tried at every position among up to this many others on a dimension.
 #define FREELY_ORDERED threshold("freely_ordered_axes", 2)

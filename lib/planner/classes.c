@@ -1,6 +1,6 @@
 #include "lib/planner/classes.h"
 
-#include "lib/sharding/cuts.h"
+#include "lib/sharding/layouts.h"
 
 // A node's factor or a value's dimension. Only the roots of classes have the other fields set.
 typedef struct {
@@ -37,7 +37,7 @@ static void relate_end(Classes *c, int first_dim, End end) {
   SlotRange slots = tensor_slots(rule, end.tensor);
   for (const Slot *slot = slots.begin; slot < slots.end; slot++) {
     if (slot->dim != dim)
-      stretch = (Pattern){1, cut_size(rule->wholes[end.tensor]->dims[dim = slot->dim])};
+      stretch = (Pattern){1, dim_size(rule->wholes[end.tensor]->dims[dim = slot->dim])};
     if (stretch.inner == 0)
       continue;
     stretch.inner = size_divide(stretch.inner, slot->size);

@@ -1,6 +1,6 @@
 #include "lib/planner/conflicts.h"
 
-#include "lib/sharding/cuts.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/reshard.h"
 
 static const Layout *arriving_layout(const Graph *graph, Op op, int index) {

@@ -1,6 +1,6 @@
 #include "lib/planner/costs.h"
 
-#include "lib/sharding/cuts.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/reshard.h"
 
 // Touching memory only breaks ties: splitting cheap ops is not worth a collective of its own.
@@ -11,7 +11,7 @@ static const double conflict_cost = 1e5, impossible_cost = 1e9;
 static double awkwardness(const Layout *layout) {
   double total = layout->pending.count;
   for (int dim = 0; dim < layout->rank; dim++)
-    total += cut_is_whole(layout->dims[dim]) ? 0 : 0.01 * (dim + 2 * layout->dims[dim]->count);
+    total += dim_is_whole(layout->dims[dim]) ? 0 : 0.01 * (dim + 2 * layout->dims[dim]->count);
   return total;
 }
 
@@ -28,8 +28,8 @@ static double statistic_cost(const CostModel *model, const Rule *rule,
     bool is_factor = slot->factor != WHOLE;
     if (is_factor && rule->factors[slot->factor].flags & FACTOR_STATISTIC)
       continue;
-    const Cut *cut = is_factor ? assignment->cuts[slot->factor] : NULL;
-    bytes *= (double)(cut ? cut_local_size(cut, place) : size_evaluate(slot->size, place.symbols));
+    const DimSharding *cut = is_factor ? assignment->cuts[slot->factor] : NULL;
+    bytes *= (double)(cut ? dim_local_size(cut, place) : size_evaluate(slot->size, place.symbols));
   }
   return launch_cost(&model->machine, mesh_axes_of(&program->mesh, &axes),
                      all_reduce_bytes(bytes, axes_ranks(&axes)));

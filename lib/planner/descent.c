@@ -1,11 +1,11 @@
 #include "lib/planner/descent.h"
 
-#include "lib/ir/threshold.h"
 #include "lib/planner/choices.h"
 #include "lib/planner/footprint.h"
 #include "lib/planner/memo.h"
 #include "lib/planner/pbqp.h"
-#include "lib/sharding/cuts.h"
+#include "lib/sharding/layouts.h"
+#include "lib/support/threshold.h"
 
 #include <math.h>
 

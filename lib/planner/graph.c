@@ -2,7 +2,7 @@
 
 #include "lib/ir/loops.h"
 #include "lib/ir/rebuild.h"
-#include "lib/sharding/cuts.h"
+#include "lib/sharding/layouts.h"
 
 enum { ASSUMED_TRIPS = 8, MAX_CALLS = 256 };
 

@@ -2,8 +2,8 @@
 // costs the route from the layout at one end to the layout at the other.
 #pragma once
 
-#include "lib/ir/threshold.h"
 #include "lib/planner/placement.h"
+#include "lib/support/threshold.h"
 
 typedef enum {
   NODE_OP,

@@ -1,7 +1,7 @@
 #include "lib/planner/launches.h"
 
-#include "lib/ir/threshold.h"
 #include "lib/sharding/reshard.h"
+#include "lib/support/threshold.h"
 
 #define GROUPED_BYTES threshold("grouped_bytes", 4 << 20)
 

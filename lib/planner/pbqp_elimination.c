@@ -1,7 +1,7 @@
 // Variable elimination. Taking a node out replaces all tables that mention it by one over its
 // neighbours, which holds the least cost for each combination of their labels.
-#include "lib/ir/threshold.h"
 #include "lib/planner/pbqp_graph.h"
+#include "lib/support/threshold.h"
 
 #include <math.h>
 

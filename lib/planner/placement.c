@@ -1,6 +1,6 @@
 #include "lib/planner/placement.h"
 
-#include "lib/sharding/cuts.h"
+#include "lib/sharding/layouts.h"
 
 bool placement_insert(Placement *placement, int position, Entry entry) {
   if (placement->count == MAX_ENTRIES)
@@ -23,7 +23,7 @@ Placement annotated_placement(const Annotation *annotation) {
     return placement;
   const Layout *layout = annotation->layout;
   for (int dim = 0; dim < layout->rank; dim++) {
-    Pattern pattern = {1, cut_size(layout->dims[dim])};
+    Pattern pattern = {1, dim_size(layout->dims[dim])};
     for (int i = 0; pattern.inner != 0 && i < layout->dims[dim]->count; i++) {
       const Part *part = &layout->dims[dim]->parts[i];
       pattern.inner = size_divide(pattern.inner, part->size);
@@ -52,7 +52,8 @@ static bool stop_before(Part *part, Size outer, Size next) {
 }
 
 // The entries are sorted by where their stretches start.
-static const Cut *factor_cut(Program *program, Size size, const Entry *const *entries, int count) {
+static const DimSharding *factor_cut(Program *program, Size size, const Entry *const *entries,
+                                     int count) {
   Part parts[2 * MAX_ENTRIES + 1];
   int total = 0;
   Size done = 1;
@@ -74,7 +75,7 @@ static const Cut *factor_cut(Program *program, Size size, const Entry *const *en
     done = size_multiply(pattern.outer, part.size);
   }
   parts[total++] = (Part){size_divide(size, done)};
-  return cut_from_parts(program, parts, total);
+  return dim_from_parts(program, parts, total);
 }
 
 static bool comes_before(const Program *program, const Entry *a, const Entry *b) {

@@ -2,7 +2,7 @@
 // back elsewhere while the others stay.
 #pragma once
 
-#include "lib/sharding/settle.h"
+#include "lib/sharding/assignment.h"
 #include "lib/sharding/values.h"
 
 // The stretch of a factor that an axis cuts. With {3, 64}, 2304 columns are cut as 3*12{axis}*64.

@@ -1,9 +1,9 @@
 #include "lib/planner/search.h"
 
-#include "lib/ir/threshold.h"
 #include "lib/planner/descent.h"
 #include "lib/planner/launches.h"
 #include "lib/planner/symmetry.h"
+#include "lib/support/threshold.h"
 
 #define MERGED_FROM_NODES threshold("merged_from_nodes", 600)
 enum { SPARE_LAUNCHES = 1, BISECTIONS = 3 };

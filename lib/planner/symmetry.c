@@ -1,7 +1,7 @@
 #include "lib/planner/symmetry.h"
 
-#include "lib/ir/threshold.h"
 #include "lib/planner/memo.h"
+#include "lib/support/threshold.h"
 
 // How many edges away surroundings still count. Layers this near to the first or last stay apart.
 #define RADIUS threshold("symmetry_radius", 8)

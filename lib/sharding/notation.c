@@ -1,6 +1,6 @@
 #include "lib/sharding/notation.h"
 
-#include "lib/sharding/cuts.h"
+#include "lib/sharding/layouts.h"
 
 typedef struct {
   Program *program;
@@ -199,10 +199,10 @@ static bool parse_part(Parser *p, Part *part, bool *open) {
 }
 
 // `size` is the dimension's size, or NULL in an extent, which has to spell it out.
-static const Cut *parse_dimension(Parser *p, const Size *size, bool *open) {
+static const DimSharding *parse_dimension(Parser *p, const Size *size, bool *open) {
   Part parts[MAX_PARTS] = {{size ? *size : 0}};
   if (size && peek(p) == '{')
-    return parse_axes(p, &parts[0].axes, open) ? cut_from_parts(p->program, parts, 1) : NULL;
+    return parse_axes(p, &parts[0].axes, open) ? dim_from_parts(p->program, parts, 1) : NULL;
   int count = 0;
   Size product = 1;
   do {
@@ -219,7 +219,7 @@ static const Cut *parse_dimension(Parser *p, const Size *size, bool *open) {
          size_text(p->program, *size));
     return NULL;
   }
-  return product ? cut_from_parts(p->program, parts, count) : whole_cut(p->program, 0);
+  return product ? dim_from_parts(p->program, parts, count) : whole_dim(p->program, 0);
 }
 
 static bool parse_dimensions(Parser *p, const Shape *shape, Layout *layout, unsigned *open_dims) {
@@ -247,9 +247,9 @@ static bool parse_dimensions(Parser *p, const Shape *shape, Layout *layout, unsi
 static bool combiner_fits(const Layout *layout) {
   if (layout->combiner < COMBINE_SOFTMAX)
     return layout->type != SHARDC_I1 || layout->combiner >= COMBINE_MAX;
-  if (layout->rank == 0 || !cut_is_whole(layout->dims[layout->rank - 1]))
+  if (layout->rank == 0 || !dim_is_whole(layout->dims[layout->rank - 1]))
     return false;
-  Size record = cut_size(layout->dims[layout->rank - 1]);
+  Size record = dim_size(layout->dims[layout->rank - 1]);
   if (layout->combiner == COMBINE_ARGMAX)
     return layout->type == SHARDC_I64 && record == 2;
   return layout->type == SHARDC_F32 && !size_symbols(record) &&
@@ -307,7 +307,8 @@ static void print_axes(GString *text, const Mesh *mesh, const AxisList *axes, bo
   g_string_append(text, !open ? "}" : axes->count ? ", ?}" : "?}");
 }
 
-static void print_cut(GString *text, Program *program, const Cut *cut, bool sized, bool open) {
+static void print_cut(GString *text, Program *program, const DimSharding *cut, bool sized,
+                      bool open) {
   sized |= cut->count > 1;
   for (int i = 0; i < cut->count; i++) {
     const Part *part = &cut->parts[i];

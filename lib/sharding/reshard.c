@@ -1,6 +1,6 @@
 #include "lib/sharding/reshard.h"
 
-#include "lib/sharding/cuts.h"
+#include "lib/sharding/layouts.h"
 
 #include <math.h>
 
@@ -155,7 +155,7 @@ bool hop_is_valid(Program *program, OpKind kind, const Layout *from, const Layou
   case OP_REDUCE_SCATTER:
     return !change.lost.count && finished_axes(from, to, &axes) && axes.count &&
            axes_difference(&gained, &axes, &rest) &&
-           (from->combiner < COMBINE_SOFTMAX || cut_is_whole(to->dims[to->rank - 1]));
+           (from->combiner < COMBINE_SOFTMAX || dim_is_whole(to->dims[to->rank - 1]));
   default:
     return from->combiner == to->combiner && axes_equal(&from->pending, &to->pending) &&
            (kind == OP_PERMUTE || kind == exchange_kind(&program->mesh, &change));
@@ -200,11 +200,11 @@ static void add_hop(Trip *trip, OpKind kind, const Layout *layout, unsigned axes
 
 // The longest start of `cut` whose axes `layout` leaves free, or has already in that dimension, or
 // that can be taken from `pending`.
-static const Cut *reachable_cut(Program *program, const Layout *layout, int dim, const Cut *cut,
-                                AxisList *pending) {
+static const DimSharding *reachable_cut(Program *program, const Layout *layout, int dim,
+                                        const DimSharding *cut, AxisList *pending) {
   Layout others = *layout;
   others.dims[dim] = others.dims[--others.rank];
-  Cut start = *cut;
+  DimSharding start = *cut;
   bool is_shorter = false;
   for (int i = 0; i < start.count; i++) {
     AxisList *axes = &start.parts[i].axes;
@@ -215,7 +215,7 @@ static const Cut *reachable_cut(Program *program, const Layout *layout, int dim,
     is_shorter |= kept < axes->count;
     axes->count = kept;
   }
-  return is_shorter ? cut_from_parts(program, start.parts, start.count) : cut;
+  return is_shorter ? dim_from_parts(program, start.parts, start.count) : cut;
 }
 
 // `from`, cut further in the ways of `to` that need no exchange. With `finishing`, those pending
@@ -225,7 +225,7 @@ static const Layout *refine(Program *program, const Layout *from, const Layout *
   Layout refined = *from;
   bool is_changed = false;
   for (int dim = 0; dim < from->rank; dim++) {
-    if (from->dims[dim] == to->dims[dim] || cut_is_whole(to->dims[dim]))
+    if (from->dims[dim] == to->dims[dim] || dim_is_whole(to->dims[dim]))
       continue;
     AxisList left = finishing ? *finishing : (AxisList){0}, taken;
     Layout next = refined;
@@ -294,11 +294,11 @@ static const Layout *without_pending(Program *program, Layout layout, const Axis
 
 // `layout` with pending `axes` finished and cutting the minor end of `dim`; NULL if they cannot.
 static const Layout *scattered(Program *program, Layout layout, int dim, const AxisList *axes) {
-  Cut cut = *layout.dims[dim];
+  DimSharding cut = *layout.dims[dim];
   for (int i = 0; i < axes->count; i++)
     if (!axes_append(&cut.parts[cut.count - 1].axes, axes->axes[i]))
       return NULL;
-  layout.dims[dim] = cut_from_parts(program, cut.parts, cut.count);
+  layout.dims[dim] = dim_from_parts(program, cut.parts, cut.count);
   return without_pending(program, layout, axes);
 }
 

@@ -1,6 +1,6 @@
 #include "lib/sharding/rule.h"
 
-#include "lib/sharding/cuts.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
 
 int rule_factor(RuleBuilder *r, Size size, int flags) {

@@ -2,11 +2,11 @@
 
 #include "lib/ir/dialect.h"
 #include "lib/ops/ops.h"
-#include "lib/sharding/cuts.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/notation.h"
 
 // The size that all ranks have in all calls, or MLIR's `?`.
-static int64_t uniform_size(const Cut *cut) {
+static int64_t uniform_size(const DimSharding *cut) {
   int64_t size = 1;
   for (int i = 0; i < cut->count; i++) {
     int ranks = axes_ranks(&cut->parts[i].axes);

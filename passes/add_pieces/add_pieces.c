@@ -9,8 +9,8 @@
 //
 // The pass follows partitioning, so it has no effect on the plan.
 #include "lib/ir/local.h"
-#include "lib/ir/threshold.h"
 #include "lib/sharding/values.h"
+#include "lib/support/threshold.h"
 #include "passes/add_pieces/piece.h"
 #include "passes/passes.h"
 

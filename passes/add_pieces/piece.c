@@ -4,11 +4,11 @@
 #include "lib/kernel/extent.h"
 #include "lib/ops/lookup.h"
 #include "lib/ops/ops.h"
-#include "lib/sharding/cuts.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
 
 static bool is_unit(Program *program, Value value, int dim) {
-  return value_layout(program, value)->dims[dim] == whole_cut(program, 1);
+  return value_layout(program, value)->dims[dim] == whole_dim(program, 1);
 }
 
 static bool is_placed(const Placement *placement) {
@@ -99,10 +99,10 @@ static bool follow_reverse(Program *program, Op reverse, Piece *piece) {
   const Layout *layout = value_layout(program, result(reverse, 0));
   for (int dim = 0; dim < layout->rank; dim++) {
     Placement *placement = &piece->dims[dim];
-    Size size = cut_size(layout->dims[dim]);
+    Size size = dim_size(layout->dims[dim]);
     if (!(attr_dim_mask(reverse, layout->rank) >> dim & 1))
       continue;
-    if (placement->indices.ptr || size_symbols(size) || !cut_is_whole(layout->dims[dim]))
+    if (placement->indices.ptr || size_symbols(size) || !dim_is_whole(layout->dims[dim]))
       return false;
     *placement =
         (Placement){placement->letter, true, size - 1 - placement->start, -placement->step};
@@ -126,7 +126,7 @@ static bool follow_local_slice(Program *program, Op slice, Piece *piece) {
   for (int dim = 0; dim < from->rank; dim++) {
     if (from->dims[dim] == to->dims[dim])
       continue;
-    if (!cut_is_whole(from->dims[dim]) || to->dims[dim]->count > 1)
+    if (!dim_is_whole(from->dims[dim]) || to->dims[dim]->count > 1)
       return false;
     piece->dims[dim].has_positions = true;
   }

@@ -1,14 +1,14 @@
 // --spmd-chunk-loss computes a head and its loss, forward and backward, on one chunk of tokens
 // after another, so that the full logits never exist. It follows propagation, which decides how
 // much of the logits a rank holds.
-#include "lib/ir/threshold.h"
 #include "lib/memory/storage.h"
 #include "lib/ops/equation.h"
-#include "lib/sharding/cuts.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
+#include "lib/support/threshold.h"
 #include "passes/chunk_loss/chunks.h"
 #include "passes/passes.h"
-#include "runtime/core/util.h"
+#include "runtime/geometry/util.h"
 
 #define MAX_LOGITS_BYTES threshold("logits_bytes", 32 << 20)
 // A layer with this many times more outputs than inputs may be a head, whatever its loss is.
@@ -16,22 +16,22 @@
 
 // Splits off the longest minor part of a dimension that every rank holds whole, or else
 // the part that is cut unevenly.
-static bool split_rows(Program *program, const Cut *rows, Chunking *chunking) {
+static bool split_rows(Program *program, const DimSharding *rows, Chunking *chunking) {
   const Part *minor = &rows->parts[rows->count - 1];
   int ranks = axes_ranks(&minor->axes);
   if (ranks > 1 && !size_divides(ranks, minor->size)) {
     *chunking =
-        (Chunking){cut_from_parts(program, rows->parts, rows->count - 1), minor->size, minor->axes};
+        (Chunking){dim_from_parts(program, rows->parts, rows->count - 1), minor->size, minor->axes};
     return true;
   }
   chunking->inner = ranks > 1 ? size_constant(minor->size) / ranks : minor->size;
-  const Cut *pieces[2];
-  if (!cut_split(program, rows,
-                 (Size[]){size_divide(cut_size(rows), chunking->inner), chunking->inner}, 2,
+  const DimSharding *pieces[2];
+  if (!dim_split(program, rows,
+                 (Size[]){size_divide(dim_size(rows), chunking->inner), chunking->inner}, 2,
                  pieces))
     return false;
   chunking->outer = pieces[0];
-  return cut_is_whole(pieces[1]);
+  return dim_is_whole(pieces[1]);
 }
 
 // Whether the traced rows that the head takes in are small beside the logits, even when gathered.

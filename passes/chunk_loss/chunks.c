@@ -2,13 +2,13 @@
 
 #include "lib/ir/local.h"
 #include "lib/ir/rebuild.h"
-#include "lib/ir/threshold.h"
 #include "lib/memory/storage.h"
 #include "lib/ops/equation.h"
-#include "lib/sharding/cuts.h"
-#include "lib/sharding/settle.h"
+#include "lib/sharding/assignment.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
-#include "runtime/core/util.h"
+#include "lib/support/threshold.h"
+#include "runtime/geometry/util.h"
 
 #define MAX_UNROLLED_CHUNKS threshold("unrolled_chunks", 32)
 
@@ -70,8 +70,8 @@ static Value laid(Chunker *c, Value value, const Layout *layout) {
 static const Layout *with_inner_rows(const Chunker *c, Value whole, int dim, Part inner) {
   Program *program = c->b.program;
   Layout layout = *layout_of(c, whole);
-  layout.dims[dim] =
-      cut_join(program, (const Cut *[]){c->chunking->outer, cut_from_parts(program, &inner, 1)}, 2);
+  layout.dims[dim] = dim_join(
+      program, (const DimSharding *[]){c->chunking->outer, dim_from_parts(program, &inner, 1)}, 2);
   return intern_layout(program, &layout);
 }
 
@@ -86,7 +86,7 @@ static const Layout *split_layout(const Chunker *c, const Port *p, Size count) {
   for (int dim = layout.rank++; dim > p->dim; dim--)
     layout.dims[dim] = layout.dims[dim - 1];
   layout.dims[p->dim] = c->chunking->outer;
-  layout.dims[p->dim + 1] = whole_cut(c->b.program, count);
+  layout.dims[p->dim + 1] = whole_dim(c->b.program, count);
   return intern_layout(c->b.program, &layout);
 }
 
@@ -135,7 +135,7 @@ static Value without_filler(Chunker *c, Value x, const Port *p, Value is_real) {
       build_reshape(&c->b, is_real, shape_reduced(layout_shape(&apart), ~(2U << p->dim), true));
   Layout mask = *layout_of(c, column), scalar = {apart.type, 0, apart.combiner, apart.pending};
   mask.dims[p->dim + 1] = apart.dims[p->dim + 1] =
-      cut_from_parts(program, &(Part){c->chunking->run, c->chunking->axes}, 1);
+      dim_from_parts(program, &(Part){c->chunking->run, c->chunking->axes}, 1);
   const Layout *layout = intern_layout(program, &apart);
   column = resharded(c, column, intern_layout(program, &mask));
   x = reshaped(c, x, layout);
@@ -181,7 +181,7 @@ static void build_step(Chunker *c, const Step *step, Size count, Value is_real,
   }
   if (is_real.ptr && step->row_dims[inputs] == NO_ROWS)
     mask_filler(c, step, operands, is_real);
-  Op copy = build_like(&c->b, op, operands, inputs, shapes);
+  Op copy = rebuild_op(&c->b, op, operands, inputs, shapes);
   set_result_layouts(c->b.program, copy, layouts);
   for (int i = 0; i < result_count(op); i++)
     g_hash_table_insert(chunks, (void *)result(op, i).ptr, (void *)result(copy, i).ptr);

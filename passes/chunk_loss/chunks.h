@@ -9,7 +9,7 @@
 // Rows that `axes` cut unevenly have no such part. Then the head's narrow inputs and outputs are
 // gathered along `inner`, and `axes` cut each run anew.
 typedef struct {
-  const Cut *outer;
+  const DimSharding *outer;
   Size inner;
   AxisList axes;
   int64_t run;    // the last chunk may have less

@@ -220,7 +220,8 @@ static int known_dim(GHashTable *known, Value value) {
   return GPOINTER_TO_INT(g_hash_table_lookup(known, value.ptr)) - 1;
 }
 
-static bool record_rows(const Head *head, const Step *step, const Cut *rows, GHashTable *known) {
+static bool record_rows(const Head *head, const Step *step, const DimSharding *rows,
+                        GHashTable *known) {
   for (int i = 0; i < tensor_count(step->op); i++) {
     Value value = tensor_of(step->op, i);
     int dim = step->row_dims[i];
@@ -243,7 +244,7 @@ static bool record_rows(const Head *head, const Step *step, const Cut *rows, GHa
 }
 
 bool head_trace_rows(Head *head, int dim) {
-  const Cut *rows = value_layout(head->program, head->logits)->dims[dim];
+  const DimSharding *rows = value_layout(head->program, head->logits)->dims[dim];
   g_autoptr(GHashTable) known = g_hash_table_new(NULL, NULL);
   g_autofree bool *traced = g_new0(bool, head->steps->len);
   g_hash_table_insert(known, (void *)head->logits.ptr, GINT_TO_POINTER(dim + 1));

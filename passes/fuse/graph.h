@@ -7,8 +7,8 @@
 //   outline.c      makes each group an spmd.kernel
 #pragma once
 
-#include "lib/ir/threshold.h"
 #include "lib/kernel/generator.h"
+#include "lib/support/threshold.h"
 
 // Values are near each other if no more library calls than this lie between them.
 #define NEAR_CALLS threshold("near_calls", 8)

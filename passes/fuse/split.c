@@ -4,7 +4,7 @@
 // most of them idle. It becomes two: one over blocks of terms, and one over the blocks' totals.
 // A concatenation tests each piece for each vector, so one of many pieces becomes a tree.
 #include "lib/ir/local.h"
-#include "lib/sharding/cuts.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
 #include "passes/fuse/graph.h"
 
@@ -28,14 +28,15 @@ typedef struct {
 // Makes `dim` two dimensions, of which the minor one is whole and has from most / 4 to most.
 static bool cut_into_blocks(Program *program, Steps *steps, int dim, int64_t most) {
   Layout *layout = &steps->layout;
-  const Cut *cut = layout->dims[dim], *pieces[2];
-  int64_t local = cut_extent(program, cut)->constant;
+  const DimSharding *cut = layout->dims[dim], *pieces[2];
+  int64_t local = dim_extent(program, cut)->constant;
   for (Size block = most; block > MAX(most / 4, 1) && layout->rank < MAX_RANK; block--) {
     if (local % block ||
-        !cut_split(program, cut, (Size[]){size_divide(cut_size(cut), block), block}, 2, pieces) ||
-        !cut_is_whole(pieces[1]))
+        !dim_split(program, cut, (Size[]){size_divide(dim_size(cut), block), block}, 2, pieces) ||
+        !dim_is_whole(pieces[1]))
       continue;
-    memmove(&layout->dims[dim + 1], &layout->dims[dim], (layout->rank++ - dim) * sizeof(Cut *));
+    memmove(&layout->dims[dim + 1], &layout->dims[dim],
+            (layout->rank++ - dim) * sizeof(DimSharding *));
     layout->dims[dim] = pieces[0];
     layout->dims[dim + 1] = pieces[1];
     steps->first = (steps->first | 1U << dim) << 1;
@@ -57,7 +58,7 @@ static bool choose_steps(Program *program, Op op, Steps *steps) {
   for (int dim = layout->rank - 1; dim >= 0 && terms * 4 <= limits.block; dim--) {
     if (!(mask >> dim & 1))
       continue;
-    int64_t size = extent_bound(program, cut_extent(program, layout->dims[dim]));
+    int64_t size = extent_bound(program, dim_extent(program, layout->dims[dim]));
     if (terms * size > limits.block && cut_into_blocks(program, steps, dim, limits.block / terms))
       return true;
     if (terms * size == all)
@@ -74,7 +75,7 @@ static Value reduce_step(Builder *b, Op op, Value x, unsigned mask) {
   Layout layout = *value_layout(b->program, x);
   for (int dim = 0; dim < layout.rank; dim++)
     if (mask >> dim & 1)
-      layout.dims[dim] = whole_cut(b->program, 1);
+      layout.dims[dim] = whole_dim(b->program, 1);
   return build_local_reduce(b, attr_string(op, "kind"), x, mask,
                             intern_layout(b->program, &layout));
 }
@@ -94,25 +95,26 @@ static void split_reduction(Program *program, Op op) {
   split_reduction(program, totals);
 }
 
-static const Cut *piece_cut(Program *program, Op op, int index) {
+static const DimSharding *piece_cut(Program *program, Op op, int index) {
   const Layout *layout = value_layout(program, operand(op, index));
   return layout->dims[attr_dim(op, layout->rank)];
 }
 
 // The cut of some pieces put together, if they are all alike or all whole and fixed; else NULL.
-static const Cut *joint_cut(Program *program, Op op, int first, int count) {
-  const Cut *model = piece_cut(program, op, first);
+static const DimSharding *joint_cut(Program *program, Op op, int first, int count) {
+  const DimSharding *model = piece_cut(program, op, first);
   bool are_alike = true, are_plain = true;
   Size size = 0;
   for (int i = first; i < first + count; i++) {
-    const Cut *cut = piece_cut(program, op, i);
+    const DimSharding *cut = piece_cut(program, op, i);
     are_alike &= cut == model;
-    are_plain &= cut_is_whole(cut) && !size_symbols(cut_size(cut));
-    size += size_constant(cut_size(cut));
+    are_plain &= dim_is_whole(cut) && !size_symbols(dim_size(cut));
+    size += size_constant(dim_size(cut));
   }
   if (are_plain)
-    return whole_cut(program, size);
-  return are_alike ? cut_join(program, (const Cut *[]){whole_cut(program, count), model}, 2) : NULL;
+    return whole_dim(program, size);
+  return are_alike ? dim_join(program, (const DimSharding *[]){whole_dim(program, count), model}, 2)
+                   : NULL;
 }
 
 static Value join_pieces(Builder *b, Op op, int first, int count) {

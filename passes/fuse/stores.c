@@ -15,7 +15,7 @@ static bool repeats_in_order(Program *program, Op op, Value value) {
   const Layout *from = value_layout(program, value), *to = value_layout(program, result(op, 0));
   unsigned repeated = 0;
   for (int dim = 0, added = to->rank - from->rank; dim < to->rank; dim++)
-    if (dim < added || extent_is(cut_extent(program, from->dims[dim - added]), 1))
+    if (dim < added || extent_is(dim_extent(program, from->dims[dim - added]), 1))
       repeated |= 1U << dim;
   return !repeated || dims_are_last(program, to, repeated);
 }

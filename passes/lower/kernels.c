@@ -1,7 +1,7 @@
 #include "passes/lower/kernels.h"
 
-#include "lib/emit/symbols.h"
 #include "lib/kernel/body.h"
+#include "lib/target/symbols.h"
 
 static void number_value(GHashTable *numbers, GPtrArray *words, Value value) {
   g_hash_table_insert(numbers, (void *)value.ptr, GUINT_TO_POINTER(words->len));
@@ -47,7 +47,7 @@ static json_t *digest_of(Op kernel) {
 }
 
 static void append_part(Manifest *manifest, json_t *list, const Part *part) {
-  Cut cut;
+  DimSharding cut;
   memset(&cut, 0, sizeof cut);
   cut.count = 1;
   memcpy(cut.parts, part, sizeof *part);

@@ -1,10 +1,10 @@
 // Replaces the module's contents by the LLVM dialect: the kernels, the manifest, the constants, and
 // for each function a sequence of runtime calls with native loops and branches around them.
-#include "lib/emit/machine.h"
-#include "lib/emit/symbols.h"
 #include "lib/memory/homes.h"
 #include "lib/memory/storage.h"
 #include "lib/ops/ops.h"
+#include "lib/target/codegen.h"
+#include "lib/target/symbols.h"
 #include "passes/lower/kernels.h"
 #include "passes/passes.h"
 

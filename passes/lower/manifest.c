@@ -1,11 +1,11 @@
 #include "passes/lower/manifest.h"
 
 #include "lib/ir/build.h"
-#include "lib/ir/text.h"
 #include "lib/memory/homes.h"
 #include "lib/memory/storage.h"
 #include "lib/memory/usage.h"
 #include "lib/sharding/values.h"
+#include "lib/support/text.h"
 
 #include <math.h>
 
@@ -34,7 +34,7 @@ static json_t *axes_json(const AxisList *axes) {
   return list;
 }
 
-int manifest_cut(Manifest *manifest, const Cut *cut) {
+int manifest_cut(Manifest *manifest, const DimSharding *cut) {
   int64_t number;
   if (find_number(manifest->numbers, cut, &number))
     return (int)number;

@@ -26,7 +26,7 @@ void release_json(gpointer json); // a GDestroyNotify
 
 // Appends to one of the manifest's lists, and returns the entry's number. Takes the entry.
 int manifest_append(json_t *owner, const char *list, json_t *entry);
-int manifest_cut(Manifest *manifest, const Cut *cut); // interned, or otherwise lasting
+int manifest_cut(Manifest *manifest, const DimSharding *cut); // interned, or otherwise lasting
 
 // The steps that follow belong to this function.
 void manifest_begin_function(Manifest *manifest, Op function);

@@ -1,10 +1,10 @@
 // The block's ops are scheduled again in their order, but a collective waits until some op needs
 // it, and so do its users where they keep little alive by waiting. It is then launched together
 // with all others of its kind that wait, and with small later ones whose operands are near.
-#include "lib/ir/threshold.h"
 #include "lib/memory/storage.h"
 #include "lib/sharding/rule.h"
 #include "lib/sharding/values.h"
+#include "lib/support/threshold.h"
 #include "passes/optimize_collectives/steps.h"
 
 #define SMALL_BYTES threshold("early_op_bytes", 64 << 10)

@@ -1,8 +1,8 @@
 // Sends the same values in fewer bytes and launches.
-#include "lib/ir/threshold.h"
 #include "lib/sharding/hops.h"
 #include "lib/sharding/reshard.h"
 #include "lib/sharding/values.h"
+#include "lib/support/threshold.h"
 #include "passes/optimize_collectives/steps.h"
 #include "passes/passes.h"
 

@@ -30,7 +30,7 @@ Value diagonal_rule(Builder *b, View root) {
     equation.inputs[0][dim] = letter;
     memmove(equation.inputs[i], equation.inputs[i + 1], (--equation.count - i) * sizeof(Term));
     Shape shape = shape_of(b->program, root.value);
-    Op paired = build_like(b, op, operands, count - 1, &shape);
+    Op paired = rebuild_op(b, op, operands, count - 1, &shape);
     set_attr(paired, "equation",
              string_attr(b->program->context, equation_text(b->program, &equation)));
     return result(paired, 0);

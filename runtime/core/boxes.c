@@ -1,7 +1,7 @@
 #include "runtime/core/boxes.h"
 
 #include "runtime/core/elements.h"
-#include "runtime/core/util.h"
+#include "runtime/geometry/util.h"
 
 void box_copy(const Box *box, Buffer target, Buffer source) {
   EACH_BOX_ROW (row, box)

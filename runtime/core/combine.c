@@ -1,7 +1,7 @@
 #include "runtime/core/combine.h"
 
 #include "runtime/core/elements.h"
-#include "runtime/core/util.h"
+#include "runtime/geometry/util.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "runtime/core/counter.h"
 
-#include "runtime/core/util.h"
+#include "runtime/geometry/util.h"
 
 #include <limits.h>
 #include <linux/futex.h>

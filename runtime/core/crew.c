@@ -2,7 +2,7 @@
 
 #include "runtime/core/counter.h"
 #include "runtime/core/memory.h"
-#include "runtime/core/util.h"
+#include "runtime/geometry/util.h"
 
 #include <pthread.h>
 #include <stdio.h>

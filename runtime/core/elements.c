@@ -1,6 +1,6 @@
 #include "runtime/core/elements.h"
 
-#include "runtime/core/util.h"
+#include "runtime/geometry/util.h"
 
 #include <string.h>
 

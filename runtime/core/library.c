@@ -107,7 +107,7 @@ ShardcTensor shardc_library_shard(const ShardcLibrary *library, const ShardcTens
   Place place = {rank, sizes ? sizes : library->bounds};
   ShardcTensor shard = {NULL, layout->type, layout->rank};
   for (int dim = 0; dim < layout->rank; dim++)
-    shard.shape[dim] = cut_local_size(layout->dims[dim], place);
+    shard.shape[dim] = dim_local_size(layout->dims[dim], place);
   return shard;
 }
 

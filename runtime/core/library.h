@@ -130,7 +130,7 @@ struct ShardcLibrary {
   ShardcLibraryInfo info;
   const ShardcModel *model;
   int cut_count, layout_count, kernel_count;
-  Cut *cuts;
+  DimSharding *cuts;
   Layout *layouts;
   KernelInfo *kernels;
   Function *functions;     // in the order of `info.functions`

@@ -1,6 +1,6 @@
 // Opens a compiled model by its path.
 #include "runtime/core/library.h"
-#include "runtime/core/util.h"
+#include "runtime/geometry/util.h"
 
 #include <dlfcn.h>
 #include <errno.h>

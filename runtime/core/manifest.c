@@ -1,7 +1,7 @@
 // Decodes a manifest. Whatever it says, the result is safe to index and to compute sizes with.
 #include "runtime/core/combine.h"
 #include "runtime/core/library.h"
-#include "runtime/core/util.h"
+#include "runtime/geometry/util.h"
 
 #include <string.h>
 
@@ -98,7 +98,7 @@ static bool grow_volume(int64_t *volume, int64_t size) {
   return !__builtin_mul_overflow(*volume, larger(size, 1), volume) && *volume <= MAX_BYTES;
 }
 
-static bool grow_by_cut(const ShardcLibrary *library, const Cut *cut, int64_t *volume) {
+static bool grow_by_cut(const ShardcLibrary *library, const DimSharding *cut, int64_t *volume) {
   for (const Part *part = cut->parts; part < cut->parts + cut->count; part++) {
     if (!grow_volume(volume, size_constant(part->size)))
       return false;
@@ -111,7 +111,7 @@ static bool grow_by_cut(const ShardcLibrary *library, const Cut *cut, int64_t *v
 
 static ShardcStatus decode_cut(Decoder *decoder, json_t *json, void *item) {
   const ShardcLibrary *library = decoder->library;
-  Cut *cut = item;
+  DimSharding *cut = item;
   REQUIRE(json_is_array(json) && json_array_size(json) <= MAX_PARTS,
           "a cut is a list of at most %d parts", MAX_PARTS);
   for (; cut->count < (int)json_array_size(json); cut->count++) {
@@ -138,9 +138,9 @@ static bool fits_combiner(const ShardcLibrary *library, const Layout *layout) {
     return true;
   if (!layout->rank)
     return false;
-  const Cut *last = layout->dims[layout->rank - 1];
-  int64_t record = cut_local_size(last, (Place){0, library->bounds});
-  if (record != cut_whole_size(last, (int64_t[MAX_SYMBOLS]){0}) || record > INT32_MAX)
+  const DimSharding *last = layout->dims[layout->rank - 1];
+  int64_t record = dim_local_size(last, (Place){0, library->bounds});
+  if (record != dim_whole_size(last, (int64_t[MAX_SYMBOLS]){0}) || record > INT32_MAX)
     return false;
   if (layout->combiner == COMBINE_ARGMAX)
     return layout->type == SHARDC_I64 && record == 2;
@@ -182,7 +182,7 @@ static ShardcStatus decode_named(Decoder *decoder, json_t *json, void *item) {
   info->type = layout->type;
   info->rank = layout->rank;
   for (int dim = 0; dim < layout->rank; dim++) {
-    info->shape[dim] = cut_whole_size(layout->dims[dim], library->bounds);
+    info->shape[dim] = dim_whole_size(layout->dims[dim], library->bounds);
     for (int i = 0; i < layout->dims[dim]->count; i++)
       info->sizes[dim] |= size_symbols(layout->dims[dim]->parts[i].size);
   }

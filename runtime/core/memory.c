@@ -1,6 +1,6 @@
 #include "runtime/core/memory.h"
 
-#include "runtime/core/util.h"
+#include "runtime/geometry/util.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 // Reads each kind of step's attributes, and checks the tensors that binding relies on.
 #include "runtime/core/library.h"
 #include "runtime/core/tensor.h"
-#include "runtime/core/util.h"
+#include "runtime/geometry/util.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -157,7 +157,7 @@ static ShardcStatus decode_rows(const ShardcLibrary *library, const Step *step,
 static ShardcStatus check_lse(const ShardcLibrary *library, const Step *step, int tensor) {
   const Layout *layout = layout_at(library, step, tensor);
   REQUIRE(layout->rank > 0 &&
-              cut_local_size(layout->dims[layout->rank - 1], (Place){0, library->bounds}) == 2,
+              dim_local_size(layout->dims[layout->rank - 1], (Place){0, library->bounds}) == 2,
           "its log-sum-exp needs a last dimension of size 2");
   return NULL;
 }

@@ -21,7 +21,7 @@ int64_t shardc_tensor_bytes(const ShardcTensor *tensor) {
 ShardcTensor whole_tensor(const Layout *layout, const int64_t *sizes) {
   ShardcTensor tensor = {NULL, layout->type, layout->rank};
   for (int dim = 0; dim < layout->rank; dim++)
-    tensor.shape[dim] = cut_whole_size(layout->dims[dim], sizes);
+    tensor.shape[dim] = dim_whole_size(layout->dims[dim], sizes);
   return tensor;
 }
 

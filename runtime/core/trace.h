@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/core/rank.h"
-#include "runtime/core/util.h"
+#include "runtime/geometry/util.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -1,6 +1,6 @@
 // The CPU back end's tables, memory and generated kernels.
-#include "runtime/core/util.h"
 #include "runtime/cpu/steps.h"
+#include "runtime/geometry/util.h"
 
 #include <stdlib.h>
 #include <string.h>

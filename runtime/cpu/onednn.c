@@ -5,7 +5,7 @@
 // and a few of them serve all products.
 #include "runtime/cpu/onednn.h"
 
-#include "runtime/core/util.h"
+#include "runtime/geometry/util.h"
 
 #include <dnnl.h>
 #include <dnnl_debug.h>

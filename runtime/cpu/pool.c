@@ -1,7 +1,7 @@
 #include "runtime/cpu/pool.h"
 
-#include "runtime/core/util.h"
 #include "runtime/cpu/onednn.h"
+#include "runtime/geometry/util.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 // A merge sort that keeps only the first `kept` of each run, so top-k takes n log k steps.
 #include "runtime/core/elements.h"
-#include "runtime/core/util.h"
 #include "runtime/cpu/steps.h"
+#include "runtime/geometry/util.h"
 
 #include <math.h>
 

@@ -8,7 +8,7 @@ extern "C" {
 #endif
 
 #include "runtime/core/backend.h"
-#include "runtime/core/util.h"
+#include "runtime/geometry/util.h"
 
 // Temporary memory for the work of one stream. Graphs keep its addresses, so it only ever grows.
 typedef struct ScratchBlock {

@@ -1,8 +1,8 @@
 // Tensors by name from one safetensors file, or from several with a Hugging Face index.
 #include "runtime/files/checkpoint.h"
 
-#include "runtime/core/util.h"
 #include "runtime/files/safetensors.h"
+#include "runtime/geometry/util.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "runtime/files/safetensors.h"
 
-#include "runtime/core/util.h"
 #include "runtime/geometry/layout.h"
+#include "runtime/geometry/util.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 // Which ranks take part in an exchange, and who sends how much.
 #include "runtime/geometry/exchange.h"
 
-#include "runtime/core/util.h"
 #include "runtime/geometry/intersection.h"
+#include "runtime/geometry/util.h"
 
 #include <string.h>
 
@@ -76,7 +76,7 @@ AxisList exchange_group(const Exchange *exchange) {
     return finished_axes(exchange);
   AxisList group = {0};
   for (int dim = 0; dim < exchange->from->rank; dim++) {
-    const Cut *from = exchange->from->dims[dim], *to = exchange->to->dims[dim];
+    const DimSharding *from = exchange->from->dims[dim], *to = exchange->to->dims[dim];
     bool aligned = same_part_sizes(from, to);
     for (int i = 0; i < larger(from->count, to->count); i++) {
       int kept = aligned ? common_prefix(&from->parts[i].axes, &to->parts[i].axes) : 0;

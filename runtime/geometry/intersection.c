@@ -1,6 +1,6 @@
 #include "runtime/geometry/intersection.h"
 
-#include "runtime/core/util.h"
+#include "runtime/geometry/util.h"
 
 // ---- One dimension
 
@@ -11,7 +11,7 @@ typedef struct {
   int64_t counts[MAX_PARTS], strides[MAX_PARTS];
 } Runs;
 
-static Runs runs_of(const Cut *cut, Place place) {
+static Runs runs_of(const DimSharding *cut, Place place) {
   Runs runs = {.count = 1, .length = 1};
   int64_t stride = 1;
   for (int i = cut->count - 1; i >= 0; i--) {
@@ -89,7 +89,7 @@ static bool extend_pattern(Pattern *pattern, Pattern next) {
   return true;
 }
 
-bool same_part_sizes(const Cut *a, const Cut *b) {
+bool same_part_sizes(const DimSharding *a, const DimSharding *b) {
   for (int i = 0; i < a->count; i++)
     if (i >= b->count || a->parts[i].size != b->parts[i].size)
       return false;
@@ -97,7 +97,7 @@ bool same_part_sizes(const Cut *a, const Cut *b) {
 }
 
 static int64_t common_indices(const Exchange *exchange, int dim, int holder, int receiver) {
-  const Cut *from = exchange->from->dims[dim], *to = exchange->to->dims[dim];
+  const DimSharding *from = exchange->from->dims[dim], *to = exchange->to->dims[dim];
   if (same_part_sizes(from, to)) {
     int64_t count = 1;
     for (int i = 0; i < from->count; i++) {

@@ -6,4 +6,4 @@
 
 int64_t common_elements(const Exchange *exchange, int holder, int receiver);
 // Whether the two cuts can be compared part by part.
-bool same_part_sizes(const Cut *a, const Cut *b);
+bool same_part_sizes(const DimSharding *a, const DimSharding *b);

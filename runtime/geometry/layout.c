@@ -80,21 +80,21 @@ Span part_span(const Part *part, Place place) {
   return span;
 }
 
-int64_t cut_whole_size(const Cut *cut, const int64_t *symbols) {
+int64_t dim_whole_size(const DimSharding *cut, const int64_t *symbols) {
   int64_t size = 1;
   for (int i = 0; i < cut->count; i++)
     size *= size_evaluate(cut->parts[i].size, symbols);
   return size;
 }
 
-int64_t cut_local_size(const Cut *cut, Place place) {
+int64_t dim_local_size(const DimSharding *cut, Place place) {
   int64_t size = 1;
   for (int i = 0; i < cut->count; i++)
     size *= part_span(&cut->parts[i], place).count;
   return size;
 }
 
-int64_t cut_global_index(const Cut *cut, Place place, int64_t local_index) {
+int64_t dim_global_index(const DimSharding *cut, Place place, int64_t local_index) {
   int64_t index = 0, stride = 1;
   for (int i = cut->count - 1; i >= 0; i--) {
     Span span = part_span(&cut->parts[i], place);
@@ -108,7 +108,7 @@ int64_t cut_global_index(const Cut *cut, Place place, int64_t local_index) {
 int64_t layout_local_elements(const Layout *layout, Place place) {
   int64_t elements = 1;
   for (int dim = 0; dim < layout->rank; dim++)
-    elements *= cut_local_size(layout->dims[dim], place);
+    elements *= dim_local_size(layout->dims[dim], place);
   return elements;
 }
 

@@ -85,7 +85,7 @@ typedef struct {
 typedef struct {
   int32_t count;
   Part parts[MAX_PARTS];
-} Cut;
+} DimSharding;
 
 // How the ranks of the pending axes combine their values. From COMBINE_SOFTMAX on, a combiner
 // takes the last dimension as one record.
@@ -110,7 +110,7 @@ typedef struct {
   int32_t rank;
   Combiner combiner; // COMBINE_NONE exactly when `pending` is empty
   AxisList pending;
-  const Cut *dims[MAX_RANK];
+  const DimSharding *dims[MAX_RANK];
 } Layout;
 
 // One rank in one call. Rank 0 never holds less than another.
@@ -124,8 +124,8 @@ typedef struct {
 } Span;
 
 Span part_span(const Part *part, Place place);
-int64_t cut_whole_size(const Cut *cut, const int64_t *symbols);
-int64_t cut_local_size(const Cut *cut, Place place);
-int64_t cut_global_index(const Cut *cut, Place place, int64_t local_index);
+int64_t dim_whole_size(const DimSharding *cut, const int64_t *symbols);
+int64_t dim_local_size(const DimSharding *cut, Place place);
+int64_t dim_global_index(const DimSharding *cut, Place place, int64_t local_index);
 int64_t layout_local_elements(const Layout *layout, Place place);
 int64_t layout_local_bytes(const Layout *layout, Place place);

@@ -1,6 +1,6 @@
 // Starts a session whose ranks are MPI processes.
 #include "runtime/core/crew.h"
-#include "runtime/core/util.h"
+#include "runtime/geometry/util.h"
 #include "runtime/mpi/peers.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "runtime/mpi/peers.h"
 
-#include "runtime/core/util.h"
+#include "runtime/geometry/util.h"
 
 #include <sched.h>
 #include <stdio.h>

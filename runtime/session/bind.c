@@ -1,6 +1,6 @@
 #include "runtime/session/bind.h"
 
-#include "runtime/core/util.h"
+#include "runtime/geometry/util.h"
 #include "runtime/session/collective.h"
 
 #include <stdlib.h>
@@ -14,7 +14,7 @@ static void compute_shares(ShardcRank *rank) {
     Share *share = &rank->shares[i];
     share->elements = 1;
     for (int dim = 0; dim < layout->rank; dim++)
-      share->elements *= share->shape[dim] = cut_local_size(layout->dims[dim], place);
+      share->elements *= share->shape[dim] = dim_local_size(layout->dims[dim], place);
     share->bytes = share->elements * dtype_bytes(layout->type);
   }
   rank->binder->generation++;
@@ -106,8 +106,8 @@ static int64_t row_length(const ShardcRank *rank, const Tensor *tensor) {
 
 static Vocabulary vocabulary_of(const ShardcRank *rank, const Tensor *tensor, int dim) {
   Span span = indexed_span(rank, tensor, dim);
-  const Cut *cut = layout_of(rank->world->library, tensor)->dims[dim];
-  return (Vocabulary){span.start, span.count, cut_whole_size(cut, rank->call.sizes),
+  const DimSharding *cut = layout_of(rank->world->library, tensor)->dims[dim];
+  return (Vocabulary){span.start, span.count, dim_whole_size(cut, rank->call.sizes),
                       rank->step->indexed.rule};
 }
 
@@ -115,7 +115,7 @@ static Vocabulary vocabulary_of(const ShardcRank *rank, const Tensor *tensor, in
 
 static ShardcStatus run_kernel(ShardcRank *rank, const Step *step, const Device *device) {
   const KernelAttributes *kernel = &step->kernel;
-  const Cut *cuts = rank->world->library->cuts;
+  const DimSharding *cuts = rank->world->library->cuts;
   Place place = {rank->index, rank->call.sizes};
   int64_t *sizes = rank->binder->kernel_sizes;
   KernelStep bound = {.kernel = kernel->kernel,
@@ -124,7 +124,7 @@ static ShardcStatus run_kernel(ShardcRank *rank, const Step *step, const Device 
                       .sizes = sizes,
                       .items = 1};
   for (int i = 0; i < kernel->grid_count; i++)
-    bound.items *= cut_local_size(&cuts[kernel->grid[i]], place);
+    bound.items *= dim_local_size(&cuts[kernel->grid[i]], place);
   if (!bound.items)
     return NULL;
   for (int i = 0; i < bound.buffer_count; i++) {
@@ -132,7 +132,7 @@ static ShardcStatus run_kernel(ShardcRank *rank, const Step *step, const Device 
     bound.bytes += rank_share(rank, step->operands[i])->bytes;
   }
   for (int i = 0; i < kernel->cut_count; i++) {
-    const Cut *cut = &cuts[kernel->cuts[i]];
+    const DimSharding *cut = &cuts[kernel->cuts[i]];
     for (const Part *part = cut->parts; part < cut->parts + cut->count; part++) {
       Span span = part_span(part, place);
       sizes[bound.size_count++] = size_evaluate(part->size, place.symbols);

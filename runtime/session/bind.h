@@ -39,7 +39,7 @@ static inline Buffer buffer_of(const ShardcRank *rank, const Tensor *tensor) {
 
 // The rank's part of a dimension that an op indexes.
 static inline Span indexed_span(const ShardcRank *rank, const Tensor *tensor, int dim) {
-  const Cut *cut = layout_of(rank->world->library, tensor)->dims[dim];
+  const DimSharding *cut = layout_of(rank->world->library, tensor)->dims[dim];
   return cut->count ? part_span(cut->parts, (Place){rank->index, rank->binder->sizes})
                     : (Span){0, 1};
 }

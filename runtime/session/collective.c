@@ -11,7 +11,7 @@ typedef struct {
 
 int layout_record(const Layout *layout, const int64_t *sizes) {
   return combiner_takes_records(layout->combiner)
-             ? (int)cut_whole_size(layout->dims[layout->rank - 1], sizes)
+             ? (int)dim_whole_size(layout->dims[layout->rank - 1], sizes)
              : 1;
 }
 

@@ -35,7 +35,7 @@ static ShardcStatus learn_from(const ShardcLibrary *library, const ShardcTensorI
       continue;
     int symbol = __builtin_ctz(unknown);
     sizes[symbol] = 1;
-    int64_t unit = cut_whole_size(library->layouts[input->layout].dims[dim], sizes);
+    int64_t unit = dim_whole_size(library->layouts[input->layout].dims[dim], sizes);
     sizes[symbol] = library->bounds[symbol];
     if (unit)
       TRY(settle(&library->info, symbol, tensor->shape[dim] / unit, sizes, known));

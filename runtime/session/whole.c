@@ -12,7 +12,7 @@ static const Layout *layout_for(const ShardcRank *rank, Whole whole) {
 // A layout in which every rank has all of the tensor, with room for its cuts.
 typedef struct {
   Layout layout;
-  Cut cuts[MAX_RANK];
+  DimSharding cuts[MAX_RANK];
 } Replicated;
 
 static const Layout *replicate(const Layout *layout, Replicated *copy) {

@@ -1,7 +1,7 @@
 #include "test/fuzz/context.h"
 
-#include "lib/driver/diagnostics.h"
 #include "passes/passes.h"
+#include "tools/compiler/driver/diagnostics.h"
 
 enum { USES_PER_CONTEXT = 500 };
 

@@ -1,9 +1,9 @@
 // An equation: what parses prints the same again, and an einsum of it is compiled or refused.
 
 #include "lib/ops/equation.h"
-#include "lib/driver/input.h"
 #include "test/fuzz/context.h"
 #include "test/fuzz/fuzz.h"
+#include "tools/compiler/driver/input.h"
 
 static void append_type(GString *text, const char *term) {
   g_string_append(text, "tensor<");

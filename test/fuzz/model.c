@@ -1,8 +1,8 @@
 // A whole model, spmd or StableHLO: whatever the verifier accepts is compiled or refused by name.
 
-#include "lib/driver/input.h"
 #include "test/fuzz/context.h"
 #include "test/fuzz/fuzz.h"
+#include "tools/compiler/driver/input.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   if (memchr(data, 0, size)) // read_input refuses binary files

@@ -1,6 +1,6 @@
 #include "tools/shardc-opt/expectations.h"
 
-#include "lib/driver/diagnostics.h"
+#include "tools/compiler/driver/diagnostics.h"
 
 typedef struct {
   SourcePlace comment;

@@ -7,7 +7,7 @@
 // Each error, warning and remark has to be expected. A note may be.
 #pragma once
 
-#include "lib/driver/driver.h"
+#include "tools/compiler/driver/driver.h"
 
 typedef struct Expectations Expectations;
 

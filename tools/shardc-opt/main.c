@@ -1,6 +1,6 @@
 // shardc-opt: runs single passes on IR, with mlir-opt's habits.
 
-#include "lib/driver/files.h"
+#include "tools/compiler/driver/files.h"
 #include "tools/shardc-opt/expectations.h"
 #include "tools/shardc-opt/settings.h"
 

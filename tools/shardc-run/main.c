@@ -1,5 +1,5 @@
-#include "runtime/core/util.h"
 #include "runtime/files/output.h"
+#include "runtime/geometry/util.h"
 #include "tools/shardc-run/arguments.h"
 
 #include <signal.h>

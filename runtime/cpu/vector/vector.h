@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/core/elements.h"
-#include "runtime/core/util.h"
+#include "runtime/geometry/util.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 """Low values for the compiler's size thresholds, at which small programs take the paths of large
-ones. lib/ir/threshold.h reads them."""
+ones. lib/support/threshold.h reads them."""
 
 LOW_VALUES = {
     "sweeps": [1, 2],

@@ -53,10 +53,10 @@ static const Case cases[] = {
 static int64_t global_index(const Layout *layout, int rank, int64_t local) {
   int64_t index = 0, stride = 1;
   for (int dim = layout->rank - 1; dim >= 0; dim--) {
-    int64_t size = cut_local_size(layout->dims[dim], (Place){rank});
-    index += stride * cut_global_index(layout->dims[dim], (Place){rank}, local % size);
+    int64_t size = dim_local_size(layout->dims[dim], (Place){rank});
+    index += stride * dim_global_index(layout->dims[dim], (Place){rank}, local % size);
     local /= size;
-    stride *= cut_whole_size(layout->dims[dim], NULL);
+    stride *= dim_whole_size(layout->dims[dim], NULL);
   }
   return index;
 }
@@ -64,7 +64,7 @@ static int64_t global_index(const Layout *layout, int rank, int64_t local) {
 static int record_of(const Layout *layout) {
   return layout->combiner < COMBINE_SOFTMAX
              ? 1
-             : (int)cut_whole_size(layout->dims[layout->rank - 1], NULL);
+             : (int)dim_whole_size(layout->dims[layout->rank - 1], NULL);
 }
 
 // The terms of the operand, each as a whole tensor.

@@ -1,8 +1,8 @@
 // Whole tensors for tests, read and written as doubles. A failed check ends the program.
 #pragma once
 
-#include "runtime/core/util.h"
 #include "runtime/geometry/layout.h"
+#include "runtime/geometry/util.h"
 #include "shardc/runtime.h"
 
 #include <math.h>

@@ -49,7 +49,7 @@ static const char *parse_axes(const char *at, AxisList *axes) {
   return at;
 }
 
-static const char *parse_cut(const char *at, Cut *cut) {
+static const char *parse_cut(const char *at, DimSharding *cut) {
   for (;; at++) {
     Part *part = &cut->parts[cut->count++];
     char *end;
@@ -71,7 +71,7 @@ const Layout *layout_named(const char *name) {
   EXPECT(dtype_parse(text("%.*s", (int)(at - name), name), &layout->type));
   while (*(at += strspn(at, " "))) {
     if (isdigit(*at)) {
-      Cut *cut = case_memory(sizeof *cut);
+      DimSharding *cut = case_memory(sizeof *cut);
       at = parse_cut(at, cut);
       layout->dims[layout->rank++] = cut;
     } else {

@@ -1,0 +1,219 @@
+#include "lib/sharding/assignment.h"
+
+#include "lib/sharding/layouts.h"
+#include "lib/sharding/values.h"
+
+// The number of slots, from `first`, that make up one dimension.
+static int dimension_slots(const Rule *rule, int first) {
+  int end = first + 1;
+  while (end < rule->slot_count && rule->slots[end].tensor == rule->slots[first].tensor &&
+         rule->slots[end].dim == rule->slots[first].dim)
+    end++;
+  return end - first;
+}
+
+static const DimSharding *slot_cut(const Assignment *assignment, const Slot *slot) {
+  return slot->factor == WHOLE ? NULL : assignment->cuts[slot->factor];
+}
+
+static const DimSharding *dimension_cut(Program *program, const Assignment *assignment,
+                                        const Slot *slots, int count, const DimSharding *whole) {
+  bool is_cut = false;
+  for (int i = 0; i < count; i++)
+    is_cut |= slot_cut(assignment, &slots[i]) != NULL;
+  if (!is_cut)
+    return whole;
+  const DimSharding *pieces[MAX_FACTORS];
+  for (int i = 0; i < count; i++) {
+    const DimSharding *cut = slot_cut(assignment, &slots[i]);
+    pieces[i] = cut ? cut : whole_dim(program, slots[i].size);
+  }
+  return dim_join(program, pieces, count);
+}
+
+static bool add_all(const Mesh *mesh, AxisList *set, const AxisList *axes) {
+  for (int i = 0; i < axes->count; i++)
+    if (axes_overlap(set, axes->axes[i]) || !axes_add(mesh, set, axes->axes[i]))
+      return false;
+  return true;
+}
+
+static bool add_cut_axes(const Mesh *mesh, AxisList *set, const DimSharding *cut) {
+  for (int i = 0; cut && i < cut->count; i++)
+    if (!add_all(mesh, set, &cut->parts[i].axes))
+      return false;
+  return true;
+}
+
+static bool enters_by(const Rule *rule, int way, int operand) {
+  return way == PASS_JOINTLY ? rule->jointly & operand_bit(operand)
+                             : way == operand && rule->separately & operand_bit(operand);
+}
+
+static bool is_allowed(const Mesh *mesh, const Rule *rule, const Assignment *assignment) {
+  AxisList used = {0};
+  for (int i = 0; i < rule->factor_count; i++) {
+    const DimSharding *cut = assignment->cuts[i];
+    if (!add_cut_axes(mesh, &used, cut) ||
+        (cut && cut->count > 1 && rule->factors[i].flags & FACTOR_CONTIGUOUS))
+      return false;
+  }
+  for (int way = 0; way < PASS_WAYS; way++) {
+    bool exists = way == PASS_JOINTLY ? rule->jointly : enters_by(rule, way, way);
+    if (assignment->passing[way].count &&
+        (!exists || !add_all(mesh, &used, &assignment->passing[way])))
+      return false;
+  }
+  return true;
+}
+
+// `present` has the factors that the tensor has.
+static void find_pending(const Mesh *mesh, const Rule *rule, const Assignment *assignment,
+                         int tensor, uint32_t present, Layout *layout) {
+  bool is_result = tensor >= rule->operands;
+  for (int way = 0; way < PASS_WAYS; way++)
+    if (is_result || enters_by(rule, way, tensor))
+      add_all(mesh, &layout->pending, &assignment->passing[way]);
+  layout->combiner = is_result ? rule->combiner : COMBINE_SUM;
+  for (int i = 0; is_result && i < rule->factor_count; i++)
+    if (!(present >> i & 1) && !(rule->factors[i].flags & FACTOR_STATISTIC))
+      add_cut_axes(mesh, &layout->pending, assignment->cuts[i]);
+}
+
+bool assignment_layouts(Program *program, const Rule *rule, const Assignment *assignment,
+                        const Layout **layouts) {
+  if (!is_allowed(&program->mesh, rule, assignment))
+    return false;
+  for (int tensor = 0, next = 0; tensor < rule->operands + rule->results; tensor++) {
+    Layout layout = *rule->wholes[tensor];
+    uint32_t present = 0;
+    for (int dim = 0; dim < layout.rank; dim++) {
+      int count = dimension_slots(rule, next);
+      layout.dims[dim] =
+          dimension_cut(program, assignment, &rule->slots[next], count, layout.dims[dim]);
+      if (!layout.dims[dim])
+        return false;
+      for (; count > 0; count--, next++)
+        present |= rule->slots[next].factor == WHOLE ? 0 : 1U << rule->slots[next].factor;
+    }
+    find_pending(&program->mesh, rule, assignment, tensor, present, &layout);
+    layouts[tensor] = intern_layout(program, &layout);
+  }
+  return true;
+}
+
+double assignment_flops(const Rule *rule, const Assignment *assignment, Place place) {
+  double flops = rule->flops;
+  for (int i = 0; flops > 0 && i < rule->factor_count; i++)
+    flops *= (double)(assignment->cuts[i] ? dim_local_size(assignment->cuts[i], place)
+                                          : size_evaluate(rule->factors[i].size, place.symbols));
+  return flops;
+}
+
+AxisList statistic_axes(const Mesh *mesh, const Rule *rule, const Assignment *assignment) {
+  AxisList axes = {0};
+  for (int i = 0; i < rule->factor_count; i++)
+    if (rule->factors[i].flags & FACTOR_STATISTIC)
+      add_cut_axes(mesh, &axes, assignment->cuts[i]);
+  return axes;
+}
+
+static const Layout **op_layouts(Program *program, Op op) {
+  int operands = operand_count(op), count = operands + result_count(op);
+  const Layout **layouts = g_new(const Layout *, count);
+  for (int i = 0; i < count; i++)
+    layouts[i] = value_layout(program, i < operands ? operand(op, i) : result(op, i - operands));
+  return layouts;
+}
+
+// Gives each factor the first cut that the layouts have for it and that the rule allows.
+static void adopt_cuts(Program *program, const Rule *rule, const Layout *const *layouts,
+                       int tensors, Assignment *assignment) {
+  *assignment = (Assignment){0};
+  for (int first = 0, count; first < rule->slot_count && rule->slots[first].tensor < tensors;
+       first += count) {
+    const Slot *slots = &rule->slots[first];
+    const DimSharding *pieces[MAX_FACTORS] = {layouts[slots->tensor]->dims[slots->dim]};
+    Size sizes[MAX_FACTORS];
+    count = dimension_slots(rule, first);
+    for (int i = 0; i < count; i++)
+      sizes[i] = slots[i].size;
+    if (dim_is_whole(pieces[0]) ||
+        (count > 1 && !dim_split(program, pieces[0], sizes, count, pieces)))
+      continue;
+    for (int i = 0; i < count; i++) {
+      if (slots[i].factor == WHOLE || assignment->cuts[slots[i].factor] || dim_is_whole(pieces[i]))
+        continue;
+      assignment->cuts[slots[i].factor] = pieces[i];
+      if (!is_allowed(&program->mesh, rule, assignment))
+        assignment->cuts[slots[i].factor] = NULL;
+    }
+  }
+}
+
+bool op_assignment(Program *program, Op op, const Rule *rule, Assignment *assignment) {
+  int tensors = rule->operands + rule->results;
+  g_autofree const Layout **actual = op_layouts(program, op);
+  g_autofree const Layout **wanted = g_new(const Layout *, tensors);
+  adopt_cuts(program, rule, actual, tensors, assignment);
+  for (int i = 0; i < rule->operands; i++)
+    for (int way = 0; way < PASS_WAYS; way++)
+      if (enters_by(rule, way, i))
+        assignment->passing[way] = actual[i]->pending;
+  return assignment_layouts(program, rule, assignment, wanted) &&
+         memcmp((void *)actual, (void *)wanted, tensors * sizeof(const Layout *)) == 0;
+}
+
+double op_flops(Program *program, Op op) {
+  const Rule *rule = op_rule(program, op);
+  if (!rule || rule->flops == 0)
+    return 0;
+  Assignment assignment;
+  op_assignment(program, op, rule, &assignment);
+  return assignment_flops(rule, &assignment, largest_place(program));
+}
+
+Value build_reshard(Builder *b, Value value, const Layout *layout, const char *reason) {
+  Program *program = b->program;
+  if (value_layout(program, value) == layout)
+    return value;
+  MlirType type = mlirValueGetType(value);
+  Op op = build_named(b, kind_info(OP_RESHARD)->name, VALUES(value), &type, 1,
+                      ATTRS({"reason", string_attr(program->context, reason)}), 0);
+  set_result_layouts(program, op, &layout);
+  return result(op, 0);
+}
+
+// A reshard of `value` that an earlier op of the same block has already paid for.
+static Value earlier_reshard(Program *program, Op op, Value value, const Layout *layout) {
+  FOR_EACH_USE(use, value) {
+    Op user = mlirOpOperandGetOwner(use);
+    if (op_kind(user) == OP_RESHARD && value_layout(program, result(user, 0)) == layout &&
+        mlirBlockEqual(mlirOperationGetBlock(user), mlirOperationGetBlock(op)) &&
+        mlirOperationIsBeforeInBlock(user, op))
+      return result(user, 0);
+  }
+  return NO_VALUE;
+}
+
+void follow_operands(Program *program, const Rule *rule, const Layout **layouts) {
+  Assignment assignment;
+  adopt_cuts(program, rule, layouts, rule->operands, &assignment);
+  if (!assignment_layouts(program, rule, &assignment, layouts))
+    assignment_layouts(program, rule, &(Assignment){0}, layouts);
+}
+
+void shard_like_operands(Program *program, Op op, const char *reason) {
+  const Rule *rule = op_rule(program, op);
+  g_autofree const Layout **layouts = op_layouts(program, op);
+  follow_operands(program, rule, layouts);
+  Builder b = builder_before(program, op);
+  for (int i = 0; i < rule->operands; i++) {
+    Value value = operand(op, i);
+    bool is_pending = value_layout(program, value)->pending.count;
+    Value shared = is_pending ? earlier_reshard(program, op, value, layouts[i]) : NO_VALUE;
+    mlirOperationSetOperand(op, i,
+                            shared.ptr ? shared : build_reshard(&b, value, layouts[i], reason));
+  }
+  set_result_layouts(program, op, layouts + rule->operands);
+}

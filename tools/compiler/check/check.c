@@ -1,0 +1,253 @@
+#include "lib/ir/shape.h"
+#include "lib/support/text.h"
+#include "tools/compiler/check/execute.h"
+#include "tools/compiler/check/probes.h"
+#include "tools/compiler/driver/diagnostics.h"
+#include "tools/compiler/driver/driver.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <unistd.h>
+
+// The search for the first difference keeps this many bytes of intermediate values per run.
+enum { PROBE_BYTES = 256 << 20 };
+
+// A program, built for its mesh and for one rank.
+typedef struct {
+  ShardcLibrary *sharded, *single;
+} Twins;
+
+// What the twins returned, by result name.
+typedef struct {
+  GHashTable *got, *want;
+} Outcome;
+
+typedef struct {
+  Driver *driver;
+  const ShardcCheckRequest *request;
+  FILE *report;
+  Program *program; // before propagation
+  double tolerance;
+  Op function;
+  Inputs *inputs;
+} Check;
+
+static void twins_clear(Twins *twins) {
+  g_clear_pointer(&twins->sharded, shardc_library_destroy);
+  g_clear_pointer(&twins->single, shardc_library_destroy);
+}
+
+static void outcome_clear(Outcome *outcome) {
+  g_hash_table_unref(outcome->got);
+  g_hash_table_unref(outcome->want);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Twins, twins_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Outcome, outcome_clear)
+
+static bool twins_build(Twins *twins, const Program *program, const Options *options) {
+  g_autoptr(Program) single = program_clone(program);
+  return (twins->sharded = build_library(program, options)) && program_resize_mesh(single, NULL) &&
+         (twins->single = build_library(single, &(Options){.cpu = options->cpu}));
+}
+
+static bool twins_run(Check *check, const Twins *twins, Outcome *outcome) {
+  const char *name = function_name(check->function);
+  ShardcStatus status;
+  while ((status = execute(twins->single, name, check->inputs, outcome->want)) &&
+         inputs_lower_indices(check->inputs))
+    shardc_status_free(status);
+  if (!status)
+    status = execute(twins->sharded, name, check->inputs, outcome->got);
+  return status_ok(check->driver->context, status);
+}
+
+typedef struct {
+  const ShardcTensor *got, *want;
+  Comparison comparison;
+} Finding;
+
+static Finding examine(const Check *check, const Outcome *outcome, const char *name) {
+  Finding finding = {g_hash_table_lookup(outcome->got, name),
+                     g_hash_table_lookup(outcome->want, name)};
+  finding.comparison = tensor_compare(finding.got, finding.want, check->tolerance);
+  if (finding.comparison.verdict == VERDICT_BOTH_NAN && check->request->equal_nan)
+    finding.comparison.verdict = VERDICT_AGREES;
+  return finding;
+}
+
+static void report_finding(const Check *check, Value value, const char *what, Finding finding) {
+  g_autoptr(GString) index = g_string_new(NULL);
+  int64_t worst = finding.comparison.worst, rest = worst;
+  for (int dim = finding.want->rank; dim-- > 0; rest /= finding.want->shape[dim]) {
+    g_autofree char *text =
+        g_strdup_printf("%s%" PRId64, dim ? ", " : "", rest % finding.want->shape[dim]);
+    g_string_prepend(index, text);
+  }
+  MlirLocation location = mlirValueGetLocation(value);
+  if (finding.comparison.verdict == VERDICT_BOTH_NAN)
+    error_at(location,
+             "%s is the first value to hold NaN, at [%s], also on one rank; NaN proves nothing, so "
+             "give other --inputs or pass --equal-nan",
+             what, index->str);
+  else
+    error_at(location,
+             "%s is the first value that differs: [%s] is %.9g on %d ranks and %.9g on one", what,
+             index->str, tensor_get(finding.got, worst), check->program->mesh.ranks,
+             tensor_get(finding.want, worst));
+}
+
+static double whole_bytes(Program *program, Value value) {
+  Shape shape = shape_of(program, value);
+  return (double)size_max(program, shape_elements(&shape)) * dtype_bytes(shape.type);
+}
+
+static Op find_function(Program *program, const char *name) {
+  FOR_EACH_FUNCTION(function, program) {
+    if (function_is_selected(function, name))
+      return function;
+  }
+  return NO_OP;
+}
+
+// Probes the values behind result `index`, from number *next on, for one with the same verdict.
+// Returns true once it has reported something.
+static bool probe_some(Check *check, int index, Verdict verdict, guint *next) {
+  g_autoptr(Program) copy = program_clone(check->program);
+  Op function = find_function(copy, function_name(check->function));
+  g_autoptr(GArray) behind = values_behind(function, index);
+  const Value *values = &g_array_index(behind, Value, *next);
+  int count = 0;
+  for (double bytes = 0; *next < behind->len && bytes < PROBE_BYTES; ++*next)
+    bytes += whole_bytes(copy, values[count++]);
+  add_probes(copy, function, values, count);
+
+  Options options = check->driver->options; // the probes need room, and may need a reshard
+  options.memory_limit = 0;
+  options.strict = false;
+  g_auto(Twins) twins = {0};
+  g_auto(Outcome) outcome = {results_create(), results_create()};
+  if (!twins_build(&twins, copy, &options) || !twins_run(check, &twins, &outcome))
+    return true;
+  for (int i = 0; i < count; i++) {
+    g_autofree char *name = probe_name(i);
+    Finding finding = examine(check, &outcome, name);
+    if (finding.comparison.verdict == verdict) {
+      Shape shape = shape_of(copy, values[i]);
+      g_autofree char *what = g_strdup_printf("the %s of %s", shape_text(copy, &shape),
+                                              op_name(defining_op(values[i])));
+      report_finding(check, values[i], what, finding);
+      return true;
+    }
+  }
+  return false;
+}
+
+static void report_first_difference(Check *check, int index, Finding finding) {
+  g_autoptr(GArray) behind = values_behind(check->function, index);
+  for (guint next = 0; next < behind->len;) {
+    if (probe_some(check, index, finding.comparison.verdict, &next))
+      return;
+  }
+  // Probes change the plan, and may take the difference away.
+  g_autofree char *what = g_strdup_printf(
+      "result '%s'", port_name(check->program, check->function, SIDE_RESULT, index));
+  report_finding(check, port_value(check->function, SIDE_RESULT, index), what, finding);
+}
+
+static bool compare_results(Check *check, const Outcome *outcome) {
+  static const char *const words[] = {
+      [VERDICT_AGREES] = "agrees", [VERDICT_DIFFERS] = "DIFFERS", [VERDICT_BOTH_NAN] = "NaN"};
+  int failed = -1;
+  Finding failure = {0};
+  for (int i = 0; i < port_count(check->function, SIDE_RESULT); i++) {
+    const char *name = port_name(check->program, check->function, SIDE_RESULT, i);
+    Finding finding = examine(check, outcome, name);
+    g_autofree char *shown = printable_text(name);
+    fprintf(check->report, "  %-7s  %7.1e  %s\n", words[finding.comparison.verdict],
+            finding.comparison.relative, shown);
+    if (failed < 0 && finding.comparison.verdict != VERDICT_AGREES) {
+      failed = i;
+      failure = finding;
+    }
+  }
+  fflush(check->report);
+  if (failed >= 0)
+    report_first_difference(check, failed, failure);
+  return failed < 0;
+}
+
+static bool check_function(Check check, const Twins *twins, const char *save_path) {
+  g_autoptr(Inputs) inputs = check.inputs =
+      inputs_create(check.program, check.function, check.request->inputs, check.request->seed);
+  g_auto(Outcome) outcome = {results_create(), results_create()};
+  if (!inputs || !twins_run(&check, twins, &outcome) ||
+      (save_path && !status_ok(check.driver->context, inputs_save(inputs, save_path))))
+    return false;
+  int ranks = check.program->mesh.ranks;
+  g_autofree char *name = printable_text(function_name(check.function));
+  fprintf(check.report, "@%s on %d rank%s against 1; %d of %d arguments random; tolerance %g\n",
+          name, ranks, ranks == 1 ? "" : "s", inputs_random_count(inputs), inputs_count(inputs),
+          check.tolerance);
+  return compare_results(&check, &outcome);
+}
+
+// The narrowest float in the program decides how far two orders of summation may drift apart.
+static double default_tolerance(Program *program) {
+  static const double of_type[SHARDC_DTYPE_COUNT] = {
+      [SHARDC_F32] = 2e-4, [SHARDC_F16] = 4e-3, [SHARDC_BF16] = 3e-2};
+  double tolerance = of_type[SHARDC_F32];
+  g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
+  for (guint i = 0; i < ops->len; i++) {
+    Op op = g_array_index(ops, Op, i);
+    for (int j = 0; j < result_count(op); j++)
+      tolerance = fmax(tolerance, of_type[dtype_of(result(op, j))]);
+  }
+  return tolerance;
+}
+
+// Both runs hold all arguments in this process, beside the copy that they start from.
+static bool fits_in_memory(Driver *driver, Program *program, const char *only) {
+  double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+  FOR_EACH_FUNCTION(function, program) {
+    if (!function_is_selected(function, only))
+      continue;
+    double bytes = 0;
+    for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++)
+      bytes += whole_bytes(program, port_value(function, SIDE_ARGUMENT, i));
+    if (2 * bytes > memory)
+      return driver_error(driver,
+                          "the arguments of @%s take %.1f GiB, and check holds them twice; this "
+                          "machine has %.1f GiB, so check a model with fewer layers",
+                          function_name(function), bytes * 0x1p-30, memory * 0x1p-30);
+  }
+  return true;
+}
+
+bool shardc_check(const char *model, const ShardcCheckRequest *request,
+                  const ShardcCompilerOptions *options) {
+  g_autoptr(Driver) driver = driver_create(options);
+  if (!driver || !driver_protect_model(driver, model, request->save_inputs))
+    return false;
+  if (!(request->tolerance >= 0 && isfinite(request->tolerance)))
+    return driver_error(driver, "the tolerance has to be a positive number");
+  g_autoptr(Program) program = driver_load(driver, model);
+  g_auto(Twins) twins = {0};
+  if (!program || !driver_require_function(driver, program, request->function) ||
+      !pipeline_run(program, &driver->options, STAGE_SOURCE) ||
+      !fits_in_memory(driver, program, request->function) ||
+      !twins_build(&twins, program, &driver->options))
+    return false;
+
+  Check check = {driver, request, request->report ? request->report : stdout, program,
+                 request->tolerance > 0 ? request->tolerance : default_tolerance(program)};
+  const char *save_path = request->save_inputs;
+  bool agree = true;
+  FOR_EACH_FUNCTION(function, program) {
+    if (function_is_selected(function, request->function)) {
+      check.function = function;
+      agree &= check_function(check, &twins, g_steal_pointer(&save_path));
+    }
+  }
+  return agree;
+}

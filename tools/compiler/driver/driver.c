@@ -1,0 +1,92 @@
+#include "tools/compiler/driver/driver.h"
+
+#include "lib/ir/function.h"
+#include "tools/compiler/driver/diagnostics.h"
+#include "tools/compiler/driver/files.h"
+#include "tools/compiler/driver/input.h"
+
+static MlirLogicalResult print(MlirDiagnostic diagnostic, void *data) {
+  Driver *driver = data;
+  print_diagnostic(driver->errors, driver->sources, diagnostic);
+  return mlirLogicalResultSuccess();
+}
+
+Driver *driver_create(const ShardcCompilerOptions *options) {
+  g_autoptr(Driver) driver = g_new(Driver, 1);
+  *driver = (Driver){.context = context_create(),
+                     .sources = sources_create(),
+                     .errors = options->errors ? options->errors : stderr,
+                     .options = {.cpu = options->cpu,
+                                 .strict = options->strict,
+                                 .memory_limit = options->memory_limit,
+                                 .keep_budget = options->keep_budget,
+                                 .links = options->links},
+                     .mesh = options->mesh};
+  mlirContextAttachDiagnosticHandler(driver->context, print, driver, NULL);
+  if (g_strcmp0(options->target, "cuda") == 0) {
+    driver->options.target = TARGET_CUDA;
+  } else if (options->target && !g_str_equal(options->target, "cpu")) {
+    driver_error(driver, "unknown target '%s': choose cpu or cuda", options->target);
+    return NULL;
+  }
+  return g_steal_pointer(&driver);
+}
+
+void driver_destroy(Driver *driver) {
+  mlirContextDestroy(driver->context);
+  sources_destroy(driver->sources);
+  g_free(driver);
+}
+
+const GString *driver_read(Driver *driver, const char *path) {
+  GString *text = read_input(driver->context, path);
+  if (text)
+    sources_add(driver->sources, input_name(path), text);
+  return text;
+}
+
+static bool resize_mesh(Driver *driver, Program *program) {
+  // The pipeline starts with the import, which leaves spmd programs alone.
+  bool declared = program->mesh.count > 0 || pass_run(&pipeline[0], program, &driver->options);
+  return declared && program_resize_mesh(program, driver->mesh) && program_verify(program);
+}
+
+Program *driver_parse(Driver *driver, const GString *text, const char *path) {
+  g_autoptr(Program) program = parse_input(driver->context, text, input_name(path));
+  if (!program || (driver->mesh && !resize_mesh(driver, program)))
+    return NULL;
+  return g_steal_pointer(&program);
+}
+
+Program *driver_load(Driver *driver, const char *path) {
+  const GString *text = driver_read(driver, path);
+  g_autoptr(Program) program = text ? driver_parse(driver, text, path) : NULL;
+  if (!program)
+    return NULL;
+  FOR_EACH_FUNCTION(function, program) {
+    if (function_is_entry(function))
+      return g_steal_pointer(&program);
+  }
+  error_at(file_location(driver->context, input_name(path)), "the model has no public function");
+  return NULL;
+}
+
+bool function_is_selected(Op function, const char *name) {
+  return function_is_entry(function) && (!name || g_str_equal(name, function_name(function)));
+}
+
+bool driver_require_function(Driver *driver, Program *program, const char *name) {
+  g_autoptr(GString) choices = g_string_new(NULL);
+  FOR_EACH_FUNCTION(function, program) {
+    if (function_is_selected(function, name))
+      return true;
+    if (function_is_entry(function))
+      g_string_append_printf(choices, "%s%s", choices->len ? ", " : "", function_name(function));
+  }
+  return driver_error(driver, "the model has no function '%s'; it has %s", name, choices->str);
+}
+
+bool driver_protect_model(Driver *driver, const char *model, const char *output) {
+  return !output || is_standard_stream(model) || !same_file(model, output) ||
+         error_at(file_location(driver->context, output), "the output would replace the model");
+}

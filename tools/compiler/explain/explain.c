@@ -1,0 +1,43 @@
+#include "tools/compiler/driver/driver.h"
+#include "tools/compiler/driver/files.h"
+#include "tools/compiler/explain/formats.h"
+#include "tools/compiler/explain/page.h"
+
+bool shardc_explain(const char *model, const ShardcExplainRequest *request,
+                    const ShardcCompilerOptions *options) {
+  g_autoptr(Driver) driver = driver_create(options);
+  if (!driver || !driver_protect_model(driver, model, request->output))
+    return false;
+  g_autoptr(Program) program = driver_load(driver, model);
+  if (!program || !driver_require_function(driver, program, request->function))
+    return false;
+
+  // The passes change the program in place, so each fact is taken while it is still there.
+  g_autoptr(Page) page = NULL;
+  if (request->format == SHARDC_HTML) {
+    if (!pipeline_run(program, &driver->options, STAGE_SOURCE))
+      return false;
+    page = page_create(program, driver->sources, input_name(model));
+  }
+  if (!pipeline_run(program, &driver->options, STAGE_COLLECTIVES))
+    return false;
+  if (program->stage != STAGE_COLLECTIVES)
+    return error_at(file_location(driver->context, input_name(model)),
+                    "the model is already %s; explain needs it before partitioning",
+                    stage_name(program->stage));
+  g_autoptr(GArray) plans = plans_create(program, request->function);
+  if (page)
+    page_add_values(page, plans);
+  if (!pipeline_run(program, &driver->options, STAGE_PLANNED))
+    return false;
+  plans_add_memory(program, plans);
+
+  g_autoptr(GString) text = g_string_new(NULL);
+  if (page)
+    page_finish(page, plans, text);
+  else if (request->format == SHARDC_JSON)
+    format_json(plans, text);
+  else
+    format_table(program, plans, text);
+  return write_output(driver->context, request->output ? request->output : "-", text);
+}

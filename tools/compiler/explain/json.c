@@ -1,0 +1,68 @@
+#include "tools/compiler/explain/formats.h"
+
+// Past this, a collective in a loop gets one entry with a count instead of an entry per launch.
+enum { MAX_LISTED_LAUNCHES = 100000 };
+
+static int append_bytes(const char *bytes, size_t size, void *out) {
+  g_string_append_len(out, bytes, (gssize)size);
+  return 0;
+}
+
+void append_json(GString *out, json_t *json, size_t flags) {
+  json_dump_callback(json, append_bytes, out, flags);
+  json_decref(json);
+}
+
+json_t *totals_json(const Plan *plan) {
+  return json_pack("{so sI sI sI sI sb}", "function", text_json(plan->function), "bytes_sent",
+                   (json_int_t)plan->bytes_sent, "flops", (json_int_t)plan->flops,
+                   "temporary_bytes", (json_int_t)plan->temporary_bytes, "argument_bytes",
+                   (json_int_t)plan->argument_bytes, "exact", plan->exact);
+}
+
+json_t *collective_json(const Collective *collective) {
+  json_t *axes = json_array();
+  for (intptr_t i = 0; i < mlirArrayAttrGetNumElements(collective->axes); i++) {
+    MlirAttribute axis = mlirArrayAttrGetElement(collective->axes, i);
+    json_array_append_new(axes, text_json(string_value(axis)));
+  }
+  return json_pack("{ss so sI so so*}", "kind", collective->kind, "axes", axes, "bytes_sent",
+                   (json_int_t)collective->bytes_sent, "reason", text_json(collective->reason),
+                   "scope", collective->scope ? text_json(collective->scope) : NULL);
+}
+
+static json_t *plan_json(const Plan *plan) {
+  json_t *list = json_array();
+  FOR_EACH_ELEMENT(const Collective, collective, plan->collectives) {
+    g_autofree char *location = location_text(collective->location);
+    json_t *entry = collective_json(collective);
+    json_object_set_new(entry, "location", text_json(location));
+    json_array_append_new(list, entry);
+    if (plan->launches > MAX_LISTED_LAUNCHES)
+      json_object_set_new(entry, "launches", json_integer(collective->launches));
+    else
+      for (int64_t i = 1; i < collective->launches; i++)
+        json_array_append(list, entry);
+  }
+  json_t *object = totals_json(plan);
+  json_object_set_new(object, "collectives", list);
+  return object;
+}
+
+void format_json(const GArray *plans, GString *out) {
+  const Plan *shown = &g_array_index(plans, Plan, 0);
+  FOR_EACH_ELEMENT(const Plan, plan, plans) {
+    if (g_str_equal(plan->function, "main"))
+      shown = plan;
+  }
+  json_t *root = plan_json(shown);
+  if (plans->len > 1) {
+    json_t *all = json_array();
+    FOR_EACH_ELEMENT(const Plan, plan, plans) {
+      json_array_append_new(all, plan_json(plan));
+    }
+    json_object_set_new(root, "functions", all);
+  }
+  append_json(out, root, JSON_INDENT(2));
+  g_string_append_c(out, '\n');
+}

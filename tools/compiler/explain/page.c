@@ -1,0 +1,232 @@
+#include "tools/compiler/explain/page.h"
+
+#include "lib/memory/usage.h"
+#include "lib/ops/ops.h"
+#include "lib/sharding/layouts.h"
+#include "tools/compiler/explain/formats.h"
+#include "tools/compiler/explain/origins.h"
+
+#define EMBED(symbol, file)                                                                        \
+  extern const char symbol[];                                                                      \
+  __asm__(".pushsection .rodata\n" #symbol ": .incbin \"tools/compiler/explain/page/" file "\"\n"  \
+          ".byte 0\n.popsection")
+
+EMBED(page_body, "body.html");
+EMBED(page_style, "style.css");
+EMBED(page_picture_script, "picture.js");
+EMBED(page_script, "script.js");
+
+// A list in the page's data whose entries are shared, and named by their index.
+typedef struct {
+  json_t *list;
+  GHashTable *indices;
+} Pool;
+
+struct Page {
+  Program *program;
+  Sources *sources;
+  Annotations *annotations;
+  json_t *data, *functions;
+  Pool places, layouts, cuts;
+};
+
+typedef json_t *Describe(Page *page, const void *key);
+
+static Pool pool_create(json_t *data, const char *name) {
+  Pool pool = {json_array(), g_hash_table_new(NULL, NULL)};
+  json_object_set_new(data, name, pool.list);
+  return pool;
+}
+
+static int pool_index(Page *page, Pool *pool, const void *key, Describe *describe) {
+  void *index;
+  if (!g_hash_table_lookup_extended(pool->indices, key, NULL, &index)) {
+    index = GINT_TO_POINTER(json_array_size(pool->list));
+    g_hash_table_insert(pool->indices, (void *)key, index);
+    json_array_append_new(pool->list, describe(page, key));
+  }
+  return GPOINTER_TO_INT(index);
+}
+
+static json_t *describe_place(Page *page, const void *key) {
+  SourcePlace place = source_place((MlirLocation){key});
+  g_autofree char *text = sources_excerpt(page->sources, place).text;
+  return json_pack("{so si so}", "file", text_json(place.file ? place.file : ""), "line",
+                   place.line, "text", text_json(text ? g_strstrip(text) : ""));
+}
+
+static int place_index(Page *page, MlirLocation location) {
+  SourcePlace place = source_place(location);
+  if (place.file) // many locations name one place
+    location = mlirLocationFileLineColGet(page->program->context, ref(place.file), place.line,
+                                          place.column);
+  else
+    location = mlirLocationUnknownGet(page->program->context);
+  return pool_index(page, &page->places, location.ptr, describe_place);
+}
+
+static json_t *describe_axes(const Mesh *mesh, const AxisList *axes) {
+  json_t *list = json_array();
+  for (int i = 0; i < axes->count; i++) {
+    Axis axis = axes->axes[i];
+    json_array_append_new(list, json_pack("{si si si}", "stride", axis.stride, "size", axis.size,
+                                          "mesh", 1 << mesh_axis_of(mesh, axis)));
+  }
+  return list;
+}
+
+static json_t *describe_cut(Page *page, const void *key) {
+  const DimSharding *cut = key;
+  const int64_t *symbols = page->program->symbols.max;
+  json_t *parts = json_array();
+  for (const Part *part = cut->parts; part < cut->parts + cut->count; part++) {
+    json_t *spans = json_array();
+    for (int position = 0; position < axes_ranks(&part->axes); position++) {
+      Span span = part_span(part, (Place){axes_member(&part->axes, 0, position), symbols});
+      json_array_append_new(spans,
+                            json_pack("[II]", (json_int_t)span.start, (json_int_t)span.count));
+    }
+    json_array_append_new(
+        parts, json_pack("{sI so so}", "size", (json_int_t)size_evaluate(part->size, symbols),
+                         "axes", describe_axes(&page->program->mesh, &part->axes), "spans", spans));
+  }
+  return parts;
+}
+
+static json_t *describe_layout(Page *page, const void *key) {
+  const Layout *layout = key;
+  Program *program = page->program;
+  json_t *dims = json_array();
+  for (int i = 0; i < layout->rank; i++)
+    json_array_append_new(
+        dims, json_integer(pool_index(page, &page->cuts, layout->dims[i], describe_cut)));
+  return json_pack("{ss so so so ss sI}", "type", dtype_name(layout->type), "text",
+                   text_json(layout_text(program, layout)), "dims", dims, "pending",
+                   describe_axes(&program->mesh, &layout->pending), "combiner",
+                   layout->combiner ? combiner_name(layout->combiner) : "", "bytes",
+                   (json_int_t)layout_local_bytes(layout, largest_place(program)));
+}
+
+static json_t *describe_node(Page *page, const Node *node) {
+  json_t *origins = json_array();
+  for (int axis = 0; axis < page->program->mesh.count; axis++)
+    json_array_append_new(origins, json_integer(node->origin[axis]));
+  Op op = defining_op(node->value);
+  json_t *value = json_pack("{ss si si so}", "op", op.ptr ? op_short_name(op) : "carried value",
+                            "place", place_index(page, mlirValueGetLocation(node->value)), "layout",
+                            pool_index(page, &page->layouts, node->layout, describe_layout),
+                            "origins", origins);
+  if (node->annotation) {
+    json_object_set_new(value, "annotation", text_json(node->annotation));
+    json_object_set_new(value, "annotated_at", json_integer(place_index(page, node->annotated_at)));
+  }
+  return value;
+}
+
+static json_t *describe_values(Page *page, Op function, const Origins *origins) {
+  json_t *values = json_array();
+  FOR_EACH_ELEMENT(const Node, node, origins->nodes) {
+    json_array_append_new(values, describe_node(page, node));
+  }
+  for (int side = SIDE_RESULT; side >= SIDE_ARGUMENT; side--) {
+    for (int i = 0; i < port_count(function, side); i++) {
+      json_t *value = json_array_get(values, origins_node(origins, port_value(function, side, i)));
+      json_object_set_new(value, "name", text_json(port_name(page->program, function, side, i)));
+      if (side == SIDE_ARGUMENT)
+        json_object_set_new(value, "op", json_string("argument"));
+    }
+  }
+  return values;
+}
+
+static json_t *describe_collective(Page *page, const Collective *collective,
+                                   const Origins *origins) {
+  json_t *tensors = json_array();
+  for (int i = 0; i < collective->tensors; i++)
+    json_array_append_new(tensors,
+                          json_pack("[ii]", origins_node(origins, operand(collective->op, i)),
+                                    origins_node(origins, result(collective->op, i))));
+  json_t *entry = collective_json(collective);
+  json_object_update_new(entry,
+                         json_pack("{sI sb si so}", "launches", (json_int_t)collective->launches,
+                                   "exact", collective->exact, "place",
+                                   place_index(page, collective->location), "tensors", tensors));
+  return entry;
+}
+
+Page *page_create(Program *program, Sources *sources, const char *title) {
+  json_t *data = json_pack("{so s[]}", "title", text_json(title), "functions");
+  Page *page = g_new(Page, 1);
+  *page = (Page){.program = program,
+                 .sources = sources,
+                 .annotations = annotations_note(program),
+                 .data = data,
+                 .functions = json_object_get(data, "functions"),
+                 .places = pool_create(data, "places"),
+                 .layouts = pool_create(data, "layouts"),
+                 .cuts = pool_create(data, "cuts")};
+  return page;
+}
+
+void page_add_values(Page *page, const GArray *plans) {
+  const Mesh *mesh = &page->program->mesh;
+  json_t *axes = json_array();
+  for (int i = 0; i < mesh->count; i++)
+    json_array_append_new(axes, json_pack("{so si si}", "name", text_json(mesh->names[i]), "stride",
+                                          mesh->axes[i].stride, "size", mesh->axes[i].size));
+  json_object_set_new(page->data, "mesh", axes);
+
+  FOR_EACH_ELEMENT(const Plan, plan, plans) {
+    g_auto(Origins) origins = origins_trace(page->program, plan->op, page->annotations);
+    json_t *collectives = json_array();
+    FOR_EACH_ELEMENT(const Collective, collective, plan->collectives) {
+      json_array_append_new(collectives, describe_collective(page, collective, &origins));
+    }
+    json_array_append_new(page->functions,
+                          json_pack("{so so}", "values", describe_values(page, plan->op, &origins),
+                                    "collectives", collectives));
+  }
+}
+
+static json_t *describe_memory(Page *page, Op function) {
+  g_autoptr(GArray) steps = live_bytes(page->program, function);
+  json_t *list = json_array();
+  FOR_EACH_ELEMENT(const LiveBytes, step, steps) {
+    json_array_append_new(list,
+                          json_pack("[Isib]", (json_int_t)step->bytes, op_short_name(step->op),
+                                    place_index(page, mlirOperationGetLocation(step->op)),
+                                    op_has(step->op, TRAIT_COLLECTIVE)));
+  }
+  return list;
+}
+
+void page_finish(Page *page, const GArray *plans, GString *out) {
+  for (guint i = 0; i < plans->len; i++) {
+    const Plan *plan = &g_array_index(plans, Plan, i);
+    json_t *function = json_array_get(page->functions, i);
+    json_object_update_new(function, totals_json(plan));
+    json_object_set_new(function, "memory", describe_memory(page, plan->op));
+  }
+  g_autoptr(GString) data = g_string_new(NULL);
+  append_json(data, json_incref(page->data), JSON_COMPACT);
+
+  g_string_append_printf(out, "%s<style>\n%s</style>\n", page_body, page_style);
+  g_string_append(out, "<script id=\"data\" type=\"application/json\">");
+  for (const char *c = data->str; *c; c++) { // no name from the model can end the element
+    if (*c == '<')
+      g_string_append(out, "\\u003c");
+    else
+      g_string_append_c(out, *c);
+  }
+  g_string_append_printf(out, "</script>\n<script>\n%s\n%s</script>\n", page_picture_script,
+                         page_script);
+}
+
+void page_destroy(Page *page) {
+  annotations_destroy(page->annotations);
+  json_decref(page->data);
+  g_hash_table_unref(page->places.indices);
+  g_hash_table_unref(page->layouts.indices);
+  g_hash_table_unref(page->cuts.indices);
+  g_free(page);
+}

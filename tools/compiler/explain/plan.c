@@ -1,0 +1,164 @@
+#include "tools/compiler/explain/plan.h"
+
+#include "lib/ir/loops.h"
+#include "lib/memory/usage.h"
+#include "lib/sharding/rule.h"
+#include "lib/sharding/values.h"
+#include "runtime/geometry/exchange.h"
+#include "tools/compiler/driver/driver.h"
+
+// Layers repeat the same few exchanges, and a mesh may have thousands of ranks: so each kind of
+// exchange is priced once.
+typedef struct {
+  Program *program;
+  Plan *plan;
+  GHashTable *launches; // how often each interned Exchange happens
+} Survey;
+
+typedef struct {
+  int64_t count;
+  bool exact;
+} Repeats;
+
+// total + a * b, or the largest count if that overflows.
+static int64_t add_product(int64_t total, int64_t a, int64_t b) {
+  int64_t sum;
+  return __builtin_mul_overflow(a, b, &sum) || __builtin_add_overflow(sum, total, &sum) ? INT64_MAX
+                                                                                        : sum;
+}
+
+static const Exchange *exchange_of(Program *program, Op op, int index) {
+  static const CollectiveKind kinds[OP_KIND_COUNT] = {[OP_ALL_REDUCE] = COLLECTIVE_ALL_REDUCE,
+                                                      [OP_REDUCE_SCATTER] =
+                                                          COLLECTIVE_REDUCE_SCATTER,
+                                                      [OP_ALL_GATHER] = COLLECTIVE_ALL_GATHER,
+                                                      [OP_ALL_TO_ALL] = COLLECTIVE_ALL_TO_ALL,
+                                                      [OP_PERMUTE] = COLLECTIVE_PERMUTE};
+  Exchange exchange;
+  memset(&exchange, 0, sizeof exchange);
+  exchange.kind = kinds[op_kind(op)];
+  exchange.from = value_layout(program, operand(op, index));
+  exchange.to = value_layout(program, result(op, index));
+  exchange.symbols = program->symbols.max;
+  return program_intern(program, &exchange, sizeof exchange);
+}
+
+static const char *scope_of(MlirLocation location) {
+  return mlirLocationIsAName(location) ? mlirIdentifierStr(mlirLocationNameGetName(location)).data
+                                       : NULL;
+}
+
+static void add_collective(Survey *survey, Op op, Repeats repeats) {
+  const char *reason = attr_string(op, "reason");
+  Collective collective = {.op = op,
+                           .kind = op_short_name(op),
+                           .reason = reason ? reason : "written in the program",
+                           .axes = attr(op, "axes"),
+                           .location = mlirOperationGetLocation(op),
+                           .scope = scope_of(mlirOperationGetLocation(op)),
+                           .first = value_layout(survey->program, operand(op, 0)),
+                           .tensors = operand_count(op),
+                           .launches = repeats.count,
+                           .exact = repeats.exact};
+  g_array_append_val(survey->plan->collectives, collective);
+  survey->plan->launches = add_product(survey->plan->launches, repeats.count, 1);
+  for (int i = 0; i < collective.tensors; i++) {
+    const Exchange *exchange = exchange_of(survey->program, op, i);
+    int64_t *launches = g_hash_table_lookup(survey->launches, exchange);
+    if (!launches)
+      g_hash_table_insert(survey->launches, (void *)exchange, launches = g_new0(int64_t, 1));
+    *launches = add_product(*launches, repeats.count, 1);
+  }
+}
+
+static Repeats region_repeats(Program *program, Op op, int region, Repeats outer) {
+  int64_t trips = op_kind(op) == OP_WHILE ? trip_count(program, op) : -1;
+  if (trips < 0)
+    return (Repeats){outer.count, false};
+  bool is_condition = region == 0;
+  return (Repeats){add_product(0, outer.count, trips + is_condition), outer.exact};
+}
+
+static void survey_block(Survey *survey, MlirBlock block, Repeats repeats) {
+  Plan *plan = survey->plan;
+  FOR_EACH_OP(op, block) {
+    bool sends = op_has(op, TRAIT_COLLECTIVE);
+    int64_t flops = (int64_t)MIN(op_flops(survey->program, op), 0x1p62);
+    if (sends)
+      add_collective(survey, op, repeats);
+    plan->flops = add_product(plan->flops, flops, repeats.count);
+    plan->exact &= repeats.exact || !(sends || flops);
+    for (int i = 0; i < region_count(op); i++) {
+      Repeats inner = region_repeats(survey->program, op, i, repeats);
+      if (inner.count > 0)
+        survey_block(survey, op_block(op, i), inner);
+    }
+  }
+}
+
+static int busiest_rank(const Survey *survey) {
+  int busiest = 0;
+  int64_t most = 0;
+  for (int rank = 0; rank < survey->program->mesh.ranks; rank++) {
+    int64_t sent = 0;
+    GHashTableIter each;
+    g_hash_table_iter_init(&each, survey->launches);
+    for (void *exchange, *launches; g_hash_table_iter_next(&each, &exchange, &launches);)
+      sent = add_product(sent, exchange_bytes_sent(exchange, rank), *(int64_t *)launches);
+    if (sent > most) {
+      most = sent;
+      busiest = rank;
+    }
+  }
+  return busiest;
+}
+
+static Plan plan_create(Program *program, Op function) {
+  Plan plan = {.op = function,
+               .function = function_name(function),
+               .collectives = g_array_new(false, false, sizeof(Collective)),
+               .exact = true};
+  g_autoptr(GHashTable) launches = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+  Survey survey = {program, &plan, launches};
+  survey_block(&survey, op_block(function, 0), (Repeats){1, true});
+
+  int rank = busiest_rank(&survey);
+  FOR_EACH_ELEMENT(Collective, collective, plan.collectives) {
+    for (int i = 0; i < collective->tensors; i++)
+      collective->bytes_sent += exchange_bytes_sent(exchange_of(program, collective->op, i), rank);
+    plan.bytes_sent = add_product(plan.bytes_sent, collective->bytes_sent, collective->launches);
+  }
+  for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++) {
+    const Layout *layout = value_layout(program, port_value(function, SIDE_ARGUMENT, i));
+    plan.argument_bytes =
+        add_product(plan.argument_bytes, layout_local_bytes(layout, largest_place(program)), 1);
+  }
+  return plan;
+}
+
+static void plan_clear(void *plan) {
+  g_array_unref(((Plan *)plan)->collectives);
+}
+
+GArray *plans_create(Program *program, const char *only) {
+  GArray *plans = g_array_new(false, false, sizeof(Plan));
+  g_array_set_clear_func(plans, plan_clear);
+  FOR_EACH_FUNCTION(function, program) {
+    if (function_is_selected(function, only)) {
+      Plan plan = plan_create(program, function);
+      g_array_append_val(plans, plan);
+    }
+  }
+  return plans;
+}
+
+void plans_add_memory(Program *program, GArray *plans) {
+  Plan *plan = (Plan *)plans->data, *end = plan + plans->len;
+  FOR_EACH_FUNCTION(function, program) { // no pass reorders them
+    if (plan < end && function_is_selected(function, plan->function)) {
+      plan->op = function;
+      plan->temporary_bytes = arena_bytes(function);
+      plan++;
+    }
+  }
+}

@@ -1,8 +1,8 @@
 // Makes all communication explicit. An op that runs along a sharded dimension becomes local
 // statistics, their reduction and a local finish; each spmd.reshard becomes the hops of its route.
+#include "lib/cost/timing.h"
 #include "lib/sharding/assignment.h"
 #include "lib/sharding/hops.h"
-#include "lib/sharding/reshard.h"
 #include "lib/sharding/values.h"
 #include "passes/passes.h"
 
@@ -40,14 +40,14 @@ static bool expand_reshard(Program *program, const Machine *machine, Op op) {
   Builder b = builder_before(program, op);
   for (int i = 0; i < route.count; i++)
     value =
-        build_hop(&b, route.hops[i].kind, value, route.hops[i].layout, attr_string(op, "reason"));
+        build_hop(&b, route.steps[i].kind, value, route.steps[i].layout, attr_string(op, "reason"));
   replace_op(op, &value);
   return true;
 }
 
 bool insert_collectives(Program *program, const Options *options) {
   Machine machine;
-  if (!machine_init(&machine, program, options->target == TARGET_CUDA, options->links))
+  if (!machine_init(&machine, program, options))
     return false;
   Op module = mlirModuleGetOperation(program->module);
   g_autoptr(GArray) ops = collect_ops(module);

@@ -5,6 +5,7 @@
 // Barriers, loops and branches stay where they are, and so does all that waits for them.
 #include "lib/memory/storage.h"
 #include "lib/ops/ops.h"
+#include "lib/sharding/values.h"
 #include "passes/passes.h"
 
 typedef enum { BACKWARD, FORWARD } Direction;

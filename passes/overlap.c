@@ -6,17 +6,14 @@
 // along the views and kernels that are tied to it. All ranks run the result, so they keep one
 // order. Every slide costs memory: few collectives are in flight at once, and none under a memory
 // limit.
+#include "lib/cost/timing.h"
 #include "lib/memory/storage.h"
 #include "lib/ops/ops.h"
-#include "lib/sharding/machine.h"
-#include "lib/sharding/reshard.h"
 #include "lib/sharding/rule.h"
 #include "lib/sharding/values.h"
 #include "passes/passes.h"
 
 enum { EARLIER = -1, LATER = 1, FARTHEST_SLIDE = 48 };
-
-static const double MEMORY_BYTES_PER_SECOND = 2e12, KERNEL_LAUNCH_SECONDS = 2e-6;
 
 typedef struct {
   Program *program;
@@ -26,32 +23,6 @@ typedef struct {
 
 static Op *op_at(const Schedule *s, int place) {
   return &g_array_index(s->ops, Op, place);
-}
-
-// ---- Times
-
-static double compute_seconds(const Schedule *s, Op op) {
-  if (op_info(op)->lowering != LOWER_RUNTIME || op_has(op, TRAIT_COLLECTIVE))
-    return 0;
-  double bytes = 0;
-  for (int i = 0; i < operand_count(op); i++)
-    bytes += (double)most_bytes(s->program, operand(op, i));
-  for (int i = 0; i < result_count(op); i++)
-    bytes += (double)most_bytes(s->program, result(op, i));
-  double arithmetic = op_flops(s->program, op) / s->machine->flops_per_second;
-  return KERNEL_LAUNCH_SECONDS + MAX(arithmetic, bytes / MEMORY_BYTES_PER_SECOND);
-}
-
-static double collective_seconds(const Schedule *s, Op op) {
-  Program *program = s->program;
-  unsigned axes = 0;
-  double bytes = 0;
-  for (int i = 0; i < operand_count(op); i++) {
-    Value from = operand(op, i), to = result(op, i);
-    axes |= hop_axes(&program->mesh, value_layout(program, from), value_layout(program, to));
-    bytes += (double)MAX(most_bytes(program, from), most_bytes(program, to));
-  }
-  return launch_cost(s->machine, axes, op_kind(op) == OP_ALL_REDUCE ? 2 * bytes : bytes);
 }
 
 // ---- Sliding
@@ -113,7 +84,7 @@ static void slide(const Schedule *s, int start, int direction, double seconds) {
       continue;
     }
     crossed[crossings++] = op;
-    double hidden = compute_seconds(s, op);
+    double hidden = compute_seconds(s->program, s->machine, op);
     seconds -= hidden;
     if (hidden > 0) {
       useful_members = members;
@@ -150,9 +121,9 @@ static void erase_wait(Op wait) {
 
 static double seconds_left_to_hide(const Schedule *s, int wait_place) {
   Op launch = defining_op(operand(*op_at(s, wait_place), 0));
-  double seconds = collective_seconds(s, launch);
+  double seconds = collective_seconds(s->program, s->machine, launch);
   for (int place = wait_place - 1; op_at(s, place)->ptr != launch.ptr; place--)
-    seconds -= compute_seconds(s, *op_at(s, place));
+    seconds -= compute_seconds(s->program, s->machine, *op_at(s, place));
   return seconds;
 }
 
@@ -172,7 +143,7 @@ static void overlap_block(Program *program, const Machine *machine, MlirBlock bl
   int count = (int)ops->len;
   for (int place = 0; place < count; place++)
     if (op_has(*op_at(&s, place), TRAIT_COLLECTIVE))
-      slide(&s, place, EARLIER, collective_seconds(&s, *op_at(&s, place)));
+      slide(&s, place, EARLIER, collective_seconds(program, machine, *op_at(&s, place)));
   for (int place = count - 1; place >= 0; place--)
     if (op_kind(*op_at(&s, place)) == OP_WAIT)
       slide(&s, place, LATER, seconds_left_to_hide(&s, place));
@@ -189,7 +160,7 @@ bool overlap(Program *program, const Options *options) {
   Machine machine;
   if (options->target != TARGET_CUDA || options->memory_limit)
     return true;
-  if (!machine_init(&machine, program, true, options->links))
+  if (!machine_init(&machine, program, options))
     return false;
   FOR_EACH_FUNCTION(function, program) {
     if (function_is_entry(function))

@@ -12,7 +12,7 @@ bool propagate(Program *program, const Options *options) {
   if (options->memory_limit && !options->memory_price)
     return propagate_within_limit(program, options);
   CostModel model = {program, .keep_budget = keep_budget(options)};
-  if (!machine_init(&model.machine, program, options->target == TARGET_CUDA, options->links))
+  if (!machine_init(&model.machine, program, options))
     return false;
   expand_ops(program);
   g_autoptr(Graph) graph = graph_build(program, !options->strict);

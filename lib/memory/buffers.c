@@ -2,6 +2,7 @@
 
 #include "lib/ir/build.h"
 #include "lib/ops/ops.h"
+#include "lib/sharding/values.h"
 
 typedef struct {
   Program *program;

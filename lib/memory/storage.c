@@ -30,10 +30,6 @@ Value storage_of(Value value) {
   }
 }
 
-int64_t most_bytes(Program *program, Value value) {
-  return layout_local_bytes(value_layout(program, value), largest_place(program));
-}
-
 bool is_control_flow(Op op) {
   return region_count(op) > 0 && (op_kind(op) == OP_WHILE || op_kind(op) == OP_CASE);
 }

@@ -13,7 +13,6 @@ Value storage_of(Value value);
 static inline bool owns_storage(Value value) {
   return same_value(storage_of(value), value);
 }
-int64_t most_bytes(Program *program, Value value); // on any rank, in any call
 
 // A while or a case. The region of a kernel, by contrast, holds no tensors in memory.
 bool is_control_flow(Op op);

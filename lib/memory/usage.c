@@ -3,6 +3,7 @@
 #include "lib/memory/homes.h"
 #include "lib/memory/lifetimes.h"
 #include "lib/ops/ops.h"
+#include "lib/sharding/values.h"
 
 int64_t arena_bytes(Op function) {
   return attr_int(function, "spmd.arena_bytes", 0);

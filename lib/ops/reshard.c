@@ -49,11 +49,11 @@ static bool verify_hop(Program *program, Op op) {
       return op_error(op, "needs shardings without `?` on operand %d and on its result", i);
     const Layout *from = value_layout(program, operand(op, i));
     const Layout *to = value_layout(program, result(op, i));
-    if (!hop_is_valid(program, op_kind(op), from, to))
+    if (!reshard_step_is_valid(program, op_kind(op), from, to))
       return op_error(op, "cannot take <%s> to <%s>", layout_text(program, from),
                       layout_text(program, to));
     if (op_has(op, TRAIT_COLLECTIVE) &&
-        !verify_axes(program, op, hop_axes(&program->mesh, from, to)))
+        !verify_axes(program, op, reshard_axes(&program->mesh, from, to)))
       return false;
   }
   return true;

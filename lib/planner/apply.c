@@ -65,8 +65,10 @@ static char *describe_need(const Applier *a, const Use *use, const Layout *from,
 }
 
 static double sending_cost(const Applier *a, const Layout *from, const Layout *to) {
-  return route_exists(from, to) ? find_route(a->program, &a->model->machine, from, to).cost
-                                : G_MAXFLOAT;
+  if (!route_exists(from, to))
+    return G_MAXFLOAT;
+  Route route = find_route(a->program, &a->model->machine, from, to);
+  return route_seconds(&a->model->machine, &route);
 }
 
 static bool may_wait(Applier *a, const Copy *copy, int position) {

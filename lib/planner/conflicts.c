@@ -41,7 +41,7 @@ static int dimension_to_exchange(Program *program, const Layout *from, const Lay
   for (int dim = 0; dim < from->rank; dim++) {
     Layout ends[2] = {{from->type, 1, .dims = {from->dims[dim]}},
                       {from->type, 1, .dims = {to->dims[dim]}}};
-    if (!hop_is_valid(program, OP_LOCAL_SLICE, &ends[0], &ends[1]))
+    if (!reshard_step_is_valid(program, OP_LOCAL_SLICE, &ends[0], &ends[1]))
       return dim;
   }
   return -1;

@@ -31,8 +31,8 @@ static double statistic_cost(const CostModel *model, const Rule *rule,
     const DimSharding *cut = is_factor ? assignment->cuts[slot->factor] : NULL;
     bytes *= (double)(cut ? dim_local_size(cut, place) : size_evaluate(slot->size, place.symbols));
   }
-  return launch_cost(&model->machine, mesh_axes_of(&program->mesh, &axes),
-                     all_reduce_bytes(bytes, axes_ranks(&axes)));
+  return transfer_seconds(&model->machine, mesh_axes_of(&program->mesh, &axes),
+                          all_reduce_bytes(bytes, axes_ranks(&axes)));
 }
 
 Cost node_cost(const CostModel *model, const Role *role, const Placement *placement,
@@ -45,8 +45,9 @@ Cost node_cost(const CostModel *model, const Role *role, const Placement *placem
   // work that the annotations leave whole.
   if (rule->flops > 0 &&
       placement_assignment(program, rule, placement, active_axes & role->wanted_axes, &assignment))
-    cost += assignment_flops(rule, &assignment, typical_place(program)) *
-            (1 - rule->skipped_share) / model->machine.flops_per_second;
+    cost += arithmetic_seconds(&model->machine,
+                               assignment_flops(rule, &assignment, typical_place(program)) *
+                                   (1 - rule->skipped_share));
   if (rule->statistic_bytes &&
       placement_assignment(program, rule, placement, active_axes, &assignment))
     statistics = statistic_cost(model, rule, &assignment);
@@ -64,13 +65,13 @@ Cost edge_cost(const CostModel *model, const Layout *from, const Layout *to, boo
   if (!route_exists(from, to))
     return (Cost){impossible_cost};
   Route route = find_route(model->program, &model->machine, from, to);
-  double bytes = typical_bytes(model->program, to), cost = route.cost;
+  double bytes = typical_bytes(model->program, to), cost = route_seconds(&model->machine, &route);
   // Such as the weights of all layers, gathered before the loop over them.
   if (bytes > (double)model->keep_budget && bytes > typical_bytes(model->program, from))
     cost *= 4;
   cost += 3 * byte_cost * (bytes + 1) * route.count;
   return (Cost){cost + (is_strict && route.exchanges ? conflict_cost : 0),
-                route.count - route_hops(&route, OP_LOCAL_SLICE),
-                (int16_t)route_hops(&route, OP_ALL_REDUCE),
-                (int16_t)route_hops(&route, OP_REDUCE_SCATTER)};
+                route.count - count_steps(&route, OP_LOCAL_SLICE),
+                (int16_t)count_steps(&route, OP_ALL_REDUCE),
+                (int16_t)count_steps(&route, OP_REDUCE_SCATTER)};
 }

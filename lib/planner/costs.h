@@ -1,8 +1,8 @@
 // What the planner minimises, in seconds.
 #pragma once
 
+#include "lib/cost/timing.h"
 #include "lib/planner/graph.h"
-#include "lib/sharding/machine.h"
 
 typedef struct {
   Program *program;

@@ -51,13 +51,13 @@ Traffic estimate_traffic(const Graph *graph, const CostModel *model) {
     if (at == to || !route_exists(at, to))
       continue;
     Route route = find_route(program, &model->machine, at, to);
-    traffic.seconds += edge->repeats * route.cost;
-    for (const Hop *hop = route.hops; hop < route.hops + route.count; at = hop++->layout) {
+    traffic.seconds += edge->repeats * route_seconds(&model->machine, &route);
+    for (const RouteStep *hop = route.steps; hop < route.steps + route.count; at = hop++->layout) {
       if (hop->kind == OP_LOCAL_SLICE)
         continue;
       bool reduces = hop->kind == OP_ALL_REDUCE;
       bool is_small = layout_local_bytes(hop->layout, largest_place(program)) < GROUPED_BYTES;
-      unsigned group = hop->kind << MAX_MESH_AXES | hop_axes(&program->mesh, at, hop->layout);
+      unsigned group = hop->kind << MAX_MESH_AXES | reshard_axes(&program->mesh, at, hop->layout);
       double launches = edge->is_blocking || !(reduces || is_small)
                             ? edge->repeats
                             : g_hash_table_add(groups, GUINT_TO_POINTER(group));

@@ -25,7 +25,7 @@ static bool is_far_above(const CostModel *model, double peak, double least) {
 
 static double slowest_byte_seconds(const CostModel *model) {
   unsigned all_axes = (1U << model->program->mesh.count) - 1;
-  return launch_cost(&model->machine, all_axes, 1 << 30) / (1 << 30);
+  return transfer_seconds(&model->machine, all_axes, 1 << 30) / (1 << 30);
 }
 
 static double most_repeats(const Graph *graph) {

@@ -18,7 +18,7 @@ Value build_hop(Builder *b, OpKind kind, Value value, const Layout *layout, cons
   Attr attrs[] = {{"axes"}, {"reason"}};
   if (kind != OP_LOCAL_SLICE) {
     attrs[0].value =
-        axis_names(program, hop_axes(&program->mesh, value_layout(program, value), layout));
+        axis_names(program, reshard_axes(&program->mesh, value_layout(program, value), layout));
     attrs[1].value = string_attr(program->context, reason);
   }
   MlirType type = mlirValueGetType(value);

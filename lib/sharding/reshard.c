@@ -2,8 +2,6 @@
 
 #include "lib/sharding/layouts.h"
 
-#include <math.h>
-
 // What one prime piece of an axis does to a dimension. Where it cuts evenly, a rank's coordinate is
 // one digit of the index: the digit with `outer` values before it. Otherwise it is the `depth`th
 // axis to cut a run of `extent` indices into ragged blocks, and is not taken apart.
@@ -141,7 +139,7 @@ bool route_exists(const Layout *from, const Layout *to) {
   return finished_axes(from, to, &finished);
 }
 
-bool hop_is_valid(Program *program, OpKind kind, const Layout *from, const Layout *to) {
+bool reshard_step_is_valid(Program *program, OpKind kind, const Layout *from, const Layout *to) {
   if (from == to) // as on a mesh that was resized to one rank
     return true;
   Change change = find_change(from, to);
@@ -171,7 +169,7 @@ static unsigned exchange_axes(const Mesh *mesh, const Change *change) {
   return named;
 }
 
-unsigned hop_axes(const Mesh *mesh, const Layout *from, const Layout *to) {
+unsigned reshard_axes(const Mesh *mesh, const Layout *from, const Layout *to) {
   AxisList finished;
   if (finished_axes(from, to, &finished) && finished.count)
     return mesh_axes_of(mesh, &finished);
@@ -182,20 +180,19 @@ unsigned hop_axes(const Mesh *mesh, const Layout *from, const Layout *to) {
 // A route under construction, which has come as far as `at`.
 typedef struct {
   Program *program;
-  const Machine *machine;
   const Layout *at;
   Route route;
-} Trip;
+} RouteBuilder;
 
-static void add_hop(Trip *trip, OpKind kind, const Layout *layout, unsigned axes, double bytes) {
-  if (layout == trip->at)
+static void add_step(RouteBuilder *b, OpKind kind, const Layout *layout, unsigned axes,
+                     double bytes) {
+  if (layout == b->at)
     return;
-  Route *route = &trip->route;
-  if (kind == OP_LOCAL_SLICE && route->count && route->hops[route->count - 1].kind == kind)
+  Route *route = &b->route;
+  if (kind == OP_LOCAL_SLICE && route->count && route->steps[route->count - 1].kind == kind)
     route->count--;
-  route->hops[route->count++] = (Hop){kind, layout};
-  route->cost += launch_cost(trip->machine, axes, bytes);
-  trip->at = layout;
+  route->steps[route->count++] = (RouteStep){kind, axes, layout, bytes};
+  b->at = layout;
 }
 
 // The longest start of `cut` whose axes `layout` leaves free, or has already in that dimension, or
@@ -243,33 +240,33 @@ static const Layout *refine(Program *program, const Layout *from, const Layout *
   return is_changed ? intern_layout(program, &refined) : from;
 }
 
-static void slice_toward(Trip *trip, const Layout *to) {
-  add_hop(trip, OP_LOCAL_SLICE, refine(trip->program, trip->at, to, NULL), 0, 0);
+static void slice_toward(RouteBuilder *b, const Layout *to) {
+  add_step(b, OP_LOCAL_SLICE, refine(b->program, b->at, to, NULL), 0, 0);
 }
 
-static void reduce_to(Trip *trip, OpKind kind, const Layout *layout) {
+static void reduce_to(RouteBuilder *b, OpKind kind, const Layout *layout) {
   AxisList finished;
-  finished_axes(trip->at, layout, &finished);
-  double bytes = typical_bytes(trip->program, layout) * (parts_need_f32(trip->at) ? 2 : 1);
+  finished_axes(b->at, layout, &finished);
+  double bytes = typical_bytes(b->program, layout) * (parts_need_f32(b->at) ? 2 : 1);
   int ranks = axes_ranks(&finished);
-  add_hop(trip, kind, layout, mesh_axes_of(&trip->program->mesh, &finished),
-          kind == OP_ALL_REDUCE ? all_reduce_bytes(bytes, ranks) : bytes * (ranks - 1));
+  add_step(b, kind, layout, mesh_axes_of(&b->program->mesh, &finished),
+           kind == OP_ALL_REDUCE ? all_reduce_bytes(bytes, ranks) : bytes * (ranks - 1));
 }
 
-static void exchange_to(Trip *trip, const Layout *to) {
-  Program *program = trip->program;
-  slice_toward(trip, to);
-  Change change = find_change(trip->at, to);
+static void exchange_to(RouteBuilder *b, const Layout *to) {
+  Program *program = b->program;
+  slice_toward(b, to);
+  Change change = find_change(b->at, to);
   if (change.lost.count) {
     double kept = has_collision(&change) ? 0 : 1;
     for (int i = 0; i < change.lost.count; i++)
       kept /= change.lost.at[i].axis.size;
-    add_hop(trip, exchange_kind(&program->mesh, &change),
-            layout_with_pending(program, to, trip->at->combiner, &trip->at->pending),
-            exchange_axes(&program->mesh, &change), typical_bytes(program, to) * (1 - kept));
-    trip->route.exchanges = true;
+    add_step(b, exchange_kind(&program->mesh, &change),
+             layout_with_pending(program, to, b->at->combiner, &b->at->pending),
+             exchange_axes(&program->mesh, &change), typical_bytes(program, to) * (1 - kept));
+    b->route.exchanges = true;
   }
-  add_hop(trip, OP_LOCAL_SLICE, to, 0, 0);
+  add_step(b, OP_LOCAL_SLICE, to, 0, 0);
 }
 
 // The pending axes that the target does not keep.
@@ -302,13 +299,14 @@ static const Layout *scattered(Program *program, Layout layout, int dim, const A
   return without_pending(program, layout, axes);
 }
 
-Route find_route(Program *program, const Machine *machine, const Layout *from, const Layout *to) {
-  Trip start = {program, machine, from};
+int list_routes(Program *program, const Layout *from, const Layout *to, Route routes[MAX_ROUTES]) {
+  RouteBuilder start = {program, from};
   AxisList finishing = axes_to_finish(from, to);
   if (!finishing.count) {
     if (from != to)
       exchange_to(&start, to);
-    return start.route;
+    routes[0] = start.route;
+    return 1;
   }
   // A record of statistics must stay in one piece, so it is neither sliced nor scattered.
   bool may_scatter = from->combiner < COMBINE_SOFTMAX;
@@ -320,20 +318,21 @@ Route find_route(Program *program, const Machine *machine, const Layout *from, c
 
   // The axes that the target does not take up here are all-reduced, or, where an exchange follows
   // anyway, scattered along some dimension for half the bytes.
-  Trip best = start;
-  reduce_to(&best, OP_REDUCE_SCATTER, aimed);
-  reduce_to(&best, OP_ALL_REDUCE, without_pending(program, *aimed, &finishing));
-  exchange_to(&best, to);
-  bool searches = may_scatter && finishing.count && best.route.exchanges;
+  RouteBuilder plain = start;
+  reduce_to(&plain, OP_REDUCE_SCATTER, aimed);
+  reduce_to(&plain, OP_ALL_REDUCE, without_pending(program, *aimed, &finishing));
+  exchange_to(&plain, to);
+  routes[0] = plain.route;
+  int count = 1;
+  bool searches = may_scatter && finishing.count && plain.route.exchanges;
   for (int dim = 0; searches && dim < from->rank; dim++) {
     const Layout *middle = scattered(program, *aimed, dim, &finishing);
     if (!middle || find_change(start.at, middle).lost.count)
       continue;
-    Trip trip = start;
-    reduce_to(&trip, OP_REDUCE_SCATTER, middle);
-    exchange_to(&trip, to);
-    if (trip.route.cost < best.route.cost * (1 - 1e-9))
-      best = trip;
+    RouteBuilder b = start;
+    reduce_to(&b, OP_REDUCE_SCATTER, middle);
+    exchange_to(&b, to);
+    routes[count++] = b.route;
   }
-  return best.route;
+  return count;
 }

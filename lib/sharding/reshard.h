@@ -6,25 +6,36 @@
 // [{"x"}, {"y"}], and an all-gather over x.
 #pragma once
 
+#include "lib/ir/ir.h"
 #include "lib/ops/kinds.h"
-#include "lib/sharding/machine.h"
 
 typedef struct {
-  OpKind kind; // OP_LOCAL_SLICE or a collective
-  const Layout *layout;
-} Hop;
+  OpKind kind;          // OP_LOCAL_SLICE or a collective
+  unsigned axes;        // of the mesh, that data crosses
+  const Layout *layout; // after the step
+  double sent_bytes;    // by one rank
+} RouteStep;
 
 typedef struct {
   int count;
-  Hop hops[6];
-  double cost;
   bool exchanges; // does more than slice and finish reductions
+  RouteStep steps[6];
 } Route;
 
-static inline int route_hops(const Route *route, OpKind kind) {
+// A rank's bytes of a tensor, at the sizes that plans are made for.
+static inline double typical_bytes(const Program *program, const Layout *layout) {
+  return (double)layout_local_bytes(layout, typical_place(program));
+}
+
+// What a rank sends in a ring all-reduce.
+static inline double all_reduce_bytes(double buffer_bytes, int ranks) {
+  return 2 * buffer_bytes * (ranks - 1) / ranks;
+}
+
+static inline int count_steps(const Route *route, OpKind kind) {
   int count = 0;
   for (int i = 0; i < route->count; i++)
-    count += route->hops[i].kind == kind;
+    count += route->steps[i].kind == kind;
   return count;
 }
 
@@ -36,9 +47,10 @@ static inline bool parts_need_f32(const Layout *layout) {
 
 // Any value can be made a pending sum. Other reductions stay pending only where they are already.
 bool route_exists(const Layout *from, const Layout *to);
-// The cheapest route, where one exists.
-Route find_route(Program *program, const Machine *machine, const Layout *from, const Layout *to);
+// Lists the routes worth pricing, plainest first, and returns how many. There must be one.
+enum { MAX_ROUTES = MAX_RANK + 1 };
+int list_routes(Program *program, const Layout *from, const Layout *to, Route routes[MAX_ROUTES]);
 
 // Whether one op of this kind can take `from` to `to`, and the named axes that data then crosses.
-bool hop_is_valid(Program *program, OpKind kind, const Layout *from, const Layout *to);
-unsigned hop_axes(const Mesh *mesh, const Layout *from, const Layout *to);
+bool reshard_step_is_valid(Program *program, OpKind kind, const Layout *from, const Layout *to);
+unsigned reshard_axes(const Mesh *mesh, const Layout *from, const Layout *to);

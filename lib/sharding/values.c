@@ -160,6 +160,10 @@ const Layout *value_layout(Program *program, Value value) {
                     : type_layout(program, mlirValueGetType(value), mlirValueGetLocation(value));
 }
 
+int64_t most_bytes(Program *program, Value value) {
+  return layout_local_bytes(value_layout(program, value), largest_place(program));
+}
+
 void set_result_layouts(Program *program, Op op, const Layout *const *layouts) {
   int count = result_count(op);
   if (op_kind(op) == OP_CONSTANT || count == 0)

@@ -18,6 +18,7 @@ const Annotation *port_annotation(Program *program, Op function, Side side, int 
 
 // A value without an annotation is whole on every rank.
 const Layout *value_layout(Program *program, Value value);
+int64_t most_bytes(Program *program, Value value); // on any rank, in any call
 // Before partitioning: sets one layout per result.
 void set_result_layouts(Program *program, Op op, const Layout *const *layouts);
 

@@ -1,13 +1,13 @@
 // The block's ops are scheduled again in their order, but a collective waits until some op needs
 // it, and so do its users where they keep little alive by waiting. It is then launched together
 // with all others of its kind that wait, and with small later ones whose operands are near.
+#include "lib/cost/grouping.h"
+#include "lib/cost/tuning.h"
 #include "lib/memory/storage.h"
 #include "lib/sharding/rule.h"
 #include "lib/sharding/values.h"
-#include "lib/support/threshold.h"
 #include "passes/optimize_collectives/steps.h"
 
-#define SMALL_BYTES threshold("early_op_bytes", 64 << 10)
 enum { LOOKAHEAD = 64, NOT_NEAR = 1 };
 
 // The collectives of one kind over the same axes whose operands have been scheduled.
@@ -27,7 +27,7 @@ typedef struct Task {
 
 typedef struct {
   Program *program;
-  GroupLimits limits;
+  const Options *options;
   Task *turn, *terminator; // tasks before the turn are scheduled or wait
   Op end;
   GHashTable *tasks, *queues;
@@ -44,13 +44,12 @@ static void queue_free(void *queue) {
 }
 
 static Queue *queue_of(Scheduler *s, Op op) {
-  const void *pair[] = {op_info(op), attr(op, "axes").ptr};
-  const void *key = program_intern(s->program, (const void *)pair, sizeof pair);
+  void *key = GUINT_TO_POINTER(group_key(op_kind(op), collective_axes(s->program, op)));
   Queue *queue = g_hash_table_lookup(s->queues, key);
   if (!queue) {
     queue = g_new0(Queue, 1);
     queue->ready = g_sequence_new(NULL);
-    g_hash_table_insert(s->queues, (void *)key, queue);
+    g_hash_table_insert(s->queues, key, queue);
   }
   return queue;
 }
@@ -78,9 +77,7 @@ static void start_task(Scheduler *s, Task *task, Op op) {
   if (!op_has(op, TRAIT_COLLECTIVE))
     return;
   task->queue = queue_of(s, op);
-  for (int i = 0; i < result_count(op); i++)
-    task->bytes +=
-        MAX(most_bytes(s->program, operand(op, i)), most_bytes(s->program, result(op, i)));
+  task->bytes = collective_bytes(s->program, op);
   if (!task->missing)
     g_sequence_append(task->queue->ready, task);
 }
@@ -194,7 +191,7 @@ static void advance_operands(Scheduler *s, const Queue *queue) {
     bool is_fixed = task->queue || op_has(task->op, TRAIT_PINNED);
     needs[i] = is_fixed ? NOT_NEAR : missing | UINT64_C(1) << i;
     if (task->queue == queue && !(missing & NOT_NEAR) &&
-        (bytes += task->bytes) <= s->limits.early_bytes)
+        may_join_group_early(s->options, bytes += task->bytes))
       wanted |= missing;
   }
   for (int i = 1; i < count; i++)
@@ -206,7 +203,7 @@ static void launch(Scheduler *s, Queue *queue) {
   advance_operands(s, queue);
   g_autoptr(GPtrArray) group = g_ptr_array_new();
   for (Task *task; (task = first_task(queue->ready));) {
-    if (task >= s->turn && s->early_bytes + task->bytes > s->limits.early_bytes)
+    if (task >= s->turn && !may_join_group_early(s->options, s->early_bytes + task->bytes))
       break;
     s->early_bytes += task >= s->turn ? task->bytes : 0;
     g_ptr_array_add(group, take_first(queue->ready));
@@ -239,19 +236,19 @@ static bool may_wait(const Scheduler *s, const Task *task) {
   Program *program = s->program;
   if (region_count(task->op) || op_has(task->op, TRAIT_PINNED))
     return false;
-  int64_t largest = SMALL_BYTES;
+  int64_t largest = NEGLIGIBLE_BYTES;
   for (int i = 0; i < operand_count(task->op); i++) {
     Value value = operand(task->op, i);
     const Task *input = g_hash_table_lookup(s->tasks, defining_op(value).ptr);
     int64_t bytes = most_bytes(program, value);
     if (input && !input->is_scheduled)
       largest = MAX(largest, bytes);
-    else if (defining_op(value).ptr && bytes > SMALL_BYTES)
+    else if (defining_op(value).ptr && bytes > NEGLIGIBLE_BYTES)
       return false;
   }
   for (int i = 0; i < result_count(task->op); i++)
     if (most_bytes(program, result(task->op, i)) >
-        (op_flops(program, task->op) > 0 ? SMALL_BYTES : largest))
+        (op_flops(program, task->op) > 0 ? NEGLIGIBLE_BYTES : largest))
       return false;
   return true;
 }
@@ -268,12 +265,11 @@ static void take_turn(Scheduler *s, Task *task) {
   }
   s->turn++;
   if (queue && !task->is_scheduled &&
-      queue->waiting_bytes >=
-          (op_kind(task->op) == OP_ALL_REDUCE ? s->limits.reducing_bytes : s->limits.waiting_bytes))
+      !may_wait_for_group(s->options, op_kind(task->op), queue->waiting_bytes))
     launch(s, queue);
 }
 
-void group_collectives(Program *program, MlirBlock block, GroupLimits limits) {
+void group_collectives(Program *program, MlirBlock block, const Options *options) {
   int count = 0, collectives = 0;
   FOR_EACH_OP(op, block) {
     count++;
@@ -284,7 +280,7 @@ void group_collectives(Program *program, MlirBlock block, GroupLimits limits) {
   g_autofree Task *tasks = g_new0(Task, count);
   g_autoptr(GHashTable) by_op = g_hash_table_new(NULL, NULL);
   g_autoptr(GHashTable) queues = g_hash_table_new_full(NULL, NULL, NULL, queue_free);
-  Scheduler s = {program, limits, tasks, tasks + count - 1, mlirBlockGetTerminator(block),
+  Scheduler s = {program, options, tasks, tasks + count - 1, mlirBlockGetTerminator(block),
                  by_op,   queues};
   Task *next = tasks, *terminator = s.terminator;
   FOR_EACH_OP(op, block) {

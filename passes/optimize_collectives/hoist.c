@@ -1,5 +1,6 @@
 #include "lib/memory/storage.h"
 #include "lib/sharding/rule.h"
+#include "lib/sharding/values.h"
 #include "passes/optimize_collectives/steps.h"
 
 typedef struct {

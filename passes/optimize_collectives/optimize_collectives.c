@@ -1,12 +1,10 @@
 // Sends the same values in fewer bytes and launches.
+#include "lib/cost/grouping.h"
 #include "lib/sharding/hops.h"
 #include "lib/sharding/reshard.h"
 #include "lib/sharding/values.h"
-#include "lib/support/threshold.h"
 #include "passes/optimize_collectives/steps.h"
 #include "passes/passes.h"
-
-#define MIB threshold("group_unit_bytes", 1 << 20)
 
 // An all-reduce of which each rank keeps only a slice is a reduce-scatter, at half the bytes.
 static void scatter_if_sliced(Program *program, Op slice) {
@@ -17,26 +15,13 @@ static void scatter_if_sliced(Program *program, Op slice) {
   const Layout *from = value_layout(program, operand(reduce, 0));
   const Layout *to = value_layout(program, result(slice, 0));
   if (from == to || from->combiner >= COMBINE_SOFTMAX ||
-      !hop_is_valid(program, OP_REDUCE_SCATTER, from, to))
+      !reshard_step_is_valid(program, OP_REDUCE_SCATTER, from, to))
     return;
   Builder b = builder_before(program, reduce);
   Value scattered =
       build_hop(&b, OP_REDUCE_SCATTER, operand(reduce, 0), to, attr_string(reduce, "reason"));
   replace_op(slice, &scattered);
   mlirOperationDestroy(reduce);
-}
-
-// What one step may keep alive for longer than the plan does.
-static int64_t spare_bytes(const Options *options) {
-  return options->memory_limit ? options->memory_limit / 64 : INT64_MAX;
-}
-
-static GroupLimits group_limits(const Options *options) {
-  // A GPU reduces gradients while it computes the next ones, so it starts them sooner.
-  GroupLimits limits = {32 * MIB, options->target == TARGET_CUDA ? 32 * MIB : INT64_MAX, 4 * MIB};
-  int64_t most = spare_bytes(options);
-  return (GroupLimits){MIN(limits.waiting_bytes, most), MIN(limits.reducing_bytes, most),
-                       MIN(limits.early_bytes, most)};
 }
 
 bool optimize_collectives(Program *program, const Options *options) {
@@ -53,8 +38,8 @@ bool optimize_collectives(Program *program, const Options *options) {
     if (op_kind(op) == OP_LOCAL_SLICE)
       scatter_if_sliced(program, op);
   }
-  hoist_collectives(program, MIN(keep_budget(options), spare_bytes(options)));
+  hoist_collectives(program, hoisting_budget(options));
   for (guint i = 0; i < blocks->len; i++)
-    group_collectives(program, g_array_index(blocks, MlirBlock, i), group_limits(options));
+    group_collectives(program, g_array_index(blocks, MlirBlock, i), options);
   return true;
 }

@@ -8,7 +8,7 @@ Problem *problem_create(const char *text) {
   Program *program = program_parse(p->context, text, strlen(text), "input");
   g_assert(program && program_verify(program));
   p->model = (CostModel){program, .keep_budget = INT64_MAX};
-  machine_init(&p->model.machine, program, false, NULL);
+  machine_init(&p->model.machine, program, &(Options){0});
   p->graph = graph_build(program, true);
   describe_classes(p->graph);
   p->descent = descent_create(p->graph, &p->model, false);

@@ -1,0 +1,39 @@
+#include "lib/cost/grouping.h"
+
+#include "lib/cost/tuning.h"
+#include "lib/sharding/reshard.h"
+#include "lib/sharding/values.h"
+
+unsigned collective_axes(Program *program, Op op) {
+  unsigned axes = 0;
+  for (int i = 0; i < operand_count(op); i++)
+    axes |= reshard_axes(&program->mesh, value_layout(program, operand(op, i)),
+                         value_layout(program, result(op, i)));
+  return axes;
+}
+
+int64_t collective_bytes(Program *program, Op op) {
+  int64_t bytes = 0;
+  for (int i = 0; i < operand_count(op); i++)
+    bytes += MAX(most_bytes(program, operand(op, i)), most_bytes(program, result(op, i)));
+  return bytes;
+}
+
+static int64_t within_memory_limit(const Options *options, int64_t bytes) {
+  return options->memory_limit ? MIN(bytes, options->memory_limit / SLACK_DIVISOR) : bytes;
+}
+
+bool may_wait_for_group(const Options *options, OpKind kind, int64_t bytes) {
+  // An all-reduce works in place, so waiting takes no memory. But a GPU reduces gradients while it
+  // computes the next ones, so there it should start soon.
+  bool is_free = kind == OP_ALL_REDUCE && options->target == TARGET_CPU;
+  return bytes < within_memory_limit(options, is_free ? INT64_MAX : GROUP_WAITING_BYTES);
+}
+
+bool may_join_group_early(const Options *options, int64_t bytes) {
+  return bytes <= within_memory_limit(options, GROUP_EARLY_BYTES);
+}
+
+int64_t hoisting_budget(const Options *options) {
+  return within_memory_limit(options, keep_budget(options));
+}

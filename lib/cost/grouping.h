@@ -1,0 +1,23 @@
+// Which collectives may share one launch. --spmd-optimize-collectives groups by these tests, and
+// the planner predicts a plan's launches by them.
+#pragma once
+
+#include "lib/ir/ir.h"
+#include "lib/support/options.h"
+
+// The mesh axes that a collective crosses, and the bytes of its larger side, over all its tensors.
+unsigned collective_axes(Program *program, Op op);
+int64_t collective_bytes(Program *program, Op op);
+
+// Only collectives with equal keys can be grouped.
+static inline unsigned group_key(OpKind kind, unsigned mesh_axes) {
+  return (unsigned)kind << MAX_MESH_AXES | mesh_axes;
+}
+
+// A collective joins a group in one of two ways, and both keep memory alive for longer. `bytes`
+// counts it together with the others that are already doing the same.
+bool may_wait_for_group(const Options *options, OpKind kind, int64_t bytes);
+bool may_join_group_early(const Options *options, int64_t bytes);
+
+// The bytes of results that collectives may hold by moving out of one loop.
+int64_t hoisting_budget(const Options *options);

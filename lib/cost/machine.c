@@ -1,0 +1,45 @@
+#include "lib/cost/machine.h"
+
+#include "lib/sharding/notation.h"
+
+#include <math.h>
+
+// One row per machine. Its first link serves all mesh axes.
+static const Machine machines[] = {
+    // A core that talks through shared memory.
+    [TARGET_CPU] = {.flops_per_second = 200e9,
+                    .memory_bytes_per_second = 10e9,
+                    .links = {{2e-6, 4e9}}},
+    // A GPU with NVLink.
+    [TARGET_CUDA] = {.flops_per_second = 400e12,
+                     .memory_bytes_per_second = 2e12,
+                     .kernel_launch_seconds = 2e-6,
+                     .links = {{5e-6, 200e9}}},
+};
+
+static bool override_link(Machine *machine, const Program *program, const char *link) {
+  MlirLocation at = mlirOperationGetLocation(mlirModuleGetOperation(program->module));
+  g_auto(GStrv) fields = g_strsplit_set(link, "=,", -1);
+  double numbers[2];
+  for (int i = 0; i < 2; i++) {
+    char *end = NULL;
+    numbers[i] = g_strv_length(fields) == 3 ? g_ascii_strtod(fields[i + 1], &end) : NAN;
+    if (!(numbers[i] >= 1e-6 && numbers[i] <= 1e9) || *end)
+      return error_at(at, "link '%s' is not AXIS=LATENCY_US,GB_PER_S with positive numbers", link);
+  }
+  int axis = find_mesh_axis(&program->mesh, fields[0]);
+  if (axis < 0)
+    return error_at(at, "link '%s' names no axis of the mesh", link);
+  machine->links[axis] = (Interconnect){numbers[0] * 1e-6, numbers[1] * 1e9};
+  return true;
+}
+
+bool machine_init(Machine *machine, const Program *program, const Options *options) {
+  *machine = machines[options->target];
+  for (int axis = 1; axis < MAX_MESH_AXES; axis++)
+    machine->links[axis] = machine->links[0];
+  for (char *const *link = options->links; link && *link; link++)
+    if (!override_link(machine, program, *link))
+      return false;
+  return true;
+}

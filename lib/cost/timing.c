@@ -1,0 +1,48 @@
+#include "lib/cost/timing.h"
+
+#include "lib/cost/grouping.h"
+#include "lib/sharding/rule.h"
+#include "lib/sharding/values.h"
+
+double transfer_seconds(const Machine *machine, unsigned mesh_axes, double bytes) {
+  double seconds = 0;
+  for (; mesh_axes; mesh_axes &= mesh_axes - 1) {
+    Interconnect link = machine->links[__builtin_ctz(mesh_axes)];
+    seconds = MAX(seconds, link.latency_seconds + bytes / link.bytes_per_second);
+  }
+  return seconds;
+}
+
+double route_seconds(const Machine *machine, const Route *route) {
+  double seconds = 0;
+  for (int i = 0; i < route->count; i++)
+    seconds += transfer_seconds(machine, route->steps[i].axes, route->steps[i].sent_bytes);
+  return seconds;
+}
+
+Route find_route(Program *program, const Machine *machine, const Layout *from, const Layout *to) {
+  Route routes[MAX_ROUTES];
+  int count = list_routes(program, from, to, routes), best = 0;
+  for (int i = 1; i < count; i++) // a rounding error does not displace an earlier route
+    if (route_seconds(machine, &routes[i]) < route_seconds(machine, &routes[best]) * (1 - 1e-9))
+      best = i;
+  return routes[best];
+}
+
+double compute_seconds(Program *program, const Machine *machine, Op op) {
+  if (op_info(op)->lowering != LOWER_RUNTIME || op_has(op, TRAIT_COLLECTIVE))
+    return 0;
+  double bytes = 0;
+  for (int i = 0; i < operand_count(op); i++)
+    bytes += (double)most_bytes(program, operand(op, i));
+  for (int i = 0; i < result_count(op); i++)
+    bytes += (double)most_bytes(program, result(op, i));
+  double arithmetic = arithmetic_seconds(machine, op_flops(program, op));
+  return machine->kernel_launch_seconds + MAX(arithmetic, bytes / machine->memory_bytes_per_second);
+}
+
+double collective_seconds(Program *program, const Machine *machine, Op op) {
+  double bytes = (double)collective_bytes(program, op);
+  return transfer_seconds(machine, collective_axes(program, op),
+                          op_kind(op) == OP_ALL_REDUCE ? 2 * bytes : bytes);
+}

@@ -1,0 +1,22 @@
+// How long ops, collectives and routes take on a machine.
+#pragma once
+
+#include "lib/cost/machine.h"
+#include "lib/sharding/reshard.h"
+
+static inline double arithmetic_seconds(const Machine *machine, double flops) {
+  return flops / machine->flops_per_second;
+}
+
+// One collective in which a rank sends `bytes` across `mesh_axes`, at the pace of the slowest axis.
+double transfer_seconds(const Machine *machine, unsigned mesh_axes, double bytes);
+
+// The fastest of the routes between two layouts. There must be one: see route_exists.
+Route find_route(Program *program, const Machine *machine, const Layout *from, const Layout *to);
+double route_seconds(const Machine *machine, const Route *route);
+
+// These two take ops of a partitioned program, at their largest sizes. An op takes a launch, and
+// the longer of its arithmetic and its memory traffic. Only the runtime's own ops count: generated
+// kernels, views and collectives give 0.
+double compute_seconds(Program *program, const Machine *machine, Op op);
+double collective_seconds(Program *program, const Machine *machine, Op op);

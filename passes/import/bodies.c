@@ -18,7 +18,7 @@ Op body_return(MlirBlock body) {
 typedef struct {
   MlirBlock block;
   int positions[4];
-} Names;
+} ArgumentNames;
 
 static bool is_op(Op op, const char *name) {
   return op.ptr && strcmp(op_name(op), name) == 0;
@@ -35,7 +35,7 @@ static void spell_constant(Op op, GString *text) {
   g_string_append(text, signbit(number) ? "?" : isnan(number) ? "nan" : number == 0 ? "0" : "?");
 }
 
-static void spell(const Names *names, Value value, GString *text) {
+static void spell(const ArgumentNames *names, Value value, GString *text) {
   Op op = defining_op(value);
   if (text->len > LONGEST_FORM)
     return;
@@ -61,7 +61,7 @@ static void spell(const Names *names, Value value, GString *text) {
   }
 }
 
-static bool reads_as(const Names *names, Value value, const char *form) {
+static bool reads_as(const ArgumentNames *names, Value value, const char *form) {
   g_autoptr(GString) text = g_string_new("");
   spell(names, value, text);
   return strcmp(text->str, form) == 0;
@@ -69,7 +69,7 @@ static bool reads_as(const Names *names, Value value, const char *form) {
 
 const char *body_combiner(Op op, int index) {
   static const struct {
-    const char *form, *kind, *on_flags;
+    const char *form, *kind, *boolean_kind;
   } known[] = {
       {"add(a,b)", "sum", "max"},
       {"add(b,a)", "sum", "max"},
@@ -87,7 +87,7 @@ const char *body_combiner(Op op, int index) {
       {"subtract(a,b)", "subtract", NULL},
   };
   int count = result_count(op);
-  Names names = {op_block(op, 0), {index, count + index, -1, -1}};
+  ArgumentNames names = {op_block(op, 0), {index, count + index, -1, -1}};
   Op yield = body_return(names.block);
   if (operand_count(yield) != count || argument_count(names.block) != 2 * count)
     return NULL;
@@ -95,7 +95,7 @@ const char *body_combiner(Op op, int index) {
   spell(&names, operand(yield, index), text);
   for (size_t i = 0; i < G_N_ELEMENTS(known); i++)
     if (strcmp(text->str, known[i].form) == 0)
-      return dtype_of(result(op, index)) == SHARDC_I1 ? known[i].on_flags : known[i].kind;
+      return dtype_of(result(op, index)) == SHARDC_I1 ? known[i].boolean_kind : known[i].kind;
   return NULL;
 }
 
@@ -107,7 +107,7 @@ bool body_is_argmax(Op op, bool *smallest) {
       {"select(or(LT(a,c),NE(a,a)),a,c)",
        "select(or(or(LT(a,c),NE(a,a)),and(EQ(a,c),LT(b,d))),b,d)"},
   };
-  Names names = {op_block(op, 0), {0, 1, 2, 3}};
+  ArgumentNames names = {op_block(op, 0), {0, 1, 2, 3}};
   Op yield = body_return(names.block);
   for (int i = 0; i < 2 && operand_count(yield) == 2; i++)
     if (reads_as(&names, operand(yield, 0), forms[i][0]) &&
@@ -118,7 +118,7 @@ bool body_is_argmax(Op op, bool *smallest) {
   return false;
 }
 
-// Whether `test` orders the two elements of one input. Stores which, and how.
+// Whether `test` compares two elements of one sort input. If so, fills in `key`.
 static bool read_key(Op sort, Op test, SortKey *key) {
   if (!is_op(test, "stablehlo.compare") || operand_count(test) != 2)
     return false;
@@ -126,12 +126,12 @@ static bool read_key(Op sort, Op test, SortKey *key) {
   bool greater = strcmp(direction, "GT") == 0;
   if (!greater && strcmp(direction, "LT") != 0)
     return false;
-  // JAX first makes the zeros alike, and the NaNs; spmd.argsort does so by itself.
+  // JAX first maps -0 to 0 and all NaNs to one NaN; spmd.argsort does that itself.
   const char *const forms[] = {"a", "select(NE(a,a),nan,select(EQ(a,0),0,a))"};
   bool total = strcmp(enum_word(test, "compare_type"), "TOTALORDER") == 0;
   for (int position = 0; position < 2 * operand_count(sort); position++) {
-    Names left = {op_block(sort, 0), {position, -1, -1, -1}};
-    Names right = {left.block, {position ^ 1, -1, -1, -1}};
+    ArgumentNames left = {op_block(sort, 0), {position, -1, -1, -1}};
+    ArgumentNames right = {left.block, {position ^ 1, -1, -1, -1}};
     for (int f = 0; f < 2; f++)
       if (reads_as(&left, operand(test, 0), forms[f]) &&
           reads_as(&right, operand(test, 1), forms[f])) {
@@ -146,7 +146,7 @@ static Op input_op(Op op, const char *name, int index) {
   return is_op(op, name) && operand_count(op) == 2 ? defining_op(operand(op, index)) : NO_OP;
 }
 
-// Several keys read as or(before, and(equal, the remaining keys)).
+// A comparator of several keys has the form or(first is less, and(first is equal, the rest)).
 int body_sort_keys(Op op, SortKey *keys) {
   Op yield = body_return(op_block(op, 0));
   Op order = operand_count(yield) == 1 ? defining_op(operand(yield, 0)) : NO_OP;

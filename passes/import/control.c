@@ -45,8 +45,7 @@ static bool convert_call(Importer *im, Source *s) {
   return true;
 }
 
-// Moves the builder into a new block of `op`.
-static MlirBlock enter_region(Builder *b, Op op, int region) {
+MlirBlock enter_region(Builder *b, Op op, int region) {
   b->block = mlirBlockCreate(0, NULL, NULL);
   b->before = NO_OP;
   mlirRegionAppendOwnedBlock(mlirOperationGetRegion(op, region), b->block);
@@ -91,7 +90,7 @@ static bool convert_while(Importer *im, Source *s) {
       if (!convert_region(im, s->op, 1, state, s->count, s->results, types, s->count))
         return false;
       for (int k = 0; k < total; k++)
-        carried[k] = build_broadcast(b, s->results[position[k]], source_shape(im, result(loop, k)));
+        carried[k] = expand(im, s->results[position[k]], result(loop, k));
     }
     build_op(b, OP_YIELD, carried, region == 0 ? 1 : total, NULL, 0, NO_ATTRS);
   }
@@ -116,7 +115,7 @@ static bool build_branches(Importer *im, Source *s, Value index) {
     if (!convert_region(im, s->op, region, NO_VALUES, s->results, types, total))
       return false;
     for (int i = 0; i < total; i++)
-      s->results[i] = build_broadcast(b, s->results[i], source_shape(im, result(s->op, i)));
+      s->results[i] = expand(im, s->results[i], result(s->op, i));
     build_op(b, OP_YIELD, s->results, total, NULL, 0, NO_ATTRS);
   }
   *b = outer;
@@ -156,8 +155,8 @@ static bool convert_constraint(Importer *im, Source *s) {
          constrain(im, attr(s->op, "sharding"), operand(s->op, 0), &s->results[0]);
 }
 
-// Advice to Shardy's propagation, which a planner that weighs the whole graph does without.
-static bool convert_advice(Importer *im G_GNUC_UNUSED, Source *s) {
+// These ops only steer Shardy's propagation. Our planner does not need them, so they are dropped.
+static bool drop_hint(Importer *im G_GNUC_UNUSED, Source *s) {
   if (result_count(s->op) > 0)
     s->results[0] = s->inputs[0];
   return true;
@@ -172,7 +171,7 @@ const Converter control_converters[] = {
     {"stablehlo.optimization_barrier", convert_barrier, ANY, ANY},
     {"sdy.sharding_constraint", convert_constraint, 1, 1, 0, TAKES_COMPACT | LIFTS},
     {"sdy.reshard", convert_constraint, 1, 1, 0, TAKES_COMPACT | LIFTS},
-    {"sdy.propagation_barrier", convert_advice, 1, 1},
-    {"sdy.sharding_group", convert_advice, 1, 0},
+    {"sdy.propagation_barrier", drop_hint, 1, 1},
+    {"sdy.sharding_group", drop_hint, 1, 0},
     {NULL},
 };

@@ -46,7 +46,7 @@ static bool convert_binary(Importer *im, Source *s) {
   return check_same_types(s, 0);
 }
 
-// XLA takes x + 0 and x - 0 for x, whatever the signs of the zeros.
+// As in XLA, x + 0 and x - 0 become x, although -0 + 0 is 0 in IEEE 754.
 static bool convert_sum(Importer *im, Source *s) {
   for (int i = s->kind == OP_SUB; i < 2; i++) {
     double number;
@@ -110,7 +110,7 @@ static bool convert_compare(Importer *im, Source *s) {
   return malformed(s->op, "comparison_direction");
 }
 
-// The narrower type's elements stand in a last dimension, least significant first.
+// The narrower type has one more dimension, low bits first: 3 x i32 becomes 3x4 x i8.
 static bool convert_bitcast(Importer *im, Source *s) {
   Builder *b = im->b;
   Shape from = source_shape(im, operand(s->op, 0)), to = s->shape;

@@ -1,4 +1,7 @@
-// --spmd-import-stablehlo: rebuilds each public function from spmd ops, inlining calls on the way.
+// --spmd-import-stablehlo rebuilds each public function from spmd ops, and inlines its calls.
+//
+//   %0 = broadcast_in_dim %bias, dims = [1]   (8 to 4x8)
+//   %1 = add %x, %0                      ->   %1 = spmd.add %x, %bias   (4x8 and 8)
 #include "lib/ir/dialect.h"
 #include "passes/import/importer.h"
 #include "passes/passes.h"
@@ -17,6 +20,10 @@ const Converter *converter_of(Importer *im, Op op) {
 
 Shape source_shape(Importer *im, Value value) {
   return shape_of(im->b->program, value);
+}
+
+Value expand(Importer *im, Value value, Value source) {
+  return build_broadcast(im->b, value, source_shape(im, source));
 }
 
 static const char *type_fault(MlirType type) {
@@ -185,7 +192,7 @@ static bool import_ports(Importer *im, Op source, Op function, Side side) {
       return false;
   }
   set_port_attrs(function, side, "spmd.sharding", shardings);
-  // Ours pass through, so that a file can name or freeze its arguments.
+  // These attributes are kept, so that a StableHLO file can name or freeze its arguments.
   static const char *const kept[] = {"spmd.name", "spmd.frozen", "spmd.updates", "spmd.state"};
   for (size_t k = 0; k < G_N_ELEMENTS(kept); k++) {
     g_autofree MlirAttribute *values = g_new0(MlirAttribute, count + 1);
@@ -207,9 +214,7 @@ static bool import_function(Importer *im, Op source) {
                             ATTRS({"sym_name", attr(source, "sym_name")},
                                   {"function_type", attr(source, "function_type")}),
                             1);
-  im->entry = mlirBlockCreate(0, NULL, NULL);
-  mlirRegionAppendOwnedBlock(mlirOperationGetRegion(function, 0), im->entry);
-  *b = (Builder){b->program, im->entry, NO_OP, b->location};
+  im->entry = enter_region(b, function, 0);
   g_hash_table_remove_all(im->constants);
 
   int inputs = port_count(source, SIDE_ARGUMENT), outputs = port_count(source, SIDE_RESULT);
@@ -228,8 +233,7 @@ static bool import_function(Importer *im, Op source) {
     return false;
   b->location = mlirOperationGetLocation(function_return(source));
   for (int i = 0; i < outputs; i++)
-    results[i] =
-        build_broadcast(b, results[i], source_shape(im, port_value(source, SIDE_RESULT, i)));
+    results[i] = expand(im, results[i], port_value(source, SIDE_RESULT, i));
   build_named(b, "func.return", results, outputs, NULL, 0, NO_ATTRS, 0);
   return import_ports(im, source, function, SIDE_ARGUMENT) &&
          import_ports(im, source, function, SIDE_RESULT);
@@ -254,14 +258,12 @@ static bool import_module(Importer *im) {
     mlirOperationDestroy(g_array_index(sources, Op, i));
 
   Op module = mlirModuleGetOperation(program->module);
-  MlirAttribute export_id = attr(module, "spmd.export"), aliases = attr(module, "spmd.aliases");
-  MlirAttribute counters = attr(module, "spmd.counters");
-  while (mlirOperationGetNumDiscardableAttributes(module) > 0)
-    mlirOperationRemoveDiscardableAttributeByName(
-        module, mlirIdentifierStr(mlirOperationGetDiscardableAttribute(module, 0).name));
-  set_attr(module, "spmd.export", export_id);
-  set_attr(module, "spmd.aliases", aliases);
-  set_attr(module, "spmd.counters", counters);
+  static const char *const kept[] = {"spmd.export", "spmd.aliases", "spmd.counters", NULL};
+  for (intptr_t i = mlirOperationGetNumDiscardableAttributes(module); i-- > 0;) {
+    MlirStringRef name = mlirIdentifierStr(mlirOperationGetDiscardableAttribute(module, i).name);
+    if (!g_strv_contains(kept, name.data))
+      mlirOperationRemoveDiscardableAttributeByName(module, name);
+  }
   if (im->mesh) {
     MlirBlock body = mlirModuleGetBody(program->module);
     Builder b = {program, body, mlirBlockGetFirstOperation(body), im->mesh_location};
@@ -299,13 +301,6 @@ bool import_stablehlo(Program *program, const Options *options G_GNUC_UNUSED) {
   g_autoptr(GHashTable) values = g_hash_table_new(NULL, NULL);
   g_autoptr(GHashTable) constants = g_hash_table_new(NULL, NULL);
   g_autoptr(GHashTable) types = g_hash_table_new(NULL, NULL);
-  Builder b = {program};
-  Importer im = {.b = &b,
-                 .converters = converters,
-                 .functions = functions,
-                 .meshes = meshes,
-                 .values = values,
-                 .constants = constants,
-                 .types = types};
+  Importer im = {&(Builder){program}, converters, functions, meshes, values, constants, types};
   return import_module(&im);
 }

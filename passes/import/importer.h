@@ -1,10 +1,10 @@
-// What the files of --spmd-import-stablehlo share.
+// The importer's shared state, and the tables that map each source op to its converter.
 //
-// The source ops are unregistered, so nothing has verified them. A converter checks whatever it
-// reads before it builds; element types that an op does not take are left to the spmd verifier.
+// The source ops are unregistered, so MLIR has not verified them. A converter checks whatever it
+// reads; element types that an op does not take are left to the spmd verifier.
 //
-// A converted value may be *compact*: smaller than its source, to which it broadcasts as in NumPy.
-// Elementwise ops work on compact values, so most broadcasts are never built.
+// A converted value may be *compact*: it has a smaller shape than its source, such as 8 for 4x8,
+// and broadcasts to it as in NumPy. So most broadcasts are never built.
 #pragma once
 
 #include "lib/ir/build.h"
@@ -15,14 +15,14 @@ typedef struct {
   GHashTable *converters; // by the address of an op's name
   GHashTable *functions;  // source functions by name
   GHashTable *meshes;     // the names of the Shardy meshes
+  GHashTable *values;     // source value to converted value
+  GHashTable *constants;  // attribute to converted value, within the current entry function
+  GHashTable *types;      // the source types that have been checked
   const char *mesh;       // the text of the one mesh that has axes, if any
   MlirLocation mesh_location;
-  GHashTable *values;    // source value to converted value
-  GHashTable *constants; // attribute to converted value, within the current entry function
-  GHashTable *types;     // the source types that have been checked
   MlirBlock entry;
-  MlirLocation caller; // of the function that is being inlined, if any
-  bool lifted;         // a region on scalars is being applied to whole tensors
+  MlirLocation caller; // where the function that is being inlined was called
+  bool lifted;         // a reduction's scalar body is being applied to whole tensors
 } Importer;
 
 // One source op on its way through a converter.
@@ -31,7 +31,7 @@ typedef struct {
   OpKind kind; // from the converter's table entry
   int count;   // of inputs
   const Value *inputs;
-  Shape shape; // that the first result is declared to have
+  Shape shape; // the declared shape of the first result
   Value *results;
 } Source;
 
@@ -42,7 +42,7 @@ enum { ANY = -1 };
 
 enum {
   TAKES_COMPACT = 1 << 0, // inputs and results may be compact
-  LIFTS = 1 << 1,         // works within a lifted region
+  LIFTS = 1 << 1,         // the op may stand in a reduction's body; see Importer.lifted
   ELEMENTWISE = TAKES_COMPACT | LIFTS | 1 << 2,
 };
 
@@ -65,8 +65,11 @@ MlirIdentifier source_name(Op op);
 const Converter *converter_of(Importer *im, Op op); // or NULL
 bool check_type(Importer *im, Value source);
 Shape source_shape(Importer *im, Value value);
-// Converts the region's one block with `arguments` for its own, and stores the values that it
-// returns, which may be compact. Those must have the `result_types`.
+Value expand(Importer *im, Value value, Value source); // broadcasts to the shape of `source`
+// Gives the region its block, and moves the builder there.
+MlirBlock enter_region(Builder *b, Op op, int region);
+// Converts the region's block, with `arguments` in place of its block arguments. Checks that it
+// returns the `result_types`, and stores the returned values, which may be compact.
 bool convert_region(Importer *im, Op op, int region, const Value *arguments, int argument_total,
                     Value *results, const MlirType *result_types, int result_total);
 
@@ -102,7 +105,7 @@ bool check_shape(Importer *im, Op op, const char *what, Shape got, Shape wanted)
 // shardy.c
 
 bool import_meshes(Importer *im);
-// Ours for a #sdy.sharding. A null attribute stays null.
+// Converts a #sdy.sharding to a #spmd.sharding. A null attribute stays null.
 bool import_sharding(Importer *im, MlirAttribute shardy, MlirLocation location,
                      MlirAttribute *sharding);
 // Constrains *value, which stands for `source`, if the attribute is not null.
@@ -112,9 +115,9 @@ bool constrain_results(Importer *im, Op op, Value *results);
 
 // bodies.c: what the regions of reduce, scatter and sort compute.
 
-Op body_return(MlirBlock body);
-// The kind of spmd.reduce that result `index` of the op's region amounts to, or "set" for its
-// second argument, "subtract", or NULL.
+Op body_return(MlirBlock body); // mlirBlockGetTerminator does not find an unregistered one
+// How the op's region computes result `index`: a kind of spmd.reduce, "subtract", "set" if it
+// returns its second argument, or NULL for anything else.
 const char *body_combiner(Op op, int index);
 bool body_is_argmax(Op op, bool *smallest);
 

@@ -8,18 +8,19 @@
 // result or the scatter's updates.
 typedef struct {
   Shape operand, outer;
-  int outer_dim[MAX_RANK]; // per operand dimension: the one that runs along it, or -1
+  int outer_dim[MAX_RANK]; // each operand dimension's outer dimension; -1 if collapsed
   unsigned batching;       // operand dimensions that pair with a dimension of the indices
   Value starts[MAX_RANK];  // per operand dimension; NO_VALUE is zero
-  Ints start_dims;         // the outer dimension of each dimension of a start
+  Ints start_dims;         // the outer dimensions that the `starts` tensors span
 } Windows;
 
-// The same as spmd.gather and spmd.scatter take it.
+// Windows in the form that spmd.gather and spmd.scatter take. Windows of 1x64 in a 1000x64 table,
+// with 5 starts and a 5x64 result, become one index tensor and an equation like "vd,t->td".
 typedef struct {
   Equation equation;
   Value indices[MAX_RANK];
   int count;
-} Lookup;
+} IndexedAccess;
 
 static char outer_letter(int dim) {
   return (char)('a' + dim);
@@ -29,7 +30,7 @@ static Value clamped(Builder *b, Value x, int64_t last) {
   return with_integer(b, OP_MIN, with_integer(b, OP_MAX, x, 0), last);
 }
 
-// An i32 or i64 with the same meaning as a start in a dimension of `size`.
+// Casts a start index to i32, or to i64 where it or the dimension's `size` needs that.
 static Value as_index(Builder *b, Value x, int64_t size) {
   if (dtype_of(x) == SHARDC_U64)
     x = with_integer(b, OP_MIN, x, INT64_MAX);
@@ -41,7 +42,7 @@ static int64_t window_size(const Windows *w, int dim) {
   return w->outer_dim[dim] < 0 ? 1 : w->outer.dims[w->outer_dim[dim]];
 }
 
-// Whether every window lies within the operand, as far as single indices do not show it.
+// Whether each window lies within the operand. The scatter itself checks collapsed dimensions.
 static Value windows_fit(Builder *b, const Windows *w) {
   Value fit = NO_VALUE;
   for (int d = 0; d < w->operand.rank; d++) {
@@ -55,8 +56,8 @@ static Value windows_fit(Builder *b, const Windows *w) {
 }
 
 // A window that sticks out is moved inside, or with `drop` gets an index that is out of range.
-static Lookup build_lookup(Builder *b, const Windows *w, bool drop) {
-  Lookup lookup = {{1}};
+static IndexedAccess build_lookup(Builder *b, const Windows *w, bool drop) {
+  IndexedAccess lookup = {{1}};
   Equation *equation = &lookup.equation;
   Shape starts = {SHARDC_I32, w->start_dims.count};
   Term start_term = "";
@@ -103,12 +104,12 @@ static Lookup build_lookup(Builder *b, const Windows *w, bool drop) {
 static Value build_window_gather(Builder *b, const Windows *w, Value x) {
   if (shape_elements(&w->outer) == 0)
     return build_full(b, shape_retyped(w->outer, dtype_of(x)), 0);
-  Lookup lookup = build_lookup(b, w, false);
+  IndexedAccess lookup = build_lookup(b, w, false);
   return build_gather(b, equation_text(b->program, &lookup.equation), x, lookup.indices,
                       lookup.count, "clamp");
 }
 
-static Value build_scatter(Builder *b, const char *kind, const Lookup *lookup, Value x,
+static Value build_scatter(Builder *b, const char *kind, const IndexedAccess *lookup, Value x,
                            Value updates, const char *out_of_range) {
   MlirContext context = b->program->context;
   Value operands[MAX_RANK + 2] = {x, updates};
@@ -132,12 +133,12 @@ static bool check_window_sizes(Op op, const Windows *w) {
   return true;
 }
 
-// What gather and scatter call the same things.
+// Gather and scatter have the same fields under different names.
 typedef struct {
   const char *attribute, *window, *collapsed, *operand_batching, *index_batching, *index_map;
-} Vocabulary;
+} FieldNames;
 
-static bool read_windows(Importer *im, Op op, const Vocabulary *names, Value indices, Windows *w) {
+static bool read_windows(Importer *im, Op op, const FieldNames *names, Value indices, Windows *w) {
   Ints window, collapsed, batching, index_batching, map, vector;
   const char *numbers = names->attribute;
   if (!check_integers(op, indices) || !read_field(op, numbers, names->window, &window) ||
@@ -192,7 +193,7 @@ static bool read_windows(Importer *im, Op op, const Vocabulary *names, Value ind
 }
 
 static bool convert_gather(Importer *im, Source *s) {
-  static const Vocabulary names = {"dimension_numbers",           "offset_dims",
+  static const FieldNames names = {"dimension_numbers",           "offset_dims",
                                    "collapsed_slice_dims",        "operand_batching_dims",
                                    "start_indices_batching_dims", "start_index_map"};
   Windows w = {source_shape(im, s->inputs[0]), s->shape};
@@ -208,7 +209,7 @@ static bool convert_gather(Importer *im, Source *s) {
 }
 
 static bool convert_scatter(Importer *im, Source *s) {
-  static const Vocabulary names = {"scatter_dimension_numbers",     "update_window_dims",
+  static const FieldNames names = {"scatter_dimension_numbers",     "update_window_dims",
                                    "inserted_window_dims",          "input_batching_dims",
                                    "scatter_indices_batching_dims", "scatter_dims_to_operand_dims"};
   int count = result_count(s->op);
@@ -228,7 +229,7 @@ static bool convert_scatter(Importer *im, Source *s) {
     }
     s->results[i] = x;
     if (shape_elements(&w.outer) > 0) {
-      Lookup lookup = build_lookup(im->b, &w, true);
+      IndexedAccess lookup = build_lookup(im->b, &w, true);
       s->results[i] = build_scatter(im->b, kind, &lookup, x, updates, "drop");
     }
   }
@@ -276,14 +277,15 @@ static bool convert_dynamic_update(Importer *im, Source *s) {
     s->results[0] = s->inputs[same_dims(&w.operand, &w.outer)];
     return true;
   }
-  // A run of positions that the scatter itself clamps could collide, and be written one by one.
+  // Clamping in the scatter could make a window's positions collide, which forces serial writes. So
+  // for windows longer than 1, the starts are clamped here.
   bool has_runs = false;
   for (int d = 0; d < w.outer.rank; d++)
     has_runs |= w.outer.dims[d] > 1 && w.outer.dims[d] < w.operand.dims[d];
   for (int d = 0; d < w.outer.rank; d++)
     if (has_runs && w.outer.dims[d] == 1)
       w.starts[d] = clamped(im->b, w.starts[d], w.operand.dims[d] - 1);
-  Lookup lookup = build_lookup(im->b, &w, false);
+  IndexedAccess lookup = build_lookup(im->b, &w, false);
   s->results[0] =
       build_scatter(im->b, "set", &lookup, s->inputs[0], s->inputs[1], has_runs ? "drop" : "clamp");
   return true;
@@ -313,7 +315,7 @@ static Value swap_with_last(Builder *b, Value x, int dim) {
   return build_transpose(b, x, dims);
 }
 
-// Stable sorts, from the minor key to the major one.
+// Sorts once per key, the least significant first; each sort is stable.
 static bool convert_sort(Importer *im, Source *s) {
   Builder *b = im->b;
   int64_t dim = -1;

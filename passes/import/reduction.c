@@ -6,7 +6,7 @@
 
 typedef struct {
   const char *kind;
-  OpKind op, on_flags;
+  OpKind op, boolean_op;
 } Reducer;
 
 static const Reducer reducers[] = {
@@ -38,7 +38,7 @@ static bool is_identity(OpKind op, Value x) {
 static Value with_initial(Builder *b, const Reducer *reducer, Value x, Value initial) {
   if (is_identity(reducer->op, initial))
     return x;
-  return build_binary(b, dtype_of(x) == SHARDC_I1 ? reducer->on_flags : reducer->op, initial, x);
+  return build_binary(b, dtype_of(x) == SHARDC_I1 ? reducer->boolean_op : reducer->op, initial, x);
 }
 
 // The inputs are tensors of one shape, and then a scalar for each.
@@ -116,7 +116,8 @@ static bool reduce_along(Importer *im, const Source *s, Value *tuple, int dim, i
   }
 }
 
-// Combines neighbours until one element is left. Odd ones out wait in `tail`.
+// Combines pairs of neighbours until one element is left. At an odd length, the last element goes
+// into `tail`: [a b c d e] becomes [ab cd] and e, then abcd and e, then abcde.
 static bool reduce_by_halves(Importer *im, const Source *s, Value *tuple, int dim) {
   g_autofree Value *piece = copy_tuple(s, tuple);
   g_autofree Value *tail = NULL;
@@ -136,7 +137,7 @@ static bool reduce_by_halves(Importer *im, const Source *s, Value *tuple, int di
   return !tail || combine(im, s, tuple, tail, tuple);
 }
 
-static bool counts_along(Value x, int dim) {
+static bool is_iota_along(Value x, int dim) {
   int from_end = rank_of(x) - dim;
   Op op = defining_op(x);
   if (op_kind(op) == OP_BROADCAST)
@@ -152,7 +153,7 @@ static bool build_argmax(Importer *im, Source *s, const Ints *dims) {
   Value x = s->inputs[0];
   int dim = (int)dims->at[0];
   DType index = dtype_of(s->inputs[1]);
-  if (!counts_along(s->inputs[1], dim) || (index != SHARDC_I32 && index != SHARDC_I64) ||
+  if (!is_iota_along(s->inputs[1], dim) || (index != SHARDC_I32 && index != SHARDC_I64) ||
       !is_identity(smallest ? OP_MIN : OP_MAX, s->inputs[2]) || !is_identity(OP_ADD, s->inputs[3]))
     return false;
   MlirContext context = b->program->context;

@@ -1,4 +1,4 @@
-// Respells Shardy's meshes and shardings as ours. The spmd verifier then checks what they say.
+// Converts the text of Shardy's meshes and shardings to spmd's, which the verifier then checks.
 #include "lib/ir/dialect.h"
 #include "lib/ir/rebuild.h"
 #include "passes/import/importer.h"
@@ -84,7 +84,7 @@ static bool read_sharding(Importer *im, const char **text, MlirLocation location
   const char *at = *text;
   while (*at && *at != '>') {
     if (*at == 'p' && g_ascii_isdigit(at[1])) {
-      at += 1 + strspn(at + 1, "0123456789"); // a priority: here every annotation binds
+      at += 1 + strspn(at + 1, "0123456789"); // skips a priority, since we obey all annotations
     } else if (*at == 'u' && accept(&at, "unreduced")) {
       g_string_append(ours, "sum");
     } else if (!accept(&at, "=")) {
@@ -110,10 +110,7 @@ bool import_sharding(Importer *im, MlirAttribute shardy, MlirLocation location,
 }
 
 static Value constrained(Importer *im, MlirAttribute sharding, Value source, Value value) {
-  if (im->lifted)
-    return value;
-  Shape shape = source_shape(im, source);
-  return build_constraint(im->b, build_broadcast(im->b, value, shape), sharding);
+  return im->lifted ? value : build_constraint(im->b, expand(im, value, source), sharding);
 }
 
 bool constrain(Importer *im, MlirAttribute shardy, Value source, Value *value) {

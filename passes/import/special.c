@@ -92,20 +92,20 @@ static Value log_of_twice(Builder *b, Value x) {
   return ADD(CALL(OP_LOG, x), NUMBER(M_LN2));
 }
 
-static Value area_sine(Builder *b, const Value *x) {
+static Value inverse_hyperbolic_sine(Builder *b, const Value *x) {
   Value size = CALL(OP_ABS, *x), square = MUL(size, size);
   Value excess = DIV(square, ADD(CALL(OP_SQRT, ADD(square, NUMBER(1))), NUMBER(1)));
   Value near = CALL(OP_LOG1P, ADD(size, excess));
   return MUL(CALL(OP_SIGN, *x), WHERE(IS(size, "lt", large), near, log_of_twice(b, size)));
 }
 
-static Value area_cosine(Builder *b, const Value *x) {
+static Value inverse_hyperbolic_cosine(Builder *b, const Value *x) {
   Value excess = SUB(*x, NUMBER(1));
   Value root = MUL(CALL(OP_SQRT, excess), CALL(OP_SQRT, ADD(*x, NUMBER(1))));
   return WHERE(IS(*x, "lt", large), CALL(OP_LOG1P, ADD(excess, root)), log_of_twice(b, *x));
 }
 
-static Value area_tangent(Builder *b, const Value *x) {
+static Value inverse_hyperbolic_tangent(Builder *b, const Value *x) {
   return MUL(SUB(CALL(OP_LOG1P, *x), CALL(OP_LOG1P, CALL(OP_NEG, *x))), NUMBER(0.5));
 }
 
@@ -165,7 +165,7 @@ static Value digamma(Builder *b, const Value *x) {
   return WHERE(reflect, WHERE(IS(angle, "eq", 0), NUMBER(NAN), reflected), direct);
 }
 
-// At 0, JAX's custom call gives the limit from the side that the zero's sign names. CHLO gives NaN.
+// JAX's custom call gives -inf at +0 and inf at -0, where CHLO gives NaN.
 static Value digamma_with_signed_pole(Builder *b, const Value *x) {
   return WHERE(IS(*x, "eq", 0), DIV(NUMBER(-1), *x), digamma(b, x));
 }
@@ -224,9 +224,9 @@ const Converter special_converters[] = {
     COMPOSITION("chlo.acos", 1, arccosine),
     COMPOSITION("chlo.sinh", 1, hyperbolic_sine),
     COMPOSITION("chlo.cosh", 1, hyperbolic_cosine),
-    COMPOSITION("chlo.asinh", 1, area_sine),
-    COMPOSITION("chlo.acosh", 1, area_cosine),
-    COMPOSITION("chlo.atanh", 1, area_tangent),
+    COMPOSITION("chlo.asinh", 1, inverse_hyperbolic_sine),
+    COMPOSITION("chlo.acosh", 1, inverse_hyperbolic_cosine),
+    COMPOSITION("chlo.atanh", 1, inverse_hyperbolic_tangent),
     COMPOSITION("chlo.erfc", 1, erf_complement),
     COMPOSITION("chlo.erf_inv", 1, erf_inverse),
     COMPOSITION("chlo.lgamma", 1, log_gamma),

@@ -5,16 +5,16 @@
 
 #include <string.h>
 
-// Of a function or region, with its calls inlined.
+// The size of a function or region once its calls are inlined.
 typedef struct {
   int64_t ops;
   int nesting;
   bool finished;
-} Extent;
+} InlinedSize;
 
 typedef struct {
   Importer *im;
-  GHashTable *extents;  // by function
+  GHashTable *sizes;    // by function
   GHashTable *reported; // names of unsupported ops
 } Survey;
 
@@ -35,37 +35,37 @@ static bool too_deep(Op op) {
   return op_error(op, "is nested in more than %d calls and regions", MAX_CALL_DEPTH);
 }
 
-static bool survey_regions(Survey *s, Op op, int depth, Extent *extent);
+static bool survey_regions(Survey *s, Op op, int depth, InlinedSize *size);
 
-static bool survey_function(Survey *s, Op function, Op user, int depth, Extent *extent) {
-  Extent *known = g_hash_table_lookup(s->extents, function.ptr);
+static bool survey_function(Survey *s, Op function, Op user, int depth, InlinedSize *size) {
+  InlinedSize *known = g_hash_table_lookup(s->sizes, function.ptr);
   if (!known) {
-    known = g_new0(Extent, 1);
-    g_hash_table_insert(s->extents, function.ptr, known);
+    known = g_new0(InlinedSize, 1);
+    g_hash_table_insert(s->sizes, function.ptr, known);
     if (!survey_regions(s, function, depth, known))
       return false;
     known->finished = true;
   }
   if (!known->finished)
     return op_error(user, "calls @%s recursively", function_name(function));
-  *extent = *known;
+  *size = *known;
   return depth + known->nesting <= MAX_CALL_DEPTH || too_deep(user);
 }
 
-static bool survey_op(Survey *s, Op op, int depth, Extent *extent) {
+static bool survey_op(Survey *s, Op op, int depth, InlinedSize *size) {
   const Converter *converter = converter_of(s->im, op);
   if (!converter) {
     report_unsupported(s, op);
     return true;
   }
   if (converter->kind != OP_CALL)
-    return survey_regions(s, op, depth, extent);
+    return survey_regions(s, op, depth, size);
   Op callee = callee_of(s->im, op);
-  return callee.ptr ? survey_function(s, callee, op, depth, extent)
+  return callee.ptr ? survey_function(s, callee, op, depth, size)
                     : op_error(op, "names no function of this module");
 }
 
-static bool survey_regions(Survey *s, Op op, int depth, Extent *extent) {
+static bool survey_regions(Survey *s, Op op, int depth, InlinedSize *size) {
   if (depth > MAX_CALL_DEPTH)
     return too_deep(op);
   const char *terminator = op_kind(op) == OP_FUNC ? "func.return" : "stablehlo.return";
@@ -75,12 +75,12 @@ static bool survey_regions(Survey *s, Op op, int depth, Extent *extent) {
       return op_error(op, "needs a body of one block");
     Op inner = mlirBlockGetFirstOperation(block);
     for (; op_next(inner).ptr; inner = op_next(inner)) {
-      Extent nested = {0};
+      InlinedSize nested = {0};
       if (!survey_op(s, inner, depth + 1, &nested))
         return false;
-      extent->ops += 1 + nested.ops;
-      extent->nesting = MAX(extent->nesting, 1 + nested.nesting);
-      if (extent->ops > MAX_INLINED_OPS)
+      size->ops += 1 + nested.ops;
+      size->nesting = MAX(size->nesting, 1 + nested.nesting);
+      if (size->ops > MAX_INLINED_OPS)
         return op_error(op, "has more than %d ops once its calls are inlined", MAX_INLINED_OPS);
     }
     if (strcmp(op_name(inner), terminator) != 0)
@@ -90,15 +90,15 @@ static bool survey_regions(Survey *s, Op op, int depth, Extent *extent) {
 }
 
 bool survey(Importer *im) {
-  g_autoptr(GHashTable) extents = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+  g_autoptr(GHashTable) sizes = g_hash_table_new_full(NULL, NULL, NULL, g_free);
   g_autoptr(GHashTable) reported = g_hash_table_new(NULL, NULL);
-  Survey s = {im, extents, reported};
+  Survey s = {im, sizes, reported};
   FOR_EACH_OP(op, mlirModuleGetBody(im->b->program->module)) {
-    Extent extent;
+    InlinedSize size;
     if (op_kind(op) != OP_FUNC) {
       if (strcmp(op_name(op), "sdy.mesh") != 0)
         report_unsupported(&s, op);
-    } else if (function_is_entry(op) && !survey_function(&s, op, op, 0, &extent)) {
+    } else if (function_is_entry(op) && !survey_function(&s, op, op, 0, &size)) {
       return false;
     }
   }

@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-// Constants are built once, at the top of the function. One of equal elements becomes a scalar.
+// Each constant is built once, at the top of the function. A splat becomes a scalar.
 static bool convert_constant(Importer *im, Source *s) {
   MlirAttribute value = attr(s->op, "value");
   if (!value.ptr || !mlirAttributeIsADenseElements(value) ||
@@ -87,10 +87,10 @@ static MlirAttribute list_attr(Builder *b, const Ints *values) {
   return ints_attr(b->program->context, values->at, values->count);
 }
 
-// Null if all values are `usual`.
-static MlirAttribute unusual_attr(Builder *b, const Ints *values, int64_t usual) {
+// The list, or a null attribute if every value is the default.
+static MlirAttribute optional_attr(Builder *b, const Ints *values, int64_t default_value) {
   for (int i = 0; i < values->count; i++)
-    if (values->at[i] != usual)
+    if (values->at[i] != default_value)
       return list_attr(b, values);
   return (MlirAttribute){NULL};
 }
@@ -120,7 +120,7 @@ static Value build_block(Builder *b, Value x, const Ints *start, const Ints *ste
   if (shape_elements(&shape) == 0)
     return build_full(b, shape, 0);
   return build(b, OP_SLICE, VALUES(x), shape,
-               ATTRS({"start", list_attr(b, start)}, {"step", unusual_attr(b, step, 1)}));
+               ATTRS({"start", list_attr(b, start)}, {"step", optional_attr(b, step, 1)}));
 }
 
 Value build_strided_slice(Builder *b, Value x, int dim, int64_t start, int64_t step,
@@ -187,8 +187,8 @@ Value build_padded(Importer *im, Op op, Value x, Value fill, const Ints *low, co
     }
     shape.dims[d] = (Size)size;
   }
-  MlirAttribute between = unusual_attr(b, interior, 0);
-  if (!between.ptr && !unusual_attr(b, low, 0).ptr && !unusual_attr(b, high, 0).ptr)
+  MlirAttribute between = optional_attr(b, interior, 0);
+  if (!between.ptr && !optional_attr(b, low, 0).ptr && !optional_attr(b, high, 0).ptr)
     return x;
   if (empty)
     return build_broadcast(b, fill, shape);

@@ -10,7 +10,7 @@
 // The gradient of a last layer's bias takes only a sum over the batch, as a running mean does. So a
 // reduction counts as a product too, but only in a function that trains other state.
 //
-// The function becomes a list of edges between values. Facts then flow along the edges, for 64
+// The function becomes a list of edges between values. Facts then spread along the edges, for 64
 // state tensors at a time, each of which has one bit of every mask.
 #include "lib/ir/function.h"
 #include "passes/passes.h"
@@ -38,35 +38,35 @@ typedef struct {
   EdgeKind kind;
   int from, to;
   int other; // what `from` is added to or scaled by
-} Edge;
+} Dependence;
 
 typedef struct {
   GHashTable *numbers; // of the values, from 1
   GArray *edges;
   bool reductions_contract;
-} Dataflow;
+} ValueGraph;
 
-static int number_of(Dataflow *flow, Value value) {
-  int number = GPOINTER_TO_INT(g_hash_table_lookup(flow->numbers, value.ptr));
+static int number_of(ValueGraph *graph, Value value) {
+  int number = GPOINTER_TO_INT(g_hash_table_lookup(graph->numbers, value.ptr));
   if (!number) {
-    number = (int)g_hash_table_size(flow->numbers) + 1;
-    g_hash_table_insert(flow->numbers, (void *)value.ptr, GINT_TO_POINTER(number));
+    number = (int)g_hash_table_size(graph->numbers) + 1;
+    g_hash_table_insert(graph->numbers, (void *)value.ptr, GINT_TO_POINTER(number));
   }
   return number;
 }
 
-static void add_edge(Dataflow *flow, EdgeKind kind, Value from, Value to, Value other) {
-  Edge edge = {kind, number_of(flow, from), number_of(flow, to),
-               other.ptr ? number_of(flow, other) : 0};
-  g_array_append_val(flow->edges, edge);
+static void add_edge(ValueGraph *graph, EdgeKind kind, Value from, Value to, Value other) {
+  Dependence edge = {kind, number_of(graph, from), number_of(graph, to),
+                     other.ptr ? number_of(graph, other) : 0};
+  g_array_append_val(graph->edges, edge);
 }
 
 // The operands of `op` become the results of `owner`, and for a loop its regions' arguments too.
-static void add_copies(Dataflow *flow, Op op, Op owner) {
+static void add_copies(ValueGraph *graph, Op op, Op owner) {
   for (int i = 0; i < MIN(operand_count(op), result_count(owner)); i++) {
-    add_edge(flow, EDGE_COPIES, operand(op, i), result(owner, i), NO_VALUE);
+    add_edge(graph, EDGE_COPIES, operand(op, i), result(owner, i), NO_VALUE);
     for (int region = 0; op_kind(owner) == OP_WHILE && region < region_count(owner); region++)
-      add_edge(flow, EDGE_COPIES, operand(op, i), mlirBlockGetArgument(op_block(owner, region), i),
+      add_edge(graph, EDGE_COPIES, operand(op, i), mlirBlockGetArgument(op_block(owner, region), i),
                NO_VALUE);
   }
 }
@@ -100,35 +100,35 @@ static EdgeKind edge_kind(Op op, int index) {
   }
 }
 
-static void add_op(Dataflow *flow, Op op) {
+static void add_op(ValueGraph *graph, Op op) {
   OpKind kind = op_kind(op);
   if (kind == OP_WHILE || kind == OP_BARRIER) {
-    add_copies(flow, op, op);
+    add_copies(graph, op, op);
   } else if (kind == OP_YIELD) {
     Op owner = mlirOperationGetParentOperation(op);
     bool is_condition =
         op_kind(owner) == OP_WHILE && mlirBlockEqual(mlirOperationGetBlock(op), op_block(owner, 0));
     if (!is_condition)
-      add_copies(flow, op, owner);
+      add_copies(graph, op, owner);
   } else if (result_count(op) > 0) {
     for (int i = 0; i < operand_count(op); i++) {
       EdgeKind edge = edge_kind(op, i);
-      add_edge(flow, edge, operand(op, i), result(op, 0),
+      add_edge(graph, edge, operand(op, i), result(op, 0),
                edge == EDGE_ADDS || edge == EDGE_SCALES ? operand(op, 1 - i) : NO_VALUE);
     }
-    // Going through the first result keeps the edges of a gradient of many weights few.
+    // Other results hang off the first, so a gradient of n weights needs 2n edges and not n * n.
     for (int i = 1; kind != OP_CASE && i < result_count(op); i++)
-      add_edge(flow, EDGE_FEEDS, result(op, 0), result(op, i), NO_VALUE);
+      add_edge(graph, EDGE_FEEDS, result(op, 0), result(op, i), NO_VALUE);
   }
 }
 
 // Returns whether it learned anything.
-static bool follow_edge(const Dataflow *flow, const Edge *edge, Facts *facts) {
+static bool follow_edge(const ValueGraph *graph, const Dependence *edge, Facts *facts) {
   Facts from = facts[edge->from], other = facts[edge->other], before = facts[edge->to];
   Facts *to = &facts[edge->to];
   to->depends |= from.depends;
   bool contracts =
-      edge->kind == EDGE_CONTRACTS || (edge->kind == EDGE_REDUCES && flow->reductions_contract);
+      edge->kind == EDGE_CONTRACTS || (edge->kind == EDGE_REDUCES && graph->reductions_contract);
   to->contracted |= contracts ? from.depends : from.contracted;
   if (edge->kind == EDGE_COPIES || edge->kind == EDGE_ADDS || edge->kind == EDGE_SCALES) {
     // A factor that depends on the state itself is the gate of a recurrent cell.
@@ -144,14 +144,14 @@ typedef struct {
 } Update;
 
 // Returns a bit for each of at most BATCH updates.
-static uint64_t find_trained(const Dataflow *flow, const Update *updates, int count) {
-  g_autofree Facts *facts = g_new0(Facts, g_hash_table_size(flow->numbers) + 1);
+static uint64_t find_trained(const ValueGraph *graph, const Update *updates, int count) {
+  g_autofree Facts *facts = g_new0(Facts, g_hash_table_size(graph->numbers) + 1);
   for (int i = 0; i < count; i++)
     facts[updates[i].old_value] = (Facts){.depends = UINT64_C(1) << i, .carries = UINT64_C(1) << i};
   for (bool learned = true; learned;) {
     learned = false;
-    for (guint i = 0; i < flow->edges->len; i++)
-      learned |= follow_edge(flow, &g_array_index(flow->edges, Edge, i), facts);
+    for (guint i = 0; i < graph->edges->len; i++)
+      learned |= follow_edge(graph, &g_array_index(graph->edges, Dependence, i), facts);
   }
   uint64_t trained = 0;
   for (int i = 0; i < count; i++)
@@ -161,31 +161,31 @@ static uint64_t find_trained(const Dataflow *flow, const Update *updates, int co
 
 static void mark_weights(Program *program, Op function) {
   g_autoptr(GHashTable) numbers = g_hash_table_new(NULL, NULL);
-  g_autoptr(GArray) edges = g_array_new(false, false, sizeof(Edge));
-  Dataflow flow = {numbers, edges};
+  g_autoptr(GArray) edges = g_array_new(false, false, sizeof(Dependence));
+  ValueGraph graph = {numbers, edges};
   g_autofree Update *updates = g_new(Update, port_count(function, SIDE_RESULT) + 1);
   int count = 0;
   for (int i = 0; i < port_count(function, SIDE_RESULT); i++) {
     int at = updated_argument(function, i);
     StateKind kind = at < 0 ? STATE_ZEROS : argument_state(function, at);
     if (kind == STATE_UNSPECIFIED || kind == STATE_LOADED)
-      updates[count++] = (Update){at, number_of(&flow, port_value(function, SIDE_ARGUMENT, at)),
-                                  number_of(&flow, port_value(function, SIDE_RESULT, i))};
+      updates[count++] = (Update){at, number_of(&graph, port_value(function, SIDE_ARGUMENT, at)),
+                                  number_of(&graph, port_value(function, SIDE_RESULT, i))};
   }
   if (!count)
     return;
   g_autoptr(GArray) ops = collect_ops(function);
   for (guint i = 0; i < ops->len; i++)
-    add_op(&flow, g_array_index(ops, Op, i));
+    add_op(&graph, g_array_index(ops, Op, i));
 
-  for (int first = 0; first < count && !flow.reductions_contract; first += BATCH)
-    flow.reductions_contract = find_trained(&flow, updates + first, MIN(BATCH, count - first));
+  for (int first = 0; first < count && !graph.reductions_contract; first += BATCH)
+    graph.reductions_contract = find_trained(&graph, updates + first, MIN(BATCH, count - first));
 
   g_autofree MlirAttribute *marks = g_new(MlirAttribute, port_count(function, SIDE_ARGUMENT));
   for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++)
     marks[i] = port_attr(function, SIDE_ARGUMENT, i, "spmd.state");
   for (int first = 0; first < count; first += BATCH)
-    for (uint64_t trained = find_trained(&flow, updates + first, MIN(BATCH, count - first));
+    for (uint64_t trained = find_trained(&graph, updates + first, MIN(BATCH, count - first));
          trained; trained &= trained - 1)
       marks[updates[first + __builtin_ctzll(trained)].argument] =
           string_attr(program->context, "trained");

@@ -1,4 +1,7 @@
-// Turns each einsum into a strided matrix product, and lets library calls add to their results.
+// --spmd-form-matmuls turns each einsum into a strided matrix product, and folds a following add
+// into the runtime call:
+//
+//   add(einsum "td,dn->tn" %x, %w), %b   ->   matmul "td,dn->tn" %x, %w, %b {addend = "bias"}
 #include "lib/ir/local.h"
 #include "lib/ops/equation.h"
 #include "lib/ops/ops.h"
@@ -11,7 +14,7 @@ static bool is_within(const char *term, const char *other) {
   return strspn(term, other) == strlen(term);
 }
 
-// Without a contracted letter, or without a free one, nothing is read twice: a kernel does better.
+// An einsum that contracts nothing, or a plain dot product, is faster as a generated kernel.
 static bool is_elementwise(const MatmulEquation *equation) {
   const char *lhs = equation->terms[MATMUL_LHS], *rhs = equation->terms[MATMUL_RHS];
   return is_within(lhs, equation->terms[MATMUL_RESULT]) ||
@@ -73,8 +76,7 @@ static bool form_matmul(Program *program, Op op) {
   return true;
 }
 
-// The call of `kind` that gives operand `side` of `add` and nothing else, perhaps through a
-// reshape.
+// The op of `kind` whose only use is operand `side` of `add`, perhaps through a reshape; or NO_OP.
 static Op sole_producer(Op add, int side, OpKind kind) {
   Value value = operand(add, side);
   if (!only_user(value).ptr ||
@@ -137,8 +139,7 @@ static bool fold_addend(Program *program, Op add, int side, OpKind kind) {
   return true;
 }
 
-// A table's gradient goes first, since without an addend it would have to fill the table with
-// zeros.
+// An embedding's gradient is preferred, since without an addend it must first zero the whole table.
 static void fold_add(Program *program, Op add) {
   static const OpKind kinds[] = {OP_EMBEDDING_BACKWARD, OP_MATMUL};
   for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)

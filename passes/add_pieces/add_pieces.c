@@ -16,15 +16,15 @@
 
 #define FEWEST_PIECES threshold("fewest_pieces", 4)
 
-// A tree of adds in one block, of which only the root has other users. Its terms are pieces and at
-// most one other, the base, so the order in which whole terms are added never changes.
+// A tree of adds in one block, in which only the root has other users. At most one of its terms,
+// the base, is dense, so rebuilding it never reorders dense terms.
 typedef struct {
   Op root;
   int pieces;
   Op base_user; // the add that takes the base, until the base is part of the total
   int base_side;
   bool is_rebuilt;
-  Value total; // of the terms that have been added again so far
+  Value total; // the sum of the terms that have been rebuilt so far
 } Sum;
 
 static Value base_of(const Sum *sum) {
@@ -51,7 +51,7 @@ static GHashTable *find_sparse_terms(Program *program, const GArray *adds) {
     bool is_sparse = share_block(add, only_user(result(add, 0)));
     for (int side = 0; side < 2; side++) {
       Value term = operand(add, side);
-      Piece piece;
+      SparseTerm piece;
       if (sparse_form(program, term, &piece).ptr)
         g_hash_table_add(sparse, (void *)term.ptr);
       is_sparse &= g_hash_table_contains(sparse, term.ptr);
@@ -113,7 +113,7 @@ static Value plus_term(Builder *b, Value total, Value term) {
   if (!total.ptr)
     return term;
   const Layout *layout = value_layout(b->program, term);
-  Piece piece;
+  SparseTerm piece;
   Value sparse = sparse_form(b->program, term, &piece);
   if (!sparse.ptr)
     return build_local(b, OP_ADD, VALUES(total, term), layout, NO_ATTRS);
@@ -129,7 +129,7 @@ static bool base_exists_at(const Sum *sum, Op add) {
 
 // Each piece is added at the place of its add. The base goes first if it exists by then, since
 // otherwise the first piece has to be padded to the whole size.
-static void add_again(Program *program, Op add, Sum *sum, GHashTable *sparse) {
+static void rebuild_add(Program *program, Op add, Sum *sum, GHashTable *sparse) {
   Builder b = builder_before(program, add);
   if (sum->base_user.ptr && base_exists_at(sum, add)) {
     sum->total = plus_term(&b, sum->total, base_of(sum));
@@ -152,7 +152,7 @@ bool add_pieces(Program *program, const Options *options G_GNUC_UNUSED) {
     Op add = g_array_index(adds, Op, i);
     Sum *sum = g_hash_table_lookup(sum_of, add.ptr);
     if (sum && sum->is_rebuilt) {
-      add_again(program, add, sum, sparse);
+      rebuild_add(program, add, sum, sparse);
       changed = true;
     }
   }

@@ -11,23 +11,24 @@ static bool is_unit(Program *program, Value value, int dim) {
   return value_layout(program, value)->dims[dim] == whole_dim(program, 1);
 }
 
-static bool is_placed(const Placement *placement) {
-  return placement->has_positions || placement->indices.ptr;
+static bool is_placed(const DimPosition *position) {
+  return position->has_positions || position->indices.ptr;
 }
 
-// Any value is a piece that fills its term.
-static Piece whole_piece(Program *program, Value value) {
-  Piece piece = {value};
+// Describes a dense value, as a piece that fills its whole term.
+static SparseTerm whole_piece(Program *program, Value value) {
+  SparseTerm piece = {value};
   for (int dim = 0; dim < rank_of(value); dim++) {
     piece.letters[dim] = (char)('a' + dim);
-    piece.dims[dim] = (Placement){is_unit(program, value, dim) ? 0 : piece.letters[dim], .step = 1};
+    piece.dims[dim] =
+        (DimPosition){is_unit(program, value, dim) ? 0 : piece.letters[dim], .step = 1};
   }
   return piece;
 }
 
-// Updates that collide are summed among themselves first if the sum has 16 bits. One by one, each
-// could be rounded away beside a larger sum, or take it out of range.
-static bool match_scatter(Program *program, Op op, Piece *piece) {
+// Matches a scatter onto zeros. In f16 and bf16, colliding updates must be summed among themselves
+// first: added to a large sum one by one, each could be rounded away or overflow it.
+static bool match_scatter(Program *program, Op op, SparseTerm *piece) {
   bool may_collide = updates_may_collide(program, op);
   bool adds = attr_is(op, "kind", "sum") || (attr_is(op, "kind", "set") && !may_collide);
   DType type = dtype_of(result(op, 0));
@@ -35,51 +36,51 @@ static bool match_scatter(Program *program, Op op, Piece *piece) {
       (may_collide && (type == SHARDC_F16 || type == SHARDC_BF16)))
     return false;
   Equation equation = equation_of(op);
-  *piece =
-      (Piece){operand(op, 1), .out_of_range = attr(op, "out_of_range"), .may_collide = may_collide};
+  *piece = (SparseTerm){operand(op, 1), .out_of_range = attr(op, "out_of_range"),
+                        .may_collide = may_collide};
   g_strlcpy(piece->letters, equation.output, sizeof(Term));
   for (int dim = 0, term = 1; equation.inputs[0][dim]; dim++) {
-    Placement *placement = &piece->dims[dim];
-    placement->step = 1;
+    DimPosition *position = &piece->dims[dim];
+    position->step = 1;
     if (!term_has(equation.output, equation.inputs[0][dim])) {
-      placement->indices = operand(op, term + 1);
-      g_strlcpy(placement->index_term, equation.inputs[term++], sizeof(Term));
+      position->indices = operand(op, term + 1);
+      g_strlcpy(position->index_term, equation.inputs[term++], sizeof(Term));
     } else {
-      placement->letter = equation.inputs[0][dim];
+      position->letter = equation.inputs[0][dim];
     }
   }
   return true;
 }
 
-static bool follow_pad(Program *program, Op pad, Piece *piece) {
+static bool follow_pad(Program *program, Op pad, SparseTerm *piece) {
   Ints low = attr_ints(pad, "low"), high = attr_ints(pad, "high");
   Ints gaps = attr_ints(pad, "interior");
   Shape shape = shape_of(program, operand(pad, 0));
   for (int dim = 0; dim < shape.rank; dim++) {
-    Placement *placement = &piece->dims[dim];
+    DimPosition *position = &piece->dims[dim];
     if (!low.at[dim] && !high.at[dim] && !gaps.at[dim])
       continue;
-    if (low.at[dim] < 0 || high.at[dim] < 0 || placement->indices.ptr ||
+    if (low.at[dim] < 0 || high.at[dim] < 0 || position->indices.ptr ||
         size_symbols(shape.dims[dim]))
       return false;
     int64_t stride = shape.dims[dim] > 1 ? gaps.at[dim] + 1 : 1;
-    placement->has_positions = true;
-    placement->start = low.at[dim] + placement->start * stride;
-    placement->step *= stride;
+    position->has_positions = true;
+    position->start = low.at[dim] + position->start * stride;
+    position->step *= stride;
   }
   return is_zeros(operand(pad, 1));
 }
 
 // Follows a reshape that only adds and drops dimensions of size 1.
-static bool follow_reshape(Program *program, Op reshape, Piece *piece) {
+static bool follow_reshape(Program *program, Op reshape, SparseTerm *piece) {
   Value x = operand(reshape, 0), y = result(reshape, 0);
   const Layout *from = value_layout(program, x), *to = value_layout(program, y);
-  Piece before = *piece;
+  SparseTerm before = *piece;
   for (int i = 0, j = 0; i < from->rank || j < to->rank;) {
     if (i < from->rank && j < to->rank && from->dims[i] == to->dims[j])
       piece->dims[j++] = before.dims[i++];
     else if (j < to->rank && is_unit(program, y, j))
-      piece->dims[j++] = (Placement){.step = 1};
+      piece->dims[j++] = (DimPosition){.step = 1};
     else if (i < from->rank && is_unit(program, x, i) && !before.dims[i].indices.ptr)
       i++;
     else
@@ -88,37 +89,36 @@ static bool follow_reshape(Program *program, Op reshape, Piece *piece) {
   return true;
 }
 
-static void follow_transpose(Op transpose, Piece *piece) {
+static void follow_transpose(Op transpose, SparseTerm *piece) {
   Ints dims = attr_ints(transpose, "dims");
-  Piece before = *piece;
+  SparseTerm before = *piece;
   for (int dim = 0; dim < dims.count; dim++)
     piece->dims[dim] = before.dims[dims.at[dim]];
 }
 
-static bool follow_reverse(Program *program, Op reverse, Piece *piece) {
+static bool follow_reverse(Program *program, Op reverse, SparseTerm *piece) {
   const Layout *layout = value_layout(program, result(reverse, 0));
   for (int dim = 0; dim < layout->rank; dim++) {
-    Placement *placement = &piece->dims[dim];
+    DimPosition *position = &piece->dims[dim];
     Size size = dim_size(layout->dims[dim]);
     if (!(attr_dim_mask(reverse, layout->rank) >> dim & 1))
       continue;
-    if (placement->indices.ptr || size_symbols(size) || !dim_is_whole(layout->dims[dim]))
+    if (position->indices.ptr || size_symbols(size) || !dim_is_whole(layout->dims[dim]))
       return false;
-    *placement =
-        (Placement){placement->letter, true, size - 1 - placement->start, -placement->step};
+    *position = (DimPosition){position->letter, true, size - 1 - position->start, -position->step};
   }
   return true;
 }
 
-static bool has_place(const Piece *piece, int rank) {
+static bool has_place(const SparseTerm *piece, int rank) {
   for (int dim = 0; dim < rank; dim++)
     if (is_placed(&piece->dims[dim]))
       return true;
   return false;
 }
 
-// Every rank holds all of the piece, and the scatter leaves out what lies on other ranks.
-static bool follow_local_slice(Program *program, Op slice, Piece *piece) {
+// A local slice needs no work: each rank has the whole piece, and scatters only into its own shard.
+static bool follow_local_slice(Program *program, Op slice, SparseTerm *piece) {
   const Layout *from = value_layout(program, operand(slice, 0));
   const Layout *to = value_layout(program, result(slice, 0));
   if (!has_place(piece, from->rank) || !axes_equal(&from->pending, &to->pending))
@@ -134,14 +134,14 @@ static bool follow_local_slice(Program *program, Op slice, Piece *piece) {
 }
 
 // The piece will be cast once, straight to the type of the sum.
-static bool follow_cast(Op cast, const Piece *piece) {
+static bool follow_cast(Op cast, const SparseTerm *piece) {
   DType from = dtype_of(operand(cast, 0)), to = dtype_of(result(cast, 0));
   return from == dtype_of(piece->updates) && dtype_is_float(from) && dtype_is_float(to) &&
          !piece->may_collide;
 }
 
 // Turns the piece of an op's operand into that of its result.
-static bool follow(Program *program, Op op, Piece *piece) {
+static bool follow(Program *program, Op op, SparseTerm *piece) {
   switch (op_kind(op)) {
   case OP_PAD:
     return follow_pad(program, op, piece);
@@ -162,10 +162,10 @@ static bool follow(Program *program, Op op, Piece *piece) {
 }
 
 // Looks through at most `steps` ops for the smallest piece that holds all of the term's elements.
-static Piece piece_of(Program *program, Value term, int steps) {
+static SparseTerm piece_of(Program *program, Value term, int steps) {
   Op op = defining_op(term);
   OpKind kind = op_kind(op);
-  Piece piece;
+  SparseTerm piece;
   if (kind == OP_SCATTER && match_scatter(program, op, &piece))
     return piece;
   bool can_follow =
@@ -179,13 +179,13 @@ static Piece piece_of(Program *program, Value term, int steps) {
   return kind == OP_PAD && follow(program, op, &piece) ? piece : whole_piece(program, term);
 }
 
-static bool match_small_piece(Program *program, Value term, Piece *piece) {
+static bool match_small_piece(Program *program, Value term, SparseTerm *piece) {
   enum { MOST_STEPS = 12 };
   *piece = piece_of(program, term, MOST_STEPS);
   return has_place(piece, rank_of(term)) && is_small_part(program, piece->updates, term);
 }
 
-Value sparse_form(Program *program, Value term, Piece *piece) {
+Value sparse_form(Program *program, Value term, SparseTerm *piece) {
   while (!match_small_piece(program, term, piece)) {
     if (op_kind(defining_op(term)) != OP_RESHAPE)
       return NO_VALUE;
@@ -194,37 +194,36 @@ Value sparse_form(Program *program, Value term, Piece *piece) {
   return term;
 }
 
-static Value build_positions(Builder *b, const Piece *piece, const Placement *placement) {
-  Value start = build_integer(b, SHARDC_I64, placement->start);
-  if (!placement->letter)
+static Value build_positions(Builder *b, const SparseTerm *piece, const DimPosition *position) {
+  Value start = build_integer(b, SHARDC_I64, position->start);
+  if (!position->letter)
     return start;
   Shape shape = shape_of(b->program, piece->updates);
-  Size count = shape.dims[term_find(piece->letters, placement->letter)];
+  Size count = shape.dims[term_find(piece->letters, position->letter)];
   Value positions = build_iota(b, (Shape){SHARDC_I64, 1, {count}}, 0);
-  if (placement->step != 1)
-    positions = build_binary(b, OP_MUL, positions, build_integer(b, SHARDC_I64, placement->step));
+  if (position->step != 1)
+    positions = build_binary(b, OP_MUL, positions, build_integer(b, SHARDC_I64, position->step));
   return build_binary(b, OP_ADD, positions, start);
 }
 
-Value build_piece_scatter(Builder *b, Value sum, const Piece *piece) {
+Value build_piece_scatter(Builder *b, Value sum, const SparseTerm *piece) {
   Equation equation = {1};
   g_strlcpy(equation.output, piece->letters, sizeof(Term));
   Value operands[MAX_RANK + 2] = {sum, build_local_cast(b, piece->updates, dtype_of(sum))};
   char spare = 'A';
   for (int dim = 0; dim < rank_of(sum); dim++) {
-    const Placement *placement = &piece->dims[dim];
-    if (placement->letter && !is_placed(placement)) {
-      equation.inputs[0][dim] = placement->letter;
+    const DimPosition *position = &piece->dims[dim];
+    if (position->letter && !is_placed(position)) {
+      equation.inputs[0][dim] = position->letter;
       continue;
     }
     while (term_has(piece->letters, spare))
       spare = spare == 'Z' ? 'a' : (char)(spare + 1);
     equation.inputs[0][dim] = spare++;
-    bool is_given = placement->indices.ptr;
+    bool is_given = position->indices.ptr;
     g_strlcpy(equation.inputs[equation.count],
-              is_given ? placement->index_term : (char[]){placement->letter, 0}, sizeof(Term));
-    operands[++equation.count] =
-        is_given ? placement->indices : build_positions(b, piece, placement);
+              is_given ? position->index_term : (char[]){position->letter, 0}, sizeof(Term));
+    operands[++equation.count] = is_given ? position->indices : build_positions(b, piece, position);
   }
   MlirContext context = b->program->context;
   return build_local(

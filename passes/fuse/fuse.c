@@ -1,21 +1,25 @@
-// Moves every op that is generated code into an spmd.kernel.
+// --spmd-fuse moves each op that is no runtime call into an spmd.kernel; graph.h lists the steps.
+//
+//   %a = exp %x                   %s, %y = kernel(%x) { ... }
+//   %s = reduce "sum" %a    ->
+//   %y = div %a, %s               one loop nest over the rows of %x
 #include "lib/memory/storage.h"
 #include "lib/sharding/values.h"
 #include "passes/fuse/graph.h"
 #include "passes/passes.h"
 
-Vertex *vertex_of(const Graph *graph, Value value) {
+Vertex *vertex_of(const FusionGraph *graph, Value value) {
   return g_hash_table_lookup(graph->by_op, defining_op(value).ptr);
 }
 
-Vertex *source_of(const Graph *graph, Value value) {
+Vertex *source_of(const FusionGraph *graph, Value value) {
   Vertex *vertex = vertex_of(graph, value);
   while (vertex && vertex->generator && vertex->generator->role == ROLE_VIEW)
     vertex = vertex_of(graph, operand(vertex->op, 0));
   return vertex;
 }
 
-Group *group_of(const Graph *graph, Value value) {
+Group *group_of(const FusionGraph *graph, Value value) {
   const Vertex *source = source_of(graph, value);
   return source ? source->group : NULL;
 }
@@ -25,7 +29,7 @@ bool reduces_rows(Program *program, Op reduce) {
   return dims_are_last(program, layout, attr_dim_mask(reduce, layout->rank));
 }
 
-static bool add_vertices(Graph *graph, MlirBlock block, int *calls) {
+static bool add_vertices(FusionGraph *graph, MlirBlock block, int *calls) {
   FOR_EACH_OP(op, block) {
     const OpInfo *info = op_info(op);
     Vertex *vertex = g_new(Vertex, 1);
@@ -62,7 +66,7 @@ static bool fuse_function(Program *program, MlirBlock body) {
   erase_unused_ops(body);
   g_autoptr(GHashTable) early_reads =
       read_before_updates(program, mlirBlockGetParentOperation(body));
-  Graph graph = {program, vertices, by_op, groups, early_reads};
+  FusionGraph graph = {program, vertices, by_op, groups, early_reads};
   if (!add_vertices(&graph, body, &(int){0}))
     return false;
   choose_stores(&graph);

@@ -12,7 +12,7 @@
 
 // Values are near each other if no more library calls than this lie between them.
 #define NEAR_CALLS threshold("near_calls", 8)
-// A row that fills a vector. What is the same all along it is computed once for it.
+// A row this long fills a vector, so a value that is constant along it is computed once per row.
 #define LONG_ROW threshold("long_row", 16)
 
 typedef struct Group Group;
@@ -20,12 +20,12 @@ typedef struct Group Group;
 typedef struct {
   Op op;
   const Generator *generator; // NULL unless a kernel can compute the op
-  int time;                   // its place in the function
-  int calls_before;
-  bool is_stored;   // it is a member of a group
-  bool is_inlined;  // kernels compute it anew, and do not read it
-  bool is_exported; // something outside its group reads it
-  GArray *reads;    // of a stored vertex
+  int time;                   // its position in the function
+  int calls_before;           // how many runtime calls precede it
+  bool is_stored;             // it gets memory, and so belongs to a group
+  bool is_inlined;            // each kernel that needs it recomputes it
+  bool is_exported;           // something outside its group reads it
+  GArray *reads;              // of a stored vertex
   Group *group;
   int visit;
 } Vertex;
@@ -35,17 +35,17 @@ typedef struct {
   // Element i of the reader's domain reads element i / k, for some fixed k. The domain is a row
   // reduction's operand, or any other op's result.
   bool in_order;
-} Read;
+} Load;
 
 struct Group {
-  GPtrArray *members;  // empty once it has joined another group
-  const Vertex *place; // the kernel goes before this op
-  Extent size;         // of the largest domain
-  Extent items;        // of the reductions' results; NULL if it has none
-  bool has_columns;    // it reduces other dimensions than the last
-  bool is_alone;
-  bool is_read; // by an op outside it, or it is an early read; so it can move no further down
-  int code, reads;
+  GPtrArray *members;   // empty once it has joined another group
+  const Vertex *place;  // the kernel goes before this op
+  Extent size;          // how many elements the loop nest covers
+  Extent rows;          // how many results its reductions have; NULL without any
+  bool reduces_columns; // it reduces dimensions other than the last ones
+  bool never_joins;
+  bool is_read;    // a reader outside it exists, so it cannot move later
+  int code, reads; // summed over the members' Expressions
 };
 
 typedef struct {
@@ -55,25 +55,25 @@ typedef struct {
   GPtrArray *groups;
   GHashTable *early_reads; // ops that are stored where they stand, before a scatter
   int visits;
-} Graph;
+} FusionGraph;
 
-Vertex *vertex_of(const Graph *graph, Value value); // NULL for an argument
+Vertex *vertex_of(const FusionGraph *graph, Value value); // NULL for an argument
 // The group that stores the value, or what it is a reshape of; NULL if none does.
-Group *group_of(const Graph *graph, Value value);
-Vertex *source_of(const Graph *graph, Value value); // looks through reshapes
+Group *group_of(const FusionGraph *graph, Value value);
+Vertex *source_of(const FusionGraph *graph, Value value); // looks through reshapes
 
-// A vertex with all that is inlined into it.
+// A vertex together with the ops that are inlined into it.
 typedef struct {
   GArray *reads; // the caller frees them
-  int cost;
-  int code; // the same, but every op counts: LLVM's time grows faster than this
+  int cost;      // arithmetic per element
+  int code;      // like cost, but free ops count as 1; it bounds LLVM's compile time
 } Expression;
 
-Expression expression_of(Graph *graph, Vertex *vertex);
+Expression expression_of(FusionGraph *graph, Vertex *vertex);
 bool reduces_rows(Program *program, Op reduce);
 
 void split_ops(Program *program);
 GHashTable *read_before_updates(Program *program, Op function); // returns the early reads
-void choose_stores(Graph *graph);
-void form_groups(Graph *graph);
-void outline_groups(Graph *graph);
+void choose_stores(FusionGraph *graph);
+void form_groups(FusionGraph *graph);
+void outline_groups(FusionGraph *graph);

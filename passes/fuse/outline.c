@@ -2,7 +2,7 @@
 #include "passes/fuse/graph.h"
 
 typedef struct {
-  const Graph *graph;
+  const FusionGraph *graph;
   const Group *group;
   Builder inside;
   GHashTable *mapping; // from values of the function to those in the kernel
@@ -15,7 +15,7 @@ static Value add_operand(Outline *o, Value value) {
                               mlirValueGetLocation(value));
 }
 
-static Value bring_in(Outline *o, Value value) {
+static Value copy_value(Outline *o, Value value) {
   Value known = {g_hash_table_lookup(o->mapping, value.ptr)};
   if (known.ptr)
     return known;
@@ -29,22 +29,22 @@ static Value bring_in(Outline *o, Value value) {
   bool updates = vertex->generator->role == ROLE_UPDATE;
   Value updated = updates ? add_operand(o, operand(vertex->op, 0)) : NO_VALUE;
   for (int i = updates; i < operand_count(vertex->op); i++)
-    bring_in(o, operand(vertex->op, i));
+    copy_value(o, operand(vertex->op, i));
   Op copy = build_clone(&o->inside, vertex->op, o->mapping);
   if (updates)
     mlirOperationSetOperand(copy, 0, updated);
   return result(copy, 0);
 }
 
-static bool is_aligned(const Graph *graph, const Group *group, Value value) {
-  if (group->is_alone || group->has_columns || group->size == group->items ||
+static bool is_aligned(const FusionGraph *graph, const Group *group, Value value) {
+  if (group->never_joins || group->reduces_columns || group->size == group->rows ||
       value_extent(graph->program, value) != group->size)
     return false;
   for (guint i = 0; i < group->members->len; i++) {
     const GArray *reads = ((const Vertex *)group->members->pdata[i])->reads;
     for (guint j = 0; j < reads->len; j++)
-      if (same_value(g_array_index(reads, Read, j).value, value) &&
-          !g_array_index(reads, Read, j).in_order)
+      if (same_value(g_array_index(reads, Load, j).value, value) &&
+          !g_array_index(reads, Load, j).in_order)
         return false;
   }
   return true;
@@ -64,7 +64,7 @@ static int by_time(gconstpointer a, gconstpointer b) {
 }
 
 // Appends each exported value to `replacements`, followed by the result that replaces it.
-static void outline(const Graph *graph, const Group *group, GArray *replacements) {
+static void outline(const FusionGraph *graph, const Group *group, GArray *replacements) {
   g_ptr_array_sort(group->members, by_time);
   const Vertex *last = group->members->pdata[group->members->len - 1];
   Builder b = builder_before(graph->program, group->place->op);
@@ -84,7 +84,7 @@ static void outline(const Graph *graph, const Group *group, GArray *replacements
   for (guint i = 0; i < group->members->len; i++) {
     const Vertex *member = group->members->pdata[i];
     originals[count] = result(member->op, 0);
-    yielded[count] = bring_in(&o, originals[count]);
+    yielded[count] = copy_value(&o, originals[count]);
     types[count] = mlirValueGetType(originals[count]);
     count += member->is_exported;
   }
@@ -97,18 +97,18 @@ static void outline(const Graph *graph, const Group *group, GArray *replacements
     g_array_append_vals(replacements, (Value[]){originals[i], result(kernel, i)}, 2);
 }
 
-static void mark_exports(const Graph *graph) {
+static void mark_exports(const FusionGraph *graph) {
   for (guint i = 0; i < graph->vertices->len; i++) {
     const Vertex *vertex = graph->vertices->pdata[i];
     for (guint j = 0; vertex->reads && j < vertex->reads->len; j++) {
-      Vertex *source = source_of(graph, g_array_index(vertex->reads, Read, j).value);
+      Vertex *source = source_of(graph, g_array_index(vertex->reads, Load, j).value);
       if (source && source->group != vertex->group)
         source->is_exported = true;
     }
   }
 }
 
-// The kernel may stand below the reshapes of its results.
+// A kernel may be placed after reshapes of its results, so those move behind it.
 static void pull_views_after(Value value) {
   FOR_EACH_USE(use, value) {
     Op user = mlirOpOperandGetOwner(use);
@@ -119,7 +119,7 @@ static void pull_views_after(Value value) {
   }
 }
 
-void outline_groups(Graph *graph) {
+void outline_groups(FusionGraph *graph) {
   mark_exports(graph);
   g_autoptr(GArray) replacements = g_array_new(false, false, sizeof(Value));
   for (guint i = 0; i < graph->groups->len; i++) {

@@ -10,11 +10,12 @@
 
 typedef struct {
   int64_t enough_results, block;
-} Limits;
+} SplitLimits;
 
-// A row's terms are shared by a vector or a block of threads; a column's are added one by one.
-#define ROW_LIMITS ((Limits){128, threshold("row_block", 8192)})
-#define COLUMN_LIMITS ((Limits){1 << 17, threshold("column_block", 128)})
+// A row is summed by a whole vector or block of threads, but a column by one lane, so columns get
+// shorter blocks.
+#define ROW_LIMITS ((SplitLimits){128, threshold("row_block", 8192)})
+#define COLUMN_LIMITS ((SplitLimits){1 << 17, threshold("column_block", 128)})
 
 enum { FEWEST_BLOCKS = 4 };
 #define MOST_PIECES threshold("concatenated_pieces", 8)
@@ -23,16 +24,17 @@ enum { FEWEST_BLOCKS = 4 };
 typedef struct {
   Layout layout;
   unsigned first, second;
-} Steps;
+} TwoSteps;
 
-// Makes `dim` two dimensions, of which the minor one is whole and has from most / 4 to most.
-static bool cut_into_blocks(Program *program, Steps *steps, int dim, int64_t most) {
+// Splits `dim` in two. The minor one is unsharded, and has between most / 4 and `most` elements.
+static bool split_into_blocks(Program *program, TwoSteps *steps, int dim, int64_t most) {
   Layout *layout = &steps->layout;
-  const DimSharding *cut = layout->dims[dim], *pieces[2];
-  int64_t local = dim_extent(program, cut)->constant;
+  const DimSharding *sharding = layout->dims[dim], *pieces[2];
+  int64_t local = dim_extent(program, sharding)->constant;
   for (Size block = most; block > MAX(most / 4, 1) && layout->rank < MAX_RANK; block--) {
     if (local % block ||
-        !dim_split(program, cut, (Size[]){size_divide(dim_size(cut), block), block}, 2, pieces) ||
+        !dim_split(program, sharding, (Size[]){size_divide(dim_size(sharding), block), block}, 2,
+                   pieces) ||
         !dim_is_whole(pieces[1]))
       continue;
     memmove(&layout->dims[dim + 1], &layout->dims[dim],
@@ -45,21 +47,22 @@ static bool cut_into_blocks(Program *program, Steps *steps, int dim, int64_t mos
   return false;
 }
 
-// The first step takes dimensions from the last, until it has about a block of terms.
-static bool choose_steps(Program *program, Op op, Steps *steps) {
+// The first step reduces dimensions from the last one on, until it covers about one block. Summing
+// 1x65536 becomes 1x8x8192, then 1x8x1, then 1x1.
+static bool choose_steps(Program *program, Op op, TwoSteps *steps) {
   const Layout *layout = value_layout(program, operand(op, 0));
   unsigned mask = attr_dim_mask(op, layout->rank);
-  Limits limits = reduces_rows(program, op) ? ROW_LIMITS : COLUMN_LIMITS;
+  SplitLimits limits = reduces_rows(program, op) ? ROW_LIMITS : COLUMN_LIMITS;
   int64_t all = extent_bound(program, dims_extent(program, layout, mask)), terms = 1;
   if (all < FEWEST_BLOCKS * limits.block ||
       extent_bound(program, dims_extent(program, layout, ~mask)) >= limits.enough_results)
     return false;
-  *steps = (Steps){*layout, 0, mask};
+  *steps = (TwoSteps){*layout, 0, mask};
   for (int dim = layout->rank - 1; dim >= 0 && terms * 4 <= limits.block; dim--) {
     if (!(mask >> dim & 1))
       continue;
     int64_t size = extent_bound(program, dim_extent(program, layout->dims[dim]));
-    if (terms * size > limits.block && cut_into_blocks(program, steps, dim, limits.block / terms))
+    if (terms * size > limits.block && split_into_blocks(program, steps, dim, limits.block / terms))
       return true;
     if (terms * size == all)
       break;
@@ -81,7 +84,7 @@ static Value reduce_step(Builder *b, Op op, Value x, unsigned mask) {
 }
 
 static void split_reduction(Program *program, Op op) {
-  Steps steps;
+  TwoSteps steps;
   if (!can_generate(op) || !choose_steps(program, op, &steps))
     return;
   const Layout *layout = value_layout(program, result(op, 0));
@@ -95,21 +98,22 @@ static void split_reduction(Program *program, Op op) {
   split_reduction(program, totals);
 }
 
-static const DimSharding *piece_cut(Program *program, Op op, int index) {
+static const DimSharding *piece_sharding(Program *program, Op op, int index) {
   const Layout *layout = value_layout(program, operand(op, index));
   return layout->dims[attr_dim(op, layout->rank)];
 }
 
-// The cut of some pieces put together, if they are all alike or all whole and fixed; else NULL.
-static const DimSharding *joint_cut(Program *program, Op op, int first, int count) {
-  const DimSharding *model = piece_cut(program, op, first);
+// The sharding of the concatenated dimension over these pieces. NULL unless they are all sharded
+// alike, or all unsharded with fixed sizes.
+static const DimSharding *joined_sharding(Program *program, Op op, int first, int count) {
+  const DimSharding *model = piece_sharding(program, op, first);
   bool are_alike = true, are_plain = true;
   Size size = 0;
   for (int i = first; i < first + count; i++) {
-    const DimSharding *cut = piece_cut(program, op, i);
-    are_alike &= cut == model;
-    are_plain &= dim_is_whole(cut) && !size_symbols(dim_size(cut));
-    size += size_constant(dim_size(cut));
+    const DimSharding *sharding = piece_sharding(program, op, i);
+    are_alike &= sharding == model;
+    are_plain &= dim_is_whole(sharding) && !size_symbols(dim_size(sharding));
+    size += size_constant(dim_size(sharding));
   }
   if (are_plain)
     return whole_dim(program, size);
@@ -127,7 +131,7 @@ static Value join_pieces(Builder *b, Op op, int first, int count) {
     pieces[i] = join_pieces(b, op, first + from, to - from);
   }
   Layout layout = *value_layout(b->program, result(op, 0));
-  layout.dims[attr_dim(op, layout.rank)] = joint_cut(b->program, op, first, count);
+  layout.dims[attr_dim(op, layout.rank)] = joined_sharding(b->program, op, first, count);
   return build_local(b, OP_CONCATENATE, pieces, branches, intern_layout(b->program, &layout),
                      ATTRS({"dim", attr(op, "dim")}));
 }
@@ -137,7 +141,7 @@ static void split_concatenation(Program *program, Op op) {
   int count = operand_count(op);
   Builder b = builder_before(program, op);
   if (count > MOST_PIECES &&
-      joint_cut(program, op, 0, count) == layout->dims[attr_dim(op, layout->rank)])
+      joined_sharding(program, op, 0, count) == layout->dims[attr_dim(op, layout->rank)])
     replace_op(op, (Value[]){join_pieces(&b, op, 0, count)});
 }
 

@@ -4,8 +4,8 @@
 #include "passes/fuse/graph.h"
 
 enum {
-  TRIVIAL_COST = 8,    // may be paid many times for one element
-  RECOMPUTE_COST = 48, // may be paid once by each user
+  TRIVIAL_COST = 8,    // cheap enough to recompute many times per element
+  RECOMPUTE_COST = 48, // cheap enough to recompute once per user
 };
 #define MOST_CODE threshold("expression_code", 192) // in one expression
 #define FEW_BYTES threshold("reread_bytes", 4096)
@@ -34,9 +34,10 @@ static bool reads_in_order(Program *program, const Vertex *user, Value value) {
   }
 }
 
-// A kernel computes an op once for each position that it needs. One `visit` stands for one
-// position.
-static void walk(Graph *graph, Vertex *vertex, int visit, bool in_order, Expression *expression) {
+// Adds the vertex and its inlined operands to the expression. A kernel computes an op once for each
+// index at which it is read, so each distinct index gets a new `visit` number.
+static void walk(FusionGraph *graph, Vertex *vertex, int visit, bool in_order,
+                 Expression *expression) {
   const Generator *generator = vertex->generator;
   int cost = generator->cost * (generator->role == ROLE_INDEX ? operand_count(vertex->op) : 1);
   expression->cost += cost;
@@ -46,7 +47,7 @@ static void walk(Graph *graph, Vertex *vertex, int visit, bool in_order, Express
     Vertex *source = vertex_of(graph, value);
     bool stays = reads_in_order(graph->program, vertex, value);
     if (!source || !source->is_inlined || (i == 0 && vertex->generator->role == ROLE_UPDATE)) {
-      Read read = {value, in_order && stays};
+      Load read = {value, in_order && stays};
       g_array_append_val(expression->reads, read);
     } else if (!stays || source->visit != visit) {
       source->visit = stays ? visit : ++graph->visits;
@@ -55,8 +56,8 @@ static void walk(Graph *graph, Vertex *vertex, int visit, bool in_order, Express
   }
 }
 
-Expression expression_of(Graph *graph, Vertex *vertex) {
-  Expression expression = {g_array_new(false, false, sizeof(Read))};
+Expression expression_of(FusionGraph *graph, Vertex *vertex) {
+  Expression expression = {g_array_new(false, false, sizeof(Load))};
   walk(graph, vertex, ++graph->visits, true, &expression);
   return expression;
 }
@@ -72,7 +73,7 @@ static int64_t most_elements(Program *program, Value value) {
   return layout_local_elements(value_layout(program, value), largest_place(program));
 }
 
-static void survey_uses(const Graph *graph, const Vertex *vertex, Value value, Uses *uses) {
+static void survey_uses(const FusionGraph *graph, const Vertex *vertex, Value value, Uses *uses) {
   Program *program = graph->program;
   FOR_EACH_USE(use, value) {
     const Vertex *user = g_hash_table_lookup(graph->by_op, mlirOpOperandGetOwner(use).ptr);
@@ -99,13 +100,13 @@ static void survey_uses(const Graph *graph, const Vertex *vertex, Value value, U
   }
 }
 
-// With `most` elements counted of each value that is read.
+// The bytes of the distinct values that are read, counting at most `most` elements of each.
 static int64_t bytes_read(Program *program, const GArray *reads, int64_t most) {
   int64_t bytes = 0;
   for (guint i = 0; i < reads->len; i++) {
-    Value value = g_array_index(reads, Read, i).value;
+    Value value = g_array_index(reads, Load, i).value;
     guint first = 0;
-    while (!same_value(g_array_index(reads, Read, first).value, value))
+    while (!same_value(g_array_index(reads, Load, first).value, value))
       first++;
     if (first == i)
       bytes += MIN(most_elements(program, value), most) * dtype_bytes(dtype_of(value));
@@ -113,7 +114,7 @@ static int64_t bytes_read(Program *program, const GArray *reads, int64_t most) {
   return bytes;
 }
 
-static bool is_worth_inlining(Graph *graph, Vertex *vertex, const Uses *uses) {
+static bool is_worth_inlining(FusionGraph *graph, Vertex *vertex, const Uses *uses) {
   Expression expression = expression_of(graph, vertex);
   g_autoptr(GArray) reads = expression.reads;
   if (expression.code > MOST_CODE)
@@ -128,14 +129,14 @@ static bool is_worth_inlining(Graph *graph, Vertex *vertex, const Uses *uses) {
   int64_t read = bytes_read(graph->program, reads, uses->are_far ? INT64_MAX : elements);
   if (uses->need_memory || uses->are_nested)
     return expression.cost <= TRIVIAL_COST && read <= own / 4;
-  // Rows' values are few, so it pays to keep them for users that may not go row by row.
+  // A value per row is small. If it is shared, some user may not work row by row, so store it.
   bool is_shared = uses->are_several || uses->are_far;
-  bool is_paid_often = uses->repeat_apart || (uses->repeat && is_shared && elements > 1);
-  return expression.cost <= (is_paid_often ? TRIVIAL_COST : RECOMPUTE_COST) &&
+  bool is_recomputed_often = uses->repeat_apart || (uses->repeat && is_shared && elements > 1);
+  return expression.cost <= (is_recomputed_often ? TRIVIAL_COST : RECOMPUTE_COST) &&
          (!is_shared || read <= own + own / 4 + FEW_BYTES);
 }
 
-void choose_stores(Graph *graph) {
+void choose_stores(FusionGraph *graph) {
   for (guint i = 0; i < graph->vertices->len; i++) {
     Vertex *vertex = graph->vertices->pdata[i];
     if (!vertex->generator)
@@ -150,10 +151,10 @@ void choose_stores(Graph *graph) {
     vertex->is_inlined = vertex->generator->role < ROLE_REDUCE && uses.user &&
                          !g_hash_table_contains(graph->early_reads, vertex->op.ptr) &&
                          is_worth_inlining(graph, vertex, &uses);
-    // The library holds small constants as they are.
-    bool is_held =
+    // Small constants are read straight from the library's data.
+    bool is_small_constant =
         op_kind(vertex->op) == OP_CONSTANT && most_elements(graph->program, value) <= LONG_ROW;
-    vertex->is_stored = (uses.need_memory || !vertex->is_inlined) && !is_held;
+    vertex->is_stored = (uses.need_memory || !vertex->is_inlined) && !is_small_constant;
     vertex->is_exported = uses.need_memory;
   }
 }

@@ -67,8 +67,8 @@ def compare(cases, floor=None, finite_for_nan=()):
     tensors = {f"x.{n}.{i}": np.array(x, order="C") for n in cases for i, x in enumerate(inputs[n])}
     shardings = {}
     for name, x in tensors.items():
-        cut = random.integers(max(x.ndim, 1))
-        shardings[name] = tuple("x" if dim == cut else None for dim in range(x.ndim))
+        sharded = random.integers(max(x.ndim, 1))
+        shardings[name] = tuple("x" if dim == sharded else None for dim in range(x.ndim))
     model = shardc.export(everything, (inputs,), folder, mesh={"x": 3}, shardings=shardings)
     save_file(tensors, folder / "in")
     expected, faults = everything(inputs), 0

@@ -23,7 +23,7 @@ def product(case, x):
 
 
 def is_defined(build, data):
-    case = Case("case", picky=True)
+    case = Case("case", strict=True)
     build(case, case.input(data))
     try:
         interpret(case)

@@ -18,7 +18,7 @@ def run(folder: Path, only: re.Pattern[str], log_path: Path) -> bool:
     with log_path.open("w") as log:
         report = Report(log)
         checks = Checks(folder, contents, only, report)
-        # Each part ends so many seconds after the start, and so inherits the time that the earlier
+        # Each part's deadline counts from the start, so it gets the time that the earlier
         # ones have left. Several ranks come last, because they may hang where they share a card.
         parts = [
             ("One rank", 80, checks.run_on_one_rank),

@@ -25,7 +25,7 @@ class Workload:
     peer: str  # a function of peers.py
     inputs: list[Operand]
     model: str
-    # One of these is its limit. Without either, it is compared with its bare matmuls.
+    # Its time is compared with one of these, or without either, with its matmuls alone.
     bytes: int = 0  # that must move
     flops: int = 0
     graphed: bool = False  # launches take much of its time, so PyTorch gets a CUDA graph too

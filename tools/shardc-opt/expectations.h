@@ -1,4 +1,4 @@
-// --verify-diagnostics: holds diagnostics against comments in the input, as mlir-opt does.
+// --verify-diagnostics: compares diagnostics with comments in the input, as mlir-opt does.
 //
 //   // expected-error {{text}}           on this line
 //   // expected-error @+2 {{text}}       also @-2, @above, @below and @unknown
@@ -13,5 +13,5 @@ typedef struct Expectations Expectations;
 
 // Takes over the driver's diagnostics until expectations_finish.
 Expectations *expectations_begin(Driver *driver, const char *text, const char *name);
-// Reports what was expected in vain, and frees them. Returns whether everything matched.
+// Reports the diagnostics that never came, and frees the list. Returns whether everything matched.
 bool expectations_finish(Expectations *expectations);

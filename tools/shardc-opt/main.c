@@ -1,4 +1,4 @@
-// shardc-opt: runs single passes on IR, with mlir-opt's habits.
+// shardc-opt: runs single passes on IR, with the same flags as mlir-opt.
 
 #include "tools/compiler/driver/files.h"
 #include "tools/shardc-opt/expectations.h"
@@ -17,10 +17,10 @@ typedef struct {
   GString *output;
   GArray *timers;
   int64_t lap_start;
-} Run;
+} Invocation;
 
-// Books the time since the last call.
-static void end_lap(Run *run, const char *name) {
+// Adds the time since the last call to the timer `name`.
+static void end_lap(Invocation *run, const char *name) {
   guint i = 0;
   while (i < run->timers->len && !g_str_equal(g_array_index(run->timers, Timer, i).name, name))
     i++;
@@ -55,14 +55,14 @@ static void print_program(const Settings *settings, Program *program, GString *o
   g_string_append_c(out, '\n');
 }
 
-static void dump(Run *run, Program *program, const char *when, const Pass *pass) {
+static void dump(Invocation *run, Program *program, const char *when, const Pass *pass) {
   g_autoptr(GString) text = g_string_new(NULL);
   print_program(run->settings, program, text);
   fprintf(stderr, "// -----// IR Dump %s %s //----- //\n%s", when, pass->flag, text->str);
   end_lap(run, "Output");
 }
 
-static bool run_pass(Run *run, Program *program, const Pass *pass) {
+static bool run_pass(Invocation *run, Program *program, const Pass *pass) {
   const Settings *settings = run->settings;
   if (settings->print_before_all || g_ptr_array_find(settings->print_before, pass, NULL))
     dump(run, program, "Before", pass);
@@ -77,7 +77,7 @@ static bool run_pass(Run *run, Program *program, const Pass *pass) {
   return valid;
 }
 
-static bool transform(Run *run, const GString *text) {
+static bool transform(Invocation *run, const GString *text) {
   const Settings *settings = run->settings;
   g_autoptr(Program) program = driver_parse(run->driver, text, settings->line.file);
   end_lap(run, "Parser");
@@ -96,7 +96,7 @@ static bool transform(Run *run, const GString *text) {
   return true;
 }
 
-static bool process(Run *run, const GString *text) {
+static bool process(Invocation *run, const GString *text) {
   if (!run->settings->verify_diagnostics)
     return transform(run, text);
   Expectations *expectations =
@@ -106,7 +106,7 @@ static bool process(Run *run, const GString *text) {
 }
 
 // Goes on after a piece fails. Empty lines in front of a piece keep its line numbers.
-static bool process_pieces(Run *run, const GString *text) {
+static bool process_pieces(Invocation *run, const GString *text) {
   g_auto(GStrv) lines = g_strsplit(text->str, "\n", -1);
   g_autoptr(GString) piece = g_string_new(NULL);
   bool passed = true;
@@ -129,7 +129,7 @@ int main(int argc, char **argv) {
   g_autoptr(Driver) driver = driver_create(&settings.line.options);
   g_autoptr(GString) output = g_string_new(NULL);
   g_autoptr(GArray) timers = g_array_new(false, false, sizeof(Timer));
-  Run run = {&settings, driver, output, timers, g_get_monotonic_time()};
+  Invocation run = {&settings, driver, output, timers, g_get_monotonic_time()};
   const GString *text = driver ? driver_read(driver, settings.line.file) : NULL;
   if (!text)
     return EXIT_FAILURE;

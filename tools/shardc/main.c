@@ -37,7 +37,7 @@ static bool explain(Command command, int argc, char **argv) {
   return shardc_explain(line.file, &request, &line.options);
 }
 
-// To the library, zero would mean the default.
+// Zero is refused, since the library would take it for the default.
 static double parse_tolerance(Command command, const char *text) {
   char *end;
   double tolerance = g_ascii_strtod(text, &end);

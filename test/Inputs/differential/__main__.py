@@ -29,7 +29,7 @@ def run_batch(options, numbers):
     work = options.folder / f"batch{numbers[0]}"
     failures, reports = check(programs, setup, work), []
     shutil.rmtree(work)
-    setup.twin = True
+    setup.also_one_rank = True
     for failure in failures:
         print(f"{failure.program.name}: {failure.kind}", file=sys.stderr)
         folder = options.folder / failure.program.name

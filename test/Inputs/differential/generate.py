@@ -59,8 +59,8 @@ class Generator:
         self.choice = self.rng.choice
         self.mesh = mesh
         n, m = (self.rng.randint(SMALLEST[size], LARGEST[size]) for size in ("n", "m"))
-        self.program = Program(name, sizes={"n": n, "m": m, "n1": n + 1}, picky=True)
-        self.estimator = Estimator(self.program.sizes, picky=True)
+        self.program = Program(name, sizes={"n": n, "m": m, "n1": n + 1}, strict=True)
+        self.estimator = Estimator(self.program.sizes, strict=True)
         self.ops = self.program.ops  # of the block under construction
         self.pool = []  # the values that later ops may use
         self.depth = 0
@@ -69,7 +69,7 @@ class Generator:
         self.annotated_share = self.choice([0, 0.15, 0.15, 0.6])
         # Large tensors reach vector loops, tiles and threads.
         self.long_sizes, self.max_elements = self.choice([(5, 3000)] * 9 + [(150, 100000)])
-        # A few kinds of op meet each other far more often than all kinds do.
+        # With few kinds of op in a program, each pair of them is adjacent more often.
         chosen = self.subset(MAKERS, self.choice([0.1, 0.2, 0.4, 1]))
         self.makers = {binary: 2} | {maker: MAKERS[maker] for maker in chosen}
 
@@ -149,7 +149,7 @@ class Generator:
         dims = random_dimensions(self.rng, others, shape)[0]
         parts = self.fresh(type, (self.choice([2, 3, 4]), *shape))
         parts.sharding = spelled([braces([axis_text(axis)]), *dims])
-        total = self.like("reduce", [parts], shape=shape, kind="sum", dims=[0])
+        total = self.op("reduce", [parts], shape=shape, kind="sum", dims=[0])
         self.ops[-1].shardings = [spelled(dims, [axis_text(axis)])]
         return total
 
@@ -164,7 +164,7 @@ class Generator:
             return fitting[-1] if self.chance(0.6) else self.choice(fitting)
         fitting = [v for v in self.pool if len(v.shape) >= min_rank]
         if fitting and self.chance(0.6):
-            return self.like("cast", [fitting[-1]], type=self.type(types))
+            return self.op("cast", [fitting[-1]], type=self.type(types))
         return self.new_value(self.type(types), self.shape(min_rank))
 
     def operand(self, type, shape):
@@ -201,7 +201,7 @@ class Generator:
             self.offer(result, at=len(self.pool))
         return results[0] if len(results) == 1 else results
 
-    def like(self, name, operands, type=None, shape=None, **attrs):
+    def op(self, name, operands, type=None, shape=None, **attrs):
         """An op whose result has the first operand's type and shape, unless they are given."""
         first = operands[0]
         result = Value(type or first.type, first.shape if shape is None else tuple(shape))

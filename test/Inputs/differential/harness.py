@@ -33,7 +33,7 @@ class Setup:
     mesh: dict
     flags: list = field(default_factory=list)  # for the compiler
     check_ir: bool = False  # parse the IR after every pass back
-    twin: bool = True  # also run on one rank
+    also_one_rank: bool = True
     thresholds: dict = field(default_factory=dict)  # see thresholds.py
 
     def environment(self):
@@ -205,7 +205,7 @@ def check_together(programs, setup, folder):
     if setup.check_ir:
         check_ir(model, setup)
     runs, is_sharded = [], set(setup.mesh.values()) != {1}
-    if setup.twin or not is_sharded:
+    if setup.also_one_rank or not is_sharded:
         runs.append(Run("one rank", model, setup, calls, *setup.one_rank()))
     if is_sharded:
         runs.append(Run("the mesh", model, setup, calls))

@@ -1,6 +1,6 @@
 """Makers of the op sequences that the compiler folds, recognises or fuses.
 
-Each step may stray a little, because a rewrite's faults lie in what it should not have matched.
+Each step sometimes departs from the pattern, to catch rewrites that match too much.
 """
 
 import numpy as np
@@ -17,30 +17,28 @@ def apply(g, name, x, y):
     y = y if isinstance(y, Value) else g.constant(x.type, y)
     x = usually(g, x, *(v for v in [x, *g.pool] if (v.type, v.shape) == (x.type, x.shape)))
     operands = g.shuffled([x, y]) if name in ("add", "mul") else usually(g, [x, y], [y, x])
-    return g.like(name, operands, shape=broadcast_shape(x, y))
+    return g.op(name, operands, shape=broadcast_shape(x, y))
 
 
 def row_reduce(g, kind, x, dim):
     kind, dim = usually(g, kind, "sum", "max", "mean"), usually(g, dim, any_dim(g, x))
     kept = without(x.shape, [dim], keep=True)
     shape = g.choice([kept, without(x.shape, [dim])])
-    y = g.like("reduce", [x], shape=shape, kind=kind, dims=[dim])
+    y = g.op("reduce", [x], shape=shape, kind=kind, dims=[dim])
     # Where sizes allow it, the reduced dimension may come back in the wrong place.
-    y = g.like("reshape", [y], shape=usually(g, kept, (1, *without(x.shape, [dim]))))
+    y = g.op("reshape", [y], shape=usually(g, kept, (1, *without(x.shape, [dim]))))
     g.require(all(size in (1, whole) for size, whole in zip(y.shape, x.shape, strict=True)))
-    return g.like("broadcast", [y], shape=x.shape) if g.chance(0.3) else y
+    return g.op("broadcast", [y], shape=x.shape) if g.chance(0.3) else y
 
 
 def spelled_out_softmax(g, x, dim, log):
     if g.chance(0.4):
-        return g.like("log_softmax" if log else "softmax", [x], dim=dim)
+        return g.op("log_softmax" if log else "softmax", [x], dim=dim)
     top = row_reduce(g, "max", x, dim)
-    shifted = apply(g, "sub", x, g.like("stop_gradient", [top]) if g.depth == 0 else top)
-    powers = g.like("exp", [shifted])
+    shifted = apply(g, "sub", x, g.op("stop_gradient", [top]) if g.depth == 0 else top)
+    powers = g.op("exp", [shifted])
     total = row_reduce(g, "sum", powers, dim)
-    return (
-        apply(g, "sub", shifted, g.like("log", [total])) if log else apply(g, "div", powers, total)
-    )
+    return apply(g, "sub", shifted, g.op("log", [total])) if log else apply(g, "div", powers, total)
 
 
 @maker(2)
@@ -52,7 +50,7 @@ def softmax(g):
         grad = g.operand(x.type, x.shape)
         total = row_reduce(g, "sum", grad if log else apply(g, "mul", y, grad), dim)
         if log:
-            apply(g, "sub", grad, apply(g, "mul", g.like("exp", [y]), total))
+            apply(g, "sub", grad, apply(g, "mul", g.op("exp", [y]), total))
         else:
             apply(g, "mul", y, apply(g, "sub", grad, total))
 
@@ -71,7 +69,7 @@ def norm(g):
     squares = apply(g, *g.choice([("mul", centred, centred), ("pow", centred, 2)]))
     variance = apply(g, "add", mean(squares), 0.125)
     root, scaling = usually(g, g.choice([("rsqrt", "mul"), ("sqrt", "div")]), ("sqrt", "mul"))
-    y = apply(g, scaling, usually(g, centred, x), g.like(root, [variance]))
+    y = apply(g, scaling, usually(g, centred, x), g.op(root, [variance]))
     for name in g.subset(["mul", "add"], 0.7):
         y = apply(g, name, y, usually(g, g.operand(x.type, x.shape[-1:]), partner(g, x)))
 
@@ -82,7 +80,7 @@ def iota(g, shape, dim):
 
 
 def comparison(g, predicate, x, y):
-    return g.like("compare", [x, y], "i1", broadcast_shape(x, y), predicate=predicate)
+    return g.op("compare", [x, y], "i1", broadcast_shape(x, y), predicate=predicate)
 
 
 @maker(2)
@@ -95,14 +93,14 @@ def loss(g):
     if g.chance(0.5):
         term = "abcd"[: len(rows)]
         options = {"equation": f"{term}v,{term}k->{term}k", "out_of_range": policy}
-        picked = g.like("gather", [logs, targets], shape=targets.shape, **options)
+        picked = g.op("gather", [logs, targets], shape=targets.shape, **options)
     else:
         hits = comparison(
             g, usually(g, "eq", "le"), iota(g, logits.shape, usually(g, -1, 0)), targets
         )
-        picked = row_reduce(g, "sum", apply(g, "mul", logs, g.like("cast", [hits], logs.type)), -1)
-    total = g.like("reduce", [picked], shape=(), kind="mean", dims=list(range(len(logits.shape))))
-    g.like("neg", [total])
+        picked = row_reduce(g, "sum", apply(g, "mul", logs, g.op("cast", [hits], logs.type)), -1)
+    total = g.op("reduce", [picked], shape=(), kind="mean", dims=list(range(len(logits.shape))))
+    g.op("neg", [total])
 
 
 def masked_scores(g, scores):
@@ -113,7 +111,7 @@ def masked_scores(g, scores):
     else:
         mask = partner(g, scores, "i1")
     operands = [mask, scores, g.constant(scores.type, g.choice([-np.inf, -np.inf, -2e4, -2]))]
-    return g.like("where", operands, scores.type, scores.shape)
+    return g.op("where", operands, scores.type, scores.shape)
 
 
 def repeated_heads(g, type, heads, length, width):
@@ -122,8 +120,8 @@ def repeated_heads(g, type, heads, length, width):
         return g.operand(type, (heads, length, width))
     shared = usually(g, (heads // groups, 1), (1, groups))
     x = g.operand(type, (*shared, length, width))
-    x = g.like("broadcast", [x], shape=(heads // groups, groups, length, width))
-    return g.like("reshape", [x], shape=(heads, length, width))
+    x = g.op("broadcast", [x], shape=(heads // groups, groups, length, width))
+    return g.op("reshape", [x], shape=(heads, length, width))
 
 
 @maker(3)
@@ -139,7 +137,7 @@ def attention(g):
         options = {"equation": f"{b}hsd,htd,hte->{b}hse", "causal": g.choice([None, "st"])}
         g.emit("attention", [q, k, v], *results, scale=0.5, **options)
         return
-    scores = g.like("einsum", [q, k], shape=(*q.shape[:-1], keys), equation=f"{b}hsd,htd->{b}hst")
+    scores = g.op("einsum", [q, k], shape=(*q.shape[:-1], keys), equation=f"{b}hsd,htd->{b}hst")
     for step in g.shuffled(g.subset(["mul", "div", "add", "mask", "mask"])):
         if step == "mask" and np.isfinite(g.estimator.values[scores].data).all():
             scores = masked_scores(g, scores)
@@ -148,7 +146,7 @@ def attention(g):
                 g, step, scores, partner(g, scores) if step == "add" else g.choice([2, 0.5, -2])
             )
     weights = spelled_out_softmax(g, scores, usually(g, -1, -2), log=False)
-    g.like("einsum", [weights, v], shape=(*q.shape[:-1], width), equation=f"{b}hst,hte->{b}hse")
+    g.op("einsum", [weights, v], shape=(*q.shape[:-1], width), equation=f"{b}hst,hte->{b}hse")
 
 
 @maker(4)
@@ -156,13 +154,13 @@ def linear(g):
     x = g.pick(FLOATS, min_rank=2)
     *rows, depth = x.shape
     width = g.choice([depth, g.size()])
-    flat = g.like("reshape", [x], shape=(product(rows), depth))
+    flat = g.op("reshape", [x], shape=(product(rows), depth))
     weight = g.operand(x.type, (width, depth))
-    weight = g.like("transpose", [weight], shape=(depth, width), dims=[1, 0])
-    y = g.like("einsum", [flat, weight], shape=(flat.shape[0], width), equation="mk,kn->mn")
+    weight = g.op("transpose", [weight], shape=(depth, width), dims=[1, 0])
+    y = g.op("einsum", [flat, weight], shape=(flat.shape[0], width), equation="mk,kn->mn")
     if g.chance(0.7):
         y = apply(g, "add", y, usually(g, g.operand(x.type, [width]), partner(g, y)))
-    y = g.like("reshape", [y], shape=(*rows, width))
+    y = g.op("reshape", [y], shape=(*rows, width))
     if g.chance(0.5):
         apply(g, "add", y, g.operand(y.type, y.shape))
 
@@ -182,16 +180,16 @@ def pieces(g):
         return list(with_size(zeros, dim, value))
 
     shape = with_size(x.shape, dim, count)
-    parts = [g.like("slice", [x], shape=shape, start=only(usually(g, at, 0))) for at in starts]
-    parts = [g.like("neg", [part]) if g.chance(0.3) else part for part in parts]
+    parts = [g.op("slice", [x], shape=shape, start=only(usually(g, at, 0))) for at in starts]
+    parts = [g.op("neg", [part]) if g.chance(0.3) else part for part in parts]
     parts = parts if g.chance(0.5) else g.shuffled(parts)
     if g.chance(0.5):
-        g.like("concatenate", parts, shape=x.shape, dim=dim)
+        g.op("concatenate", parts, shape=x.shape, dim=dim)
         return
     total = None
     for part, at in g.shuffled(list(zip(parts, starts, strict=True))):
         low, fill = usually(g, at, 0, 1), g.constant(x.type, usually(g, 0, 1))
-        y = g.like("pad", [part, fill], shape=x.shape, low=only(low), high=only(size - count - low))
+        y = g.op("pad", [part, fill], shape=x.shape, low=only(low), high=only(size - count - low))
         total = apply(g, "add", total, y) if total else y
 
 
@@ -205,4 +203,4 @@ def cache_update(g):
     updates = g.operand(cache.type, with_size(cache.shape, dim, count))
     options = {"kind": usually(g, "set", "sum"), "out_of_range": g.choice([None, "drop", "clamp"])}
     equation = f"{term},s->{term.replace(term[dim], 's')}"
-    g.like("scatter", [cache, updates, positions], equation=equation, **options)
+    g.op("scatter", [cache, updates, positions], equation=equation, **options)

@@ -154,11 +154,11 @@ class Replay(Interpreter):
 
 
 class Estimator(Interpreter):
-    """Computes errors too. If `picky`, a value that could not tell right from wrong is Undefined."""
+    """Computes errors too. If `strict`, a value that could not tell right from wrong is Undefined."""
 
-    def __init__(self, sizes, picky):
+    def __init__(self, sizes, strict):
         super().__init__(sizes)
-        self.picky = picky
+        self.strict = strict
 
     def bind(self, argument):
         self.values[argument] = Estimate(widened(argument.data, argument.type))
@@ -169,11 +169,11 @@ class Estimator(Interpreter):
                 results = [self.gradient(op.operands[0], value) for value in op.operands[1:]]
             else:
                 results = self.estimate(op, operands)
-        if self.picky:
-            self.require_telling(op, operands, results)
+        if self.strict:
+            self.require_checkable(op, operands, results)
         return results
 
-    def require_telling(self, op, operands, results):
+    def require_checkable(self, op, operands, results):
         arrays = [operand.data for operand in operands]
         if shows_sign_of_zero(op, arrays) or may_overflow_midway(op, arrays):
             raise Undefined
@@ -270,7 +270,7 @@ class Estimator(Interpreter):
 
 
 def interpret(program):
-    interpreter = Estimator(program.sizes, program.picky)
+    interpreter = Estimator(program.sizes, program.strict)
     for argument in program.arguments:
         interpreter.bind(argument)
     if program.ulps is not None:

@@ -86,14 +86,14 @@ def partner(g, x, type=None):
 def positive(g, x):
     if x.type not in FLOATS or (g.estimator.values[x].data > 0.1).all():
         return x
-    return g.like("add", [g.like("mul", [x, x]), g.constant(x.type, 0.5)])
+    return g.op("add", [g.op("mul", [x, x]), g.constant(x.type, 0.5)])
 
 
 @maker(8)
 def unary(g):
     name = g.choice(list(UNARY))
     x = g.pick(UNARY[name])
-    g.like(name, [positive(g, x) if name.startswith(("log", "sqrt", "rsqrt")) else x])
+    g.op(name, [positive(g, x) if name.startswith(("log", "sqrt", "rsqrt")) else x])
 
 
 @maker(16)
@@ -105,38 +105,38 @@ def binary(g):
         y = g.operand(x.type, [g.size(), *(g.size() if size == 1 else size for size in x.shape)])
     x, y = g.shuffled([x, y])
     operands = [positive(g, x) if name == "pow" else x, positive(g, y) if name == "div" else y]
-    g.like(name, operands, shape=broadcast_shape(x, y))
+    g.op(name, operands, shape=broadcast_shape(x, y))
 
 
 @maker(2)
 def compare(g):
     x = g.pick()
-    return g.like("compare", [x, partner(g, x)], type="i1", predicate=g.choice(PREDICATES))
+    return g.op("compare", [x, partner(g, x)], type="i1", predicate=g.choice(PREDICATES))
 
 
 @maker(3)
 def where(g):
     x = g.pick()
     operands = [partner(g, x, "i1"), *g.shuffled([x, partner(g, x)])]
-    g.like("where", operands, x.type, x.shape)
+    g.op("where", operands, x.type, x.shape)
 
 
 @maker(1)
 def ternary(g):
     x = g.pick(FLOATS)
-    g.like(g.choice(["lerp", "fma"]), [x, partner(g, x), partner(g, x)])
+    g.op(g.choice(["lerp", "fma"]), [x, partner(g, x), partner(g, x)])
 
 
 @maker(4)
 def cast(g):
-    g.like("cast", [g.pick()], type=g.choice(list(FLOATS if g.chance(0.6) else TYPES)))
+    g.op("cast", [g.pick()], type=g.choice(list(FLOATS if g.chance(0.6) else TYPES)))
 
 
 @maker(0.5)
 def bitcast(g):
     x = g.pick(NUMBERS)
     width = np.dtype(TYPES[x.type]).itemsize
-    g.like("bitcast", [x], g.choice([t for t in INTEGERS if np.dtype(TYPES[t]).itemsize == width]))
+    g.op("bitcast", [x], g.choice([t for t in INTEGERS if np.dtype(TYPES[t]).itemsize == width]))
 
 
 # ---- Sources
@@ -149,11 +149,11 @@ def source(g):
         case "iota":
             y = g.emit("iota", [], Value(x.type, x.shape), dim=any_dim(g, x))
         case "random":
-            y = g.like("random", [g.operand("i64", ())], "f32", x.shape, stream=g.choice(range(9)))
+            y = g.op("random", [g.operand("i64", ())], "f32", x.shape, stream=g.choice(range(9)))
         case "size_value":
             g.require(g.variable_share)
             y = g.emit("size_value", [], Value("i64", ()), name=g.choice(["n", "m", "n1"]))
-    g.like(g.choice(["add", "mul"]), [x, g.like("cast", [y], x.type)])
+    g.op(g.choice(["add", "mul"]), [x, g.op("cast", [y], x.type)])
 
 
 # ---- Contractions and reductions
@@ -184,9 +184,7 @@ def einsum(g):
     output = "".join(g.shuffled(kept) if g.chance(0.5) else kept)
     operands, terms = zip(*g.shuffled(list(zip(operands, terms, strict=True))), strict=True)
     type = "f32" if type in FLOATS and g.chance(0.3) else type
-    g.like(
-        "einsum", operands, type, shape_of(output, sizes), equation=f"{','.join(terms)}->{output}"
-    )
+    g.op("einsum", operands, type, shape_of(output, sizes), equation=f"{','.join(terms)}->{output}")
 
 
 def combiner(g, x, *extra):
@@ -198,7 +196,7 @@ def reduce(g):
     x = g.pick(min_rank=1)
     kind = combiner(g, x, *["mean", "mean"] * (x.type in FLOATS))
     dims = g.shuffled(g.subset(range(len(x.shape)))) or [any_dim(g, x)]
-    g.like("reduce", [x], shape=without(x.shape, dims, g.chance(0.4)), kind=kind, dims=dims)
+    g.op("reduce", [x], shape=without(x.shape, dims, g.chance(0.4)), kind=kind, dims=dims)
 
 
 @maker(2)
@@ -206,13 +204,13 @@ def argmax(g):
     x = g.pick(min_rank=1)
     dim = any_dim(g, x)
     shape = without(x.shape, [dim], g.chance(0.4))
-    g.like("argmax", [x], g.choice(["i32", "i64"]), shape, dim=dim, smallest=g.chance(0.4))
+    g.op("argmax", [x], g.choice(["i32", "i64"]), shape, dim=dim, smallest=g.chance(0.4))
 
 
 @maker(2)
 def scan(g):
     x = g.pick(min_rank=1)
-    g.like("scan", [x], kind=combiner(g, x), dim=any_dim(g, x), reverse=g.chance(0.4))
+    g.op("scan", [x], kind=combiner(g, x), dim=any_dim(g, x), reverse=g.chance(0.4))
 
 
 @maker(1.5)
@@ -221,10 +219,10 @@ def argsort(g):
     shape = x.shape
     if is_fixed(shape[-1:]) and g.chance(0.5):
         shape = with_size(shape, -1, g.rng.randint(min(1, shape[-1]), shape[-1]))
-    order = g.like("argsort", [x], "i32", shape, descending=g.chance(0.5))
+    order = g.op("argsort", [x], "i32", shape, descending=g.chance(0.5))
     if g.chance(0.5):
         rows = "abcde"[: len(shape) - 1]
-        g.like("gather", [x, order], shape=shape, equation=f"{rows}v,{rows}k->{rows}k")
+        g.op("gather", [x, order], shape=shape, equation=f"{rows}v,{rows}k->{rows}k")
 
 
 # ---- Movement
@@ -234,7 +232,7 @@ def argsort(g):
 def broadcast(g):
     x = g.pick()
     shape = [g.size() if size == 1 and g.chance(0.7) else size for size in x.shape]
-    g.like("broadcast", [x], shape=[g.size()] * g.chance(0.6) + shape)
+    g.op("broadcast", [x], shape=[g.size()] * g.chance(0.6) + shape)
 
 
 def primes(number):
@@ -254,20 +252,20 @@ def reshape(g):
     for piece in g.shuffled(pieces) if g.chance(0.2) else pieces:
         groups[-1].append(piece)
         groups += [[] for _ in range(g.choice([0, 0, 0, 0, 1, 1, 1, 2]))]
-    g.like("reshape", [x], shape=[product(group) for group in groups if group or g.chance(0.4)])
+    g.op("reshape", [x], shape=[product(group) for group in groups if group or g.chance(0.4)])
 
 
 @maker(4)
 def transpose(g):
     x = g.pick(min_rank=2)
     dims = g.shuffled(range(len(x.shape)))
-    g.like("transpose", [x], shape=[x.shape[dim] for dim in dims], dims=dims)
+    g.op("transpose", [x], shape=[x.shape[dim] for dim in dims], dims=dims)
 
 
 @maker(1)
 def reverse(g):
     x = g.pick(min_rank=1)
-    g.like("reverse", [x], dims=g.subset(range(len(x.shape))))
+    g.op("reverse", [x], dims=g.subset(range(len(x.shape))))
 
 
 def window(g, size):
@@ -288,7 +286,7 @@ def window(g, size):
 def slice_(g):
     x = g.pick(min_rank=1)
     start, step, shape = map(list, zip(*(window(g, size) for size in x.shape), strict=True))
-    g.like("slice", [x], shape=shape, start=start, step=step if max(step) > 1 else None)
+    g.op("slice", [x], shape=shape, start=start, step=step if max(step) > 1 else None)
 
 
 @maker(4)
@@ -304,7 +302,7 @@ def concatenate(g):
         ]
         total = size + sum(more)
     operands = g.shuffled([x, *(g.operand(x.type, with_size(x.shape, dim, k)) for k in more)])
-    g.like("concatenate", operands, shape=with_size(x.shape, dim, total), dim=dim)
+    g.op("concatenate", operands, shape=with_size(x.shape, dim, total), dim=dim)
 
 
 def padding(g, size):
@@ -324,7 +322,7 @@ def pad(g):
     x = g.pick(min_rank=1)
     low, high, gaps, shape = map(list, zip(*(padding(g, size) for size in x.shape), strict=True))
     operands = [x, g.operand(x.type, ())]
-    g.like("pad", operands, shape=shape, low=low, high=high, interior=gaps if any(gaps) else None)
+    g.op("pad", operands, shape=shape, low=low, high=high, interior=gaps if any(gaps) else None)
 
 
 @maker(5)
@@ -366,7 +364,7 @@ def gather(g):
     x = g.pick(min_rank=1)
     policy = range_policy(g, x.shape, "zero", *["fill"] * (x.type in FLOATS))
     equation, indices, shape = lookup(g, x, policy)
-    g.like("gather", [x, *indices], shape=shape, equation=equation, out_of_range=policy)
+    g.op("gather", [x, *indices], shape=shape, equation=equation, out_of_range=policy)
 
 
 @maker(4)
@@ -375,7 +373,7 @@ def scatter(g):
     policy, kind = range_policy(g, x.shape, "drop"), combiner(g, x) if g.chance(0.7) else "set"
     equation, indices, shape = lookup(g, x, policy)
     operands = [x, g.operand(x.type, shape), *indices]
-    g.like("scatter", operands, kind=kind, equation=equation, out_of_range=policy)
+    g.op("scatter", operands, kind=kind, equation=equation, out_of_range=policy)
 
 
 def table_options(g, rows, *policies):
@@ -391,7 +389,7 @@ def embedding(g):
         table = g.fresh(table.type, table.shape[:2])
     options = table_options(g, table.shape[0], "zero", "fill")
     indices = g.indices(g.shape()[:2], table.shape[0], options["out_of_range"])
-    g.like("embedding", [table, indices], shape=indices.shape + table.shape[1:], **options)
+    g.op("embedding", [table, indices], shape=indices.shape + table.shape[1:], **options)
 
 
 @maker(2)
@@ -399,9 +397,9 @@ def embedding_backward(g):
     grad, rows = g.pick(FLOATS, min_rank=1), g.size()
     options = table_options(g, rows, "drop")
     indices = g.indices(grad.shape[:-1], rows, options["out_of_range"])
-    table = g.like("embedding_backward", [grad, indices], shape=(rows, grad.shape[-1]), **options)
+    table = g.op("embedding_backward", [grad, indices], shape=(rows, grad.shape[-1]), **options)
     if g.chance(0.4):
-        g.like("add", g.shuffled([table, g.operand(table.type, table.shape)]))
+        g.op("add", g.shuffled([table, g.operand(table.type, table.shape)]))
 
 
 # ---- Network ops
@@ -411,23 +409,23 @@ def masked_logits(g, x):
     if g.chance(0.85):
         return x
     operands = [g.fresh("i1", x.shape), x, g.constant(x.type, -np.inf)]
-    return g.like("where", operands, x.type, x.shape)
+    return g.op("where", operands, x.type, x.shape)
 
 
 @maker(6)
 def softmax(g):
     x, name = g.pick(FLOATS), g.choice(["softmax", "log_softmax"])
     dim = any_dim(g, x) if x.shape else g.choice([0, -1])
-    y = g.like(name, [masked_logits(g, x) if name == "softmax" else x], dim=dim)
+    y = g.op(name, [masked_logits(g, x) if name == "softmax" else x], dim=dim)
     if g.chance(0.4):
-        g.like(f"{name}_backward", [y, g.operand(x.type, x.shape)], dim=dim)
+        g.op(f"{name}_backward", [y, g.operand(x.type, x.shape)], dim=dim)
 
 
 @maker(4)
 def layer_norm(g):
     x = g.pick(FLOATS, min_rank=1)
     affine = [g.operand(x.type, x.shape[-1:]) for _ in range(g.choice([0, 1, 2]))]
-    g.like("layer_norm", [x, *affine], epsilon=g.choice([1e-5, 0.125]), rms=g.chance(0.4))
+    g.op("layer_norm", [x, *affine], epsilon=g.choice([1e-5, 0.125]), rms=g.chance(0.4))
 
 
 @maker(4)
@@ -449,7 +447,7 @@ def cross_entropy(g):
     loss, lse = g.emit("cross_entropy", inputs + weights, *results, **options)
     if g.chance(0.4):
         grad = g.operand(loss.type, shape)
-        g.like("cross_entropy_backward", [*inputs, lse, grad, *weights], **options)
+        g.op("cross_entropy_backward", [*inputs, lse, grad, *weights], **options)
 
 
 @maker(4)
@@ -488,9 +486,9 @@ def attention(g):
 
 
 def total(g, x, type):
-    x = g.like("cast", [x], type) if x.type != type else x
+    x = g.op("cast", [x], type) if x.type != type else x
     kind = "mean" if type in FLOATS and g.chance(0.7) else "max" if type == "i1" else "sum"
-    return g.like("reduce", [x], shape=(), kind=kind, dims=list(range(len(x.shape))))
+    return g.op("reduce", [x], shape=(), kind=kind, dims=list(range(len(x.shape))))
 
 
 def stand_in(g, x):
@@ -498,7 +496,7 @@ def stand_in(g, x):
     fitting = [v for v in g.pool if (v.type, v.shape) == (x.type, x.shape)]
     if fitting and g.chance(0.6):
         return fitting[-1] if g.chance(0.7) else g.choice(fitting)
-    return g.like("xor" if x.type == "i1" else "add", [x, total(g, [x, *g.pool][-1], x.type)])
+    return g.op("xor" if x.type == "i1" else "add", [x, total(g, [x, *g.pool][-1], x.type)])
 
 
 @maker(3)
@@ -509,14 +507,12 @@ def while_(g):
     limit = g.constant("i32", trips) if g.chance(0.6) else g.fresh("i32", (), trips)
     inputs = [g.constant("i32", 0), *carried]
     with g.block(inputs) as condition:
-        condition.yields = [
-            g.like("compare", [condition.arguments[0], limit], "i1", predicate="lt")
-        ]
+        condition.yields = [g.op("compare", [condition.arguments[0], limit], "i1", predicate="lt")]
     with g.block(inputs) as body:
         count, *values = body.arguments
         g.grow(g.choice([1, 1, 2]))
         values = [stand_in(g, value) for value in values]
-        body.yields = [g.like("add", [count, g.constant("i32", 1)]), *values]
+        body.yields = [g.op("add", [count, g.constant("i32", 1)]), *values]
     g.emit("while", inputs, *(Value(x.type, x.shape) for x in inputs), regions=[condition, body])
     g.pool.pop()  # the counter would be the likeliest operand of the next op
 
@@ -524,20 +520,20 @@ def while_(g):
 @maker(2)
 def case(g):
     g.require(g.depth < 2)
-    like, branches = [g.pick() for _ in range(g.choice([1, 1, 2]))], []
+    models, branches = [g.pick() for _ in range(g.choice([1, 1, 2]))], []
     for _ in range(g.choice([1, 2, 2, 3])):
         with g.block() as branch:
             g.grow(g.choice([0, 1, 1, 2]))
-            branch.yields = [stand_in(g, value) for value in like]
+            branch.yields = [stand_in(g, value) for value in models]
         branches.append(branch)
     index = g.fresh("i32", (), g.rng.randint(-1, len(branches)))
-    g.emit("case", [index], *(Value(x.type, x.shape) for x in like), regions=branches)
+    g.emit("case", [index], *(Value(x.type, x.shape) for x in models), regions=branches)
 
 
 def gradient(g):
     y = g.pick(FLOATS)
     if g.chance(0.8):  # a plain sum gives many ops a gradient of zero
-        y = g.like("mul", [y, g.fresh(y.type, y.shape, g.data(y.type, y.shape))])
+        y = g.op("mul", [y, g.fresh(y.type, y.shape, g.data(y.type, y.shape))])
     loss = total(g, y, "f32")
     # Finite differences take two evaluations per element.
     small = [v for v in g.pool if v.type in FLOATS and math.prod(g.concrete(v.shape)) <= 100]

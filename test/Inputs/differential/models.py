@@ -23,7 +23,7 @@ def differentiate(g, loss, inputs):
 def picked(g, x, targets):
     term = "abc"[: len(targets.shape)]
     options = {"equation": f"{term}v,{term}->{term}", "out_of_range": g.choice([None, "zero"])}
-    return g.like("gather", [x, targets], shape=targets.shape, **options)
+    return g.op("gather", [x, targets], shape=targets.shape, **options)
 
 
 def row_losses(g, logits):
@@ -34,7 +34,7 @@ def row_losses(g, logits):
     policy = range_policy(g, [classes], "zero") if form == "op" else None
     targets = g.indices(rows, classes, policy, ["i32"])
     if g.chance(0.2):  # for the accuracy
-        g.like("argmax", [logits], "i32", rows, dim=-1)
+        g.op("argmax", [logits], "i32", rows, dim=-1)
     if form == "op":
         reduction = g.choice(["none", "sum", "mean"])
         options = {"ignore_index": g.choice([None, 0]), "label_smoothing": g.choice([None, 0.125])}
@@ -44,22 +44,22 @@ def row_losses(g, logits):
         loss, lse = g.emit("cross_entropy", [logits, targets], *results, **options)
         return apply(g, "add", loss, total(g, lse, "f32")) if g.chance(0.2) else loss
     if form == "binary":
-        return row_reduce(g, "sum", g.like("log1p", [g.like("exp", [logits])]), -1)
+        return row_reduce(g, "sum", g.op("log1p", [g.op("exp", [logits])]), -1)
     if form in ("lse", "max"):
-        top = g.like("reduce", [logits], shape=(*rows, 1), kind="max", dims=[-1])
+        top = g.op("reduce", [logits], shape=(*rows, 1), kind="max", dims=[-1])
         if form == "lse":
-            top = g.like("stop_gradient", [top])
-            powers = g.like("exp", [apply(g, "sub", logits, top)])
-            sums = g.like("reduce", [powers], shape=top.shape, kind="sum", dims=[-1])
-            top = apply(g, "add", g.like("log", [sums]), top)
-        top = g.like("reshape", [top], shape=rows)
+            top = g.op("stop_gradient", [top])
+            powers = g.op("exp", [apply(g, "sub", logits, top)])
+            sums = g.op("reduce", [powers], shape=top.shape, kind="sum", dims=[-1])
+            top = apply(g, "add", g.op("log", [sums]), top)
+        top = g.op("reshape", [top], shape=rows)
         return apply(g, "sub", top, picked(g, logits, targets)) if g.chance(0.6) else top
     shares = spelled_out_softmax(g, logits, -1, log=form != "softmax")
     if form != "one_hot":
         return picked(g, shares, targets)
-    column = g.like("reshape", [targets], shape=(*rows, 1))
+    column = g.op("reshape", [targets], shape=(*rows, 1))
     hits = comparison(g, "eq", iota(g, logits.shape, -1), column)
-    labels = apply(g, "add", g.like("cast", [hits], logits.type), g.choice([0, 0.125]))
+    labels = apply(g, "add", g.op("cast", [hits], logits.type), g.choice([0, 0.125]))
     return row_reduce(g, "sum", apply(g, "mul", shares, labels), -1)
 
 
@@ -78,17 +78,17 @@ def head(g):
         of_rows, of_classes = (braces(a) for a in g.shuffled([axes[:1], axes[1:]]))
         inputs[0].sharding = spelled([of_rows, *["{}"] * len(rows)])
         inputs[1].sharding = spelled([of_classes if c == "v" else "{}" for c in table_term])
-    hidden = g.like("tanh", inputs[:1]) if g.chance(0.5) else inputs[0]
+    hidden = g.op("tanh", inputs[:1]) if g.chance(0.5) else inputs[0]
     equation = f"{term}d,{table_term}->{term}v"
-    logits = g.like("einsum", [hidden, inputs[1]], shape=(*rows, classes), equation=equation)
+    logits = g.op("einsum", [hidden, inputs[1]], shape=(*rows, classes), equation=equation)
     for step in g.shuffled(g.subset(["bias", "tanh", "cast", "constraint", "flatten"], 0.25)):
         if step == "bias":
             inputs.append(weights(g, logits.type, [classes]))
             logits = apply(g, "add", logits, inputs[-1])
         elif step == "flatten":
-            logits = g.like("reshape", [logits], shape=(product(logits.shape[:-1]), classes))
+            logits = g.op("reshape", [logits], shape=(product(logits.shape[:-1]), classes))
         else:
-            logits = g.like(step, [logits], "f32" if step == "cast" else None)
+            logits = g.op(step, [logits], "f32" if step == "cast" else None)
     losses = row_losses(g, logits)
     if losses.shape and g.chance(0.5):
         losses = apply(g, "mul", losses, weights(g, losses.type, losses.shape))
@@ -103,12 +103,12 @@ def layers(g):
     for _ in range(g.choice([3, 4, 6])):
         g.rng.setstate(state)
         up, down = (weights(g, "f32", s, 0.15) for s in [(width, hidden), (hidden, width)])
-        y = g.like("layer_norm", [x], epsilon=1.0, rms=True) if g.chance(0.5) else x
-        y = g.like("einsum", [y, up], shape=(x.shape[0], hidden), equation="td,dh->th")
-        y = g.like("einsum", [g.like("tanh", [y]), down], shape=x.shape, equation="th,hd->td")
-        x = g.like("add", [x, y])
+        y = g.op("layer_norm", [x], epsilon=1.0, rms=True) if g.chance(0.5) else x
+        y = g.op("einsum", [y, up], shape=(x.shape[0], hidden), equation="td,dh->th")
+        y = g.op("einsum", [g.op("tanh", [y]), down], shape=x.shape, equation="th,hd->td")
+        x = g.op("add", [x, y])
         inputs += [up, down]
-    differentiate(g, total(g, g.like("tanh", [x]), "f32"), g.subset(inputs, 0.4))
+    differentiate(g, total(g, g.op("tanh", [x]), "f32"), g.subset(inputs, 0.4))
 
 
 def view(g, x):
@@ -116,17 +116,17 @@ def view(g, x):
     dims = g.shuffled(range(len(x.shape)))
     match g.choice(["same"] * 4 + ["transpose", "reverse", "unit", "flat", "cast"]):
         case "transpose":
-            return g.like("transpose", [x], shape=[x.shape[dim] for dim in dims], dims=dims)
+            return g.op("transpose", [x], shape=[x.shape[dim] for dim in dims], dims=dims)
         case "reverse":
-            return g.like("reverse", [x], dims=g.subset(dims))
+            return g.op("reverse", [x], dims=g.subset(dims))
         case "unit":
             shape = [size for size in x.shape if size != 1 or g.chance(0.3)]
             shape.insert(g.rng.randint(0, len(shape)), 1)
-            return g.like("reshape", [x], shape=shape)
+            return g.op("reshape", [x], shape=shape)
         case "flat":
-            return g.like("reshape", [x], shape=[product(x.shape)])
+            return g.op("reshape", [x], shape=[product(x.shape)])
         case "cast":
-            return g.like("cast", [x], g.choice(["f32", "bf16"]))
+            return g.op("cast", [x], g.choice(["f32", "bf16"]))
     return x
 
 
@@ -141,11 +141,11 @@ def small_part(g, x):
         shape = list(x.shape)
         shape[dim % len(shape) : dim % len(shape) + 1] = count
         operands = [x, g.indices(count, x.shape[dim], policy)]
-        return g.like("gather", operands, shape=shape, equation=equation, out_of_range=policy)
+        return g.op("gather", operands, shape=shape, equation=equation, out_of_range=policy)
     start, step = g.rng.randrange(size), g.choice([1, 1, 2, 3])
     count = min(g.choice([1, 1, 2, 3, 5]), len(range(start, size, step)))
     starts, steps = (list(with_size([k] * len(term), dim, v)) for k, v in [(0, start), (1, step)])
-    return g.like("slice", [x], shape=with_size(x.shape, dim, count), start=starts, step=steps)
+    return g.op("slice", [x], shape=with_size(x.shape, dim, count), start=starts, step=steps)
 
 
 def unrolled(g):
@@ -158,8 +158,8 @@ def unrolled(g):
         part = x
         for _ in range(g.choice([1, 1, 1, 2])):
             part = small_part(g, view(g, part)) if part.shape else part
-        term = total(g, g.like("mul", [part, weights(g, part.type, part.shape)]), "f32")
-        loss = g.like("add", [loss, term]) if loss else term
+        term = total(g, g.op("mul", [part, weights(g, part.type, part.shape)]), "f32")
+        loss = g.op("add", [loss, term]) if loss else term
     g.emit("gradient", [loss, x], Value(x.type, x.shape))
 
 
@@ -171,10 +171,10 @@ def writes(g):
         count = g.choice([1, 1, 2])
         rows = apply(g, "add", iota(g, [count], 0), g.indices((), 7, types=["i32"]))
         options = {"equation": "rc,k->kc", "out_of_range": g.choice([None, "clamp"])}
-        old = g.like("gather", [g.choice([x, out]), rows], shape=(count, width), **options)
+        old = g.op("gather", [g.choice([x, out]), rows], shape=(count, width), **options)
         kind = g.choice(["set", "set", "sum"])
-        out = g.like("scatter", [out, g.like("tanh", [old]), rows], kind=kind, **options)
-    differentiate(g, total(g, g.like("sin", [out]), "f32"), [x])
+        out = g.op("scatter", [out, g.op("tanh", [old]), rows], kind=kind, **options)
+    differentiate(g, total(g, g.op("sin", [out]), "f32"), [x])
 
 
 def wide_transpose(g):
@@ -182,8 +182,8 @@ def wide_transpose(g):
     shape = (g.choice([16, 32, 64]), *[g.size()] * g.chance(0.3), g.choice([6, 24, 80]))
     x = g.new_value(g.type(["f32", "bf16", "i8", "i64"]), shape)
     dims = list(reversed(range(len(shape))))
-    y = g.like("transpose", [x], shape=shape[::-1], dims=dims)
-    g.like("max", [y, g.operand(y.type, y.shape[-1:])])
+    y = g.op("transpose", [x], shape=shape[::-1], dims=dims)
+    g.op("max", [y, g.operand(y.type, y.shape[-1:])])
 
 
 MODELS = [head] * 5 + [layers] * 2 + [unrolled] * 3 + [writes, wide_transpose]

@@ -123,7 +123,7 @@ class Program:
     # If set, each element must lie within this many units in the last place.
     ulps: float | None = None
     # Whether values so large or so uncertain that any result would pass make it undefined.
-    picky: bool = False
+    strict: bool = False
     # The interpreter that has already run it, if any. `replace` leaves that behind.
     interpreted: object = field(default=None, init=False)
 

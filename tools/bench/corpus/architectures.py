@@ -213,7 +213,7 @@ def adam_step(ranks: int, batch: int, width: int) -> Program:
 
 
 def two_towers(ranks: int, batch: int, width: int) -> Program:
-    """A contrastive loss, in which each example meets those of all ranks."""
+    """A contrastive loss, in which each example is compared with those of all ranks."""
 
     def loss(weights: Any, left: Array, right: Array) -> Array:
         a, b = (jnp.tanh(x @ w) for x, w in zip((left, right), weights, strict=True))
@@ -226,7 +226,7 @@ def two_towers(ranks: int, batch: int, width: int) -> Program:
 
 
 def two_dimensional_mlp(batch: int, width: int) -> Program:
-    """Weights cut along both dimensions, so that the norms run along a sharded one."""
+    """Weights sharded along both dimensions, so that the norms run along a sharded one."""
 
     def loss(weights: Any, x: Array) -> Array:
         for up, down in weights:

@@ -16,7 +16,7 @@ PACKAGE = Path(__file__).parent
 
 
 def run_module(name: str, *arguments: Path, log: Path) -> bool:
-    """JAX fixes its number of devices once per process, and XLA warns at length."""
+    """In a new process, since JAX fixes its device count once. XLA's warnings go to `log`."""
     with log.open("w") as errors:
         command = [sys.executable, "-m", f"{__package__}.{name}", *map(str, arguments)]
         failed = subprocess.run(command, stderr=errors, check=False).returncode

@@ -1,4 +1,4 @@
-"""Holds a build against a folder that export.py wrote. Exits 0 where every target is met.
+"""Compares a build with a folder that export.py wrote. Exits 0 where every target is met.
 
 usage: python -m bench.corpus.score values|plans BIN_FOLDER CORPUS_FOLDER [NAME ...]
 
@@ -84,7 +84,7 @@ def read_plan(tools: Path, case: Path) -> dict[str, Any]:
 
 
 def excesses(ours: dict[str, Any], xla: dict[str, Any]) -> list[str]:
-    """No plan may buy its saving in bytes with more of anything else."""
+    """The limits that our plan exceeds: it may not save bytes at the cost of anything else."""
     limits = {
         "bytes_sent": xla["bytes_sent"] + SLACK,
         "collectives": xla["collectives"] + 1,

@@ -12,7 +12,7 @@ EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
 
 
 def compile_model(model: Path, axes: Iterable[str]) -> dict[str, float]:
-    """Reports the arithmetic of one rank, which repeats nothing."""
+    """Reports the flops on a mesh of one rank, where no work is duplicated."""
     shardc.compile(model)
     return {"flops": shardc.explain(model, mesh=dict.fromkeys(axes, 1))["flops"]}
 

@@ -92,10 +92,11 @@ def call(folder: Path, mode: str) -> Step:
             results = [output, *torch.autograd.grad(output, trained, seed)]
         if mode != "dtensor":
             return results
-        # As in the corpus, a gradient lies as its argument does, and so does softmax's output.
-        likes = [output if seed is None else seed, *trained]
+        # As in the corpus, gradients and softmax's output are sharded like the arguments.
+        references = [output if seed is None else seed, *trained]
         return [
-            x.redistribute(placements=y.placements) for x, y in zip(results, likes, strict=True)
+            x.redistribute(placements=y.placements)
+            for x, y in zip(results, references, strict=True)
         ]
 
     return pytorch.step(run)

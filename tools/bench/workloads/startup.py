@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
 
 from ..step import Step
 from .native import link
@@ -12,7 +11,7 @@ from .ours import EXAMPLES
 GPT2 = "openai-community/gpt2"
 PROMPT = ["464", "2068", "7586", "21831", "18045", "625", "262", "16931"]
 
-# It leaves at once, as tearing Python down is not part of the way to the token.
+# The script exits at once, so that Python's shutdown is not timed.
 SCRIPT = """
 import os, sys, torch, transformers
 model = transformers.GPT2LMHeadModel.from_pretrained(sys.argv[1], local_files_only=True)
@@ -24,17 +23,7 @@ os._exit(0)
 
 
 def prepare(folder: Path) -> dict[str, float]:
-    build: list[Any] = [
-        sys.executable,
-        "-m",
-        "shardc",
-        "build",
-        GPT2,
-        "--mesh",
-        "tp=2",
-        "-o",
-        folder,
-    ]
+    build = [sys.executable, "-m", "shardc", "build", GPT2, "--mesh", "tp=2", "-o", str(folder)]
     subprocess.run(build, check=True)
     link(EXAMPLES / "generate.c", folder / "generate")
     return {}

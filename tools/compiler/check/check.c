@@ -1,3 +1,5 @@
+// `shardc check` runs a model on its mesh and on one rank. If a result differs, it returns the
+// intermediate values too, and runs again to find the first that differs.
 #include "lib/ir/shape.h"
 #include "lib/support/text.h"
 #include "tools/compiler/check/execute.h"
@@ -15,9 +17,9 @@ enum { PROBE_BYTES = 256 << 20 };
 // A program, built for its mesh and for one rank.
 typedef struct {
   ShardcLibrary *sharded, *single;
-} Twins;
+} Libraries;
 
-// What the twins returned, by result name.
+// What the two libraries returned, by result name.
 typedef struct {
   GHashTable *got, *want;
 } Outcome;
@@ -32,9 +34,9 @@ typedef struct {
   Inputs *inputs;
 } Check;
 
-static void twins_clear(Twins *twins) {
-  g_clear_pointer(&twins->sharded, shardc_library_destroy);
-  g_clear_pointer(&twins->single, shardc_library_destroy);
+static void libraries_clear(Libraries *libraries) {
+  g_clear_pointer(&libraries->sharded, shardc_library_destroy);
+  g_clear_pointer(&libraries->single, shardc_library_destroy);
 }
 
 static void outcome_clear(Outcome *outcome) {
@@ -42,23 +44,24 @@ static void outcome_clear(Outcome *outcome) {
   g_hash_table_unref(outcome->want);
 }
 
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Twins, twins_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Libraries, libraries_clear)
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Outcome, outcome_clear)
 
-static bool twins_build(Twins *twins, const Program *program, const Options *options) {
+static bool libraries_build(Libraries *libraries, const Program *program, const Options *options) {
   g_autoptr(Program) single = program_clone(program);
-  return (twins->sharded = build_library(program, options)) && program_resize_mesh(single, NULL) &&
-         (twins->single = build_library(single, &(Options){.cpu = options->cpu}));
+  return (libraries->sharded = build_library(program, options)) &&
+         program_resize_mesh(single, NULL) &&
+         (libraries->single = build_library(single, &(Options){.cpu = options->cpu}));
 }
 
-static bool twins_run(Check *check, const Twins *twins, Outcome *outcome) {
+static bool libraries_run(Check *check, const Libraries *libraries, Outcome *outcome) {
   const char *name = function_name(check->function);
   ShardcStatus status;
-  while ((status = execute(twins->single, name, check->inputs, outcome->want)) &&
+  while ((status = execute(libraries->single, name, check->inputs, outcome->want)) &&
          inputs_lower_indices(check->inputs))
     shardc_status_free(status);
   if (!status)
-    status = execute(twins->sharded, name, check->inputs, outcome->got);
+    status = execute(libraries->sharded, name, check->inputs, outcome->got);
   return status_ok(check->driver->context, status);
 }
 
@@ -110,24 +113,24 @@ static Op find_function(Program *program, const char *name) {
   return NO_OP;
 }
 
-// Probes the values behind result `index`, from number *next on, for one with the same verdict.
-// Returns true once it has reported something.
-static bool probe_some(Check *check, int index, Verdict verdict, guint *next) {
+// Compares the next PROBE_BYTES of the values that result `index` depends on, from *next on.
+// Returns true once it has reported one with this verdict, or an error.
+static bool probe_some(Check *check, int index, Agreement verdict, guint *next) {
   g_autoptr(Program) copy = program_clone(check->program);
   Op function = find_function(copy, function_name(check->function));
-  g_autoptr(GArray) behind = values_behind(function, index);
-  const Value *values = &g_array_index(behind, Value, *next);
+  g_autoptr(GArray) feeding = values_feeding(function, index);
+  const Value *values = &g_array_index(feeding, Value, *next);
   int count = 0;
-  for (double bytes = 0; *next < behind->len && bytes < PROBE_BYTES; ++*next)
+  for (double bytes = 0; *next < feeding->len && bytes < PROBE_BYTES; ++*next)
     bytes += whole_bytes(copy, values[count++]);
   add_probes(copy, function, values, count);
 
   Options options = check->driver->options; // the probes need room, and may need a reshard
   options.memory_limit = 0;
   options.strict = false;
-  g_auto(Twins) twins = {0};
+  g_auto(Libraries) libraries = {0};
   g_auto(Outcome) outcome = {results_create(), results_create()};
-  if (!twins_build(&twins, copy, &options) || !twins_run(check, &twins, &outcome))
+  if (!libraries_build(&libraries, copy, &options) || !libraries_run(check, &libraries, &outcome))
     return true;
   for (int i = 0; i < count; i++) {
     g_autofree char *name = probe_name(i);
@@ -144,12 +147,12 @@ static bool probe_some(Check *check, int index, Verdict verdict, guint *next) {
 }
 
 static void report_first_difference(Check *check, int index, Finding finding) {
-  g_autoptr(GArray) behind = values_behind(check->function, index);
-  for (guint next = 0; next < behind->len;) {
+  g_autoptr(GArray) feeding = values_feeding(check->function, index);
+  for (guint next = 0; next < feeding->len;) {
     if (probe_some(check, index, finding.comparison.verdict, &next))
       return;
   }
-  // Probes change the plan, and may take the difference away.
+  // Extra results change the plan, which may hide the difference. Then the result itself is named.
   g_autofree char *what = g_strdup_printf(
       "result '%s'", port_name(check->program, check->function, SIDE_RESULT, index));
   report_finding(check, port_value(check->function, SIDE_RESULT, index), what, finding);
@@ -177,11 +180,11 @@ static bool compare_results(Check *check, const Outcome *outcome) {
   return failed < 0;
 }
 
-static bool check_function(Check check, const Twins *twins, const char *save_path) {
+static bool check_function(Check check, const Libraries *libraries, const char *save_path) {
   g_autoptr(Inputs) inputs = check.inputs =
       inputs_create(check.program, check.function, check.request->inputs, check.request->seed);
   g_auto(Outcome) outcome = {results_create(), results_create()};
-  if (!inputs || !twins_run(&check, twins, &outcome) ||
+  if (!inputs || !libraries_run(&check, libraries, &outcome) ||
       (save_path && !status_ok(check.driver->context, inputs_save(inputs, save_path))))
     return false;
   int ranks = check.program->mesh.ranks;
@@ -232,11 +235,11 @@ bool shardc_check(const char *model, const ShardcCheckRequest *request,
   if (!(request->tolerance >= 0 && isfinite(request->tolerance)))
     return driver_error(driver, "the tolerance has to be a positive number");
   g_autoptr(Program) program = driver_load(driver, model);
-  g_auto(Twins) twins = {0};
+  g_auto(Libraries) libraries = {0};
   if (!program || !driver_require_function(driver, program, request->function) ||
       !pipeline_run(program, &driver->options, STAGE_SOURCE) ||
       !fits_in_memory(driver, program, request->function) ||
-      !twins_build(&twins, program, &driver->options))
+      !libraries_build(&libraries, program, &driver->options))
     return false;
 
   Check check = {driver, request, request->report ? request->report : stdout, program,
@@ -246,7 +249,7 @@ bool shardc_check(const char *model, const ShardcCheckRequest *request,
   FOR_EACH_FUNCTION(function, program) {
     if (function_is_selected(function, request->function)) {
       check.function = function;
-      agree &= check_function(check, &twins, g_steal_pointer(&save_path));
+      agree &= check_function(check, &libraries, g_steal_pointer(&save_path));
     }
   }
   return agree;

@@ -35,7 +35,7 @@ static bool hides_sign(Op op) {
          (op_kind(op) == OP_MUL && same_value(operand(op, 0), operand(op, 1)));
 }
 
-// What is asked of a result is asked of each operand of the same sort.
+// Passes a result's domain back to the operands. Floats inherit only the need to be positive.
 static void pass_back(Analysis *analysis, Op op) {
   for (int i = 0; i < operand_count(op); i++) {
     Value input = operand(op, i);
@@ -53,20 +53,6 @@ static void pass_back(Analysis *analysis, Op op) {
   }
 }
 
-static void analyse_block(Analysis *analysis, MlirBlock block) {
-  g_autoptr(GArray) ops = g_array_new(false, false, sizeof(Op));
-  FOR_EACH_OP(op, block) {
-    g_array_append_val(ops, op);
-  }
-  for (guint i = ops->len; i-- > 0;) {
-    Op op = g_array_index(ops, Op, i);
-    for (int region = 0; region < region_count(op); region++)
-      analyse_block(analysis, op_block(op, region));
-    add_requirements(analysis, op);
-    pass_back(analysis, op);
-  }
-}
-
 GHashTable *argument_domains(Program *program) {
   g_autoptr(GHashTable) by_value = g_hash_table_new_full(NULL, NULL, NULL, g_free);
   GHashTable *by_name = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
@@ -74,7 +60,11 @@ GHashTable *argument_domains(Program *program) {
   FOR_EACH_FUNCTION(function, program) {
     if (!function_is_entry(function))
       continue;
-    analyse_block(&analysis, op_block(function, 0));
+    g_autoptr(GArray) ops = collect_ops(function);
+    for (guint i = ops->len; i-- > 0;) {
+      add_requirements(&analysis, g_array_index(ops, Op, i));
+      pass_back(&analysis, g_array_index(ops, Op, i));
+    }
     for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++)
       narrow(by_name, port_name(program, function, SIDE_ARGUMENT, i),
              domain_of(&analysis, port_value(function, SIDE_ARGUMENT, i)));

@@ -17,7 +17,7 @@ ShardcLibrary *build_library(const Program *program, const Options *options) {
   g_autofree char *path = g_build_filename(folder, "model.so", NULL);
   g_autoptr(Program) copy = program_clone(program);
   ShardcLibrary *library = NULL;
-  bool built = compile_program(copy, options, (Output){.path = path, .name = "checked"}) &&
+  bool built = compile_program(copy, options, (EmitRequest){.path = path, .name = "checked"}) &&
                status_ok(program->context, shardc_library_open(path, &library));
   unlink(path);
   rmdir(folder);

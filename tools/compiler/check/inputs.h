@@ -15,7 +15,8 @@ void inputs_destroy(Inputs *inputs);
 const ShardcTensor *inputs_find(const Inputs *inputs, const char *name); // or NULL
 int inputs_count(const Inputs *inputs);
 int inputs_random_count(const Inputs *inputs);
-// Halves the random indices, for programs that add to them. False if they are all zero already.
+// Halves the random indices, since a program that adds an offset to them may go out of range.
+// Returns false if they are all zero already.
 bool inputs_lower_indices(Inputs *inputs);
 ShardcStatus inputs_save(const Inputs *inputs, const char *path);
 

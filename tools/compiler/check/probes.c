@@ -10,7 +10,7 @@ static void need_operands(GHashTable *needed, Op op) {
   }
 }
 
-GArray *values_behind(Op function, int index) {
+GArray *values_feeding(Op function, int index) {
   g_autoptr(GHashTable) needed = g_hash_table_new(NULL, NULL);
   g_hash_table_add(needed, (void *)port_value(function, SIDE_RESULT, index).ptr);
   g_autoptr(GArray) all = g_array_new(false, false, sizeof(Value));

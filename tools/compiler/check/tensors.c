@@ -5,7 +5,7 @@
 #include <glib.h>
 #include <math.h>
 
-// A value that is zero on paper, such as the gradient of a key's bias, is all rounding error.
+// Smaller errors pass: a value that should be zero, such as a key bias's gradient, is only noise.
 static const double NEGLIGIBLE_RMS = 1e-9;
 
 int64_t tensor_elements(const ShardcTensor *tensor) {

@@ -17,10 +17,10 @@ typedef enum {
   VERDICT_AGREES,
   VERDICT_DIFFERS,
   VERDICT_BOTH_NAN, // the tensors agree, but only if NaN is taken to equal NaN
-} Verdict;
+} Agreement;
 
 typedef struct {
-  Verdict verdict;
+  Agreement verdict;
   double relative; // |got - want| / |want| over the finite elements
   int64_t worst;   // the element that differs most, or the first NaN
 } Comparison;

@@ -7,8 +7,8 @@
 
 #include <pthread.h>
 
-// MLIR's reader and printer recurse before the levels can be counted. Only the pages of this stack
-// that are used take memory.
+// MLIR's reader and printer recurse before we can count the nesting, so they run on a thread with a
+// large stack. Only the pages that are used take memory.
 enum { READER_STACK_BYTES = 256 << 20 };
 
 typedef struct {

@@ -15,7 +15,7 @@ static char *runtime_folder(void) {
   return g_canonicalize_filename(folder, NULL);
 }
 
-bool compile_program(Program *program, const Options *options, Output output) {
+bool compile_program(Program *program, const Options *options, EmitRequest output) {
   g_autofree char *folder = runtime_folder();
   output.runtime_folder = folder;
   return pipeline_run(program, options, STAGE_LOWERED) && emit_model(program, options, &output);
@@ -26,7 +26,7 @@ static char *without_extension(const char *path) {
   return dot && !strchr(dot, '/') ? g_strndup(path, dot - path) : g_strdup(path);
 }
 
-// Such as /dev/null, beside which no header belongs.
+// A device such as /dev/null gets no header beside it.
 static bool is_device(const char *path) {
   struct stat status;
   return stat(path, &status) == 0 && S_ISCHR(status.st_mode);
@@ -42,9 +42,9 @@ bool shardc_compile(const char *model, const ShardcCompileRequest *request,
   g_autofree char *stem = without_extension(request->output);
   g_autofree char *name = g_path_get_basename(stem);
   g_autofree char *header = is_device(request->output) ? NULL : g_strconcat(stem, ".h", NULL);
-  Output output = {.path = request->output,
-                   .name = request->name ? request->name : name,
-                   .header_path = request->header ? request->header : header};
+  EmitRequest output = {.path = request->output,
+                        .name = request->name ? request->name : name,
+                        .header_path = request->header ? request->header : header};
   if (output.header_path && same_file(output.path, output.header_path))
     return driver_error(driver, "the output and its header would both be '%s'", output.path);
   if (!driver_protect_model(driver, model, output.path) ||

@@ -8,7 +8,7 @@ typedef struct {
   int depth;
   GHashTable *aliases; // the depth of each `#name` and `!name` defined so far
   int *defining;       // the entry of the alias whose definition this is, if any
-} Nesting;
+} Brackets;
 
 static const char *skip_string(const char *c) {
   for (c++; *c && *c != '"' && *c != '\n'; c++)
@@ -17,7 +17,7 @@ static const char *skip_string(const char *c) {
 }
 
 // Returns the depth that the alias adds where it stands.
-static int visit_alias(Nesting *n, const char **cursor) {
+static int visit_alias(Brackets *n, const char **cursor) {
   const char *start = *cursor, *end = start + 1;
   while (g_ascii_isalnum(*end) || (*end && strchr("_$.-", *end)))
     end++;
@@ -35,7 +35,7 @@ static int visit_alias(Nesting *n, const char **cursor) {
 }
 
 // Moves past one token, and returns the depth that it reaches.
-static int visit_token(Nesting *n, const char **cursor) {
+static int visit_token(Brackets *n, const char **cursor) {
   const char *c = (*cursor)++;
   switch (*c) {
   case '"':
@@ -86,7 +86,7 @@ static bool starts_affine_attribute(const char *c) {
 
 Hazard find_hazard(const char *text) {
   g_autoptr(GHashTable) aliases = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-  Nesting nesting = {.aliases = aliases};
+  Brackets nesting = {.aliases = aliases};
   int deepest = 0; // in the current definition
   for (const char *c = text; *(c += strcspn(c, "\"/-#!%([{<>)]}a"));) {
     const char *token = c;

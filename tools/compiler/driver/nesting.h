@@ -1,4 +1,4 @@
-// Counts how deep the brackets of MLIR text nest, also through aliases, without parsing it.
+// Finds text on which MLIR's recursive parser would overflow its stack, without parsing it.
 #pragma once
 
 #include "lib/ir/ir.h"

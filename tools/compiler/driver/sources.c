@@ -9,14 +9,14 @@ enum { MAX_SOURCE_BYTES = 1 << 28, EXCERPT_BEFORE = 120, EXCERPT_AFTER = 120 };
 typedef struct {
   GString *text;
   GPtrArray *lines; // where each starts, and then the text's end; made on first use
-} Source;
+} SourceFile;
 
 struct Sources {
   GHashTable *by_name;
 };
 
 static void source_destroy(void *data) {
-  Source *source = data;
+  SourceFile *source = data;
   g_string_free(source->text, true);
   g_clear_pointer(&source->lines, g_ptr_array_unref);
   g_free(source);
@@ -34,12 +34,12 @@ void sources_destroy(Sources *sources) {
 }
 
 void sources_add(Sources *sources, const char *name, GString *text) {
-  Source *source = g_new0(Source, 1);
+  SourceFile *source = g_new0(SourceFile, 1);
   source->text = text;
   g_hash_table_insert(sources->by_name, g_strdup(name), source);
 }
 
-// A location may name any path, and pages get shared: only program text is ever quoted.
+// Only .py and .mlir files are quoted: a location may name any path, and HTML reports get shared.
 static GString *read_source(const char *name) {
   struct stat status;
   g_autofree char *text = NULL;
@@ -65,7 +65,7 @@ static MlirStringRef find_line(Sources *sources, SourcePlace place) {
     return (MlirStringRef){0};
   if (!g_hash_table_contains(sources->by_name, place.file))
     sources_add(sources, place.file, read_source(place.file));
-  Source *source = g_hash_table_lookup(sources->by_name, place.file);
+  SourceFile *source = g_hash_table_lookup(sources->by_name, place.file);
   if (!source->lines)
     source->lines = line_starts(source->text->str);
   if ((guint)place.line >= source->lines->len)

@@ -22,5 +22,5 @@ typedef struct {
   int caret;  // the number of characters before the place's column
 } Excerpt;
 
-// The place's line, cut to the part around the column if it is long. The caller frees the text.
+// The place's line, trimmed to the part around the column if it is long. The caller frees the text.
 Excerpt sources_excerpt(Sources *sources, SourcePlace place);

@@ -22,7 +22,7 @@ static char *model_symbol(const char *name) {
   return g_strcanon(symbol, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS, '_');
 }
 
-bool emit_model(Program *program, const Options *options, const Output *output) {
+bool emit_model(Program *program, const Options *options, const EmitRequest *output) {
   MlirLocation location = mlirOperationGetLocation(mlirModuleGetOperation(program->module));
   if (!has_global(program, MANIFEST_SYMBOL) || !has_global(program, CONSTANTS_SYMBOL))
     return error_at(location, "the module is not what --spmd-lower-to-runtime leaves");

@@ -10,7 +10,7 @@ typedef struct {
   const char *name;           // exports NAME_model; any text, which is made an identifier
   const char *header_path;    // NULL writes no header
   const char *runtime_folder; // holds libshardc-runtime and the back ends; becomes the rpath
-} Output;
+} EmitRequest;
 
 // `options` are those that the program was lowered with. False after reporting an error.
-bool emit_model(Program *program, const Options *options, const Output *output);
+bool emit_model(Program *program, const Options *options, const EmitRequest *output);

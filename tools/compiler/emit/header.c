@@ -1,4 +1,4 @@
-// The C header of a compiled model: one declaration, and its functions' ports as comments.
+// The C header of a compiled model: one declaration, and its inputs and outputs as comments.
 #include "lib/ir/ir.h"
 #include "lib/target/symbols.h"
 #include "tools/compiler/emit/products.h"
@@ -12,18 +12,18 @@ static void append_name(GString *text, const json_t *owner) {
   g_string_append(text, quoted);
 }
 
-static const json_t *numbered(const json_t *manifest, const char *list, const json_t *number) {
+static const json_t *table_entry(const json_t *manifest, const char *list, const json_t *number) {
   return json_array_get(json_object_get(manifest, list), json_integer_value(number));
 }
 
-static void append_dimension(GString *text, const json_t *manifest, const json_t *cut) {
+static void append_dimension(GString *text, const json_t *manifest, const json_t *parts) {
   json_int_t size = 1;
   gsize start = text->len;
-  for (size_t i = 0; i < json_array_size(cut); i++) {
-    const json_t *part = json_array_get(cut, i), *symbols = json_object_get(part, "symbols");
+  for (size_t i = 0; i < json_array_size(parts); i++) {
+    const json_t *part = json_array_get(parts, i), *symbols = json_object_get(part, "symbols");
     size *= json_integer_value(json_object_get(part, "size"));
     for (size_t j = 0; j < json_array_size(symbols); j++) {
-      append_name(text, numbered(manifest, "sizes", json_array_get(symbols, j)));
+      append_name(text, table_entry(manifest, "sizes", json_array_get(symbols, j)));
       g_string_append_c(text, '*');
     }
   }
@@ -35,7 +35,7 @@ static void append_dimension(GString *text, const json_t *manifest, const json_t
 
 static void append_port(GString *text, const json_t *manifest, const char *role,
                         const json_t *port) {
-  const json_t *layout = numbered(manifest, "layouts", json_object_get(port, "layout"));
+  const json_t *layout = table_entry(manifest, "layouts", json_object_get(port, "layout"));
   const json_t *dims = json_object_get(layout, "dims");
   DType type = SHARDC_F32;
   const char *type_name = json_string_value(json_object_get(layout, "type"));
@@ -45,7 +45,7 @@ static void append_port(GString *text, const json_t *manifest, const char *role,
   g_string_append_printf(text, ": %s[", dtype_name(type));
   for (size_t dim = 0; dim < json_array_size(dims); dim++) {
     g_string_append(text, dim ? ", " : "");
-    append_dimension(text, manifest, numbered(manifest, "cuts", json_array_get(dims, dim)));
+    append_dimension(text, manifest, table_entry(manifest, "cuts", json_array_get(dims, dim)));
   }
   g_string_append(text, "]\n");
 }

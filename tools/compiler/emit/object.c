@@ -16,7 +16,7 @@ static LLVMValueRef define(LLVMModuleRef module, const char *name, LLVMValueRef 
   return global;
 }
 
-// The functions that `pattern` numbers, which only this table then exposes.
+// An array of the functions named `pattern` with 0, 1, ... They become internal to the library.
 static LLVMValueRef define_table(LLVMModuleRef module, const char *name, const char *pattern) {
   g_autoptr(GPtrArray) functions = g_ptr_array_new();
   for (;;) {
@@ -54,7 +54,7 @@ static LLVMValueRef model_fields(LLVMModuleRef module, const GString *ptx) {
   return LLVMConstStructInContext(context, fields, G_N_ELEMENTS(fields), false);
 }
 
-// Takes the machine and the module, either of which may be NULL.
+// Generates code, and frees the machine and the module. Either may be NULL after an error.
 static GString *finish(LLVMTargetMachineRef machine, LLVMModuleRef module, LLVMCodeGenFileType type,
                        MlirLocation location) {
   GString *code = machine && module ? generate_code(machine, module, type, location) : NULL;

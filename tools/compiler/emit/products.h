@@ -1,4 +1,4 @@
-// The three things that a compiled model is made into. Each is NULL after reporting an error.
+// The files of a compiled model. Each function returns NULL after reporting an error.
 #pragma once
 
 #include "tools/compiler/emit/emit.h"

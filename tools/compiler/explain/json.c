@@ -13,7 +13,7 @@ void append_json(GString *out, json_t *json, size_t flags) {
   json_decref(json);
 }
 
-json_t *totals_json(const Plan *plan) {
+json_t *totals_json(const Summary *plan) {
   return json_pack("{so sI sI sI sI sb}", "function", text_json(plan->function), "bytes_sent",
                    (json_int_t)plan->bytes_sent, "flops", (json_int_t)plan->flops,
                    "temporary_bytes", (json_int_t)plan->temporary_bytes, "argument_bytes",
@@ -31,7 +31,7 @@ json_t *collective_json(const Collective *collective) {
                    "scope", collective->scope ? text_json(collective->scope) : NULL);
 }
 
-static json_t *plan_json(const Plan *plan) {
+static json_t *plan_json(const Summary *plan) {
   json_t *list = json_array();
   FOR_EACH_ELEMENT(const Collective, collective, plan->collectives) {
     g_autofree char *location = location_text(collective->location);
@@ -50,15 +50,15 @@ static json_t *plan_json(const Plan *plan) {
 }
 
 void format_json(const GArray *plans, GString *out) {
-  const Plan *shown = &g_array_index(plans, Plan, 0);
-  FOR_EACH_ELEMENT(const Plan, plan, plans) {
+  const Summary *shown = &g_array_index(plans, Summary, 0);
+  FOR_EACH_ELEMENT(const Summary, plan, plans) {
     if (g_str_equal(plan->function, "main"))
       shown = plan;
   }
   json_t *root = plan_json(shown);
   if (plans->len > 1) {
     json_t *all = json_array();
-    FOR_EACH_ELEMENT(const Plan, plan, plans) {
+    FOR_EACH_ELEMENT(const Summary, plan, plans) {
       json_array_append_new(all, plan_json(plan));
     }
     json_object_set_new(root, "functions", all);

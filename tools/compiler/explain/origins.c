@@ -5,10 +5,10 @@
 #include "lib/sharding/layouts.h"
 #include "tools/compiler/explain/plan.h"
 
-static unsigned cut_mask(const Mesh *mesh, const DimSharding *cut) {
+static unsigned axis_mask(const Mesh *mesh, const DimSharding *dim) {
   unsigned mask = 0;
-  for (int i = 0; i < cut->count; i++)
-    mask |= mesh_axes_of(mesh, &cut->parts[i].axes);
+  for (int i = 0; i < dim->count; i++)
+    mask |= mesh_axes_of(mesh, &dim->parts[i].axes);
   return mask;
 }
 
@@ -20,7 +20,7 @@ static unsigned common_axes(Program *program, const Layout *a, const Layout *b) 
     if (a->rank != b->rank || dim_whole_size(a->dims[i], program->symbols.max) !=
                                   dim_whole_size(b->dims[i], program->symbols.max))
       return 0;
-    mask |= cut_mask(mesh, a->dims[i]) & cut_mask(mesh, b->dims[i]);
+    mask |= axis_mask(mesh, a->dims[i]) & axis_mask(mesh, b->dims[i]);
   }
   return mask;
 }
@@ -45,7 +45,7 @@ static Note *note_create(Annotations *annotations, const Annotation *annotation,
   return note;
 }
 
-// Layers share their source lines, so the value gets a location of its own that prints the same.
+// Layers share their source lines, so the value gets a unique location that prints as its old one.
 static void note_value(Annotations *annotations, Value value, const Annotation *annotation,
                        MlirLocation written_at) {
   MlirLocation location = mlirValueGetLocation(value);
@@ -87,7 +87,7 @@ static void note_function(Annotations *annotations, Program *program, Op functio
       MlirLocation location = mlirOperationGetLocation(*op);
       if (annotation)
         note_value(annotations, result(*op, i), annotation, location);
-      // A constraint that its operand meets leaves nothing behind.
+      // A constraint that already holds is erased, so its operand gets the note too.
       if (annotation && op_kind(*op) == OP_CONSTRAINT)
         note_value(annotations, operand(*op, 0), annotation, location);
     }
@@ -113,18 +113,18 @@ void annotations_destroy(Annotations *annotations) {
   g_free(annotations);
 }
 
-// ---- Afterwards
+// ---- After the collectives are inserted
 
 int origins_node(const Origins *origins, Value value) {
   return GPOINTER_TO_INT(g_hash_table_lookup(origins->numbering, value.ptr));
 }
 
-static Node *node_at(const Origins *origins, int index) {
-  return &g_array_index(origins->nodes, Node, index);
+static TracedValue *node_at(const Origins *origins, int index) {
+  return &g_array_index(origins->nodes, TracedValue, index);
 }
 
 static void add_node(Origins *origins, Program *program, Value value) {
-  Node node = {value, value_layout(program, value)};
+  TracedValue node = {value, value_layout(program, value)};
   for (int axis = 0; axis < MAX_MESH_AXES; axis++)
     node.origin[axis] = ORIGIN_NONE;
   g_hash_table_insert(origins->numbering, (void *)value.ptr, GINT_TO_POINTER(origins->nodes->len));
@@ -142,7 +142,7 @@ static void add_nodes(Origins *origins, Program *program, MlirBlock block) {
   }
 }
 
-static void apply_note(Program *program, Node *node, const Note *note) {
+static void apply_note(Program *program, TracedValue *node, const Note *note) {
   unsigned axes = note ? common_axes(program, node->layout, note->annotation->layout) : 0;
   if (!note || (!axes && node->layout != note->annotation->layout))
     return;
@@ -156,7 +156,7 @@ static void apply_note(Program *program, Node *node, const Note *note) {
   }
 }
 
-// Values that one op ties together, and for each value the ties that it is in.
+// A tie is a set of values that one op links, such as the operands and result of an add.
 typedef struct {
   const Origins *origins;
   GPtrArray *ties;    // of arrays of node indices
@@ -175,7 +175,7 @@ static void join_last_tie(Ties *ties, Value value) {
   g_array_append_val((GArray *)ties->of_node->pdata[node], tie);
 }
 
-// Ops that hand several values on tie each to its own successors only.
+// Loops, branches and collectives link operand i only to result i and to its copies in regions.
 static void tie_position(Ties *ties, Op op, int index) {
   index_array(ties->ties);
   join_last_tie(ties, result(op, index));
@@ -219,7 +219,7 @@ static void trace_axis(Program *program, const Ties *ties, int axis) {
         continue;
       visited[*tie] = true;
       FOR_EACH_ELEMENT(int, to, (GArray *)ties->ties->pdata[*tie]) {
-        Node *node = node_at(origins, *to);
+        TracedValue *node = node_at(origins, *to);
         if (node->origin[axis] == ORIGIN_NONE &&
             common_axes(program, node->layout, node->layout) >> axis & 1) {
           node->origin[axis] = from;
@@ -231,9 +231,9 @@ static void trace_axis(Program *program, const Ties *ties, int axis) {
 }
 
 Origins origins_trace(Program *program, Op function, const Annotations *annotations) {
-  Origins origins = {g_array_new(false, false, sizeof(Node)), g_hash_table_new(NULL, NULL)};
+  Origins origins = {g_array_new(false, false, sizeof(TracedValue)), g_hash_table_new(NULL, NULL)};
   add_nodes(&origins, program, op_block(function, 0));
-  FOR_EACH_ELEMENT(Node, node, origins.nodes) {
+  FOR_EACH_ELEMENT(TracedValue, node, origins.nodes) {
     const Note *note =
         g_hash_table_lookup(annotations->by_location, mlirValueGetLocation(node->value).ptr);
     for (; note; note = note->next)
@@ -241,7 +241,8 @@ Origins origins_trace(Program *program, Op function, const Annotations *annotati
   }
   for (int i = 0; i < port_count(function, SIDE_RESULT); i++) {
     g_autofree char *key = result_key(function, i);
-    Node *node = node_at(&origins, origins_node(&origins, port_value(function, SIDE_RESULT, i)));
+    TracedValue *node =
+        node_at(&origins, origins_node(&origins, port_value(function, SIDE_RESULT, i)));
     apply_note(program, node, g_hash_table_lookup(annotations->by_result, key));
   }
 

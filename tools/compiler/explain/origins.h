@@ -1,8 +1,8 @@
-// Why a value is sharded over a mesh axis: the shortest chain of values that leads from it to an
-// annotation which names that axis, and along which every value is cut by it or pending on it.
+// Explains why a value uses a mesh axis, by the shortest chain of values from it to an annotation
+// that names the axis. Every value on the chain is sharded along the axis, or a partial result over
+// it. For relu(x @ w) with w annotated [{}, {"tp"}], the chain is relu, matmul, w.
 //
-// An op gives an axis to at most one of its factors, so any two of its operands and results that
-// both use the axis are tied by that factor.
+// An op gives an axis to at most one factor, so any two of its values that use the axis are linked.
 #pragma once
 
 #include "lib/sharding/values.h"
@@ -22,7 +22,7 @@ typedef struct {
   const char *annotation; // what the user wrote on this value, or NULL
   MlirLocation annotated_at;
   int origin[MAX_MESH_AXES]; // per mesh axis, the next node of the chain or an ORIGIN_ constant
-} Node;
+} TracedValue;
 
 typedef struct {
   GArray *nodes; // arguments, then all other values in program order

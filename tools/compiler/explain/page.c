@@ -20,30 +20,30 @@ EMBED(page_script, "script.js");
 typedef struct {
   json_t *list;
   GHashTable *indices;
-} Pool;
+} SharedList;
 
 struct Page {
   Program *program;
   Sources *sources;
   Annotations *annotations;
   json_t *data, *functions;
-  Pool places, layouts, cuts;
+  SharedList places, layouts, dims;
 };
 
 typedef json_t *Describe(Page *page, const void *key);
 
-static Pool pool_create(json_t *data, const char *name) {
-  Pool pool = {json_array(), g_hash_table_new(NULL, NULL)};
-  json_object_set_new(data, name, pool.list);
-  return pool;
+static SharedList shared_create(json_t *data, const char *name) {
+  SharedList shared = {json_array(), g_hash_table_new(NULL, NULL)};
+  json_object_set_new(data, name, shared.list);
+  return shared;
 }
 
-static int pool_index(Page *page, Pool *pool, const void *key, Describe *describe) {
+static int shared_index(Page *page, SharedList *shared, const void *key, Describe *describe) {
   void *index;
-  if (!g_hash_table_lookup_extended(pool->indices, key, NULL, &index)) {
-    index = GINT_TO_POINTER(json_array_size(pool->list));
-    g_hash_table_insert(pool->indices, (void *)key, index);
-    json_array_append_new(pool->list, describe(page, key));
+  if (!g_hash_table_lookup_extended(shared->indices, key, NULL, &index)) {
+    index = GINT_TO_POINTER(json_array_size(shared->list));
+    g_hash_table_insert(shared->indices, (void *)key, index);
+    json_array_append_new(shared->list, describe(page, key));
   }
   return GPOINTER_TO_INT(index);
 }
@@ -62,7 +62,7 @@ static int place_index(Page *page, MlirLocation location) {
                                           place.column);
   else
     location = mlirLocationUnknownGet(page->program->context);
-  return pool_index(page, &page->places, location.ptr, describe_place);
+  return shared_index(page, &page->places, location.ptr, describe_place);
 }
 
 static json_t *describe_axes(const Mesh *mesh, const AxisList *axes) {
@@ -75,11 +75,11 @@ static json_t *describe_axes(const Mesh *mesh, const AxisList *axes) {
   return list;
 }
 
-static json_t *describe_cut(Page *page, const void *key) {
-  const DimSharding *cut = key;
+static json_t *describe_dim(Page *page, const void *key) {
+  const DimSharding *dim = key;
   const int64_t *symbols = page->program->symbols.max;
   json_t *parts = json_array();
-  for (const Part *part = cut->parts; part < cut->parts + cut->count; part++) {
+  for (const Part *part = dim->parts; part < dim->parts + dim->count; part++) {
     json_t *spans = json_array();
     for (int position = 0; position < axes_ranks(&part->axes); position++) {
       Span span = part_span(part, (Place){axes_member(&part->axes, 0, position), symbols});
@@ -99,7 +99,7 @@ static json_t *describe_layout(Page *page, const void *key) {
   json_t *dims = json_array();
   for (int i = 0; i < layout->rank; i++)
     json_array_append_new(
-        dims, json_integer(pool_index(page, &page->cuts, layout->dims[i], describe_cut)));
+        dims, json_integer(shared_index(page, &page->dims, layout->dims[i], describe_dim)));
   return json_pack("{ss so so so ss sI}", "type", dtype_name(layout->type), "text",
                    text_json(layout_text(program, layout)), "dims", dims, "pending",
                    describe_axes(&program->mesh, &layout->pending), "combiner",
@@ -107,14 +107,14 @@ static json_t *describe_layout(Page *page, const void *key) {
                    (json_int_t)layout_local_bytes(layout, largest_place(program)));
 }
 
-static json_t *describe_node(Page *page, const Node *node) {
+static json_t *describe_node(Page *page, const TracedValue *node) {
   json_t *origins = json_array();
   for (int axis = 0; axis < page->program->mesh.count; axis++)
     json_array_append_new(origins, json_integer(node->origin[axis]));
   Op op = defining_op(node->value);
   json_t *value = json_pack("{ss si si so}", "op", op.ptr ? op_short_name(op) : "carried value",
                             "place", place_index(page, mlirValueGetLocation(node->value)), "layout",
-                            pool_index(page, &page->layouts, node->layout, describe_layout),
+                            shared_index(page, &page->layouts, node->layout, describe_layout),
                             "origins", origins);
   if (node->annotation) {
     json_object_set_new(value, "annotation", text_json(node->annotation));
@@ -125,7 +125,7 @@ static json_t *describe_node(Page *page, const Node *node) {
 
 static json_t *describe_values(Page *page, Op function, const Origins *origins) {
   json_t *values = json_array();
-  FOR_EACH_ELEMENT(const Node, node, origins->nodes) {
+  FOR_EACH_ELEMENT(const TracedValue, node, origins->nodes) {
     json_array_append_new(values, describe_node(page, node));
   }
   for (int side = SIDE_RESULT; side >= SIDE_ARGUMENT; side--) {
@@ -162,9 +162,9 @@ Page *page_create(Program *program, Sources *sources, const char *title) {
                  .annotations = annotations_note(program),
                  .data = data,
                  .functions = json_object_get(data, "functions"),
-                 .places = pool_create(data, "places"),
-                 .layouts = pool_create(data, "layouts"),
-                 .cuts = pool_create(data, "cuts")};
+                 .places = shared_create(data, "places"),
+                 .layouts = shared_create(data, "layouts"),
+                 .dims = shared_create(data, "cuts")};
   return page;
 }
 
@@ -176,7 +176,7 @@ void page_add_values(Page *page, const GArray *plans) {
                                           mesh->axes[i].stride, "size", mesh->axes[i].size));
   json_object_set_new(page->data, "mesh", axes);
 
-  FOR_EACH_ELEMENT(const Plan, plan, plans) {
+  FOR_EACH_ELEMENT(const Summary, plan, plans) {
     g_auto(Origins) origins = origins_trace(page->program, plan->op, page->annotations);
     json_t *collectives = json_array();
     FOR_EACH_ELEMENT(const Collective, collective, plan->collectives) {
@@ -202,7 +202,7 @@ static json_t *describe_memory(Page *page, Op function) {
 
 void page_finish(Page *page, const GArray *plans, GString *out) {
   for (guint i = 0; i < plans->len; i++) {
-    const Plan *plan = &g_array_index(plans, Plan, i);
+    const Summary *plan = &g_array_index(plans, Summary, i);
     json_t *function = json_array_get(page->functions, i);
     json_object_update_new(function, totals_json(plan));
     json_object_set_new(function, "memory", describe_memory(page, plan->op));
@@ -227,6 +227,6 @@ void page_destroy(Page *page) {
   json_decref(page->data);
   g_hash_table_unref(page->places.indices);
   g_hash_table_unref(page->layouts.indices);
-  g_hash_table_unref(page->cuts.indices);
+  g_hash_table_unref(page->dims.indices);
   g_free(page);
 }

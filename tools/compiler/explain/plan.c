@@ -11,9 +11,9 @@
 // exchange is priced once.
 typedef struct {
   Program *program;
-  Plan *plan;
+  Summary *plan;
   GHashTable *launches; // how often each interned Exchange happens
-} Survey;
+} Tally;
 
 typedef struct {
   int64_t count;
@@ -48,7 +48,7 @@ static const char *scope_of(MlirLocation location) {
                                        : NULL;
 }
 
-static void add_collective(Survey *survey, Op op, Repeats repeats) {
+static void add_collective(Tally *tally, Op op, Repeats repeats) {
   const char *reason = attr_string(op, "reason");
   Collective collective = {.op = op,
                            .kind = op_short_name(op),
@@ -56,17 +56,17 @@ static void add_collective(Survey *survey, Op op, Repeats repeats) {
                            .axes = attr(op, "axes"),
                            .location = mlirOperationGetLocation(op),
                            .scope = scope_of(mlirOperationGetLocation(op)),
-                           .first = value_layout(survey->program, operand(op, 0)),
+                           .first = value_layout(tally->program, operand(op, 0)),
                            .tensors = operand_count(op),
                            .launches = repeats.count,
                            .exact = repeats.exact};
-  g_array_append_val(survey->plan->collectives, collective);
-  survey->plan->launches = add_product(survey->plan->launches, repeats.count, 1);
+  g_array_append_val(tally->plan->collectives, collective);
+  tally->plan->launches = add_product(tally->plan->launches, repeats.count, 1);
   for (int i = 0; i < collective.tensors; i++) {
-    const Exchange *exchange = exchange_of(survey->program, op, i);
-    int64_t *launches = g_hash_table_lookup(survey->launches, exchange);
+    const Exchange *exchange = exchange_of(tally->program, op, i);
+    int64_t *launches = g_hash_table_lookup(tally->launches, exchange);
     if (!launches)
-      g_hash_table_insert(survey->launches, (void *)exchange, launches = g_new0(int64_t, 1));
+      g_hash_table_insert(tally->launches, (void *)exchange, launches = g_new0(int64_t, 1));
     *launches = add_product(*launches, repeats.count, 1);
   }
 }
@@ -79,30 +79,30 @@ static Repeats region_repeats(Program *program, Op op, int region, Repeats outer
   return (Repeats){add_product(0, outer.count, trips + is_condition), outer.exact};
 }
 
-static void survey_block(Survey *survey, MlirBlock block, Repeats repeats) {
-  Plan *plan = survey->plan;
+static void tally_block(Tally *tally, MlirBlock block, Repeats repeats) {
+  Summary *plan = tally->plan;
   FOR_EACH_OP(op, block) {
     bool sends = op_has(op, TRAIT_COLLECTIVE);
-    int64_t flops = (int64_t)MIN(op_flops(survey->program, op), 0x1p62);
+    int64_t flops = (int64_t)MIN(op_flops(tally->program, op), 0x1p62);
     if (sends)
-      add_collective(survey, op, repeats);
+      add_collective(tally, op, repeats);
     plan->flops = add_product(plan->flops, flops, repeats.count);
     plan->exact &= repeats.exact || !(sends || flops);
     for (int i = 0; i < region_count(op); i++) {
-      Repeats inner = region_repeats(survey->program, op, i, repeats);
+      Repeats inner = region_repeats(tally->program, op, i, repeats);
       if (inner.count > 0)
-        survey_block(survey, op_block(op, i), inner);
+        tally_block(tally, op_block(op, i), inner);
     }
   }
 }
 
-static int busiest_rank(const Survey *survey) {
+static int busiest_rank(const Tally *tally) {
   int busiest = 0;
   int64_t most = 0;
-  for (int rank = 0; rank < survey->program->mesh.ranks; rank++) {
+  for (int rank = 0; rank < tally->program->mesh.ranks; rank++) {
     int64_t sent = 0;
     GHashTableIter each;
-    g_hash_table_iter_init(&each, survey->launches);
+    g_hash_table_iter_init(&each, tally->launches);
     for (void *exchange, *launches; g_hash_table_iter_next(&each, &exchange, &launches);)
       sent = add_product(sent, exchange_bytes_sent(exchange, rank), *(int64_t *)launches);
     if (sent > most) {
@@ -113,16 +113,16 @@ static int busiest_rank(const Survey *survey) {
   return busiest;
 }
 
-static Plan plan_create(Program *program, Op function) {
-  Plan plan = {.op = function,
-               .function = function_name(function),
-               .collectives = g_array_new(false, false, sizeof(Collective)),
-               .exact = true};
+static Summary plan_create(Program *program, Op function) {
+  Summary plan = {.op = function,
+                  .function = function_name(function),
+                  .collectives = g_array_new(false, false, sizeof(Collective)),
+                  .exact = true};
   g_autoptr(GHashTable) launches = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-  Survey survey = {program, &plan, launches};
-  survey_block(&survey, op_block(function, 0), (Repeats){1, true});
+  Tally tally = {program, &plan, launches};
+  tally_block(&tally, op_block(function, 0), (Repeats){1, true});
 
-  int rank = busiest_rank(&survey);
+  int rank = busiest_rank(&tally);
   FOR_EACH_ELEMENT(Collective, collective, plan.collectives) {
     for (int i = 0; i < collective->tensors; i++)
       collective->bytes_sent += exchange_bytes_sent(exchange_of(program, collective->op, i), rank);
@@ -137,15 +137,15 @@ static Plan plan_create(Program *program, Op function) {
 }
 
 static void plan_clear(void *plan) {
-  g_array_unref(((Plan *)plan)->collectives);
+  g_array_unref(((Summary *)plan)->collectives);
 }
 
 GArray *plans_create(Program *program, const char *only) {
-  GArray *plans = g_array_new(false, false, sizeof(Plan));
+  GArray *plans = g_array_new(false, false, sizeof(Summary));
   g_array_set_clear_func(plans, plan_clear);
   FOR_EACH_FUNCTION(function, program) {
     if (function_is_selected(function, only)) {
-      Plan plan = plan_create(program, function);
+      Summary plan = plan_create(program, function);
       g_array_append_val(plans, plan);
     }
   }
@@ -153,7 +153,7 @@ GArray *plans_create(Program *program, const char *only) {
 }
 
 void plans_add_memory(Program *program, GArray *plans) {
-  Plan *plan = (Plan *)plans->data, *end = plan + plans->len;
+  Summary *plan = (Summary *)plans->data, *end = plan + plans->len;
   FOR_EACH_FUNCTION(function, program) { // no pass reorders them
     if (plan < end && function_is_selected(function, plan->function)) {
       plan->op = function;

@@ -25,9 +25,9 @@ typedef struct {
   GArray *collectives; // in program order
   int64_t launches, bytes_sent, flops, argument_bytes, temporary_bytes;
   bool exact;
-} Plan;
+} Summary;
 
-// A Plan for each entry function, or only the one named, of a program at STAGE_COLLECTIVES.
+// The summary of each entry function, or only the one named, of a program at STAGE_COLLECTIVES.
 GArray *plans_create(Program *program, const char *only);
 // Fills in temporary_bytes, at STAGE_PLANNED.
 void plans_add_memory(Program *program, GArray *plans);

@@ -79,7 +79,7 @@ static void append_aligned(GString *out, const GPtrArray *cells) {
   }
 }
 
-static void append_collectives(Program *program, const Plan *plan, GString *out) {
+static void append_collectives(Program *program, const Summary *plan, GString *out) {
   static const char *const titles[COLUMNS] = {"collective", "axes",   "sent",
                                               "tensor",     "source", "why"};
   g_autoptr(GPtrArray) cells = g_ptr_array_new_with_free_func(g_free);
@@ -97,7 +97,7 @@ static void append_collectives(Program *program, const Plan *plan, GString *out)
   g_string_append_c(out, '\n');
 }
 
-static void append_heading(const Mesh *mesh, const Plan *plan, GString *out) {
+static void append_heading(const Mesh *mesh, const Summary *plan, GString *out) {
   g_autoptr(GString) line = g_string_new(NULL);
   g_string_printf(line, "@%s on %d rank%s", plan->function, mesh->ranks,
                   mesh->ranks == 1 ? "" : "s");
@@ -107,7 +107,7 @@ static void append_heading(const Mesh *mesh, const Plan *plan, GString *out) {
   g_string_append_printf(out, "%s\n\n", heading);
 }
 
-static void append_totals(const Plan *plan, GString *out) {
+static void append_totals(const Summary *plan, GString *out) {
   g_autofree char *sent = byte_text(plan->bytes_sent);
   g_autofree char *flops = quantity((double)plan->flops, 1000, "FLOP");
   g_autofree char *arguments = byte_text(plan->argument_bytes);
@@ -122,7 +122,7 @@ static void append_totals(const Plan *plan, GString *out) {
 }
 
 void format_table(Program *program, const GArray *plans, GString *out) {
-  FOR_EACH_ELEMENT(const Plan, plan, plans) {
+  FOR_EACH_ELEMENT(const Summary, plan, plans) {
     g_string_append(out, out->len ? "\n" : "");
     append_heading(&program->mesh, plan, out);
     if (plan->collectives->len)

@@ -20,23 +20,23 @@ const svg = (tag, attributes, ...children) =>
 const range = (count) => Array.from({ length: count }, (_, i) => i);
 const coordinate = (axis, rank) => Math.floor(rank / axis.stride) % axis.size;
 const position = (axes, rank) => axes.reduce((at, axis) => at * axis.size + coordinate(axis, rank), 0);
-const wholeSize = (cut) => cut.reduce((product, part) => product * part.size, 1);
-const isCut = (cut) => cut.some((part) => part.axes.length);
-const cutsOf = (layout) => layout.dims.map((index) => data.cuts[index]);
-const spansOf = (cut, rank) => cut.map((part) => part.spans[position(part.axes, rank)]);
-const shareKey = (cut, rank) => cut.map((part) => position(part.axes, rank)).join();
+const wholeSize = (parts) => parts.reduce((product, part) => product * part.size, 1);
+const isSharded = (parts) => parts.some((part) => part.axes.length);
+const dimsOf = (layout) => layout.dims.map((index) => data.cuts[index]);
+const spansOf = (parts, rank) => parts.map((part) => part.spans[position(part.axes, rank)]);
+const shardKey = (parts, rank) => parts.map((part) => position(part.axes, rank)).join();
 const axisNames = (axes) =>
   data.mesh.filter((_, i) => axes.some((axis) => (axis.mesh >> i) & 1)).map((axis) => axis.name);
 
 const MAX_STRIPES = 64;
 
-// A dimension's first runs of indices that stay with one group of ranks.
-function stripes(cut) {
-  const last = cut.findLastIndex((part) => part.axes.length);
+// A stripe is a run of indices that one group of ranks holds. Returns a dimension's first stripes.
+function stripes(parts) {
+  const last = parts.findLastIndex((part) => part.axes.length);
   const found = [];
   (function visit(depth, positions) {
-    if (depth > last) return void found.push({ key: cut.map((_, i) => positions[i] ?? 0).join() });
-    for (const [at, [, count]] of cut[depth].spans.entries()) {
+    if (depth > last) return void found.push({ key: parts.map((_, i) => positions[i] ?? 0).join() });
+    for (const [at, [, count]] of parts[depth].spans.entries()) {
       const repeats = depth < last ? count : Math.min(count, 1);
       for (let i = 0; i < repeats && found.length <= MAX_STRIPES; i++) {
         visit(depth + 1, [...positions, at]);
@@ -54,18 +54,18 @@ function stripes(cut) {
   return { shown, clipped: found.length > MAX_STRIPES };
 }
 
-// The two dimensions to draw: those that any of the layouts cut, then the longest.
+// The two dimensions to draw: those that any of the layouts shard, then the longest.
 function drawnDimensions(layouts) {
-  const cuts = cutsOf(layouts[0]);
-  const cutAnywhere = (dim) => layouts.some((layout) => isCut(cutsOf(layout)[dim]));
-  return range(cuts.length)
-    .sort((a, b) => cutAnywhere(b) - cutAnywhere(a) || wholeSize(cuts[b]) - wholeSize(cuts[a]))
+  const allDims = dimsOf(layouts[0]);
+  const shardedAnywhere = (dim) => layouts.some((layout) => isSharded(dimsOf(layout)[dim]));
+  return range(allDims.length)
+    .sort((a, b) => shardedAnywhere(b) - shardedAnywhere(a) || wholeSize(allDims[b]) - wholeSize(allDims[a]))
     .slice(0, 2)
     .sort((a, b) => a - b);
 }
 
-function describeShare(layout, rank) {
-  const spans = cutsOf(layout).map((cut) => spansOf(cut, rank));
+function describeShard(layout, rank) {
+  const spans = dimsOf(layout).map((parts) => spansOf(parts, rank));
   if (spans.flat().some(([, count]) => !count)) return `Rank ${rank} holds nothing.`;
   const slice = ([start, count]) => `${start}:${start + count}`;
   const dims = spans.map((parts) => (parts.length > 1 ? `(${parts.map(slice).join(" × ")})` : parts.map(slice)));
@@ -77,10 +77,10 @@ function describeShare(layout, rank) {
 function describeLayout(layout) {
   const pending = axisNames(layout.pending).join(", ");
   if (pending) return `Each rank holds a term; the ${layout.combiner} over ${pending} is pending.`;
-  const parts = cutsOf(layout).flat();
-  const shares = parts.reduce((product, part) => product * part.spans.length, 1);
-  if (shares === 1) return "Whole on every rank.";
-  return `${shares} shares` + (shares < ranks ? `, each on ${ranks / shares} ranks.` : ", one per rank.");
+  const parts = dimsOf(layout).flat();
+  const shards = parts.reduce((product, part) => product * part.spans.length, 1);
+  if (shards === 1) return "Whole on every rank.";
+  return `${shards} shards` + (shards < ranks ? `, each on ${ranks / shards} ranks.` : ", one per rank.");
 }
 
 function labelledCell(x, y, width, height, hue, label) {
@@ -90,31 +90,31 @@ function labelledCell(x, y, width, height, hue, label) {
   return svg("g", {}, svg("rect", { x, y, width, height, rx: 2, ...look }), fits && svg("text", text, label));
 }
 
-// The tensor, coloured by share, above the mesh in the same colours.
+// The tensor, coloured by shard, above the mesh in the same colours.
 function picture(layout, dims) {
   const [width, left, top, height] = [240, 18, 18, dims.length > 1 ? 130 : 36];
-  const cuts = cutsOf(layout);
-  const [rows, columns] = [dims.at(-2), dims.at(-1)].map((dim) => cuts[dim] ?? []);
+  const allDims = dimsOf(layout);
+  const [rows, columns] = [dims.at(-2), dims.at(-1)].map((dim) => allDims[dim] ?? []);
   const owners = new Map();
   for (const rank of range(ranks)) {
-    const key = `${shareKey(rows, rank)}|${shareKey(columns, rank)}`;
+    const key = `${shardKey(rows, rank)}|${shardKey(columns, rank)}`;
     if (!owners.has(key)) owners.set(key, []);
     owners.get(key).push(rank);
   }
   const hues = new Map([...owners.keys()].map((key, i) => [key, (215 + i * 137.5) % 360]));
   const [down, across] = [stripes(rows), stripes(columns)];
-  const hidden = cuts.flatMap((cut, dim) => (isCut(cut) && !dims.includes(dim) ? [dim] : []));
+  const hidden = allDims.flatMap((parts, dim) => (isSharded(parts) && !dims.includes(dim) ? [dim] : []));
   const summary = [
     describeLayout(layout),
     down.clipped || across.clipped ? "Only the first stripes are drawn." : "",
-    hidden.length ? `Dimension ${hidden.join(", ")} is cut too.` : "",
+    hidden.length ? `Dimension ${hidden.join(", ")} is sharded too.` : "",
   ].join(" ");
 
   const caption = html("p", { class: "muted" }, summary);
   const cells = [];
   const addCell = (key, rank, cell) => {
     const point = (active) => {
-      caption.textContent = active ? describeShare(layout, rank) : summary;
+      caption.textContent = active ? describeShard(layout, rank) : summary;
       for (const other of cells) other.cell.classList.toggle("faded", active && other.key !== key);
     };
     fill(cell, { onmouseenter: () => point(true), onmouseleave: () => point(false) }, []);
@@ -138,15 +138,15 @@ function picture(layout, dims) {
   const size = [Math.min(inner / perRow, 34), Math.min(110 / Math.ceil(ranks / perRow), 20)];
   for (const [key, held] of owners) {
     for (const rank of held) {
-      const empty = cuts.some((cut) => spansOf(cut, rank).some(([, count]) => !count));
+      const empty = allDims.some((parts) => spansOf(parts, rank).some(([, count]) => !count));
       const at = [left + (rank % perRow) * size[0], meshTop + Math.floor(rank / perRow) * size[1]];
       addCell(key, rank, labelledCell(...at, ...size, empty ? undefined : hues.get(key), `${rank}`));
     }
   }
 
   const dimLabel = (dim) => {
-    const names = axisNames(cuts[dim].flatMap((part) => part.axes)).join(", ");
-    return `dim ${dim}: ${wholeSize(cuts[dim])}${names && ` / ${names}`}`;
+    const names = axisNames(allDims[dim].flatMap((part) => part.axes)).join(", ");
+    return `dim ${dim}: ${wholeSize(allDims[dim])}${names && ` / ${names}`}`;
   };
   const label = (attributes, text) => svg("text", { class: "muted", ...attributes }, text);
   const names = data.mesh.map((axis) => axis.name);

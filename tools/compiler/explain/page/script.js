@@ -1,7 +1,7 @@
 // The page's behaviour. In `data`, a number that names a place, layout, cut or value is an index.
 //
 //   places     {file, line, text}
-//   cuts       parts {size, axes, spans: [start, count] per position on the axes}
+//   cuts       the shardings of dimensions: parts {size, axes, spans: [start, count] per position on the axes}
 //   layouts    {type, text, dims: cuts, pending: axes, combiner, bytes}
 //   functions  the totals of `explain --json`, and
 //     values       {op, name?, place, layout, origins, annotation?, annotated_at?}; see origins.h
@@ -28,7 +28,7 @@ const totalSent = (collective) => collective.bytes_sent * collective.launches;
 const kindText = (collective) => collective.kind.replaceAll("_", "-");
 const chips = (names) => names.map((name) => html("span", { class: "chip" }, name));
 const layoutOf = (value) => data.layouts[value.layout];
-const shapeText = (layout) => [...cutsOf(layout).map(wholeSize), layout.type].join("×");
+const shapeText = (layout) => [...dimsOf(layout).map(wholeSize), layout.type].join("×");
 const valueName = (value) => value.name ?? value.op;
 
 function placeText(index) {
@@ -80,7 +80,7 @@ function chainList(chain, axis, whole) {
 function whySharded(index, only) {
   const value = state.plan.values[index];
   const layout = layoutOf(value);
-  const used = axisNames([...cutsOf(layout).flat().flatMap((part) => part.axes), ...layout.pending]);
+  const used = axisNames([...dimsOf(layout).flat().flatMap((part) => part.axes), ...layout.pending]);
   return data.mesh.flatMap(({ name }, axis) => {
     if (!used.includes(name) || (only && !only.includes(name))) return [];
     const chain = chainOf(index, axis);

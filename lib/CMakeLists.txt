@@ -18,6 +18,11 @@ tablegen_dialect(SpmdAttrs.h.inc -gen-attrdef-decls)
 tablegen_dialect(SpmdAttrs.cpp.inc -gen-attrdef-defs)
 tablegen_dialect(SpmdOps.h.inc -gen-op-decls)
 tablegen_dialect(SpmdOps.cpp.inc -gen-op-defs)
+add_custom_command(
+  OUTPUT ir/kinds.inc
+  COMMAND ${CMAKE_COMMAND} -DDECLARATIONS=SpmdOps.h.inc -DOUTPUT=ir/kinds.inc
+          -P ${PROJECT_SOURCE_DIR}/cmake/op_kinds.cmake
+  DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/SpmdOps.h.inc ${PROJECT_SOURCE_DIR}/cmake/op_kinds.cmake)
 
 # MLIR tells traits apart by their names as the compiler spells them, and GCC spells them unlike
 # the Clang that built libMLIR. The generated code takes minutes at -O2, and does little at run time.
@@ -30,8 +35,8 @@ add_custom_command(
           -I${PROJECT_SOURCE_DIR} -isystem. ${mlir_include_flags}
           -c ${CMAKE_CURRENT_SOURCE_DIR}/ir/dialect.cpp -o dialect.o
   DEPENDS ir/dialect.cpp ir/dialect.h ${dialect_includes})
-add_library(shardc-dialect STATIC dialect.o target/x86.cpp)
-target_include_directories(shardc-dialect SYSTEM PUBLIC ${mlir_includes})
+add_library(shardc-dialect STATIC dialect.o ir/kinds.inc target/x86.cpp)
+target_include_directories(shardc-dialect SYSTEM PUBLIC ${mlir_includes} ${PROJECT_BINARY_DIR})
 
 # Loading libMLIR and libLLVM takes longer than planning most models, so their archives are linked.
 # Their CMake targets insist on the shared libLLVM. LLD needs them in no order, and takes a second.

@@ -2,8 +2,8 @@
 // into the runtime call:
 //
 //   add(einsum "td,dn->tn" %x, %w), %b   ->   matmul "td,dn->tn" %x, %w, %b {addend = "bias"}
-#include "lib/ir/local.h"
 #include "lib/ops/equation.h"
+#include "lib/ops/local.h"
 #include "lib/ops/ops.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"

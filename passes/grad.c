@@ -1,5 +1,5 @@
 // --spmd-grad. It runs before propagation, so that forward and backward are planned together.
-#include "lib/gradients/differentiate.h"
+#include "lib/transforms/differentiate.h"
 #include "passes/passes.h"
 
 bool grad(Program *program, const Options *options G_GNUC_UNUSED) {

@@ -1,6 +1,7 @@
 // Makes all communication explicit. An op that runs along a sharded dimension becomes local
 // statistics, their reduction and a local finish; each spmd.reshard becomes the hops of its route.
 #include "lib/cost/timing.h"
+#include "lib/ops/build.h"
 #include "lib/sharding/assignment.h"
 #include "lib/sharding/hops.h"
 #include "lib/sharding/values.h"

@@ -2,6 +2,7 @@
 // compiles a copy of the program as far as its arena, so the figure that is checked is exact.
 #include "lib/memory/storage.h"
 #include "lib/memory/usage.h"
+#include "lib/sharding/module.h"
 #include "lib/sharding/values.h"
 #include "passes/passes.h"
 

@@ -3,6 +3,7 @@
 // One sweep from the end sinks each op that makes more bytes than it would keep alive, down to
 // its first user. One from the start lifts each op that frees at least as much as it makes.
 // Barriers, loops and branches stay where they are, and so does all that waits for them.
+#include "lib/ir/regions.h"
 #include "lib/memory/storage.h"
 #include "lib/ops/ops.h"
 #include "lib/sharding/values.h"

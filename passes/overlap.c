@@ -7,6 +7,7 @@
 // order. Every slide costs memory: few collectives are in flight at once, and none under a memory
 // limit.
 #include "lib/cost/timing.h"
+#include "lib/ir/regions.h"
 #include "lib/memory/storage.h"
 #include "lib/ops/ops.h"
 #include "lib/sharding/rule.h"
@@ -105,7 +106,7 @@ static Op build_wait(Program *program, Op launch) {
   for (int i = 0; i < count; i++)
     types[i] = mlirValueGetType(values[i] = result(launch, i));
   Builder b = builder_after(program, launch);
-  Op wait = build_named(&b, kind_info(OP_WAIT)->name, values, count, types, count, NO_ATTRS, 0);
+  Op wait = build_named(&b, kind_name(OP_WAIT), values, count, types, count, NO_ATTRS, 0);
   for (int i = 0; i < count; i++) {
     mlirValueReplaceAllUsesOfWith(values[i], result(wait, i));
     mlirOperationSetOperand(wait, i, values[i]);

@@ -1,4 +1,5 @@
 // Gives every value a home: an argument, a result, or an offset in the function's one arena.
+#include "lib/ir/regions.h"
 #include "lib/kernel/extent.h"
 #include "lib/memory/buffers.h"
 #include "lib/memory/packing.h"

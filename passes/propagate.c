@@ -6,6 +6,7 @@
 #include "lib/planner/lean.h"
 #include "lib/planner/pressure.h"
 #include "lib/planner/search.h"
+#include "lib/transforms/expand.h"
 #include "passes/passes.h"
 
 bool propagate(Program *program, const Options *options) {

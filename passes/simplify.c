@@ -1,5 +1,5 @@
 // --spmd-simplify. lib/folds/simplify.h states the form that it leaves.
-#include "lib/folds/simplify.h"
+#include "lib/transforms/simplify.h"
 #include "passes/passes.h"
 
 bool simplify(Program *program, const Options *options G_GNUC_UNUSED) {

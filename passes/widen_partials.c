@@ -12,7 +12,8 @@
 //
 // Parts that are only copied, such as the rows that an embedding finds on one rank, stay f16. bf16
 // has the range of f32, so its parts stay bf16; only a scatter adds them up in f32 first.
-#include "lib/ir/local.h"
+#include "lib/ir/regions.h"
+#include "lib/ops/local.h"
 #include "lib/ops/lookup.h"
 #include "lib/ops/ops.h"
 #include "lib/sharding/hops.h"
@@ -144,14 +145,13 @@ static void widen_block(const Widener *w, MlirBlock block);
 
 // A loop or a branch carries all of its parts in f32.
 static void widen_control_flow(const Widener *w, Op op) {
-  bool is_loop = op_kind(op) == OP_WHILE;
   for (int i = 0; i < result_count(op); i++) {
     if (!is_half_part(w->program, result(op, i)))
       continue;
     widen_result(w, op, i);
-    if (is_loop)
+    if (forwards_operands(op))
       widen_operand(w, op, i);
-    for (int region = 0; is_loop && region < region_count(op); region++) {
+    for (int region = 0; is_loop(op) && region < region_count(op); region++) {
       MlirBlock block = op_block(op, region);
       widen_value(w, builder_before(w->program, mlirBlockGetFirstOperation(block)),
                   mlirBlockGetArgument(block, i));
@@ -166,7 +166,7 @@ static void widen_block(const Widener *w, MlirBlock block) {
     OpKind kind = op_kind(op);
     if (g_hash_table_contains(w->narrowings, op.ptr))
       continue;
-    if (kind == OP_WHILE || kind == OP_CASE) {
+    if (is_control_flow(op)) {
       widen_control_flow(w, op);
     } else if (kind == OP_RETURN) {
       for (int i = 0; i < operand_count(op); i++)

@@ -23,6 +23,7 @@ LAYERS = """
     lib/sharding lib/target
     lib/kernel
     lib/ops
+    lib/transforms
     lib/cost
     lib/schedule lib/tiling lib/memory
     lib/planner

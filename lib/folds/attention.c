@@ -1,6 +1,6 @@
 // Attention absorbs transposes, broadcast masks, and keys and values that are repeated.
-#include "lib/folds/draft.h"
 #include "lib/folds/folds.h"
+#include "lib/ops/draft.h"
 #include "lib/ops/lse.h"
 
 // Attention's operands are q, k, v, any mask and offset, and for the backward op these three.

@@ -1,6 +1,6 @@
 // Constants: splats become scalars, and elementwise ops on scalars are evaluated.
 #include "lib/folds/folds.h"
-#include "lib/folds/match.h"
+#include "lib/ops/match.h"
 
 #include <math.h>
 #include <string.h>

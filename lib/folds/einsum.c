@@ -1,6 +1,6 @@
 // Einsums absorb the changes of shape around them.
-#include "lib/folds/draft.h"
 #include "lib/folds/folds.h"
+#include "lib/ops/draft.h"
 
 // The dimensions that were merged into `letter`, if every operand that has it agrees on them.
 static bool merged_parts(const Draft *draft, char letter, Shape *parts) {

@@ -1,7 +1,7 @@
 // Elementwise ops: the shapes that they work on, and their exact identities.
 #include "lib/folds/folds.h"
-#include "lib/folds/match.h"
-#include "lib/ir/rebuild.h"
+#include "lib/ops/build.h"
+#include "lib/ops/match.h"
 
 #include <math.h>
 

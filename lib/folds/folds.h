@@ -7,8 +7,6 @@
 
 #include "lib/ops/ops.h"
 
-enum { MAX_FOLDED_RESULTS = 3 };
-
 // elementwise.c. The first applies to every op with TRAIT_ELEMENTWISE.
 Rewrite fold_elementwise;
 Rewrite fold_add, fold_sub, fold_by_one, fold_pow, fold_max, fold_min, fold_and, fold_or;

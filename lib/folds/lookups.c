@@ -1,8 +1,8 @@
 // Gathers and scatters that have only one position to choose from, as in `x.take(0, axis=-1)` on a
 // last dimension of size 1. They move no element, so they would only hide the ops around them.
 #include "lib/folds/folds.h"
-#include "lib/folds/match.h"
 #include "lib/ops/equation.h"
+#include "lib/ops/match.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 // Cross-entropy and its backward op take their logits in any shape and float type.
 #include "lib/folds/folds.h"
-#include "lib/folds/match.h"
-#include "lib/ir/rebuild.h"
+#include "lib/ops/build.h"
 #include "lib/ops/lse.h"
+#include "lib/ops/match.h"
 
 // The forward op has any class weights in the place of LSE.
 enum { LOGITS, TARGETS, LSE, GRAD, WEIGHTS, MAX_OPERANDS };

@@ -1,7 +1,7 @@
 // Slices, pads and concatenations.
 #include "lib/folds/folds.h"
-#include "lib/folds/match.h"
-#include "lib/ir/rebuild.h"
+#include "lib/ops/build.h"
+#include "lib/ops/match.h"
 
 #include <stdlib.h>
 

@@ -1,9 +1,9 @@
 // Matmuls skip the rows that a slice drops or that a pad fills with zeros. So a model that takes
 // the last token's logits, or shifts them against its targets, multiplies only what it keeps.
 // Last dimensions are left alone: they are the weights', and often sharded.
-#include "lib/folds/draft.h"
 #include "lib/folds/folds.h"
-#include "lib/ir/rebuild.h"
+#include "lib/ops/build.h"
+#include "lib/ops/draft.h"
 
 enum { MAX_OPERANDS = 3, MAX_OPS_TO_MATMUL = 6 };
 

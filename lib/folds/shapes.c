@@ -1,7 +1,7 @@
 // Broadcasts, reshapes, transposes, and the shapes of reductions.
 #include "lib/folds/folds.h"
-#include "lib/folds/match.h"
-#include "lib/ir/rebuild.h"
+#include "lib/ops/build.h"
+#include "lib/ops/match.h"
 
 bool fold_broadcast(Builder *b, Op op, Value *results) {
   Value x = operand(op, 0);

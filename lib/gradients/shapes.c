@@ -1,6 +1,6 @@
 // Gradients of ops that move elements.
 #include "lib/gradients/formulas.h"
-#include "lib/ir/rebuild.h"
+#include "lib/ops/build.h"
 #include "lib/ops/equation.h"
 
 Value build_unbroadcast(Builder *b, Value x, Shape shape) {

@@ -1,5 +1,4 @@
-// Reads constants; declared in build.h.
-#include "lib/ir/build.h"
+#include "lib/ir/constant.h"
 
 static DType constant_type(MlirAttribute dense) {
   DType type = SHARDC_F32;

@@ -1,7 +1,5 @@
 #include "lib/ir/ir.h"
 
-#include "lib/ops/ops.h"
-
 #include <mlir-c/Diagnostics.h>
 
 bool error_at(MlirLocation location, const char *format, ...) {

@@ -1,8 +1,8 @@
 // A thin layer over the MLIR C API: walk ops, read attributes, report errors.
 #pragma once
 
+#include "lib/ir/kinds.h"
 #include "lib/ir/program.h"
-#include "lib/ops/kinds.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
@@ -18,6 +18,9 @@ static inline MlirStringRef ref(const char *text) {
 }
 static inline bool same_value(Value a, Value b) {
   return a.ptr == b.ptr;
+}
+static inline bool same_type(Value a, Value b) {
+  return mlirTypeEqual(mlirValueGetType(a), mlirValueGetType(b));
 }
 
 // Both report an error and return false. op_error starts with the op's name.

@@ -45,22 +45,9 @@ typedef struct Program {
   GHashTable *encoded;  // the local type and the attribute of each layout
 } Program;
 
-// A context with the dialects that shardc reads and writes. Unregistered ops parse.
-MlirContext context_create(void);
-
-// Parses MLIR text or bytecode, and reads the mesh and sizes; call program_verify next. Returns
-// NULL after reporting an error. `name` is the file name for locations; `text` ends in a NUL.
-Program *program_parse(MlirContext context, const char *text, size_t length, const char *name);
-Program *program_adopt(MlirModule module); // takes ownership, also on failure
-Program *program_clone(const Program *program);
+// Takes ownership of the module, but does not read it: lib/sharding/module.h does.
+Program *program_new(MlirModule module);
 void program_destroy(Program *program);
-
-// Reads the spmd.mesh and spmd.size ops again, after a pass has changed them.
-bool program_reload(Program *program);
-// Resizes named axes as `--mesh dp=2,tp=4` does. NULL makes every axis 1.
-bool program_resize_mesh(Program *program, const char *sizes);
-// MLIR's structural checks, then shapes and shardings. Ops of other dialects are passed over.
-bool program_verify(Program *program);
 
 const char *stage_name(Stage stage);
 void program_set_stage(Program *program, Stage stage);

@@ -1,8 +1,5 @@
 #include "lib/ir/shape.h"
 
-#include "lib/sharding/layouts.h"
-#include "lib/sharding/values.h"
-
 Size size_multiply(Size a, Size b) {
   return size_make(size_constant(a) * size_constant(b), size_symbols(a) | size_symbols(b));
 }
@@ -35,10 +32,6 @@ int64_t size_min(const Program *program, Size size) {
 
 int64_t size_max(const Program *program, Size size) {
   return size_evaluate(size, program->symbols.max);
-}
-
-Shape shape_of(Program *program, Value value) {
-  return layout_shape(type_layout(program, mlirValueGetType(value), mlirValueGetLocation(value)));
 }
 
 DType dtype_of(Value value) {
@@ -78,15 +71,6 @@ MlirType dtype_to_mlir(MlirContext context, DType type) {
     return dtype_is_signed(type) ? mlirIntegerTypeGet(context, 8 * dtype_bytes(type))
                                  : mlirIntegerTypeUnsignedGet(context, 8 * dtype_bytes(type));
   }
-}
-
-MlirType shape_type(Program *program, const Shape *shape) {
-  for (int dim = 0; dim < shape->rank; dim++)
-    if (size_symbols(shape->dims[dim]))
-      return layout_type(program, whole_layout(program, shape));
-  return mlirRankedTensorTypeGet(shape->rank, shape->dims,
-                                 dtype_to_mlir(program->context, shape->type),
-                                 mlirAttributeGetNull());
 }
 
 bool same_dims(const Shape *a, const Shape *b) {

@@ -1,4 +1,4 @@
-// Whole (global) shapes, whose sizes may be variable, and their tensor types.
+// Whole (global) shapes, whose sizes may be variable, and element types.
 #pragma once
 
 #include "lib/ir/ir.h"
@@ -19,13 +19,10 @@ Size size_gcd(Size a, Size b);
 int64_t size_min(const Program *program, Size size);
 int64_t size_max(const Program *program, Size size);
 
-// The whole tensor's shape, also where the type is a local one. The value has been verified.
-Shape shape_of(Program *program, Value value);
 DType dtype_of(Value value);
 int rank_of(Value value);
 bool dtype_from_mlir(MlirType element, DType *type);
 MlirType dtype_to_mlir(MlirContext context, DType type);
-MlirType shape_type(Program *program, const Shape *shape);
 
 bool same_dims(const Shape *a, const Shape *b);
 Size shape_elements(const Shape *shape); // exact unless a symbol stands in two dimensions

@@ -1,7 +1,8 @@
 #include "lib/kernel/body.h"
 
+#include "lib/ir/constant.h"
+#include "lib/ir/interfaces.h"
 #include "lib/kernel/tiles.h"
-#include "lib/ops/ops.h"
 #include "lib/sharding/values.h"
 
 #include <string.h>

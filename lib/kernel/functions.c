@@ -1,6 +1,6 @@
 #include "lib/kernel/functions.h"
 
-#include "lib/ir/build.h"
+#include "lib/ir/builder.h"
 
 #include <math.h>
 

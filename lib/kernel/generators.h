@@ -1,7 +1,7 @@
 // The generators that the op tables point to, by the file that defines them.
 #pragma once
 
-#include "lib/ops/ops.h"
+#include "lib/ir/interfaces.h"
 
 // elementwise.c
 extern const Generator neg_generator, abs_generator, sign_generator, exp_generator, expm1_generator,

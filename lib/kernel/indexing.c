@@ -1,6 +1,7 @@
 // Ops that compute where to read, and those that read nothing.
 
-#include "lib/ir/build.h"
+#include "lib/ir/builder.h"
+#include "lib/ir/constant.h"
 #include "lib/kernel/body.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"

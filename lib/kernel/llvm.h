@@ -1,7 +1,7 @@
 // Builds functions in the LLVM dialect. A width of 1 means a scalar.
 #pragma once
 
-#include "lib/ir/build.h"
+#include "lib/ir/builder.h"
 #include "lib/kernel/scalar.h"
 
 #define NO_TYPE ((MlirType){NULL})

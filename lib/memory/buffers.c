@@ -1,6 +1,7 @@
 #include "lib/memory/buffers.h"
 
-#include "lib/ir/build.h"
+#include "lib/ir/regions.h"
+#include "lib/ops/build.h"
 #include "lib/ops/ops.h"
 #include "lib/sharding/values.h"
 
@@ -40,8 +41,7 @@ static void copy_operand(Assigner *a, Op op, int index, Buffer *buffer) {
   Builder b = builder_before(a->program, op);
   Value value = operand(op, index);
   MlirType type = mlirValueGetType(value);
-  Value copy =
-      result(build_named(&b, kind_info(OP_COPY)->name, VALUES(value), &type, 1, NO_ATTRS, 0), 0);
+  Value copy = result(build_named(&b, kind_name(OP_COPY), VALUES(value), &type, 1, NO_ATTRS, 0), 0);
   int now = op_interval(a->lifetimes, op).first;
   occupy(a, buffer, copy, (Interval){now - 1, now});
   mlirOperationSetOperand(op, index, copy);

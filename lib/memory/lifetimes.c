@@ -1,5 +1,6 @@
 #include "lib/memory/lifetimes.h"
 
+#include "lib/ir/regions.h"
 #include "lib/ops/ops.h"
 
 static void define(Lifetimes *lifetimes, const void *key, Interval interval) {

@@ -1,5 +1,6 @@
 #include "lib/memory/storage.h"
 
+#include "lib/ir/regions.h"
 #include "lib/kernel/body.h"
 #include "lib/sharding/values.h"
 
@@ -28,10 +29,6 @@ Value storage_of(Value value) {
       return value;
     value = operand(op, value_number(value));
   }
-}
-
-bool is_control_flow(Op op) {
-  return region_count(op) > 0 && (op_kind(op) == OP_WHILE || op_kind(op) == OP_CASE);
 }
 
 int updated_operand(Op op, int result_index) {

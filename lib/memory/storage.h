@@ -15,7 +15,6 @@ static inline bool owns_storage(Value value) {
 }
 
 // A while or a case. The region of a kernel, by contrast, holds no tensors in memory.
-bool is_control_flow(Op op);
 
 // The operand in whose memory a result has to be computed, or -1.
 int updated_operand(Op op, int result_index);

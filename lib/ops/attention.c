@@ -1,4 +1,4 @@
-#include "lib/ir/rebuild.h"
+#include "lib/ops/build.h"
 #include "lib/ops/families.h"
 #include "lib/ops/lse.h"
 
@@ -207,11 +207,10 @@ static bool split_attention(Builder *b, Op op, Value *results) {
 }
 
 const OpInfo attention_ops[] = {
-    {OP_ATTENTION, "spmd.attention", 0, LOWER_RUNTIME, describe_attention,
-     .expand = expand_attention, .split = split_attention, .fold = fold_attention,
-     .gradient = gradient_attention},
-    {OP_ATTENTION_STATS, "spmd.attention_stats", 0, LOWER_RUNTIME, describe_stats},
-    {OP_ATTENTION_BACKWARD, "spmd.attention_backward", TRAIT_WIDENS, LOWER_RUNTIME,
-     describe_backward, .expand = expand_backward, .fold = fold_attention},
+    {OP_ATTENTION, 0, LOWER_RUNTIME, describe_attention, .expand = expand_attention,
+     .split = split_attention, .fold = fold_attention, .gradient = gradient_attention},
+    {OP_ATTENTION_STATS, 0, LOWER_RUNTIME, describe_stats},
+    {OP_ATTENTION_BACKWARD, TRAIT_WIDENS, LOWER_RUNTIME, describe_backward,
+     .expand = expand_backward, .fold = fold_attention},
     {0},
 };

@@ -167,7 +167,7 @@ static bool expand_einsum(Builder *b, Op op, Value *results) {
 }
 
 const OpInfo einsum_ops[] = {
-    {OP_EINSUM, "spmd.einsum", TRAIT_WIDENS, LOWER_NEVER, describe_einsum, .passes_sum = passes_sum,
+    {OP_EINSUM, TRAIT_WIDENS, LOWER_NEVER, describe_einsum, .passes_sum = passes_sum,
      .expand = expand_einsum, .fold = fold_einsum, .gradient = gradient_einsum},
     {0},
 };

@@ -5,6 +5,7 @@
 #include "lib/gradients/gradients.h"
 #include "lib/kernel/generators.h"
 #include "lib/ops/equation.h"
+#include "lib/ops/ops.h"
 #include "lib/sharding/rule.h"
 
 extern const OpInfo structure_ops[], source_ops[], elementwise_ops[], einsum_ops[], reduction_ops[],
@@ -43,9 +44,6 @@ Domain index_domain(Program *program, Value indexed, int dim);
 Value clamp_indices(Builder *b, Value indices, Size bound);
 Value indices_in_range(Builder *b, Value indices, Size bound);
 
-static inline bool same_type(Value a, Value b) {
-  return mlirTypeEqual(mlirValueGetType(a), mlirValueGetType(b));
-}
 static inline Value optional_operand(Op op, int index) {
   return index < operand_count(op) ? operand(op, index) : NO_VALUE;
 }

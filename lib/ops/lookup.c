@@ -251,15 +251,15 @@ static Domain table_domain(Program *program, Op op, int index) {
 }
 
 const OpInfo lookup_ops[] = {
-    {OP_GATHER, "spmd.gather", TRAIT_SELECTS, LOWER_GENERATED, describe_gather,
-     .expand = expand_gather, .fold = fold_gather, .gradient = gradient_gather,
-     .generator = &gather_generator, .domain = lookup_domain},
-    {OP_SCATTER, "spmd.scatter", 0, LOWER_GENERATED, describe_scatter, .fold = fold_scatter,
+    {OP_GATHER, TRAIT_SELECTS, LOWER_GENERATED, describe_gather, .expand = expand_gather,
+     .fold = fold_gather, .gradient = gradient_gather, .generator = &gather_generator,
+     .domain = lookup_domain},
+    {OP_SCATTER, 0, LOWER_GENERATED, describe_scatter, .fold = fold_scatter,
      .gradient = gradient_scatter, .generator = &scatter_generator, .domain = lookup_domain},
-    {OP_EMBEDDING, "spmd.embedding", TRAIT_SELECTS, LOWER_RUNTIME, describe_embedding,
-     .expand = expand_table_lookup, .gradient = gradient_embedding, .domain = table_domain},
-    {OP_EMBEDDING_BACKWARD, "spmd.embedding_backward", 0, LOWER_RUNTIME,
-     describe_embedding_backward, .expand = expand_table_lookup,
-     .gradient = gradient_embedding_backward, .overwrites = 1 << 2, .domain = table_domain},
+    {OP_EMBEDDING, TRAIT_SELECTS, LOWER_RUNTIME, describe_embedding, .expand = expand_table_lookup,
+     .gradient = gradient_embedding, .domain = table_domain},
+    {OP_EMBEDDING_BACKWARD, 0, LOWER_RUNTIME, describe_embedding_backward,
+     .expand = expand_table_lookup, .gradient = gradient_embedding_backward, .overwrites = 1 << 2,
+     .domain = table_domain},
     {0},
 };

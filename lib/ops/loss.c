@@ -254,13 +254,11 @@ static Domain target_domain(Program *program, Op op, int index) {
 }
 
 const OpInfo loss_ops[] = {
-    {OP_CROSS_ENTROPY, "spmd.cross_entropy", TRAIT_ALWAYS_SPLIT, LOWER_NEVER,
-     describe_cross_entropy, .expand = expand_cross_entropy, .split = split_cross_entropy,
-     .fold = fold_cross_entropy, .gradient = gradient_cross_entropy, .domain = target_domain},
-    {OP_CROSS_ENTROPY_STATS, "spmd.cross_entropy_stats", 0, LOWER_RUNTIME, describe_stats,
-     .domain = target_domain},
-    {OP_CROSS_ENTROPY_BACKWARD, "spmd.cross_entropy_backward", 0, LOWER_RUNTIME, describe_backward,
-     .expand = expand_backward, .fold = fold_cross_entropy, .overwrites = 1,
-     .domain = target_domain},
+    {OP_CROSS_ENTROPY, TRAIT_ALWAYS_SPLIT, LOWER_NEVER, describe_cross_entropy,
+     .expand = expand_cross_entropy, .split = split_cross_entropy, .fold = fold_cross_entropy,
+     .gradient = gradient_cross_entropy, .domain = target_domain},
+    {OP_CROSS_ENTROPY_STATS, 0, LOWER_RUNTIME, describe_stats, .domain = target_domain},
+    {OP_CROSS_ENTROPY_BACKWARD, 0, LOWER_RUNTIME, describe_backward, .expand = expand_backward,
+     .fold = fold_cross_entropy, .overwrites = 1, .domain = target_domain},
     {0},
 };

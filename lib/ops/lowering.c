@@ -1,4 +1,5 @@
 // Ops that appear after partitioning.
+#include "lib/ir/regions.h"
 #include "lib/kernel/generator.h"
 #include "lib/ops/families.h"
 #include "runtime/geometry/matmul.h"
@@ -38,18 +39,6 @@ static bool describe_matmul(RuleBuilder *r, Op op) {
          expect_addend(r, op);
 }
 
-static bool verify_kernel_ports(Op op) {
-  MlirBlock block = op_block(op, 0);
-  Op yield = mlirBlockGetTerminator(block);
-  bool matches = op_kind(yield) == OP_YIELD && argument_count(block) == operand_count(op) &&
-                 operand_count(yield) == result_count(op) && result_count(op) > 0;
-  for (int i = 0; matches && i < operand_count(op); i++)
-    matches = same_type(operand(op, i), mlirBlockGetArgument(block, i));
-  for (int i = 0; matches && i < result_count(op); i++)
-    matches = same_type(result(op, i), operand(yield, i));
-  return matches || op_error(op, "must take its operands and yield its results, at least one");
-}
-
 static bool verify_generated(Op op, Op kernel) {
   const Generator *generator = op_info(op)->generator;
   if (!can_generate(op))
@@ -65,8 +54,10 @@ static bool verify_generated(Op op, Op kernel) {
 }
 
 static bool verify_kernel(Program *program, Op op) {
-  if (!is_partitioned(program, op) || !verify_kernel_ports(op))
+  if (!is_partitioned(program, op))
     return false;
+  if (result_count(op) == 0)
+    return op_error(op, "must have a result");
   FOR_EACH_OP(inner, op_block(op, 0)) {
     if (op_kind(inner) != OP_YIELD && !verify_generated(inner, op))
       return false;
@@ -91,10 +82,13 @@ static bool verify_wait(Program *program, Op op) {
          (matches || op_error(op, "must be the only user of all results of one collective"));
 }
 
+static const ControlFlow kernel_flow = {
+    .first = {RUNS_ONCE, .takes_operands = true, .yields_results = true}};
+
 const OpInfo lowering_ops[] = {
-    {OP_MATMUL, "spmd.matmul", 0, LOWER_RUNTIME, describe_matmul, .overwrites = 1 << 2},
-    {OP_KERNEL, "spmd.kernel", 0, LOWER_RUNTIME, .verify = verify_kernel},
-    {OP_COPY, "spmd.copy", TRAIT_PINNED, LOWER_RUNTIME, .verify = verify_copy},
-    {OP_WAIT, "spmd.wait", TRAIT_PINNED, LOWER_VIEW, .verify = verify_wait},
+    {OP_MATMUL, 0, LOWER_RUNTIME, describe_matmul, .overwrites = 1 << 2},
+    {OP_KERNEL, 0, LOWER_RUNTIME, .verify = verify_kernel, .control_flow = &kernel_flow},
+    {OP_COPY, TRAIT_PINNED, LOWER_RUNTIME, .verify = verify_copy},
+    {OP_WAIT, TRAIT_PINNED, LOWER_VIEW, .verify = verify_wait},
     {0},
 };

@@ -1,6 +1,6 @@
 #include "lib/ops/lse.h"
 
-#include "lib/ir/rebuild.h"
+#include "lib/ops/build.h"
 
 Shape lse_record_shape(Shape rows) {
   return shape_appended(shape_retyped(rows, SHARDC_F32), LSE_FIELDS);

@@ -53,8 +53,8 @@ static bool describe_moments(RuleBuilder *r, Op op G_GNUC_UNUSED) {
 }
 
 const OpInfo norm_ops[] = {
-    {OP_LAYER_NORM, "spmd.layer_norm", 0, LOWER_RUNTIME, describe_layer_norm,
-     .split = split_layer_norm, .gradient = gradient_layer_norm},
-    {OP_MOMENTS, "spmd.moments", 0, LOWER_RUNTIME, describe_moments},
+    {OP_LAYER_NORM, 0, LOWER_RUNTIME, describe_layer_norm, .split = split_layer_norm,
+     .gradient = gradient_layer_norm},
+    {OP_MOMENTS, 0, LOWER_RUNTIME, describe_moments},
     {0},
 };

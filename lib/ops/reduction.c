@@ -109,14 +109,13 @@ static bool describe_argsort(RuleBuilder *r, Op op) {
 }
 
 const OpInfo reduction_ops[] = {
-    {OP_REDUCE, "spmd.reduce", 0, LOWER_GENERATED, describe_reduce, .expand = expand_mean,
-     .fold = fold_reduce, .gradient = gradient_reduce, .generator = &reduce_generator},
-    {OP_ARGMAX, "spmd.argmax", TRAIT_ALWAYS_SPLIT, LOWER_NEVER, describe_argmax,
-     .split = split_argmax},
-    {OP_ARGMAX_STATS, "spmd.argmax_stats", 0, LOWER_GENERATED, describe_argmax_stats,
+    {OP_REDUCE, 0, LOWER_GENERATED, describe_reduce, .expand = expand_mean, .fold = fold_reduce,
+     .gradient = gradient_reduce, .generator = &reduce_generator},
+    {OP_ARGMAX, TRAIT_ALWAYS_SPLIT, LOWER_NEVER, describe_argmax, .split = split_argmax},
+    {OP_ARGMAX_STATS, 0, LOWER_GENERATED, describe_argmax_stats,
      .generator = &argmax_stats_generator},
-    {OP_SCAN, "spmd.scan", 0, LOWER_GENERATED, describe_scan, .gradient = gradient_scan,
+    {OP_SCAN, 0, LOWER_GENERATED, describe_scan, .gradient = gradient_scan,
      .generator = &scan_generator},
-    {OP_ARGSORT, "spmd.argsort", 0, LOWER_RUNTIME, describe_argsort},
+    {OP_ARGSORT, 0, LOWER_RUNTIME, describe_argsort},
     {0},
 };

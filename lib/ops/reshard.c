@@ -63,15 +63,14 @@ static bool verify_hop(Program *program, Op op) {
 #define COLLECTIVE TRAIT_RESHARDS | TRAIT_COLLECTIVE, LOWER_RUNTIME, .verify = verify_hop
 
 const OpInfo reshard_ops[] = {
-    {OP_CONSTRAINT, "spmd.constraint", REQUEST, .verify = verify_same_tensors,
-     .gradient = gradient_identity},
-    {OP_RESHARD, "spmd.reshard", REQUEST | TRAIT_PINNED, .verify = verify_same_tensors},
-    {OP_LOCAL_SLICE, "spmd.local_slice", TRAIT_RESHARDS, LOWER_GENERATED, .verify = verify_hop,
+    {OP_CONSTRAINT, REQUEST, .verify = verify_same_tensors, .gradient = gradient_identity},
+    {OP_RESHARD, REQUEST | TRAIT_PINNED, .verify = verify_same_tensors},
+    {OP_LOCAL_SLICE, TRAIT_RESHARDS, LOWER_GENERATED, .verify = verify_hop,
      .generator = &local_slice_generator},
-    {OP_ALL_REDUCE, "spmd.all_reduce", COLLECTIVE},
-    {OP_REDUCE_SCATTER, "spmd.reduce_scatter", COLLECTIVE},
-    {OP_ALL_GATHER, "spmd.all_gather", COLLECTIVE},
-    {OP_ALL_TO_ALL, "spmd.all_to_all", COLLECTIVE},
-    {OP_PERMUTE, "spmd.permute", COLLECTIVE},
+    {OP_ALL_REDUCE, COLLECTIVE},
+    {OP_REDUCE_SCATTER, COLLECTIVE},
+    {OP_ALL_GATHER, COLLECTIVE},
+    {OP_ALL_TO_ALL, COLLECTIVE},
+    {OP_PERMUTE, COLLECTIVE},
     {0},
 };

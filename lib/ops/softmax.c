@@ -74,18 +74,15 @@ static bool split_softmax(Builder *b, Op op, Value *results) {
 #define SPLITTING LOWER_RUNTIME, describe_softmax, .expand = expand_scalar, .split = split_softmax
 
 const OpInfo softmax_ops[] = {
-    {OP_SOFTMAX, "spmd.softmax", TRAIT_UNIT_RANGE | TRAIT_NEVER_NEGATIVE, SPLITTING,
-     .gradient = gradient_softmax, .overwrites = 1},
-    {OP_LOG_SOFTMAX, "spmd.log_softmax", 0, SPLITTING, .gradient = gradient_softmax,
+    {OP_SOFTMAX, TRAIT_UNIT_RANGE | TRAIT_NEVER_NEGATIVE, SPLITTING, .gradient = gradient_softmax,
      .overwrites = 1},
-    {OP_SOFTMAX_BACKWARD, "spmd.softmax_backward", 0, SPLITTING,
-     .gradient = gradient_softmax_backward, .overwrites = 3},
-    {OP_LOG_SOFTMAX_BACKWARD, "spmd.log_softmax_backward", 0, SPLITTING,
-     .gradient = gradient_log_softmax_backward, .overwrites = 3},
-    {OP_SOFTMAX_STATS, "spmd.softmax_stats", 0, LOWER_RUNTIME, describe_stats},
-    {OP_SOFTMAX_FINISH, "spmd.softmax_finish", 0, LOWER_RUNTIME, describe_finish, .overwrites = 1},
-    {OP_SOFTMAX_BACKWARD_STATS, "spmd.softmax_backward_stats", 0, LOWER_RUNTIME, describe_stats},
-    {OP_SOFTMAX_BACKWARD_FINISH, "spmd.softmax_backward_finish", 0, LOWER_RUNTIME, describe_finish,
+    {OP_LOG_SOFTMAX, 0, SPLITTING, .gradient = gradient_softmax, .overwrites = 1},
+    {OP_SOFTMAX_BACKWARD, 0, SPLITTING, .gradient = gradient_softmax_backward, .overwrites = 3},
+    {OP_LOG_SOFTMAX_BACKWARD, 0, SPLITTING, .gradient = gradient_log_softmax_backward,
      .overwrites = 3},
+    {OP_SOFTMAX_STATS, 0, LOWER_RUNTIME, describe_stats},
+    {OP_SOFTMAX_FINISH, 0, LOWER_RUNTIME, describe_finish, .overwrites = 1},
+    {OP_SOFTMAX_BACKWARD_STATS, 0, LOWER_RUNTIME, describe_stats},
+    {OP_SOFTMAX_BACKWARD_FINISH, 0, LOWER_RUNTIME, describe_finish, .overwrites = 3},
     {0},
 };

@@ -60,11 +60,10 @@ static bool expand_random(Builder *b, Op op, Value *results) {
 }
 
 const OpInfo source_ops[] = {
-    {OP_CONSTANT, "spmd.constant", 0, LOWER_GENERATED, describe_constant, .fold = fold_constant,
+    {OP_CONSTANT, 0, LOWER_GENERATED, describe_constant, .fold = fold_constant,
      .generator = &constant_generator},
-    {OP_SIZE_VALUE, "spmd.size_value", 0, LOWER_GENERATED, describe_size_value,
-     .generator = &size_value_generator},
-    {OP_IOTA, "spmd.iota", 0, LOWER_GENERATED, describe_iota, .generator = &iota_generator},
-    {OP_RANDOM, "spmd.random", 0, LOWER_NEVER, describe_random, .expand = expand_random},
+    {OP_SIZE_VALUE, 0, LOWER_GENERATED, describe_size_value, .generator = &size_value_generator},
+    {OP_IOTA, 0, LOWER_GENERATED, describe_iota, .generator = &iota_generator},
+    {OP_RANDOM, 0, LOWER_NEVER, describe_random, .expand = expand_random},
     {0},
 };

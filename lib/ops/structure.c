@@ -1,60 +1,118 @@
 // Functions, declarations and control flow.
+#include "lib/ir/regions.h"
 #include "lib/ops/families.h"
+
+#include <math.h>
 
 static bool is_scalar(Program *program, Value value, DType type) {
   Shape shape = shape_of(program, value);
   return shape.rank == 0 && shape.type == type;
 }
 
-static bool has_result_types(Op op, Op holder, const char *what) {
-  bool matches = operand_count(holder) == result_count(op);
-  for (int i = 0; matches && i < result_count(op); i++)
-    matches = same_type(operand(holder, i), result(op, i));
-  return matches || op_error(op, "%s must have the types of its results", what);
+enum { MAX_DEPTH = 8 };
+
+static Value yielded(Op loop, int region, int index) {
+  return operand(region_yield(loop, region), index);
 }
 
-static bool verify_region(Op op, int region, int arguments) {
-  MlirBlock block = op_block(op, region);
-  bool matches = argument_count(block) == arguments;
-  for (int i = 0; matches && i < arguments; i++)
-    matches = same_type(mlirBlockGetArgument(block, i), result(op, i));
-  if (!matches)
-    return op_error(op, "region %d must take %s", region,
-                    arguments ? "the carried values" : "nothing");
-  return op_kind(mlirBlockGetTerminator(block)) == OP_YIELD ||
-         op_error(op, "region %d must end in spmd.yield", region);
+// Which of the loop's carried values this is, within either region; or -1.
+static int carried_index(Op loop, Value value) {
+  bool carried = mlirValueIsABlockArgument(value) &&
+                 mlirBlockGetParentOperation(mlirBlockArgumentGetOwner(value)).ptr == loop.ptr;
+  return carried ? (int)mlirBlockArgumentGetArgNumber(value) : -1;
 }
 
-static Op yield_of(Op op, int region) {
-  return mlirBlockGetTerminator(op_block(op, region));
+static bool holds(DType type, double number) {
+  int bits = type == SHARDC_I1 ? 1 : 8 * dtype_bytes(type) - dtype_is_signed(type);
+  return number < ldexp(1, bits) && number >= (dtype_is_signed(type) ? -ldexp(1, bits) : 0);
 }
 
-static bool verify_while(Program *program, Op op) {
-  if (!has_result_types(op, op, "operands") || !verify_region(op, 0, result_count(op)) ||
-      !verify_region(op, 1, result_count(op)))
+// An integer scalar that is the same on every trip. Doubles hold any count that matters exactly.
+// Without a program, variable sizes are unknown.
+static bool evaluate(Program *program, Op loop, Value value, int depth, double *number) {
+  if (depth > MAX_DEPTH || dtype_is_float(dtype_of(value)))
     return false;
-  Op test = yield_of(op, 0);
-  if (operand_count(test) != 1 || !is_scalar(program, operand(test, 0), SHARDC_I1))
-    return op_error(op, "condition must yield one tensor<i1>");
-  return has_result_types(op, yield_of(op, 1), "body's yielded values");
+  int carried = carried_index(loop, value);
+  if (carried >= 0)
+    return carried_index(loop, yielded(loop, 1, carried)) == carried &&
+           evaluate(program, loop, operand(loop, carried), depth + 1, number);
+
+  Op op = defining_op(value);
+  double x[2];
+  switch (op_kind(op)) {
+  case OP_SIZE_VALUE:
+    if (!program)
+      return false;
+    *number = (double)program->symbols.max[find_symbol(program, attr_string(op, "name"))];
+    return true;
+  case OP_CAST: // unless it wraps around
+    return evaluate(program, loop, operand(op, 0), depth + 1, number) &&
+           holds(dtype_of(value), *number);
+  case OP_ADD:
+  case OP_SUB:
+  case OP_MUL:
+    if (!evaluate(program, loop, operand(op, 0), depth + 1, &x[0]) ||
+        !evaluate(program, loop, operand(op, 1), depth + 1, &x[1]))
+      return false;
+    *number = op_kind(op) == OP_MUL ? x[0] * x[1] : x[0] + (op_kind(op) == OP_ADD ? x[1] : -x[1]);
+    return holds(dtype_of(value), *number);
+  default:
+    return is_uniform_constant(value, number);
+  }
 }
 
-static bool verify_case(Program *program, Op op) {
-  if (!is_scalar(program, operand(op, 0), SHARDC_I32) || region_count(op) == 0)
-    return op_error(op, "needs a tensor<i32> index and at least one branch");
-  for (int region = 0; region < region_count(op); region++)
-    if (!verify_region(op, region, 0) ||
-        !has_result_types(op, yield_of(op, region), "yielded values"))
-      return false;
+// What the body adds to carried value `counter`.
+static bool find_step(Program *program, Op loop, int counter, double *step) {
+  Op next = defining_op(yielded(loop, 1, counter));
+  if (op_kind(next) != OP_ADD && op_kind(next) != OP_SUB)
+    return false;
+  int side = op_kind(next) == OP_ADD && carried_index(loop, operand(next, 1)) == counter;
+  if (carried_index(loop, operand(next, side)) != counter ||
+      !evaluate(program, loop, operand(next, !side), 0, step))
+    return false;
+  *step = op_kind(next) == OP_SUB ? -*step : *step;
   return true;
 }
 
-static bool verify_checkpoint(Program *program G_GNUC_UNUSED, Op op) {
-  return verify_region(op, 0, 0) && has_result_types(op, yield_of(op, 0), "yielded values");
+static int64_t while_trip_count(Program *program, Op loop) {
+  Op test = defining_op(yielded(loop, 0, 0));
+  if (op_kind(test) != OP_COMPARE)
+    return -1;
+  const char *predicate = attr_string(test, "predicate");
+  for (int side = 0; side < 2 && strchr("lg", predicate[0]); side++) {
+    int counter = carried_index(loop, operand(test, side));
+    double start, end, step;
+    if (counter < 0 || !find_step(program, loop, counter, &step) ||
+        !evaluate(program, loop, operand(loop, counter), 0, &start) ||
+        !evaluate(program, loop, operand(test, !side), 0, &end))
+      continue;
+    double direction = (predicate[0] == 'l') == (side == 0) ? 1 : -1;
+    double distance = direction * (end - start) + (predicate[1] == 'e');
+    if (distance <= 0)
+      return 0;
+    if (direction * step <= 0 || distance >= 0x1p52)
+      continue;
+    int64_t trips = ((int64_t)distance - 1) / (int64_t)MIN(direction * step, distance) + 1;
+    // A counter that wraps around on its last step goes on.
+    if (holds(dtype_of(operand(loop, counter)), start + (double)trips * step))
+      return trips;
+  }
+  return -1;
+}
+
+static bool verify_while(Program *program, Op op) {
+  Op test = region_yield(op, 0);
+  return (operand_count(test) == 1 && is_scalar(program, operand(test, 0), SHARDC_I1)) ||
+         op_error(op, "condition must yield one tensor<i1>");
+}
+
+static bool verify_case(Program *program, Op op) {
+  return (is_scalar(program, operand(op, 0), SHARDC_I32) && region_count(op) > 0) ||
+         op_error(op, "needs a tensor<i32> index and at least one branch");
 }
 
 static bool expand_checkpoint(Builder *b G_GNUC_UNUSED, Op op, Value *results) {
-  Op yield = yield_of(op, 0);
+  Op yield = region_yield(op, 0);
   for (Op inner; (inner = mlirBlockGetFirstOperation(op_block(op, 0))).ptr != yield.ptr;)
     mlirOperationMoveBefore(inner, op);
   for (int i = 0; i < result_count(op); i++)
@@ -65,10 +123,6 @@ static bool expand_checkpoint(Builder *b G_GNUC_UNUSED, Op op, Value *results) {
 static bool verify_yield(Program *program G_GNUC_UNUSED, Op op) {
   return op_kind(mlirOperationGetParentOperation(op)) != OP_FUNC ||
          op_error(op, "cannot end a function; use return");
-}
-
-static bool verify_barrier(Program *program G_GNUC_UNUSED, Op op) {
-  return has_result_types(op, op, "operands");
 }
 
 static bool verify_gradient(Program *program, Op op) {
@@ -109,22 +163,34 @@ static bool expand_identity(Builder *b G_GNUC_UNUSED, Op op, Value *results) {
   return true;
 }
 
+static const ControlFlow while_flow = {
+    .forwards_operands = true,
+    .first = {RUNS_BEFORE_TRIP, .takes_operands = true},
+    .others = {RUNS_EACH_TRIP, .takes_operands = true, .yields_results = true},
+    .trip_count = while_trip_count};
+static const ControlFlow case_flow = {.first = {RUNS_IF_CHOSEN, .yields_results = true},
+                                      .others = {RUNS_IF_CHOSEN, .yields_results = true}};
+static const ControlFlow checkpoint_flow = {.first = {RUNS_ONCE, .yields_results = true}};
+static const ControlFlow custom_gradient_flow = {.first = {RUNS_NEVER}};
+static const ControlFlow barrier_flow = {.forwards_operands = true};
+
 const OpInfo structure_ops[] = {
-    {OP_FUNC, "func.func", TRAIT_PINNED},
-    {OP_CALL, "func.call", TRAIT_PINNED},
-    {OP_RETURN, "func.return", TRAIT_PINNED},
-    {OP_MESH, "spmd.mesh", TRAIT_PINNED},
-    {OP_SIZE, "spmd.size", TRAIT_PINNED},
-    {OP_WHILE, "spmd.while", TRAIT_PINNED, .verify = verify_while},
-    {OP_CASE, "spmd.case", TRAIT_PINNED, .verify = verify_case},
-    {OP_YIELD, "spmd.yield", TRAIT_PINNED, .verify = verify_yield},
-    {OP_BARRIER, "spmd.barrier", TRAIT_PINNED, LOWER_VIEW, .verify = verify_barrier,
+    {OP_FUNC, TRAIT_PINNED},
+    {OP_CALL, TRAIT_PINNED},
+    {OP_RETURN, TRAIT_PINNED},
+    {OP_MESH, TRAIT_PINNED},
+    {OP_SIZE, TRAIT_PINNED},
+    {OP_WHILE, TRAIT_PINNED, .verify = verify_while, .control_flow = &while_flow},
+    {OP_CASE, TRAIT_PINNED, .verify = verify_case, .control_flow = &case_flow},
+    {OP_YIELD, TRAIT_PINNED, .verify = verify_yield},
+    {OP_BARRIER, TRAIT_PINNED, LOWER_VIEW, .control_flow = &barrier_flow,
      .gradient = gradient_identity},
-    {OP_GRADIENT, "spmd.gradient", .verify = verify_gradient},
-    {OP_STOP_GRADIENT, "spmd.stop_gradient", .describe = describe_identity,
+    {OP_GRADIENT, .verify = verify_gradient},
+    {OP_STOP_GRADIENT, TRAIT_DIRECTS_GRADIENTS, .describe = describe_identity,
      .expand = expand_identity, .gradient = gradient_none},
-    {OP_CUSTOM_GRADIENT, "spmd.custom_gradient", .verify = verify_custom_gradient,
-     .expand = expand_identity},
-    {OP_CHECKPOINT, "spmd.checkpoint", .verify = verify_checkpoint, .expand = expand_checkpoint},
+    {OP_CUSTOM_GRADIENT, TRAIT_DIRECTS_GRADIENTS, .verify = verify_custom_gradient,
+     .control_flow = &custom_gradient_flow, .expand = expand_identity},
+    {OP_CHECKPOINT, TRAIT_DIRECTS_GRADIENTS, .control_flow = &checkpoint_flow,
+     .expand = expand_checkpoint},
     {0},
 };

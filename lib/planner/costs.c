@@ -28,7 +28,7 @@ static double statistic_cost(const CostModel *model, const Rule *rule,
     bool is_factor = slot->factor != WHOLE;
     if (is_factor && rule->factors[slot->factor].flags & FACTOR_STATISTIC)
       continue;
-    const DimSharding *cut = is_factor ? assignment->cuts[slot->factor] : NULL;
+    const DimSharding *cut = is_factor ? assignment->shardings[slot->factor] : NULL;
     bytes *= (double)(cut ? dim_local_size(cut, place) : size_evaluate(slot->size, place.symbols));
   }
   return transfer_seconds(&model->machine, mesh_axes_of(&program->mesh, &axes),

@@ -1,7 +1,7 @@
 #include "lib/planner/graph.h"
 
-#include "lib/ir/loops.h"
-#include "lib/ir/rebuild.h"
+#include "lib/ir/regions.h"
+#include "lib/ops/build.h"
 #include "lib/sharding/layouts.h"
 
 enum { ASSUMED_TRIPS = 8, MAX_CALLS = 256 };

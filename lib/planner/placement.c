@@ -105,9 +105,9 @@ bool placement_assignment(Program *program, const Rule *rule, const Placement *p
     int factor = sorted[first]->target;
     while (end < count && sorted[end]->target == factor)
       end++;
-    assignment->cuts[factor] =
+    assignment->shardings[factor] =
         factor_cut(program, rule->factors[factor].size, sorted + first, end - first);
-    if (!assignment->cuts[factor])
+    if (!assignment->shardings[factor])
       return false;
   }
   return true;

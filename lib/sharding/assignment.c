@@ -13,7 +13,7 @@ static int dimension_slots(const Rule *rule, int first) {
 }
 
 static const DimSharding *slot_cut(const Assignment *assignment, const Slot *slot) {
-  return slot->factor == WHOLE ? NULL : assignment->cuts[slot->factor];
+  return slot->factor == WHOLE ? NULL : assignment->shardings[slot->factor];
 }
 
 static const DimSharding *dimension_cut(Program *program, const Assignment *assignment,
@@ -53,7 +53,7 @@ static bool enters_by(const Rule *rule, int way, int operand) {
 static bool is_allowed(const Mesh *mesh, const Rule *rule, const Assignment *assignment) {
   AxisList used = {0};
   for (int i = 0; i < rule->factor_count; i++) {
-    const DimSharding *cut = assignment->cuts[i];
+    const DimSharding *cut = assignment->shardings[i];
     if (!add_cut_axes(mesh, &used, cut) ||
         (cut && cut->count > 1 && rule->factors[i].flags & FACTOR_CONTIGUOUS))
       return false;
@@ -77,7 +77,7 @@ static void find_pending(const Mesh *mesh, const Rule *rule, const Assignment *a
   layout->combiner = is_result ? rule->combiner : COMBINE_SUM;
   for (int i = 0; is_result && i < rule->factor_count; i++)
     if (!(present >> i & 1) && !(rule->factors[i].flags & FACTOR_STATISTIC))
-      add_cut_axes(mesh, &layout->pending, assignment->cuts[i]);
+      add_cut_axes(mesh, &layout->pending, assignment->shardings[i]);
 }
 
 bool assignment_layouts(Program *program, const Rule *rule, const Assignment *assignment,
@@ -105,7 +105,8 @@ bool assignment_layouts(Program *program, const Rule *rule, const Assignment *as
 double assignment_flops(const Rule *rule, const Assignment *assignment, Place place) {
   double flops = rule->flops;
   for (int i = 0; flops > 0 && i < rule->factor_count; i++)
-    flops *= (double)(assignment->cuts[i] ? dim_local_size(assignment->cuts[i], place)
+    flops *=
+        (double)(assignment->shardings[i] ? dim_local_size(assignment->shardings[i], place)
                                           : size_evaluate(rule->factors[i].size, place.symbols));
   return flops;
 }
@@ -114,7 +115,7 @@ AxisList statistic_axes(const Mesh *mesh, const Rule *rule, const Assignment *as
   AxisList axes = {0};
   for (int i = 0; i < rule->factor_count; i++)
     if (rule->factors[i].flags & FACTOR_STATISTIC)
-      add_cut_axes(mesh, &axes, assignment->cuts[i]);
+      add_cut_axes(mesh, &axes, assignment->shardings[i]);
   return axes;
 }
 
@@ -142,11 +143,12 @@ static void adopt_cuts(Program *program, const Rule *rule, const Layout *const *
         (count > 1 && !dim_split(program, pieces[0], sizes, count, pieces)))
       continue;
     for (int i = 0; i < count; i++) {
-      if (slots[i].factor == WHOLE || assignment->cuts[slots[i].factor] || dim_is_whole(pieces[i]))
+      if (slots[i].factor == WHOLE || assignment->shardings[slots[i].factor] ||
+          dim_is_whole(pieces[i]))
         continue;
-      assignment->cuts[slots[i].factor] = pieces[i];
+      assignment->shardings[slots[i].factor] = pieces[i];
       if (!is_allowed(&program->mesh, rule, assignment))
-        assignment->cuts[slots[i].factor] = NULL;
+        assignment->shardings[slots[i].factor] = NULL;
     }
   }
 }
@@ -178,7 +180,7 @@ Value build_reshard(Builder *b, Value value, const Layout *layout, const char *r
   if (value_layout(program, value) == layout)
     return value;
   MlirType type = mlirValueGetType(value);
-  Op op = build_named(b, kind_info(OP_RESHARD)->name, VALUES(value), &type, 1,
+  Op op = build_named(b, kind_name(OP_RESHARD), VALUES(value), &type, 1,
                       ATTRS({"reason", string_attr(program->context, reason)}), 0);
   set_result_layouts(program, op, &layout);
   return result(op, 0);

@@ -8,7 +8,7 @@
 enum { PASS_JOINTLY = 2, PASS_WAYS };
 
 typedef struct {
-  const DimSharding *cuts[MAX_FACTORS]; // NULL is whole
+  const DimSharding *shardings[MAX_FACTORS]; // NULL is whole
   AxisList passing[PASS_WAYS];
 } Assignment;
 

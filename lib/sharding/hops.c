@@ -1,6 +1,6 @@
 #include "lib/sharding/hops.h"
 
-#include "lib/ops/ops.h"
+#include "lib/ir/interfaces.h"
 #include "lib/sharding/reshard.h"
 #include "lib/sharding/values.h"
 
@@ -22,7 +22,7 @@ Value build_hop(Builder *b, OpKind kind, Value value, const Layout *layout, cons
     attrs[1].value = string_attr(program->context, reason);
   }
   MlirType type = mlirValueGetType(value);
-  Op op = build_named(b, kind_info(kind)->name, VALUES(value), &type, 1, attrs, 2, 0);
+  Op op = build_named(b, kind_name(kind), VALUES(value), &type, 1, attrs, 2, 0);
   set_result_layouts(program, op, &layout);
   return result(op, 0);
 }

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "lib/ir/ir.h"
-#include "lib/ops/kinds.h"
+#include "lib/ir/kinds.h"
 
 typedef struct {
   OpKind kind;          // OP_LOCAL_SLICE or a collective

@@ -6,7 +6,8 @@
 // has the rule "a,b->(ab)". Whatever no factor covers is needed whole.
 #pragma once
 
-#include "lib/ops/ops.h"
+#include "lib/ir/interfaces.h"
+#include "lib/ir/shape.h"
 
 enum { MAX_FACTORS = 32, WHOLE = -1 };
 

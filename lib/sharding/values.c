@@ -1,7 +1,8 @@
 #include "lib/sharding/values.h"
 
 #include "lib/ir/dialect.h"
-#include "lib/ops/ops.h"
+#include "lib/ir/interfaces.h"
+#include "lib/ir/regions.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/notation.h"
 
@@ -103,6 +104,19 @@ const Layout *type_layout(Program *program, MlirType type, MlirLocation location
   return layout;
 }
 
+Shape shape_of(Program *program, Value value) {
+  return layout_shape(type_layout(program, mlirValueGetType(value), mlirValueGetLocation(value)));
+}
+
+MlirType shape_type(Program *program, const Shape *shape) {
+  for (int dim = 0; dim < shape->rank; dim++)
+    if (size_symbols(shape->dims[dim]))
+      return layout_type(program, whole_layout(program, shape));
+  return mlirRankedTensorTypeGet(shape->rank, shape->dims,
+                                 dtype_to_mlir(program->context, shape->type),
+                                 mlirAttributeGetNull());
+}
+
 const Annotation *decode_annotation(Program *program, MlirAttribute sharding, MlirType type,
                                     MlirLocation location) {
   const void *pair[] = {sharding.ptr, type.ptr};
@@ -146,7 +160,7 @@ const Annotation *value_annotation(Program *program, Value value) {
     index = mlirBlockArgumentGetArgNumber(value);
     if (op_kind(owner) == OP_FUNC)
       return port_annotation(program, owner, SIDE_ARGUMENT, (int)index);
-    if (op_kind(owner) != OP_WHILE)
+    if (!is_loop(owner)) // whose carried values have the shardings of its results
       return NULL;
   }
   MlirAttribute list = is_spmd_op(owner) ? attr(owner, "sharding") : mlirAttributeGetNull();

@@ -16,6 +16,10 @@ typedef struct {
 const Annotation *value_annotation(Program *program, Value value);
 const Annotation *port_annotation(Program *program, Op function, Side side, int index);
 
+// The whole tensor's shape, also where the type is a local one. The value has been verified.
+Shape shape_of(Program *program, Value value);
+MlirType shape_type(Program *program, const Shape *shape);
+
 // A value without an annotation is whole on every rank.
 const Layout *value_layout(Program *program, Value value);
 int64_t most_bytes(Program *program, Value value); // on any rank, in any call

@@ -8,7 +8,7 @@
 //   %next = add %sum, %term                   ->   %next = scatter "sum" %sum, %piece at row 7
 //
 // The pass follows partitioning, so it has no effect on the plan.
-#include "lib/ir/local.h"
+#include "lib/ops/local.h"
 #include "lib/sharding/values.h"
 #include "lib/support/threshold.h"
 #include "passes/add_pieces/piece.h"

@@ -1,7 +1,7 @@
 #include "passes/add_pieces/piece.h"
 
-#include "lib/ir/local.h"
 #include "lib/kernel/extent.h"
+#include "lib/ops/local.h"
 #include "lib/ops/lookup.h"
 #include "lib/ops/ops.h"
 #include "lib/sharding/layouts.h"

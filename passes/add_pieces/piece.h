@@ -3,7 +3,7 @@
 // partitioned.
 #pragma once
 
-#include "lib/ir/build.h"
+#include "lib/ops/build.h"
 #include "lib/ops/equation.h"
 
 // Where a piece lies along one dimension of its term.

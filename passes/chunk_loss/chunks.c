@@ -1,9 +1,9 @@
 #include "passes/chunk_loss/chunks.h"
 
-#include "lib/ir/local.h"
-#include "lib/ir/rebuild.h"
 #include "lib/memory/storage.h"
+#include "lib/ops/build.h"
 #include "lib/ops/equation.h"
+#include "lib/ops/local.h"
 #include "lib/sharding/assignment.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
@@ -218,7 +218,7 @@ static Op build_carrier(Chunker *c, OpKind kind, const Value *values, int count,
     types[i] = mlirValueGetType(values[i]);
     layouts[i] = layout_of(c, values[i]);
   }
-  Op op = build_named(&c->b, kind_info(kind)->name, values, count, types, count, NO_ATTRS, regions);
+  Op op = build_named(&c->b, kind_name(kind), values, count, types, count, NO_ATTRS, regions);
   set_result_layouts(c->b.program, op, layouts);
   for (int i = 0; i < regions; i++) {
     g_autofree MlirLocation *locations = g_new(MlirLocation, count);

@@ -3,6 +3,7 @@
 //   %a = exp %x                   %s, %y = kernel(%x) { ... }
 //   %s = reduce "sum" %a    ->
 //   %y = div %a, %s               one loop nest over the rows of %x
+#include "lib/ir/regions.h"
 #include "lib/memory/storage.h"
 #include "lib/sharding/values.h"
 #include "passes/fuse/graph.h"

@@ -1,4 +1,5 @@
 // Copies each group's ops into an spmd.kernel, whose results then stand for the group's values.
+#include "lib/ops/build.h"
 #include "passes/fuse/graph.h"
 
 typedef struct {
@@ -89,9 +90,8 @@ static void outline(const FusionGraph *graph, const Group *group, GArray *replac
     count += member->is_exported;
   }
   build_op(&o.inside, OP_YIELD, yielded, count, NULL, 0, NO_ATTRS);
-  Op kernel =
-      build_named(&b, kind_info(OP_KERNEL)->name, (Value *)operands->data, (int)operands->len,
-                  types, count, ATTRS({"aligned", aligned_attr(&o)}), 1);
+  Op kernel = build_named(&b, kind_name(OP_KERNEL), (Value *)operands->data, (int)operands->len,
+                          types, count, ATTRS({"aligned", aligned_attr(&o)}), 1);
   mlirRegionAppendOwnedBlock(mlirOperationGetRegion(kernel, 0), o.inside.block);
   for (int i = 0; i < count; i++)
     g_array_append_vals(replacements, (Value[]){originals[i], result(kernel, i)}, 2);

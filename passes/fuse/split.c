@@ -3,7 +3,7 @@
 // A kernel shares out its results among threads, so a long reduction with few results would leave
 // most of them idle. It becomes two: one over blocks of terms, and one over the blocks' totals.
 // A concatenation tests each piece for each vector, so one of many pieces becomes a tree.
-#include "lib/ir/local.h"
+#include "lib/ops/local.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
 #include "passes/fuse/graph.h"

@@ -3,6 +3,7 @@
 //   %0 = broadcast_in_dim %bias, dims = [1]   (8 to 4x8)
 //   %1 = add %x, %0                      ->   %1 = spmd.add %x, %bias   (4x8 and 8)
 #include "lib/ir/dialect.h"
+#include "lib/sharding/module.h"
 #include "passes/import/importer.h"
 #include "passes/passes.h"
 

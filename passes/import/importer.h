@@ -7,8 +7,8 @@
 // and broadcasts to it as in NumPy. So most broadcasts are never built.
 #pragma once
 
-#include "lib/ir/build.h"
 #include "lib/ir/function.h"
+#include "lib/ops/build.h"
 
 typedef struct {
   Builder *b;

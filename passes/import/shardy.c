@@ -1,6 +1,6 @@
 // Converts the text of Shardy's meshes and shardings to spmd's, which the verifier then checks.
 #include "lib/ir/dialect.h"
-#include "lib/ir/rebuild.h"
+#include "lib/ops/build.h"
 #include "passes/import/importer.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 // Looks over the source before anything is built, so that one run names every unsupported op and
 // calls that would never finish inlining are refused at once.
-#include "lib/ir/inline.h"
+#include "lib/transforms/inline.h"
 #include "passes/import/importer.h"
 
 #include <string.h>

@@ -86,7 +86,7 @@ static bool lower_call(Lowerer *l, Op op) {
   if (is_wait)
     json_object_set_new(attributes, "launch",
                         json_integer(GPOINTER_TO_INT(g_hash_table_lookup(l->launches, op.ptr))));
-  const char *name = op_info(op)->name + strlen("spmd.");
+  const char *name = op_name(op) + strlen("spmd.");
   int step = manifest_step(l->manifest, name, op, is_wait ? 0 : operand_count(op),
                            is_wait ? 0 : result_count(op), attributes);
   if (wait.ptr)

@@ -1,9 +1,9 @@
 #include "passes/lower/manifest.h"
 
-#include "lib/ir/build.h"
 #include "lib/memory/homes.h"
 #include "lib/memory/storage.h"
 #include "lib/memory/usage.h"
+#include "lib/ops/build.h"
 #include "lib/sharding/values.h"
 #include "lib/support/text.h"
 

@@ -1,7 +1,7 @@
 // Gathers and scatters that are simpler than they look.
 #include "passes/recognize/rules.h"
 
-#include "lib/ir/rebuild.h"
+#include "lib/ops/build.h"
 
 #include <string.h>
 

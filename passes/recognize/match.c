@@ -1,6 +1,6 @@
 #include "passes/recognize/match.h"
 
-#include "lib/folds/match.h"
+#include "lib/ops/match.h"
 
 #include <math.h>
 #include <string.h>

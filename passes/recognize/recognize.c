@@ -1,5 +1,5 @@
 // --spmd-recognize: finds the network ops in their decomposed forms, on simplified IR.
-#include "lib/gradients/differentiate.h"
+#include "lib/transforms/differentiate.h"
 #include "passes/passes.h"
 #include "passes/recognize/rules.h"
 

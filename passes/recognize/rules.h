@@ -2,7 +2,7 @@
 // places where one gives a number and the decomposed form NaN.
 #pragma once
 
-#include "lib/folds/match.h"
+#include "lib/ops/match.h"
 #include "passes/recognize/match.h"
 
 // softmax.c

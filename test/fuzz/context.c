@@ -1,5 +1,7 @@
 #include "test/fuzz/context.h"
 
+#include "lib/ops/ops.h"
+#include "lib/sharding/module.h"
 #include "passes/passes.h"
 #include "tools/compiler/driver/diagnostics.h"
 

@@ -1,6 +1,7 @@
 // The text of a mesh, an extent or a sharding: what parses prints as text that means the same.
 
 #include "lib/sharding/layouts.h"
+#include "lib/sharding/module.h"
 #include "lib/sharding/notation.h"
 #include "test/fuzz/context.h"
 #include "test/fuzz/fuzz.h"

@@ -7,10 +7,10 @@ func.func @main(%a: !t, %s: tensor<f32>, %i: tensor<i32>, %go: tensor<i1>) {
   // expected-error @below {{condition must yield one tensor<i1>}}
   spmd.while (%a) { ^bb(%v: !t): spmd.yield %s : tensor<f32> }
       do { ^bb(%v: !t): spmd.yield %v : !t } : (!t) -> !t
-  // expected-error @below {{region 1 must take the carried values}}
+  // expected-error @below {{region 1 must take the op's operands}}
   spmd.while (%a) { ^bb(%v: !t): spmd.yield %go : tensor<i1> }
       do { spmd.yield %a : !t } : (!t) -> !t
-  // expected-error @below {{body's yielded values must have the types of its results}}
+  // expected-error @below {{yielded values must have the types of its results}}
   spmd.while (%a) { ^bb(%v: !t): spmd.yield %go : tensor<i1> }
       do { ^bb(%v: !t): spmd.yield %s : tensor<f32> } : (!t) -> !t
   // expected-error @below {{needs a tensor<i32> index}}

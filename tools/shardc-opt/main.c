@@ -1,5 +1,6 @@
 // shardc-opt: runs single passes on IR, with the same flags as mlir-opt.
 
+#include "lib/sharding/module.h"
 #include "tools/compiler/driver/files.h"
 #include "tools/shardc-opt/expectations.h"
 #include "tools/shardc-opt/settings.h"

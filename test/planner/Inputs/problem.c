@@ -1,6 +1,8 @@
 #include "problem.h"
 
+#include "lib/ops/ops.h"
 #include "lib/planner/classes.h"
+#include "lib/sharding/module.h"
 
 Problem *problem_create(const char *text) {
   Problem *p = g_new0(Problem, 1);

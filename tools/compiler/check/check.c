@@ -1,6 +1,8 @@
 // `shardc check` runs a model on its mesh and on one rank. If a result differs, it returns the
 // intermediate values too, and runs again to find the first that differs.
 #include "lib/ir/shape.h"
+#include "lib/sharding/module.h"
+#include "lib/sharding/values.h"
 #include "lib/support/text.h"
 #include "tools/compiler/check/execute.h"
 #include "tools/compiler/check/probes.h"

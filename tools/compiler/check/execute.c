@@ -1,5 +1,6 @@
 #include "tools/compiler/check/execute.h"
 
+#include "lib/sharding/module.h"
 #include "tools/compiler/driver/compile.h"
 #include "tools/compiler/driver/diagnostics.h"
 

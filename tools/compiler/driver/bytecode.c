@@ -2,6 +2,7 @@
 
 #include "lib/ir/dialect.h"
 #include "lib/ir/ir.h"
+#include "lib/sharding/module.h"
 #include "tools/compiler/driver/files.h"
 #include "tools/compiler/driver/nesting.h"
 

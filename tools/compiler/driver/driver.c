@@ -1,6 +1,8 @@
 #include "tools/compiler/driver/driver.h"
 
 #include "lib/ir/function.h"
+#include "lib/ops/ops.h"
+#include "lib/sharding/module.h"
 #include "tools/compiler/driver/diagnostics.h"
 #include "tools/compiler/driver/files.h"
 #include "tools/compiler/driver/input.h"

@@ -1,6 +1,6 @@
 #include "tools/compiler/driver/input.h"
 
-#include "lib/ir/spelling.h"
+#include "lib/sharding/module.h"
 #include "tools/compiler/driver/bytecode.h"
 #include "tools/compiler/driver/diagnostics.h"
 #include "tools/compiler/driver/files.h"

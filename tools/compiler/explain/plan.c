@@ -1,6 +1,6 @@
 #include "tools/compiler/explain/plan.h"
 
-#include "lib/ir/loops.h"
+#include "lib/ir/regions.h"
 #include "lib/memory/usage.h"
 #include "lib/sharding/rule.h"
 #include "lib/sharding/values.h"

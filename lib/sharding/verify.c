@@ -1,4 +1,6 @@
 // Checks what TableGen cannot: types, shardings, each op's shapes, and the entry functions' ports.
+#include "lib/ir/regions.h"
+#include "lib/sharding/module.h"
 #include "lib/sharding/rule.h"
 #include "lib/sharding/values.h"
 
@@ -212,7 +214,9 @@ bool program_verify(Program *program) {
   for (guint i = 0; i < ops->len; i++) {
     Op op = g_array_index(ops, Op, i);
     const OpInfo *info = op_info(op);
-    if (info->describe)
+    if (info->control_flow && !verify_control_flow(op))
+      is_valid = false;
+    else if (info->describe)
       is_valid &= op_rule(program, op) != NULL;
     else if (info->verify)
       is_valid &= info->verify(program, op);

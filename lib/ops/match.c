@@ -1,4 +1,4 @@
-#include "lib/folds/match.h"
+#include "lib/ops/match.h"
 
 bool is_annotated(Op op) {
   return !mlirAttributeIsNull(attr(op, "sharding"));

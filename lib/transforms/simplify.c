@@ -1,13 +1,14 @@
 // Sweeps over each function in program order. An op is erased, folded, merged with its twin, or
 // kept; what a fold builds is swept next. So an op's operands are canonical when its turn comes,
 // and kept ops do not change during a sweep, which lets a hash table hold them.
-#include "lib/folds/simplify.h"
+#include "lib/transforms/simplify.h"
 
 #include "lib/folds/folds.h"
-#include "lib/folds/match.h"
-#include "lib/gradients/differentiate.h"
-#include "lib/ir/inline.h"
+#include "lib/ops/match.h"
 #include "lib/support/threshold.h"
+#include "lib/transforms/differentiate.h"
+#include "lib/transforms/expand.h"
+#include "lib/transforms/inline.h"
 
 // Folds that look at an op's users may need a later sweep. Most programs settle in three.
 #define MAX_SWEEPS threshold("sweeps", 8)

@@ -1,16 +1,13 @@
-#include "lib/ir/local.h"
+#include "lib/ops/local.h"
 
 #include "lib/ops/equation.h"
-#include "lib/ops/ops.h"
 #include "lib/sharding/layouts.h"
-#include "lib/sharding/values.h"
 
 Value build_local(Builder *b, OpKind kind, const Value *operands, int operand_count,
                   const Layout *layout, const Attr *attrs, int attr_count) {
   MlirType type = layout_type(b->program, layout);
-  return result(build_named(b, kind_info(kind)->name, operands, operand_count, &type, 1, attrs,
-                            attr_count, 0),
-                0);
+  return result(
+      build_named(b, kind_name(kind), operands, operand_count, &type, 1, attrs, attr_count, 0), 0);
 }
 
 const Layout *layout_retyped(Program *program, const Layout *layout, DType type) {

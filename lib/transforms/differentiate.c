@@ -1,9 +1,9 @@
-#include "lib/gradients/differentiate.h"
+#include "lib/transforms/differentiate.h"
 
 #include "lib/gradients/formulas.h"
-#include "lib/ir/inline.h"
-#include "lib/ir/loops.h"
-#include "lib/ir/rebuild.h"
+#include "lib/ir/regions.h"
+#include "lib/ops/build.h"
+#include "lib/transforms/inline.h"
 
 enum { MAX_UNROLLED_OPS = 1 << 18 };
 
@@ -108,7 +108,7 @@ static void replay(Tape *tape, MlirBlock block, const Value *arguments, Value *y
 
 // The backward pass needs every round's values, so the loop is computed again, unrolled.
 static bool pull_back_loop(Tape *tape, Op loop, const Value *dy) {
-  int64_t rounds = fixed_trip_count(loop);
+  int64_t rounds = trip_count(NULL, loop);
   g_autoptr(GArray) ops = collect_ops(loop);
   if (rounds < 0 || rounds > (MAX_UNROLLED_OPS - *tape->unrolled_ops) / ops->len)
     return loop_error(loop);
@@ -218,7 +218,7 @@ static bool pull_back_checkpoint(Tape *tape, Op op, const Value *dy) {
   g_autofree MlirType *types = g_new(MlirType, operands->len);
   for (guint i = 0; i < operands->len; i++)
     types[i] = mlirValueGetType(g_array_index(operands, Value, i));
-  Op barrier = build_named(&tape->b, kind_info(OP_BARRIER)->name, (const Value *)operands->data,
+  Op barrier = build_named(&tape->b, kind_name(OP_BARRIER), (const Value *)operands->data,
                            (int)operands->len, types, (int)operands->len, NO_ATTRS, 0);
 
   g_autoptr(GHashTable) copies = g_hash_table_new(NULL, NULL);

@@ -1,6 +1,6 @@
-#include "lib/folds/draft.h"
+#include "lib/ops/draft.h"
 
-#include "lib/ir/rebuild.h"
+#include "lib/ops/build.h"
 
 Draft draft_of(Builder *b, Op op) {
   Draft draft = {b, op, equation_of(op), .count = operand_count(op)};

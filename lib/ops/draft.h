@@ -1,8 +1,8 @@
 // Einsum and attention name their dimensions, so their equations can absorb changes of shape.
 #pragma once
 
-#include "lib/folds/match.h"
 #include "lib/ops/equation.h"
+#include "lib/ops/match.h"
 
 // An op's equation and operands while they are being edited.
 typedef struct {

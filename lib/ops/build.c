@@ -1,42 +1,6 @@
-#include "lib/ir/build.h"
+#include "lib/ops/build.h"
 
 #include "lib/ops/equation.h"
-#include "lib/ops/ops.h"
-
-Builder builder_before(Program *program, Op op) {
-  return (Builder){program, mlirOperationGetBlock(op), op, mlirOperationGetLocation(op)};
-}
-
-Builder builder_after(Program *program, Op op) {
-  return (Builder){program, mlirOperationGetBlock(op), op_next(op), mlirOperationGetLocation(op)};
-}
-
-static Op insert(Builder *b, Op op) {
-  mlirBlockInsertOwnedOperationBefore(b->block, b->before, op);
-  return op;
-}
-
-Op build_named(Builder *b, const char *name, const Value *operands, int operand_count,
-               const MlirType *types, int type_count, const Attr *attrs, int attr_count,
-               int regions) {
-  MlirOperationState state = mlirOperationStateGet(ref(name), b->location);
-  if (operand_count)
-    mlirOperationStateAddOperands(&state, operand_count, operands);
-  if (type_count)
-    mlirOperationStateAddResults(&state, type_count, types);
-  for (int i = 0; i < attr_count; i++) {
-    if (!attrs[i].value.ptr)
-      continue;
-    MlirNamedAttribute named = mlirNamedAttributeGet(
-        mlirIdentifierGet(b->program->context, ref(attrs[i].name)), attrs[i].value);
-    mlirOperationStateAddAttributes(&state, 1, &named);
-  }
-  for (int i = 0; i < regions; i++) {
-    MlirRegion region = mlirRegionCreate();
-    mlirOperationStateAddOwnedRegions(&state, 1, &region);
-  }
-  return insert(b, mlirOperationCreate(&state));
-}
 
 Op build_op(Builder *b, OpKind kind, const Value *operands, int operand_count, const Shape *shapes,
             int shape_count, const Attr *attrs, int attr_count) {
@@ -45,7 +9,7 @@ Op build_op(Builder *b, OpKind kind, const Value *operands, int operand_count, c
   g_autofree MlirType *types = g_new(MlirType, shape_count);
   for (int i = 0; i < shape_count; i++)
     types[i] = shape_type(b->program, &shapes[i]);
-  return build_named(b, kind_info(kind)->name, operands, operand_count, types, shape_count, attrs,
+  return build_named(b, kind_name(kind), operands, operand_count, types, shape_count, attrs,
                      attr_count, 0);
 }
 
@@ -54,21 +18,24 @@ Value build(Builder *b, OpKind kind, const Value *operands, int operand_count, S
   return result(build_op(b, kind, operands, operand_count, &shape, 1, attrs, attr_count), 0);
 }
 
-static MlirWalkResult remap_operands(Op op, void *mapping) {
-  for (int i = 0; i < operand_count(op); i++) {
-    const void *replacement = g_hash_table_lookup(mapping, operand(op, i).ptr);
-    if (replacement)
-      mlirOperationSetOperand(op, i, (Value){replacement});
-  }
-  return MlirWalkResultAdvance;
+Op build_copy(Builder *b, Op model, const Shape *shapes) {
+  Op op = mlirOperationClone(model);
+  for (int i = 0; shapes && i < result_count(op); i++)
+    mlirValueSetType(result(op, i), shape_type(b->program, &shapes[i]));
+  set_attr(op, "sharding", (MlirAttribute){NULL});
+  mlirBlockInsertOwnedOperationBefore(b->block, b->before, op);
+  return op;
 }
 
-Op build_clone(Builder *b, Op op, GHashTable *mapping) {
-  Op copy = insert(b, mlirOperationClone(op));
-  mlirOperationWalk(copy, remap_operands, mapping, MlirWalkPreOrder);
-  for (int i = 0; i < result_count(op); i++)
-    g_hash_table_insert(mapping, (void *)result(op, i).ptr, (void *)result(copy, i).ptr);
-  return copy;
+Op rebuild_op(Builder *b, Op model, const Value *operands, int count, const Shape *shapes) {
+  Op op = build_copy(b, model, shapes);
+  mlirOperationSetOperands(op, count, operands);
+  return op;
+}
+
+Value build_constraint(Builder *b, Value x, MlirAttribute sharding) {
+  return build(b, OP_CONSTRAINT, VALUES(x), shape_of(b->program, x),
+               ATTRS({"sharding", mlirArrayAttrGet(b->program->context, 1, &sharding)}));
 }
 
 static Value build_constant(Builder *b, DType type, MlirAttribute element) {

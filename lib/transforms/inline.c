@@ -1,7 +1,7 @@
-#include "lib/ir/inline.h"
+#include "lib/transforms/inline.h"
 
 #include "lib/ir/function.h"
-#include "lib/ir/rebuild.h"
+#include "lib/ops/build.h"
 
 typedef struct {
   Op function;

@@ -1,4 +1,5 @@
-#include "lib/ir/rebuild.h"
+#include "lib/transforms/expand.h"
+
 #include "lib/ops/ops.h"
 
 // Replaces `op`, whose annotations become constraints on the new results.
@@ -17,11 +18,6 @@ static bool expand_op(Program *program, Op op) {
   return true;
 }
 
-static bool directs_gradients(Op op) {
-  OpKind kind = op_kind(op);
-  return kind == OP_STOP_GRADIENT || kind == OP_CUSTOM_GRADIENT || kind == OP_CHECKPOINT;
-}
-
 void expand_ops(Program *program) {
   for (bool changed = true; changed;) {
     g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
@@ -32,7 +28,7 @@ void expand_ops(Program *program) {
     changed = false;
     for (guint i = 0; i < ops->len; i++) {
       Op op = g_array_index(ops, Op, i);
-      if (awaits_gradients && directs_gradients(op))
+      if (awaits_gradients && op_has(op, TRAIT_DIRECTS_GRADIENTS))
         continue;
       if (region_count(op))
         g_array_append_val(holders, op);

@@ -1,7 +1,7 @@
 // Builds ops on a rank's shares, after partitioning. Those that would change nothing return `x`.
 #pragma once
 
-#include "lib/ir/build.h"
+#include "lib/ops/build.h"
 
 Value build_local(Builder *b, OpKind kind, const Value *operands, int operand_count,
                   const Layout *layout, const Attr *attrs, int attr_count);

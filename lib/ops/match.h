@@ -1,7 +1,7 @@
 // What folds ask about the ops around them.
 #pragma once
 
-#include "lib/ir/build.h"
+#include "lib/ops/build.h"
 
 bool is_annotated(Op op);
 // The op of this kind that defines `value`, or is its only user; NO_OP if that op is annotated.

@@ -1,0 +1,37 @@
+// Inserts ops of any dialect at a place in a block. lib/ops/build.h builds spmd ops from shapes.
+#pragma once
+
+#include "lib/ir/ir.h"
+#include "lib/ir/shape.h"
+
+typedef struct {
+  Program *program;
+  MlirBlock block;
+  Op before; // NO_OP appends to the block
+  MlirLocation location;
+} Builder;
+
+Builder builder_before(Program *program, Op op); // takes the op's location
+Builder builder_after(Program *program, Op op);
+
+typedef struct {
+  const char *name;
+  MlirAttribute value; // a null value is left out
+} Attr;
+
+// Array arguments with their counts: build_op(b, OP_EXP, VALUES(x), SHAPES(shape), NO_ATTRS).
+#define COUNTED(type, ...)                                                                         \
+  (const type[]){__VA_ARGS__}, (int)(sizeof((const type[]){__VA_ARGS__}) / sizeof(type))
+#define VALUES(...) COUNTED(Value, __VA_ARGS__)
+#define SHAPES(...) COUNTED(Shape, __VA_ARGS__)
+#define ATTRS(...) COUNTED(Attr, __VA_ARGS__)
+#define NO_VALUES NULL, 0
+#define NO_ATTRS NULL, 0
+
+// Each of the op's `regions` starts without a block.
+Op build_named(Builder *b, const char *name, const Value *operands, int operand_count,
+               const MlirType *types, int type_count, const Attr *attrs, int attr_count,
+               int regions);
+// A copy of `op`, regions included. `mapping` (Value.ptr to Value.ptr) replaces the values that
+// it uses, and gains its results.
+Op build_clone(Builder *b, Op op, GHashTable *mapping);

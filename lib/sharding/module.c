@@ -1,0 +1,147 @@
+#include "lib/sharding/module.h"
+
+#include "lib/ir/dialect.h"
+#include "lib/sharding/notation.h"
+
+static bool read_size(Program *program, Op op) {
+  Symbols *symbols = &program->symbols;
+  const char *name = attr_string(op, "name"), *follows = attr_string(op, "follows");
+  int64_t min = attr_int(op, "min", 0), max = attr_int(op, "max", 0);
+  if (!g_regex_match_simple("^[A-Za-z_][A-Za-z0-9_]*\\z", name, 0, 0))
+    return op_error(op, "name \"%s\" is not an identifier", name);
+  if (find_symbol(program, name) >= 0)
+    return op_error(op, "\"%s\" is declared twice", name);
+  if (symbols->count == MAX_SYMBOLS)
+    return op_error(op, "is past the limit of %d variable sizes", MAX_SYMBOLS);
+  if (min < 0 || min > max || max < 1 || max > INT32_MAX)
+    return op_error(op, "needs 0 <= from <= to, and 1 <= to < 2^31");
+  int index = symbols->count, root = index;
+  if (follows) {
+    int leader = find_symbol(program, follows);
+    if (leader < 0)
+      return op_error(op, "follows \"%s\", which is not declared before it", follows);
+    if (symbols->max[leader] - symbols->min[leader] != max - min)
+      return op_error(op, "must have a range as wide as that of \"%s\"", follows);
+    root = symbols->root[leader];
+  }
+  symbols->names[index] = name;
+  symbols->min[index] = min;
+  symbols->max[index] = max;
+  symbols->typical[index] = min + (max - min + 3) / 4;
+  symbols->root[index] = root;
+  symbols->count++;
+  return true;
+}
+
+static bool read_stage(Program *program) {
+  Op module = mlirModuleGetOperation(program->module);
+  program->stage = STAGE_SOURCE;
+  if (mlirAttributeIsNull(attr(module, "spmd.stage")))
+    return true;
+  for (; program->stage < STAGE_COUNT; program->stage++)
+    if (attr_is(module, "spmd.stage", stage_name(program->stage)))
+      return true;
+  return op_error(module, "has an unknown spmd.stage");
+}
+
+bool program_reload(Program *program) {
+  g_hash_table_remove_all(program->decoded);
+  g_hash_table_remove_all(program->encoded);
+  program->mesh = (Mesh){.ranks = 1};
+  program->symbols = (Symbols){0};
+  bool has_mesh = false;
+  FOR_EACH_OP(op, mlirModuleGetBody(program->module)) {
+    if (op_kind(op) == OP_SIZE && !read_size(program, op))
+      return false;
+    if (op_kind(op) != OP_MESH)
+      continue;
+    if (has_mesh)
+      return op_error(op, "is the module's second mesh; there can be only one");
+    has_mesh = true;
+    if (!parse_mesh(program, mesh_attr_text(attr(op, "axes")), mlirOperationGetLocation(op)))
+      return false;
+  }
+  return read_stage(program);
+}
+
+Program *program_adopt(MlirModule module) {
+  g_autoptr(Program) program = program_new(module);
+  return program_reload(program) ? g_steal_pointer(&program) : NULL;
+}
+
+Program *program_parse(MlirContext context, const char *text, size_t length, const char *name) {
+  MlirModule module = module_parse(context, mlirStringRefCreate(text, length), ref(name));
+  return mlirModuleIsNull(module) ? NULL : program_adopt(module);
+}
+
+Program *program_clone(const Program *program) {
+  return program_adopt(
+      mlirModuleFromOperation(mlirOperationClone(mlirModuleGetOperation(program->module))));
+}
+
+static bool resize_axis(Program *program, const char *entry, int64_t *sizes, MlirLocation at) {
+  g_auto(GStrv) sides = g_strsplit(entry, "=", 2);
+  guint64 size;
+  if (g_strv_length(sides) != 2 ||
+      !g_ascii_string_to_unsigned(g_strstrip(sides[1]), 10, 1, MAX_MESH_RANKS, &size, NULL))
+    return error_at(at, "--mesh: '%s' is not NAME=SIZE with a size from 1 to %d", entry,
+                    MAX_MESH_RANKS);
+  int axis = find_mesh_axis(&program->mesh, g_strstrip(sides[0]));
+  if (axis < 0)
+    return error_at(at, "--mesh: unknown axis \"%s\"; the mesh is %s", sides[0],
+                    mesh_text(program, NULL));
+  sizes[axis] = (int64_t)size;
+  return true;
+}
+
+bool program_resize_mesh(Program *program, const char *entries) {
+  Op declaration = NO_OP, module = mlirModuleGetOperation(program->module);
+  FOR_EACH_OP(op, mlirModuleGetBody(program->module)) {
+    if (op_kind(op) == OP_MESH)
+      declaration = op;
+  }
+  MlirLocation at = mlirOperationGetLocation(declaration.ptr ? declaration : module);
+  if (program->stage != STAGE_SOURCE)
+    return error_at(at, "the mesh cannot be resized after propagation");
+  int64_t sizes[MAX_MESH_AXES];
+  for (int i = 0; i < program->mesh.count; i++)
+    sizes[i] = entries ? program->mesh.axes[i].size : 1;
+  g_auto(GStrv) list = g_strsplit(entries ? entries : "", ",", -1);
+  for (char **entry = list; *entry; entry++)
+    if (!resize_axis(program, *entry, sizes, at))
+      return false;
+  if (declaration.ptr)
+    set_attr(declaration, "axes", mesh_attr_get(program->context, mesh_text(program, sizes)));
+  return program_reload(program);
+}
+
+static void respell(Program *program, Value value) {
+  MlirType type = mlirValueGetType(value);
+  if (mlirTypeIsARankedTensor(type) && mlirRankedTensorTypeGetEncoding(type).ptr) {
+    const Layout *layout = type_layout(program, type, mlirValueGetLocation(value));
+    if (layout)
+      mlirValueSetType(value, layout_type(program, layout));
+  }
+}
+
+void respell_types(Program *program) {
+  if (!program->symbols.count)
+    return;
+  g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
+  for (guint i = 0; i < ops->len; i++) {
+    Op op = g_array_index(ops, Op, i);
+    if (op_kind(op) == OP_UNKNOWN || op_kind(op) == OP_CONSTANT)
+      continue;
+    for (int j = 0; j < result_count(op); j++)
+      respell(program, result(op, j));
+    for (int region = 0; region < region_count(op); region++) {
+      MlirBlock block = op_block(op, region);
+      for (int j = 0; block.ptr && j < argument_count(block); j++)
+        respell(program, mlirBlockGetArgument(block, j));
+    }
+  }
+  FOR_EACH_FUNCTION(function, program) {
+    if (op_block(function, 0).ptr)
+      function_update_type(function);
+  }
+}

@@ -175,8 +175,9 @@ static void mark_weights(Program *program, Op function) {
   if (!count)
     return;
   g_autoptr(GArray) ops = collect_ops(function);
-  for (guint i = 0; i < ops->len; i++)
-    add_op(&graph, g_array_index(ops, Op, i));
+  FOR_EACH_ITEM(Op, op, ops) {
+    add_op(&graph, *op);
+  }
 
   for (int first = 0; first < count && !graph.reductions_contract; first += BATCH)
     graph.reductions_contract = find_trained(&graph, updates + first, MIN(BATCH, count - first));

@@ -79,14 +79,13 @@ static bool form_matmul(Program *program, Op op) {
 // The op of `kind` whose only use is operand `side` of `add`, perhaps through a reshape; or NO_OP.
 static Op sole_producer(Op add, int side, OpKind kind) {
   Value value = operand(add, side);
-  if (!only_user(value).ptr ||
-      !mlirTypeEqual(mlirValueGetType(value), mlirValueGetType(result(add, 0))))
+  if (!only_user(value).ptr || !same_type(value, result(add, 0)))
     return NO_OP;
   if (op_kind(defining_op(value)) == OP_RESHAPE)
     value = operand(defining_op(value), 0);
   Op call = defining_op(value);
   bool fits = op_kind(call) == kind && operand_count(call) == 2 && only_user(value).ptr &&
-              mlirBlockEqual(mlirOperationGetBlock(call), mlirOperationGetBlock(add));
+              same_block(call, add);
   return fits ? call : NO_OP;
 }
 
@@ -149,13 +148,12 @@ static void fold_add(Program *program, Op add) {
 
 bool form_matmuls(Program *program, const Options *options G_GNUC_UNUSED) {
   g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
-  for (guint i = 0; i < ops->len; i++) {
-    Op op = g_array_index(ops, Op, i);
-    OpKind kind = op_kind(op);
-    if (kind == OP_EINSUM && !form_matmul(program, op))
+  FOR_EACH_ITEM(Op, op, ops) {
+    OpKind kind = op_kind(*op);
+    if (kind == OP_EINSUM && !form_matmul(program, *op))
       return false;
     if (kind == OP_ADD)
-      fold_add(program, op);
+      fold_add(program, *op);
   }
   return true;
 }

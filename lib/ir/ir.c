@@ -53,6 +53,10 @@ Op defining_op(Value value) {
   return mlirValueIsAOpResult(value) ? mlirOpResultGetOwner(value) : NO_OP;
 }
 
+void append_to_string(MlirStringRef text, void *string) {
+  g_string_append_len(string, text.data, (gssize)text.length);
+}
+
 int op_depth(Op op) {
   int depth = 0;
   while ((op = mlirOperationGetParentOperation(op)).ptr)

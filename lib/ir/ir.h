@@ -23,6 +23,14 @@ static inline bool same_type(Value a, Value b) {
   return mlirTypeEqual(mlirValueGetType(a), mlirValueGetType(b));
 }
 
+static inline bool same_type(Value a, Value b) {
+  return mlirTypeEqual(mlirValueGetType(a), mlirValueGetType(b));
+}
+static inline bool same_block(Op a, Op b) { // false if either is NO_OP
+  return a.ptr && b.ptr && mlirBlockEqual(mlirOperationGetBlock(a), mlirOperationGetBlock(b));
+}
+void append_to_string(MlirStringRef text, void *string); // an MlirStringCallback for a GString
+
 // Both report an error and return false. op_error starts with the op's name.
 bool error_at(MlirLocation location, const char *format, ...) G_GNUC_PRINTF(2, 3);
 bool op_error(Op op, const char *format, ...) G_GNUC_PRINTF(2, 3);
@@ -41,6 +49,9 @@ char *location_text(MlirLocation location);
 #define FOR_EACH_FUNCTION(function, program)                                                       \
   FOR_EACH_OP(function, mlirModuleGetBody((program)->module))                                      \
   if (op_kind(function) == OP_FUNC)
+#define FOR_EACH_ITEM(Type, item, array)                                                           \
+  for (Type *item = (Type *)(array)->data; /* NOLINT(bugprone-macro-parentheses) */                \
+       item && item != (Type *)(array)->data + (array)->len; item++)
 
 static inline Op op_next(Op op) {
   return op.ptr ? mlirOperationGetNextInBlock(op) : op;

@@ -32,13 +32,7 @@ static Value base_of(const Sum *sum) {
 }
 
 static bool is_add_without_broadcast(Op op) {
-  MlirType type = mlirValueGetType(result(op, 0));
-  return mlirTypeEqual(mlirValueGetType(operand(op, 0)), type) &&
-         mlirTypeEqual(mlirValueGetType(operand(op, 1)), type);
-}
-
-static bool share_block(Op op, Op other) {
-  return other.ptr && mlirBlockEqual(mlirOperationGetBlock(op), mlirOperationGetBlock(other));
+  return same_type(operand(op, 0), result(op, 0)) && same_type(operand(op, 1), result(op, 0));
 }
 
 // The sparse terms are the pieces, and the sums of only pieces that have one user in their block.
@@ -48,7 +42,7 @@ static GHashTable *find_sparse_terms(Program *program, const GArray *adds) {
     Op add = g_array_index(adds, Op, i);
     if (!is_add_without_broadcast(add))
       continue;
-    bool is_sparse = share_block(add, only_user(result(add, 0)));
+    bool is_sparse = same_block(add, only_user(result(add, 0)));
     for (int side = 0; side < 2; side++) {
       Value term = operand(add, side);
       SparseTerm piece;
@@ -92,7 +86,7 @@ static GHashTable *find_sums(const GArray *adds, GHashTable *sparse, GPtrArray *
         !(is_sparse_operand(sparse, add, 0) || is_sparse_operand(sparse, add, 1)))
       continue;
     Sum *sum = g_hash_table_lookup(sum_of, user.ptr);
-    if (!sum || !share_block(add, user)) {
+    if (!sum || !same_block(add, user)) {
       sum = g_memdup2(&(Sum){add}, sizeof *sum);
       g_ptr_array_add(sums, sum);
     }
@@ -123,7 +117,7 @@ static Value plus_term(Builder *b, Value total, Value term) {
 
 static bool base_exists_at(const Sum *sum, Op add) {
   Op producer = defining_op(base_of(sum));
-  return sum->base_user.ptr == add.ptr || !share_block(add, producer) ||
+  return sum->base_user.ptr == add.ptr || !same_block(add, producer) ||
          mlirOperationIsBeforeInBlock(producer, add);
 }
 

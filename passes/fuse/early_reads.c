@@ -15,8 +15,7 @@ static bool is_small_read(Program *program, Op op, Value tensor) {
 }
 
 static bool stands_after(Op op, Op other) {
-  return op.ptr && mlirBlockEqual(mlirOperationGetBlock(op), mlirOperationGetBlock(other)) &&
-         !mlirOperationIsBeforeInBlock(op, other);
+  return same_block(op, other) && !mlirOperationIsBeforeInBlock(op, other);
 }
 
 // Lists `op` after the ops that compute its indices, as far as they follow the scatter too.
@@ -56,10 +55,9 @@ static void read_before(Program *program, Op scatter, GHashTable *early_reads) {
 GHashTable *read_before_updates(Program *program, Op function) {
   GHashTable *early_reads = g_hash_table_new(NULL, NULL);
   g_autoptr(GArray) ops = collect_ops(function);
-  for (guint i = 0; i < ops->len; i++) {
-    Op op = g_array_index(ops, Op, i);
-    if (op_kind(op) == OP_SCATTER && op_kind(mlirOperationGetParentOperation(op)) != OP_KERNEL)
-      read_before(program, op, early_reads);
+  FOR_EACH_ITEM(Op, op, ops) {
+    if (op_kind(*op) == OP_SCATTER && op_kind(mlirOperationGetParentOperation(*op)) != OP_KERNEL)
+      read_before(program, *op, early_reads);
   }
   return early_reads;
 }

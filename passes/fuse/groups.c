@@ -48,15 +48,13 @@ static bool reads_agree(const FusionGraph *graph, const Group *early, const Grou
                         bool *can_hoist) {
   *can_hoist = true;
   for (guint i = 0; i < late->members->len; i++) {
-    const GArray *reads = ((const Vertex *)late->members->pdata[i])->reads;
-    for (guint j = 0; j < reads->len; j++) {
-      Load read = g_array_index(reads, Load, j);
-      const Vertex *source = source_of(graph, read.value);
+    FOR_EACH_ITEM(const Load, read, ((const Vertex *)late->members->pdata[i])->reads) {
+      const Vertex *source = source_of(graph, read->value);
       if (!source || source->group == late)
         continue;
       if (source->group != early)
         *can_hoist &= (source->group ? source->group->place : source)->time < early->place->time;
-      else if (!read.in_order)
+      else if (!read->in_order)
         return false;
     }
   }
@@ -70,11 +68,9 @@ static void try_join(FusionGraph *graph, Group *own, Group *other) {
   Group *late = early == own ? other : own;
   bool can_hoist;
   if (late->place->calls_before - early->place->calls_before > NEAR_CALLS ||
-      !mlirBlockEqual(mlirOperationGetBlock(own->place->op),
-                      mlirOperationGetBlock(other->place->op)) ||
-      own->code + other->code > MOST_CODE || own->reads + other->reads > MOST_READS ||
-      !loops_agree(graph->program, own, other) || !reads_agree(graph, early, late, &can_hoist) ||
-      (early->is_read && !can_hoist))
+      !same_block(own->place->op, other->place->op) || own->code + other->code > MOST_CODE ||
+      own->reads + other->reads > MOST_READS || !loops_agree(graph->program, own, other) ||
+      !reads_agree(graph, early, late, &can_hoist) || (early->is_read && !can_hoist))
     return;
   own->place = early->is_read ? early->place : late->place;
   if (other->rows) {
@@ -102,19 +98,19 @@ static void add_member(FusionGraph *graph, Vertex *vertex, GHashTable *last_read
   Program *program = graph->program;
   Group *group = group_new(graph, vertex);
   int64_t domain = extent_bound(program, group->size);
-  const GArray *reads = vertex->reads;
-  for (guint i = 0; i < reads->len; i++)
-    try_join(graph, group, group_of(graph, g_array_index(reads, Load, i).value));
-  for (guint i = 0; i < reads->len; i++) {
-    Value value = g_array_index(reads, Load, i).value;
-    if (extent_bound(program, value_extent(program, value)) < domain)
-      continue;
-    const Vertex *sibling = g_hash_table_lookup(last_readers, value.ptr);
-    try_join(graph, group, sibling ? sibling->group : NULL);
-    g_hash_table_insert(last_readers, (void *)value.ptr, vertex);
+  FOR_EACH_ITEM(const Load, read, vertex->reads) {
+    try_join(graph, group, group_of(graph, read->value));
   }
-  for (guint i = 0; i < reads->len; i++)
-    mark_read(graph, g_array_index(reads, Load, i).value, group);
+  FOR_EACH_ITEM(const Load, read, vertex->reads) {
+    if (extent_bound(program, value_extent(program, read->value)) < domain)
+      continue;
+    const Vertex *sibling = g_hash_table_lookup(last_readers, read->value.ptr);
+    try_join(graph, group, sibling ? sibling->group : NULL);
+    g_hash_table_insert(last_readers, (void *)read->value.ptr, vertex);
+  }
+  FOR_EACH_ITEM(const Load, read, vertex->reads) {
+    mark_read(graph, read->value, group);
+  }
 }
 
 void form_groups(FusionGraph *graph) {

@@ -42,11 +42,10 @@ static bool is_aligned(const FusionGraph *graph, const Group *group, Value value
       value_extent(graph->program, value) != group->size)
     return false;
   for (guint i = 0; i < group->members->len; i++) {
-    const GArray *reads = ((const Vertex *)group->members->pdata[i])->reads;
-    for (guint j = 0; j < reads->len; j++)
-      if (same_value(g_array_index(reads, Load, j).value, value) &&
-          !g_array_index(reads, Load, j).in_order)
+    FOR_EACH_ITEM(const Load, read, ((const Vertex *)group->members->pdata[i])->reads) {
+      if (same_value(read->value, value) && !read->in_order)
         return false;
+    }
   }
   return true;
 }
@@ -72,11 +71,8 @@ static void outline(const FusionGraph *graph, const Group *group, GArray *replac
   b.location = mlirOperationGetLocation(last->op);
   g_autoptr(GHashTable) mapping = g_hash_table_new(NULL, NULL);
   g_autoptr(GArray) operands = g_array_new(false, false, sizeof(Value));
-  Outline o = {graph,
-               group,
-               {b.program, mlirBlockCreate(0, NULL, NULL), NO_OP, b.location},
-               mapping,
-               operands};
+  Builder inside = {b.program, mlirBlockCreate(0, NULL, NULL), NO_OP, b.location};
+  Outline o = {graph, group, inside, mapping, operands};
 
   g_autofree Value *originals = g_new(Value, group->members->len);
   g_autofree Value *yielded = g_new(Value, group->members->len);

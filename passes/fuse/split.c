@@ -147,11 +147,10 @@ static void split_concatenation(Program *program, Op op) {
 
 void split_ops(Program *program) {
   g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
-  for (guint i = 0; i < ops->len; i++) {
-    Op op = g_array_index(ops, Op, i);
-    OpKind kind = op_kind(op);
+  FOR_EACH_ITEM(Op, op, ops) {
+    OpKind kind = op_kind(*op);
     if ((kind == OP_REDUCE || kind == OP_CONCATENATE) &&
-        op_kind(mlirOperationGetParentOperation(op)) != OP_KERNEL)
-      (kind == OP_REDUCE ? split_reduction : split_concatenation)(program, op);
+        op_kind(mlirOperationGetParentOperation(*op)) != OP_KERNEL)
+      (kind == OP_REDUCE ? split_reduction : split_concatenation)(program, *op);
   }
 }

@@ -25,8 +25,7 @@ static bool reads_in_order(Program *program, const Vertex *user, Value value) {
   case ROLE_VIEW:
     return true;
   case ROLE_MAP:
-    return mlirTypeEqual(mlirValueGetType(value), mlirValueGetType(result(user->op, 0))) ||
-           repeats_in_order(program, user->op, value);
+    return same_type(value, result(user->op, 0)) || repeats_in_order(program, user->op, value);
   case ROLE_REDUCE:
     return reduces_rows(program, user->op);
   default:
@@ -88,8 +87,7 @@ static void survey_uses(const FusionGraph *graph, const Vertex *vertex, Value va
     }
     uses->are_several |= uses->user && uses->user != user;
     uses->user = user;
-    uses->are_nested |=
-        !mlirBlockEqual(mlirOperationGetBlock(user->op), mlirOperationGetBlock(vertex->op));
+    uses->are_nested |= !same_block(user->op, vertex->op);
     uses->are_far |= user->calls_before - vertex->calls_before > NEAR_CALLS;
     int64_t own = most_elements(program, value),
             users = most_elements(program, result(user->op, 0));
@@ -103,13 +101,12 @@ static void survey_uses(const FusionGraph *graph, const Vertex *vertex, Value va
 // The bytes of the distinct values that are read, counting at most `most` elements of each.
 static int64_t bytes_read(Program *program, const GArray *reads, int64_t most) {
   int64_t bytes = 0;
-  for (guint i = 0; i < reads->len; i++) {
-    Value value = g_array_index(reads, Load, i).value;
-    guint first = 0;
-    while (!same_value(g_array_index(reads, Load, first).value, value))
+  FOR_EACH_ITEM(const Load, read, reads) {
+    const Load *first = (const Load *)reads->data;
+    while (!same_value(first->value, read->value))
       first++;
-    if (first == i)
-      bytes += MIN(most_elements(program, value), most) * dtype_bytes(dtype_of(value));
+    if (first == read)
+      bytes += MIN(most_elements(program, read->value), most) * dtype_bytes(dtype_of(read->value));
   }
   return bytes;
 }

@@ -72,17 +72,11 @@ const char *body_combiner(Op op, int index) {
     const char *form, *kind, *boolean_kind;
   } known[] = {
       {"add(a,b)", "sum", "max"},
-      {"add(b,a)", "sum", "max"},
-      {"maximum(a,b)", "max", "max"},
-      {"maximum(b,a)", "max", "max"},
-      {"minimum(a,b)", "min", "min"},
-      {"minimum(b,a)", "min", "min"},
       {"multiply(a,b)", "product", "min"},
-      {"multiply(b,a)", "product", "min"},
+      {"maximum(a,b)", "max", "max"},
+      {"minimum(a,b)", "min", "min"},
       {"or(a,b)", NULL, "max"},
-      {"or(b,a)", NULL, "max"},
       {"and(a,b)", NULL, "min"},
-      {"and(b,a)", NULL, "min"},
       {"b", "set", "set"},
       {"subtract(a,b)", "subtract", NULL},
   };
@@ -93,6 +87,8 @@ const char *body_combiner(Op op, int index) {
     return NULL;
   g_autoptr(GString) text = g_string_new("");
   spell(&names, operand(yield, index), text);
+  if (!g_str_has_prefix(text->str, "subtract")) // the others commute
+    g_string_replace(text, "(b,a)", "(a,b)", 1);
   for (size_t i = 0; i < G_N_ELEMENTS(known); i++)
     if (strcmp(text->str, known[i].form) == 0)
       return dtype_of(result(op, index)) == SHARDC_I1 ? known[i].boolean_kind : known[i].kind;

@@ -8,14 +8,10 @@ static MlirType *result_types(Op op) {
   return types;
 }
 
-static bool has_type(Value value, MlirType type) {
-  return mlirTypeEqual(mlirValueGetType(value), type);
-}
-
 static bool check_results_like_operands(Op op) {
   bool alike = operand_count(op) == result_count(op);
   for (int i = 0; alike && i < operand_count(op); i++)
-    alike = has_type(operand(op, i), mlirValueGetType(result(op, i)));
+    alike = same_type(operand(op, i), result(op, i));
   return alike || op_error(op, "needs results of its operands' types");
 }
 
@@ -23,7 +19,7 @@ static bool convert_call(Importer *im, Source *s) {
   Op callee = callee_of(im, s->op);
   bool fits = port_count(callee, SIDE_ARGUMENT) == s->count;
   for (int i = 0; fits && i < s->count; i++)
-    fits = has_type(operand(s->op, i), mlirValueGetType(port_value(callee, SIDE_ARGUMENT, i)));
+    fits = same_type(operand(s->op, i), port_value(callee, SIDE_ARGUMENT, i));
   if (!fits)
     return op_error(s->op, "has operands that @%s does not take", function_name(callee));
 

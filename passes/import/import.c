@@ -42,10 +42,6 @@ static const char *type_fault(MlirType type) {
   return elements <= (double)MAX_ELEMENTS ? NULL : "it has too many elements";
 }
 
-static void append_text(MlirStringRef piece, void *text) {
-  g_string_append_len(text, piece.data, (gssize)piece.length);
-}
-
 bool check_type(Importer *im, Value source) {
   MlirType type = mlirValueGetType(source);
   if (g_hash_table_contains(im->types, type.ptr))
@@ -54,7 +50,7 @@ bool check_type(Importer *im, Value source) {
   if (!fault)
     return g_hash_table_add(im->types, (void *)type.ptr);
   g_autoptr(GString) text = g_string_new("");
-  mlirTypePrint(type, append_text, text);
+  mlirTypePrint(type, append_to_string, text);
   return error_at(mlirValueGetLocation(source), "unsupported type %s: %s", text->str, fault);
 }
 
@@ -106,7 +102,7 @@ static bool gather_inputs(Importer *im, const Source *s, unsigned flags, Value *
 static bool check_results(Importer *im, const Source *s, unsigned flags) {
   for (int i = 0; i < result_count(s->op); i++) {
     Value declared = result(s->op, i), built = s->results[i];
-    if (mlirTypeEqual(mlirValueGetType(declared), mlirValueGetType(built)))
+    if (same_type(declared, built))
       continue;
     Shape shape = source_shape(im, declared);
     Shape computed =
@@ -250,13 +246,13 @@ static bool import_module(Importer *im) {
   }
   if (!survey(im) || !import_meshes(im))
     return false;
-  for (guint i = 0; i < sources->len; i++) {
-    Op op = g_array_index(sources, Op, i);
-    if (op_kind(op) == OP_FUNC && function_is_entry(op) && !import_function(im, op))
+  FOR_EACH_ITEM(Op, op, sources) {
+    if (op_kind(*op) == OP_FUNC && function_is_entry(*op) && !import_function(im, *op))
       return false;
   }
-  for (guint i = 0; i < sources->len; i++)
-    mlirOperationDestroy(g_array_index(sources, Op, i));
+  FOR_EACH_ITEM(Op, op, sources) {
+    mlirOperationDestroy(*op);
+  }
 
   Op module = mlirModuleGetOperation(program->module);
   static const char *const kept[] = {"spmd.export", "spmd.aliases", "spmd.counters", NULL};

@@ -77,8 +77,7 @@ static void read_comments(GArray *list, const char *text, const char *name) {
 static bool is_expected(Expectations *expectations, MlirDiagnostic diagnostic) {
   g_autofree char *message = diagnostic_message(diagnostic);
   SourcePlace place = source_place(mlirDiagnosticGetLocation(diagnostic));
-  for (guint i = 0; i < expectations->list->len; i++) {
-    Expectation *e = &g_array_index(expectations->list, Expectation, i);
+  FOR_EACH_ITEM(Expectation, e, expectations->list) {
     if (!e->met && e->line == place.line &&
         (place.line == 0 || g_str_equal(place.file, e->comment.file)) &&
         g_str_equal(e->severity, diagnostic_severity(diagnostic)) && e->pattern &&
@@ -118,8 +117,7 @@ bool expectations_finish(Expectations *expectations) {
   Driver *driver = expectations->driver;
   mlirContextDetachDiagnosticHandler(driver->context, expectations->handler);
   bool matched = !expectations->surprised;
-  for (guint i = 0; i < expectations->list->len; i++) {
-    const Expectation *e = &g_array_index(expectations->list, Expectation, i);
+  FOR_EACH_ITEM(const Expectation, e, expectations->list) {
     if (e->met)
       continue;
     g_autofree char *complaint =

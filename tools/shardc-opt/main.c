@@ -34,14 +34,14 @@ static void end_lap(Invocation *run, const char *name) {
 
 static void print_timing(const GArray *timers) {
   double total = 0;
-  for (guint i = 0; i < timers->len; i++)
-    total += g_array_index(timers, Timer, i).microseconds * 1e-6;
+  FOR_EACH_ITEM(const Timer, timer, timers) {
+    total += timer->microseconds * 1e-6;
+  }
   fprintf(stderr, "... Execution time report ...\n  Total Execution Time: %.4f seconds\n\n", total);
   fprintf(stderr, "  ----Wall Time----  ----Name----\n");
-  for (guint i = 0; i < timers->len; i++) {
-    Timer timer = g_array_index(timers, Timer, i);
-    double seconds = timer.microseconds * 1e-6;
-    fprintf(stderr, "  %8.4f (%5.1f%%)  %s\n", seconds, 100 * seconds / total, timer.name);
+  FOR_EACH_ITEM(const Timer, timer, timers) {
+    double seconds = timer->microseconds * 1e-6;
+    fprintf(stderr, "  %8.4f (%5.1f%%)  %s\n", seconds, 100 * seconds / total, timer->name);
   }
 }
 

@@ -203,10 +203,9 @@ static double default_tolerance(Program *program) {
       [SHARDC_F32] = 2e-4, [SHARDC_F16] = 4e-3, [SHARDC_BF16] = 3e-2};
   double tolerance = of_type[SHARDC_F32];
   g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
-  for (guint i = 0; i < ops->len; i++) {
-    Op op = g_array_index(ops, Op, i);
-    for (int j = 0; j < result_count(op); j++)
-      tolerance = fmax(tolerance, of_type[dtype_of(result(op, j))]);
+  FOR_EACH_ITEM(Op, op, ops) {
+    for (int j = 0; j < result_count(*op); j++)
+      tolerance = fmax(tolerance, of_type[dtype_of(result(*op, j))]);
   }
   return tolerance;
 }

@@ -24,9 +24,9 @@ GArray *values_feeding(Op function, int index) {
       need_operands(needed, defining_op(value));
   }
   GArray *values = g_array_new(false, false, sizeof(Value));
-  for (guint i = 0; i < all->len; i++) {
-    if (g_hash_table_contains(needed, g_array_index(all, Value, i).ptr))
-      g_array_append_val(values, g_array_index(all, Value, i));
+  FOR_EACH_ITEM(Value, value, all) {
+    if (g_hash_table_contains(needed, value->ptr))
+      g_array_append_val(values, *value);
   }
   return values;
 }

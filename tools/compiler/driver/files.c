@@ -105,7 +105,3 @@ bool same_file(const char *a, const char *b) {
   g_autofree char *folder_b = g_path_get_dirname(b), *name_b = g_path_get_basename(b);
   return same_inode(a, b) || (g_str_equal(name_a, name_b) && same_inode(folder_a, folder_b));
 }
-
-void append_to_string(MlirStringRef text, void *string) {
-  g_string_append_len(string, text.data, (gssize)text.length);
-}

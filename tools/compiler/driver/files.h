@@ -19,6 +19,3 @@ GString *read_input(MlirContext context, const char *path);
 bool write_output(MlirContext context, const char *path, const GString *data);
 // Whether both paths name one file, which need not exist yet.
 bool same_file(const char *a, const char *b);
-
-// An MlirStringCallback that appends to a GString.
-void append_to_string(MlirStringRef text, void *string);

@@ -33,7 +33,7 @@ json_t *collective_json(const Collective *collective) {
 
 static json_t *plan_json(const Summary *plan) {
   json_t *list = json_array();
-  FOR_EACH_ELEMENT(const Collective, collective, plan->collectives) {
+  FOR_EACH_ITEM(const Collective, collective, plan->collectives) {
     g_autofree char *location = location_text(collective->location);
     json_t *entry = collective_json(collective);
     json_object_set_new(entry, "location", text_json(location));
@@ -51,14 +51,14 @@ static json_t *plan_json(const Summary *plan) {
 
 void format_json(const GArray *plans, GString *out) {
   const Summary *shown = &g_array_index(plans, Summary, 0);
-  FOR_EACH_ELEMENT(const Summary, plan, plans) {
+  FOR_EACH_ITEM(const Summary, plan, plans) {
     if (g_str_equal(plan->function, "main"))
       shown = plan;
   }
   json_t *root = plan_json(shown);
   if (plans->len > 1) {
     json_t *all = json_array();
-    FOR_EACH_ELEMENT(const Summary, plan, plans) {
+    FOR_EACH_ITEM(const Summary, plan, plans) {
       json_array_append_new(all, plan_json(plan));
     }
     json_object_set_new(root, "functions", all);

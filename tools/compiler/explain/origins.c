@@ -81,7 +81,7 @@ static void note_function(Annotations *annotations, Program *program, Op functio
                           note_create(annotations, annotation, mlirOperationGetLocation(function)));
   }
   g_autoptr(GArray) ops = collect_ops(function);
-  FOR_EACH_ELEMENT(Op, op, ops) {
+  FOR_EACH_ITEM(Op, op, ops) {
     for (int i = 0; i < result_count(*op) && attr(*op, "sharding").ptr; i++) {
       const Annotation *annotation = value_annotation(program, result(*op, i));
       MlirLocation location = mlirOperationGetLocation(*op);
@@ -214,11 +214,11 @@ static void trace_axis(Program *program, const Ties *ties, int axis) {
   }
   for (guint head = 0; head < queue->len; head++) {
     int from = g_array_index(queue, int, head);
-    FOR_EACH_ELEMENT(int, tie, (GArray *)ties->of_node->pdata[from]) {
+    FOR_EACH_ITEM(int, tie, (GArray *)ties->of_node->pdata[from]) {
       if (visited[*tie])
         continue;
       visited[*tie] = true;
-      FOR_EACH_ELEMENT(int, to, (GArray *)ties->ties->pdata[*tie]) {
+      FOR_EACH_ITEM(int, to, (GArray *)ties->ties->pdata[*tie]) {
         TracedValue *node = node_at(origins, *to);
         if (node->origin[axis] == ORIGIN_NONE &&
             common_axes(program, node->layout, node->layout) >> axis & 1) {
@@ -233,7 +233,7 @@ static void trace_axis(Program *program, const Ties *ties, int axis) {
 Origins origins_trace(Program *program, Op function, const Annotations *annotations) {
   Origins origins = {g_array_new(false, false, sizeof(TracedValue)), g_hash_table_new(NULL, NULL)};
   add_nodes(&origins, program, op_block(function, 0));
-  FOR_EACH_ELEMENT(TracedValue, node, origins.nodes) {
+  FOR_EACH_ITEM(TracedValue, node, origins.nodes) {
     const Note *note =
         g_hash_table_lookup(annotations->by_location, mlirValueGetLocation(node->value).ptr);
     for (; note; note = note->next)
@@ -252,7 +252,7 @@ Origins origins_trace(Program *program, Op function, const Annotations *annotati
   while (of_node->len < origins.nodes->len)
     index_array(of_node);
   g_autoptr(GArray) ops = collect_ops(function);
-  FOR_EACH_ELEMENT(Op, op, ops) {
+  FOR_EACH_ITEM(Op, op, ops) {
     tie_op(&ties, *op);
   }
   for (int axis = 0; axis < program->mesh.count; axis++)

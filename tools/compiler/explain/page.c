@@ -125,7 +125,7 @@ static json_t *describe_node(Page *page, const TracedValue *node) {
 
 static json_t *describe_values(Page *page, Op function, const Origins *origins) {
   json_t *values = json_array();
-  FOR_EACH_ELEMENT(const TracedValue, node, origins->nodes) {
+  FOR_EACH_ITEM(const TracedValue, node, origins->nodes) {
     json_array_append_new(values, describe_node(page, node));
   }
   for (int side = SIDE_RESULT; side >= SIDE_ARGUMENT; side--) {
@@ -176,10 +176,10 @@ void page_add_values(Page *page, const GArray *plans) {
                                           mesh->axes[i].stride, "size", mesh->axes[i].size));
   json_object_set_new(page->data, "mesh", axes);
 
-  FOR_EACH_ELEMENT(const Summary, plan, plans) {
+  FOR_EACH_ITEM(const Summary, plan, plans) {
     g_auto(Origins) origins = origins_trace(page->program, plan->op, page->annotations);
     json_t *collectives = json_array();
-    FOR_EACH_ELEMENT(const Collective, collective, plan->collectives) {
+    FOR_EACH_ITEM(const Collective, collective, plan->collectives) {
       json_array_append_new(collectives, describe_collective(page, collective, &origins));
     }
     json_array_append_new(page->functions,
@@ -191,7 +191,7 @@ void page_add_values(Page *page, const GArray *plans) {
 static json_t *describe_memory(Page *page, Op function) {
   g_autoptr(GArray) steps = live_bytes(page->program, function);
   json_t *list = json_array();
-  FOR_EACH_ELEMENT(const LiveBytes, step, steps) {
+  FOR_EACH_ITEM(const LiveBytes, step, steps) {
     json_array_append_new(list,
                           json_pack("[Isib]", (json_int_t)step->bytes, op_short_name(step->op),
                                     place_index(page, mlirOperationGetLocation(step->op)),

@@ -28,12 +28,11 @@ static int64_t add_product(int64_t total, int64_t a, int64_t b) {
 }
 
 static const Exchange *exchange_of(Program *program, Op op, int index) {
-  static const CollectiveKind kinds[OP_KIND_COUNT] = {[OP_ALL_REDUCE] = COLLECTIVE_ALL_REDUCE,
-                                                      [OP_REDUCE_SCATTER] =
-                                                          COLLECTIVE_REDUCE_SCATTER,
-                                                      [OP_ALL_GATHER] = COLLECTIVE_ALL_GATHER,
-                                                      [OP_ALL_TO_ALL] = COLLECTIVE_ALL_TO_ALL,
-                                                      [OP_PERMUTE] = COLLECTIVE_PERMUTE};
+  static const CollectiveKind kinds[OP_KIND_COUNT] = {
+      [OP_ALL_REDUCE] = COLLECTIVE_ALL_REDUCE, [OP_REDUCE_SCATTER] = COLLECTIVE_REDUCE_SCATTER,
+      [OP_ALL_GATHER] = COLLECTIVE_ALL_GATHER, [OP_ALL_TO_ALL] = COLLECTIVE_ALL_TO_ALL,
+      [OP_PERMUTE] = COLLECTIVE_PERMUTE,
+  };
   Exchange exchange;
   memset(&exchange, 0, sizeof exchange);
   exchange.kind = kinds[op_kind(op)];
@@ -123,7 +122,7 @@ static Summary plan_create(Program *program, Op function) {
   tally_block(&tally, op_block(function, 0), (Repeats){1, true});
 
   int rank = busiest_rank(&tally);
-  FOR_EACH_ELEMENT(Collective, collective, plan.collectives) {
+  FOR_EACH_ITEM(Collective, collective, plan.collectives) {
     for (int i = 0; i < collective->tensors; i++)
       collective->bytes_sent += exchange_bytes_sent(exchange_of(program, collective->op, i), rank);
     plan.bytes_sent = add_product(plan.bytes_sent, collective->bytes_sent, collective->launches);

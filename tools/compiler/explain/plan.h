@@ -31,7 +31,3 @@ typedef struct {
 GArray *plans_create(Program *program, const char *only);
 // Fills in temporary_bytes, at STAGE_PLANNED.
 void plans_add_memory(Program *program, GArray *plans);
-
-#define FOR_EACH_ELEMENT(Type, element, array)                                                     \
-  for (Type *element = (Type *)(array)->data;                                                      \
-       element && element < (Type *)(array)->data + (array)->len; element++)

@@ -85,7 +85,7 @@ static void append_collectives(Program *program, const Summary *plan, GString *o
   g_autoptr(GPtrArray) cells = g_ptr_array_new_with_free_func(g_free);
   for (int i = 0; i < COLUMNS; i++)
     add_cell(cells, g_strdup(titles[i]));
-  FOR_EACH_ELEMENT(const Collective, collective, plan->collectives) {
+  FOR_EACH_ITEM(const Collective, collective, plan->collectives) {
     add_cell(cells, kind_cell(collective));
     add_cell(cells, axes_cell(collective->axes));
     add_cell(cells, byte_text(collective->bytes_sent));
@@ -122,7 +122,7 @@ static void append_totals(const Summary *plan, GString *out) {
 }
 
 void format_table(Program *program, const GArray *plans, GString *out) {
-  FOR_EACH_ELEMENT(const Summary, plan, plans) {
+  FOR_EACH_ITEM(const Summary, plan, plans) {
     g_string_append(out, out->len ? "\n" : "");
     append_heading(&program->mesh, plan, out);
     if (plan->collectives->len)

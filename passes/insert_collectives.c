@@ -1,5 +1,5 @@
 // Makes all communication explicit. An op that runs along a sharded dimension becomes local
-// statistics, their reduction and a local finish; each spmd.reshard becomes the hops of its route.
+// statistics, their reduction and a local finish; each spmd.reshard becomes the steps of its route.
 #include "lib/cost/timing.h"
 #include "lib/ops/build.h"
 #include "lib/sharding/assignment.h"
@@ -57,9 +57,9 @@ bool insert_collectives(Program *program, const Options *options) {
       split_op(program, g_array_index(ops, Op, i));
   erase_unused_ops(mlirModuleGetBody(program->module));
 
-  g_autoptr(GArray) settled = collect_ops(module);
-  for (guint i = 0; i < settled->len; i++) {
-    Op op = g_array_index(settled, Op, i);
+  g_autoptr(GArray) split_ops = collect_ops(module);
+  for (guint i = 0; i < split_ops->len; i++) {
+    Op op = g_array_index(split_ops, Op, i);
     if (op_has(op, TRAIT_REQUEST) && !expand_reshard(program, &machine, op))
       return false;
   }

@@ -1,5 +1,6 @@
 // --memory-limit: finds the lowest price on memory at which the planner's plan fits. Each trial
 // compiles a copy of the program as far as its arena, so the figure that is checked is exact.
+#include "lib/cost/tuning.h"
 #include "lib/memory/storage.h"
 #include "lib/memory/usage.h"
 #include "lib/sharding/module.h"

@@ -21,7 +21,7 @@ static bool has_layouts_of_results(Program *program, Op op, Op holder) {
   return true;
 }
 
-// Propagation leaves every op settled, but the module may have been edited since.
+// Propagation leaves every op's shardings compatible, but the module may have been edited since.
 static bool check_compatible(Program *program, Op op) {
   OpKind kind = op_kind(op);
   if (kind == OP_WHILE || kind == OP_BARRIER) {

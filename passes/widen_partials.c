@@ -43,7 +43,7 @@ static bool is_wide_part(const Widener *w, Value value) {
   return wide_source(w, value).ptr && is_half_part(w->program, value);
 }
 
-static Value build_laid_cast(Builder *b, Value x, DType type) {
+static Value build_sharded_cast(Builder *b, Value x, DType type) {
   const Layout *layout = layout_retyped(b->program, value_layout(b->program, x), type);
   Value cast = build_cast(b, x, type);
   set_result_layouts(b->program, defining_op(cast), &layout);
@@ -53,7 +53,7 @@ static Value build_laid_cast(Builder *b, Value x, DType type) {
 static void widen_operand(const Widener *w, Op op, int index) {
   Builder b = builder_before(w->program, op);
   Value value = operand(op, index), wide = wide_source(w, value);
-  mlirOperationSetOperand(op, index, wide.ptr ? wide : build_laid_cast(&b, value, SHARDC_F32));
+  mlirOperationSetOperand(op, index, wide.ptr ? wide : build_sharded_cast(&b, value, SHARDC_F32));
 }
 
 // Makes a result or a block argument f32. The builder stands right after its definition.
@@ -61,7 +61,7 @@ static void widen_value(const Widener *w, Builder b, Value value) {
   DType type = dtype_of(value);
   Shape shape = shape_retyped(shape_of(w->program, value), SHARDC_F32);
   mlirValueSetType(value, shape_type(w->program, &shape));
-  Value narrow = build_laid_cast(&b, value, type);
+  Value narrow = build_sharded_cast(&b, value, type);
   mlirValueReplaceAllUsesOfWith(value, narrow);
   mlirOperationSetOperand(defining_op(narrow), 0, value);
   g_hash_table_add(w->narrowings, defining_op(narrow).ptr);
@@ -137,7 +137,7 @@ static void finish_before_return(const Widener *w, Op exit, int index) {
   Value sum =
       build_hop(&b, OP_ALL_REDUCE, parts, layout_finished(program, value_layout(program, parts)),
                 "a result is a pending sum in f16, whose range the parts could exceed");
-  sum = build_laid_cast(&b, sum, SHARDC_F16);
+  sum = build_sharded_cast(&b, sum, SHARDC_F16);
   mlirOperationSetOperand(exit, index, build_hop(&b, OP_LOCAL_SLICE, sum, layout, NULL));
 }
 

@@ -13,20 +13,16 @@ double transfer_seconds(const Machine *machine, unsigned mesh_axes, double bytes
   return seconds;
 }
 
-double route_seconds(const Machine *machine, const Route *route) {
-  double seconds = 0;
-  for (int i = 0; i < route->count; i++)
-    seconds += transfer_seconds(machine, route->steps[i].axes, route->steps[i].sent_bytes);
-  return seconds;
-}
-
 Route find_route(Program *program, const Machine *machine, const Layout *from, const Layout *to) {
-  Route routes[MAX_ROUTES];
-  int count = list_routes(program, from, to, routes), best = 0;
-  for (int i = 1; i < count; i++) // a rounding error does not displace an earlier route
-    if (route_seconds(machine, &routes[i]) < route_seconds(machine, &routes[best]) * (1 - 1e-9))
-      best = i;
-  return routes[best];
+  Route routes[MAX_ROUTES], *best = routes;
+  int count = list_routes(program, from, to, routes);
+  for (Route *route = routes; route < routes + count; route++) {
+    for (int i = 0; i < route->count; i++)
+      route->seconds += transfer_seconds(machine, route->steps[i].axes, route->steps[i].sent_bytes);
+    if (route->seconds < best->seconds * (1 - 1e-9)) // by more than a rounding error
+      best = route;
+  }
+  return *best;
 }
 
 double compute_seconds(Program *program, const Machine *machine, Op op) {

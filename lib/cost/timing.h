@@ -13,7 +13,6 @@ double transfer_seconds(const Machine *machine, unsigned mesh_axes, double bytes
 
 // The fastest of the routes between two layouts. There must be one: see route_exists.
 Route find_route(Program *program, const Machine *machine, const Layout *from, const Layout *to);
-double route_seconds(const Machine *machine, const Route *route);
 
 // These two take ops of a partitioned program, at their largest sizes. An op takes a launch, and
 // the longer of its arithmetic and its memory traffic. Only the runtime's own ops count: generated

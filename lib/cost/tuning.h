@@ -5,6 +5,61 @@
 #include "lib/support/options.h"
 #include "lib/support/threshold.h"
 
+// ---- The planner's costs
+
+// Seconds per byte that an op touches. It is meant only to break ties toward smaller shards. If it
+// were near the real figure, plans would add collectives just to spread cheap ops.
+#define TIE_BYTE_SECONDS 1e-13
+// The same per byte that a step of a route writes, so that even a local slice is not free.
+#define STEP_BYTE_SECONDS (3 * TIE_BYTE_SECONDS)
+// In bytes touched, where a pending axis counts 1: each step toward a minor dimension that is
+// sharded. It orders layouts of equal size.
+#define MINOR_DIM_BYTES 0.01
+// Seconds that outweigh any real plan: an exchange that --strict forbids, and a missing route.
+#define CONFLICT_SECONDS 1e5
+#define IMPOSSIBLE_SECONDS 1e9
+// Under --strict, the discount on a conflict at the program's end. The conflict that is reported
+// is then the latest, where the operands meet.
+#define LATE_CONFLICT_DISCOUNT 1e-3
+// Factors on a route's time: for a frozen weight, which also loses the packing it got at load, and
+// for a gather beyond the keep budget, such as of all layers' weights. At 1, neither is avoided.
+#define FROZEN_RESHARD_FACTOR 3
+#define OVERSIZED_GATHER_FACTOR 4
+// The trips of a loop of unknown length, and caps on how often a block and a function count. Higher
+// values favour the loop's body, or a cheap function, over the rest of the program.
+enum { ASSUMED_TRIPS = 8, MAX_REPEATS = 1000000, MAX_CALLS = 256 };
+
+// ---- Launches against bytes (lib/planner/search.c)
+
+// The baseline plan's penalty per launch, in mean times of a launch. Higher gives fewer launches
+// and more bytes.
+#define BASELINE_LAUNCH_PENALTY 2
+// The share of the penalty for a launch that will be grouped, and the baseline's extra share for a
+// blocking reduce-scatter, whose slices later ops must gather again.
+#define GROUPED_PENALTY_SHARE 0.02
+#define SCATTER_PENALTY_SHARE 0.5
+// The launches that a cheaper plan may take beyond the baseline's.
+enum { SPARE_LAUNCHES = 1 };
+// Savings, as shares of the cheapest plan's time in collectives. A slight one is not worth a
+// further search, and a decisive one is taken however many launches it needs.
+#define SLIGHT_SAVING 0.02
+#define DECISIVE_SAVING 0.75
+
+// ---- Memory against bytes sent
+
+// The bytes of gathered copies that may wait for a later user. Less means gathering again.
+static inline int64_t keep_budget(const Options *options) {
+  return options->keep_budget ? options->keep_budget : threshold("keep_budget", 1 << 30);
+}
+// A copy always waits for a user within this many ops, whatever the budget.
+#define NEAR_POSITIONS threshold("near_positions", 24)
+// How much more than the smallest plan a faster one may hold, as a share of that plan's peak or of
+// the keep budget, whichever is larger.
+#define SPARE_MEMORY_SHARE 0.25
+// The first price of holding an excess byte, in times of sending one. A value that is not held is
+// commonly sent twice more: for the backward pass, and for recomputation.
+#define FIRST_EXCESS_PRICE 4
+
 // ---- Grouping collectives
 
 #define GROUP_UNIT_BYTES threshold("group_unit_bytes", 1 << 20)
@@ -17,5 +72,8 @@
 
 // ---- --memory-limit
 
+// The share of the memory price that a value pays if it is dead at the peak. At 0, the plan could
+// move the peak to it for free.
+#define OFF_PEAK_SHARE 0.1
 // Grouping and hoisting may each hold 1/64 of the limit beyond what the plan holds.
 enum { SLACK_DIVISOR = 64 };

@@ -1,25 +1,25 @@
-#include "lib/planner/apply.h"
-
+// Writes a solved graph into the IR: a sharding on every value, and an spmd.reshard, with its
+// reason, wherever a user needs another one.
 #include "lib/planner/footprint.h"
+#include "lib/planner/planner.h"
 #include "lib/sharding/reshard.h"
 
-// A copy whose next user is near always waits for it. Other waits are charged to the periods of the
-// program that they span.
+// The keep budget is counted in this many equal spans of the program.
 enum { PERIODS = 256 };
 
 typedef struct {
   const Layout *layout;
   Value value;
   int last_position;
-} Copy;
+} Resharded;
 
 typedef struct {
   const Graph *graph;
   const CostModel *model;
   Program *program;
   int64_t kept_bytes[PERIODS];
-  // Of the flow at hand:
-  const Flow *flow;
+  // Of the current value:
+  const Def *def;
   const Layout *source;
   GArray *copies;
 } Applier;
@@ -27,7 +27,7 @@ typedef struct {
 static void set_op_layouts(const Graph *graph, Op op) {
   g_autofree const Layout **layouts = g_new(const Layout *, result_count(op));
   for (int i = 0; i < result_count(op); i++)
-    layouts[i] = end_layout(graph, flow_of(graph, result(op, i))->source);
+    layouts[i] = end_layout(graph, def_of(graph, result(op, i))->source);
   set_result_layouts(graph->program, op, layouts);
 }
 
@@ -35,9 +35,9 @@ static void set_port_layouts(const Graph *graph, Op function, Side side) {
   g_autofree MlirAttribute *shardings = g_new(MlirAttribute, port_count(function, side));
   for (int i = 0; i < port_count(function, side); i++) {
     Value value = port_value(function, side, i);
-    shardings[i] = layout_attr(
-        graph->program, side == SIDE_ARGUMENT ? end_layout(graph, flow_of(graph, value)->source)
-                                              : value_layout(graph->program, value));
+    shardings[i] = layout_attr(graph->program, side == SIDE_ARGUMENT
+                                                   ? end_layout(graph, def_of(graph, value)->source)
+                                                   : value_layout(graph->program, value));
   }
   set_port_attrs(function, side, "spmd.sharding", shardings);
 }
@@ -54,7 +54,7 @@ static char *describe_value(Program *program, Value value) {
 }
 
 static char *describe_need(const Applier *a, const Use *use, const Layout *from, const Layout *to) {
-  g_autofree char *value = describe_value(a->program, a->flow->value);
+  g_autofree char *value = describe_value(a->program, a->def->value);
   const char *user =
       op_kind(use->user) == OP_CONSTRAINT ? "an annotation" : op_short_name(use->user);
   if (op_kind(use->user) == OP_RETURN)
@@ -65,47 +65,45 @@ static char *describe_need(const Applier *a, const Use *use, const Layout *from,
 }
 
 static double sending_cost(const Applier *a, const Layout *from, const Layout *to) {
-  if (!route_exists(from, to))
-    return G_MAXFLOAT;
-  Route route = find_route(a->program, &a->model->machine, from, to);
-  return route_seconds(&a->model->machine, &route);
+  return route_exists(from, to) ? find_route(a->program, &a->model->machine, from, to).seconds
+                                : G_MAXFLOAT;
 }
 
-static bool may_wait(Applier *a, const Copy *copy, int position) {
+static bool may_wait(Applier *a, const Resharded *copy, int position) {
   if (position - copy->last_position <= NEAR_POSITIONS)
     return true;
   Place place = largest_place(a->program);
   int64_t bytes = layout_local_bytes(copy->layout, place);
   if (sending_cost(a, a->source, copy->layout) == 0)
     return false;
-  if (bytes <= layout_local_bytes(a->source, place) || !may_copy_again(a->model, a->flow->value))
+  if (bytes <= layout_local_bytes(a->source, place) || !may_copy_again(a->model, a->def->value))
     return true;
   int length = a->graph->positions / PERIODS + 1;
   for (int period = copy->last_position / length; period <= position / length; period++)
-    if (a->kept_bytes[period] + bytes > a->model->keep_budget)
+    if (a->kept_bytes[period] + bytes > keep_budget(a->model->options))
       return false;
   for (int period = copy->last_position / length; period <= position / length; period++)
     a->kept_bytes[period] += bytes;
   return true;
 }
 
-// Outside any loop or branch that the value itself is outside of.
+// A reshard goes into the block that defines the value, so that a loop does not repeat it.
 static Builder builder_for(const Applier *a, const Use *use) {
-  Op owner = defining_op(a->flow->value), anchor = use->user;
-  MlirBlock home = defining_block(a->flow->value);
-  while (!mlirBlockEqual(mlirOperationGetBlock(anchor), home))
+  Op owner = defining_op(a->def->value), anchor = use->user;
+  MlirBlock block = defining_block(a->def->value);
+  while (!mlirBlockEqual(mlirOperationGetBlock(anchor), block))
     anchor = mlirOperationGetParentOperation(anchor);
   bool blames_source = owner.ptr && (a->source->pending.count || op_kind(use->user) == OP_RETURN);
-  return (Builder){a->program, home, anchor,
+  return (Builder){a->program, block, anchor,
                    mlirOperationGetLocation(blames_source ? owner : use->user)};
 }
 
 // The value in `layout`, made by way of the `shared` layout where that sends less.
 static Value obtain(Applier *a, const Use *use, const Layout *layout, const Layout *shared) {
   if (layout == a->source)
-    return a->flow->value;
+    return a->def->value;
   for (guint i = 0; i < a->copies->len; i++) {
-    Copy *copy = &g_array_index(a->copies, Copy, i);
+    Resharded *copy = &g_array_index(a->copies, Resharded, i);
     if (copy->layout != layout)
       continue;
     if (may_wait(a, copy, use->position)) {
@@ -123,20 +121,20 @@ static Value obtain(Applier *a, const Use *use, const Layout *layout, const Layo
   g_autofree char *reason =
       sending_cost(a, from, layout) > 0 ? describe_need(a, use, from, layout) : NULL;
   Builder b = builder_for(a, use);
-  Copy copy = {layout, build_reshard(&b, value, layout, reason), use->position};
+  Resharded copy = {layout, build_reshard(&b, value, layout, reason), use->position};
   g_array_append_val(a->copies, copy);
   return copy.value;
 }
 
-// The planner's copy, unless the users are served as cheaply without it.
+// The layout of the value's NODE_COPY, unless its users are served as cheaply without it.
 static const Layout *shared_layout(const Applier *a) {
   const Layout *copy =
-      a->flow->copy == NO_INDEX ? a->source : end_layout(a->graph, (End){a->flow->copy});
+      a->def->copy == NO_INDEX ? a->source : end_layout(a->graph, (End){a->def->copy});
   if (copy == a->source)
     return copy;
   g_autoptr(GPtrArray) wanted = g_ptr_array_new();
   double saving = -sending_cost(a, a->source, copy);
-  FOR_EACH_FLOW_USE(use, a->graph, a->flow) {
+  FOR_EACH_DEF_USE(use, a->graph, a->def) {
     const Layout *layout = end_layout(a->graph, use->end);
     if (g_ptr_array_find(wanted, layout, NULL))
       continue;
@@ -146,12 +144,12 @@ static const Layout *shared_layout(const Applier *a) {
   return saving >= 0 ? copy : a->source;
 }
 
-static bool apply_flow(Applier *a, const Flow *flow) {
-  a->flow = flow;
-  a->source = end_layout(a->graph, flow->source);
+static bool serve_uses(Applier *a, const Def *def) {
+  a->def = def;
+  a->source = end_layout(a->graph, def->source);
   g_array_set_size(a->copies, 0);
   const Layout *shared = shared_layout(a);
-  FOR_EACH_FLOW_USE(use, a->graph, flow) {
+  FOR_EACH_DEF_USE(use, a->graph, def) {
     const Layout *layout = end_layout(a->graph, use->end);
     if (layout == a->source)
       continue;
@@ -176,10 +174,10 @@ bool apply_layouts(const Graph *graph, const CostModel *model) {
     else if (result_count(*op))
       set_op_layouts(graph, *op);
   }
-  g_autoptr(GArray) copies = g_array_new(false, false, sizeof(Copy));
+  g_autoptr(GArray) copies = g_array_new(false, false, sizeof(Resharded));
   Applier applier = {graph, model, graph->program, .copies = copies};
-  FOR_EACH_ITEM(Flow, flow, graph->flows) {
-    if (!apply_flow(&applier, flow))
+  FOR_EACH_ITEM(Def, def, graph->defs) {
+    if (!serve_uses(&applier, def))
       return false;
   }
   FOR_EACH_ITEM(Op, op, ops) {

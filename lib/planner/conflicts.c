@@ -1,16 +1,17 @@
-#include "lib/planner/conflicts.h"
-
+// --strict refuses to reshard an operand that its op could take as it is, were it not for another
+// operand or user.
+#include "lib/planner/planner.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/reshard.h"
 
 static const Layout *arriving_layout(const Graph *graph, Op op, int index) {
   return layout_finished(graph->program,
-                         end_layout(graph, flow_of(graph, operand(op, index))->source));
+                         end_layout(graph, def_of(graph, operand(op, index))->source));
 }
 
-// The layout in which the op takes its `second` operand when only that and the `first`, which
-// prevails and may be the same, have a say. The others are left out of the rule, as they may be
-// many.
+// The layout in which the op would take its `second` operand, judging by that and the `first`
+// alone. The first wins a conflict, and may be the same. The rule is reduced to these two
+// operands.
 static const Layout *layout_following(const Graph *graph, Op op, const Rule *rule, int first,
                                       int second) {
   int tensors = 2 + rule->results;
@@ -36,7 +37,7 @@ static const Layout *layout_following(const Graph *graph, Op op, const Rule *rul
   return layouts[1];
 }
 
-// The first dimension in which `from` is cut in a way that `to` is not, or -1.
+// The first dimension in which `from` is sharded in a way that `to` is not, or -1.
 static int dimension_to_exchange(Program *program, const Layout *from, const Layout *to) {
   for (int dim = 0; dim < from->rank; dim++) {
     Layout ends[2] = {{from->type, 1, .dims = {from->dims[dim]}},
@@ -52,7 +53,7 @@ static bool check_operand(const Graph *graph, const Use *use) {
   Op op = use->user;
   int index = use->operand;
   const Node *node = node_at(graph, use->end.node);
-  const Rule *rule = node->kind == NODE_OP ? node->role.rule : NULL;
+  const Rule *rule = node->kind == NODE_OP ? node->signature.rule : NULL;
   const Layout *arriving = arriving_layout(graph, op, index);
   if (rule && layout_following(graph, op, rule, index, index) != arriving)
     return true;
@@ -76,9 +77,9 @@ static bool check_operand(const Graph *graph, const Use *use) {
 
 bool check_no_conflicts(const Graph *graph, const CostModel *model) {
   g_autoptr(GHashTable) reported = g_hash_table_new(NULL, NULL);
-  FOR_EACH_ITEM(Flow, flow, graph->flows) {
-    FOR_EACH_FLOW_USE(use, graph, flow) {
-      const Layout *from = end_layout(graph, flow->source), *to = end_layout(graph, use->end);
+  FOR_EACH_ITEM(Def, def, graph->defs) {
+    FOR_EACH_DEF_USE(use, graph, def) {
+      const Layout *from = end_layout(graph, def->source), *to = end_layout(graph, use->end);
       if (!is_annotated(node_at(graph, use->end.node)) && route_exists(from, to) &&
           find_route(graph->program, &model->machine, from, to).exchanges &&
           !g_hash_table_contains(reported, use->user.ptr) && !check_operand(graph, use))

@@ -1,17 +1,14 @@
 #include "lib/planner/costs.h"
 
 #include "lib/sharding/layouts.h"
-#include "lib/sharding/reshard.h"
 
-// Touching memory only breaks ties: splitting cheap ops is not worth a collective of its own.
-static const double byte_cost = 1e-13;
-static const double conflict_cost = 1e5, impossible_cost = 1e9;
-
-// Of layouts that cost the same, the plainest wins: nothing pending, and major dimensions cut.
-static double awkwardness(const Layout *layout) {
+// Of layouts that cost the same, the simplest wins: nothing pending, and major dimensions sharded.
+static double complexity(const Layout *layout) {
   double total = layout->pending.count;
   for (int dim = 0; dim < layout->rank; dim++)
-    total += dim_is_whole(layout->dims[dim]) ? 0 : 0.01 * (dim + 2 * layout->dims[dim]->count);
+    total += dim_is_whole(layout->dims[dim])
+                 ? 0
+                 : MINOR_DIM_BYTES * (dim + 2 * layout->dims[dim]->count);
   return total;
 }
 
@@ -28,33 +25,34 @@ static double statistic_cost(const CostModel *model, const Rule *rule,
     bool is_factor = slot->factor != WHOLE;
     if (is_factor && rule->factors[slot->factor].flags & FACTOR_STATISTIC)
       continue;
-    const DimSharding *cut = is_factor ? assignment->shardings[slot->factor] : NULL;
-    bytes *= (double)(cut ? dim_local_size(cut, place) : size_evaluate(slot->size, place.symbols));
+    const DimSharding *sharding = is_factor ? assignment->shardings[slot->factor] : NULL;
+    bytes *= (double)(sharding ? dim_local_size(sharding, place)
+                               : size_evaluate(slot->size, place.symbols));
   }
   return transfer_seconds(&model->machine, mesh_axes_of(&program->mesh, &axes),
                           all_reduce_bytes(bytes, axes_ranks(&axes)));
 }
 
-Cost node_cost(const CostModel *model, const Role *role, const Placement *placement,
+Cost node_cost(const CostModel *model, const Signature *signature, const Strategy *strategy,
                unsigned active_axes, const Layout *const *layouts) {
   Program *program = model->program;
-  const Rule *rule = role->rule;
+  const Rule *rule = signature->rule;
   Assignment assignment;
   double cost = 0, statistics = 0;
-  // Arithmetic is repeated only on axes that should share it. No plan sends data just to spread
-  // work that the annotations leave whole.
-  if (rule->flops > 0 &&
-      placement_assignment(program, rule, placement, active_axes & role->wanted_axes, &assignment))
+  // Only the axes that annotations put on this op's dimensions lower its arithmetic. So no plan
+  // sends data just to spread work that the annotations leave replicated.
+  if (rule->flops > 0 && strategy_assignment(program, rule, strategy,
+                                             active_axes & signature->wanted_axes, &assignment))
     cost += arithmetic_seconds(&model->machine,
                                assignment_flops(rule, &assignment, typical_place(program)) *
                                    (1 - rule->skipped_share));
   if (rule->statistic_bytes &&
-      placement_assignment(program, rule, placement, active_axes, &assignment))
+      strategy_assignment(program, rule, strategy, active_axes, &assignment))
     statistics = statistic_cost(model, rule, &assignment);
   for (int tensor = 0; tensor < rule->operands + rule->results; tensor++) {
-    double price = byte_cost + (tensor >= rule->operands ? role->memory_price : 0);
-    cost +=
-        price * typical_bytes(program, layouts[tensor]) + byte_cost * awkwardness(layouts[tensor]);
+    double price = TIE_BYTE_SECONDS + (tensor >= rule->operands ? signature->memory_price : 0);
+    cost += price * typical_bytes(program, layouts[tensor]) +
+            TIE_BYTE_SECONDS * complexity(layouts[tensor]);
   }
   return (Cost){cost + statistics, statistics > 0};
 }
@@ -63,14 +61,13 @@ Cost edge_cost(const CostModel *model, const Layout *from, const Layout *to, boo
   if (from == to)
     return (Cost){0};
   if (!route_exists(from, to))
-    return (Cost){impossible_cost};
+    return (Cost){IMPOSSIBLE_SECONDS};
   Route route = find_route(model->program, &model->machine, from, to);
-  double bytes = typical_bytes(model->program, to), cost = route_seconds(&model->machine, &route);
-  // Such as the weights of all layers, gathered before the loop over them.
-  if (bytes > (double)model->keep_budget && bytes > typical_bytes(model->program, from))
-    cost *= 4;
-  cost += 3 * byte_cost * (bytes + 1) * route.count;
-  return (Cost){cost + (is_strict && route.exchanges ? conflict_cost : 0),
+  double bytes = typical_bytes(model->program, to), cost = route.seconds;
+  if (bytes > (double)keep_budget(model->options) && bytes > typical_bytes(model->program, from))
+    cost *= OVERSIZED_GATHER_FACTOR;
+  cost += STEP_BYTE_SECONDS * (bytes + 1) * route.count;
+  return (Cost){cost + (is_strict && route.exchanges ? CONFLICT_SECONDS : 0),
                 route.count - count_steps(&route, OP_LOCAL_SLICE),
                 (int16_t)count_steps(&route, OP_ALL_REDUCE),
                 (int16_t)count_steps(&route, OP_REDUCE_SCATTER)};

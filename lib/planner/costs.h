@@ -6,8 +6,8 @@
 
 typedef struct {
   Program *program;
+  const Options *options;
   Machine machine;
-  int64_t keep_budget;
   double excess_price; // in seconds per byte of the excess that footprint.h describes
 } CostModel;
 
@@ -17,8 +17,8 @@ typedef struct {
   int16_t all_reduces, reduce_scatters; // among the launches
 } Cost;
 
-// The node's own work under a placement, of which only `active_axes` count.
-Cost node_cost(const CostModel *model, const Role *role, const Placement *placement,
+// The node's own work under a strategy, of which only `active_axes` count.
+Cost node_cost(const CostModel *model, const Signature *signature, const Strategy *strategy,
                unsigned active_axes, const Layout *const *layouts);
 // With `is_strict`, anything beyond slicing and finishing reductions is a last resort.
 Cost edge_cost(const CostModel *model, const Layout *from, const Layout *to, bool is_strict);

@@ -5,66 +5,62 @@
 #include "lib/planner/memo.h"
 #include "lib/planner/pbqp.h"
 #include "lib/sharding/layouts.h"
-#include "lib/support/threshold.h"
 
 #include <math.h>
 
-// Up to FEW_AXES axes, each is tried as the one to start from, and all get two more passes. Beyond
-// that, two starts and one more pass keep the number of moves in proportion to the axes.
+// Effort. Up to FEW_AXES axes, each is tried as the first, and all get two more rounds. Beyond
+// that, two starts and one more round keep the number of moves in proportion to the axes.
 #define FEW_AXES threshold("few_axes", 4)
+// Effort: all axes move at once only if the edges' tables then hold at most this many costs.
 #define MAX_JOINT_COSTS threshold("joint_costs", 40000)
+// A move that saves less than this share of the cost counts as no change.
+#define LEAST_PROGRESS 1e-4
 
-// Of the surcharge, for a launch that is likely to be grouped with others.
-static const double grouped_share = 0.02;
-// In a plain plan, a reduce-scatter between layers also pays this share of the surcharge, since the
-// ops after it need further collectives to put its slices together again.
-static const double scatter_share = 0.5;
-
-// A frozen weight that moves in a call also loses the packing that it got at load.
-static const double unpacking_penalty = 3;
+typedef struct {
+  const Signature *signature; // interned, like the strategies
+  const Strategy *annotated, *current, *best;
+  const Choices *choices; // in the current move
+} NodeState;
 
 struct Descent {
   Graph *graph;
   const CostModel *model;
-  bool is_strict;
-  Surcharge surcharge;
+  LaunchPenalty penalty;
   int best_start; // or NO_INDEX
   int count;
   unsigned all_axes; // of more than one rank
   AxisUsage usage;
-  GArray *moves; // each of those axes, followed by its pieces between boundaries
+  GArray *moves; // each of those axes, followed by its sub-axes between boundaries
   GHashTable *listed, *routes, *tables;
-  const Role **roles;
-  const Placement **given, **placements;
-  const Choices **choices;
+  NodeState *nodes;
 };
 
 static const Choices *node_choices(const Descent *d, int node, unsigned active, Move move) {
-  Question question = {d->roles[node], d->placements[node], active, move};
-  uint64_t piece = (uint64_t)move.piece.stride << 16 | move.piece.size;
-  MemoKey key = {question.role, question.current,
+  ChoiceQuery query = {d->nodes[node].signature, d->nodes[node].current, active, move};
+  uint64_t piece = (uint64_t)move.sub_axis.stride << 16 | move.sub_axis.size;
+  MemoKey key = {query.signature, query.current,
                  (piece << MAX_MESH_AXES | active) << MAX_MESH_AXES | move.axes};
   bool is_new;
   Choices *choices = memo_slot(d->listed, key, sizeof *choices, &is_new);
   if (is_new)
-    *choices = list_choices(d->model, &d->usage, &question);
+    *choices = list_choices(d->model, &d->usage, &query);
   return choices;
 }
 
 static void list_all_choices(const Descent *d, unsigned active, Move move) {
   for (int node = 0; node < d->count; node++)
-    d->choices[node] = node_choices(d, node, active, move);
+    d->nodes[node].choices = node_choices(d, node, active, move);
 }
 
 static bool is_strict_edge(const Descent *d, const Edge *edge) {
-  return d->is_strict && !is_annotated(node_at(d->graph, edge->to.node));
+  return d->model->options->strict && !is_annotated(node_at(d->graph, edge->to.node));
 }
 
 static double edge_weight(const Descent *d, const Edge *edge) {
-  // Under --strict an exchange is left as late as it can be, which is where the conflict shows.
-  double lateness = d->is_strict ? 1 - 1e-3 * edge->to.node / d->count : 1;
-  bool is_frozen = node_at(d->graph, edge->from.node)->role.is_frozen;
-  return edge->repeats * lateness * (is_frozen ? unpacking_penalty : 1);
+  double lateness =
+      d->model->options->strict ? 1 - LATE_CONFLICT_DISCOUNT * edge->to.node / d->count : 1;
+  bool is_frozen = node_at(d->graph, edge->from.node)->signature.is_frozen;
+  return edge->repeats * lateness * (is_frozen ? FROZEN_RESHARD_FACTOR : 1);
 }
 
 static Cost route_cost(const Descent *d, const Layout *from, const Layout *to, bool is_strict) {
@@ -75,27 +71,27 @@ static Cost route_cost(const Descent *d, const Layout *from, const Layout *to, b
   return *cost;
 }
 
-static double with_surcharge(const Descent *d, Cost cost, bool is_blocking) {
+static double with_penalty(const Descent *d, Cost cost, bool is_blocking) {
   double launches = cost.launches;
   if (!is_blocking)
-    launches -= (1 - grouped_share) *
-                (d->surcharge.is_plain ? cost.all_reduces + cost.reduce_scatters : cost.launches);
-  else if (d->surcharge.is_plain)
-    launches += scatter_share * cost.reduce_scatters;
-  return cost.seconds + d->surcharge.per_launch * launches;
+    launches -= (1 - GROUPED_PENALTY_SHARE) *
+                (d->penalty.is_baseline ? cost.all_reduces + cost.reduce_scatters : cost.launches);
+  else if (d->penalty.is_baseline)
+    launches += SCATTER_PENALTY_SHARE * cost.reduce_scatters;
+  return cost.seconds + d->penalty.per_launch * launches;
 }
 
 static const double *edge_costs(const Descent *d, const Edge *edge) {
-  const Choices *from = d->choices[edge->from.node], *to = d->choices[edge->to.node];
+  const Choices *from = d->nodes[edge->from.node].choices, *to = d->nodes[edge->to.node].choices;
   const Layout *const *rows = from->columns[edge->from.tensor];
   const Layout *const *columns = to->columns[edge->to.tensor];
   bool is_strict = is_strict_edge(d, edge), is_new;
-  MemoKey key = {(const void *)rows, (const void *)columns, edge_pricing(edge) << 1 | is_strict};
+  MemoKey key = {(const void *)rows, (const void *)columns, edge_cost_key(edge) << 1 | is_strict};
   double *costs = memo_slot(d->tables, key, sizeof(double) * from->count * to->count, &is_new);
   for (int row = 0; is_new && row < from->count; row++) {
     for (int column = 0; column < to->count; column++) {
       Cost cost = route_cost(d, rows[row], columns[column], is_strict);
-      costs[row * to->count + column] = with_surcharge(d, cost, edge->is_blocking) +
+      costs[row * to->count + column] = with_penalty(d, cost, edge->is_blocking) +
                                         excess_cost(d->model, edge, rows[row], columns[column]);
     }
   }
@@ -106,10 +102,10 @@ static double move_axes(const Descent *d, unsigned active, Move move) {
   list_all_choices(d, active, move);
   g_autoptr(Pbqp) problem = pbqp_create(d->count);
   for (int node = 0; node < d->count; node++) {
-    const Choices *choices = d->choices[node];
+    const Choices *choices = d->nodes[node].choices;
     double costs[MAX_CHOICES];
     for (int i = 0; i < choices->count; i++)
-      costs[i] = with_surcharge(d, choices->costs[i], true);
+      costs[i] = with_penalty(d, choices->costs[i], true);
     pbqp_set_node(problem, node, choices->count, costs, node_at(d->graph, node)->repeats);
   }
   FOR_EACH_ITEM(Edge, edge, d->graph->edges) {
@@ -119,12 +115,8 @@ static double move_axes(const Descent *d, unsigned active, Move move) {
   g_autofree int *labels = g_new0(int, d->count + 1);
   double cost = pbqp_solve(problem, labels);
   for (int node = 0; node < d->count; node++)
-    d->placements[node] = d->choices[node]->placements[labels[node]];
+    d->nodes[node].current = d->nodes[node].choices->strategies[labels[node]];
   return cost;
-}
-
-static void copy_placements(const Descent *d, const Placement **to, const Placement *const *from) {
-  memcpy((void *)to, (const void *)from, d->count * sizeof(const Placement *));
 }
 
 static int axis_count(const Descent *d) {
@@ -135,19 +127,20 @@ static Move move_at(const Descent *d, int index) {
   return g_array_index(d->moves, Move, index % d->moves->len);
 }
 
-// The axes come into play one by one, from the `first` move on.
+// The axes become active one by one, from the `first` move on.
 static double descend_from(const Descent *d, int first) {
-  copy_placements(d, d->placements, d->given);
+  for (int node = 0; node < d->count; node++)
+    d->nodes[node].current = d->nodes[node].annotated;
   unsigned active = 0;
   double cost = INFINITY;
   int count = (int)d->moves->len;
   int turns = count * (axis_count(d) <= FEW_AXES ? 3 : 2);
-  for (int turn = 0, settled = 0; settled < count && turn < turns; turn++) {
+  for (int turn = 0, unchanged = 0; unchanged < count && turn < turns; turn++) {
     Move move = move_at(d, first + turn);
     double before = turn < count ? INFINITY : cost;
     active |= move.axes;
     cost = move_axes(d, active, move);
-    settled = cost < before * (1 - 1e-4) ? 1 : settled + 1;
+    unchanged = cost < before * (1 - LEAST_PROGRESS) ? 1 : unchanged + 1;
   }
   return cost;
 }
@@ -184,9 +177,10 @@ static double record_layouts(const Descent *d) {
   double cost = 0;
   for (int index = 0; index < d->count; index++) {
     Node *node = node_at(d->graph, index);
-    const Choices *only = d->choices[index];
+    const Choices *only = d->nodes[index].choices;
     g_ptr_array_set_size(row, 0);
-    for (int tensor = 0; tensor < node->role.rule->operands + node->role.rule->results; tensor++)
+    for (int tensor = 0; tensor < node->signature.rule->operands + node->signature.rule->results;
+         tensor++)
       g_ptr_array_add(row, (void *)only->columns[tensor][0]);
     node->layouts = (const Layout *const *)program_intern(
         d->graph->program, (const void *)row->pdata, row->len * sizeof(void *));
@@ -201,11 +195,9 @@ static double record_layouts(const Descent *d) {
   return cost;
 }
 
-double descend(Descent *d, Surcharge surcharge) {
-  d->surcharge = surcharge;
+double descend(Descent *d, LaunchPenalty penalty) {
+  d->penalty = penalty;
   g_hash_table_remove_all(d->tables);
-  g_autofree const Placement **best = g_new0(const Placement *, d->count + 1);
-  copy_placements(d, best, d->given);
   double least = INFINITY;
   int best_start = 0;
   for (int first = 0; first < (int)d->moves->len; first++) {
@@ -213,11 +205,13 @@ double descend(Descent *d, Surcharge surcharge) {
     if (cost < least) {
       least = cost;
       best_start = first;
-      copy_placements(d, best, d->placements);
+      for (int node = 0; node < d->count; node++)
+        d->nodes[node].best = d->nodes[node].current;
     }
   }
   d->best_start = best_start;
-  copy_placements(d, d->placements, best);
+  for (int node = 0; node < d->count; node++)
+    d->nodes[node].current = d->nodes[node].best;
   if (can_move_jointly(d))
     move_axes(d, d->all_axes, (Move){d->all_axes});
   return record_layouts(d);
@@ -227,30 +221,23 @@ int priced_routes(const Descent *d) {
   return (int)g_hash_table_size(d->routes);
 }
 
-static void find_boundaries(const Descent *d) {
-  const Mesh *mesh = &d->graph->program->mesh;
-  g_autofree bool *is_listed = g_new0(bool, mesh->ranks + 1);
+static void add_boundary(GArray *boundaries, const Mesh *mesh, int stride) {
+  bool is_known = stride == mesh->ranks;
   for (int axis = 0; axis < mesh->count; axis++)
-    is_listed[mesh->axes[axis].stride] = is_listed[mesh->ranks] = true;
-  for (int node = 0; node < d->count; node++) {
-    for (int i = 0; i < 2 * d->given[node]->count; i++) {
-      Axis axis = d->given[node]->at[i / 2].axis;
-      int stride = axis.stride * (i % 2 ? axis.size : 1);
-      if (!is_listed[stride])
-        g_array_append_val(d->usage.boundaries, stride);
-      is_listed[stride] = true;
-    }
-  }
+    is_known |= stride == mesh->axes[axis].stride;
+  for (guint i = 0; i < boundaries->len; i++)
+    is_known |= stride == g_array_index(boundaries, int, i);
+  if (!is_known)
+    g_array_append_val(boundaries, stride);
 }
 
-static void find_axis_order(Descent *d) {
-  const Mesh *mesh = &d->graph->program->mesh;
-  for (int node = 0; node < d->count; node++) {
-    const Placement *given = d->given[node];
-    for (const Entry *minor = given->at; minor < given->at + given->count; minor++)
-      for (const Entry *major = given->at; major < minor; major++)
-        if (major->target == minor->target)
-          d->usage.minors[mesh_axis_of(mesh, major->axis)] |= 1U << mesh_axis_of(mesh, minor->axis);
+static void note_axis_usage(AxisUsage *usage, const Mesh *mesh, const Strategy *annotated) {
+  FOR_EACH_PLACEMENT(minor, annotated) {
+    add_boundary(usage->boundaries, mesh, minor->axis.stride);
+    add_boundary(usage->boundaries, mesh, minor->axis.stride * minor->axis.size);
+    for (const AxisPlacement *major = annotated->at; major < minor; major++)
+      if (major->target == minor->target)
+        usage->minors[mesh_axis_of(mesh, major->axis)] |= 1U << mesh_axis_of(mesh, minor->axis);
   }
 }
 
@@ -259,15 +246,15 @@ static bool lies_within(Axis piece, int stride) {
   return piece.stride < stride && stride < span && stride % piece.stride == 0 && span % stride == 0;
 }
 
-// Pieces move one at a time, since their combinations grow exponentially with the boundaries.
-static void add_piece_moves(const Descent *d, Move move, bool is_piece) {
+// Sub-axes move one at a time, since their combinations grow exponentially with the boundaries.
+static void add_sub_axis_moves(const Descent *d, Move move, bool is_piece) {
   FOR_EACH_ITEM(int, boundary, d->usage.boundaries) {
-    if (!lies_within(move.piece, *boundary))
+    if (!lies_within(move.sub_axis, *boundary))
       continue;
-    Axis minor = {move.piece.stride, *boundary / move.piece.stride};
-    Axis major = {*boundary, move.piece.size / minor.size};
-    add_piece_moves(d, (Move){move.axes, major}, true);
-    add_piece_moves(d, (Move){move.axes, minor}, true);
+    Axis minor = {move.sub_axis.stride, *boundary / move.sub_axis.stride};
+    Axis major = {*boundary, move.sub_axis.size / minor.size};
+    add_sub_axis_moves(d, (Move){move.axes, major}, true);
+    add_sub_axis_moves(d, (Move){move.axes, minor}, true);
     return;
   }
   if (is_piece)
@@ -278,21 +265,20 @@ static void list_moves(Descent *d) {
   const Mesh *mesh = &d->graph->program->mesh;
   for (int axis = 0; axis < mesh->count; axis++) {
     Move move = {1U << axis, mesh->axes[axis]};
-    if (move.piece.size == 1)
+    if (move.sub_axis.size == 1)
       continue;
     d->all_axes |= move.axes;
     g_array_append_val(d->moves, move);
-    add_piece_moves(d, move, false);
+    add_sub_axis_moves(d, move, false);
   }
 }
 
-Descent *descent_create(Graph *graph, const CostModel *model, bool is_strict) {
+Descent *descent_create(Graph *graph, const CostModel *model) {
   Program *program = graph->program;
   int count = (int)graph->nodes->len;
   Descent *d = g_new(Descent, 1);
   *d = (Descent){graph,
                  model,
-                 is_strict,
                  .best_start = NO_INDEX,
                  .count = count,
                  .usage = {g_array_new(false, false, sizeof(int))},
@@ -300,18 +286,15 @@ Descent *descent_create(Graph *graph, const CostModel *model, bool is_strict) {
                  .listed = memo_create(),
                  .routes = memo_create(),
                  .tables = memo_create(),
-                 .roles = g_new0(const Role *, count + 1),
-                 .given = g_new0(const Placement *, count + 1),
-                 .placements = g_new0(const Placement *, count + 1),
-                 .choices = g_new0(const Choices *, count + 1)};
+                 .nodes = g_new0(NodeState, count + 1)};
   for (int node = 0; node < count; node++) {
-    const Role *role = &node_at(graph, node)->role;
-    Placement given = annotated_placement(role->annotation);
-    d->roles[node] = program_intern(program, role, sizeof *role);
-    d->given[node] = program_intern(program, &given, sizeof given);
+    const Signature *signature = &node_at(graph, node)->signature;
+    Strategy given = annotated_strategy(signature->annotation);
+    const Strategy *start = program_intern(program, &given, sizeof given);
+    d->nodes[node] =
+        (NodeState){program_intern(program, signature, sizeof *signature), start, start, start};
+    note_axis_usage(&d->usage, &program->mesh, start);
   }
-  find_boundaries(d);
-  find_axis_order(d);
   list_moves(d);
   return d;
 }
@@ -322,9 +305,6 @@ void descent_destroy(Descent *d) {
   g_hash_table_unref(d->listed);
   g_hash_table_unref(d->routes);
   g_hash_table_unref(d->tables);
-  g_free((void *)d->roles);
-  g_free((void *)d->given);
-  g_free((void *)d->placements);
-  g_free((void *)d->choices);
+  g_free(d->nodes);
   g_free(d);
 }

@@ -6,20 +6,20 @@
 
 typedef struct Descent Descent;
 
-Descent *descent_create(Graph *graph, const CostModel *model, bool is_strict);
+Descent *descent_create(Graph *graph, const CostModel *model);
 void descent_destroy(Descent *descent);
 
 // What a launch costs beyond the machine model, in seconds.
 typedef struct {
   double per_launch;
-  // A plain plan, like Megatron's, groups only reductions, and between layers it prefers
-  // all-reduces. Otherwise all launches that do not block are nearly free.
-  bool is_plain;
-} Surcharge;
+  // The baseline plan, like Megatron's, groups only reductions, and prefers all-reduces between
+  // layers. In other plans, all launches that do not block are nearly free.
+  bool is_baseline;
+} LaunchPenalty;
 
 // Sets the nodes' layouts to the cheapest that it finds, and returns their cost without the
-// surcharge. The first call tries several axes as the one to start from; later ones keep the best.
-double descend(Descent *descent, Surcharge surcharge);
+// penalty. The first call tries several axes as the first to place; later calls keep the best.
+double descend(Descent *descent, LaunchPenalty penalty);
 
 // How many routes the search has priced so far, which is most of its work.
 int priced_routes(const Descent *descent);

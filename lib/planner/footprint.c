@@ -1,16 +1,19 @@
 #include "lib/planner/footprint.h"
 
+static double held_bytes(const Program *program, const Layout *layout) {
+  return (double)layout_local_bytes(layout, largest_place(program));
+}
+
 static double excess_bytes(const Program *program, const Layout *layout, int wanted_ranks) {
   int ranks = 1;
   for (int dim = 0; dim < layout->rank; dim++)
     for (int part = 0; part < layout->dims[dim]->count; part++)
       ranks *= axes_ranks(&layout->dims[dim]->parts[part].axes);
-  double bytes = (double)layout_local_bytes(layout, largest_place(program));
-  return bytes * MAX(0, 1 - (double)ranks / wanted_ranks);
+  return held_bytes(program, layout) * MAX(0, 1 - (double)ranks / wanted_ranks);
 }
 
-// An argument, or a cast or view of one, outlives its copies at little or no cost.
-static bool is_at_hand(Value value) {
+// An argument, or a cast or view of one, is alive anyway, so it can be gathered again later.
+static bool is_from_argument(Value value) {
   for (Op op; (op = defining_op(value)).ptr; value = operand(op, 0))
     if (operand_count(op) != 1)
       return false;
@@ -18,25 +21,25 @@ static bool is_at_hand(Value value) {
 }
 
 bool may_copy_again(const CostModel *model, Value value) {
-  return model->excess_price > 0 || is_at_hand(value);
+  return model->excess_price > 0 || is_from_argument(value);
 }
 
 // The positions between which a value is alive in one layout.
 typedef struct {
   const Layout *layout;
   int first, last;
-  bool stays; // for long, and no later pass can shorten that
+  bool stays; // alive for long, and no later pass can shorten that
 } Lifetime;
 
 typedef struct {
   const Graph *graph;
   const CostModel *model;
   Footprint *changes; // at each position
-  GArray *lifetimes;  // of the flow at hand
+  GArray *lifetimes;  // of the current value
 } Timeline;
 
-static bool is_argument(const Graph *graph, const Flow *flow) {
-  return node_at(graph, flow->source.node)->kind == NODE_ARGUMENT;
+static bool is_argument(const Graph *graph, const Def *def) {
+  return node_at(graph, def->source.node)->kind == NODE_ARGUMENT;
 }
 
 static void record(const Timeline *t, int first, int last, Footprint held) {
@@ -46,26 +49,26 @@ static void record(const Timeline *t, int first, int last, Footprint held) {
   t->changes[last + 1].excess -= held.excess;
 }
 
-static double lasting_excess(const Graph *graph, const Flow *flow, const Layout *layout) {
-  if (is_argument(graph, flow) && layout != end_layout(graph, flow->source))
-    return (double)layout_local_bytes(layout, largest_place(graph->program));
-  return excess_bytes(graph->program, layout, flow->wanted_ranks);
+static double lasting_excess(const Graph *graph, const Def *def, const Layout *layout) {
+  if (is_argument(graph, def) && layout != end_layout(graph, def->source))
+    return held_bytes(graph->program, layout);
+  return excess_bytes(graph->program, layout, def->wanted_ranks);
 }
 
-static void record_lifetime(const Timeline *t, const Flow *flow, Lifetime life) {
+static void record_lifetime(const Timeline *t, const Def *def, Lifetime life) {
   const Program *program = t->graph->program;
-  double bytes = (double)layout_local_bytes(life.layout, largest_place(program));
-  double excess = life.stays ? lasting_excess(t->graph, flow, life.layout)
-                             : excess_bytes(program, life.layout, flow->wanted_ranks);
+  double bytes = held_bytes(program, life.layout);
+  double excess = life.stays ? lasting_excess(t->graph, def, life.layout)
+                             : excess_bytes(program, life.layout, def->wanted_ranks);
   record(t, life.first, life.last, (Footprint){bytes - excess, life.stays ? excess : 0});
 }
 
 // All users that need the same layout share one copy. But each value that a loop carries has its
 // own memory, even if all start from the same zeros. Its share is counted within the loop.
-static void add_use(const Timeline *t, const Flow *flow, const Use *use) {
+static void add_use(const Timeline *t, const Def *def, const Use *use) {
   Lifetime added = {end_layout(t->graph, use->end), use->position, use->position};
   if (use->loop_end && op_kind(use->user) == OP_WHILE) {
-    Footprint carried = {.excess = lasting_excess(t->graph, flow, added.layout)};
+    Footprint carried = {.excess = lasting_excess(t->graph, def, added.layout)};
     record(t, use->position, use->loop_end, carried);
   } else if (use->loop_end) {
     added.last = use->loop_end;
@@ -81,20 +84,20 @@ static void add_use(const Timeline *t, const Flow *flow, const Use *use) {
   g_array_append_val(t->lifetimes, added);
 }
 
-// A value is resharded at once, unless that makes it larger: then it is done at the first user.
-static void record_flow(const Timeline *t, const Flow *flow) {
+// A copy that is no larger than the value is made at once, and a larger one at its first user.
+static void record_sharded(const Timeline *t, const Def *def) {
   const Program *program = t->graph->program;
-  const Layout *source = end_layout(t->graph, flow->source);
+  const Layout *source = end_layout(t->graph, def->source);
   g_array_set_size(t->lifetimes, 0);
-  FOR_EACH_FLOW_USE(use, t->graph, flow) {
-    add_use(t, flow, use);
+  FOR_EACH_DEF_USE(use, t->graph, def) {
+    add_use(t, def, use);
   }
-  Lifetime own = {source, flow->position, flow->position};
+  Lifetime own = {source, def->position, def->position};
   FOR_EACH_ITEM(Lifetime, life, t->lifetimes) {
     bool grows = typical_bytes(program, life->layout) > typical_bytes(program, source);
     if (grows)
       life->stays |=
-          life->last - life->first > NEAR_POSITIONS && !may_copy_again(t->model, flow->value);
+          life->last - life->first > NEAR_POSITIONS && !may_copy_again(t->model, def->value);
     if (life->layout == source) {
       own.last = MAX(own.last, life->last);
       own.stays = life->stays;
@@ -102,30 +105,68 @@ static void record_flow(const Timeline *t, const Flow *flow) {
       own.last = MAX(own.last, life->last);
     } else {
       own.last = MAX(own.last, grows ? life->first : 0);
-      life->first = grows ? life->first : flow->position;
-      record_lifetime(t, flow, *life);
+      life->first = grows ? life->first : def->position;
+      record_lifetime(t, def, *life);
     }
   }
-  if (is_argument(t->graph, flow))
-    t->changes[0].share += (double)layout_local_bytes(source, largest_place(program));
+  if (is_argument(t->graph, def))
+    t->changes[0].share += held_bytes(program, source);
   else
-    record_lifetime(t, flow, own);
+    record_lifetime(t, def, own);
 }
 
-Footprint estimate_footprint(const Graph *graph, const CostModel *model) {
+// The most bytes of each kind that are alive at once, as `record_value` tells their lifetimes.
+static Footprint sweep(const Graph *graph, const CostModel *model,
+                       void (*record_value)(const Timeline *, const Def *)) {
   g_autofree Footprint *changes = g_new0(Footprint, graph->positions + 2);
   g_autoptr(GArray) lifetimes = g_array_new(false, false, sizeof(Lifetime));
-  Timeline timeline = {graph, model, changes, lifetimes};
-  FOR_EACH_ITEM(Flow, flow, graph->flows) {
-    record_flow(&timeline, flow);
+  FOR_EACH_ITEM(Def, def, graph->defs) {
+    record_value(&(Timeline){graph, model, changes, lifetimes}, def);
   }
   Footprint alive = {0}, most = {0};
   for (int position = 0; position <= graph->positions; position++) {
     alive.share += changes[position].share;
     alive.excess += changes[position].excess;
-    most = (Footprint){MAX(most.share, alive.share), MAX(most.excess, alive.excess)};
+    most = (Footprint){MAX(most.share, alive.share), MAX(most.excess, alive.excess),
+                       alive.share > most.share ? position : most.position};
   }
   return most;
+}
+
+Footprint estimate_footprint(const Graph *graph, const CostModel *model) {
+  return sweep(graph, model, record_sharded);
+}
+
+static int last_position(const Graph *graph, const Def *def) {
+  return def->last_use == NO_INDEX ? def->position : use_at(graph, def->last_use)->position;
+}
+
+static void record_unsharded(const Timeline *t, const Def *def) {
+  const Layout *whole =
+      node_at(t->graph, def->source.node)->signature.rule->wholes[def->source.tensor];
+  if (defining_op(def->value).ptr)
+    record(t, def->position, last_position(t->graph, def),
+           (Footprint){held_bytes(t->graph->program, whole)});
+}
+
+static void charge(Node *node, double price) {
+  node->signature.memory_price = MAX(node->signature.memory_price, price / node->repeats);
+}
+
+void price_memory(Graph *graph, double price) {
+  int peak = sweep(graph, NULL, record_unsharded).position;
+  FOR_EACH_ITEM(Def, def, graph->defs) {
+    bool is_input = !defining_op(def->value).ptr; // of a function or a region
+    bool spans_peak = def->position <= peak && peak <= last_position(graph, def);
+    charge(node_at(graph, def->source.node),
+           is_input || spans_peak ? price : price * OFF_PEAK_SHARE);
+    // An input's copy is made again rather than kept.
+    if (def->copy != NO_INDEX && spans_peak && !is_input)
+      charge(node_at(graph, def->copy), price);
+  }
+  FOR_EACH_ITEM(Node, node, graph->nodes) {
+    node->signature.wanted_axes = UINT32_MAX; // any axis may now be needed to spread the work
+  }
 }
 
 void price_loop_entries(Graph *graph) {
@@ -134,11 +175,11 @@ void price_loop_entries(Graph *graph) {
     const Use *use = use_at(graph, edge->use);
     if (!use || !use->loop_end)
       continue;
-    const Flow *flow = flow_of(graph, operand(use->user, use->operand));
-    edge->wanted_ranks = flow->wanted_ranks;
-    edge->copy_is_excess = is_argument(graph, flow);
-    if (flow->copy != NO_INDEX)
-      feeds_loop[flow->copy] = edge->copy_is_excess;
+    const Def *def = def_of(graph, operand(use->user, use->operand));
+    edge->wanted_ranks = def->wanted_ranks;
+    edge->copy_is_excess = is_argument(graph, def);
+    if (def->copy != NO_INDEX)
+      feeds_loop[def->copy] = edge->copy_is_excess;
   }
   FOR_EACH_ITEM(Edge, edge, graph->edges) {
     edge->copy_is_excess |= feeds_loop[edge->to.node];
@@ -147,7 +188,7 @@ void price_loop_entries(Graph *graph) {
 
 double excess_cost(const CostModel *model, const Edge *edge, const Layout *from, const Layout *to) {
   if (edge->copy_is_excess && from != to)
-    return model->excess_price * (double)layout_local_bytes(to, largest_place(model->program));
+    return model->excess_price * held_bytes(model->program, to);
   if (!edge->wanted_ranks)
     return 0;
   return model->excess_price * excess_bytes(model->program, to, edge->wanted_ranks);

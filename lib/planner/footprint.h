@@ -13,11 +13,14 @@
 typedef struct {
   double share;  // with the arguments
   double excess; // of the values that stay for long, since the others are few at a time
+  int position;  // at which the share peaks
 } Footprint;
 
 // An estimate for a graph whose layouts are decided.
 Footprint estimate_footprint(const Graph *graph, const CostModel *model);
 
+// For --memory-limit: charges `price` seconds per byte alive at the unsharded program's peak.
+void price_memory(Graph *graph, double price);
 // Makes the search pay the model's price for the excess of each value that enters a loop.
 void price_loop_entries(Graph *graph);
 // What that adds to an edge between these layouts.

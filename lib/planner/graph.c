@@ -4,8 +4,6 @@
 #include "lib/ops/build.h"
 #include "lib/sharding/layouts.h"
 
-enum { ASSUMED_TRIPS = 8, MAX_CALLS = 256 };
-
 typedef struct {
   Graph *graph;
   Program *program;
@@ -13,9 +11,9 @@ typedef struct {
   double calls, repeats; // of the function, and of the block at hand
 } Reader;
 
-Flow *flow_of(const Graph *graph, Value value) {
-  int number = GPOINTER_TO_INT(g_hash_table_lookup(graph->flow_numbers, value.ptr));
-  return &g_array_index(graph->flows, Flow, number);
+Def *def_of(const Graph *graph, Value value) {
+  int number = GPOINTER_TO_INT(g_hash_table_lookup(graph->def_numbers, value.ptr));
+  return &g_array_index(graph->defs, Def, number);
 }
 
 static int add_node(Reader *r, NodeKind kind, const Rule *rule, const Annotation *annotation) {
@@ -28,39 +26,40 @@ static const Layout *whole_of(const Reader *r, Value value) {
   return type_layout(r->program, mlirValueGetType(value), mlirValueGetLocation(value));
 }
 
-static End add_holder(Reader *r, NodeKind kind, Value value, const Annotation *annotation) {
+static End add_identity(Reader *r, NodeKind kind, Value value, const Annotation *annotation) {
   return (End){add_node(r, kind, identity_rule(r->program, whole_of(r, value)), annotation)};
 }
 
-// Whole, or free but for pending sums.
+// Replicated, or with `is_open` free to take any sharding that has nothing pending.
 static const Annotation *blank_annotation(const Reader *r, Value value, bool is_open) {
   Annotation blank = {whole_of(r, value), is_open ? (1U << rank_of(value)) - 1 : 0};
   return program_intern(r->program, &blank, sizeof blank);
 }
 
 static End add_annotation(Reader *r, Value value, const Annotation *given, bool is_open) {
-  return add_holder(r, NODE_ANNOTATION, value, given ? given : blank_annotation(r, value, is_open));
+  return add_identity(r, NODE_ANNOTATION, value,
+                      given ? given : blank_annotation(r, value, is_open));
 }
 
-static void add_flow(Reader *r, Value value, End source) {
+static void add_def(Reader *r, Value value, End source) {
   Graph *graph = r->graph;
-  Flow flow = {value,    source,   graph->positions, NO_INDEX,
-               NO_INDEX, NO_INDEX, r->repeats,       r->repeats > r->calls};
-  g_hash_table_insert(graph->flow_numbers, (void *)value.ptr, GINT_TO_POINTER(graph->flows->len));
-  g_array_append_val(graph->flows, flow);
+  Def def = {value,    source,   graph->positions, NO_INDEX,
+             NO_INDEX, NO_INDEX, r->repeats,       r->repeats > r->calls};
+  g_hash_table_insert(graph->def_numbers, (void *)value.ptr, GINT_TO_POINTER(graph->defs->len));
+  g_array_append_val(graph->defs, def);
 }
 
 static void add_use(Reader *r, Op user, int index, End end) {
   Graph *graph = r->graph;
-  Flow *flow = flow_of(graph, operand(user, index));
+  Def *def = def_of(graph, operand(user, index));
   int number = (int)graph->uses->len;
   Use use = {user, index, graph->positions, NO_INDEX, end};
   g_array_append_val(graph->uses, use);
-  if (flow->last_use == NO_INDEX)
-    flow->first_use = number;
+  if (def->last_use == NO_INDEX)
+    def->first_use = number;
   else
-    g_array_index(graph->uses, Use, flow->last_use).next = number;
-  flow->last_use = number;
+    g_array_index(graph->uses, Use, def->last_use).next = number;
+  def->last_use = number;
 }
 
 static void add_replicated_use(Reader *r, Op user) {
@@ -72,7 +71,7 @@ static bool read_block(Reader *r, MlirBlock block);
 static bool read_region(Reader *r, Op op, int region, int first_carrier) {
   MlirBlock block = op_block(op, region);
   for (int i = 0; i < argument_count(block); i++)
-    add_flow(r, mlirBlockGetArgument(block, i), (End){first_carrier + i});
+    add_def(r, mlirBlockGetArgument(block, i), (End){first_carrier + i});
   if (!read_block(r, block))
     return false;
   Op yield = mlirBlockGetTerminator(block);
@@ -88,7 +87,7 @@ static bool read_region(Reader *r, Op op, int region, int first_carrier) {
 static void mark_loop_entries(const Graph *graph, guint first_use, int loop_position) {
   for (guint i = first_use; i < graph->uses->len; i++) {
     Use *use = &g_array_index(graph->uses, Use, i);
-    if (flow_of(graph, operand(use->user, use->operand))->position < loop_position)
+    if (def_of(graph, operand(use->user, use->operand))->position < loop_position)
       use->loop_end = graph->positions;
   }
 }
@@ -97,7 +96,7 @@ static bool read_carrying_op(Reader *r, Op op) {
   int first = (int)r->graph->nodes->len, position = r->graph->positions;
   guint first_use = r->graph->uses->len;
   for (int i = 0; i < result_count(op); i++)
-    add_holder(r, NODE_CARRIER, result(op, i), value_annotation(r->program, result(op, i)));
+    add_identity(r, NODE_CARRIER, result(op, i), value_annotation(r->program, result(op, i)));
   if (op_kind(op) == OP_CASE)
     add_replicated_use(r, op);
   else
@@ -106,7 +105,7 @@ static bool read_carrying_op(Reader *r, Op op) {
   double repeats = r->repeats;
   if (op_kind(op) == OP_WHILE) {
     int64_t trips = trip_count(r->program, op);
-    r->repeats = MIN(repeats * (trips < 0 ? ASSUMED_TRIPS : (double)MAX(trips, 1)), 1e6);
+    r->repeats = MIN(repeats * (trips < 0 ? ASSUMED_TRIPS : (double)MAX(trips, 1)), MAX_REPEATS);
   }
   for (int region = 0; region < region_count(op); region++)
     if (!read_region(r, op, region, first))
@@ -115,7 +114,7 @@ static bool read_carrying_op(Reader *r, Op op) {
   if (op_kind(op) == OP_WHILE)
     mark_loop_entries(r->graph, first_use, position);
   for (int i = 0; i < result_count(op); i++)
-    add_flow(r, result(op, i), (End){first + i});
+    add_def(r, result(op, i), (End){first + i});
   return true;
 }
 
@@ -128,7 +127,7 @@ static void read_resharding_op(Reader *r, Op op) {
             op_has(op, TRAIT_REQUEST)
                 ? source
                 : add_annotation(r, from, value_annotation(r->program, from), false));
-    add_flow(r, to, source);
+    add_def(r, to, source);
   }
 }
 
@@ -139,10 +138,10 @@ static void read_ruled_op(Reader *r, Op op, const Rule *rule) {
     add_use(r, op, i, (End){node, i});
     if (info->passes_sum && rule->separately & operand_bit(i) &&
         !info->passes_sum(r->program, op, i))
-      node_at(r->graph, node)->role.needs_finished |= operand_bit(i);
+      node_at(r->graph, node)->signature.needs_finished |= operand_bit(i);
   }
   for (int i = 0; i < rule->results; i++)
-    add_flow(r, result(op, i), (End){node, rule->operands + i});
+    add_def(r, result(op, i), (End){node, rule->operands + i});
 }
 
 static bool read_op(Reader *r, Op op) {
@@ -187,19 +186,19 @@ static const Annotation *stricter(Program *program, const Annotation *a, const A
   return program_intern(program, &both, sizeof both);
 }
 
-// A parameter lies in one place, so all that is said of it must agree.
+// A parameter is stored once, so all of its annotations must agree.
 static bool annotate_parameter(Reader *r, Op function, int index, const Annotation *annotation) {
   Value value = port_value(function, SIDE_ARGUMENT, index);
-  Role *role = &node_at(r->graph, flow_of(r->graph, value)->source.node)->role;
+  Signature *signature = &node_at(r->graph, def_of(r->graph, value)->source.node)->signature;
   if (!annotation || is_blank(annotation))
     return true;
-  const Annotation *known = is_blank(role->annotation) ? annotation : role->annotation;
+  const Annotation *known = is_blank(signature->annotation) ? annotation : signature->annotation;
   if (annotation->layout != known->layout)
     return error_at(mlirValueGetLocation(value), "parameter \"%s\" is sharded both <%s> and <%s>",
                     port_name(r->program, function, SIDE_ARGUMENT, index),
                     layout_text(r->program, known->layout),
                     layout_text(r->program, annotation->layout));
-  role->annotation = stricter(r->program, known, annotation);
+  signature->annotation = stricter(r->program, known, annotation);
   return true;
 }
 
@@ -210,13 +209,14 @@ static bool read_argument(Reader *r, Op function, int index) {
       function_is_entry(function) && g_hash_table_contains(r->parameter_names, name);
   void *known = NULL;
   if (!is_parameter || !g_hash_table_lookup_extended(r->parameter_nodes, name, NULL, &known)) {
-    known =
-        GINT_TO_POINTER(add_holder(r, NODE_ARGUMENT, value, blank_annotation(r, value, true)).node);
+    known = GINT_TO_POINTER(
+        add_identity(r, NODE_ARGUMENT, value, blank_annotation(r, value, true)).node);
     if (is_parameter)
       g_hash_table_insert(r->parameter_nodes, (char *)name, known);
   }
-  node_at(r->graph, GPOINTER_TO_INT(known))->role.is_frozen |= argument_is_frozen(function, index);
-  add_flow(r, value, (End){GPOINTER_TO_INT(known)});
+  node_at(r->graph, GPOINTER_TO_INT(known))->signature.is_frozen |=
+      argument_is_frozen(function, index);
+  add_def(r, value, (End){GPOINTER_TO_INT(known)});
   return annotate_parameter(r, function, index,
                             port_annotation(r->program, function, SIDE_ARGUMENT, index));
 }
@@ -235,7 +235,7 @@ static bool read_function(Reader *r, Op function) {
       return false;
     add_use(r, exit, i,
             updated < 0 ? add_annotation(r, operand(exit, i), annotation, true)
-                        : flow_of(r->graph, port_value(function, SIDE_ARGUMENT, updated))->source);
+                        : def_of(r->graph, port_value(function, SIDE_ARGUMENT, updated))->source);
   }
   return true;
 }
@@ -253,23 +253,23 @@ static void move_shardings_to_constraints(Program *program, Op op) {
   }
 }
 
-static void add_edge(Graph *graph, End from, End to, const Flow *flow, int use) {
-  Edge edge = {from, to, flow->repeats, flow->is_in_loop, use};
+static void add_edge(Graph *graph, End from, End to, const Def *def, int use) {
+  Edge edge = {from, to, def->repeats, def->is_in_loop, use};
   g_array_append_val(graph->edges, edge);
 }
 
 // A reshard stands in the block that defines the value, so it repeats as often as the value does.
-static void connect_flow(Reader *r, Flow *flow, bool shares_copies) {
-  bool is_always_whole = op_kind(defining_op(flow->value)) == OP_CONSTANT;
-  End from = flow->source;
-  if (shares_copies && flow->first_use != flow->last_use && !is_always_whole) {
-    r->repeats = flow->repeats;
-    from = add_holder(r, NODE_COPY, flow->value, NULL);
-    flow->copy = from.node;
-    add_edge(r->graph, flow->source, from, flow, NO_INDEX);
+static void connect_uses(Reader *r, Def *def, bool shares_copies) {
+  bool is_always_whole = op_kind(defining_op(def->value)) == OP_CONSTANT;
+  End from = def->source;
+  if (shares_copies && def->first_use != def->last_use && !is_always_whole) {
+    r->repeats = def->repeats;
+    from = add_identity(r, NODE_COPY, def->value, NULL);
+    def->copy = from.node;
+    add_edge(r->graph, def->source, from, def, NO_INDEX);
   }
-  for (int use = flow->first_use; use != NO_INDEX; use = use_at(r->graph, use)->next)
-    add_edge(r->graph, from, use_at(r->graph, use)->end, flow, use);
+  for (int use = def->first_use; use != NO_INDEX; use = use_at(r->graph, use)->next)
+    add_edge(r->graph, from, use_at(r->graph, use)->end, def, use);
 }
 
 static double function_flops(Program *program, Op function) {
@@ -282,8 +282,8 @@ static double function_flops(Program *program, Op function) {
   return flops;
 }
 
-// How often each function is called. The cheap ones, such as a decoding step, are taken to be
-// called so much more often that they have an equal say in where the parameters lie.
+// How often each function is called. A cheap one, such as a decoding step, is assumed to be called
+// so much more often that it weighs as much as the others in how parameters are sharded.
 static GArray *assume_calls(Program *program) {
   GArray *calls = g_array_new(false, false, sizeof(double));
   int functions = 0;
@@ -306,7 +306,7 @@ Graph *graph_create(Program *program) {
   Graph *graph = g_new(Graph, 1);
   *graph = (Graph){program,
                    g_array_new(false, false, sizeof(Node)),
-                   g_array_new(false, false, sizeof(Flow)),
+                   g_array_new(false, false, sizeof(Def)),
                    g_array_new(false, false, sizeof(Use)),
                    g_array_new(false, false, sizeof(Edge)),
                    g_hash_table_new(NULL, NULL)};
@@ -329,17 +329,17 @@ Graph *graph_build(Program *program, bool shares_copies) {
     if (op_block(function, 0).ptr && !read_function(&reader, function))
       return NULL;
   }
-  FOR_EACH_ITEM(Flow, flow, graph->flows) {
-    connect_flow(&reader, flow, shares_copies);
+  FOR_EACH_ITEM(Def, def, graph->defs) {
+    connect_uses(&reader, def, shares_copies);
   }
   return g_steal_pointer(&graph);
 }
 
 void graph_destroy(Graph *graph) {
   g_array_unref(graph->nodes);
-  g_array_unref(graph->flows);
+  g_array_unref(graph->defs);
   g_array_unref(graph->uses);
   g_array_unref(graph->edges);
-  g_hash_table_unref(graph->flow_numbers);
+  g_hash_table_unref(graph->def_numbers);
   g_free(graph);
 }

@@ -1,9 +1,9 @@
-// The program as the planner sees it. A node is something that has layouts to decide, and an edge
-// costs the route from the layout at one end to the layout at the other.
+// The program as the planner sees it. A node picks a strategy, which gives each of its tensors a
+// layout. An edge costs the route from the layout at one end to the layout at the other.
 #pragma once
 
-#include "lib/planner/placement.h"
-#include "lib/support/threshold.h"
+#include "lib/cost/tuning.h"
+#include "lib/planner/strategy.h"
 
 typedef enum {
   NODE_OP,
@@ -13,29 +13,26 @@ typedef enum {
   NODE_COPY,       // the one resharded copy that a value's users may share
 } NodeKind;
 
-// All that a node's choices and their costs depend on. Equal layers have equal roles.
+// All that a node's choices and their costs depend on. Equal layers have equal signatures.
 typedef struct {
-  const Rule *rule;                // all but NODE_OP have the identity, and one tensor
-  const Annotation *annotation;    // NULL leaves everything open, pending sums too
-  const Patterns *const *patterns; // of each factor
-  uint32_t wanted_axes;            // the mesh axes over which annotations spread this work
+  const Rule *rule;                    // all but NODE_OP have the identity, and one tensor
+  const Annotation *annotation;        // NULL leaves everything open, pending sums too
+  const Subfactors *const *subfactors; // of each factor
+  uint32_t wanted_axes;                // the mesh axes over which annotations spread this work
   uint16_t is_frozen;
   uint16_t needs_finished; // linear operands, as bits, in which a sum may not stay pending
   double memory_price;
-} Role;
+} Signature;
 
 typedef struct {
   NodeKind kind;
-  Role role;
+  Signature signature;
   double repeats;               // per call
   const Layout *const *layouts; // of each tensor, once decided
-  bool combines_statistics;     // likewise
+  bool combines_statistics;     // across ranks, once decided
 } Node;
 
 enum { NO_INDEX = -1 };
-
-// A value that waits no more than this many ops for a user is not worth managing.
-#define NEAR_POSITIONS threshold("near_positions", 24)
 
 typedef struct {
   int node, tensor;
@@ -48,7 +45,7 @@ typedef struct {
   int loop_end; // the last position of the outermost loop that the value enters here, or 0
 } Use;
 
-// A value, and where it goes. Positions count ops in program order.
+// A value and its uses. Positions count ops in program order.
 typedef struct {
   Value value;
   End source;
@@ -57,7 +54,7 @@ typedef struct {
   double repeats;
   bool is_in_loop;
   int wanted_ranks; // the ranks over which annotations spread the value's dimensions
-} Flow;
+} Def;
 
 typedef struct {
   End from, to;
@@ -69,15 +66,15 @@ typedef struct {
   bool copy_is_excess; // since the value is an argument
 } Edge;
 
-// Equal for edges whose costs are equal when their ends have the same layouts.
-static inline uint64_t edge_pricing(const Edge *edge) {
+// Two edges with the same key and the same layouts at their ends cost the same.
+static inline uint64_t edge_cost_key(const Edge *edge) {
   return (uint64_t)edge->wanted_ranks << 2 | edge->copy_is_excess << 1 | edge->is_blocking;
 }
 
 typedef struct {
   Program *program;
-  GArray *nodes, *flows, *uses, *edges;
-  GHashTable *flow_numbers;
+  GArray *nodes, *defs, *uses, *edges;
+  GHashTable *def_numbers;
   int positions;
 } Graph;
 
@@ -85,7 +82,7 @@ Graph *graph_create(Program *program); // empty
 // NULL after reporting an error. Shardings on ops become spmd.constraint ops first.
 Graph *graph_build(Program *program, bool shares_copies);
 void graph_destroy(Graph *graph);
-Flow *flow_of(const Graph *graph, Value value);
+Def *def_of(const Graph *graph, Value value);
 
 static inline Node *node_at(const Graph *graph, int index) {
   return &g_array_index(graph->nodes, Node, index);
@@ -100,8 +97,8 @@ static inline const Layout *end_layout(const Graph *graph, End end) {
 #define FOR_EACH_ITEM(Type, item, array)                                                           \
   for (Type *item = (Type *)(array)->data; /* NOLINT(bugprone-macro-parentheses) */                \
        item && item != (Type *)(array)->data + (array)->len; item++)
-#define FOR_EACH_FLOW_USE(use, graph, flow)                                                        \
-  for (const Use *use = use_at(graph, (flow)->first_use); use; use = use_at(graph, use->next))
+#define FOR_EACH_DEF_USE(use, graph, def)                                                          \
+  for (const Use *use = use_at(graph, (def)->first_use); use; use = use_at(graph, use->next))
 
 static inline const Use *use_at(const Graph *graph, int index) {
   return index == NO_INDEX ? NULL : &g_array_index(graph->uses, Use, index);

@@ -1,12 +1,9 @@
 #include "lib/planner/launches.h"
 
-#include "lib/sharding/reshard.h"
-#include "lib/support/threshold.h"
-
-#define GROUPED_BYTES threshold("grouped_bytes", 4 << 20)
+#include "lib/cost/grouping.h"
 
 static bool is_heavy(const Node *node) {
-  const Rule *rule = node->role.rule;
+  const Rule *rule = node->signature.rule;
   return rule->flops > 0 || rule->statistic_bytes || rule_looks_up(rule);
 }
 
@@ -38,31 +35,35 @@ void mark_blocking_edges(Graph *graph) {
   }
 }
 
+// For a collective that does not block. An all-reduce, as of a gradient, waits for its group. Any
+// other is counted on only if it can run early and still leave room for another.
+static bool will_be_grouped(const CostModel *model, OpKind kind, const Layout *result) {
+  int64_t bytes = layout_local_bytes(result, largest_place(model->program));
+  return kind == OP_ALL_REDUCE ? may_wait_for_group(model->options, kind, bytes)
+                               : may_join_group_early(model->options, bytes + 1);
+}
+
 Traffic estimate_traffic(const Graph *graph, const CostModel *model) {
-  Program *program = graph->program;
   Traffic traffic = {0};
   FOR_EACH_ITEM(Node, node, graph->nodes) {
-    traffic.grouped += node->combines_statistics ? node->repeats : 0;
+    traffic.launches += node->combines_statistics ? node->repeats : 0;
   }
-  traffic.reduces_grouped = traffic.grouped;
+  traffic.baseline_launches = traffic.launches;
   g_autoptr(GHashTable) groups = g_hash_table_new(NULL, NULL);
   FOR_EACH_ITEM(Edge, edge, graph->edges) {
-    const Layout *at = end_layout(graph, edge->from), *to = end_layout(graph, edge->to);
-    if (at == to || !route_exists(at, to))
+    const Layout *from = end_layout(graph, edge->from), *to = end_layout(graph, edge->to);
+    if (from == to || !route_exists(from, to))
       continue;
-    Route route = find_route(program, &model->machine, at, to);
-    traffic.seconds += edge->repeats * route_seconds(&model->machine, &route);
-    for (const RouteStep *hop = route.steps; hop < route.steps + route.count; at = hop++->layout) {
-      if (hop->kind == OP_LOCAL_SLICE)
+    Route route = find_route(graph->program, &model->machine, from, to);
+    traffic.seconds += edge->repeats * route.seconds;
+    for (const RouteStep *step = route.steps; step < route.steps + route.count; step++) {
+      if (step->kind == OP_LOCAL_SLICE)
         continue;
-      bool reduces = hop->kind == OP_ALL_REDUCE;
-      bool is_small = layout_local_bytes(hop->layout, largest_place(program)) < GROUPED_BYTES;
-      unsigned group = hop->kind << MAX_MESH_AXES | reshard_axes(&program->mesh, at, hop->layout);
-      double launches = edge->is_blocking || !(reduces || is_small)
-                            ? edge->repeats
-                            : g_hash_table_add(groups, GUINT_TO_POINTER(group));
-      traffic.grouped += launches;
-      traffic.reduces_grouped += reduces ? launches : edge->repeats;
+      double launches = edge->repeats;
+      if (!edge->is_blocking && will_be_grouped(model, step->kind, step->layout))
+        launches = g_hash_table_add(groups, GUINT_TO_POINTER(group_key(step->kind, step->axes)));
+      traffic.launches += launches;
+      traffic.baseline_launches += step->kind == OP_ALL_REDUCE ? launches : edge->repeats;
     }
   }
   return traffic;

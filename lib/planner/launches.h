@@ -1,5 +1,6 @@
-// How many launches a plan will take. A collective that stands between two heavy ops blocks the
-// ranks by itself. One that comes before all heavy ops, or after all, can join others of its kind.
+// Predicts a plan's launches. A collective between two heavy ops (matmuls, lookups, normalisations)
+// is blocking: it runs alone. One that precedes or follows all heavy ops can be grouped with
+// others.
 #pragma once
 
 #include "lib/planner/costs.h"
@@ -8,8 +9,8 @@ void mark_blocking_edges(Graph *graph);
 
 typedef struct {
   double seconds;
-  double grouped;         // launches once collectives are optimised
-  double reduces_grouped; // launches if only all-reduces were grouped
+  double launches;          // after grouping
+  double baseline_launches; // if only all-reduces were grouped
 } Traffic;
 
 // An estimate for a graph whose layouts are decided.

@@ -14,12 +14,12 @@ GHashTable *memo_create(void) {
 }
 
 void *memo_slot(GHashTable *memo, MemoKey key, size_t size, bool *is_new) {
-  MemoKey *entry = g_hash_table_lookup(memo, &key);
-  *is_new = !entry;
-  if (!entry) {
-    entry = g_malloc0(sizeof key + size);
-    *entry = key;
-    g_hash_table_add(memo, entry);
+  MemoKey *placed = g_hash_table_lookup(memo, &key);
+  *is_new = !placed;
+  if (!placed) {
+    placed = g_malloc0(sizeof key + size);
+    *placed = key;
+    g_hash_table_add(memo, placed);
   }
-  return entry + 1;
+  return placed + 1;
 }

@@ -1,5 +1,7 @@
-// Nodes with at most two neighbours are folded into those, which loses nothing. In the core that is
-// left, message passing ranks each node's labels, and the best few are then combined exactly.
+// The classic reductions R0, R1 and R2 fold each node of at most two neighbours into those, which
+// is exact: in a chain a - b - c, b becomes an edge a - c that costs, for each pair of labels, the
+// least over b's labels. In the core that is left, message passing ranks each node's labels, and
+// variable elimination combines the best few.
 #include "lib/planner/pbqp_graph.h"
 
 #include <math.h>
@@ -70,17 +72,17 @@ void pbqp_add_edge(Pbqp *problem, int a, int b, const double *costs, double weig
     return;
   }
   bool from_first = first->degree <= second->degree;
-  int twin = from_first ? find_arc(problem, a, b) : find_arc(problem, b, a);
-  if (twin != NO_ARC || weight != 1) {
-    const Arc *known = twin == NO_ARC ? NULL : arc_at(problem, twin ^ !from_first);
+  int parallel = from_first ? find_arc(problem, a, b) : find_arc(problem, b, a);
+  if (parallel != NO_ARC || weight != 1) {
+    const Arc *known = parallel == NO_ARC ? NULL : arc_at(problem, parallel ^ !from_first);
     double *sum = new_costs(problem, rows * columns);
     for (int row = 0, at = 0; row < rows; row++)
       for (int column = 0; column < columns; column++, at++)
         sum[at] = weight * costs[at] + (known ? arc_cost(known, row, column) : 0);
     costs = sum;
   }
-  if (twin != NO_ARC)
-    remove_edge(problem, twin);
+  if (parallel != NO_ARC)
+    remove_edge(problem, parallel);
   add_arc(problem, a, (Arc){costs, columns, 1, b});
   add_arc(problem, b, (Arc){costs, 1, columns, a});
 }

@@ -5,6 +5,7 @@
 
 #include <math.h>
 
+// Effort: the most nodes and costs in one table. Beyond them, a node is fixed at its first label.
 enum { MAX_SCOPE = 12 };
 #define MAX_TABLE threshold("elimination_table", 4096)
 
@@ -149,8 +150,8 @@ static int eliminate_within(const Elimination *e, int count, int limit) {
   return eliminated;
 }
 
-// Tables read a node that is gone at its first label, so removing one holds it there.
-static void hold_busiest(const Elimination *e, int count) {
+// Tables read a node that is gone at its first label, so removing a node fixes it at that label.
+static void fix_busiest(const Elimination *e, int count) {
   int busiest = -1;
   guint most = 0;
   for (int node = 0; node < count; node++) {
@@ -198,7 +199,7 @@ void pbqp_eliminate(const Pbqp *problem, const Shortlist *shortlists, int *label
   for (int left = count, limit = 64; left > 0;) {
     int eliminated = eliminate_within(&e, count, limit);
     if (!eliminated && limit >= MAX_TABLE) {
-      hold_busiest(&e, count);
+      fix_busiest(&e, count);
       eliminated = 1;
     }
     left -= eliminated;

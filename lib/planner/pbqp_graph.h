@@ -49,7 +49,7 @@ typedef struct {
   int count, labels[MAX_SHORTLIST];
 } Shortlist;
 
-// Each node's most promising labels. The first ones together cost no more than `labels`.
+// Each node's most promising labels. Taking every first one costs no more than `labels` do.
 void pbqp_shortlist(const Pbqp *problem, const int *labels, Shortlist *shortlists);
 // The best labels from the shortlists. Nodes of too densely connected parts take their first.
 void pbqp_eliminate(const Pbqp *problem, const Shortlist *shortlists, int *labels);

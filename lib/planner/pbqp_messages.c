@@ -5,9 +5,10 @@
 
 #include <math.h>
 
+// Effort: a labelling is read off every few sweeps, until its cost has repeated PATIENCE times.
 enum { LANES = 4, SWEEPS_PER_READING = 6, MAX_READINGS = 12, PATIENCE = 3 };
 
-// An arc, with a row of costs for each of its own node's labels.
+// An arc as its node sees it, with a row of costs for each of the node's labels.
 typedef struct {
   const float *costs;
   float *inbox, *outbox;
@@ -23,7 +24,7 @@ typedef struct {
 typedef struct {
   int count;
   Site *sites;
-  float *belief, *unused; // the latter is where storage goes on
+  float *belief, *unused; // `unused` is the start of the storage that is still free
 } Network;
 
 static int padded(int labels) {

@@ -1,23 +1,22 @@
 #include "lib/planner/symmetry.h"
 
 #include "lib/planner/memo.h"
-#include "lib/support/threshold.h"
 
-// How many edges away surroundings still count. Layers this near to the first or last stay apart.
+// Effort: how many edges away surroundings count. Layers this near to either end stay distinct.
 #define RADIUS threshold("symmetry_radius", 8)
 
 // All that tells two edges between the same nodes apart.
 static uint64_t edge_kind(const Edge *edge) {
-  return edge_pricing(edge) << 40 | (uint64_t)edge->from.tensor << 20 | (uint64_t)edge->to.tensor;
+  return edge_cost_key(edge) << 40 | (uint64_t)edge->from.tensor << 20 | (uint64_t)edge->to.tensor;
 }
 
 // Colour refinement: each round mixes the colours of a node's neighbours into its own.
-static uint64_t *colour_nodes(const Graph *graph, const Role *const *roles) {
+static uint64_t *colour_nodes(const Graph *graph, const Signature *const *signatures) {
   guint count = graph->nodes->len;
   uint64_t *colours = g_new0(uint64_t, count + 1);
   g_autofree uint64_t *around = g_new0(uint64_t, count + 1);
   for (guint node = 0; node < count; node++)
-    colours[node] = mix_hash((uintptr_t)roles[node], node_at(graph, (int)node)->kind);
+    colours[node] = mix_hash((uintptr_t)signatures[node], node_at(graph, (int)node)->kind);
   for (int round = 0; round < RADIUS; round++) {
     FOR_EACH_ITEM(Edge, edge, graph->edges) {
       uint64_t ends = mix_hash(edge_kind(edge), 0);
@@ -35,13 +34,10 @@ static uint64_t *colour_nodes(const Graph *graph, const Role *const *roles) {
 static void merge_edges(const Graph *graph, const int *images, Graph *merged) {
   g_autoptr(GHashTable) numbers = memo_create();
   FOR_EACH_ITEM(Edge, edge, graph->edges) {
-    Edge image = {{images[edge->from.node], edge->from.tensor},
-                  {images[edge->to.node], edge->to.tensor},
-                  0,
-                  edge->is_blocking,
-                  NO_INDEX,
-                  edge->wanted_ranks,
-                  edge->copy_is_excess};
+    Edge image = *edge;
+    image.from.node = images[edge->from.node];
+    image.to.node = images[edge->to.node];
+    image.repeats = 0;
     MemoKey key = {node_at(merged, image.from.node), node_at(merged, image.to.node),
                    edge_kind(edge)};
     bool is_new;
@@ -56,16 +52,17 @@ static void merge_edges(const Graph *graph, const int *images, Graph *merged) {
 
 Graph *merge_alike_nodes(const Graph *graph, int *images) {
   int count = (int)graph->nodes->len;
-  g_autofree const Role **roles = g_new0(const Role *, count + 1);
+  g_autofree const Signature **signatures = g_new0(const Signature *, count + 1);
   for (int node = 0; node < count; node++)
-    roles[node] = program_intern(graph->program, &node_at(graph, node)->role, sizeof(Role));
-  g_autofree uint64_t *colours = colour_nodes(graph, roles);
+    signatures[node] =
+        program_intern(graph->program, &node_at(graph, node)->signature, sizeof(Signature));
+  g_autofree uint64_t *colours = colour_nodes(graph, signatures);
   g_autoptr(GHashTable) numbers = memo_create();
   Graph *merged = graph_create(graph->program);
   for (int node = 0; node < count; node++) {
     bool is_new;
-    int *number =
-        memo_slot(numbers, (MemoKey){roles[node], NULL, colours[node]}, sizeof *number, &is_new);
+    int *number = memo_slot(numbers, (MemoKey){signatures[node], NULL, colours[node]},
+                            sizeof *number, &is_new);
     if (is_new) {
       *number = (int)merged->nodes->len;
       g_array_append_vals(merged->nodes, node_at(graph, node), 1);

@@ -2,9 +2,10 @@
 
 #include "lib/sharding/layouts.h"
 
-// What one prime piece of an axis does to a dimension. Where it cuts evenly, a rank's coordinate is
-// one digit of the index: the digit with `outer` values before it. Otherwise it is the `depth`th
-// axis to cut a run of `extent` indices into ragged blocks, and is not taken apart.
+// Write an index in mixed radix. Sharding evenly by a prime sub-axis fixes one digit of it: 12 rows
+// on an axis of 4 have the digits (2, 2, 3), and a rank holds the rows whose first two match its
+// coordinate. `outer` is the product of the radices before the digit. An axis that does not divide
+// its `extent` indices is kept in one piece, as the `depth`th uneven digit there.
 typedef struct {
   Size outer, extent;
   Axis axis;
@@ -42,7 +43,7 @@ static void add_part_digits(Digits *digits, int dim, Size outer, const Part *par
   }
 }
 
-// Leaves out the dimensions that `other` cuts in the same way.
+// Leaves out the dimensions that `other` shards in the same way.
 static void find_digits(const Layout *layout, const Layout *other, Digits *digits) {
   digits->count = 0;
   for (int dim = 0; dim < layout->rank; dim++) {
@@ -67,7 +68,7 @@ static bool has_digit(const Digits *digits, const Digit *digit) {
   return false;
 }
 
-// The digits of `a` that `b` lacks. Below a ragged cut that differs, all cuts differ.
+// The digits of `a` that `b` lacks. After an uneven digit that differs, all on its extent differ.
 static Digits digits_only_in(const Digits *a, const Digits *b) {
   Digits only;
   only.count = 0;
@@ -77,7 +78,7 @@ static Digits digits_only_in(const Digits *a, const Digits *b) {
   return only;
 }
 
-// The cuts that an exchange undoes and those that it makes.
+// The digits that an exchange frees, and those that it fixes.
 typedef struct {
   Digits lost, gained;
 } Change;
@@ -89,7 +90,7 @@ static Change find_change(const Layout *from, const Layout *to) {
   return (Change){digits_only_in(&before, &after), digits_only_in(&after, &before)};
 }
 
-// Whether a lost and a gained cut meet, so that some rank keeps nothing of what it had.
+// Whether a lost and a gained digit overlap, so that some rank keeps nothing of what it had.
 static bool has_collision(const Change *change) {
   for (int i = 0; i < change->lost.count; i++) {
     for (int j = 0; j < change->gained.count; j++) {
@@ -195,13 +196,13 @@ static void add_step(RouteBuilder *b, OpKind kind, const Layout *layout, unsigne
   b->at = layout;
 }
 
-// The longest start of `cut` whose axes `layout` leaves free, or has already in that dimension, or
-// that can be taken from `pending`.
-static const DimSharding *reachable_cut(Program *program, const Layout *layout, int dim,
-                                        const DimSharding *cut, AxisList *pending) {
+// The longest prefix of `wanted` whose axes `layout` leaves free, or has already in that dimension,
+// or that can be taken from `pending`.
+static const DimSharding *reachable_prefix(Program *program, const Layout *layout, int dim,
+                                           const DimSharding *wanted, AxisList *pending) {
   Layout others = *layout;
   others.dims[dim] = others.dims[--others.rank];
-  DimSharding start = *cut;
+  DimSharding start = *wanted;
   bool is_shorter = false;
   for (int i = 0; i < start.count; i++) {
     AxisList *axes = &start.parts[i].axes;
@@ -212,11 +213,11 @@ static const DimSharding *reachable_cut(Program *program, const Layout *layout, 
     is_shorter |= kept < axes->count;
     axes->count = kept;
   }
-  return is_shorter ? dim_from_parts(program, start.parts, start.count) : cut;
+  return is_shorter ? dim_from_parts(program, start.parts, start.count) : wanted;
 }
 
-// `from`, cut further in the ways of `to` that need no exchange. With `finishing`, those pending
-// axes may cut too, and leave both that set and the result's pending one.
+// `from`, sharded further toward `to` as far as that needs no exchange. The pending axes in
+// `finishing` may shard it too, and those that do leave that set and are no longer pending.
 static const Layout *refine(Program *program, const Layout *from, const Layout *to,
                             AxisList *finishing) {
   Layout refined = *from;
@@ -226,7 +227,8 @@ static const Layout *refine(Program *program, const Layout *from, const Layout *
       continue;
     AxisList left = finishing ? *finishing : (AxisList){0}, taken;
     Layout next = refined;
-    next.dims[dim] = reachable_cut(program, &refined, dim, to->dims[dim], finishing ? &left : NULL);
+    next.dims[dim] =
+        reachable_prefix(program, &refined, dim, to->dims[dim], finishing ? &left : NULL);
     if (next.dims[dim] == from->dims[dim] || find_change(&refined, &next).lost.count)
       continue;
     if (finishing) {
@@ -289,13 +291,13 @@ static const Layout *without_pending(Program *program, Layout layout, const Axis
   return intern_layout(program, &layout);
 }
 
-// `layout` with pending `axes` finished and cutting the minor end of `dim`; NULL if they cannot.
+// `layout` with the pending `axes` finished and scattered along `dim`; NULL if they do not fit.
 static const Layout *scattered(Program *program, Layout layout, int dim, const AxisList *axes) {
-  DimSharding cut = *layout.dims[dim];
+  DimSharding sharding = *layout.dims[dim];
   for (int i = 0; i < axes->count; i++)
-    if (!axes_append(&cut.parts[cut.count - 1].axes, axes->axes[i]))
+    if (!axes_append(&sharding.parts[sharding.count - 1].axes, axes->axes[i]))
       return NULL;
-  layout.dims[dim] = dim_from_parts(program, cut.parts, cut.count);
+  layout.dims[dim] = dim_from_parts(program, sharding.parts, sharding.count);
   return without_pending(program, layout, axes);
 }
 
@@ -314,19 +316,19 @@ int list_routes(Program *program, const Layout *from, const Layout *to, Route ro
   if (!may_scatter)
     sliced.dims[to->rank - 1] = from->dims[to->rank - 1];
   slice_toward(&start, &sliced);
-  const Layout *aimed = may_scatter ? refine(program, start.at, to, &finishing) : start.at;
+  const Layout *nearer = may_scatter ? refine(program, start.at, to, &finishing) : start.at;
 
   // The axes that the target does not take up here are all-reduced, or, where an exchange follows
   // anyway, scattered along some dimension for half the bytes.
   RouteBuilder plain = start;
-  reduce_to(&plain, OP_REDUCE_SCATTER, aimed);
-  reduce_to(&plain, OP_ALL_REDUCE, without_pending(program, *aimed, &finishing));
+  reduce_to(&plain, OP_REDUCE_SCATTER, nearer);
+  reduce_to(&plain, OP_ALL_REDUCE, without_pending(program, *nearer, &finishing));
   exchange_to(&plain, to);
   routes[0] = plain.route;
   int count = 1;
   bool searches = may_scatter && finishing.count && plain.route.exchanges;
   for (int dim = 0; searches && dim < from->rank; dim++) {
-    const Layout *middle = scattered(program, *aimed, dim, &finishing);
+    const Layout *middle = scattered(program, *nearer, dim, &finishing);
     if (!middle || find_change(start.at, middle).lost.count)
       continue;
     RouteBuilder b = start;

@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
   int count;
   bool exchanges; // does more than slice and finish reductions
+  double seconds; // set by find_route
   RouteStep steps[6];
 } Route;
 

@@ -1,9 +1,8 @@
 // What the user asks of a compilation.
 #pragma once
 
-#include "lib/support/threshold.h"
-
 #include <stdbool.h>
+#include <stdint.h>
 
 typedef enum { TARGET_CPU, TARGET_CUDA } Target;
 
@@ -16,7 +15,3 @@ typedef struct {
   char **links;        // NULL-terminated "AXIS=LATENCY_US,GB_PER_S" overrides of the machine model
   double memory_price; // seconds that the planner pays to save a byte; set from memory_limit
 } Options;
-
-static inline int64_t keep_budget(const Options *options) {
-  return options->keep_budget ? options->keep_budget : threshold("keep_budget", 1 << 30);
-}

@@ -12,7 +12,6 @@ LOW_VALUES = {
     "elimination_table": [0],
     "near_positions": [0, 2],
     "keep_budget": [1, 64, 512],
-    "grouped_bytes": [0, 64],
     # The loss in chunks
     "logits_bytes": [8, 40, 200],
     "head_widening": [1],

@@ -51,43 +51,43 @@ typedef struct {
   int count;
   double costs[MAX_OPTIONS];
   const Layout *layouts[MAX_OPTIONS][MAX_TENSORS];
-} Options;
+} Alternatives;
 
 typedef struct {
   const Graph *graph;
   const CostModel *model;
-  Options *options;
+  Alternatives *options;
   double (*edge_costs)[MAX_OPTIONS][MAX_OPTIONS];
   int *chosen;
   double least;
 } Search;
 
-static void add_option(const Search *s, int node, const Placement *placement) {
-  const Role *role = &node_at(s->graph, node)->role;
-  Options *options = &s->options[node];
+static void add_option(const Search *s, int node, const Strategy *strategy) {
+  const Signature *signature = &node_at(s->graph, node)->signature;
+  Alternatives *options = &s->options[node];
   const Layout **layouts = options->layouts[options->count];
   Assignment assignment;
-  if (placement_assignment(s->graph->program, role->rule, placement, UINT8_MAX, &assignment) &&
-      assignment_layouts(s->graph->program, role->rule, &assignment, layouts))
+  if (strategy_assignment(s->graph->program, signature->rule, strategy, UINT8_MAX, &assignment) &&
+      assignment_layouts(s->graph->program, signature->rule, &assignment, layouts))
     options->costs[options->count++] =
-        node_cost(s->model, role, placement, UINT8_MAX, layouts).seconds;
+        node_cost(s->model, signature, strategy, UINT8_MAX, layouts).seconds;
 }
 
-static void add_options(const Search *s, int node, Placement placement, int axis) {
+static void add_options(const Search *s, int node, Strategy strategy, int axis) {
   const Mesh *mesh = &s->graph->program->mesh;
   if (axis == mesh->count) {
-    add_option(s, node, &placement);
+    add_option(s, node, &strategy);
     return;
   }
-  add_options(s, node, placement, axis + 1);
-  int factors = node_at(s->graph, node)->role.rule->factor_count;
+  add_options(s, node, strategy, axis + 1);
+  int factors = node_at(s->graph, node)->signature.rule->factor_count;
   for (int i = 0; i < factors + PASS_WAYS; i++) {
-    Entry entry = {
+    AxisPlacement placed = {
         {1, 1}, mesh->axes[axis], (int16_t)(i < factors ? i : MAX_FACTORS + i - factors)};
-    bool has_order = placement.count && i < factors && placement.at[0].target == i;
+    bool has_order = strategy.count && i < factors && strategy.at[0].target == i;
     for (int position = 0; position <= has_order; position++) {
-      Placement more = placement;
-      placement_insert(&more, position, entry);
+      Strategy more = strategy;
+      strategy_insert(&more, position, placed);
       add_options(s, node, more, axis + 1);
     }
   }
@@ -110,18 +110,18 @@ static void try_all(Search *s, int node, double cost) {
 }
 
 static double least_cost(const Graph *graph, const CostModel *model, double bound) {
-  g_autofree Options *options = g_new0(Options, graph->nodes->len);
+  g_autofree Alternatives *options = g_new0(Alternatives, graph->nodes->len);
   g_autofree int *chosen = g_new0(int, graph->nodes->len);
   g_autofree void *tables = g_new0(double, (size_t)graph->edges->len * MAX_OPTIONS * MAX_OPTIONS);
   Search s = {graph, model, options, tables, chosen, bound};
   for (int node = 0; node < (int)graph->nodes->len; node++) {
-    Placement given = annotated_placement(node_at(graph, node)->role.annotation);
+    Strategy given = annotated_strategy(node_at(graph, node)->signature.annotation);
     add_options(&s, node, given,
                 is_annotated(node_at(graph, node)) ? graph->program->mesh.count : 0);
   }
   for (guint i = 0; i < graph->edges->len; i++) {
     const Edge *edge = &g_array_index(graph->edges, Edge, i);
-    const Options *from = &options[edge->from.node], *to = &options[edge->to.node];
+    const Alternatives *from = &options[edge->from.node], *to = &options[edge->to.node];
     for (int a = 0; a < from->count; a++)
       for (int b = 0; b < to->count; b++)
         s.edge_costs[i][a][b] = edge_cost(model, from->layouts[a][edge->from.tensor],
@@ -135,7 +135,7 @@ static double least_cost(const Graph *graph, const CostModel *model, double boun
 Costs compare_plans(GRand *random) {
   g_autoptr(GString) text = random_program(random);
   g_autoptr(Problem) problem = problem_create(text->str);
-  Costs costs = {descend(problem->descent, (Surcharge){0})};
+  Costs costs = {descend(problem->descent, (LaunchPenalty){0})};
   // The bound only prunes: if no plan is as cheap as the planner claims, the costs differ.
   costs.least = least_cost(problem->graph, &problem->model, 1.001 * costs.found);
   return costs;

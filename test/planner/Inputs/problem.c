@@ -1,19 +1,20 @@
 #include "problem.h"
 
 #include "lib/ops/ops.h"
-#include "lib/planner/classes.h"
+#include "lib/planner/planner.h"
 #include "lib/sharding/module.h"
 
 Problem *problem_create(const char *text) {
+  static const Options options = {.keep_budget = INT64_MAX};
   Problem *p = g_new0(Problem, 1);
   p->context = context_create();
   Program *program = program_parse(p->context, text, strlen(text), "input");
   g_assert(program && program_verify(program));
-  p->model = (CostModel){program, .keep_budget = INT64_MAX};
-  machine_init(&p->model.machine, program, &(Options){0});
+  p->model = (CostModel){program, &options};
+  machine_init(&p->model.machine, program, &options);
   p->graph = graph_build(program, true);
   describe_classes(p->graph);
-  p->descent = descent_create(p->graph, &p->model, false);
+  p->descent = descent_create(p->graph, &p->model);
   return p;
 }
 

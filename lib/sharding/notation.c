@@ -245,15 +245,12 @@ static bool parse_dimensions(Parser *p, const Shape *shape, Layout *layout, unsi
 }
 
 static bool combiner_fits(const Layout *layout) {
-  if (layout->combiner < COMBINE_SOFTMAX)
-    return layout->type != SHARDC_I1 || layout->combiner >= COMBINE_MAX;
+  if (!combiner_takes_records(layout->combiner))
+    return layout->type != SHARDC_I1 || combiners[layout->combiner].selects;
   if (layout->rank == 0 || !dim_is_whole(layout->dims[layout->rank - 1]))
     return false;
   Size record = dim_size(layout->dims[layout->rank - 1]);
-  if (layout->combiner == COMBINE_ARGMAX)
-    return layout->type == SHARDC_I64 && record == 2;
-  return layout->type == SHARDC_F32 && !size_symbols(record) &&
-         (layout->combiner == COMBINE_MOMENTS ? record == 3 : record >= 2);
+  return !size_symbols(record) && combiner_fits_record(layout->combiner, layout->type, record);
 }
 
 static bool parse_layout(Parser *p, const Shape *shape, DType type, Annotation *annotation) {
@@ -276,7 +273,7 @@ static bool parse_layout(Parser *p, const Shape *shape, DType type, Annotation *
       return false;
   }
   annotation->layout = intern_layout(p->program, &layout);
-  if (annotation->layout->combiner >= COMBINE_SOFTMAX) // no axis may cut a record
+  if (combiner_takes_records(annotation->layout->combiner)) // no axis may cut a record
     annotation->open &= ~(1U << (layout.rank - 1));
   return expect_end(p);
 }

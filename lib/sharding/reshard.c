@@ -154,7 +154,7 @@ bool reshard_step_is_valid(Program *program, OpKind kind, const Layout *from, co
   case OP_REDUCE_SCATTER:
     return !change.lost.count && finished_axes(from, to, &axes) && axes.count &&
            axes_difference(&gained, &axes, &rest) &&
-           (from->combiner < COMBINE_SOFTMAX || dim_is_whole(to->dims[to->rank - 1]));
+           (!combiner_takes_records(from->combiner) || dim_is_whole(to->dims[to->rank - 1]));
   default:
     return from->combiner == to->combiner && axes_equal(&from->pending, &to->pending) &&
            (kind == OP_PERMUTE || kind == exchange_kind(&program->mesh, &change));
@@ -311,7 +311,7 @@ int list_routes(Program *program, const Layout *from, const Layout *to, Route ro
     return 1;
   }
   // A record of statistics must stay in one piece, so it is neither sliced nor scattered.
-  bool may_scatter = from->combiner < COMBINE_SOFTMAX;
+  bool may_scatter = !combiner_takes_records(from->combiner);
   Layout sliced = *to;
   if (!may_scatter)
     sliced.dims[to->rank - 1] = from->dims[to->rank - 1];

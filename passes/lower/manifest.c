@@ -201,7 +201,7 @@ static void add_result(Manifest *manifest, Op function, int index) {
         json_array_get(json_object_get(manifest->root, "parameters"), json_integer_value(number));
     json_object_set_new(parameter, "state", json_true());
     StateKind kind = argument_state(function, updated);
-    if (kind >= STATE_LOADED)
+    if (kind == STATE_LOADED || kind == STATE_TRAINED)
       json_object_set_new(parameter, "loaded", json_true());
     if (kind == STATE_TRAINED)
       json_object_set_new(parameter, "trained", json_true());

@@ -14,7 +14,7 @@ static void scatter_if_sliced(Program *program, Op slice) {
     return;
   const Layout *from = value_layout(program, operand(reduce, 0));
   const Layout *to = value_layout(program, result(slice, 0));
-  if (from == to || from->combiner >= COMBINE_SOFTMAX ||
+  if (from == to || combiner_takes_records(from->combiner) ||
       !reshard_step_is_valid(program, OP_REDUCE_SCATTER, from, to))
     return;
   Builder b = builder_before(program, reduce);

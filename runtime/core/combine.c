@@ -59,8 +59,7 @@ static void combine_floats(const Layout *layout, void *target, const void *const
 
 // Flipping the top bit makes unsigned values compare as signed ones do.
 static uint64_t order_flip(const Layout *layout) {
-  bool compares = layout->combiner == COMBINE_MAX || layout->combiner == COMBINE_MIN;
-  return layout->type == SHARDC_U64 && compares ? UINT64_C(1) << 63 : 0;
+  return layout->type == SHARDC_U64 && combiners[layout->combiner].selects ? UINT64_C(1) << 63 : 0;
 }
 
 static void widen_integers(const Layout *layout, int64_t *wide, const void *data, int64_t at,
@@ -168,7 +167,7 @@ void combine(const Layout *layout, int record, void *target, const void *const *
 
 void make_neutral(const Layout *layout, int record, void *value, int64_t count) {
   Combiner combiner = layout->combiner;
-  if (combiner == COMBINE_MAX || combiner == COMBINE_MIN || combiner == COMBINE_ARGMAX)
+  if (combiners[combiner].selects)
     return;
   memset(value, 0, count * dtype_bytes(layout->type));
   if (combiner == COMBINE_SUM || combiner == COMBINE_MOMENTS)

@@ -20,7 +20,3 @@ void combine(const Layout *layout, int record, void *target, const void *const *
              int term_count, int64_t count);
 // Turns a value into a term that leaves it unchanged when the two are combined.
 void make_neutral(const Layout *layout, int record, void *value, int64_t count);
-
-static inline bool combiner_takes_records(Combiner combiner) {
-  return combiner >= COMBINE_SOFTMAX;
-}

@@ -1,5 +1,4 @@
 // Decodes a manifest. Whatever it says, the result is safe to index and to compute sizes with.
-#include "runtime/core/combine.h"
 #include "runtime/core/library.h"
 #include "runtime/geometry/util.h"
 
@@ -140,12 +139,8 @@ static bool fits_combiner(const ShardcLibrary *library, const Layout *layout) {
     return false;
   const DimSharding *last = layout->dims[layout->rank - 1];
   int64_t record = dim_local_size(last, (Place){0, library->bounds});
-  if (record != dim_whole_size(last, (int64_t[MAX_SYMBOLS]){0}) || record > INT32_MAX)
-    return false;
-  if (layout->combiner == COMBINE_ARGMAX)
-    return layout->type == SHARDC_I64 && record == 2;
-  return layout->type == SHARDC_F32 &&
-         (layout->combiner == COMBINE_MOMENTS ? record == 3 : record >= 2);
+  return record == dim_whole_size(last, (int64_t[MAX_SYMBOLS]){0}) &&
+         combiner_fits_record(layout->combiner, layout->type, record);
 }
 
 static ShardcStatus decode_layout(Decoder *decoder, json_t *json, void *item) {

@@ -300,10 +300,12 @@ static const Route SCATTERED_TERMS = {{prepare_terms, post_messages, combine_sca
 
 // Whether NCCL would reduce the elements as the combiner says.
 static bool nccl_can_reduce(const Launch *launch, const Layout *layout) {
+  if (combiner_takes_records(layout->combiner))
+    return false;
   if (!dtype_is_float(layout->type))
-    return NCCL_TYPES[layout->type] != ncclNumTypes && layout->combiner <= COMBINE_MIN;
-  // Two terms are rounded only once.
-  return layout->combiner <= COMBINE_PRODUCT &&
+    return NCCL_TYPES[layout->type] != ncclNumTypes;
+  // A sum of two 16-bit terms is rounded only once.
+  return !combiners[layout->combiner].selects &&
          (layout->type == SHARDC_F32 || launch->members == 2);
 }
 

@@ -12,11 +12,10 @@ typedef enum {
   COLLECTIVE_ALL_GATHER,     // these three keep the pending axes, and never cross them
   COLLECTIVE_ALL_TO_ALL,
   COLLECTIVE_PERMUTE,
-  COLLECTIVE_COUNT
 } CollectiveKind;
 
 static inline bool collective_reduces(CollectiveKind kind) {
-  return kind <= COLLECTIVE_REDUCE_SCATTER;
+  return kind == COLLECTIVE_ALL_REDUCE || kind == COLLECTIVE_REDUCE_SCATTER;
 }
 
 typedef struct {

@@ -8,10 +8,16 @@ static const char *const dtypes[SHARDC_DTYPE_COUNT] = {
     [SHARDC_U8] = "ui8",  [SHARDC_U16] = "ui16",  [SHARDC_U32] = "ui32", [SHARDC_U64] = "ui64",
 };
 
-static const char *const combiners[COMBINER_COUNT] = {
-    [COMBINE_NONE] = "none", [COMBINE_SUM] = "sum",         [COMBINE_PRODUCT] = "product",
-    [COMBINE_MAX] = "max",   [COMBINE_MIN] = "min",         [COMBINE_SOFTMAX] = "softmax",
-    [COMBINE_LOSS] = "loss", [COMBINE_MOMENTS] = "moments", [COMBINE_ARGMAX] = "argmax",
+const CombinerTraits combiners[COMBINER_COUNT] = {
+    [COMBINE_NONE] = {"none"},
+    [COMBINE_SUM] = {"sum"},
+    [COMBINE_PRODUCT] = {"product"},
+    [COMBINE_MAX] = {"max", .selects = true},
+    [COMBINE_MIN] = {"min", .selects = true},
+    [COMBINE_SOFTMAX] = {"softmax", .record_type = SHARDC_F32, 2, INT32_MAX},
+    [COMBINE_LOSS] = {"loss", .record_type = SHARDC_F32, 2, INT32_MAX},
+    [COMBINE_MOMENTS] = {"moments", .record_type = SHARDC_F32, 3, 3},
+    [COMBINE_ARGMAX] = {"argmax", .selects = true, .record_type = SHARDC_I64, 2, 2},
 };
 
 const char *dtype_name(DType type) {
@@ -25,13 +31,15 @@ bool dtype_parse(const char *name, DType *type) {
   return false;
 }
 
-const char *combiner_name(Combiner combiner) {
-  return combiners[combiner];
+bool combiner_fits_record(Combiner combiner, DType type, int64_t fields) {
+  const CombinerTraits *traits = &combiners[combiner];
+  return type == traits->record_type && fields >= traits->least_fields &&
+         fields <= traits->most_fields;
 }
 
 Combiner combiner_parse(const char *name) {
-  for (Combiner combiner = COMBINE_SUM; combiner < COMBINER_COUNT; combiner++)
-    if (strcmp(name, combiners[combiner]) == 0)
+  for (Combiner combiner = 0; combiner < COMBINER_COUNT; combiner++)
+    if (strcmp(name, combiners[combiner].name) == 0)
       return combiner;
   return COMBINE_NONE;
 }

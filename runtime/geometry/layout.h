@@ -87,8 +87,7 @@ typedef struct {
   Part parts[MAX_PARTS];
 } DimSharding;
 
-// How the ranks of the pending axes combine their values. From COMBINE_SOFTMAX on, a combiner
-// takes the last dimension as one record.
+// How the ranks along the pending axes reduce their partial values.
 typedef enum {
   COMBINE_NONE,
   COMBINE_SUM, // bf16 and f16 add up in f32 and are rounded once
@@ -102,7 +101,24 @@ typedef enum {
   COMBINER_COUNT
 } Combiner;
 
-const char *combiner_name(Combiner combiner);
+// Most combiners work element by element. The others take the last dimension as one record, such as
+// softmax's (max, sum), which is then never sharded.
+typedef struct {
+  const char *name;
+  bool selects; // the result is one of the terms
+  DType record_type;
+  int least_fields, most_fields; // of a record; 0 if the combiner is elementwise
+} CombinerTraits;
+
+extern const CombinerTraits combiners[COMBINER_COUNT];
+
+static inline const char *combiner_name(Combiner combiner) {
+  return combiners[combiner].name;
+}
+static inline bool combiner_takes_records(Combiner combiner) {
+  return combiners[combiner].most_fields > 0;
+}
+bool combiner_fits_record(Combiner combiner, DType type, int64_t fields);
 Combiner combiner_parse(const char *name); // COMBINE_NONE if there is none of that name
 
 typedef struct {

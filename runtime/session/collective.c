@@ -1,7 +1,5 @@
 #include "runtime/session/collective.h"
 
-#include "runtime/core/combine.h"
-
 // Planning takes two passes: the first has no memory, and counts.
 typedef struct {
   Message *messages;

@@ -100,7 +100,7 @@ __global__ void records_kernel(Combination work) {
 } // namespace
 
 ShardcStatus combine_terms(Queue *queue, const Combination *work) {
-  if (work->combiner >= COMBINE_SOFTMAX)
+  if (combiner_takes_records(work->combiner))
     return launch(*queue, records_kernel, grid_for(work->elements), *work);
   if (!dtype_is_float(work->type))
     return launch(*queue, integers_kernel, grid_for(work->elements), *work,

@@ -23,9 +23,6 @@ static inline bool same_type(Value a, Value b) {
   return mlirTypeEqual(mlirValueGetType(a), mlirValueGetType(b));
 }
 
-static inline bool same_type(Value a, Value b) {
-  return mlirTypeEqual(mlirValueGetType(a), mlirValueGetType(b));
-}
 static inline bool same_block(Op a, Op b) { // false if either is NO_OP
   return a.ptr && b.ptr && mlirBlockEqual(mlirOperationGetBlock(a), mlirOperationGetBlock(b));
 }

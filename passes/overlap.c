@@ -2,104 +2,102 @@
 //
 //   gather w1, use w1, gather w2, use w2   becomes   gather w1, start w2, use w1, wait w2, use w2
 //
-// Either end slides until the ops that it has crossed take as long as the collective, and takes
-// along the views and kernels that are tied to it. All ranks run the result, so they keep one
-// order. Every slide costs memory: few collectives are in flight at once, and none under a memory
-// limit.
+// The start and the wait each slide until the ops that they have crossed take as long as the
+// collective, and take along the views and kernels that must stay on their side. All ranks run the
+// same program, so they keep one order. Every slide costs memory, so few collectives are in flight
+// at once.
 #include "lib/cost/timing.h"
-#include "lib/ir/regions.h"
+#include "lib/cost/tuning.h"
 #include "lib/memory/storage.h"
 #include "lib/ops/ops.h"
-#include "lib/sharding/rule.h"
-#include "lib/sharding/values.h"
+#include "lib/schedule/graph.h"
 #include "passes/passes.h"
 
-enum { EARLIER = -1, LATER = 1, FARTHEST_SLIDE = 48 };
+enum { EARLIER = -1, LATER = 1 };
 
 typedef struct {
   Program *program;
-  const Machine *machine;
-  GArray *ops; // of one block, in their new order
-} Schedule;
-
-static Op *op_at(const Schedule *s, int place) {
-  return &g_array_index(s->ops, Op, place);
-}
+  Machine machine;
+  int64_t spare_bytes; // INT64_MAX if memory is no concern
+  OpGraph *graph;      // of the current block
+  int64_t most_bytes;  // that may be alive in that block
+} Overlapper;
 
 // ---- Sliding
 
-static bool uses(Op user, Op producer) {
-  for (int i = 0; i < operand_count(user); i++)
-    if (defining_op(operand(user, i)).ptr == producer.ptr)
-      return true;
-  return false;
+static bool uses(const OpNode *user, const OpNode *producer) {
+  return g_ptr_array_find(user->inputs, producer, NULL);
 }
 
 // One of them may be meant to overwrite it, which needs the other to stay first.
-static bool share_an_operand(Op a, Op b) {
-  for (int i = 0; i < operand_count(a); i++)
-    for (int j = 0; j < operand_count(b); j++)
-      if (same_value(storage_of(operand(a, i)), storage_of(operand(b, j))))
-        return true;
-  return false;
-}
-
-static bool is_tied(Op op, const Op *group, int count) {
-  for (int i = 0; i < count; i++)
-    if (uses(op, group[i]) || uses(group[i], op) ||
-        (op_kind(group[i]) == OP_KERNEL && share_an_operand(op, group[i])))
+static bool read_same_buffer(const OpNode *a, const OpNode *b) {
+  FOR_EACH_POINTER(LogicalBuffer, buffer, a->reads) {
+    if (g_ptr_array_find(b->reads, buffer, NULL))
       return true;
+  }
   return false;
 }
 
-static bool may_come_along(Op op) {
-  return !op_has(op, TRAIT_PINNED) && (op_kind(op) == OP_KERNEL || op_kind(op) == OP_CONSTANT ||
-                                       op_info(op)->lowering == LOWER_VIEW);
+static bool may_cross(const OpNode *node, OpNode *const *moving, int count) {
+  for (int i = 0; i < count; i++)
+    if (uses(node, moving[i]) || uses(moving[i], node) ||
+        (moving[i]->kind == OP_KERNEL && read_same_buffer(node, moving[i])))
+      return false;
+  return true;
 }
 
-static bool is_wall(Op op) {
-  return is_control_flow(op) || (op_has(op, TRAIT_PINNED) && op_kind(op) != OP_WAIT);
-}
-
-// Whether the op is the wait of a collective that has started early.
-static bool ends_an_overlap(const Schedule *s, int place) {
-  return op_kind(*op_at(s, place)) == OP_WAIT && !uses(*op_at(s, place), *op_at(s, place - 1));
+// Whether this is the wait of a collective that has started early.
+static bool ends_an_overlap(OpNode *const *order, int place) {
+  return order[place]->kind == OP_WAIT && !uses(order[place], order[place - 1]);
 }
 
 // Slides the op at `start` in `direction`, past about `seconds` of computation.
-static void slide(const Schedule *s, int start, int direction, double seconds) {
-  Op group[FARTHEST_SLIDE + 1] = {*op_at(s, start)}, crossed[FARTHEST_SLIDE];
-  int members = 1, crossings = 0, launches = 0;
-  int useful_members = 0, useful_crossings = 0; // up to the last op that computes
-  for (int place = start + direction; seconds > 0 && members + crossings <= FARTHEST_SLIDE &&
-                                      place >= 0 && place < (int)s->ops->len;
-       place += direction) {
-    Op op = *op_at(s, place);
-    launches += op_has(op, TRAIT_COLLECTIVE);
-    if (is_wall(op) || launches > 2 || (direction == EARLIER && ends_an_overlap(s, place)))
+static void slide(const Overlapper *o, int start, int direction, double seconds) {
+  OpNode **order = o->graph->order;
+  OpNode *moving[FARTHEST_SLIDE + 1] = {order[start]}, *crossed[FARTHEST_SLIDE];
+  int moves = 1, crossings = 0, launches = 0;
+  int useful_moves = 0, useful_crossings = 0; // up to the last op that computes
+  for (int place = start + direction;
+       seconds > 0 && moves + crossings <= FARTHEST_SLIDE && place >= 0; place += direction) {
+    OpNode *node = order[place];
+    launches += node_has(node, TRAIT_COLLECTIVE);
+    // The terminator is pinned too.
+    if ((node_has(node, TRAIT_PINNED) && node->kind != OP_WAIT) ||
+        launches > MOST_CROSSED_LAUNCHES || (direction == EARLIER && ends_an_overlap(order, place)))
       break;
-    if (is_tied(op, group, members)) {
-      if (!may_come_along(op))
+    if (!may_cross(node, moving, moves)) {
+      if (node_has(node, TRAIT_PINNED) || !(node->kind == OP_KERNEL || node->is_free))
         break;
-      group[members++] = op;
+      moving[moves++] = node;
       continue;
     }
-    crossed[crossings++] = op;
-    double hidden = compute_seconds(s->program, s->machine, op);
+    crossed[crossings++] = node;
+    double hidden = compute_seconds(o->program, &o->machine, node->op);
     seconds -= hidden;
     if (hidden > 0) {
-      useful_members = members;
+      useful_moves = moves;
       useful_crossings = crossings;
     }
   }
-  for (int i = 0; i < useful_crossings + useful_members; i++)
-    *op_at(s, start + i * direction) =
-        i < useful_crossings ? crossed[i] : group[i - useful_crossings];
+
+  int count = useful_crossings + useful_moves, first = MIN(start, start + (count - 1) * direction);
+  if (!count)
+    return;
+  OpNode *before[FARTHEST_SLIDE + 1];
+  memcpy((void *)before, (void *)&order[first], count * sizeof *before);
+  for (int i = 0; i < count; i++)
+    op_graph_put(o->graph, i < useful_crossings ? crossed[i] : moving[i - useful_crossings],
+                 start + i * direction);
+  if (o->spare_bytes == INT64_MAX || update_live_bytes(o->graph, first, count) <= o->most_bytes)
+    return;
+  for (int i = 0; i < count; i++)
+    op_graph_put(o->graph, before[i], first + i);
+  update_live_bytes(o->graph, first, count);
 }
 
 // ---- Blocks
 
-static Op build_wait(Program *program, Op launch) {
+static void build_wait(Program *program, Op launch) {
   int count = result_count(launch);
   g_autofree Value *values = g_new(Value, count);
   g_autofree MlirType *types = g_new(MlirType, count);
@@ -111,7 +109,6 @@ static Op build_wait(Program *program, Op launch) {
     mlirValueReplaceAllUsesOfWith(values[i], result(wait, i));
     mlirOperationSetOperand(wait, i, values[i]);
   }
-  return wait;
 }
 
 static void erase_wait(Op wait) {
@@ -120,52 +117,56 @@ static void erase_wait(Op wait) {
   mlirOperationDestroy(wait);
 }
 
-static double seconds_left_to_hide(const Schedule *s, int wait_place) {
-  Op launch = defining_op(operand(*op_at(s, wait_place), 0));
-  double seconds = collective_seconds(s->program, s->machine, launch);
-  for (int place = wait_place - 1; op_at(s, place)->ptr != launch.ptr; place--)
-    seconds -= compute_seconds(s->program, s->machine, *op_at(s, place));
+// What is left of a collective's time, given the computation between it and `place`.
+static double seconds_to_hide(const Overlapper *o, const OpNode *launch, int place) {
+  double seconds = collective_seconds(o->program, &o->machine, launch->op);
+  while (--place > launch->place)
+    seconds -= compute_seconds(o->program, &o->machine, o->graph->order[place]->op);
   return seconds;
 }
 
-static void overlap_block(Program *program, const Machine *machine, MlirBlock block) {
-  g_autoptr(GArray) ops = g_array_new(false, false, sizeof(Op));
-  Schedule s = {program, machine, ops};
-  Op terminator = mlirBlockGetTerminator(block);
+static void overlap_block(Overlapper *o, MlirBlock block) {
+  bool has_collectives = false;
   FOR_EACH_OP(op, block) {
     for (int region = 0; is_control_flow(op) && region < region_count(op); region++)
-      overlap_block(program, machine, op_block(op, region));
-    if (op.ptr != terminator.ptr)
-      g_array_append_val(ops, op);
-    if (op_has(op, TRAIT_COLLECTIVE) && !awaited_by(op).ptr)
-      g_array_append_vals(ops, (Op[]){build_wait(program, op)}, 1);
+      overlap_block(o, op_block(op, region));
+    if (!op_has(op, TRAIT_COLLECTIVE))
+      continue;
+    has_collectives = true;
+    if (!awaited_by(op).ptr)
+      build_wait(o->program, op);
   }
+  if (!has_collectives)
+    return;
 
-  int count = (int)ops->len;
-  for (int place = 0; place < count; place++)
-    if (op_has(*op_at(&s, place), TRAIT_COLLECTIVE))
-      slide(&s, place, EARLIER, collective_seconds(program, machine, *op_at(&s, place)));
-  for (int place = count - 1; place >= 0; place--)
-    if (op_kind(*op_at(&s, place)) == OP_WAIT)
-      slide(&s, place, LATER, seconds_left_to_hide(&s, place));
-
-  for (int place = 0; place < count; place++)
-    mlirOperationMoveBefore(*op_at(&s, place), terminator);
-  FOR_EACH_OP(op, block) {
-    if (op_kind(op) == OP_WAIT && op_next(defining_op(operand(op, 0))).ptr == op.ptr)
-      erase_wait(op);
-  }
+  g_autoptr(OpGraph) graph = o->graph = op_graph_new(block);
+  op_graph_find_buffers(graph, o->program);
+  if (o->spare_bytes < INT64_MAX)
+    o->most_bytes = update_live_bytes(graph, 0, graph->count) + o->spare_bytes;
+  OpNode **order = graph->order;
+  for (int place = 0; place < graph->count; place++)
+    if (node_has(order[place], TRAIT_COLLECTIVE))
+      slide(o, place, EARLIER, seconds_to_hide(o, order[place], place));
+  for (int place = graph->count - 1; place >= 0; place--)
+    if (order[place]->kind == OP_WAIT)
+      slide(o, place, LATER, seconds_to_hide(o, order[place]->inputs->pdata[0], place));
+  op_graph_write_order(graph);
+  for (int place = 1; place < graph->count; place++)
+    if (order[place]->kind == OP_WAIT && !ends_an_overlap(order, place))
+      erase_wait(order[place]->op);
 }
 
-bool overlap(Program *program, const Options *options) {
-  Machine machine;
-  if (options->target != TARGET_CUDA || options->memory_limit)
-    return true;
-  if (!machine_init(&machine, program, options))
+bool overlap_within(Program *program, const Options *options, int64_t spare_bytes) {
+  Overlapper o = {program, .spare_bytes = spare_bytes};
+  if (!machine_init(&o.machine, program, options))
     return false;
   FOR_EACH_FUNCTION(function, program) {
     if (function_is_entry(function))
-      overlap_block(program, &machine, op_block(function, 0));
+      overlap_block(&o, op_block(function, 0));
   }
   return true;
+}
+
+bool overlap(Program *program, const Options *options) {
+  return options->target != TARGET_CUDA || overlap_within(program, options, INT64_MAX);
 }

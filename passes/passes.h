@@ -1,4 +1,5 @@
-// The passes, and the pipeline that they form.
+// The passes, which passes.def lists. No pass runs another: see
+// tools/compiler/driver/compilation.h.
 #pragma once
 
 #include "lib/ir/program.h"
@@ -7,40 +8,32 @@
 // Returns false after reporting an error.
 typedef bool PassFunction(Program *program, const Options *options);
 
+#define PASS(function, ...) PassFunction function;
+#include "passes/passes.def"
+#undef PASS
+
+// The two passes that spend memory, with the settings that the search under --memory-limit varies.
 typedef struct {
+  double seconds_per_byte; // what the planner pays to save memory at the peak
+  int64_t keep_budget;     // in place of the options' own
+} MemoryPrice;
+bool propagate_at_price(Program *program, const Options *options, MemoryPrice price);
+// Lets the estimated peak of live bytes rise by at most `spare_bytes`.
+bool overlap_within(Program *program, const Options *options, int64_t spare_bytes);
+
+typedef struct {
+  PassFunction *run;
   const char *flag; // "spmd-propagate"
   const char *summary;
-  PassFunction *run;
   Stage earliest, latest; // the stages that it accepts
   Stage reaches;          // STAGE_SOURCE if it leaves the stage alone
+  bool is_optional;
 } Pass;
 
-// In order; ends with a NULL flag.
+// The rows of passes.def, and then one with a NULL flag.
 extern const Pass pipeline[];
 
-// Runs the pass and records the stage that it reaches. A program that is not yet at the pass's
-// earliest stage goes through the pipeline up to there first.
+// Whether the pipeline runs this pass when it comes to it.
+bool pass_is_due(const Pass *pass, const Program *program);
+// Runs the pass, and records the stage that it reaches.
 bool pass_run(const Pass *pass, Program *program, const Options *options);
-// Runs what is left of the pipeline, as long as the program stays at or before `last`.
-bool pipeline_run(Program *program, const Options *options, Stage last);
-
-PassFunction import_stablehlo;
-PassFunction find_weights;
-PassFunction recognize;
-PassFunction simplify;
-PassFunction grad;
-PassFunction propagate;
-PassFunction propagate_within_limit;
-PassFunction chunk_loss;
-PassFunction insert_collectives;
-PassFunction widen_partials;
-PassFunction optimize_collectives;
-PassFunction partition;
-PassFunction add_pieces;
-PassFunction form_matmuls;
-PassFunction fuse;
-PassFunction order_ops;
-PassFunction overlap;
-PassFunction plan_memory;
-PassFunction lower_to_runtime;
-PassFunction print_rules;

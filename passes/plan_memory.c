@@ -1,4 +1,4 @@
-// Gives every value a home: an argument, a result, or an offset in the function's one arena.
+// Gives every value a address: an argument, a result, or an offset in the function's one arena.
 #include "lib/ir/regions.h"
 #include "lib/kernel/extent.h"
 #include "lib/memory/buffers.h"
@@ -12,7 +12,7 @@ enum { MOST_LENDERS = 64 };
 #define SMALLEST_LENDER threshold("lender_bytes", 4096)
 
 static int by_size(gconstpointer left, gconstpointer right) {
-  const Buffer *a = *(Buffer *const *)left, *b = *(Buffer *const *)right;
+  const AssignedBuffer *a = *(AssignedBuffer *const *)left, *b = *(AssignedBuffer *const *)right;
   return (a->bytes < b->bytes) - (a->bytes > b->bytes);
 }
 
@@ -20,10 +20,10 @@ static int by_size(gconstpointer left, gconstpointer right) {
 static GPtrArray *find_lenders(Program *program, Op function, const Buffers *buffers) {
   GPtrArray *lenders = g_ptr_array_new();
   for (guint i = 0; i < buffers->all->len; i++) {
-    Buffer *buffer = buffers->all->pdata[i];
-    if (buffer->home.space == HOME_RESULT && buffer->bytes >= SMALLEST_LENDER &&
+    AssignedBuffer *buffer = buffers->all->pdata[i];
+    if (buffer->address.space == SPACE_RESULT && buffer->bytes >= SMALLEST_LENDER &&
         extent_is_fixed(
-            value_extent(program, port_value(function, SIDE_RESULT, buffer->home.port))))
+            value_extent(program, port_value(function, SIDE_RESULT, buffer->address.port))))
       g_ptr_array_add(lenders, buffer);
   }
   g_ptr_array_sort(lenders, by_size);
@@ -31,8 +31,8 @@ static GPtrArray *find_lenders(Program *program, Op function, const Buffers *buf
   return lenders;
 }
 
-static bool needs_address(const Buffer *buffer) {
-  return buffer->home.space == HOME_ARENA && buffer->bytes > 0;
+static bool needs_address(const AssignedBuffer *buffer) {
+  return buffer->address.space == SPACE_ARENA && buffer->bytes > 0;
 }
 
 // The lenders and then the arena lie in one range of addresses, with a fence after each lender.
@@ -41,16 +41,16 @@ static int64_t place_temporaries(const Buffers *buffers, const GPtrArray *lender
   int64_t starts[MOST_LENDERS + 1] = {0}, arena = 0;
   int end = buffers->steps - 1;
   for (guint i = 0; i < lenders->len; i++) {
-    const Buffer *lender = lenders->pdata[i];
-    int64_t room = lender->bytes / HOME_ALIGNMENT * HOME_ALIGNMENT;
+    const AssignedBuffer *lender = lenders->pdata[i];
+    int64_t room = lender->bytes / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT;
     Allocation taken[] = {{op_index_at(lender->interval.first), end, starts[i], room},
-                          {0, end, starts[i] + room, HOME_ALIGNMENT}};
+                          {0, end, starts[i] + room, BUFFER_ALIGNMENT}};
     g_array_append_vals(allocations, taken, 2);
-    starts[i + 1] = starts[i] + room + HOME_ALIGNMENT;
+    starts[i + 1] = starts[i] + room + BUFFER_ALIGNMENT;
   }
   guint next = allocations->len;
   for (guint i = 0; i < buffers->all->len; i++) {
-    const Buffer *buffer = buffers->all->pdata[i];
+    const AssignedBuffer *buffer = buffers->all->pdata[i];
     Allocation wanted = {op_index_at(buffer->interval.first), op_index_at(buffer->interval.last), 0,
                          aligned_bytes(buffer->bytes)};
     if (needs_address(buffer))
@@ -60,7 +60,7 @@ static int64_t place_temporaries(const Buffers *buffers, const GPtrArray *lender
                    buffers->steps);
 
   for (guint i = 0; i < buffers->all->len; i++) {
-    Buffer *buffer = buffers->all->pdata[i];
+    AssignedBuffer *buffer = buffers->all->pdata[i];
     if (!needs_address(buffer))
       continue;
     Allocation given = g_array_index(allocations, Allocation, next++);
@@ -68,23 +68,23 @@ static int64_t place_temporaries(const Buffers *buffers, const GPtrArray *lender
     while (starts[pool] > given.address)
       pool--;
     if (pool < lenders->len)
-      buffer->home = ((const Buffer *)lenders->pdata[pool])->home;
-    buffer->home.offset = given.address - starts[pool];
+      buffer->address = ((const AssignedBuffer *)lenders->pdata[pool])->address;
+    buffer->address.offset = given.address - starts[pool];
     arena = MAX(arena, given.address + given.bytes - starts[lenders->len]);
   }
   return arena;
 }
 
-static void record_homes(const Buffers *buffers, MlirBlock block) {
+static void record_addresses(const Buffers *buffers, MlirBlock block) {
   FOR_EACH_OP(op, block) {
     for (int region = 0; is_control_flow(op) && region < region_count(op); region++)
-      record_homes(buffers, op_block(op, region));
+      record_addresses(buffers, op_block(op, region));
     if (result_count(op) == 0 || (!is_control_flow(op) && op_info(op)->lowering != LOWER_RUNTIME))
       continue;
-    g_autofree Home *homes = g_new(Home, result_count(op));
+    g_autofree Address *addresses = g_new(Address, result_count(op));
     for (int i = 0; i < result_count(op); i++)
-      homes[i] = buffer_of(buffers, result(op, i))->home;
-    set_homes(op, homes);
+      addresses[i] = buffer_of(buffers, result(op, i))->address;
+    set_addresses(op, addresses);
   }
 }
 
@@ -98,7 +98,7 @@ bool plan_memory(Program *program, const Options *options G_GNUC_UNUSED) {
     g_autoptr(GPtrArray) lenders = find_lenders(program, function, buffers);
     set_attr(function, "spmd.arena_bytes",
              int_attr(program->context, place_temporaries(buffers, lenders)));
-    record_homes(buffers, op_block(function, 0));
+    record_addresses(buffers, op_block(function, 0));
   }
   return true;
 }

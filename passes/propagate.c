@@ -4,10 +4,8 @@
 #include "lib/transforms/expand.h"
 #include "passes/passes.h"
 
-bool propagate(Program *program, const Options *options) {
-  if (options->memory_limit && !options->memory_price)
-    return propagate_within_limit(program, options);
-  CostModel model = {program, options};
+bool propagate_at_price(Program *program, const Options *options, MemoryPrice price) {
+  CostModel model = {program, options, price.keep_budget, price.seconds_per_byte};
   if (!machine_init(&model.machine, program, options))
     return false;
   expand_ops(program);
@@ -17,4 +15,8 @@ bool propagate(Program *program, const Options *options) {
   describe_classes(graph);
   search_layouts(graph, &model);
   return (!options->strict || check_no_conflicts(graph, &model)) && apply_layouts(graph, &model);
+}
+
+bool propagate(Program *program, const Options *options) {
+  return propagate_at_price(program, options, (MemoryPrice){0, keep_budget(options)});
 }

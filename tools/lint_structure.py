@@ -25,7 +25,9 @@ LAYERS = """
     lib/ops
     lib/transforms
     lib/cost
-    lib/schedule lib/tiling lib/memory
+    lib/memory
+    lib/schedule
+    lib/tiling
     lib/planner
     passes
     tools

@@ -70,6 +70,12 @@ static inline int64_t keep_budget(const Options *options) {
 // The user of a waiting collective may wait too, if that keeps no value above this size alive.
 #define NEGLIGIBLE_BYTES threshold("early_op_bytes", 64 << 10)
 
+// ---- Overlap
+
+// How many ops, and how many other collectives among them, a collective's start or wait may slide
+// past. Its buffers stay alive all that while.
+enum { FARTHEST_SLIDE = 48, MOST_CROSSED_LAUNCHES = 2 };
+
 // ---- --memory-limit
 
 // The share of the memory price that a value pays if it is dead at the peak. At 0, the plan could
@@ -77,3 +83,9 @@ static inline int64_t keep_budget(const Options *options) {
 #define OFF_PEAK_SHARE 0.1
 // Grouping and hoisting may each hold 1/64 of the limit beyond what the plan holds.
 enum { SLACK_DIVISOR = 64 };
+// Resharded copies that wait for a later user may hold 1/8 of the limit.
+enum { KEEP_DIVISOR = 8 };
+// The search tries these prices, in seconds per byte. The highest outweighs any collective.
+#define LOWEST_LIMIT_PRICE 1e-14
+#define HIGHEST_LIMIT_PRICE 1e-4
+enum { PRICE_BISECTIONS = 7 }; // which finds the price to within 4%

@@ -39,7 +39,6 @@ typedef struct Program {
   Mesh mesh;
   Symbols symbols;
   Stage stage;
-  int passes_done;      // where pipeline_run goes on
   GHashTable *interned; // see program_intern
   GHashTable *decoded;  // what types and attributes mean, by their address
   GHashTable *encoded;  // the local type and the attribute of each layout

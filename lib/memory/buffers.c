@@ -12,32 +12,32 @@ typedef struct {
   GHashTable *wishes; // by value: the buffer in which it, or what overwrites it, has to end up
 } Assigner;
 
-static void assign_block(Assigner *a, MlirBlock block, Buffer *const *destinations);
+static void assign_block(Assigner *a, MlirBlock block, AssignedBuffer *const *destinations);
 
-Buffer *buffer_of(const Buffers *buffers, Value value) {
+AssignedBuffer *buffer_of(const Buffers *buffers, Value value) {
   return g_hash_table_lookup(buffers->by_value, storage_of(value).ptr);
 }
 
-static Buffer *buffer_new(Assigner *a, Value value) {
-  Buffer *buffer = g_new(Buffer, 1);
-  *buffer = (Buffer){{HOME_ARENA}, most_bytes(a->program, value), {INT32_MAX, 0}, -1};
+static AssignedBuffer *buffer_new(Assigner *a, Value value) {
+  AssignedBuffer *buffer = g_new(AssignedBuffer, 1);
+  *buffer = (AssignedBuffer){{SPACE_ARENA}, most_bytes(a->program, value), {INT32_MAX, 0}, -1};
   g_ptr_array_add(a->buffers->all, buffer);
   return buffer;
 }
 
-static void keep_until(Buffer *buffer, int time) {
+static void keep_until(AssignedBuffer *buffer, int time) {
   buffer->busy_until = MAX(buffer->busy_until, time);
   buffer->interval.last = MAX(buffer->interval.last, time);
 }
 
 // Even an unused value keeps the buffer past its start, so that no other result of its op gets it.
-static void occupy(Assigner *a, Buffer *buffer, Value value, Interval interval) {
+static void occupy(Assigner *a, AssignedBuffer *buffer, Value value, Interval interval) {
   g_hash_table_insert(a->buffers->by_value, (void *)value.ptr, buffer);
   buffer->interval.first = MIN(buffer->interval.first, interval.first);
   keep_until(buffer, MAX(interval.last, interval.first + 1));
 }
 
-static void copy_operand(Assigner *a, Op op, int index, Buffer *buffer) {
+static void copy_operand(Assigner *a, Op op, int index, AssignedBuffer *buffer) {
   Builder b = builder_before(a->program, op);
   Value value = operand(op, index);
   MlirType type = mlirValueGetType(value);
@@ -48,7 +48,7 @@ static void copy_operand(Assigner *a, Op op, int index, Buffer *buffer) {
 }
 
 // Whether the buffer's value ends at `op`, which lets result `index` overwrite it.
-static bool can_take_over(const Assigner *a, Op op, int index, const Buffer *buffer) {
+static bool can_take_over(const Assigner *a, Op op, int index, const AssignedBuffer *buffer) {
   if (buffer->is_read_only || buffer->busy_until != op_interval(a->lifetimes, op).first)
     return false;
   int overwritable = 0;
@@ -58,13 +58,13 @@ static bool can_take_over(const Assigner *a, Op op, int index, const Buffer *buf
   return overwritable == buffer->operands;
 }
 
-static Buffer *choose_buffer(Assigner *a, Op op, int index) {
+static AssignedBuffer *choose_buffer(Assigner *a, Op op, int index) {
   Value value = result(op, index);
-  Buffer *wish = g_hash_table_lookup(a->wishes, value.ptr);
+  AssignedBuffer *wish = g_hash_table_lookup(a->wishes, value.ptr);
   bool is_vacant = wish && wish->busy_until < op_interval(a->lifetimes, op).first;
   int updated = updated_operand(op, index);
   if (updated >= 0) {
-    Buffer *buffer = buffer_of(a->buffers, operand(op, updated));
+    AssignedBuffer *buffer = buffer_of(a->buffers, operand(op, updated));
     if (!can_take_over(a, op, index, buffer)) {
       buffer->operands--;
       buffer = is_vacant ? wish : buffer_new(a, value);
@@ -76,7 +76,7 @@ static Buffer *choose_buffer(Assigner *a, Op op, int index) {
   if (is_vacant || (wish && can_take_over(a, op, index, wish)))
     return wish;
   FOR_EACH_OVERWRITABLE(i, a->program, op, index) {
-    Buffer *buffer = buffer_of(a->buffers, operand(op, i));
+    AssignedBuffer *buffer = buffer_of(a->buffers, operand(op, i));
     if (!buffer->is_reserved && can_take_over(a, op, index, buffer))
       return buffer;
   }
@@ -84,7 +84,7 @@ static Buffer *choose_buffer(Assigner *a, Op op, int index) {
 }
 
 // The carried values stay in their buffers while the condition runs.
-static void assign_loop(Assigner *a, Op loop, Buffer *const *carried) {
+static void assign_loop(Assigner *a, Op loop, AssignedBuffer *const *carried) {
   MlirBlock condition = op_block(loop, 0), body = op_block(loop, 1);
   int tested = op_interval(a->lifetimes, mlirBlockGetTerminator(condition)).first;
   for (int i = 0; i < result_count(loop); i++) {
@@ -96,11 +96,11 @@ static void assign_loop(Assigner *a, Op loop, Buffer *const *carried) {
     g_hash_table_insert(a->buffers->by_value, (void *)mlirBlockGetArgument(condition, i).ptr,
                         carried[i]);
   }
-  assign_block(a, condition, (Buffer *[]){NULL});
+  assign_block(a, condition, (AssignedBuffer *[]){NULL});
   assign_block(a, body, carried);
 }
 
-static void assign_branches(Assigner *a, Op op, Buffer *const *results) {
+static void assign_branches(Assigner *a, Op op, AssignedBuffer *const *results) {
   for (int region = 0; region < region_count(op); region++) {
     for (int i = 0; i < result_count(op); i++)
       results[i]->busy_until = -1;
@@ -110,7 +110,7 @@ static void assign_branches(Assigner *a, Op op, Buffer *const *results) {
 
 static void assign_regions(Assigner *a, Op op) {
   int count = result_count(op);
-  g_autofree Buffer **results = g_new0(Buffer *, count + 1);
+  g_autofree AssignedBuffer **results = g_new0(AssignedBuffer *, count + 1);
   for (int i = 0; i < count; i++) {
     if (owns_storage(result(op, i))) {
       results[i] = buffer_of(a->buffers, result(op, i));
@@ -138,9 +138,9 @@ static void assign_op(Assigner *a, Op op) {
     Value value = result(op, i);
     if (!owns_storage(value))
       continue;
-    Buffer *buffer = is_constant ? buffer_new(a, value) : choose_buffer(a, op, i);
+    AssignedBuffer *buffer = is_constant ? buffer_new(a, value) : choose_buffer(a, op, i);
     if (is_constant) {
-      buffer->home.space = HOME_CONSTANT;
+      buffer->address.space = SPACE_CONSTANT;
       buffer->is_read_only = true;
     }
     occupy(a, buffer, value, value_interval(a->lifetimes, value));
@@ -152,7 +152,7 @@ static void assign_op(Assigner *a, Op op) {
     assign_regions(a, op);
 }
 
-static bool add_wish(Assigner *a, Value value, Buffer *buffer) {
+static bool add_wish(Assigner *a, Value value, AssignedBuffer *buffer) {
   value = storage_of(value);
   return defining_op(value).ptr && !g_hash_table_contains(a->wishes, value.ptr) &&
          g_hash_table_insert(a->wishes, (void *)value.ptr, buffer);
@@ -160,7 +160,7 @@ static bool add_wish(Assigner *a, Value value, Buffer *buffer) {
 
 // Hands a result's wish on to one operand that it could overwrite.
 static void pass_wish_back(Assigner *a, Op op, int index) {
-  Buffer *wish = g_hash_table_lookup(a->wishes, result(op, index).ptr);
+  AssignedBuffer *wish = g_hash_table_lookup(a->wishes, result(op, index).ptr);
   if (!wish)
     return;
   FOR_EACH_OVERWRITABLE(i, a->program, op, index) {
@@ -171,7 +171,7 @@ static void pass_wish_back(Assigner *a, Op op, int index) {
 }
 
 // Values may trade places, so one that lies in another's destination first moves aside.
-static void deliver(Assigner *a, Op terminator, Buffer *const *destinations) {
+static void deliver(Assigner *a, Op terminator, AssignedBuffer *const *destinations) {
   int count = operand_count(terminator);
   for (int i = 0; i < count; i++)
     if (destinations[i])
@@ -189,7 +189,7 @@ static void deliver(Assigner *a, Op terminator, Buffer *const *destinations) {
 }
 
 // There is a destination, or NULL, for each operand of the terminator.
-static void assign_block(Assigner *a, MlirBlock block, Buffer *const *destinations) {
+static void assign_block(Assigner *a, MlirBlock block, AssignedBuffer *const *destinations) {
   Op terminator = mlirBlockGetTerminator(block);
   g_autoptr(GArray) ops = g_array_new(false, false, sizeof(Op));
   FOR_EACH_OP(op, block) {
@@ -198,7 +198,7 @@ static void assign_block(Assigner *a, MlirBlock block, Buffer *const *destinatio
   // State goes first: a copy into it may need another, to save its old value.
   for (int is_state = 1; is_state >= 0; is_state--)
     for (int i = 0; i < operand_count(terminator); i++)
-      if (destinations[i] && (destinations[i]->home.space == HOME_ARGUMENT) == is_state)
+      if (destinations[i] && (destinations[i]->address.space == SPACE_ARGUMENT) == is_state)
         add_wish(a, operand(terminator, i), destinations[i]);
   for (guint i = ops->len; i-- > 0;)
     for (int j = 0; j < result_count(g_array_index(ops, Op, i)); j++)
@@ -217,13 +217,13 @@ Buffers *assign_buffers(Program *program, Op function) {
   Assigner a = {program, lifetimes, buffers, wishes};
   for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++) {
     Value value = port_value(function, SIDE_ARGUMENT, i);
-    Buffer *buffer = buffer_new(&a, value);
-    buffer->home = (Home){HOME_ARGUMENT, i};
+    AssignedBuffer *buffer = buffer_new(&a, value);
+    buffer->address = (Address){SPACE_ARGUMENT, i};
     buffer->is_read_only = true;
     occupy(&a, buffer, value, value_interval(lifetimes, value));
   }
   int count = port_count(function, SIDE_RESULT);
-  g_autofree Buffer **ports = g_new(Buffer *, count + 1);
+  g_autofree AssignedBuffer **ports = g_new(AssignedBuffer *, count + 1);
   for (int i = 0; i < count; i++) {
     int updated = updated_argument(function, i);
     if (updated >= 0) {
@@ -231,7 +231,7 @@ Buffers *assign_buffers(Program *program, Op function) {
       ports[i]->is_read_only = false;
     } else {
       ports[i] = buffer_new(&a, port_value(function, SIDE_RESULT, i));
-      ports[i]->home = (Home){HOME_RESULT, i};
+      ports[i]->address = (Address){SPACE_RESULT, i};
     }
     ports[i]->is_reserved = true;
   }

@@ -3,11 +3,11 @@
 // Where neither is possible but one is required, an spmd.copy is inserted.
 #pragma once
 
-#include "lib/memory/homes.h"
+#include "lib/memory/addresses.h"
 #include "lib/memory/lifetimes.h"
 
 typedef struct {
-  Home home;
+  Address address;
   int64_t bytes;
   Interval interval; // of all the values that it holds, one after another
   int busy_until;    // the last use of its present value
@@ -15,7 +15,7 @@ typedef struct {
   bool is_read_only;
   bool is_reserved; // for the value that a port or a loop expects in it
   bool awaits_copy;
-} Buffer;
+} AssignedBuffer;
 
 typedef struct {
   GPtrArray *all;
@@ -24,6 +24,6 @@ typedef struct {
 } Buffers;
 
 Buffers *assign_buffers(Program *program, Op function);
-Buffer *buffer_of(const Buffers *buffers, Value value);
+AssignedBuffer *buffer_of(const Buffers *buffers, Value value);
 void buffers_free(Buffers *buffers);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Buffers, buffers_free)

@@ -1,6 +1,6 @@
 #include "lib/memory/usage.h"
 
-#include "lib/memory/homes.h"
+#include "lib/memory/addresses.h"
 #include "lib/memory/lifetimes.h"
 #include "lib/ops/ops.h"
 #include "lib/sharding/values.h"
@@ -33,10 +33,11 @@ GArray *live_bytes(Program *program, Op function) {
     for (int j = 0; j < result_count(now.op); j++) {
       Value value = result(now.op, j);
       int64_t bytes = aligned_bytes(most_bytes(program, value));
-      Home home;
-      if (!bytes || !owns_storage(value) || !find_home(value, &home) || home.space != HOME_ARENA)
+      Address address;
+      if (!bytes || !owns_storage(value) || !find_address(value, &address) ||
+          address.space != SPACE_ARENA)
         continue;
-      const void *key = program_intern(program, &home.offset, sizeof home.offset);
+      const void *key = program_intern(program, &address.offset, sizeof address.offset);
       int from = MAX((int)i, GPOINTER_TO_INT(g_hash_table_lookup(counted, key)));
       int to = MAX(from, op_index_at(value_interval(lifetimes, value).last) + 1);
       changes[from] += bytes;

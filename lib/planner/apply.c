@@ -80,7 +80,7 @@ static bool may_wait(Applier *a, const Resharded *copy, int position) {
     return true;
   int length = a->graph->positions / PERIODS + 1;
   for (int period = copy->last_position / length; period <= position / length; period++)
-    if (a->kept_bytes[period] + bytes > keep_budget(a->model->options))
+    if (a->kept_bytes[period] + bytes > a->model->keep_budget)
       return false;
   for (int period = copy->last_position / length; period <= position / length; period++)
     a->kept_bytes[period] += bytes;

@@ -64,7 +64,7 @@ Cost edge_cost(const CostModel *model, const Layout *from, const Layout *to, boo
     return (Cost){IMPOSSIBLE_SECONDS};
   Route route = find_route(model->program, &model->machine, from, to);
   double bytes = typical_bytes(model->program, to), cost = route.seconds;
-  if (bytes > (double)keep_budget(model->options) && bytes > typical_bytes(model->program, from))
+  if (bytes > (double)model->keep_budget && bytes > typical_bytes(model->program, from))
     cost *= OVERSIZED_GATHER_FACTOR;
   cost += STEP_BYTE_SECONDS * (bytes + 1) * route.count;
   return (Cost){cost + (is_strict && route.exchanges ? CONFLICT_SECONDS : 0),

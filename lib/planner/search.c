@@ -69,7 +69,7 @@ static void search_at_memory_price(Graph *graph, const CostModel *model) {
 }
 
 static bool is_far_above(const CostModel *model, double peak, double least) {
-  return peak - least > SPARE_MEMORY_SHARE * MAX((double)keep_budget(model->options), least);
+  return peak - least > SPARE_MEMORY_SHARE * MAX((double)model->keep_budget, least);
 }
 
 // Whether the new candidate holds so little excess that no higher price is worth a try.
@@ -115,7 +115,7 @@ static void trade_memory(Graph *graph, CostModel *model) {
 void search_layouts(Graph *graph, CostModel *model) {
   mark_blocking_edges(graph);
   if (model->options->memory_limit) {
-    price_memory(graph, model->options->memory_price);
+    price_memory(graph, model->peak_price);
     search_at_memory_price(graph, model);
   } else {
     trade_memory(graph, model);

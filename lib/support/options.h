@@ -13,5 +13,4 @@ typedef struct {
   int64_t memory_limit; // bytes per rank for parameters plus arena; 0 is no limit
   int64_t keep_budget; // bytes per rank for resharded copies that wait for a later user; 0: default
   char **links;        // NULL-terminated "AXIS=LATENCY_US,GB_PER_S" overrides of the machine model
-  double memory_price; // seconds that the planner pays to save a byte; set from memory_limit
 } Options;

@@ -1,6 +1,6 @@
 // Replaces the module's contents by the LLVM dialect: the kernels, the manifest, the constants, and
 // for each function a sequence of runtime calls with native loops and branches around them.
-#include "lib/memory/homes.h"
+#include "lib/memory/addresses.h"
 #include "lib/memory/storage.h"
 #include "lib/ops/ops.h"
 #include "lib/target/codegen.h"
@@ -130,7 +130,7 @@ static void define_bytes(Builder *module, const char *name, const char *bytes, s
   llvm_global(module, name, mlirLLVMArrayTypeGet(llvm_type(module, I8, 1), (unsigned)length),
               ATTRS({"value", mlirStringAttrGet(context, mlirStringRefCreate(bytes, length))},
                     {"constant", flag_attr(context, true)},
-                    {"alignment", int_attr(context, HOME_ALIGNMENT)}));
+                    {"alignment", int_attr(context, BUFFER_ALIGNMENT)}));
 }
 
 static bool define_data(Builder *module, const Manifest *manifest) {

@@ -1,6 +1,6 @@
 #include "passes/lower/manifest.h"
 
-#include "lib/memory/homes.h"
+#include "lib/memory/addresses.h"
 #include "lib/memory/storage.h"
 #include "lib/memory/usage.h"
 #include "lib/ops/build.h"
@@ -72,7 +72,7 @@ static int64_t constant_offset(Manifest *manifest, Value value) {
   if (find_number(manifest->numbers, dense.ptr, &offset))
     return offset;
   GString *bytes = manifest->constants;
-  while (bytes->len % HOME_ALIGNMENT)
+  while (bytes->len % BUFFER_ALIGNMENT)
     g_string_append_c(bytes, 0);
   offset = keep_number(manifest->numbers, dense.ptr, (int64_t)bytes->len);
   DType type = dtype_of(value);
@@ -91,27 +91,28 @@ static json_t *place_json(const char *space, int64_t at) {
   return json_pack("{sssI}", "space", space, "at", (json_int_t)at);
 }
 
-static json_t *home_json(Manifest *manifest, Home home) {
-  if (home.space == HOME_ARENA || home.space == HOME_CONSTANT)
-    return place_json(home.space == HOME_ARENA ? "arena" : "constant", home.offset);
-  const GPtrArray *ports = home.space == HOME_RESULT ? manifest->results : manifest->arguments;
-  json_t *place = (guint)home.port < ports->len ? json_copy(ports->pdata[home.port]) : NULL;
-  if (place && home.offset)
-    json_object_set_new(place, "offset", json_integer(home.offset));
+static json_t *address_json(Manifest *manifest, Address address) {
+  if (address.space == SPACE_ARENA || address.space == SPACE_CONSTANT)
+    return place_json(address.space == SPACE_ARENA ? "arena" : "constant", address.offset);
+  const GPtrArray *ports = address.space == SPACE_RESULT ? manifest->results : manifest->arguments;
+  json_t *place = (guint)address.port < ports->len ? json_copy(ports->pdata[address.port]) : NULL;
+  if (place && address.offset)
+    json_object_set_new(place, "offset", json_integer(address.offset));
   return place;
 }
 
 static json_t *tensor_number(Manifest *manifest, Value value) {
-  Home home;
-  if (!find_home(value, &home))
+  Address address;
+  if (!find_address(value, &address))
     return NULL;
-  if (home.space == HOME_CONSTANT)
-    home.offset = constant_offset(manifest, storage_of(value));
-  int64_t fields[] = {layout_number(manifest, value), home.space, home.port, home.offset}, number;
+  if (address.space == SPACE_CONSTANT)
+    address.offset = constant_offset(manifest, storage_of(value));
+  int64_t fields[] = {layout_number(manifest, value), address.space, address.port, address.offset},
+          number;
   const void *key = program_intern(manifest->program, fields, sizeof fields);
   if (find_number(manifest->tensors, key, &number))
     return json_integer(number);
-  json_t *tensor = home_json(manifest, home);
+  json_t *tensor = address_json(manifest, address);
   if (!tensor)
     return NULL;
   json_object_set_new(tensor, "layout", json_integer(fields[0]));
@@ -161,7 +162,7 @@ int manifest_step(Manifest *manifest, const char *name, Op op, int operands, int
     json_t *tensor =
         tensor_number(manifest, i < operands ? operand(op, i) : result(op, i - operands));
     if (!tensor) {
-      op_error(op, "has a value without a valid spmd.homes; run --spmd-plan-memory first");
+      op_error(op, "has a value without a valid spmd.addresses; run --spmd-plan-memory first");
       return -1;
     }
     manifest_append(step, i < operands ? "operands" : "results", tensor);

@@ -1,300 +1,274 @@
-// The block's ops are scheduled again in their order, but a collective waits until some op needs
-// it, and so do its users where they keep little alive by waiting. It is then launched together
-// with all others of its kind that wait, and with small later ones whose operands are near.
+// Goes through the block's ops in their order, but lets a collective wait until some op needs it.
+// Its users wait too, where that keeps little alive. It is then launched together with all others
+// of its kind that wait, and with small later ones whose operands are near:
+//
+//   a = all_reduce x;  b = a * 2;  y = ...;  c = all_reduce y;  use b, c
+//   y = ...;  a, c = all_reduce x, y;  b = a * 2;  use b, c
 #include "lib/cost/grouping.h"
 #include "lib/cost/tuning.h"
-#include "lib/memory/storage.h"
+#include "lib/schedule/graph.h"
 #include "lib/sharding/rule.h"
 #include "lib/sharding/values.h"
 #include "passes/optimize_collectives/steps.h"
 
+// Sets of the ops just after the cursor are the bits of a uint64_t. Bit 0 stands for any other op.
 enum { LOOKAHEAD = 64, NOT_NEAR = 1 };
 
-// The collectives of one kind over the same axes whose operands have been scheduled.
+// The collectives with one group key whose operands have been scheduled.
 typedef struct {
-  GSequence *ready;
+  GSequence *ready; // of OpNode, in program order
   int64_t waiting_bytes;
-} Queue;
+} LaunchQueue;
 
-typedef struct Task {
-  Op op;
-  GPtrArray *inputs, *users; // tasks
-  int missing;               // inputs that are not yet scheduled
-  bool is_scheduled;
-  Queue *queue; // NULL unless it is a collective
+typedef struct {
+  LaunchQueue *queue; // NULL unless the op is a collective
   int64_t bytes;
-} Task;
+  int group_size; // if it is the first of a launch: the others follow it in the new order
+} Groupable;
 
 typedef struct {
   Program *program;
   const Options *options;
-  Task *turn, *terminator; // tasks before the turn are scheduled or wait
-  Op end;
-  GHashTable *tasks, *queues;
-  int64_t early_bytes;
-} Scheduler;
+  OpGraph *graph;
+  OpNode *cursor;        // the ops before it are scheduled or wait
+  Groupable *groupables; // one per node
+  GHashTable *queues;    // by group key
+  int64_t early_bytes;   // of the collectives that are scheduled ahead of the cursor
+} Grouper;
 
-static int compare_tasks(gconstpointer a, gconstpointer b, void *data G_GNUC_UNUSED) {
+static Groupable *groupable(const Grouper *s, const OpNode *node) {
+  return &s->groupables[node - s->graph->nodes];
+}
+
+static int by_program_order(gconstpointer a, gconstpointer b, void *data G_GNUC_UNUSED) {
   return (a > b) - (a < b);
 }
 
 static void queue_free(void *queue) {
-  g_sequence_free(((Queue *)queue)->ready);
+  g_sequence_free(((LaunchQueue *)queue)->ready);
   g_free(queue);
 }
 
-static Queue *queue_of(Scheduler *s, Op op) {
+static LaunchQueue *queue_of(Grouper *s, Op op) {
   void *key = GUINT_TO_POINTER(group_key(op_kind(op), collective_axes(s->program, op)));
-  Queue *queue = g_hash_table_lookup(s->queues, key);
+  LaunchQueue *queue = g_hash_table_lookup(s->queues, key);
   if (!queue) {
-    queue = g_new0(Queue, 1);
+    queue = g_new0(LaunchQueue, 1);
     queue->ready = g_sequence_new(NULL);
     g_hash_table_insert(s->queues, key, queue);
   }
   return queue;
 }
 
-static void add_inputs(Scheduler *s, Task *task, Op op) {
-  for (int i = 0; i < operand_count(op); i++) {
-    Task *input = g_hash_table_lookup(s->tasks, defining_op(operand(op, i)).ptr);
-    if (input) {
-      g_ptr_array_add(task->inputs, input);
-      g_ptr_array_add(input->users, task);
-      task->missing++;
-    }
-  }
-}
-
-static void start_task(Scheduler *s, Task *task, Op op) {
-  *task = (Task){op, g_ptr_array_new(), g_ptr_array_new()};
-  add_inputs(s, task, op);
-  if (region_count(op)) {
-    g_autoptr(GArray) nested = collect_ops(op);
-    for (guint i = 0; i < nested->len; i++)
-      add_inputs(s, task, g_array_index(nested, Op, i));
-  }
-  g_hash_table_insert(s->tasks, op.ptr, task);
-  if (!op_has(op, TRAIT_COLLECTIVE))
-    return;
-  task->queue = queue_of(s, op);
-  task->bytes = collective_bytes(s->program, op);
-  if (!task->missing)
-    g_sequence_append(task->queue->ready, task);
-}
-
-// Adds the waiting ops that can now follow to `released`.
-static void mark_scheduled(Scheduler *s, Task *task, GSequence *released) {
-  task->is_scheduled = true;
-  for (guint i = 0; i < task->users->len; i++) {
-    Task *user = task->users->pdata[i];
-    if (--user->missing > 0)
+// Schedules an op, and adds the waiting ops that can now follow to `released`.
+static void append(Grouper *s, OpNode *node, GSequence *released) {
+  op_graph_append(s->graph, node);
+  FOR_EACH_POINTER(OpNode, user, node->users) {
+    if (--user->blockers > 0)
       continue;
-    if (user->queue) {
-      g_sequence_insert_sorted(user->queue->ready, user, compare_tasks, NULL);
-      user->queue->waiting_bytes += user < s->turn ? user->bytes : 0;
-    } else if (user < s->turn) {
-      g_sequence_insert_sorted(released, user, compare_tasks, NULL);
+    const Groupable *g = groupable(s, user);
+    if (g->queue) {
+      g_sequence_insert_sorted(g->queue->ready, user, by_program_order, NULL);
+      g->queue->waiting_bytes += user < s->cursor ? g->bytes : 0;
+    } else if (user < s->cursor) {
+      g_sequence_insert_sorted(released, user, by_program_order, NULL);
     }
   }
 }
 
-static Task *first_task(GSequence *tasks) {
-  return g_sequence_is_empty(tasks) ? NULL : g_sequence_get(g_sequence_get_begin_iter(tasks));
+static OpNode *first_node(GSequence *nodes) {
+  return g_sequence_is_empty(nodes) ? NULL : g_sequence_get(g_sequence_get_begin_iter(nodes));
 }
 
-static Task *take_first(GSequence *tasks) {
-  Task *task = first_task(tasks);
-  if (task)
-    g_sequence_remove(g_sequence_get_begin_iter(tasks));
-  return task;
+static OpNode *take_first(GSequence *nodes) {
+  OpNode *node = first_node(nodes);
+  if (node)
+    g_sequence_remove(g_sequence_get_begin_iter(nodes));
+  return node;
 }
 
-static void merge_ops(Scheduler *s, const GPtrArray *group) {
+static void merge_ops(const Grouper *s, OpNode *const *group, int count) {
   g_autoptr(GArray) operands = g_array_new(false, false, sizeof(Value));
   g_autoptr(GArray) types = g_array_new(false, false, sizeof(MlirType));
   g_autoptr(GPtrArray) layouts = g_ptr_array_new();
-  g_autofree MlirLocation *locations = g_new(MlirLocation, group->len);
-  const Task *largest = group->pdata[0];
-  for (guint i = 0; i < group->len; i++) {
-    const Task *task = group->pdata[i];
-    locations[i] = mlirOperationGetLocation(task->op);
-    if (task->bytes > largest->bytes) {
-      largest = task;
+  g_autofree MlirLocation *locations = g_new(MlirLocation, count);
+  const OpNode *largest = group[0]; // it gives the launch its first location and its reason
+  for (int i = 0; i < count; i++) {
+    const OpNode *node = group[i];
+    locations[i] = mlirOperationGetLocation(node->op);
+    if (groupable(s, node)->bytes > groupable(s, largest)->bytes) {
+      largest = node;
       locations[i] = locations[0];
-      locations[0] = mlirOperationGetLocation(task->op);
+      locations[0] = mlirOperationGetLocation(node->op);
     }
-    for (int j = 0; j < result_count(task->op); j++) {
-      Value value = operand(task->op, j);
+    for (int j = 0; j < result_count(node->op); j++) {
+      Value value = operand(node->op, j);
       MlirType type = mlirValueGetType(value);
       g_array_append_val(operands, value);
       g_array_append_val(types, type);
-      g_ptr_array_add(layouts, (void *)value_layout(s->program, result(task->op, j)));
+      g_ptr_array_add(layouts, (void *)value_layout(s->program, result(node->op, j)));
     }
   }
   MlirContext context = s->program->context;
   const char *why = attr_string(largest->op, "reason");
   g_autofree char *reason =
-      why ? g_strdup_printf("%s (launched with %u more)", why, group->len - 1) : NULL;
-  Builder b = builder_before(s->program, s->end);
-  b.location = mlirLocationFusedGet(context, group->len, locations, mlirAttributeGetNull());
+      why ? g_strdup_printf("%s (launched with %d more)", why, count - 1) : NULL;
+  Builder b = builder_before(s->program, group[0]->op);
+  b.location = mlirLocationFusedGet(context, count, locations, mlirAttributeGetNull());
   Op merged = build_named(
       &b, op_name(largest->op), (Value *)operands->data, (int)operands->len,
       (MlirType *)types->data, (int)types->len,
       ATTRS({"axes", attr(largest->op, "axes")}, {"reason", string_attr(context, reason)}), 0);
   set_result_layouts(s->program, merged, (const Layout *const *)layouts->pdata);
-  for (guint i = 0, next = 0; i < group->len; i++) {
-    Op op = ((Task *)group->pdata[i])->op;
+  for (int i = 0, next = 0; i < count; i++) {
+    Op op = group[i]->op;
     for (int j = 0; j < result_count(op); j++)
-      mlirValueReplaceAllUsesOfWith(result(op, j), result(merged, (int)next++));
-    g_hash_table_remove(s->tasks, op.ptr);
+      mlirValueReplaceAllUsesOfWith(result(op, j), result(merged, next++));
     mlirOperationDestroy(op);
   }
 }
 
-static void schedule(Scheduler *s, Task *const *tasks, guint count) {
+static void schedule(Grouper *s, OpNode *const *nodes, guint count) {
   g_autoptr(GSequence) released = g_sequence_new(NULL);
   for (guint i = 0; i < count; i++)
-    mark_scheduled(s, tasks[i], released);
-  for (Task *task; (task = take_first(released));) {
-    mlirOperationMoveBefore(task->op, s->end);
-    mark_scheduled(s, task, released);
-  }
+    append(s, nodes[i], released);
+  for (OpNode *node; (node = take_first(released));)
+    append(s, node, released);
 }
 
-static void run_now(Scheduler *s, Task *task) {
-  mlirOperationMoveBefore(task->op, s->end);
-  schedule(s, &task, 1);
-}
-
-// The ops shortly after the turn that a task still waits for, as bits. NOT_NEAR if there are
-// others.
-static uint64_t missing_ops(const Scheduler *s, const Task *task, const uint64_t *needs) {
+// The unscheduled ops that a node depends on. needs[i] has those of the op at cursor + i, and that
+// op itself.
+static uint64_t missing_ops(const Grouper *s, const OpNode *node, const uint64_t *needs) {
   uint64_t bits = 0;
-  for (guint i = 0; i < task->inputs->len; i++) {
-    const Task *input = task->inputs->pdata[i];
-    if (!input->is_scheduled)
-      bits |= input > s->turn ? needs[input - s->turn] : NOT_NEAR;
+  FOR_EACH_POINTER(OpNode, input, node->inputs) {
+    if (!is_scheduled(input))
+      bits |= input > s->cursor ? needs[input - s->cursor] : NOT_NEAR;
   }
   return bits;
 }
 
-// Runs ops before their turn where that lets a small collective join the launch.
-static void advance_operands(Scheduler *s, const Queue *queue) {
+// Schedules ops ahead of the cursor where that lets a small collective join the launch.
+static void advance_operands(Grouper *s, const LaunchQueue *queue) {
   uint64_t needs[LOOKAHEAD] = {0}, wanted = 0;
-  int count = (int)MIN(LOOKAHEAD, s->terminator - s->turn);
+  int count = (int)MIN(LOOKAHEAD, s->graph->terminator - s->cursor);
   int64_t bytes = s->early_bytes;
   for (int i = 1; i < count; i++) {
-    const Task *task = s->turn + i;
-    if (task->is_scheduled)
+    const OpNode *node = s->cursor + i;
+    if (is_scheduled(node))
       continue;
-    uint64_t missing = missing_ops(s, task, needs);
-    bool is_fixed = task->queue || op_has(task->op, TRAIT_PINNED);
-    needs[i] = is_fixed ? NOT_NEAR : missing | UINT64_C(1) << i;
-    if (task->queue == queue && !(missing & NOT_NEAR) &&
-        may_join_group_early(s->options, bytes += task->bytes))
+    const Groupable *g = groupable(s, node);
+    uint64_t missing = missing_ops(s, node, needs);
+    needs[i] = g->queue || node_has(node, TRAIT_PINNED) ? NOT_NEAR : missing | UINT64_C(1) << i;
+    if (g->queue == queue && !(missing & NOT_NEAR) &&
+        may_join_group_early(s->options, bytes += g->bytes))
       wanted |= missing;
   }
   for (int i = 1; i < count; i++)
     if (wanted >> i & 1)
-      run_now(s, s->turn + i);
+      schedule(s, (OpNode *[]){s->cursor + i}, 1);
 }
 
-static void launch(Scheduler *s, Queue *queue) {
+static void launch(Grouper *s, LaunchQueue *queue) {
   advance_operands(s, queue);
   g_autoptr(GPtrArray) group = g_ptr_array_new();
-  for (Task *task; (task = first_task(queue->ready));) {
-    if (task >= s->turn && !may_join_group_early(s->options, s->early_bytes + task->bytes))
-      break;
-    s->early_bytes += task >= s->turn ? task->bytes : 0;
+  for (OpNode *node; (node = first_node(queue->ready));) {
+    if (node >= s->cursor) {
+      if (!may_join_group_early(s->options, s->early_bytes + groupable(s, node)->bytes))
+        break;
+      s->early_bytes += groupable(s, node)->bytes;
+    }
     g_ptr_array_add(group, take_first(queue->ready));
   }
   queue->waiting_bytes = 0;
-  if (group->len > 1)
-    merge_ops(s, group);
-  else
-    mlirOperationMoveBefore(((Task *)group->pdata[0])->op, s->end);
-  schedule(s, (Task **)group->pdata, group->len);
+  groupable(s, group->pdata[0])->group_size = (int)group->len;
+  schedule(s, (OpNode **)group->pdata, group->len);
 }
 
-// Launches whatever stands between the task and its inputs.
-static void provide_inputs(Scheduler *s, Task *task) {
-  g_autoptr(GPtrArray) stack = g_ptr_array_new();
-  g_ptr_array_extend(stack, task->inputs, NULL, NULL);
+// Launches the collectives that the nodes on the stack wait for, until all are scheduled.
+static void force(Grouper *s, GPtrArray *stack) {
   while (stack->len) {
-    Task *top = stack->pdata[stack->len - 1];
-    if (top->is_scheduled)
+    OpNode *top = stack->pdata[stack->len - 1];
+    if (is_scheduled(top))
       g_ptr_array_set_size(stack, (int)stack->len - 1);
-    else if (top->missing)
+    else if (top->blockers)
       g_ptr_array_extend(stack, top->inputs, NULL, NULL);
     else
-      launch(s, top->queue);
+      launch(s, groupable(s, top)->queue);
   }
 }
 
 // By waiting, the op must neither keep a large value alive nor run beside its large siblings.
-static bool may_wait(const Scheduler *s, const Task *task) {
+static bool may_wait(const Grouper *s, const OpNode *node) {
   Program *program = s->program;
-  if (region_count(task->op) || op_has(task->op, TRAIT_PINNED))
+  if (region_count(node->op) || op_has(node->op, TRAIT_PINNED))
     return false;
   int64_t largest = NEGLIGIBLE_BYTES;
-  for (int i = 0; i < operand_count(task->op); i++) {
-    Value value = operand(task->op, i);
-    const Task *input = g_hash_table_lookup(s->tasks, defining_op(value).ptr);
+  for (int i = 0; i < operand_count(node->op); i++) {
+    Value value = operand(node->op, i);
+    const OpNode *input = op_graph_find(s->graph, defining_op(value));
     int64_t bytes = most_bytes(program, value);
-    if (input && !input->is_scheduled)
+    if (input && !is_scheduled(input))
       largest = MAX(largest, bytes);
     else if (defining_op(value).ptr && bytes > NEGLIGIBLE_BYTES)
       return false;
   }
-  for (int i = 0; i < result_count(task->op); i++)
-    if (most_bytes(program, result(task->op, i)) >
-        (op_flops(program, task->op) > 0 ? NEGLIGIBLE_BYTES : largest))
+  for (int i = 0; i < result_count(node->op); i++)
+    if (most_bytes(program, result(node->op, i)) >
+        (op_flops(program, node->op) > 0 ? NEGLIGIBLE_BYTES : largest))
       return false;
   return true;
 }
 
-static void take_turn(Scheduler *s, Task *task) {
-  Queue *queue = task->queue;
-  if (task->is_scheduled) {
-    s->early_bytes -= task->bytes;
-  } else if (queue && !task->missing) {
-    queue->waiting_bytes += task->bytes;
-  } else if (!queue && (!task->missing || !may_wait(s, task))) {
-    provide_inputs(s, task);
-    run_now(s, task);
+static void advance_cursor(Grouper *s) {
+  OpNode *node = s->cursor;
+  const Groupable *g = groupable(s, node);
+  if (is_scheduled(node)) {
+    s->early_bytes -= g->bytes;
+  } else if (g->queue && !node->blockers) {
+    g->queue->waiting_bytes += g->bytes;
+  } else if (!g->queue && (!node->blockers || !may_wait(s, node))) {
+    g_autoptr(GPtrArray) inputs = g_ptr_array_copy(node->inputs, NULL, NULL);
+    force(s, inputs);
+    schedule(s, &node, 1);
   }
-  s->turn++;
-  if (queue && !task->is_scheduled &&
-      !may_wait_for_group(s->options, op_kind(task->op), queue->waiting_bytes))
-    launch(s, queue);
+  s->cursor++;
+  if (g->queue && !is_scheduled(node) &&
+      !may_wait_for_group(s->options, node->kind, g->queue->waiting_bytes))
+    launch(s, g->queue);
 }
 
 void group_collectives(Program *program, MlirBlock block, const Options *options) {
-  int count = 0, collectives = 0;
+  int collectives = 0;
   FOR_EACH_OP(op, block) {
-    count++;
     collectives += op_has(op, TRAIT_COLLECTIVE);
   }
   if (collectives < 2)
     return;
-  g_autofree Task *tasks = g_new0(Task, count);
-  g_autoptr(GHashTable) by_op = g_hash_table_new(NULL, NULL);
+  g_autoptr(OpGraph) graph = op_graph_new(block);
+  g_autofree Groupable *groupables = g_new0(Groupable, graph->count);
   g_autoptr(GHashTable) queues = g_hash_table_new_full(NULL, NULL, NULL, queue_free);
-  Scheduler s = {program, options, tasks, tasks + count - 1, mlirBlockGetTerminator(block),
-                 by_op,   queues};
-  Task *next = tasks, *terminator = s.terminator;
-  FOR_EACH_OP(op, block) {
-    start_task(&s, next++, op);
+  Grouper s = {program, options, graph, graph->nodes, groupables, queues};
+  op_graph_unschedule(graph, FORWARD);
+  FOR_EACH_OP_NODE(node, graph) {
+    if (!node_has(node, TRAIT_COLLECTIVE))
+      continue;
+    LaunchQueue *queue = queue_of(&s, node->op);
+    *groupable(&s, node) = (Groupable){queue, collective_bytes(program, node->op)};
+    if (!node->blockers)
+      g_sequence_append(queue->ready, node);
   }
-  while (s.turn < terminator)
-    take_turn(&s, s.turn);
+  while (s.cursor < graph->terminator)
+    advance_cursor(&s);
   // The terminator follows everything, used or not.
-  for (Task *task = terminator; task-- > tasks;)
-    if (!task->is_scheduled)
-      g_ptr_array_add(terminator->inputs, task);
-  provide_inputs(&s, terminator);
-  for (int i = 0; i < count; i++) {
-    g_ptr_array_unref(tasks[i].inputs);
-    g_ptr_array_unref(tasks[i].users);
+  g_autoptr(GPtrArray) rest = g_ptr_array_new();
+  for (OpNode *node = graph->terminator; node-- > graph->nodes;)
+    g_ptr_array_add(rest, node);
+  force(&s, rest);
+  op_graph_append(graph, graph->terminator);
+  op_graph_write_order(graph);
+  for (int place = 0; place < graph->count; place++) {
+    int size = groupable(&s, graph->order[place])->group_size;
+    if (size > 1)
+      merge_ops(&s, &graph->order[place], size);
   }
 }

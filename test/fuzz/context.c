@@ -2,7 +2,7 @@
 
 #include "lib/ops/ops.h"
 #include "lib/sharding/module.h"
-#include "passes/passes.h"
+#include "tools/compiler/driver/compilation.h"
 #include "tools/compiler/driver/diagnostics.h"
 
 enum { USES_PER_CONTEXT = 500 };
@@ -43,8 +43,9 @@ bool explained(Quiet *quiet, bool succeeded) {
 }
 
 void run_all_stages(Quiet *quiet, Program *program) {
+  Compilation compilation = {program, &(Options){0}};
   for (Stage stage = program->stage; stage < STAGE_COUNT; stage++) {
-    if (!explained(quiet, pipeline_run(program, &(Options){0}, stage)))
+    if (!explained(quiet, compile_to_stage(&compilation, stage)))
       return;
     if (!program_verify(program))
       broken(stage_name(stage), last_error);

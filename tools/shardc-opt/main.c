@@ -63,11 +63,12 @@ static void dump(Invocation *run, Program *program, const char *when, const Pass
   end_lap(run, "Output");
 }
 
-static bool run_pass(Invocation *run, Program *program, const Pass *pass) {
+static bool run_pass(Invocation *run, Compilation *compilation, const Pass *pass) {
+  Program *program = compilation->program;
   const Settings *settings = run->settings;
   if (settings->print_before_all || g_ptr_array_find(settings->print_before, pass, NULL))
     dump(run, program, "Before", pass);
-  bool done = pass_run(pass, program, &run->driver->options);
+  bool done = compile_with_pass(compilation, pass);
   end_lap(run, pass->flag);
   if (!done)
     return false;
@@ -84,8 +85,9 @@ static bool transform(Invocation *run, const GString *text) {
   end_lap(run, "Parser");
   if (!program)
     return false;
+  Compilation compilation = {program, &run->driver->options};
   for (guint i = 0; i < settings->passes->len; i++) {
-    if (!run_pass(run, program, settings->passes->pdata[i]))
+    if (!run_pass(run, &compilation, settings->passes->pdata[i]))
       return false;
   }
   if (settings->emit_bytecode)

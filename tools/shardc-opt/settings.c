@@ -20,14 +20,12 @@ static bool canonicalize(Program *program, const Options *options G_GNUC_UNUSED)
   return run_upstream(program, mlirCreateTransformsCanonicalizer());
 }
 
-static const Pass outside_pipeline[] = {
-    {"spmd-print-rules", "Show each op's sharding rule as an attribute", print_rules, STAGE_SOURCE,
-     STAGE_PARTITIONED},
-    {"cse", "Eliminate common subexpressions", cse, STAGE_SOURCE, STAGE_LOWERED},
-    {"canonicalize", "Fold, and erase unused ops", canonicalize, STAGE_SOURCE, STAGE_LOWERED},
+static const Pass upstream_passes[] = {
+    {cse, "cse", "Eliminate common subexpressions", STAGE_SOURCE, STAGE_LOWERED},
+    {canonicalize, "canonicalize", "Fold, and erase unused ops", STAGE_SOURCE, STAGE_LOWERED},
     {NULL}};
 
-static const Pass *const pass_tables[] = {pipeline, outside_pipeline, NULL};
+static const Pass *const pass_tables[] = {pipeline, upstream_passes, NULL};
 
 #define FOR_EACH_PASS(pass)                                                                        \
   for (const Pass *const *table = pass_tables; *table; table++)                                    \

@@ -5,12 +5,12 @@
 #include "lib/sharding/module.h"
 
 Problem *problem_create(const char *text) {
-  static const Options options = {.keep_budget = INT64_MAX};
+  static const Options options = {0};
   Problem *p = g_new0(Problem, 1);
   p->context = context_create();
   Program *program = program_parse(p->context, text, strlen(text), "input");
   g_assert(program && program_verify(program));
-  p->model = (CostModel){program, &options};
+  p->model = (CostModel){program, &options, INT64_MAX};
   machine_init(&p->model.machine, program, &options);
   p->graph = graph_build(program, true);
   describe_classes(p->graph);

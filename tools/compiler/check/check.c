@@ -238,7 +238,7 @@ bool shardc_check(const char *model, const ShardcCheckRequest *request,
   g_autoptr(Program) program = driver_load(driver, model);
   g_auto(Libraries) libraries = {0};
   if (!program || !driver_require_function(driver, program, request->function) ||
-      !pipeline_run(program, &driver->options, STAGE_SOURCE) ||
+      !compile_to_stage(&(Compilation){program, &driver->options}, STAGE_SOURCE) ||
       !fits_in_memory(driver, program, request->function) ||
       !libraries_build(&libraries, program, &driver->options))
     return false;

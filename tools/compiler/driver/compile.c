@@ -18,7 +18,8 @@ static char *runtime_folder(void) {
 bool compile_program(Program *program, const Options *options, EmitRequest output) {
   g_autofree char *folder = runtime_folder();
   output.runtime_folder = folder;
-  return pipeline_run(program, options, STAGE_LOWERED) && emit_model(program, options, &output);
+  return compile_to_stage(&(Compilation){program, options}, STAGE_LOWERED) &&
+         emit_model(program, options, &output);
 }
 
 static char *without_extension(const char *path) {

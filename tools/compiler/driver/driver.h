@@ -1,8 +1,8 @@
 // What every command sets up: a context whose errors are printed, and the options for the passes.
 #pragma once
 
-#include "passes/passes.h"
 #include "shardc/compiler.h"
+#include "tools/compiler/driver/compilation.h"
 #include "tools/compiler/driver/sources.h"
 
 typedef struct {

@@ -13,13 +13,14 @@ bool shardc_explain(const char *model, const ShardcExplainRequest *request,
     return false;
 
   // The passes change the program in place, so each fact is taken while it is still there.
+  Compilation compilation = {program, &driver->options};
   g_autoptr(Page) page = NULL;
   if (request->format == SHARDC_HTML) {
-    if (!pipeline_run(program, &driver->options, STAGE_SOURCE))
+    if (!compile_to_stage(&compilation, STAGE_SOURCE))
       return false;
     page = page_create(program, driver->sources, input_name(model));
   }
-  if (!pipeline_run(program, &driver->options, STAGE_COLLECTIVES))
+  if (!compile_to_stage(&compilation, STAGE_COLLECTIVES))
     return false;
   if (program->stage != STAGE_COLLECTIVES)
     return error_at(file_location(driver->context, input_name(model)),
@@ -28,7 +29,7 @@ bool shardc_explain(const char *model, const ShardcExplainRequest *request,
   g_autoptr(GArray) plans = plans_create(program, request->function);
   if (page)
     page_add_values(page, plans);
-  if (!pipeline_run(program, &driver->options, STAGE_PLANNED))
+  if (!compile_to_stage(&compilation, STAGE_PLANNED))
     return false;
   plans_add_memory(program, plans);
 

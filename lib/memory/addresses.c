@@ -1,16 +1,17 @@
-#include "lib/memory/homes.h"
+#include "lib/memory/addresses.h"
 
 #include "lib/memory/storage.h"
 #include "lib/ops/ops.h"
 
 static const char *const space_names[] = {"arena", "result", "argument", "constant"};
 
-void set_homes(Op op, const Home *homes) {
+void set_addresses(Op op, const Address *addresses) {
   MlirContext context = mlirOperationGetContext(op);
   g_autofree MlirAttribute *list = g_new(MlirAttribute, result_count(op));
   for (int i = 0; i < result_count(op); i++) {
-    MlirAttribute fields[] = {string_attr(context, space_names[homes[i].space]),
-                              int_attr(context, homes[i].port), int_attr(context, homes[i].offset)};
+    MlirAttribute fields[] = {string_attr(context, space_names[addresses[i].space]),
+                              int_attr(context, addresses[i].port),
+                              int_attr(context, addresses[i].offset)};
     list[i] = mlirArrayAttrGet(context, G_N_ELEMENTS(fields), fields);
   }
   set_attr(op, "spmd.homes", mlirArrayAttrGet(context, result_count(op), list));
@@ -30,18 +31,19 @@ static int64_t list_number(MlirAttribute list, intptr_t index) {
   return is_i64 ? mlirIntegerAttrGetValueInt(number) : -1;
 }
 
-bool find_home(Value value, Home *home) {
+bool find_address(Value value, Address *address) {
   value = storage_of(value);
   Op op = value_owner(value);
   OpKind kind = op_kind(op);
   if (kind == OP_FUNC || kind == OP_CONSTANT) {
-    *home = (Home){kind == OP_FUNC ? HOME_ARGUMENT : HOME_CONSTANT, value_number(value)};
+    *address = (Address){kind == OP_FUNC ? SPACE_ARGUMENT : SPACE_CONSTANT, value_number(value)};
     return true;
   }
   MlirAttribute fields = list_element(attr(op, "spmd.homes"), value_number(value));
-  *home = (Home){HOME_ARENA, (int)MIN(list_number(fields, 1), INT32_MAX), list_number(fields, 2)};
-  while (home->space < HOME_CONSTANT &&
-         g_strcmp0(string_value(list_element(fields, 0)), space_names[home->space]) != 0)
-    home->space++;
-  return home->space < HOME_CONSTANT && home->port >= 0 && home->offset >= 0;
+  *address =
+      (Address){SPACE_ARENA, (int)MIN(list_number(fields, 1), INT32_MAX), list_number(fields, 2)};
+  while (address->space < SPACE_CONSTANT &&
+         g_strcmp0(string_value(list_element(fields, 0)), space_names[address->space]) != 0)
+    address->space++;
+  return address->space < SPACE_CONSTANT && address->port >= 0 && address->offset >= 0;
 }

@@ -7,20 +7,20 @@
 
 #include "lib/ir/function.h"
 
-typedef enum { HOME_ARENA, HOME_RESULT, HOME_ARGUMENT, HOME_CONSTANT } HomeSpace;
+typedef enum { SPACE_ARENA, SPACE_RESULT, SPACE_ARGUMENT, SPACE_CONSTANT } MemorySpace;
 
 typedef struct {
-  HomeSpace space;
+  MemorySpace space;
   int port;
   int64_t offset;
-} Home;
+} Address;
 
-enum { HOME_ALIGNMENT = 64 };
+enum { BUFFER_ALIGNMENT = 64 };
 
 static inline int64_t aligned_bytes(int64_t bytes) {
-  return (bytes + HOME_ALIGNMENT - 1) / HOME_ALIGNMENT * HOME_ALIGNMENT;
+  return (bytes + BUFFER_ALIGNMENT - 1) / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT;
 }
 
-void set_homes(Op op, const Home *homes); // one for each result
+void set_addresses(Op op, const Address *addresses); // one for each result
 // False if the IR does not say. A constant's offset is left to the lowering.
-bool find_home(Value value, Home *home);
+bool find_address(Value value, Address *address);

@@ -1,0 +1,169 @@
+#include "lib/schedule/graph.h"
+
+#include "lib/memory/storage.h"
+#include "lib/sharding/values.h"
+
+// Nodes are linked in program order, so if `node` is already in `list`, it is the last there.
+static void link_once(GPtrArray *list, OpNode *node, GPtrArray *reverse, void *owner) {
+  if (list->len && list->pdata[list->len - 1] == node)
+    return;
+  g_ptr_array_add(list, node);
+  g_ptr_array_add(reverse, owner);
+}
+
+// `op` is the node's own, or one in its regions. A kernel's region uses nothing from outside.
+static void add_inputs(OpGraph *graph, OpNode *node, Op op) {
+  for (int i = 0; i < operand_count(op); i++) {
+    OpNode *input = op_graph_find(graph, defining_op(operand(op, i)));
+    if (input)
+      link_once(input->users, node, node->inputs, input);
+  }
+  for (int region = 0; region < region_count(op) && op_kind(op) != OP_KERNEL; region++)
+    FOR_EACH_OP(inner, op_block(op, region)) {
+      add_inputs(graph, node, inner);
+    }
+}
+
+static void buffer_free(void *buffer) {
+  g_ptr_array_unref(((LogicalBuffer *)buffer)->readers);
+  g_free(buffer);
+}
+
+OpGraph *op_graph_new(MlirBlock block) {
+  int count = 0;
+  FOR_EACH_OP(op, block) {
+    count++;
+  }
+  OpGraph *graph = g_new(OpGraph, 1);
+  *graph = (OpGraph){block,
+                     count,
+                     .nodes = g_new(OpNode, count),
+                     .order = g_new(OpNode *, count),
+                     .by_op = g_hash_table_new(NULL, NULL),
+                     .buffers = g_hash_table_new_full(NULL, NULL, NULL, buffer_free)};
+  FOR_EACH_OP(op, block) {
+    OpNode *node = graph->terminator = &graph->nodes[graph->scheduled];
+    *node = (OpNode){op, op_kind(op), g_ptr_array_new(), g_ptr_array_new()};
+    add_inputs(graph, node, op);
+    g_hash_table_insert(graph->by_op, op.ptr, node);
+    op_graph_append(graph, node);
+  }
+  return graph;
+}
+
+void op_graph_free(OpGraph *graph) {
+  FOR_EACH_OP_NODE(node, graph) {
+    g_ptr_array_unref(node->inputs);
+    g_ptr_array_unref(node->users);
+    g_clear_pointer(&node->reads, g_ptr_array_unref);
+  }
+  g_hash_table_unref(graph->by_op);
+  g_hash_table_unref(graph->buffers);
+  g_free((void *)graph->order);
+  g_free(graph->nodes);
+  g_free(graph);
+}
+
+// ---- Buffers
+
+static LogicalBuffer *buffer_for(OpGraph *graph, Program *program, Value value) {
+  value = storage_of(value);
+  LogicalBuffer *buffer = g_hash_table_lookup(graph->buffers, value.ptr);
+  if (!buffer) {
+    const OpNode *maker = op_graph_find(graph, defining_op(value));
+    buffer = g_new(LogicalBuffer, 1);
+    *buffer = (LogicalBuffer){maker && maker->kind != OP_CONSTANT ? most_bytes(program, value) : 0,
+                              .readers = g_ptr_array_new()};
+    g_hash_table_insert(graph->buffers, (void *)value.ptr, buffer);
+  }
+  return buffer;
+}
+
+static void add_reads(OpGraph *graph, Program *program, OpNode *node, Op op) {
+  for (int i = 0; i < operand_count(op); i++) {
+    LogicalBuffer *buffer = buffer_for(graph, program, operand(op, i));
+    link_once(buffer->readers, node, node->reads, buffer);
+    buffer->is_updated |= i == 0 && op_kind(op) == OP_KERNEL && updated_operand(op, 0) == 0;
+  }
+  for (int region = 0; is_control_flow(op) && region < region_count(op); region++)
+    FOR_EACH_OP(inner, op_block(op, region)) {
+      add_reads(graph, program, node, inner);
+    }
+}
+
+// The block's argument that an operand of its terminator replaces in place, or -1.
+static int replaced_argument(MlirBlock block, int index) {
+  Op owner = mlirBlockGetParentOperation(block);
+  if (op_kind(owner) == OP_FUNC)
+    return updated_argument(owner, index);
+  bool is_body = op_kind(owner) == OP_WHILE && mlirBlockEqual(block, op_block(owner, 1));
+  return is_body && owns_storage(result(owner, index)) ? index : -1;
+}
+
+void op_graph_find_buffers(OpGraph *graph, Program *program) {
+  // What a block returns goes into memory that is there anyway.
+  for (int i = 0; i < operand_count(graph->terminator->op); i++) {
+    LogicalBuffer *returned = buffer_for(graph, program, operand(graph->terminator->op, i));
+    int replaced = replaced_argument(graph->block, i);
+    returned->bytes = 0;
+    returned->is_update |= replaced >= 0;
+    if (replaced >= 0)
+      buffer_for(graph, program, mlirBlockGetArgument(graph->block, replaced))->is_updated = true;
+  }
+  FOR_EACH_OP_NODE(node, graph) {
+    node->reads = g_ptr_array_new();
+    node->is_free = kind_info(node->kind)->lowering == LOWER_VIEW || node->kind == OP_CONSTANT;
+    if (!node->is_free)
+      add_reads(graph, program, node, node->op);
+    else if (node->kind == OP_WAIT)
+      add_reads(graph, program, node, defining_op(operand(node->op, 0)));
+    for (int i = 0; i < result_count(node->op); i++) {
+      if (owns_storage(result(node->op, i))) {
+        const LogicalBuffer *buffer = buffer_for(graph, program, result(node->op, i));
+        node->bytes += buffer->bytes;
+        node->makes_update |= buffer->is_update;
+      }
+    }
+  }
+}
+
+// ---- Orders
+
+void op_graph_unschedule(OpGraph *graph, ScheduleDirection direction) {
+  graph->scheduled = 0;
+  FOR_EACH_OP_NODE(node, graph) {
+    node->place = -1;
+    node->blockers = (int)(direction == FORWARD ? node->inputs : node->users)->len;
+  }
+  GHashTableIter buffers;
+  g_hash_table_iter_init(&buffers, graph->buffers);
+  for (LogicalBuffer *buffer; g_hash_table_iter_next(&buffers, NULL, (void **)&buffer);)
+    buffer->unscheduled_readers = buffer->readers->len;
+}
+
+static bool is_last_reader(const OpNode *node, const LogicalBuffer *buffer) {
+  for (guint i = buffer->readers->len; i-- > 0;)
+    if (((const OpNode *)buffer->readers->pdata[i])->place > node->place)
+      return false;
+  return true;
+}
+
+int64_t update_live_bytes(OpGraph *graph, int first, int count) {
+  int64_t live = first ? graph->order[first - 1]->live_after : 0, peak = 0;
+  for (int place = first; place < first + count; place++) {
+    OpNode *node = graph->order[place];
+    live += node->bytes;
+    peak = MAX(peak, live);
+    FOR_EACH_POINTER(LogicalBuffer, buffer, node->reads) {
+      live -= is_last_reader(node, buffer) ? buffer->bytes : 0;
+    }
+    node->live_after = live;
+  }
+  return peak;
+}
+
+void op_graph_write_order(const OpGraph *graph) {
+  for (int place = 0; place < graph->count; place++)
+    if (graph->order[place] != graph->terminator)
+      mlirOperationMoveBefore(graph->order[place]->op, graph->terminator->op);
+}

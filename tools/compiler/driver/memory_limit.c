@@ -1,0 +1,108 @@
+#include "tools/compiler/driver/memory_limit.h"
+
+#include "lib/cost/tuning.h"
+#include "lib/memory/usage.h"
+#include "lib/sharding/module.h"
+#include "lib/sharding/values.h"
+
+#include <math.h>
+
+// Parameters, and the other arguments and the arena of the function that needs most.
+static int64_t rank_peak_bytes(Program *program) {
+  g_autoptr(GHashTable) parameters = parameter_names(program);
+  int64_t most = 0;
+  FOR_EACH_FUNCTION(function, program) {
+    if (!function_is_entry(function))
+      continue;
+    int64_t bytes = arena_bytes(function);
+    for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++)
+      if (!g_hash_table_contains(parameters, port_name(program, function, SIDE_ARGUMENT, i)))
+        bytes += most_bytes(program, port_value(function, SIDE_ARGUMENT, i));
+    most = MAX(most, bytes);
+  }
+  return parameter_bytes(program) + most;
+}
+
+// Takes a copy that the pass `done` has changed on to its arena, without overlap, and measures it.
+// Returns -1 after reporting an error.
+static int64_t finish_trial(Program *trial, const Options *options, PassFunction *done) {
+  const Pass *pass = pipeline;
+  while (pass->run != done)
+    pass++;
+  program_set_stage(trial, MAX(pass->earliest, pass->reaches));
+  while (trial->stage < STAGE_PLANNED)
+    if (pass_is_due(++pass, trial) && pass->run != overlap && !pass_run(pass, trial, options))
+      return -1;
+  return rank_peak_bytes(trial);
+}
+
+static int64_t peak_at_price(const Program *program, const Options *options, MemoryPrice price) {
+  g_autoptr(Program) trial = program_clone(program);
+  return propagate_at_price(trial, options, price) ? finish_trial(trial, options, propagate) : -1;
+}
+
+// Tries a price with some resharded copies kept for later users, and if that does not fit, with
+// none. Leaves the last budget that it tried in `price`.
+static int64_t least_peak(const Program *program, const Options *options, MemoryPrice *price) {
+  price->keep_budget = MIN(keep_budget(options), MAX(options->memory_limit / KEEP_DIVISOR, 1));
+  int64_t peak = peak_at_price(program, options, *price);
+  if (peak <= options->memory_limit)
+    return peak;
+  price->keep_budget = 1;
+  return peak_at_price(program, options, *price);
+}
+
+// Raises the price a hundredfold until a plan fits, then bisects the last step's exponent. If 1e-12
+// is too low and 1e-10 fits, the next trial is at 1e-11.
+static bool propagate_within_limit(Program *program, const Options *options) {
+  MemoryPrice fitting = {0};
+  int64_t limit = options->memory_limit, smallest = INT64_MAX;
+  double too_low = 0;
+  for (int step = 0; smallest > limit && too_low < HIGHEST_LIMIT_PRICE / 2; step++) {
+    fitting.seconds_per_byte = LOWEST_LIMIT_PRICE * pow(100, step);
+    int64_t peak = least_peak(program, options, &fitting);
+    if (peak < 0)
+      return false;
+    smallest = MIN(smallest, peak);
+    too_low = peak > limit ? fitting.seconds_per_byte : too_low;
+  }
+  if (smallest > limit)
+    return error_at(mlirOperationGetLocation(mlirModuleGetOperation(program->module)),
+                    "no plan fits in %" G_GINT64_FORMAT " bytes per rank; the smallest one found "
+                    "needs %" G_GINT64_FORMAT,
+                    limit, smallest);
+  for (int step = 0; too_low > 0 && step < PRICE_BISECTIONS; step++) {
+    MemoryPrice price = {sqrt(too_low * fitting.seconds_per_byte)};
+    int64_t peak = least_peak(program, options, &price);
+    if (peak < 0)
+      return false;
+    if (peak <= limit)
+      fitting = price;
+    else
+      too_low = price.seconds_per_byte;
+  }
+  return propagate_at_price(program, options, fitting);
+}
+
+// Overlap counts live bytes, but the arena also has gaps. So if its result does not fit, it gets
+// half of the spare memory, then none, and at last the program stays as it is.
+static bool overlap_within_limit(Program *program, const Options *options) {
+  if (options->target != TARGET_CUDA)
+    return true;
+  g_autoptr(Program) plain = program_clone(program);
+  int64_t limit = options->memory_limit, peak = finish_trial(plain, options, overlap);
+  for (int halves = 2; 0 <= peak && peak <= limit && halves >= 0; halves--) {
+    int64_t spare = (limit - peak) / 2 * halves;
+    g_autoptr(Program) trial = program_clone(program);
+    if (!overlap_within(trial, options, spare))
+      return false;
+    int64_t needed = finish_trial(trial, options, overlap);
+    if (needed <= limit)
+      return needed >= 0 && overlap_within(program, options, spare);
+  }
+  return peak >= 0;
+}
+
+PassFunction *pass_under_limit(PassFunction *pass) {
+  return pass == propagate ? propagate_within_limit : pass == overlap ? overlap_within_limit : pass;
+}

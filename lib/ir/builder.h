@@ -19,6 +19,13 @@ typedef struct {
   MlirAttribute value; // a null value is left out
 } Attr;
 
+static inline Attr same_attr(Op op, const char *name) {
+  return (Attr){name, attr(op, name)};
+}
+static inline Attr text_attr(Builder *b, const char *name, const char *text) {
+  return (Attr){name, string_attr(b->program->context, text)};
+}
+
 // Array arguments with their counts: build_op(b, OP_EXP, VALUES(x), SHAPES(shape), NO_ATTRS).
 #define COUNTED(type, ...)                                                                         \
   (const type[]){__VA_ARGS__}, (int)(sizeof((const type[]){__VA_ARGS__}) / sizeof(type))

@@ -71,6 +71,9 @@ static inline int argument_count(MlirBlock block) {
 static inline Value operand(Op op, int index) {
   return mlirOperationGetOperand(op, index);
 }
+static inline Value optional_operand(Op op, int index) {
+  return index < operand_count(op) ? operand(op, index) : NO_VALUE;
+}
 static inline Value result(Op op, int index) {
   return mlirOperationGetResult(op, index);
 }

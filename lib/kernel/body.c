@@ -1,9 +1,7 @@
 #include "lib/kernel/body.h"
 
-#include "lib/ir/constant.h"
-#include "lib/ir/interfaces.h"
+#include "lib/ir/regions.h"
 #include "lib/kernel/tiles.h"
-#include "lib/sharding/values.h"
 
 #include <string.h>
 
@@ -20,7 +18,8 @@ ScalarType computed_type(DType type) {
 
 Scalar element_bits(Body *body, DType type, Scalar x) {
   if (type == SHARDC_BF16)
-    return resize(body, I16, with(body, S_LSHR, convert(body, S_BITCAST, I32, x), 16), false);
+    return resize(body, I16, binary_with(body, S_LSHR, convert(body, S_BITCAST, I32, x), 16),
+                  false);
   if (type == SHARDC_F16)
     x = resize(body, F16, x, true);
   return convert(body, type == SHARDC_I1 ? S_ZERO_EXTEND : S_BITCAST, bits_type(type), x);
@@ -32,7 +31,7 @@ Scalar element_of_bits(Body *body, DType type, Scalar bits) {
   if (type == SHARDC_F16)
     return resize(body, F32, convert(body, S_BITCAST, F16, bits), true);
   if (type == SHARDC_BF16)
-    bits = with(body, S_SHL, resize(body, I32, bits, false), 16);
+    bits = binary_with(body, S_SHL, resize(body, I32, bits, false), 16);
   return convert(body, S_BITCAST, computed_type(type), bits);
 }
 
@@ -42,10 +41,10 @@ Scalar round_to(Body *body, DType type, Scalar x) {
   if (type != SHARDC_BF16)
     return x;
   Scalar bits = convert(body, S_BITCAST, I32, x);
-  Scalar odd = with(body, S_AND, with(body, S_LSHR, bits, 16), 1);
-  Scalar rounded = binary(body, S_ADD, with(body, S_ADD, bits, 0x7fff), odd);
-  rounded = choose(body, compare(body, NE, x, x), like(body, bits, 0x7fc00000), rounded);
-  return convert(body, S_BITCAST, F32, with(body, S_AND, rounded, 0xffff0000));
+  Scalar odd = binary_with(body, S_AND, binary_with(body, S_LSHR, bits, 16), 1);
+  Scalar rounded = binary(body, S_ADD, binary_with(body, S_ADD, bits, 0x7fff), odd);
+  rounded = choose(body, compare(body, NE, x, x), constant_like(body, bits, 0x7fc00000), rounded);
+  return convert(body, S_BITCAST, F32, binary_with(body, S_AND, rounded, 0xffff0000));
 }
 
 Opcode combining_opcode(const char *kind, DType type) {
@@ -65,14 +64,14 @@ Scalar zero_element(Body *body, DType type) {
 }
 
 // An access that happens in each iteration of `nest`, whatever its offset depends on.
-static Node result_access(Body *body, int index, int nest, Position position, Scalar guard) {
-  return (Node){{position_offset(body, position), guard},
-                operand_count(body->kernel) + index,
-                .nest = nest,
-                .level = nest == ITEM_NEST ? LEVEL_ITEM : LEVEL_INNER};
+static ScalarNode result_access(Body *body, int index, int nest, Position position, Scalar guard) {
+  return (ScalarNode){{position_offset(body, position), guard},
+                      operand_count(body->kernel) + index,
+                      .nest = nest,
+                      .level = nest == ITEM_NEST ? LEVEL_ITEM : LEVEL_INNER};
 }
 
-static Scalar load(Body *body, Node access, DType type) {
+static Scalar load(Body *body, ScalarNode access, DType type) {
   access.opcode = S_LOAD;
   access.type = type == SHARDC_F32 ? F32 : bits_type(type);
   return element_of_bits(body, type, make_node(body, access));
@@ -85,7 +84,7 @@ Scalar load_result(Body *body, int index, int nest, Position position, Scalar gu
 
 void store_result(Body *body, int index, int nest, Position position, Scalar guard, Scalar value) {
   DType type = dtype_of(result(body->kernel, index));
-  Node store = result_access(body, index, nest, position, guard);
+  ScalarNode store = result_access(body, index, nest, position, guard);
   store.opcode = S_STORE;
   store.args[2] = type == SHARDC_F32 ? value : element_bits(body, type, value);
   store.type = store.args[2]->type;
@@ -118,17 +117,20 @@ static Scalar map_element(Body *body, Op op, Position position, Scalar guard) {
   for (int i = 0; i < operand_count(op); i++)
     in[i] = broadcast_element(body, operand(op, i), layout, position, guard);
   Operands operands = {body, op, in[0], in[1], in[2], dtype_of(operand(op, 0))};
-  return op_info(op)->generator->scalar(operands);
+  const Generator *generator = op_info(op)->generator;
+  return generator->function ? round_to(body, operands.type, generator->function(body, in[0]))
+                             : generator->scalar(operands);
 }
 
 static Scalar compute(Body *body, Value value, Position position, Scalar guard) {
   Op op = defining_op(value);
   if (!op.ptr) {
-    Node access = {{position_offset(body, position), guard}, mlirBlockArgumentGetArgNumber(value)};
+    ScalarNode access = {{position_offset(body, position), guard},
+                         mlirBlockArgumentGetArgNumber(value)};
     return load(body, access, dtype_of(value));
   }
   const Generator *generator = op_info(op)->generator;
-  if (generator->scalar)
+  if (generator->scalar || generator->function)
     return map_element(body, op, position, guard);
   if (generator->element)
     return generator->element(body, op, position, guard);
@@ -155,21 +157,17 @@ Scalar element(Body *body, Value value, Position position, Scalar guard) {
   return known;
 }
 
+Scalar input_at(Body *body, Op op, const Coordinates *coordinates, Scalar guard) {
+  return element(body, operand(op, 0), coordinates_join(body, coordinates), guard);
+}
+
 bool can_generate(Op op) {
-  const OpInfo *info = op_info(op);
-  if (info->kind == OP_CONSTANT)
-    return is_uniform_constant(result(op, 0), &(double){0});
-  return info->generator &&
-         (info->generator->role <= ROLE_VIEW ||
-          (!attr_is(op, "kind", "mean") && !attr_is(op, "out_of_range", "fill")));
+  const Generator *generator = op_info(op)->generator;
+  return generator && (!generator->accepts || generator->accepts(op));
 }
 
-static Op kernel_yield(Op kernel) {
-  return mlirBlockGetTerminator(op_block(kernel, 0));
-}
-
-Role kernel_role(Op kernel) {
-  Op last = defining_op(operand(kernel_yield(kernel), 0));
+GeneratorRole kernel_role(Op kernel) {
+  Op last = defining_op(operand(region_yield(kernel, 0), 0));
   return last.ptr ? op_info(last)->generator->role : ROLE_MAP;
 }
 
@@ -189,8 +187,8 @@ static Extent item_count(Body *body) {
 }
 
 static void store_yielded(Body *body) {
-  Op yield = kernel_yield(body->kernel);
-  if (kernel_role(body->kernel) >= ROLE_ROOT) {
+  Op yield = region_yield(body->kernel, 0);
+  if (is_root(kernel_role(body->kernel))) {
     Op root = defining_op(operand(yield, 0));
     op_info(root)->generator->root(body, root);
     return;
@@ -228,7 +226,7 @@ Body *body_build(Program *program, Op kernel) {
       .kernel = kernel,
       .nodes = g_ptr_array_new_with_free_func(g_free),
       .stores = g_ptr_array_new(),
-      .nests = g_array_set_size(g_array_new(false, true, sizeof(Nest)), 1),
+      .nests = g_array_set_size(g_array_new(false, true, sizeof(LoopNest)), 1),
       .parts = g_ptr_array_new(),
       .unique = node_set_new(),
       .positions = position_set_new(),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/kernel/generator.h"
+#include "lib/sharding/values.h"
 
 // NULL after reporting an error. A kernel whose results are empty has no stores.
 Body *body_build(Program *program, Op kernel);
@@ -9,7 +10,7 @@ void body_destroy(Body *body);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Body, body_destroy)
 
 // The role of the last op of the kernel's region.
-Role kernel_role(Op kernel);
+GeneratorRole kernel_role(Op kernel);
 
 // For generators:
 
@@ -17,6 +18,8 @@ Scalar element(Body *body, Value value, Position position, Scalar guard);
 // The element of `value` that NumPy's broadcast to `layout` puts at `position`.
 Scalar broadcast_element(Body *body, Value value, const Layout *layout, Position position,
                          Scalar guard);
+// The element of the op's first operand at these coordinates.
+Scalar input_at(Body *body, Op op, const Coordinates *coordinates, Scalar guard);
 Scalar zero_element(Body *body, DType type);
 
 // Reads or writes result `index` in each iteration of `nest`.
@@ -32,3 +35,10 @@ Scalar round_to(Body *body, DType type, Scalar x);
 
 // The opcode that combines by "sum", "product", "max" or "min".
 Opcode combining_opcode(const char *kind, DType type);
+
+static inline const Layout *result_layout(Body *body, Op op) {
+  return value_layout(body->program, result(op, 0));
+}
+static inline const Layout *input_layout(Body *body, Op op) {
+  return value_layout(body->program, operand(op, 0));
+}

@@ -9,14 +9,14 @@ enum {
   SHORTEST_ROW = 5,
 };
 
-static int fitted_width(const Body *body, const Nest *nest, int width) {
+static int fitted_width(const Body *body, const LoopNest *nest, int width) {
   while (width > 1 && width / 2 >= innermost_bound(body, nest))
     width /= 2;
   return width;
 }
 
 static int item_width(const Body *body) {
-  const Nest *items = body_nest(body, ITEM_NEST);
+  const LoopNest *items = body_nest(body, ITEM_NEST);
   // Each lane would walk along a row of its own.
   if (body->ordered && !body->columns)
     return 1;
@@ -26,11 +26,11 @@ static int item_width(const Body *body) {
   return fitted_width(body, items, body->columns ? COLUMN_WIDTH : VECTOR_WIDTH);
 }
 
-static int inner_width(const Schedule *s, const Nest *nest) {
+static int inner_width(const Schedule *s, const LoopNest *nest) {
   return fitted_width(s->e.body, nest, VECTOR_WIDTH);
 }
 
-static void share_sweep(Schedule *s, Sweep *sweep, const Nest *nest) {
+static void share_sweep(Schedule *s, Sweep *sweep, const LoopNest *nest) {
   sweep_range(s, sweep, llvm_index(&s->e.b, 0), emit_extent(s, nest->size),
               innermost_factor(nest) % s->e.width == 0);
 }
@@ -42,7 +42,7 @@ static Value *load_all(Builder *b, Value array, MlirType type, int count) {
   return values;
 }
 
-Launch define_cpu_kernel(Builder *module, const char *name, const Body *body) {
+KernelLaunch define_cpu_kernel(Builder *module, const char *name, const Body *body) {
   MlirType pointer = llvm_pointer(module, 0), i64 = llvm_type(module, I64, 1);
   Op function =
       llvm_function(module, name, NO_TYPE, COUNTED(MlirType, pointer, pointer, i64, i64, pointer));
@@ -61,12 +61,12 @@ Launch define_cpu_kernel(Builder *module, const char *name, const Body *body) {
   s.e.sizes = sizes;
   s.e.fault = arguments[4];
 
-  const Nest *items = body_nest(body, ITEM_NEST);
+  const LoopNest *items = body_nest(body, ITEM_NEST);
   if (s.across_items)
     s.e.width = item_width(body);
   // Where vectors tile the rows, the runtime hands out whole ones and no mask is needed.
   bool whole = innermost_factor(items) % s.e.width == 0;
-  Launch launch = {1, whole ? s.e.width : 1};
+  KernelLaunch launch = {1, whole ? s.e.width : 1};
   Value unit = llvm_index(b, launch.items_per_unit);
   Sweep *sweep = schedule_begin(&s);
   Value begin = llvm_binary(b, S_MUL, arguments[2], unit);

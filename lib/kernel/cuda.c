@@ -24,7 +24,7 @@ static Value special_register(Builder *b, const char *name) {
 }
 
 // As wide as 16 bytes of f32 or of the narrow floats, if that leaves `threads` something to do.
-static int fitted_width(const Body *body, const Nest *nest, int64_t threads) {
+static int fitted_width(const Body *body, const LoopNest *nest, int64_t threads) {
   int width = VECTOR_BYTES / 4;
   for (guint i = 0; i < body->nodes->len; i++) {
     Scalar node = body->nodes->pdata[i];
@@ -37,11 +37,11 @@ static int fitted_width(const Body *body, const Nest *nest, int64_t threads) {
   return width;
 }
 
-static int inner_width(const Schedule *s, const Nest *nest) {
+static int inner_width(const Schedule *s, const LoopNest *nest) {
   return fitted_width(s->e.body, nest, s->team);
 }
 
-static void share_sweep(Schedule *s, Sweep *sweep, const Nest *nest) {
+static void share_sweep(Schedule *s, Sweep *sweep, const LoopNest *nest) {
   Builder *b = &s->e.b;
   Value vectors = llvm_binary(b, S_UDIV, emit_extent(s, nest->size), llvm_index(b, s->e.width));
   sweep_strided(s, sweep, s->member, llvm_index(b, s->team), vectors);
@@ -124,11 +124,11 @@ static Op declare_kernel(Builder *module, const char *name, const Body *body) {
   return function;
 }
 
-Launch define_cuda_kernel(Builder *module, const char *name, const Body *body) {
+KernelLaunch define_cuda_kernel(Builder *module, const char *name, const Body *body) {
   if (buffer_count(body) + size_count(body) > MOST_ARGUMENTS) {
     op_error(body->kernel, "needs more than %d tensors and sizes, which CUDA does not allow",
              MOST_ARGUMENTS);
-    return (Launch){0};
+    return (KernelLaunch){0};
   }
   Builder start = llvm_define(module, declare_kernel(module, name, body));
   int count = argument_count(start.block);
@@ -145,7 +145,7 @@ Launch define_cuda_kernel(Builder *module, const char *name, const Body *body) {
                 .combine = combine};
   if (across_items)
     s.e.width = fitted_width(body, body_nest(body, ITEM_NEST), ENOUGH_THREADS);
-  Launch launch = {s.team, s.e.width};
+  KernelLaunch launch = {s.team, s.e.width};
 
   Builder *b = &s.e.b;
   Value thread = special_register(b, "llvm.nvvm.read.ptx.sreg.tid.x");

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-static Extent intern(Program *program, Product *product) {
+static Extent intern(Program *program, ExtentFactors *product) {
   if (product->constant == 0)
     memset(product, 0, sizeof *product);
   return program_intern(program, product, sizeof *product);
@@ -29,7 +29,7 @@ bool dim_is_sharded(const DimSharding *cut) {
 }
 
 // Keeps the parts in the order of their axes, so that equal products have equal bytes.
-static void multiply_uneven(Product *product, const Part *part) {
+static void multiply_uneven(ExtentFactors *product, const Part *part) {
   int at = product->uneven_count++;
   for (; at > 0 && product->uneven[at - 1]->axes.axes[0].stride > part->axes.axes[0].stride; at--)
     product->uneven[at] = product->uneven[at - 1];
@@ -37,7 +37,7 @@ static void multiply_uneven(Product *product, const Part *part) {
 }
 
 // Major axes that cut evenly drop out, so 28{"x", "y"} with x=4 has the count of 7{"y"}.
-static void multiply_part(Program *program, Product *product, const Part *part) {
+static void multiply_part(Program *program, ExtentFactors *product, const Part *part) {
   int64_t constant = size_constant(part->size);
   AxisList rest = {0};
   for (const Axis *axis = part->axes.axes; axis < part->axes.axes + part->axes.count; axis++) {
@@ -61,7 +61,7 @@ Extent size_extent(Program *program, Size size) {
 }
 
 Extent part_extent(Program *program, const Part *part) {
-  Product product = {1};
+  ExtentFactors product = {1};
   multiply_part(program, &product, part);
   return intern(program, &product);
 }
@@ -71,7 +71,7 @@ Extent dim_extent(Program *program, const DimSharding *cut) {
 }
 
 Extent dims_extent(Program *program, const Layout *layout, unsigned mask) {
-  Product product = {1};
+  ExtentFactors product = {1};
   for (int dim = 0; dim < layout->rank; dim++)
     for (int i = 0; mask >> dim & 1 && i < layout->dims[dim]->count; i++)
       multiply_part(program, &product, &layout->dims[dim]->parts[i]);
@@ -95,7 +95,7 @@ bool dims_are_last(Program *program, const Layout *layout, unsigned mask) {
 }
 
 Extent extent_multiply(Program *program, Extent a, Extent b) {
-  Product product = *a;
+  ExtentFactors product = *a;
   product.constant *= b->constant;
   for (int i = 0; i < MAX_SYMBOLS; i++)
     product.powers[i] += b->powers[i];
@@ -107,7 +107,7 @@ Extent extent_multiply(Program *program, Extent a, Extent b) {
 Extent extent_divide(Program *program, Extent a, Extent divisor) {
   if (divisor->constant == 0 || a->constant % divisor->constant)
     return NULL;
-  Product quotient = {a->constant / divisor->constant};
+  ExtentFactors quotient = {a->constant / divisor->constant};
   for (int i = 0; i < MAX_SYMBOLS; i++) {
     if (a->powers[i] < divisor->powers[i])
       return NULL;

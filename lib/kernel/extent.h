@@ -12,9 +12,9 @@ typedef struct {
   uint8_t powers[MAX_SYMBOLS]; // of the variable sizes
   uint8_t uneven_count;
   const Part *uneven[MAX_UNEVEN_PARTS]; // interned parts whose counts differ from rank to rank
-} Product;
+} ExtentFactors;
 
-typedef const Product *Extent;
+typedef const ExtentFactors *Extent;
 
 const Part *part_intern(Program *program, Size size, const AxisList *axes); // NULL: no axes
 bool dim_is_sharded(const DimSharding *cut);

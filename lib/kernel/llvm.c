@@ -329,8 +329,8 @@ void llvm_end_if(Builder *b, MlirBlock after) {
   b->block = after;
 }
 
-Loop llvm_loop(Builder *b, Value from, Value to) {
-  Loop loop = {llvm_block(b)};
+LlvmLoop llvm_loop(Builder *b, Value from, Value to) {
+  LlvmLoop loop = {llvm_block(b)};
   loop.index = mlirBlockAddArgument(loop.head, mlirValueGetType(from), b->location);
   terminate(b, "llvm.br", from, &loop.head, 1);
   b->block = loop.head;
@@ -338,7 +338,7 @@ Loop llvm_loop(Builder *b, Value from, Value to) {
   return loop;
 }
 
-void llvm_end_loop(Builder *b, const Loop *loop, Value next) {
+void llvm_end_loop(Builder *b, const LlvmLoop *loop, Value next) {
   terminate(b, "llvm.br", next, &loop->head, 1);
   b->block = loop->exit;
 }

@@ -65,7 +65,7 @@ void llvm_end_if(Builder *b, MlirBlock after);
 typedef struct {
   MlirBlock head, exit;
   Value index;
-} Loop;
+} LlvmLoop;
 
-Loop llvm_loop(Builder *b, Value from, Value to);
-void llvm_end_loop(Builder *b, const Loop *loop, Value next);
+LlvmLoop llvm_loop(Builder *b, Value from, Value to);
+void llvm_end_loop(Builder *b, const LlvmLoop *loop, Value next);

@@ -51,7 +51,7 @@ Scalar position_offset(Body *body, Position position) {
 Position position_reversed(Body *body, Position position) {
   if (!position)
     return NULL;
-  Scalar last = with(body, S_SUB, extent_value(body, position->size), 1);
+  Scalar last = binary_with(body, S_SUB, extent_value(body, position->size), 1);
   Position minor = digit(body, binary(body, S_SUB, last, position->index), position->size);
   return position_join(body, position_reversed(body, position->major), minor);
 }
@@ -60,14 +60,14 @@ Position position_reversed(Body *body, Position position) {
 static Position split_digit(Body *body, Position last, Extent major_size, Extent minor_size) {
   Scalar index = last->index;
   if (index->opcode == S_LOOP && !body->split_minor) {
-    const Nest *nest = body_nest(body, index->nest);
+    const LoopNest *nest = body_nest(body, index->nest);
     if (nest->count < MAX_LOOPS && nest->loops[index->detail] == last->size) {
       body->split_nest = index->nest;
       body->split_loop = (int)index->detail;
       body->split_minor = minor_size;
     }
   }
-  Scalar divisor = with(body, S_UMAX, extent_value(body, minor_size), 1);
+  Scalar divisor = binary_with(body, S_UMAX, extent_value(body, minor_size), 1);
   Position major = append(body, last->major, binary(body, S_UDIV, index, divisor), major_size);
   return append(body, major, binary(body, S_UREM, index, divisor), minor_size);
 }
@@ -122,12 +122,12 @@ Position coordinates_join(Body *body, const Coordinates *coordinates) {
   return position;
 }
 
-static Nest single_loop(Extent size) {
-  return (Nest){size, !extent_is(size, 1), {size}};
+static LoopNest single_loop(Extent size) {
+  return (LoopNest){size, !extent_is(size, 1), {size}};
 }
 
 Position item_position(Body *body, Extent size) {
-  Nest *items = body_nest(body, ITEM_NEST);
+  LoopNest *items = body_nest(body, ITEM_NEST);
   if (!items->size)
     *items = single_loop(size);
   body->malformed |= items->size != size;
@@ -138,26 +138,26 @@ int inner_nest(Body *body, Extent size) {
   for (guint nest = ITEM_NEST + 1; nest < body->nests->len; nest++)
     if (body_nest(body, (int)nest)->size == size)
       return (int)nest;
-  Nest nest = single_loop(size);
+  LoopNest nest = single_loop(size);
   g_array_append_val(body->nests, nest);
   return (int)body->nests->len - 1;
 }
 
 Position nest_position(Body *body, int nest) {
-  const Nest *loops = body_nest(body, nest);
+  const LoopNest *loops = body_nest(body, nest);
   Level innermost = nest == ITEM_NEST ? LEVEL_ITEM : LEVEL_INNER;
   extent_value(body, loops->size); // the loops need these sizes, even if no node does
   Position position = NULL;
   for (int place = 0; place < loops->count; place++) {
     int i = loops->digits[place];
-    Node loop = {.detail = i, .opcode = S_LOOP, .type = I64, .nest = nest};
+    ScalarNode loop = {.detail = i, .opcode = S_LOOP, .type = I64, .nest = nest};
     loop.level = i == loops->count - 1 ? innermost : innermost - 1;
     position = append(body, position, make_node(body, loop), loops->loops[i]);
   }
   return position;
 }
 
-void split_loop(Program *program, Nest *nest, int loop, Extent minor) {
+void split_loop(Program *program, LoopNest *nest, int loop, Extent minor) {
   nest->digits[nest->count] = nest->count;
   for (int i = nest->count++; i > loop + 1; i--)
     nest->loops[i] = nest->loops[i - 1];

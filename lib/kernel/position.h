@@ -54,7 +54,7 @@ Position item_position(Body *body, Extent size);
 int inner_nest(Body *body, Extent size); // loops of equal size share a nest
 Position nest_position(Body *body, int nest);
 // Makes one loop two. The nest has not been tiled.
-void split_loop(Program *program, Nest *nest, int loop, Extent minor);
+void split_loop(Program *program, LoopNest *nest, int loop, Extent minor);
 // Splits the loop that the last round asked for, if any.
 bool apply_split(Body *body);
 

@@ -16,14 +16,14 @@ static guint node_hash(gconstpointer key) {
 }
 
 static gboolean node_equal(gconstpointer a, gconstpointer b) {
-  return memcmp(a, b, offsetof(Node, id)) == 0;
+  return memcmp(a, b, offsetof(ScalarNode, id)) == 0;
 }
 
 GHashTable *node_set_new(void) {
   return g_hash_table_new(node_hash, node_equal);
 }
 
-Scalar make_node(Body *body, Node node) {
+Scalar make_node(Body *body, ScalarNode node) {
   for (int i = 0; i < 3; i++) {
     Scalar arg = node.args[i];
     if (!arg)
@@ -39,7 +39,7 @@ Scalar make_node(Body *body, Node node) {
     node.level = LEVEL_ITEM;
     node.stage++;
   }
-  Node *known = g_hash_table_lookup(body->unique, &node);
+  ScalarNode *known = g_hash_table_lookup(body->unique, &node);
   if (known)
     return known;
   node.id = (int)body->nodes->len;
@@ -51,18 +51,18 @@ Scalar make_node(Body *body, Node node) {
 
 Scalar integer(Body *body, ScalarType type, int64_t value) {
   int spare = 64 - type_bits(type);
-  return make_node(body, (Node){.detail = (int64_t)((uint64_t)value << spare) >> spare,
-                                .opcode = S_CONSTANT,
-                                .type = type});
+  return make_node(body, (ScalarNode){.detail = (int64_t)((uint64_t)value << spare) >> spare,
+                                      .opcode = S_CONSTANT,
+                                      .type = type});
 }
 
 Scalar real(Body *body, ScalarType type, double value) {
-  Node node = {.opcode = S_CONSTANT, .type = type};
+  ScalarNode node = {.opcode = S_CONSTANT, .type = type};
   memcpy(&node.detail, &value, sizeof value);
   return make_node(body, node);
 }
 
-Scalar like(Body *body, Scalar x, double value) {
+Scalar constant_like(Body *body, Scalar x, double value) {
   return type_is_float(x->type) ? real(body, x->type, value)
                                 : integer(body, x->type, (int64_t)value);
 }
@@ -74,7 +74,7 @@ double real_value(Scalar constant) {
 }
 
 Scalar unary(Body *body, Opcode opcode, Scalar x) {
-  return make_node(body, (Node){{x}, .opcode = opcode, .type = x->type});
+  return make_node(body, (ScalarNode){{x}, .opcode = opcode, .type = x->type});
 }
 
 static bool is_integer(Scalar x, int64_t value) {
@@ -109,29 +109,29 @@ static Scalar fold_index(Body *body, Opcode opcode, Scalar x, Scalar y) {
 
 Scalar binary(Body *body, Opcode opcode, Scalar x, Scalar y) {
   Scalar folded = x->type == I64 ? fold_index(body, opcode, x, y) : NULL;
-  return folded ? folded : make_node(body, (Node){{x, y}, .opcode = opcode, .type = x->type});
+  return folded ? folded : make_node(body, (ScalarNode){{x, y}, .opcode = opcode, .type = x->type});
 }
 
-Scalar with(Body *body, Opcode opcode, Scalar x, double y) {
-  return binary(body, opcode, x, like(body, x, y));
+Scalar binary_with(Body *body, Opcode opcode, Scalar x, double y) {
+  return binary(body, opcode, x, constant_like(body, x, y));
 }
 
 Scalar muladd(Body *body, Scalar x, Scalar y, Scalar z) {
-  return make_node(body, (Node){{x, y, z}, .opcode = S_MULADD, .type = x->type});
+  return make_node(body, (ScalarNode){{x, y, z}, .opcode = S_MULADD, .type = x->type});
 }
 
 Scalar compare(Body *body, Predicate predicate, Scalar x, Scalar y) {
-  return make_node(body, (Node){{x, y}, predicate, S_COMPARE, I1});
+  return make_node(body, (ScalarNode){{x, y}, predicate, S_COMPARE, I1});
 }
 
 Scalar compare_with(Body *body, Predicate predicate, Scalar x, double y) {
-  return compare(body, predicate, x, like(body, x, y));
+  return compare(body, predicate, x, constant_like(body, x, y));
 }
 
 Scalar choose(Body *body, Scalar condition, Scalar x, Scalar y) {
   if (!condition || x == y)
     return x;
-  return make_node(body, (Node){{condition, x, y}, .opcode = S_SELECT, .type = x->type});
+  return make_node(body, (ScalarNode){{condition, x, y}, .opcode = S_SELECT, .type = x->type});
 }
 
 Scalar both(Body *body, Scalar guard, Scalar condition) {
@@ -147,7 +147,7 @@ Scalar convert(Body *body, Opcode opcode, ScalarType type, Scalar x) {
                 (opcode == S_BITCAST && x->opcode == S_BITCAST);
   if (undoes && x->args[0]->type == type)
     return x->args[0];
-  return make_node(body, (Node){{x}, .opcode = opcode, .type = type});
+  return make_node(body, (ScalarNode){{x}, .opcode = opcode, .type = type});
 }
 
 Scalar resize(Body *body, ScalarType type, Scalar x, bool is_signed) {
@@ -174,7 +174,8 @@ static Scalar part_field(Body *body, const Part *part, int field) {
     index = body->parts->len;
     g_ptr_array_add(body->parts, (gpointer)part);
   }
-  return make_node(body, (Node){.detail = index * FIELDS + field, .opcode = S_SIZE, .type = I64});
+  return make_node(body,
+                   (ScalarNode){.detail = index * FIELDS + field, .opcode = S_SIZE, .type = I64});
 }
 
 Scalar part_start(Body *body, const Part *part) {

@@ -67,10 +67,10 @@ typedef enum { EQ, NE, LT, LE, GT, GE, ULT, ULE, UGT, UGE } Predicate;
 // A nest's row is all of its loops but the innermost.
 typedef enum { LEVEL_KERNEL, LEVEL_ITEM_ROW, LEVEL_ITEM, LEVEL_INNER_ROW, LEVEL_INNER } Level;
 
-typedef struct Node Node;
-typedef const Node *Scalar;
+typedef struct ScalarNode ScalarNode;
+typedef const ScalarNode *Scalar;
 
-struct Node {
+struct ScalarNode {
   Scalar args[3]; // a NULL guard always holds
   int64_t detail;
   Opcode opcode;
@@ -89,7 +89,7 @@ typedef struct {
   int count;
   Extent loops[MAX_LOOPS]; // outermost first
   int digits[MAX_LOOPS];   // the loop of each digit of a position, major first
-} Nest;
+} LoopNest;
 
 typedef struct {
   Program *program;
@@ -113,22 +113,22 @@ static inline bool type_is_float(ScalarType type) {
   return type >= F16;
 }
 int type_bits(ScalarType type);
-static inline Nest *body_nest(const Body *body, int nest) {
-  return &g_array_index(body->nests, Nest, nest);
+static inline LoopNest *body_nest(const Body *body, int nest) {
+  return &g_array_index(body->nests, LoopNest, nest);
 }
 
 GHashTable *node_set_new(void);
 // Fills in the nest, level and stage that the arguments imply, unless they are already higher.
-Scalar make_node(Body *body, Node node);
+Scalar make_node(Body *body, ScalarNode node);
 
 Scalar integer(Body *body, ScalarType type, int64_t value);
 Scalar real(Body *body, ScalarType type, double value);
-Scalar like(Body *body, Scalar x, double value); // a constant of x's type
+Scalar constant_like(Body *body, Scalar x, double value); // a constant of x's type
 double real_value(Scalar constant);
 
 Scalar unary(Body *body, Opcode opcode, Scalar x);
 Scalar binary(Body *body, Opcode opcode, Scalar x, Scalar y);
-Scalar with(Body *body, Opcode opcode, Scalar x, double y);
+Scalar binary_with(Body *body, Opcode opcode, Scalar x, double y);
 Scalar muladd(Body *body, Scalar x, Scalar y, Scalar z);
 Scalar compare(Body *body, Predicate predicate, Scalar x, Scalar y);
 Scalar compare_with(Body *body, Predicate predicate, Scalar x, double y);

@@ -24,11 +24,11 @@ static Scalar node_at(const Schedule *s, guint id) {
   return s->e.body->nodes->pdata[id];
 }
 
-int64_t innermost_bound(const Body *body, const Nest *nest) {
+int64_t innermost_bound(const Body *body, const LoopNest *nest) {
   return nest->count ? extent_bound(body->program, nest->loops[nest->count - 1]) : 1;
 }
 
-int64_t innermost_factor(const Nest *nest) {
+int64_t innermost_factor(const LoopNest *nest) {
   return nest->count ? nest->loops[nest->count - 1]->constant : 1;
 }
 
@@ -151,7 +151,7 @@ static bool is_result_of(Scalar node, int nest, int stage) {
 // Computes the reductions of one stage over `nest`, or if `stage` is negative its stores.
 static void run_inner(Schedule *s, const Sweep *items, int nest, int stage) {
   Emitter *e = &s->e;
-  const Nest *loops = body_nest(e->body, nest);
+  const LoopNest *loops = body_nest(e->body, nest);
   Sweep *sweep = sweep_new(s, nest);
   if (sweep->vectorised)
     e->width = s->inner_width(s, loops);
@@ -203,7 +203,7 @@ static int sweep_width(const Schedule *s, const Sweep *sweep) {
 }
 
 static void emit_iteration(Schedule *s, const Sweep *sweep, Value index, bool whole) {
-  const Nest *nest = body_nest(s->e.body, sweep->nest);
+  const LoopNest *nest = body_nest(s->e.body, sweep->nest);
   int width = sweep_width(s, sweep);
   if (nest->count)
     s->e.loops[sweep->nest != ITEM_NEST][nest->count - 1] =
@@ -224,7 +224,7 @@ static void emit_iteration(Schedule *s, const Sweep *sweep, Value index, bool wh
 // Sets the loops of the row that holds `iteration`, and returns its place in that row.
 static Value enter_row(Schedule *s, const Sweep *sweep, Value iteration) {
   Builder *b = &s->e.b;
-  const Nest *nest = body_nest(s->e.body, sweep->nest);
+  const LoopNest *nest = body_nest(s->e.body, sweep->nest);
   Lanes *loops = s->e.loops[sweep->nest != ITEM_NEST];
   ScalarType type =
       extent_bound(b->program, nest->size) <= threshold("narrow_counter", UINT32_MAX) ? I32 : I64;
@@ -244,7 +244,7 @@ static void sweep_row(Schedule *s, const Sweep *sweep, Value first, Value end, b
   Builder *b = &s->e.b;
   int width = sweep_width(s, sweep);
   if (innermost_bound(s->e.body, body_nest(s->e.body, sweep->nest)) >= width) {
-    Loop loop =
+    LlvmLoop loop =
         llvm_loop(b, first, whole ? end : llvm_binary(b, S_SUB, end, llvm_index(b, width - 1)));
     emit_iteration(s, sweep, loop.index, whole);
     llvm_end_loop(b, &loop, llvm_binary(b, S_ADD, loop.index, llvm_index(b, width)));
@@ -262,12 +262,12 @@ static void sweep_row(Schedule *s, const Sweep *sweep, Value first, Value end, b
 
 void sweep_range(Schedule *s, Sweep *sweep, Value begin, Value end, bool whole) {
   Builder *b = &s->e.b;
-  const Nest *nest = body_nest(s->e.body, sweep->nest);
+  const LoopNest *nest = body_nest(s->e.body, sweep->nest);
   if (nest->count <= 1) {
     sweep_row(s, sweep, begin, end, whole);
     return;
   }
-  Loop rows = llvm_loop(b, begin, end);
+  LlvmLoop rows = llvm_loop(b, begin, end);
   Value first = enter_row(s, sweep, rows.index);
   Value room = llvm_binary(b, S_SUB, emit_extent(s, nest->loops[nest->count - 1]), first);
   Value count = llvm_binary(b, S_MIN, room, llvm_binary(b, S_SUB, end, rows.index));
@@ -277,7 +277,7 @@ void sweep_range(Schedule *s, Sweep *sweep, Value begin, Value end, bool whole) 
 
 void sweep_strided(Schedule *s, Sweep *sweep, Value first, Value step, Value end) {
   Builder *b = &s->e.b;
-  Loop loop = llvm_loop(b, first, end);
+  LlvmLoop loop = llvm_loop(b, first, end);
   Value iteration = llvm_binary(b, S_MUL, loop.index, llvm_index(b, sweep_width(s, sweep)));
   emit_iteration(s, sweep, enter_row(s, sweep, iteration), true);
   llvm_end_loop(b, &loop, llvm_binary(b, S_ADD, loop.index, step));

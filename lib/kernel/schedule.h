@@ -14,8 +14,8 @@ struct Schedule {
   bool across_items; // the items are vectorised
   // Otherwise the target supplies these. `inner_width` gives the vector width for a nest;
   // `share_sweep` runs this thread's share of a sweep.
-  int (*inner_width)(const Schedule *s, const Nest *nest);
-  void (*share_sweep)(Schedule *s, Sweep *sweep, const Nest *nest);
+  int (*inner_width)(const Schedule *s, const LoopNest *nest);
+  void (*share_sweep)(Schedule *s, Sweep *sweep, const LoopNest *nest);
   // Where `team` threads share an item: this thread's number, and how they combine their values.
   int team;
   Value member;
@@ -25,8 +25,8 @@ struct Schedule {
 // Whether vectors should run across items. `shortest_row` is the least that fills a vector well.
 bool prefers_across_items(const Body *body, int64_t shortest_row);
 // The longest that the nest's innermost loop gets, and a number that always divides its length.
-int64_t innermost_bound(const Body *body, const Nest *nest);
-int64_t innermost_factor(const Nest *nest);
+int64_t innermost_bound(const Body *body, const LoopNest *nest);
+int64_t innermost_factor(const LoopNest *nest);
 
 // Emits what does not depend on any loop, and returns the sweep over the items.
 Sweep *schedule_begin(Schedule *s);

@@ -6,10 +6,10 @@
 typedef struct {
   int lanes;          // threads that share an item
   int items_per_unit; // how many of the body's items the runtime counts as one
-} Launch;
+} KernelLaunch;
 
 // The launch has no lanes after reporting an error.
-typedef Launch KernelDefiner(Builder *module, const char *name, const Body *body);
+typedef KernelLaunch KernelDefiner(Builder *module, const char *name, const Body *body);
 
 KernelDefiner define_cpu_kernel;
 KernelDefiner define_cuda_kernel;

@@ -27,7 +27,7 @@ static Motion *motions_along(const Body *body, int loop) {
 }
 
 // An outer loop along which a load is contiguous that leaps along the innermost; or -1.
-static int crossing_loop(const Body *body, const Nest *nest) {
+static int crossing_loop(const Body *body, const LoopNest *nest) {
   g_autofree Motion *inner = motions_along(body, nest->count - 1);
   for (int loop = nest->count - 2; loop >= 0; loop--) {
     g_autofree Motion *outer = motions_along(body, loop);
@@ -42,7 +42,7 @@ static int crossing_loop(const Body *body, const Nest *nest) {
 }
 
 // Splits off a minor loop of at most `most` iterations, a power of two. Returns the minor loop.
-static int split_off(Body *body, Nest *nest, int loop, int64_t most) {
+static int split_off(Body *body, LoopNest *nest, int loop, int64_t most) {
   int64_t constant = nest->loops[loop]->constant;
   Extent minor = size_extent(body->program, MIN(constant & -constant, most));
   if (extent_is(minor, 1) || extent_bound(body->program, nest->loops[loop]) <= most)
@@ -52,7 +52,7 @@ static int split_off(Body *body, Nest *nest, int loop, int64_t most) {
 }
 
 bool tile_items(Body *body) {
-  Nest *nest = body_nest(body, ITEM_NEST);
+  LoopNest *nest = body_nest(body, ITEM_NEST);
   if (body->nests->len > 1 || nest->count < 2 || nest->count > MAX_LOOPS - 2 ||
       nest->loops[nest->count - 1]->constant % TILE_WIDTH ||
       extent_bound(body->program, nest->size) < FEW_ITEMS)

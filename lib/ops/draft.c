@@ -2,19 +2,19 @@
 
 #include "lib/ops/build.h"
 
-Draft draft_of(Builder *b, Op op) {
-  Draft draft = {b, op, equation_of(op), .count = operand_count(op)};
+EquationDraft draft_of(Builder *b, Op op) {
+  EquationDraft draft = {b, op, equation_of(op), .count = operand_count(op)};
   for (int i = 0; i < draft.count; i++)
     draft.operands[i] = operand(op, i);
   return draft;
 }
 
-Shape draft_shape(const Draft *draft, const char *term, int result_index) {
+Shape draft_shape(const EquationDraft *draft, const char *term, int result_index) {
   return term_shape(draft->b->program, &draft->equation, draft->operands, term,
                     dtype_of(result(draft->op, result_index)));
 }
 
-Op build_draft(const Draft *draft, const Shape *shapes) {
+Op build_draft(const EquationDraft *draft, const Shape *shapes) {
   Program *program = draft->b->program;
   Op op = rebuild_op(draft->b, draft->op, draft->operands, draft->count, shapes);
   set_attr(op, "equation", string_attr(program->context, equation_text(program, &draft->equation)));
@@ -75,7 +75,7 @@ bool absorb_transpose(Term term, Value *value, bool last_must_stay) {
   return true;
 }
 
-bool absorb_broadcast(Draft *draft, int index, bool any) {
+bool absorb_broadcast(EquationDraft *draft, int index, bool any) {
   Op broadcast = plain_producer(draft->operands[index], OP_BROADCAST);
   if (!broadcast.ptr)
     return false;

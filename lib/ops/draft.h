@@ -11,12 +11,12 @@ typedef struct {
   Equation equation;
   Value operands[MAX_TERMS];
   int count;
-} Draft;
+} EquationDraft;
 
-Draft draft_of(Builder *b, Op op);
+EquationDraft draft_of(Builder *b, Op op);
 // The shape of `term`, with the element type of one of the op's results.
-Shape draft_shape(const Draft *draft, const char *term, int result_index);
-Op build_draft(const Draft *draft, const Shape *shapes);
+Shape draft_shape(const EquationDraft *draft, const char *term, int result_index);
+Op build_draft(const EquationDraft *draft, const Shape *shapes);
 
 int terms_with(const Equation *equation, char letter); // among the operands
 // Fills `letters` with `count` letters that the equation lacks, if there are that many.
@@ -32,4 +32,4 @@ void permute_term(Term term, Op transpose, bool forward);
 bool absorb_transpose(Term term, Value *value, bool last_must_stay);
 // Drops from an operand the letters along which it is only repeated, if the output and another
 // operand have them, or with `any` in every case.
-bool absorb_broadcast(Draft *draft, int index, bool any);
+bool absorb_broadcast(EquationDraft *draft, int index, bool any);

@@ -1,10 +1,8 @@
-#include "lib/ops/families.h"
-#include "lib/ops/magnitude.h"
+#include "lib/ops/elementwise.h"
 
-#include <math.h>
+#include "lib/ops/match.h"
 
-// Operands from `first` on share one element type.
-static bool describe_broadcasting(RuleBuilder *r, int first, DType result_type) {
+bool describe_broadcasting(RuleBuilder *r, int first, DType result_type) {
   Shape joint = {result_type};
   for (int i = 0; i < r->rule.operands; i++) {
     if (i > first && !expect_shape(r, i, shape_retyped(r->shapes[i], r->shapes[first].type)))
@@ -22,154 +20,179 @@ static bool describe_broadcasting(RuleBuilder *r, int first, DType result_type) 
   return true;
 }
 
-static bool on_anything(RuleBuilder *r, Op op G_GNUC_UNUSED) {
+bool on_anything(RuleBuilder *r, Op op G_GNUC_UNUSED) {
   return describe_broadcasting(r, 0, r->shapes[0].type);
 }
 
-static bool on_floats(RuleBuilder *r, Op op) {
+bool on_floats(RuleBuilder *r, Op op) {
   return expect_float(r, 0) && on_anything(r, op);
 }
 
-static bool on_numbers(RuleBuilder *r, Op op) {
+bool on_numbers(RuleBuilder *r, Op op) {
   return r->shapes[0].type == SHARDC_I1 ? op_error(op, "does not take i1") : on_anything(r, op);
 }
 
-static bool on_bits(RuleBuilder *r, Op op) {
+bool on_bits(RuleBuilder *r, Op op) {
   return dtype_is_float(r->shapes[0].type) ? op_error(op, "does not take floats")
                                            : on_anything(r, op);
 }
 
-static bool on_integers(RuleBuilder *r, Op op) {
+bool on_integers(RuleBuilder *r, Op op) {
   return r->shapes[0].type == SHARDC_I1 ? on_numbers(r, op) : on_bits(r, op);
 }
 
-static bool describe_sum(RuleBuilder *r, Op op) {
-  r->rule.jointly = 3;
-  return on_numbers(r, op);
+int64_t wrapped(DType type, uint64_t bits) {
+  int spare = 64 - (type == SHARDC_I1 ? 1 : 8 * dtype_bytes(type));
+  return dtype_is_signed(type) ? (int64_t)(bits << spare) >> spare
+                               : (int64_t)(bits << spare >> spare);
 }
 
-static bool describe_mul(RuleBuilder *r, Op op) {
-  r->rule.separately = 3;
-  return on_numbers(r, op);
+static Number first_element(Op constant) {
+  DType type = dtype_of(result(constant, 0));
+  MlirAttribute dense = attr(constant, "value");
+  return (Number){constant_float(dense, 0),
+                  dtype_is_float(type) ? 0 : wrapped(type, constant_integer(dense, 0))};
 }
 
-static bool describe_div(RuleBuilder *r, Op op) {
-  r->rule.separately = dtype_is_float(r->out->type);
-  return on_numbers(r, op);
+bool is_less(DType type, Number x, Number y) {
+  if (dtype_is_float(type))
+    return x.real < y.real;
+  return dtype_is_signed(type) ? (int64_t)x.bits < (int64_t)y.bits : x.bits < y.bits;
 }
 
-bool other_factor_is_finite(Program *program, Op op, int index) {
-  return isfinite(magnitude_of(program, operand(op, 1 - index)).most);
+Value float_result(const Constants *in, double real) {
+  return dtype_is_float(in->type) ? build_scalar(in->b, in->type, (float)real) : NO_VALUE;
 }
 
-static bool divisor_is_not_zero(Program *program, Op op, int index G_GNUC_UNUSED) {
-  return magnitude_of(program, operand(op, 1)).least > 0;
+Value number_result(const Constants *in, double real, uint64_t bits) {
+  return dtype_is_float(in->type) ? float_result(in, real)
+                                  : build_integer(in->b, in->type, wrapped(in->type, bits));
 }
 
-static bool describe_cast(RuleBuilder *r, Op op G_GNUC_UNUSED) {
-  r->rule.separately = dtype_is_float(r->shapes[0].type) && r->out->type == SHARDC_F32;
-  return describe_broadcasting(r, 0, r->out->type);
+static bool evaluate_scalars(Builder *b, Op op, Value *results) {
+  if (rank_of(result(op, 0)) || operand_count(op) > 2)
+    return false;
+  Constants in = {b, op, dtype_of(operand(op, 0))};
+  for (int i = 0; i < operand_count(op); i++) {
+    Op constant = plain_producer(operand(op, i), OP_CONSTANT);
+    if (!constant.ptr || !mlirAttributeIsADenseElements(attr(constant, "value")))
+      return false;
+    *(i == 0 ? &in.x : &in.y) = first_element(constant);
+  }
+  const OpInfo *info = op_info(op);
+  if (info->evaluate)
+    results[0] = info->evaluate(&in);
+  else if (info->c_function)
+    results[0] = float_result(&in, info->c_function(in.x.real));
+  return results[0].ptr;
 }
 
-static bool describe_bitcast(RuleBuilder *r, Op op) {
-  DType from = r->shapes[0].type, to = r->out->type;
-  if (dtype_bytes(from) != dtype_bytes(to) || from == SHARDC_I1 || to == SHARDC_I1)
-    return op_error(op, "cannot read %s as %s", dtype_name(from), dtype_name(to));
-  return describe_broadcasting(r, 0, to);
+enum { MAX_OPERANDS = 3 };
+
+static Value rebuilt(Builder *b, Op op, const Value *operands) {
+  Shape shape = {dtype_of(result(op, 0))};
+  for (int i = 0; i < operand_count(op); i++) {
+    Shape other = shape_of(b->program, operands[i]);
+    shape_broadcast(&shape, &other);
+  }
+  return result(rebuild_op(b, op, operands, operand_count(op), &shape), 0);
 }
 
-static bool describe_compare(RuleBuilder *r, Op op G_GNUC_UNUSED) {
-  return expect_choice(r, "predicate", "eq ne lt le gt ge") &&
-         describe_broadcasting(r, 0, SHARDC_I1);
-}
-
-static bool describe_where(RuleBuilder *r, Op op G_GNUC_UNUSED) {
-  r->rule.jointly = operand_bit(1) | operand_bit(2);
-  return expect_shape(r, 0, shape_retyped(r->shapes[0], SHARDC_I1)) &&
-         describe_broadcasting(r, 1, r->shapes[1].type);
-}
-
-static bool expand_lerp(Builder *b, Op op, Value *results) {
-  Value start = build_cast(b, operand(op, 0), SHARDC_F32);
-  Value span = build_binary(b, OP_SUB, build_cast(b, operand(op, 1), SHARDC_F32), start);
-  Value step = build_binary(b, OP_MUL, build_cast(b, operand(op, 2), SHARDC_F32), span);
-  results[0] = build_cast(b, build_binary(b, OP_ADD, start, step), dtype_of(result(op, 0)));
+bool replace_broadcast(Builder *b, Op op, Value value, Value *results) {
+  results[0] = build_broadcast(b, value, shape_of(b->program, result(op, 0)));
   return true;
 }
 
-static Domain first_is_positive(Program *program G_GNUC_UNUSED, Op op G_GNUC_UNUSED, int index) {
-  return (Domain){.positive = index == 0};
+static bool sink_broadcasts(Builder *b, Op op, Value *results) {
+  Value operands[MAX_OPERANDS];
+  bool found = false;
+  for (int i = 0; i < operand_count(op); i++) {
+    Op broadcast = plain_producer(operand(op, i), OP_BROADCAST);
+    operands[i] =
+        broadcast.ptr ? operand(broadcast, 0) : without_leading_ones(b->program, operand(op, i));
+    found |= !same_value(operands[i], operand(op, i));
+  }
+  return found && replace_broadcast(b, op, rebuilt(b, op, operands), results);
 }
 
-#define PLAIN TRAIT_ELEMENTWISE, LOWER_GENERATED
-#define UNIT_RANGE TRAIT_ELEMENTWISE | TRAIT_UNIT_RANGE, LOWER_GENERATED
-#define COMMUTATIVE TRAIT_ELEMENTWISE | TRAIT_COMMUTATIVE, LOWER_GENERATED
+// A linear layer flattens its tokens, adds a bias and unflattens: this lets the reshapes meet.
+static bool sink_flattening(Builder *b, Op op, Value *results) {
+  ReshapeRuns runs;
+  Value source = NO_VALUE;
+  for (int i = 0; i < operand_count(op) && !source.ptr; i++)
+    if (only_user(operand(op, i)).ptr)
+      source = flattened_from(b->program, operand(op, i), &runs);
+  if (!source.ptr)
+    return false;
+  Shape shape = shape_of(b->program, result(op, 0)), unflattened = shape_of(b->program, source);
+  int untouched = 0; // trailing dimensions
+  for (int run = runs.count - 1; runs.from[run + 1] - runs.from[run] == 1; run--)
+    untouched++;
 
-const OpInfo elementwise_ops[] = {
-    {OP_NEG, PLAIN, describe_sum, .fold = fold_involution, .gradient = gradient_neg,
-     .generator = &neg_generator},
-    {OP_ABS, TRAIT_NEVER_NEGATIVE | PLAIN, on_numbers, .gradient = gradient_abs,
-     .generator = &abs_generator},
-    {OP_SIGN, UNIT_RANGE, on_numbers, .gradient = gradient_none, .generator = &sign_generator},
-    {OP_EXP, TRAIT_NEVER_NEGATIVE | PLAIN, on_floats, .gradient = gradient_function,
-     .generator = &exp_generator},
-    {OP_EXPM1, PLAIN, on_floats, .gradient = gradient_function, .generator = &expm1_generator},
-    {OP_LOG, PLAIN, on_floats, .gradient = gradient_log, .generator = &log_generator,
-     .domain = first_is_positive},
-    {OP_LOG1P, PLAIN, on_floats, .gradient = gradient_function, .generator = &log1p_generator,
-     .domain = first_is_positive},
-    {OP_LOG2, PLAIN, on_floats, .gradient = gradient_log, .generator = &log2_generator,
-     .domain = first_is_positive},
-    {OP_LOG10, PLAIN, on_floats, .gradient = gradient_log, .generator = &log10_generator,
-     .domain = first_is_positive},
-    {OP_SQRT, PLAIN, on_floats, .gradient = gradient_function, .generator = &sqrt_generator,
-     .domain = first_is_positive},
-    {OP_RSQRT, PLAIN, on_floats, .gradient = gradient_function, .generator = &rsqrt_generator,
-     .domain = first_is_positive},
-    {OP_CBRT, PLAIN, on_floats, .gradient = gradient_function, .generator = &cbrt_generator},
-    {OP_TANH, UNIT_RANGE, on_floats, .gradient = gradient_function, .generator = &tanh_generator},
-    {OP_SIGMOID, TRAIT_NEVER_NEGATIVE | UNIT_RANGE, on_floats, .gradient = gradient_function,
-     .generator = &sigmoid_generator},
-    {OP_ERF, UNIT_RANGE, on_floats, .gradient = gradient_function, .generator = &erf_generator},
-    {OP_SIN, UNIT_RANGE, on_floats, .gradient = gradient_function, .generator = &sin_generator},
-    {OP_COS, UNIT_RANGE, on_floats, .gradient = gradient_function, .generator = &cos_generator},
-    {OP_FLOOR, PLAIN, on_floats, .gradient = gradient_none, .generator = &floor_generator},
-    {OP_CEIL, PLAIN, on_floats, .gradient = gradient_none, .generator = &ceil_generator},
-    {OP_ROUND, PLAIN, on_floats, .gradient = gradient_none, .generator = &round_generator},
-    {OP_POPCOUNT, PLAIN, on_integers, .generator = &popcount_generator},
-    {OP_CLZ, PLAIN, on_integers, .generator = &clz_generator},
-    {OP_NOT, PLAIN, on_bits, .fold = fold_involution, .generator = &not_generator},
-    {OP_CAST, PLAIN, describe_cast, .fold = fold_cast, .gradient = gradient_cast,
-     .generator = &cast_generator},
-    {OP_BITCAST, PLAIN, describe_bitcast, .gradient = gradient_none,
-     .generator = &bitcast_generator},
-    {OP_ADD, COMMUTATIVE, describe_sum, .fold = fold_add, .gradient = gradient_add,
-     .generator = &add_generator},
-    {OP_SUB, PLAIN, describe_sum, .fold = fold_sub, .gradient = gradient_sub,
-     .generator = &sub_generator},
-    {OP_MUL, COMMUTATIVE, describe_mul, .passes_sum = other_factor_is_finite, .fold = fold_by_one,
-     .gradient = gradient_mul, .generator = &mul_generator},
-    {OP_DIV, PLAIN, describe_div, .passes_sum = divisor_is_not_zero, .fold = fold_by_one,
-     .gradient = gradient_div, .generator = &div_generator},
-    {OP_REM, PLAIN, on_numbers, .gradient = gradient_rem, .generator = &rem_generator},
-    {OP_POW, PLAIN, on_numbers, .fold = fold_pow, .gradient = gradient_pow,
-     .generator = &pow_generator, .domain = first_is_positive},
-    {OP_ATAN2, PLAIN, on_floats, .gradient = gradient_atan2, .generator = &atan2_generator},
-    {OP_MAX, COMMUTATIVE, on_anything, .fold = fold_max, .gradient = gradient_extremum,
-     .generator = &max_generator},
-    {OP_MIN, COMMUTATIVE, on_anything, .fold = fold_min, .gradient = gradient_extremum,
-     .generator = &min_generator},
-    {OP_AND, COMMUTATIVE, on_bits, .fold = fold_and, .generator = &and_generator},
-    {OP_OR, COMMUTATIVE, on_bits, .fold = fold_or, .generator = &or_generator},
-    {OP_XOR, COMMUTATIVE, on_bits, .generator = &xor_generator},
-    {OP_SHIFT_LEFT, PLAIN, on_integers, .generator = &shift_left_generator},
-    {OP_SHIFT_RIGHT, PLAIN, on_integers, .generator = &shift_right_generator},
-    {OP_SHIFT_RIGHT_SIGNED, PLAIN, on_integers, .generator = &shift_right_signed_generator},
-    {OP_COMPARE, PLAIN, describe_compare, .generator = &compare_generator},
-    {OP_WHERE, PLAIN, describe_where, .fold = fold_where, .gradient = gradient_where,
-     .generator = &where_generator},
-    {OP_LERP, TRAIT_ELEMENTWISE, LOWER_NEVER, on_floats, .expand = expand_lerp,
-     .gradient = gradient_lerp},
-    {OP_FMA, PLAIN, on_floats, .gradient = gradient_fma, .generator = &fma_generator},
-    {0},
-};
+  Value operands[MAX_OPERANDS];
+  for (int i = 0; i < operand_count(op); i++) {
+    operands[i] = operand(op, i);
+    if (rank_of(operands[i]) <= untouched)
+      continue;
+    Shape flat = shape_of(b->program, operands[i]);
+    operands[i] = flattened_from(b->program, operands[i], &runs);
+    if (!operands[i].ptr)
+      return false;
+    Shape original = shape_of(b->program, operands[i]);
+    if (!same_dims(&flat, &shape) || !same_dims(&original, &unflattened))
+      return false;
+  }
+  results[0] = build_reshape(b, rebuilt(b, op, operands), shape);
+  return true;
+}
+
+static bool is_constant(Value value) {
+  return op_kind(defining_op(value)) == OP_CONSTANT;
+}
+
+static bool put_constant_last(Builder *b, Op op, Value *results) {
+  if (!op_has(op, TRAIT_COMMUTATIVE) || !is_constant(operand(op, 0)) || is_constant(operand(op, 1)))
+    return false;
+  results[0] = rebuilt(b, op, (Value[]){operand(op, 1), operand(op, 0)});
+  return true;
+}
+
+bool fold_elementwise(Builder *b, Op op, Value *results) {
+  return sink_broadcasts(b, op, results) || evaluate_scalars(b, op, results) ||
+         put_constant_last(b, op, results) || sink_flattening(b, op, results);
+}
+
+bool is_constant_of(Value value, double number) {
+  double found;
+  return plain_producer(value, OP_CONSTANT).ptr && is_uniform_constant(value, &found) &&
+         found == number;
+}
+
+bool drop_identity(Builder *b, Op op, double identity, Value *results) {
+  return is_constant_of(operand(op, 1), identity) &&
+         replace_broadcast(b, op, operand(op, 0), results);
+}
+
+bool drop_repetition(Op op, Value *results) {
+  results[0] = operand(op, 0);
+  return same_value(operand(op, 0), operand(op, 1));
+}
+
+bool fold_involution(Builder *b G_GNUC_UNUSED, Op op, Value *results) {
+  Op inner = plain_producer(operand(op, 0), op_kind(op));
+  if (inner.ptr)
+    results[0] = operand(inner, 0);
+  return inner.ptr;
+}
+
+Value wide_operand(const Pullback *p, int index) {
+  return widened(p->b, operand(p->op, index));
+}
+
+Value wide_result(const Pullback *p) {
+  return widened(p->b, result(p->op, 0));
+}
+
+Value chain_rule(const Pullback *p, Value slope) {
+  return build_cast(p->b, times(p->b, widened(p->b, p->dy[0]), slope), dtype_of(p->dy[0]));
+}

@@ -1,6 +1,6 @@
 #include "lib/ops/equation.h"
 
-#include "lib/ops/families.h"
+#include "lib/sharding/values.h"
 
 int term_find(const char *term, char letter) {
   const char *found = letter ? strchr(term, letter) : NULL;

@@ -1,7 +1,7 @@
 // Equations such as "mk,kn->mn", which name the dimensions of einsum, gather and attention.
 #pragma once
 
-#include "lib/ir/shape.h"
+#include "lib/sharding/rule.h"
 
 enum { MAX_TERMS = 16 };
 
@@ -30,3 +30,20 @@ void term_append(char *term, char letter);
 // The shape of `term`, with each letter's size taken from the operands that the equation names.
 Shape term_shape(Program *program, const Equation *equation, const Value *operands,
                  const char *term, DType type);
+
+// The letters of an equation, while a rule is built.
+// Set `is_whole` and `flags` before a letter is first bound.
+typedef struct {
+  bool is_bound, is_whole;
+  int8_t flags;
+  int factor;
+  Size size;
+} Letter;
+
+typedef struct {
+  Letter at[128];
+} Letters;
+
+bool read_equation(RuleBuilder *r, Equation *equation);
+// Checks a tensor against its term, and maps its dimensions to the letters' factors.
+bool bind_term(RuleBuilder *r, Letters *letters, int tensor, const char *term);

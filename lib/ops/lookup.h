@@ -1,7 +1,13 @@
-// What passes and kernels ask about a scatter.
+// Indices, and what passes and kernels ask about a scatter.
 #pragma once
 
 #include "lib/ops/equation.h"
+
+// Indices into a dimension of `indexed`.
+Domain index_domain(Program *program, Value indexed, int dim);
+// Indices moved into 0 to bound - 1, and whether they lie there.
+Value clamp_indices(Builder *b, Value indices, Size bound);
+Value indices_in_range(Builder *b, Value indices, Size bound);
 
 // Whether a value is all zeros; also after planning, which may have resharded it.
 bool is_zeros(Value value);

@@ -1,7 +1,5 @@
 #include "lib/ops/lse.h"
 
-#include "lib/ops/build.h"
-
 Shape lse_record_shape(Shape rows) {
   return shape_appended(shape_retyped(rows, SHARDC_F32), LSE_FIELDS);
 }
@@ -44,4 +42,15 @@ Value build_plain_lse(Builder *b, Value record) {
 Value build_minus_lse(Builder *b, Value x, Value record) {
   x = build_binary(b, OP_SUB, build_cast(b, x, SHARDC_F32), column_of(b, record, LSE_VALUE));
   return build_binary(b, OP_SUB, x, column_of(b, record, LSE_REMAINDER));
+}
+
+SavedLse saved_lse(const Pullback *p, int rank) {
+  Builder *b = p->b;
+  bool is_record = rank_of(result(p->op, 1)) == rank;
+  SavedLse saved = {is_record ? p->op : build_with_lse_record(b, p->op)};
+  if (p->dy[1].ptr) { // A remainder is only a rounding error, and has no slope.
+    Value slope = is_record ? build_plain_lse(b, p->dy[1]) : p->dy[1];
+    saved.slope = build_reshape(b, slope, shape_appended(shape_of(b->program, slope), 1));
+  }
+  return saved;
 }

@@ -5,6 +5,7 @@
 // ops may be written with the value alone, and `expand` gives them the record.
 #pragma once
 
+#include "lib/ops/gradient.h"
 #include "lib/sharding/rule.h"
 
 enum { LSE_VALUE, LSE_REMAINDER, LSE_FIELDS };
@@ -24,3 +25,12 @@ Op build_with_lse_record(Builder *b, Op forward);
 Value build_plain_lse(Builder *b, Value record);
 // x - lse, in f32. The last dimension of x runs along the row.
 Value build_minus_lse(Builder *b, Value x, Value record);
+
+// For gradients: an attention or cross-entropy, as if its log-sum-exp were a record.
+typedef struct {
+  Op op;       // the forward op, or a copy that simplification merges with it
+  Value slope; // the log-sum-exp's cotangent, with a last dimension of size 1; or NO_VALUE
+} SavedLse;
+
+// `rank` is that of the record.
+SavedLse saved_lse(const Pullback *p, int rank);

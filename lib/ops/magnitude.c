@@ -53,3 +53,7 @@ static Magnitude trace(const Program *program, Value value, int depth) {
 Magnitude magnitude_of(const Program *program, Value value) {
   return trace(program, value, 0);
 }
+
+bool other_factor_is_finite(Program *program, Op op, int index) {
+  return isfinite(magnitude_of(program, operand(op, 1 - index)).most);
+}

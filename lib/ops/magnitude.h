@@ -10,3 +10,5 @@ typedef struct {
 } Magnitude;
 
 Magnitude magnitude_of(const Program *program, Value value);
+// The `passes_sum` of a product of two operands.
+bool other_factor_is_finite(Program *program, Op op, int index);

@@ -45,8 +45,8 @@ static bool is_one(const Shape *shape, int dim) {
   return dim < shape->rank && shape->dims[dim] == 1;
 }
 
-bool reshape_runs(const Shape *from, const Shape *to, Runs *runs) {
-  *runs = (Runs){0};
+bool reshape_runs(const Shape *from, const Shape *to, ReshapeRuns *runs) {
+  *runs = (ReshapeRuns){0};
   for (int i = 0, j = 0; i < from->rank || j < to->rank;) {
     Size source = 1, target = 1;
     if (!take_dim(from, &i, &source) || !take_dim(to, &j, &target))
@@ -68,7 +68,7 @@ bool reshape_runs(const Shape *from, const Shape *to, Runs *runs) {
   return runs->count > 0;
 }
 
-Value flattened_from(Program *program, Value value, Runs *runs) {
+Value flattened_from(Program *program, Value value, ReshapeRuns *runs) {
   Op reshape = plain_producer(value, OP_RESHAPE);
   if (!reshape.ptr)
     return NO_VALUE;
@@ -92,4 +92,36 @@ Op zero_pad(Value value) {
   Op pad = plain_producer(value, OP_PAD);
   double filler;
   return pad.ptr && is_uniform_constant(operand(pad, 1), &filler) && filler == 0 ? pad : NO_OP;
+}
+
+int changed_row_dim(Program *program, Op op) {
+  Shape from = shape_of(program, operand(op, 0)), to = shape_of(program, result(op, 0));
+  int found = -1;
+  for (int dim = 0; dim < to.rank; dim++)
+    if (from.dims[dim] != to.dims[dim]) {
+      if (found >= 0 || dim == to.rank - 1)
+        return -1;
+      found = dim;
+    }
+  return found;
+}
+
+bool match_margins(Program *program, Value value, Margins *margins) {
+  Op pad = zero_pad(value);
+  int dim = pad.ptr ? changed_row_dim(program, pad) : -1;
+  if (dim < 0 || padded_dims(pad) != 1U << dim || attr_ints(pad, "interior").at[dim])
+    return false;
+  *margins = (Margins){operand(pad, 0), dim, attr_ints(pad, "low").at[dim],
+                       attr_ints(pad, "high").at[dim]};
+  return margins->low >= 0 && margins->high >= 0;
+}
+
+Value with_margins(Builder *b, Value x, int dim, const Margins *margins, Shape shape) {
+  MlirContext context = b->program->context;
+  int64_t low[MAX_RANK] = {0}, high[MAX_RANK] = {0};
+  low[dim] = margins->low;
+  high[dim] = margins->high;
+  return build(b, OP_PAD, VALUES(x, build_scalar(b, shape.type, 0)), shape,
+               ATTRS({"low", ints_attr(context, low, shape.rank)},
+                     {"high", ints_attr(context, high, shape.rank)}));
 }

@@ -18,13 +18,28 @@ Value without_leading_ones(Program *program, Value value);
 typedef struct {
   int count;
   int from[MAX_RANK + 1], to[MAX_RANK + 1];
-} Runs;
+} ReshapeRuns;
 
 // False for scalars and empty tensors, which have no runs.
-bool reshape_runs(const Shape *from, const Shape *to, Runs *runs);
+bool reshape_runs(const Shape *from, const Shape *to, ReshapeRuns *runs);
 // The operand of a reshape that only merges dimensions, so that run i is dimension i of `value`;
 // otherwise NO_VALUE.
-Value flattened_from(Program *program, Value value, Runs *runs);
+Value flattened_from(Program *program, Value value, ReshapeRuns *runs);
 
 unsigned padded_dims(Op pad); // those that it changes, as bits
 Op zero_pad(Value value);     // the pad with zeros that defines `value`, or NO_OP
+
+// The one dimension that a slice or a pad changes, unless it is the last; otherwise -1. Last
+// dimensions are left alone because they are the weights', and often sharded.
+int changed_row_dim(Program *program, Op op);
+
+// Rows of zeros before and after `inner`.
+typedef struct {
+  Value inner;
+  int dim;
+  int64_t low, high;
+} Margins;
+
+bool match_margins(Program *program, Value value, Margins *margins);
+// Pads `x` to `shape` with the same margins, along `dim`.
+Value with_margins(Builder *b, Value x, int dim, const Margins *margins, Shape shape);

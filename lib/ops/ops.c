@@ -1,15 +1,15 @@
 #include "lib/ops/ops.h"
 
 #include "lib/ir/dialect.h"
-#include "lib/ops/families.h"
+#include "lib/ops/families/families.h"
 
 #include <mlir-c/Dialect/Func.h>
 #include <mlir-c/Dialect/LLVM.h>
 
 static const OpInfo *const families[] = {
-    structure_ops, source_ops,  elementwise_ops, einsum_ops, reduction_ops,
-    movement_ops,  lookup_ops,  softmax_ops,     norm_ops,   loss_ops,
-    attention_ops, reshard_ops, lowering_ops,    NULL,
+    arithmetic_ops, attention_ops, cast_ops,    einsum_ops, indexing_ops,  logic_ops,
+    loss_ops,       lowering_ops,  math_ops,    norm_ops,   reduction_ops, reshard_ops,
+    shape_ops,      slice_ops,     softmax_ops, source_ops, structure_ops, NULL,
 };
 
 MlirContext context_create(void) {

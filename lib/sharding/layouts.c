@@ -254,3 +254,11 @@ bool layout_is_whole(const Layout *layout) {
       return false;
   return layout->pending.count == 0;
 }
+
+unsigned differing_dims(const Layout *a, const Layout *b) {
+  unsigned mask = 0;
+  for (int dim = 0; dim < a->rank; dim++)
+    if (a->dims[dim] != b->dims[dim])
+      mask |= 1U << dim;
+  return mask;
+}

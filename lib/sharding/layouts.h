@@ -34,3 +34,4 @@ const Layout *layout_finished(Program *program, const Layout *layout); // nothin
 Shape layout_shape(const Layout *layout);
 bool layout_uses_axis(const Layout *layout, Axis axis); // in a cut, or pending
 bool layout_is_whole(const Layout *layout);
+unsigned differing_dims(const Layout *a, const Layout *b); // as bits

@@ -1,9 +1,9 @@
-// Sweeps over each function in program order. An op is erased, folded, merged with its twin, or
+// Sweeps over each function in program order. An op is erased, folded, merged with its equal, or
 // kept; what a fold builds is swept next. So an op's operands are canonical when its turn comes,
 // and kept ops do not change during a sweep, which lets a hash table hold them.
 #include "lib/transforms/simplify.h"
 
-#include "lib/folds/folds.h"
+#include "lib/ops/elementwise.h"
 #include "lib/ops/match.h"
 #include "lib/support/threshold.h"
 #include "lib/transforms/differentiate.h"
@@ -18,7 +18,7 @@ typedef struct {
   GHashTable *available; // the kept ops that dominate the cursor
   GPtrArray *dead;       // scratch for erase_with_producers
   bool changed;
-} Sweep;
+} Simplifier;
 
 static guint mix(guint hash, const void *pointer) {
   return (guint)(((uintptr_t)pointer + hash) * UINT64_C(0x9E3779B97F4A7C15) >> 32);
@@ -81,13 +81,13 @@ static bool is_dead(Op op) {
   return is_plain(op);
 }
 
-static void forget(Sweep *sweep, Op op) {
+static void forget(Simplifier *sweep, Op op) {
   if (g_hash_table_lookup(sweep->available, op.ptr) == op.ptr)
     g_hash_table_remove(sweep->available, op.ptr);
 }
 
 // Folds count users, so a dead op must go at once, and with it whatever only it kept alive.
-static void erase_with_producers(Sweep *sweep, Op first) {
+static void erase_with_producers(Simplifier *sweep, Op first) {
   GPtrArray *dead = sweep->dead;
   g_ptr_array_add(dead, first.ptr);
   while (dead->len) {
@@ -111,7 +111,7 @@ static void erase_with_producers(Sweep *sweep, Op first) {
   sweep->changed = true;
 }
 
-static bool fold(Sweep *sweep, Op op) {
+static bool fold(Simplifier *sweep, Op op) {
   const OpInfo *info = op_info(op);
   bool elementwise = info->traits & TRAIT_ELEMENTWISE;
   if (!(elementwise || info->fold) || is_annotated(op))
@@ -127,25 +127,25 @@ static bool fold(Sweep *sweep, Op op) {
   return true;
 }
 
-static bool merge_with_twin(Sweep *sweep, Op op) {
-  Op twin = {g_hash_table_lookup(sweep->available, op.ptr)};
-  if (!twin.ptr) {
+static bool merge_with_equal_op(Simplifier *sweep, Op op) {
+  Op equal = {g_hash_table_lookup(sweep->available, op.ptr)};
+  if (!equal.ptr) {
     g_hash_table_add(sweep->available, op.ptr);
     return false;
   }
   for (int i = 0; i < result_count(op); i++)
-    mlirValueReplaceAllUsesOfWith(result(op, i), result(twin, i));
+    mlirValueReplaceAllUsesOfWith(result(op, i), result(equal, i));
   return true;
 }
 
-static void sweep_regions(Sweep *sweep, Op parent);
+static void sweep_regions(Simplifier *sweep, Op parent);
 
-static void sweep_block(Sweep *sweep, MlirBlock block) {
+static void sweep_block(Simplifier *sweep, MlirBlock block) {
   // Any op may be erased, so the place in the block is held by an op of its own.
   Builder b = builder_before(sweep->program, mlirBlockGetFirstOperation(block));
   Op cursor = build_named(&b, "shardc.cursor", NO_VALUES, NULL, 0, NO_ATTRS, 0);
   for (Op op; (op = op_next(cursor)).ptr;) {
-    if (is_plain(op) && (is_dead(op) || fold(sweep, op) || merge_with_twin(sweep, op))) {
+    if (is_plain(op) && (is_dead(op) || fold(sweep, op) || merge_with_equal_op(sweep, op))) {
       erase_with_producers(sweep, op);
     } else {
       sweep_regions(sweep, op);
@@ -155,7 +155,7 @@ static void sweep_block(Sweep *sweep, MlirBlock block) {
   mlirOperationDestroy(cursor);
 }
 
-static void sweep_regions(Sweep *sweep, Op parent) {
+static void sweep_regions(Simplifier *sweep, Op parent) {
   for (int i = 0; i < region_count(parent); i++) {
     MlirBlock block = op_block(parent, i);
     if (mlirBlockIsNull(block) || !mlirBlockGetFirstOperation(block).ptr)
@@ -172,7 +172,7 @@ static void sweep_regions(Sweep *sweep, Op parent) {
 static void simplify_function(Program *program, Op function) {
   g_autoptr(GHashTable) available = g_hash_table_new(hash_op, equal_ops);
   g_autoptr(GPtrArray) dead = g_ptr_array_new();
-  Sweep sweep = {program, available, dead, true};
+  Simplifier sweep = {program, available, dead, true};
   for (int i = 0; i < MAX_SWEEPS && sweep.changed; i++) {
     erase_unused_ops(op_block(function, 0));
     g_hash_table_remove_all(available);

@@ -64,7 +64,7 @@ static json_t *generate(Kernels *kernels, Op kernel) {
   int number = (int)json_array_size(json_object_get(manifest->root, "kernels"));
   g_autofree char *name = g_strdup_printf(KERNEL_SYMBOL, number);
   kernels->module.location = mlirOperationGetLocation(kernel);
-  Launch launch = kernels->define(&kernels->module, name, body);
+  KernelLaunch launch = kernels->define(&kernels->module, name, body);
   if (!launch.lanes)
     return NULL;
   manifest_append(

@@ -1,6 +1,6 @@
 // Cross-entropy and its derivative. The target is picked by a gather or by a one-hot factor, from
 // the log-softmax or from the logits beside their log-sum-exp.
-#include "lib/ops/families.h"
+#include "lib/ops/lookup.h"
 #include "lib/ops/lse.h"
 #include "passes/recognize/rules.h"
 

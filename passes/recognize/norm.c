@@ -1,6 +1,6 @@
 // Layer norm and RMS norm along the last dimension. Where a derivative needs the statistics, the
 // norm stays apart, and only loses the reductions that would each cost a collective.
-#include "lib/ops/families.h"
+#include "lib/ops/statistics.h"
 #include "passes/recognize/rules.h"
 
 #include <math.h>

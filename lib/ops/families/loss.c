@@ -1,7 +1,10 @@
 // Cross-entropy. The kernels give per-row statistics and the logits' gradient; class weights,
 // smoothing and reductions are finished with ordinary ops on one value per row.
-#include "lib/ops/families.h"
+#include "lib/ops/families/families.h"
+#include "lib/ops/lookup.h"
 #include "lib/ops/lse.h"
+#include "lib/ops/match.h"
+#include "lib/ops/statistics.h"
 #include "runtime/core/combine.h"
 
 #include <math.h>
@@ -101,7 +104,7 @@ static bool describe_backward(RuleBuilder *r, Op op) {
 }
 
 // Masks of rows are NO_VALUE where they hold for all.
-static Value both(Builder *b, Value x, Value y) {
+static Value both_masks(Builder *b, Value x, Value y) {
   return !x.ptr ? y : !y.ptr ? x : build_binary(b, OP_AND, x, y);
 }
 
@@ -118,8 +121,8 @@ static Value not_ignored(Builder *b, Op op) {
 
 static Value counted_rows(Builder *b, Op op) {
   bool drops = attr_is(op, "out_of_range", "zero");
-  return both(b, not_ignored(b, op),
-              drops ? indices_in_range(b, operand(op, 1), class_count(b, op)) : NO_VALUE);
+  return both_masks(b, not_ignored(b, op),
+                    drops ? indices_in_range(b, operand(op, 1), class_count(b, op)) : NO_VALUE);
 }
 
 static Value target_weights(Builder *b, Op op) {
@@ -185,7 +188,8 @@ static bool expand_cross_entropy(Builder *b, Op op, Value *results) {
   Value loss = result(basic, 0);
   if (attr_is(op, "out_of_range", "fill")) {
     Value bad = build_unary(b, OP_NOT, indices_in_range(b, operand(op, 1), class_count(b, op)));
-    loss = build_where(b, both(b, not_ignored(b, op), bad), build_scalar(b, SHARDC_F32, NAN), loss);
+    loss = build_where(b, both_masks(b, not_ignored(b, op), bad), build_scalar(b, SHARDC_F32, NAN),
+                       loss);
   }
   if (!attr_is(op, "reduction", "none"))
     loss = sum_all(b, loss);
@@ -251,6 +255,125 @@ static Domain target_domain(Program *program, Op op, int index) {
   Value logits = operand(op, 0);
   return index == 1 ? index_domain(program, logits, shape_of(program, logits).rank - 1)
                     : (Domain){0};
+}
+
+// Folds: both ops take their logits in any shape and float type
+
+// The forward op has any class weights in the place of LSE.
+enum { LOGITS, TARGETS, LSE, GRAD, WEIGHTS, MAX_OPERANDS };
+
+static bool absorb_flattening(Builder *b, Op op, Value *results) {
+  ReshapeRuns runs;
+  Value logits = flattened_from(b->program, operand(op, 0), &runs);
+  if (!logits.ptr || runs.from[runs.count - 1] != rank_of(logits) - 1)
+    return false;
+  Shape whole = shape_of(b->program, logits);
+  Shape rows = shape_retyped(shape_reduced(whole, 1U << (whole.rank - 1), false), SHARDC_F32);
+  Shape shapes[] = {rows, lse_record_shape(rows)};
+
+  Value operands[MAX_OPERANDS] = {logits, build_reshape(b, operand(op, TARGETS), rows)};
+  for (int i = LSE; i < operand_count(op); i++)
+    operands[i] = operand(op, i);
+  if (op_kind(op) == OP_CROSS_ENTROPY_BACKWARD) {
+    operands[LSE] = build_reshape(b, operands[LSE], lse_record_shape(rows));
+    operands[GRAD] = build_reshape(b, operands[GRAD], rows);
+    shapes[0] = whole;
+  }
+  Op folded = rebuild_op(b, op, operands, operand_count(op), shapes);
+  for (int i = 0; i < result_count(op); i++)
+    results[i] = build_reshape(b, result(folded, i), shape_of(b->program, result(op, i)));
+  return true;
+}
+
+// The kernels compute in f32 anyway, so the logits need no f32 copy, and nor does their gradient
+// where it is narrowed again.
+static bool absorb_widening(Builder *b, Op op, Value *results) {
+  Op widening = plain_producer(operand(op, 0), OP_CAST);
+  if (!widening.ptr || dtype_of(result(widening, 0)) != SHARDC_F32 ||
+      !dtype_is_float(dtype_of(operand(widening, 0))))
+    return false;
+  Value operands[MAX_OPERANDS] = {operand(widening, 0)};
+  for (int i = 1; i < operand_count(op); i++)
+    operands[i] = operand(op, i);
+  Shape shape = shape_of(b->program, result(op, 0));
+  if (op_kind(op) == OP_CROSS_ENTROPY) {
+    Shape shapes[] = {shape, shape_of(b->program, result(op, 1))};
+    Op folded = rebuild_op(b, op, operands, operand_count(op), shapes);
+    results[0] = result(folded, 0);
+    results[1] = result(folded, 1);
+    return true;
+  }
+  Op narrowing = plain_user(result(op, 0), OP_CAST);
+  shape.type = dtype_of(operands[0]);
+  if (!narrowing.ptr || dtype_of(result(narrowing, 0)) != shape.type)
+    return false;
+  replace_op(narrowing,
+             (Value[]){result(rebuild_op(b, op, operands, operand_count(op), &shape), 0)});
+  return true;
+}
+
+static bool fold_cross_entropy(Builder *b, Op op, Value *results) {
+  return absorb_flattening(b, op, results) || absorb_widening(b, op, results);
+}
+
+// Gradients
+
+static Value loss_backward(const Pullback *p, const char *reduction, bool smooths,
+                           const Value operands[5]) {
+  Op op = p->op;
+  return build(
+      p->b, OP_CROSS_ENTROPY_BACKWARD, operands, 5, shape_of(p->b->program, operands[0]),
+      ATTRS({"reduction", string_attr(p->b->program->context, reduction)},
+            {"ignore_index", attr(op, "ignore_index")},
+            {"label_smoothing", smooths ? attr(op, "label_smoothing") : (MlirAttribute){0}},
+            {"out_of_range", attr(op, "out_of_range")}));
+}
+
+// Each class's share in each row's target, times `scale`. The backward op is the probabilities
+// minus those shares, and an infinite log-sum-exp makes the probabilities zero.
+static Value target_shares(const Pullback *p, Value logits, Value scale, bool smooths) {
+  Builder *b = p->b;
+  Shape rows = shape_retyped(operand_shape(p, 1), SHARDC_F32);
+  Value negated = build_broadcast(b, build_unary(b, OP_NEG, scale), rows);
+  return loss_backward(
+      p, "none", smooths,
+      (Value[5]){logits, operand(p->op, 1), build_full(b, rows, INFINITY), negated});
+}
+
+// A row's loss is the sum of weight * share * (lse - logit). A mean divides by the targets'
+// weights.
+static Value class_weight_gradient(const Pullback *p, Value lse) {
+  Builder *b = p->b;
+  Shape shape = operand_shape(p, 2);
+  Value logits = widened(b, operand(p->op, 0)), dy = widened(b, p->dy[0]);
+  Value shares = target_shares(p, logits, dy, true);
+  Value terms = times(b, shares, build_unary(b, OP_NEG, build_minus_lse(b, logits, lse)));
+  Value dw = build_unbroadcast(b, dropped_where(b, compared(b, shares, "eq", 0), terms), shape);
+  if (!attr_is(p->op, "reduction", "mean"))
+    return dw;
+  Value counts =
+      build_unbroadcast(b, target_shares(p, logits, scalar_like(b, dy, 1), false), shape);
+  Value divisor = build_reduce(b, "sum", times(b, counts, operand(p->op, 2)), 1, false);
+  return over(b, minus(b, dw, times(b, counts, times(b, dy, widened(b, result(p->op, 0))))),
+              divisor);
+}
+
+static bool gradient_cross_entropy(Pullback *p) {
+  Builder *b = p->b;
+  Op op = p->op;
+  SavedLse saved = saved_lse(p, rank_of(operand(op, 0)));
+  Value logits = operand(op, 0), lse = result(saved.op, 1);
+  Value weights = operand_count(op) > 2 ? operand(op, 2) : NO_VALUE;
+  if (p->dy[0].ptr)
+    p->dx[0] = loss_backward(p, attr_string(op, "reduction"), true,
+                             (Value[]){logits, operand(op, 1), lse, p->dy[0], weights});
+  if (p->dy[0].ptr && weights.ptr && p->wanted[2])
+    p->dx[2] = class_weight_gradient(p, lse);
+  if (saved.slope.ptr) {
+    Value dx = times(b, build_unary(b, OP_EXP, build_minus_lse(b, logits, lse)), saved.slope);
+    p->dx[0] = plus(b, p->dx[0], build_cast(b, dx, dtype_of(logits)));
+  }
+  return true;
 }
 
 const OpInfo loss_ops[] = {

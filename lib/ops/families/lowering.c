@@ -1,7 +1,8 @@
 // Ops that appear after partitioning.
 #include "lib/ir/regions.h"
 #include "lib/kernel/generator.h"
-#include "lib/ops/families.h"
+#include "lib/ops/equation.h"
+#include "lib/ops/families/families.h"
 #include "runtime/geometry/matmul.h"
 
 static bool is_partitioned(Program *program, Op op) {
@@ -43,7 +44,7 @@ static bool verify_generated(Op op, Op kernel) {
   const Generator *generator = op_info(op)->generator;
   if (!can_generate(op))
     return op_error(op, "cannot stand in a kernel");
-  if (generator->role < ROLE_ROOT)
+  if (!is_root(generator->role))
     return true;
   if (result_count(kernel) != 1 || op_kind(only_user(result(op, 0))) != OP_YIELD)
     return op_error(op, "must give its kernel's only result");

@@ -1,9 +1,38 @@
 // Ops that make a tensor from nothing.
-#include "lib/ops/families.h"
+#include "lib/kernel/body.h"
+#include "lib/ops/families/families.h"
+#include "lib/support/threshold.h"
 
 static bool describe_constant(RuleBuilder *r G_GNUC_UNUSED, Op op) {
   return mlirAttributeIsADenseElements(attr(op, "value")) ||
          op_error(op, "needs a dense<...> value");
+}
+
+static bool fold_constant(Builder *b, Op op, Value *results) {
+  Shape shape = shape_of(b->program, result(op, 0));
+  MlirAttribute dense = attr(op, "value");
+  if (!shape.rank || !shape_elements(&shape) || !mlirAttributeIsADenseElements(dense) ||
+      !mlirDenseElementsAttrIsSplat(dense))
+    return false;
+  Shape scalar = {shape.type};
+  MlirAttribute element = mlirDenseElementsAttrSplatGet(shape_type(b->program, &scalar),
+                                                        mlirDenseElementsAttrGetSplatValue(dense));
+  results[0] = build_broadcast(
+      b, build(b, OP_CONSTANT, NO_VALUES, scalar, ATTRS({"value", element})), shape);
+  return true;
+}
+
+// Only a constant whose elements are all equal stands in a kernel.
+static bool is_splat(Op op) {
+  return is_uniform_constant(result(op, 0), &(double){0});
+}
+
+static Scalar constant_element(Body *body, Op op, Position position G_GNUC_UNUSED,
+                               Scalar guard G_GNUC_UNUSED) {
+  DType type = dtype_of(result(op, 0));
+  MlirAttribute value = attr(op, "value");
+  return dtype_is_float(type) ? real(body, F32, constant_float(value, 0))
+                              : integer(body, computed_type(type), constant_integer(value, 0));
 }
 
 static bool describe_size_value(RuleBuilder *r, Op op) {
@@ -13,6 +42,12 @@ static bool describe_size_value(RuleBuilder *r, Op op) {
   return expect_shape(r, 0, (Shape){SHARDC_I64});
 }
 
+static Scalar size_element(Body *body, Op op, Position position G_GNUC_UNUSED,
+                           Scalar guard G_GNUC_UNUSED) {
+  int symbol = find_symbol(body->program, attr_string(op, "name"));
+  return extent_value(body, size_extent(body->program, size_make(1, 1U << symbol)));
+}
+
 static bool describe_iota(RuleBuilder *r, Op op) {
   if (!expect_dim(r, attr_int(op, "dim", 0), r->out->rank))
     return false;
@@ -20,6 +55,21 @@ static bool describe_iota(RuleBuilder *r, Op op) {
     return op_error(op, "cannot count in i1");
   rule_map_leading(r, 0, rule_factors(r, r->out, 0));
   return true;
+}
+
+static Scalar iota_element(Body *body, Op op, Position position, Scalar guard G_GNUC_UNUSED) {
+  const Layout *layout = result_layout(body, op);
+  int dim = attr_dim(op, layout->rank);
+  const DimSharding *cut = layout->dims[dim];
+  Position local = position_split(body, position, layout, around_each(1U << dim)).at[dim];
+  Scalar index = position_offset(body, to_whole(body, local, cut));
+  if (layout->type == SHARDC_I1)
+    return compare_with(body, NE, index, 0);
+  if (!dtype_is_float(layout->type))
+    return resize(body, computed_type(layout->type), index, true);
+  if (dim_whole_size(cut, body->program->symbols.max) <= threshold("narrow_index", INT32_MAX))
+    index = resize(body, I32, index, true);
+  return round_to(body, layout->type, convert(body, S_TO_FLOAT, F32, index));
 }
 
 static bool describe_random(RuleBuilder *r, Op op G_GNUC_UNUSED) {
@@ -61,9 +111,10 @@ static bool expand_random(Builder *b, Op op, Value *results) {
 
 const OpInfo source_ops[] = {
     {OP_CONSTANT, 0, LOWER_GENERATED, describe_constant, .fold = fold_constant,
-     .generator = &constant_generator},
-    {OP_SIZE_VALUE, 0, LOWER_GENERATED, describe_size_value, .generator = &size_value_generator},
-    {OP_IOTA, 0, LOWER_GENERATED, describe_iota, .generator = &iota_generator},
+     GENERATOR(ROLE_INDEX, .element = constant_element, .accepts = is_splat)},
+    {OP_SIZE_VALUE, 0, LOWER_GENERATED, describe_size_value,
+     GENERATOR(ROLE_INDEX, .element = size_element)},
+    {OP_IOTA, 0, LOWER_GENERATED, describe_iota, GENERATOR(ROLE_INDEX, .element = iota_element)},
     {OP_RANDOM, 0, LOWER_NEVER, describe_random, .expand = expand_random},
     {0},
 };

@@ -1,5 +1,6 @@
 // Softmax and log-softmax, their backward ops, and the steps that all four split into.
-#include "lib/ops/families.h"
+#include "lib/ops/families/families.h"
+#include "lib/ops/statistics.h"
 
 static bool is_backward(Op op) {
   OpKind kind = op_kind(op);
@@ -68,6 +69,37 @@ static bool split_softmax(Builder *b, Op op, Value *results) {
                           count, softmax_stats_shape(op, shape), attrs, backward ? 2 : 1);
   results[0] = build(b, backward ? OP_SOFTMAX_BACKWARD_FINISH : OP_SOFTMAX_FINISH, operands,
                      count + 1, shape, attrs, 3);
+  return true;
+}
+
+static bool gradient_softmax(Pullback *p) {
+  OpKind kind = op_kind(p->op) == OP_SOFTMAX ? OP_SOFTMAX_BACKWARD : OP_LOG_SOFTMAX_BACKWARD;
+  p->dx[0] = build(p->b, kind, VALUES(result(p->op, 0), p->dy[0]), operand_shape(p, 0),
+                   ATTRS({"dim", attr(p->op, "dim")}));
+  return true;
+}
+
+static Value row_sum(const Pullback *p, Value x) {
+  int rank = rank_of(x);
+  return rank ? build_reduce(p->b, "sum", x, 1U << attr_dim(p->op, rank), true) : x;
+}
+
+// Of y * (g - sum(y * g)).
+static bool gradient_softmax_backward(Pullback *p) {
+  Builder *b = p->b;
+  Value y = operand(p->op, 0), g = operand(p->op, 1), dz = p->dy[0];
+  Value weighted = row_sum(p, times(b, y, dz));
+  p->dx[0] = minus(b, times(b, dz, minus(b, g, row_sum(p, times(b, y, g)))), times(b, g, weighted));
+  p->dx[1] = times(b, y, minus(b, dz, weighted));
+  return true;
+}
+
+// Of g - exp(y) * sum(g).
+static bool gradient_log_softmax_backward(Pullback *p) {
+  Builder *b = p->b;
+  Value weighted = times(b, p->dy[0], build_unary(b, OP_EXP, operand(p->op, 0)));
+  p->dx[0] = times(b, weighted, build_unary(b, OP_NEG, row_sum(p, operand(p->op, 1))));
+  p->dx[1] = minus(b, p->dy[0], row_sum(p, weighted));
   return true;
 }
 

@@ -1,6 +1,8 @@
-// Ops that change only where a tensor lies.
+// Ops that change only a tensor's sharding.
 #include "lib/sharding/reshard.h"
-#include "lib/ops/families.h"
+#include "lib/kernel/body.h"
+#include "lib/ops/families/families.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/notation.h"
 
 static bool verify_same_tensors(Program *program, Op op) {
@@ -59,6 +61,28 @@ static bool verify_hop(Program *program, Op op) {
   return true;
 }
 
+// Whether this rank's coordinates are 0 on all of `axes`: only then has it a share of one element.
+static Scalar is_first_on(Body *body, const AxisList *axes) {
+  if (axes_ranks(axes) == 1)
+    return NULL;
+  return compare_with(body, NE, part_count(body, &(Part){1, *axes}), 0);
+}
+
+static Scalar local_slice_element(Body *body, Op op, Position position, Scalar guard) {
+  const Layout *layout = result_layout(body, op), *input = input_layout(body, op);
+  unsigned mask = differing_dims(layout, input);
+  Coordinates coordinates = position_split(body, position, layout, around_each(mask));
+  for (int dim = 0; dim < layout->rank; dim++)
+    if (mask >> dim & 1)
+      coordinates.at[dim] =
+          to_local(body, to_whole(body, coordinates.at[dim], layout->dims[dim]), input->dims[dim]);
+  AxisList added = layout->pending;
+  for (int i = 0; i < input->pending.count; i++)
+    axes_remove(&added, input->pending.axes[i]);
+  return choose(body, is_first_on(body, &added), input_at(body, op, &coordinates, guard),
+                zero_element(body, layout->type));
+}
+
 #define REQUEST (TRAIT_RESHARDS | TRAIT_REQUEST | TRAIT_REARRANGES)
 #define COLLECTIVE TRAIT_RESHARDS | TRAIT_COLLECTIVE, LOWER_RUNTIME, .verify = verify_hop
 
@@ -66,7 +90,7 @@ const OpInfo reshard_ops[] = {
     {OP_CONSTRAINT, REQUEST, .verify = verify_same_tensors, .gradient = gradient_identity},
     {OP_RESHARD, REQUEST | TRAIT_PINNED, .verify = verify_same_tensors},
     {OP_LOCAL_SLICE, TRAIT_RESHARDS, LOWER_GENERATED, .verify = verify_hop,
-     .generator = &local_slice_generator},
+     GENERATOR(ROLE_INDEX, .element = local_slice_element)},
     {OP_ALL_REDUCE, COLLECTIVE},
     {OP_REDUCE_SCATTER, COLLECTIVE},
     {OP_ALL_GATHER, COLLECTIVE},

@@ -1,4 +1,6 @@
-#include "lib/ops/families.h"
+// Layer norm and RMS norm, and the moments that they split into.
+#include "lib/ops/families/families.h"
+#include "lib/ops/statistics.h"
 
 static bool describe_layer_norm(RuleBuilder *r, Op op) {
   Shape input = r->shapes[0];
@@ -37,6 +39,34 @@ static bool split_layer_norm(Builder *b, Op op, Value *results) {
   for (int i = 1; i < operand_count(op); i++)
     x = build_binary(b, i == 1 ? OP_MUL : OP_ADD, x, build_cast(b, operand(op, i), SHARDC_F32));
   results[0] = build_cast(b, x, shape.type);
+  return true;
+}
+
+static Value row_mean(Builder *b, Value x) {
+  return build_reduce(b, "mean", x, 1U << (rank_of(x) - 1), true);
+}
+
+static bool gradient_layer_norm(Pullback *p) {
+  Builder *b = p->b;
+  bool centres = !attr_flag(p->op, "rms");
+  DType type = dtype_of(operand(p->op, 0));
+  Value x = widened(b, operand(p->op, 0)), dy = widened(b, p->dy[0]);
+  if (centres)
+    x = minus(b, x, row_mean(b, x));
+  Value variance = row_mean(b, times(b, x, x));
+  Value scale = build_unary(
+      b, OP_RSQRT, build_with_scalar(b, OP_ADD, variance, attr_float(p->op, "epsilon", 0)));
+  Value normal = times(b, x, scale);
+
+  Value g = operand_count(p->op) > 1 ? times(b, dy, widened(b, operand(p->op, 1))) : dy;
+  Value dx = minus(b, g, times(b, normal, row_mean(b, times(b, g, normal))));
+  if (centres)
+    dx = minus(b, dx, row_mean(b, g));
+  p->dx[0] = build_cast(b, times(b, dx, scale), type);
+  for (int i = 1; i < operand_count(p->op); i++) {
+    Value terms = i == 1 ? times(b, dy, normal) : dy;
+    p->dx[i] = build_cast(b, build_unbroadcast(b, terms, operand_shape(p, i)), type);
+  }
   return true;
 }
 

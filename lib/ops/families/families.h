@@ -1,0 +1,10 @@
+// Each file of this folder describes a family of ops. It ends in a table with one OpInfo per op and
+// a row of zeros. The op's shapes, rule, fold, gradient and generator are static functions above.
+#pragma once
+
+#include "lib/ops/gradient.h"
+#include "lib/sharding/rule.h"
+
+extern const OpInfo arithmetic_ops[], attention_ops[], cast_ops[], einsum_ops[], indexing_ops[],
+    logic_ops[], loss_ops[], lowering_ops[], math_ops[], norm_ops[], reduction_ops[], reshard_ops[],
+    shape_ops[], slice_ops[], softmax_ops[], source_ops[], structure_ops[];

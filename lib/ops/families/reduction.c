@@ -1,0 +1,352 @@
+// Ops that run along dimensions: reduce, argmax, scan and argsort.
+#include "lib/kernel/body.h"
+#include "lib/ops/equation.h"
+#include "lib/ops/families/families.h"
+#include "lib/ops/match.h"
+#include "lib/ops/statistics.h"
+
+#include <math.h>
+
+// The result drops the dimensions or keeps them with size 1, as its rank says.
+static bool describe_dropping(RuleBuilder *r, unsigned dims, DType type, Factors *factors) {
+  bool keep = r->out->rank == r->shapes[0].rank;
+  *factors = rule_factors(r, &r->shapes[0], 0);
+  if (!expect_shape(r, 1, shape_reduced(shape_retyped(r->shapes[0], type), dims, keep)))
+    return false;
+  rule_map_leading(r, 0, *factors);
+  rule_map_leading(r, 1, factors_without(*factors, keep ? 0 : dims));
+  return true;
+}
+
+static bool expect_combinable(RuleBuilder *r, Op op) {
+  return r->shapes[0].type != SHARDC_I1 || attr_is(op, "kind", "max") ||
+         attr_is(op, "kind", "min") || op_error(op, "takes i1 only for max and min");
+}
+
+static bool describe_reduce(RuleBuilder *r, Op op) {
+  int rank = r->shapes[0].rank;
+  bool is_mean = attr_is(op, "kind", "mean");
+  r->rule.combiner = is_mean ? COMBINE_SUM : combiner_parse(attr_string(op, "kind"));
+  r->rule.separately = r->rule.combiner == COMBINE_SUM;
+  Factors factors;
+  return expect_choice(r, "kind", "sum mean product max min") && expect_dims(r, rank) &&
+         expect_combinable(r, op) && (!is_mean || expect_float(r, 0)) &&
+         describe_dropping(r, attr_dim_mask(op, rank), r->shapes[0].type, &factors);
+}
+
+static bool expand_mean(Builder *b, Op op, Value *results) {
+  if (!attr_is(op, "kind", "mean"))
+    return false;
+  Shape shape = shape_of(b->program, operand(op, 0));
+  unsigned dims = attr_dim_mask(op, shape.rank);
+  Value sum = build_reduce(b, "sum", build_cast(b, operand(op, 0), SHARDC_F32), dims,
+                           rank_of(result(op, 0)) == shape.rank);
+  Value count = build_element_count(b, SHARDC_F32, shape_reduced(shape, ~dims, false));
+  results[0] = build_cast(b, build_binary(b, OP_DIV, sum, count), shape.type);
+  return true;
+}
+
+static bool describe_argmax(RuleBuilder *r, Op op) {
+  int rank = r->shapes[0].rank;
+  Factors factors;
+  if (!expect_dim(r, attr_int(op, "dim", 0), rank) || !expect_index(r, 1) ||
+      !describe_dropping(r, 1U << attr_dim(op, rank), r->out->type, &factors))
+    return false;
+  rule_flag(r, factors.at[attr_dim(op, rank)], FACTOR_STATISTIC);
+  r->rule.statistic_bytes = 2 * sizeof(int64_t);
+  return true;
+}
+
+static bool split_argmax(Builder *b, Op op, Value *results) {
+  Shape input = shape_of(b->program, operand(op, 0)), shape = shape_of(b->program, result(op, 0));
+  Value stats = build(b, OP_ARGMAX_STATS, VALUES(operand(op, 0)),
+                      stats_shape(input, attr_dim(op, input.rank), SHARDC_I64, 2),
+                      ATTRS(same_attr(op, "dim"), same_attr(op, "smallest")));
+  results[0] = build_cast(b, stats_field(b, stats, 1, shape), shape.type);
+  return true;
+}
+
+static bool describe_argmax_stats(RuleBuilder *r, Op op) {
+  const Shape *input = &r->shapes[0];
+  int dim = attr_dim(op, input->rank);
+  if (!expect_dim(r, attr_int(op, "dim", 0), input->rank) ||
+      !expect_shape(r, 1, stats_shape(*input, dim, SHARDC_I64, 2)))
+    return false;
+  Factors factors = rule_factors(r, input, 0);
+  rule_map_leading(r, 0, factors);
+  rule_map_leading(r, 1, factors_without(factors, 1U << dim));
+  r->rule.combiner = COMBINE_ARGMAX;
+  return true;
+}
+
+static bool describe_along(RuleBuilder *r, int dim, Shape shape) {
+  Factors factors = rule_factors(r, &shape, 1U << dim);
+  rule_map_leading(r, 0, factors);
+  rule_map_leading(r, 1, factors);
+  return expect_shape(r, 1, shape);
+}
+
+static bool describe_scan(RuleBuilder *r, Op op) {
+  r->rule.separately = attr_is(op, "kind", "sum");
+  return expect_choice(r, "kind", "sum product max min") && expect_combinable(r, op) &&
+         expect_dim(r, attr_int(op, "dim", 0), r->shapes[0].rank) &&
+         describe_along(r, attr_dim(op, r->shapes[0].rank), r->shapes[0]);
+}
+
+static bool describe_argsort(RuleBuilder *r, Op op) {
+  Shape shape = shape_retyped(r->shapes[0], SHARDC_I32);
+  int last = shape.rank - 1;
+  if (!expect_dim(r, -1, shape.rank))
+    return false;
+  if (size_max(r->program, shape.dims[last]) > INT32_MAX)
+    return op_error(op, "sorts at most 2^31 - 1 elements per row");
+  if (r->out->rank == shape.rank &&
+      size_max(r->program, r->out->dims[last]) <= size_min(r->program, shape.dims[last]))
+    shape.dims[last] = r->out->dims[last];
+  return describe_along(r, last, shape);
+}
+
+// Folds
+
+static bool sum_without_pad(Builder *b, Op op, Value *results) {
+  Margins margins;
+  if (!match_margins(b->program, operand(op, 0), &margins) || !attr_is(op, "kind", "sum") ||
+      !(attr_dim_mask(op, rank_of(margins.inner)) >> margins.dim & 1))
+    return false;
+  Shape shape = shape_of(b->program, result(op, 0));
+  results[0] = result(rebuild_op(b, op, VALUES(margins.inner), &shape), 0);
+  return true;
+}
+
+static bool fold_reduce(Builder *b, Op op, Value *results) {
+  Value x = operand(op, 0);
+  Shape from = shape_of(b->program, x), to = shape_of(b->program, result(op, 0));
+  unsigned mask = attr_dim_mask(op, from.rank);
+  Shape kept = shape_reduced(from, mask, true);
+  if (same_dims(&from, &kept)) {
+    results[0] = build_reshape(b, x, to);
+    return true;
+  }
+  Ints dims = attr_ints(op, "dims");
+  bool ordered = true;
+  for (int i = 0; i < dims.count; i++)
+    ordered &= dims.at[i] > (i ? dims.at[i - 1] : -1);
+  if (ordered)
+    return sum_without_pad(b, op, results);
+  results[0] = build_reduce(b, attr_string(op, "kind"), x, mask, to.rank == from.rank);
+  return true;
+}
+
+// Gradients
+
+static bool gradient_reduce(Pullback *p) {
+  Builder *b = p->b;
+  Value x = operand(p->op, 0);
+  Shape shape = operand_shape(p, 0);
+  unsigned mask = attr_dim_mask(p->op, shape.rank);
+  Shape kept = shape_reduced(shape, mask, true);
+  Value dx = build_reshape(b, p->dy[0], kept);
+  if (attr_is(p->op, "kind", "mean")) {
+    Value count = build_element_count(b, SHARDC_F32, shape_reduced(shape, ~mask, false));
+    dx = over(b, widened(b, dx), count);
+  } else if (attr_is(p->op, "kind", "product")) {
+    Multiplicand own = multiplicand_of(b, x);
+    Multiplicand all = {build_reduce(b, "sum", own.is_zero, mask, true),
+                        build_reduce(b, "product", own.nonzero, mask, true)};
+    dx = times(b, widened(b, dx), product_of_others(b, all, own));
+  } else if (!attr_is(p->op, "kind", "sum")) { // Ties share the gradient evenly.
+    Value best = build_cast(b, build_reshape(b, result(p->op, 0), kept), shape.type);
+    Value wins = widened(b, build_compare(b, "eq", x, best));
+    dx = times(b, wins, over(b, widened(b, dx), build_reduce(b, "sum", wins, mask, true)));
+  }
+  p->dx[0] = build_broadcast(b, build_cast(b, dx, shape.type), shape);
+  return true;
+}
+
+// Scans x along the op's dimension, in its direction or `against` it.
+static Value scanned(const Pullback *p, const char *kind, Value x, bool against) {
+  MlirContext context = p->b->program->context;
+  return build(p->b, OP_SCAN, VALUES(x), shape_of(p->b->program, x),
+               ATTRS({"kind", string_attr(context, kind)}, {"dim", attr(p->op, "dim")},
+                     {"reverse", flag_attr(context, attr_flag(p->op, "reverse") != against)}));
+}
+
+// A factor takes part in the later products that have no other zero.
+static Value running_product_gradient(const Pullback *p) {
+  Builder *b = p->b;
+  Multiplicand own = multiplicand_of(b, operand(p->op, 0));
+  Value zeros = scanned(p, "sum", own.is_zero, false);
+  Value terms = times(b, widened(b, p->dy[0]), scanned(p, "product", own.nonzero, false));
+  Value if_nonzero = scanned(p, "sum", kept_where(b, compared(b, zeros, "eq", 0), terms), true);
+  Value if_zero = scanned(p, "sum", kept_where(b, compared(b, zeros, "eq", 1), terms), true);
+  return build_where(b, compared(b, own.is_zero, "eq", 1), if_zero,
+                     over(b, if_nonzero, own.nonzero));
+}
+
+// Each running extremum comes from the latest element that equalled it.
+static Value running_extremum_gradient(const Pullback *p) {
+  Builder *b = p->b;
+  MlirContext context = b->program->context;
+  Shape shape = operand_shape(p, 0);
+  int dim = attr_dim(p->op, shape.rank);
+  bool reverse = attr_flag(p->op, "reverse");
+  Value leads = build_compare(b, "eq", operand(p->op, 0), result(p->op, 0));
+  Value places = build_where(b, leads, build_iota(b, shape_retyped(shape, SHARDC_I64), dim),
+                             build_integer(b, SHARDC_I64, reverse ? INT64_MAX : -1));
+  Value sources = scanned(p, reverse ? "min" : "max", places, false);
+
+  Equation equation = {2};
+  for (int i = 0; i < shape.rank; i++) {
+    equation.output[i] = equation.inputs[1][i] = (char)('a' + i);
+    equation.inputs[0][i] = (char)(i == dim ? 'z' : 'a' + i);
+  }
+  return build(b, OP_SCATTER, VALUES(build_full(b, shape, 0), p->dy[0], sources), shape,
+               ATTRS({"kind", string_attr(context, "sum")},
+                     {"equation", string_attr(context, equation_text(b->program, &equation))},
+                     {"out_of_range", string_attr(context, "drop")}));
+}
+
+static bool gradient_scan(Pullback *p) {
+  Value dx = attr_is(p->op, "kind", "sum")       ? scanned(p, "sum", p->dy[0], true)
+             : attr_is(p->op, "kind", "product") ? running_product_gradient(p)
+                                                 : running_extremum_gradient(p);
+  p->dx[0] = build_cast(p->b, dx, dtype_of(operand(p->op, 0)));
+  return true;
+}
+
+// Generated code: each item runs an inner nest of loops
+
+static bool is_no_mean(Op op) {
+  return !attr_is(op, "kind", "mean");
+}
+
+// The dimensions `mask` of an op's first operand, as seen from one item.
+typedef struct {
+  const Layout *layout;
+  Position item, along;
+  unsigned mask;
+  int nest;
+  bool is_row;
+} Reduced;
+
+static Reduced reduce_over(Body *body, Op op, unsigned mask) {
+  Program *program = body->program;
+  Reduced reduced = {value_layout(program, operand(op, 0)), .mask = mask};
+  reduced.item = item_position(body, dims_extent(program, reduced.layout, ~mask));
+  reduced.nest = inner_nest(body, dims_extent(program, reduced.layout, mask));
+  reduced.along = nest_position(body, reduced.nest);
+  reduced.is_row = dims_are_last(program, reduced.layout, mask);
+  unsigned after = mask ? ~0U << (32 - __builtin_clz(mask)) : ~0U;
+  body->columns |= !extent_is(dims_extent(program, reduced.layout, after), 1);
+  return reduced;
+}
+
+static Position reduced_position(Body *body, const Reduced *reduced) {
+  if (extent_is(body_nest(body, reduced->nest)->size, 0))
+    return NULL;
+  if (reduced->is_row)
+    return position_join(body, reduced->item, reduced->along);
+  Coordinates coordinates =
+      position_interleave(body, reduced->item, reduced->along, reduced->layout, reduced->mask, 0);
+  return coordinates_join(body, &coordinates);
+}
+
+static Scalar identity(Body *body, Opcode opcode, Scalar x) {
+  int64_t most = (int64_t)(UINT64_MAX >> (64 - type_bits(x->type)) >> 1);
+  switch (opcode) {
+  case S_MUL:
+    return constant_like(body, x, 1);
+  case S_AND:
+  case S_UMIN:
+    return constant_like(body, x, -1);
+  case S_MAX:
+    return type_is_float(x->type) ? constant_like(body, x, -INFINITY)
+                                  : integer(body, x->type, ~most);
+  case S_MIN:
+    return type_is_float(x->type) ? constant_like(body, x, INFINITY) : integer(body, x->type, most);
+  default:
+    return constant_like(body, x, 0);
+  }
+}
+
+static Scalar accumulate(Body *body, Opcode how, Opcode opcode, Scalar x, int nest) {
+  ScalarNode node = {{x, identity(body, opcode, x)}, opcode, how, x->type, nest};
+  if (how == S_SCAN) {
+    node.nest = nest;
+    node.level = LEVEL_INNER;
+  }
+  return make_node(body, node);
+}
+
+static Scalar accumulate_by_kind(Body *body, Op op, Opcode how, const Reduced *reduced) {
+  DType type = reduced->layout->type;
+  Scalar x = element(body, operand(op, 0), reduced_position(body, reduced), NULL);
+  Opcode opcode = combining_opcode(attr_string(op, "kind"), type);
+  return round_to(body, dtype_of(result(op, 0)), accumulate(body, how, opcode, x, reduced->nest));
+}
+
+static Scalar reduce_element(Body *body, Op op, Position position, Scalar guard G_GNUC_UNUSED) {
+  Reduced reduced = reduce_over(body, op, attr_dim_mask(op, rank_of(operand(op, 0))));
+  body->malformed |= position != reduced.item;
+  return accumulate_by_kind(body, op, S_REDUCE, &reduced);
+}
+
+static void scan_root(Body *body, Op op) {
+  Reduced reduced = reduce_over(body, op, 1U << attr_dim(op, rank_of(operand(op, 0))));
+  if (attr_flag(op, "reverse"))
+    reduced.along = position_reversed(body, reduced.along);
+  body->ordered = true;
+  store_result(body, 0, reduced.nest, reduced_position(body, &reduced), NULL,
+               accumulate_by_kind(body, op, S_SCAN, &reduced));
+}
+
+// A signed integer that is larger for a better element. NaN is best, and the zeros are equal.
+static Scalar order_key(Body *body, Scalar x, DType type, bool smallest) {
+  Scalar key = x;
+  if (dtype_is_float(type)) {
+    Scalar bits = element_bits(body, SHARDC_F32, x),
+           size = binary_with(body, S_AND, bits, INT32_MAX);
+    key = choose(body, compare_with(body, LT, bits, 0), binary_with(body, S_MUL, size, -1), size);
+  } else if (!dtype_is_signed(type)) {
+    key = binary(body, S_XOR, x, identity(body, S_MAX, x));
+  }
+  if (smallest)
+    key = binary_with(body, S_XOR, key, -1);
+  if (dtype_is_float(type))
+    key = choose(body, compare(body, NE, x, x), identity(body, S_MIN, key), key);
+  return key;
+}
+
+static void argmax_root(Body *body, Op op) {
+  int dim = attr_dim(op, rank_of(operand(op, 0)));
+  Reduced reduced = reduce_over(body, op, 1U << dim);
+  Scalar x = element(body, operand(op, 0), reduced_position(body, &reduced), NULL);
+  Scalar key = order_key(body, x, reduced.layout->type, attr_flag(op, "smallest"));
+  Scalar best = accumulate(body, S_REDUCE, S_MAX, key, reduced.nest);
+
+  Scalar none = integer(body, I64, INT64_MAX), index = none;
+  if (!extent_is(body_nest(body, reduced.nest)->size, 0))
+    index = position_offset(body, to_whole(body, reduced.along, reduced.layout->dims[dim]));
+  index = choose(body, compare(body, EQ, key, best), index, none);
+  index = accumulate(body, S_REDUCE, S_MIN, index, reduced.nest);
+  Scalar record[] = {choose(body, compare(body, EQ, index, none), integer(body, I64, INT64_MIN),
+                            resize(body, I64, best, true)),
+                     index};
+  for (int i = 0; i < 2; i++) {
+    Position field = digit(body, integer(body, I64, i), size_extent(body->program, 2));
+    store_result(body, 0, ITEM_NEST, position_join(body, reduced.item, field), NULL, record[i]);
+  }
+}
+
+const OpInfo reduction_ops[] = {
+    {OP_REDUCE, 0, LOWER_GENERATED, describe_reduce, .expand = expand_mean, .fold = fold_reduce,
+     .gradient = gradient_reduce,
+     GENERATOR(ROLE_REDUCE, 1, .element = reduce_element, .accepts = is_no_mean)},
+    {OP_ARGMAX, TRAIT_ALWAYS_SPLIT, LOWER_NEVER, describe_argmax, .split = split_argmax},
+    {OP_ARGMAX_STATS, 0, LOWER_GENERATED, describe_argmax_stats,
+     GENERATOR(ROLE_ROOT, 4, .root = argmax_root)},
+    {OP_SCAN, 0, LOWER_GENERATED, describe_scan, .gradient = gradient_scan,
+     GENERATOR(ROLE_ROOT, 1, .root = scan_root)},
+    {OP_ARGSORT, 0, LOWER_RUNTIME, describe_argsort},
+    {0},
+};

@@ -1,0 +1,552 @@
+// Ops that take a part of a dimension or add to one: slice, concatenate and pad.
+#include "lib/kernel/body.h"
+#include "lib/ops/equation.h"
+#include "lib/ops/families/families.h"
+#include "lib/ops/match.h"
+#include "lib/sharding/layouts.h"
+
+static bool expect_like_input(RuleBuilder *r) {
+  int result = r->rule.operands;
+  if (r->out->rank != r->shapes[0].rank)
+    return op_error(r->op, "result must have the operand's rank, %d", r->shapes[0].rank);
+  return expect_shape(r, result, shape_retyped(*r->out, r->shapes[0].type));
+}
+
+static void map_parallel(RuleBuilder *r, int tensor, int dim) {
+  int factor = rule_factor(r, r->out->dims[dim], 0);
+  rule_map(r, tensor, dim, factor);
+  rule_map(r, r->rule.operands, dim, factor);
+}
+
+// Sizes are linear in each independent symbol, so what holds at every corner of their ranges holds
+// throughout. Stores the symbols' values at a corner; false once there is none left.
+static bool corner_values(const Program *program, unsigned involved, unsigned corner,
+                          int64_t *values) {
+  const Symbols *symbols = &program->symbols;
+  int bit_of_root[MAX_SYMBOLS] = {0}, roots = 0;
+  for (int i = 0; i < symbols->count; i++)
+    if (involved >> i & 1 && !bit_of_root[symbols->root[i]])
+      bit_of_root[symbols->root[i]] = 1 << roots++;
+  for (int i = 0; i < symbols->count; i++)
+    values[i] = corner & bit_of_root[symbols->root[i]] ? symbols->max[i] : symbols->min[i];
+  return corner < 1U << roots;
+}
+
+// A dimension made of whole pieces, all of which are cut alike by `factor`.
+static void map_pieces(RuleBuilder *r, int tensor, int dim, int factor) {
+  Size size = r->shapes[tensor].dims[dim];
+  if (factor == WHOLE || size == 0)
+    return;
+  rule_map_whole(r, tensor, dim, size_divide(size, r->factors[factor].size));
+  rule_map(r, tensor, dim, factor);
+}
+
+static Value counting(Builder *b, Size size) {
+  return build_iota(b, (Shape){SHARDC_I64, 1, {size}}, 0);
+}
+
+static Value index_constant(Builder *b, int64_t value) {
+  return build_integer(b, SHARDC_I64, value);
+}
+
+// The elements of x at `places` along `dim`, and zeros where there is none. This serves where a
+// slice's or a pad's attributes cannot, as when an offset varies with a size.
+static Value picked(Builder *b, Value x, int dim, Value places) {
+  Equation equation = lookup_along(rank_of(x), dim);
+  return build_gather(b, equation_text(b->program, &equation), x, VALUES(places), "zero");
+}
+
+static Scalar index_plus(Body *body, Scalar index, int64_t distance) {
+  return binary(body, S_ADD, index, integer(body, I64, distance));
+}
+
+// Slice
+
+static bool slice_fits(const Program *program, Size size, Size taken, int64_t start, int64_t step) {
+  int64_t at[MAX_SYMBOLS];
+  for (unsigned i = 0; corner_values(program, size_symbols(size | taken), i, at); i++) {
+    int64_t whole = size_evaluate(size, at), count = size_evaluate(taken, at);
+    int64_t first = start < 0 ? start + whole : start;
+    if (first < 0 || first > whole || count > (whole - first + step - 1) / step)
+      return false;
+  }
+  return true;
+}
+
+static bool describe_slice(RuleBuilder *r, Op op) {
+  const Shape *input = &r->shapes[0];
+  if (!expect_like_input(r) || !expect_list(r, "start", input->rank) ||
+      !expect_list(r, "step", input->rank))
+    return false;
+  Ints starts = attr_ints(op, "start"), steps = attr_ints(op, "step");
+  for (int dim = 0; dim < input->rank; dim++) {
+    Size size = input->dims[dim], taken = r->out->dims[dim];
+    int64_t start = starts.at[dim], step = steps.count ? steps.at[dim] : 1;
+    if (step < 1 || !slice_fits(r->program, size, taken, start, step))
+      return op_error(op,
+                      "dimension %d: %s elements from %" G_GINT64_FORMAT " by %" G_GINT64_FORMAT
+                      " do not lie within %s",
+                      dim, size_text(r->program, taken), start, step, size_text(r->program, size));
+    if (size == taken) {
+      map_parallel(r, 0, dim);
+    } else if (step == 1 && taken != 0 && !size_symbols(size | taken)) {
+      int factor = rule_factor(r, size_gcd(size_gcd(size, taken), ABS(start)), 0);
+      map_pieces(r, 0, dim, factor);
+      map_pieces(r, 1, dim, factor);
+    }
+  }
+  r->rule.separately = 1;
+  return true;
+}
+
+enum { MAX_OPERANDS = 3, MAX_OPS_TO_MATMUL = 6 };
+
+static bool works_by_row(Op op) {
+  return op_has(op, TRAIT_ELEMENTWISE) || op_kind(op) == OP_LAYER_NORM;
+}
+
+static bool comes_from_matmul(Value value, MlirBlock block, int steps) {
+  Op op = defining_op(value);
+  if (!op.ptr || is_annotated(op) || !mlirBlockEqual(mlirOperationGetBlock(op), block))
+    return false;
+  for (int i = 0; steps > 0 && works_by_row(op) && i < operand_count(op); i++)
+    if (comes_from_matmul(operand(op, i), block, steps - 1))
+      return true;
+  return op_kind(op) == OP_EINSUM;
+}
+
+// The dimension of an operand that becomes `dim` of the result, or a negative number.
+static int source_dim(Program *program, Op op, int index, int dim) {
+  if (op_kind(op) == OP_EINSUM) {
+    Equation equation = equation_of(op);
+    return term_find(equation.inputs[index], equation.output[dim]);
+  }
+  Shape shape = shape_of(program, operand(op, index));
+  dim -= rank_of(result(op, 0)) - shape.rank;
+  return dim >= 0 && shape.dims[dim] == 1 ? -1 : dim;
+}
+
+// A model that takes only the last token's logits then multiplies only that row.
+static bool slice_before_matmul(Builder *b, Op op, Value *results) {
+  int dim = changed_row_dim(b->program, op);
+  if (dim < 0 || attr_flag(op, "step") || !only_user(operand(op, 0)).ptr ||
+      !comes_from_matmul(operand(op, 0), b->block, MAX_OPS_TO_MATMUL) ||
+      shape_of(b->program, operand(op, 0)).dims[dim] == 1)
+    return false;
+  Op producer = defining_op(operand(op, 0));
+  Shape shape = shape_of(b->program, result(op, 0));
+  Value operands[MAX_OPERANDS];
+  for (int i = 0; i < operand_count(producer); i++) {
+    int from = source_dim(b->program, producer, i, dim);
+    operands[i] = operand(producer, i);
+    if (from >= 0)
+      operands[i] =
+          build_slice(b, operands[i], from, attr_ints(op, "start").at[dim], shape.dims[dim]);
+  }
+  results[0] = result(rebuild_op(b, producer, operands, operand_count(producer), &shape), 0);
+  return true;
+}
+
+typedef struct {
+  Ints start, step;
+} SliceWindow;
+
+static SliceWindow window_of(Op slice) {
+  SliceWindow window = {attr_ints(slice, "start"), attr_ints(slice, "step")};
+  for (int dim = window.step.count; dim < window.start.count; dim++)
+    window.step.at[dim] = 1;
+  return window;
+}
+
+static Value build_window(Builder *b, Value x, const SliceWindow *window, Shape shape) {
+  MlirContext context = b->program->context;
+  MlirAttribute step = {NULL};
+  for (int dim = 0; dim < shape.rank; dim++)
+    if (window->step.at[dim] != 1)
+      step = ints_attr(context, window->step.at, shape.rank);
+  return build(b, OP_SLICE, VALUES(x), shape,
+               ATTRS({"start", ints_attr(context, window->start.at, shape.rank)}, {"step", step}));
+}
+
+// Slices along different dimensions compose at any size; along the same one, at fixed sizes.
+static bool slice_of_slice(Builder *b, Op op, Op inner, Value *results) {
+  SliceWindow first = window_of(inner), second = window_of(op);
+  Shape from = shape_of(b->program, operand(inner, 0));
+  Shape middle = shape_of(b->program, operand(op, 0)), to = shape_of(b->program, result(op, 0));
+  for (int dim = 0; dim < to.rank; dim++) {
+    if (middle.dims[dim] == to.dims[dim])
+      continue;
+    if (from.dims[dim] == middle.dims[dim]) {
+      first.start.at[dim] = second.start.at[dim];
+      first.step.at[dim] = second.step.at[dim];
+      continue;
+    }
+    if (size_symbols(from.dims[dim] | middle.dims[dim] | to.dims[dim]) || to.dims[dim] < 1 ||
+        first.start.at[dim] < 0 || second.start.at[dim] < 0)
+      return false;
+    first.start.at[dim] += second.start.at[dim] * first.step.at[dim];
+    first.step.at[dim] = to.dims[dim] > 1 ? first.step.at[dim] * second.step.at[dim] : 1;
+  }
+  results[0] = build_window(b, operand(inner, 0), &first, to);
+  return true;
+}
+
+static Value slice_before_broadcast(Builder *b, Op op, Value x) {
+  Shape to = shape_of(b->program, result(op, 0)), small = to;
+  Shape source = shape_aligned(shape_of(b->program, x), to.rank);
+  SliceWindow window = window_of(op);
+  for (int dim = 0; dim < to.rank; dim++)
+    if (source.dims[dim] == 1) {
+      small.dims[dim] = window.step.at[dim] = 1;
+      window.start.at[dim] = 0;
+    }
+  return build_broadcast(b, build_window(b, build_reshape(b, x, source), &window, small), to);
+}
+
+// Each slice of a concatenation walks along its operands. The bound keeps all those walks linear.
+enum { MAX_SEARCHED_OPERANDS = 512 };
+
+// The operand of the concatenation that the slice takes back out, if any.
+static Value sliced_piece(Program *program, Op op, Op concatenate) {
+  Shape to = shape_of(program, result(op, 0));
+  int dim = attr_dim(concatenate, to.rank);
+  SliceWindow window = window_of(op);
+  int64_t start = 0;
+  int searched = MIN(operand_count(concatenate), MAX_SEARCHED_OPERANDS);
+  for (int i = 0; i < searched && window.step.at[dim] == 1; i++) {
+    Shape piece = shape_of(program, operand(concatenate, i));
+    if (start == window.start.at[dim] && same_dims(&piece, &to))
+      return operand(concatenate, i);
+    if (size_symbols(piece.dims[dim]))
+      break;
+    start += piece.dims[dim];
+  }
+  return NO_VALUE;
+}
+
+static bool fold_slice(Builder *b, Op op, Value *results) {
+  Value x = operand(op, 0);
+  Shape from = shape_of(b->program, x), to = shape_of(b->program, result(op, 0));
+  Op inner = plain_producer(x, OP_SLICE), broadcast = plain_producer(x, OP_BROADCAST);
+  Op concatenate = plain_producer(x, OP_CONCATENATE);
+  if (same_dims(&from, &to))
+    results[0] = x;
+  else if (inner.ptr && only_user(x).ptr)
+    return slice_of_slice(b, op, inner, results);
+  else if (broadcast.ptr)
+    results[0] = slice_before_broadcast(b, op, operand(broadcast, 0));
+  else if (concatenate.ptr)
+    results[0] = sliced_piece(b->program, op, concatenate);
+  return results[0].ptr || slice_before_matmul(b, op, results);
+}
+
+// Puts the elements of x at start, start + step, ... of a dimension of zeros.
+static Value spread(Builder *b, Value x, int dim, Size whole, int64_t start, int64_t step) {
+  Value first = index_constant(b, start), stride = index_constant(b, step);
+  if (start < 0)
+    first = plus(b, first, build_size(b, SHARDC_I64, whole));
+  Shape shape = shape_of(b->program, x);
+  Size count = shape.dims[dim];
+  if (!size_symbols(count)) { // --spmd-add-pieces adds a scatter to a sum without its zeros
+    MlirContext context = b->program->context;
+    Equation equation = lookup_along(shape.rank, dim);
+    shape.dims[dim] = whole;
+    Value places = plus(b, times(b, counting(b, count), stride), first);
+    return build(b, OP_SCATTER, VALUES(build_full(b, shape, 0), x, places), shape,
+                 ATTRS({"kind", string_attr(context, "sum")},
+                       {"equation", string_attr(context, equation_text(b->program, &equation))},
+                       {"out_of_range", string_attr(context, "drop")}));
+  }
+  Value offset = minus(b, counting(b, whole), first);
+  Value is_hit = compared(b, build_binary(b, OP_REM, offset, stride), "eq", 0);
+  return picked(b, x, dim, build_where(b, is_hit, over(b, offset, stride), index_constant(b, -1)));
+}
+
+static bool stay_equally_apart(const Program *program, Size a, Size b) {
+  unsigned first = size_symbols(a), second = size_symbols(b);
+  return __builtin_popcount(first) == 1 && __builtin_popcount(second) == 1 &&
+         size_constant(a) == size_constant(b) &&
+         program->symbols.root[__builtin_ctz(first)] ==
+             program->symbols.root[__builtin_ctz(second)];
+}
+
+static bool gradient_slice(Pullback *p) {
+  Builder *b = p->b;
+  Value dx = p->dy[0];
+  Shape whole = operand_shape(p, 0), part = shape_of(b->program, dx);
+  Ints starts = attr_ints(p->op, "start"), steps = attr_ints(p->op, "step");
+  int64_t low[MAX_RANK] = {0}, high[MAX_RANK] = {0}, gaps[MAX_RANK] = {0};
+  bool pads = false, has_gaps = false;
+  for (int dim = 0; dim < whole.rank; dim++) {
+    Size size = whole.dims[dim], taken = part.dims[dim];
+    int64_t start = starts.at[dim], step = steps.count ? steps.at[dim] : 1;
+    if (size == taken)
+      continue;
+    if (size_symbols(size | taken) &&
+        !(step == 1 && start >= 0 && stay_equally_apart(b->program, size, taken))) {
+      dx = spread(b, dx, dim, size, start, step);
+      continue;
+    }
+    int64_t count = size_max(b->program, taken);
+    gaps[dim] = count > 1 ? step - 1 : 0;
+    low[dim] = start < 0 ? start + size : start;
+    high[dim] = size_max(b->program, size) - low[dim] - count - (count - 1) * gaps[dim];
+    pads = true;
+    has_gaps |= gaps[dim] != 0;
+  }
+  MlirContext context = b->program->context;
+  MlirAttribute interior = has_gaps ? ints_attr(context, gaps, whole.rank) : mlirAttributeGetNull();
+  p->dx[0] =
+      !pads ? dx
+            : build(b, OP_PAD, VALUES(dx, scalar_like(b, dx, 0)), whole,
+                    ATTRS({"low", ints_attr(context, low, whole.rank)},
+                          {"high", ints_attr(context, high, whole.rank)}, {"interior", interior}));
+  return true;
+}
+
+static Scalar local_start(Body *body, const DimSharding *cut, int64_t start) {
+  Scalar whole = whole_size(body, cut);
+  Scalar first = start < 0 ? index_plus(body, whole, start) : integer(body, I64, start);
+  if (!dim_is_sharded(cut))
+    return first;
+  Scalar local = extent_value(body, dim_extent(body->program, cut));
+  return binary(body, S_UDIV, binary(body, S_MUL, first, local),
+                binary_with(body, S_UMAX, whole, 1));
+}
+
+static Scalar slice_element(Body *body, Op op, Position position, Scalar guard) {
+  const Layout *layout = result_layout(body, op), *input = input_layout(body, op);
+  Ints start = attr_ints(op, "start"), step = attr_ints(op, "step");
+  unsigned mask = differing_dims(layout, input);
+  Coordinates coordinates = position_split(body, position, layout, around_each(mask));
+  for (int dim = 0; dim < layout->rank; dim++) {
+    if (!(mask >> dim & 1))
+      continue;
+    Scalar index = binary(body, S_MUL, position_offset(body, coordinates.at[dim]),
+                          integer(body, I64, step.count ? step.at[dim] : 1));
+    index = binary(body, S_ADD, index, local_start(body, input->dims[dim], start.at[dim]));
+    coordinates.at[dim] = digit(body, index, dim_extent(body->program, input->dims[dim]));
+  }
+  return input_at(body, op, &coordinates, guard);
+}
+
+// Concatenate
+
+static bool sizes_add_up(RuleBuilder *r, int dim) {
+  unsigned involved = 0;
+  for (int tensor = 0; tensor <= r->rule.operands; tensor++)
+    involved |= size_symbols(r->shapes[tensor].dims[dim]);
+  int64_t at[MAX_SYMBOLS];
+  for (unsigned corner = 0; corner_values(r->program, involved, corner, at); corner++) {
+    int64_t rest = size_evaluate(r->out->dims[dim], at);
+    for (int i = 0; i < r->rule.operands && rest >= 0; i++)
+      rest -= size_evaluate(r->shapes[i].dims[dim], at);
+    if (rest != 0)
+      return false;
+  }
+  return true;
+}
+
+static bool describe_concatenate(RuleBuilder *r, Op op) {
+  int count = r->rule.operands, dim = attr_dim(op, r->out->rank);
+  if (count == 0)
+    return op_error(op, "needs an operand");
+  if (!expect_like_input(r) || !expect_dim(r, attr_int(op, "dim", 0), r->out->rank))
+    return false;
+  Size piece = 0;
+  for (int i = 0; i < count; i++) {
+    Shape shape = *r->out;
+    if (r->shapes[i].rank == shape.rank)
+      shape.dims[dim] = r->shapes[i].dims[dim];
+    if (!expect_shape(r, i, shape))
+      return false;
+    piece = size_gcd(piece, shape.dims[dim]);
+  }
+  if (!sizes_add_up(r, dim))
+    return op_error(op, "operands do not add up to the result's %s in dimension %d",
+                    size_text(r->program, r->out->dims[dim]), dim);
+  Factors factors = rule_factors(r, r->out, 1U << dim);
+  int factor = size_symbols(r->out->dims[dim]) ? WHOLE : rule_factor(r, piece, 0);
+  for (int tensor = 0; tensor <= count; tensor++) {
+    rule_map_leading(r, tensor, factors);
+    map_pieces(r, tensor, dim, factor);
+  }
+  r->rule.jointly = UINT32_MAX;
+  return true;
+}
+
+static bool fold_concatenate(Builder *b, Op op, Value *results) {
+  Shape shape = shape_of(b->program, result(op, 0));
+  int dim = attr_dim(op, shape.rank), count = 0;
+  g_autofree Value *pieces = g_new(Value, operand_count(op));
+  for (int i = 0; i < operand_count(op); i++)
+    if (shape_of(b->program, operand(op, i)).dims[dim])
+      pieces[count++] = operand(op, i);
+  if (count == 1)
+    results[0] = pieces[0];
+  else if (count > 1 && count < operand_count(op))
+    results[0] = result(rebuild_op(b, op, pieces, count, &shape), 0);
+  return results[0].ptr;
+}
+
+static bool gradient_concatenate(Pullback *p) {
+  Builder *b = p->b;
+  int dim = attr_dim(p->op, rank_of(p->dy[0]));
+  int64_t fixed = 0;        // the sizes of the pieces so far,
+  Value varying = NO_VALUE; // in two parts
+  for (int i = 0; i < operand_count(p->op); i++) {
+    Size size = operand_shape(p, i).dims[dim];
+    if (!varying.ptr) {
+      p->dx[i] = build_slice(b, p->dy[0], dim, fixed, size);
+    } else {
+      Value start = plus(b, varying, index_constant(b, fixed));
+      p->dx[i] = picked(b, p->dy[0], dim, plus(b, counting(b, size), start));
+    }
+    if (size_symbols(size))
+      varying = plus(b, varying, build_size(b, SHARDC_I64, size));
+    else
+      fixed += size;
+  }
+  return true;
+}
+
+// The size of each piece, if they are equal and fill whole vectors: then a loop selects the piece.
+static Extent common_piece(Body *body, Op op, int dim) {
+  const DimSharding *cut = input_layout(body, op)->dims[dim];
+  for (int i = 1; i < operand_count(op); i++)
+    if (value_layout(body->program, operand(op, i))->dims[dim] != cut)
+      return NULL;
+  Extent piece = dim_extent(body->program, cut);
+  return piece->constant > 0 && piece->constant % 16 == 0 ? piece : NULL;
+}
+
+static Scalar concatenate_element(Body *body, Op op, Position position, Scalar guard) {
+  const Layout *layout = result_layout(body, op);
+  int dim = attr_dim(op, layout->rank);
+  Coordinates coordinates = position_split(body, position, layout, around_each(1U << dim));
+  Position along = coordinates.at[dim];
+  Extent piece = common_piece(body, op, dim);
+  if (piece)
+    coordinates.at[dim] = position_take(body, &along, piece);
+  Scalar index = position_offset(body, along), value = NULL, start = integer(body, I64, 0);
+  for (int i = 0; i < operand_count(op); i++) {
+    Scalar inside;
+    if (piece) {
+      inside = compare_with(body, EQ, index, i);
+    } else {
+      Extent size =
+          dims_extent(body->program, value_layout(body->program, operand(op, i)), 1U << dim);
+      Scalar within = binary(body, S_SUB, index, start);
+      inside = compare(body, ULT, within, extent_value(body, size));
+      coordinates.at[dim] = digit(body, within, size);
+      start = binary(body, S_ADD, start, extent_value(body, size));
+    }
+    Scalar x = element(body, operand(op, i), coordinates_join(body, &coordinates),
+                       both(body, guard, inside));
+    value = value ? choose(body, inside, x, value) : x;
+  }
+  return value;
+}
+
+// Pad
+
+static bool pad_fits(const Program *program, Size size, Size padded, int64_t edges,
+                     int64_t interior) {
+  int64_t at[MAX_SYMBOLS];
+  for (unsigned i = 0; corner_values(program, size_symbols(size | padded), i, at); i++) {
+    int64_t count = size_evaluate(size, at);
+    double between = (double)MAX(count - 1, 0) * (double)interior;
+    if ((double)(size_evaluate(padded, at) - count - edges) != between)
+      return false;
+  }
+  return interior >= 0;
+}
+
+static bool describe_pad(RuleBuilder *r, Op op) {
+  const Shape *input = &r->shapes[0];
+  if (!expect_like_input(r) || !expect_shape(r, 1, (Shape){input->type}) ||
+      !expect_list(r, "low", input->rank) || !expect_list(r, "high", input->rank) ||
+      !expect_list(r, "interior", input->rank))
+    return false;
+  Ints low = attr_ints(op, "low"), high = attr_ints(op, "high"), gaps = attr_ints(op, "interior");
+  for (int dim = 0; dim < input->rank; dim++) {
+    if (!pad_fits(r->program, input->dims[dim], r->out->dims[dim], low.at[dim] + high.at[dim],
+                  gaps.at[dim]))
+      return op_error(op, "dimension %d: padding %s does not give %s", dim,
+                      size_text(r->program, input->dims[dim]),
+                      size_text(r->program, r->out->dims[dim]));
+    if (!low.at[dim] && !high.at[dim] && !gaps.at[dim])
+      map_parallel(r, 0, dim);
+  }
+  r->rule.jointly = 3;
+  return true;
+}
+
+static bool fold_pad(Builder *b, Op op, Value *results) {
+  Shape from = shape_of(b->program, operand(op, 0)), to = shape_of(b->program, result(op, 0));
+  results[0] = operand(op, 0);
+  return !padded_dims(op) && same_dims(&from, &to);
+}
+
+static bool gradient_pad(Pullback *p) {
+  Builder *b = p->b;
+  Shape inner = operand_shape(p, 0), outer = shape_of(b->program, p->dy[0]);
+  Ints low = attr_ints(p->op, "low"), high = attr_ints(p->op, "high");
+  Ints steps = attr_ints(p->op, "interior");
+  Value dx = p->dy[0];
+  for (int dim = 0; dim < inner.rank; dim++) {
+    steps.at[dim]++;
+    if (low.at[dim] >= 0 && high.at[dim] >= 0)
+      continue;
+    Value places = times(b, counting(b, inner.dims[dim]), index_constant(b, steps.at[dim]));
+    dx = picked(b, dx, dim, plus(b, places, index_constant(b, low.at[dim])));
+    low.at[dim] = 0;
+    steps.at[dim] = 1;
+  }
+  MlirContext context = b->program->context;
+  MlirAttribute step =
+      steps.count ? ints_attr(context, steps.at, inner.rank) : mlirAttributeGetNull();
+  p->dx[0] = build(b, OP_SLICE, VALUES(dx), inner,
+                   ATTRS({"start", ints_attr(context, low.at, inner.rank)}, {"step", step}));
+  if (p->wanted[1]) {
+    Value inside = build_full(b, shape_retyped(inner, SHARDC_I1), 0);
+    outer.type = SHARDC_I1;
+    Op is_filler = rebuild_op(b, p->op, VALUES(inside, build_scalar(b, SHARDC_I1, 1)), &outer);
+    p->dx[1] =
+        build_unbroadcast(b, kept_where(b, result(is_filler, 0), p->dy[0]), operand_shape(p, 1));
+  }
+  return true;
+}
+
+static Scalar pad_element(Body *body, Op op, Position position, Scalar guard) {
+  const Layout *layout = result_layout(body, op), *input = input_layout(body, op);
+  Ints low = attr_ints(op, "low"), gap = attr_ints(op, "interior");
+  unsigned mask = padded_dims(op);
+  Coordinates coordinates = position_split(body, position, layout, around_each(mask));
+  Scalar inside = NULL;
+  for (int dim = 0; dim < layout->rank; dim++) {
+    if (!(mask >> dim & 1))
+      continue;
+    Scalar index = index_plus(body, position_offset(body, coordinates.at[dim]), -low.at[dim]);
+    if (gap.count && gap.at[dim]) {
+      Scalar period = integer(body, I64, gap.at[dim] + 1);
+      inside = both(body, inside, compare_with(body, EQ, binary(body, S_UREM, index, period), 0));
+      index = binary(body, S_UDIV, index, period);
+    }
+    Extent size = dim_extent(body->program, input->dims[dim]);
+    inside = both(body, inside, compare(body, ULT, index, extent_value(body, size)));
+    coordinates.at[dim] = digit(body, index, size);
+  }
+  return choose(body, inside, input_at(body, op, &coordinates, both(body, guard, inside)),
+                element(body, operand(op, 1), NULL, guard));
+}
+
+const OpInfo slice_ops[] = {
+    {OP_SLICE, TRAIT_REARRANGES, LOWER_GENERATED, describe_slice, .fold = fold_slice,
+     .gradient = gradient_slice, GENERATOR(ROLE_INDEX, .element = slice_element)},
+    {OP_CONCATENATE, 0, LOWER_GENERATED, describe_concatenate, .fold = fold_concatenate,
+     .gradient = gradient_concatenate, GENERATOR(ROLE_INDEX, 2, .element = concatenate_element)},
+    {OP_PAD, 0, LOWER_GENERATED, describe_pad, .fold = fold_pad, .gradient = gradient_pad,
+     GENERATOR(ROLE_INDEX, 1, .element = pad_element)},
+    {0},
+};

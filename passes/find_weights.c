@@ -13,6 +13,7 @@
 // The function becomes a list of edges between values. Facts then spread along the edges, for 64
 // state tensors at a time, each of which has one bit of every mask.
 #include "lib/ir/function.h"
+#include "lib/ir/regions.h"
 #include "passes/passes.h"
 
 enum { BATCH = 64 };
@@ -65,7 +66,7 @@ static void add_edge(ValueGraph *graph, EdgeKind kind, Value from, Value to, Val
 static void add_copies(ValueGraph *graph, Op op, Op owner) {
   for (int i = 0; i < MIN(operand_count(op), result_count(owner)); i++) {
     add_edge(graph, EDGE_COPIES, operand(op, i), result(owner, i), NO_VALUE);
-    for (int region = 0; op_kind(owner) == OP_WHILE && region < region_count(owner); region++)
+    for (int region = 0; is_loop(owner) && region < region_count(owner); region++)
       add_edge(graph, EDGE_COPIES, operand(op, i), mlirBlockGetArgument(op_block(owner, region), i),
                NO_VALUE);
   }
@@ -101,15 +102,11 @@ static EdgeKind edge_kind(Op op, int index) {
 }
 
 static void add_op(ValueGraph *graph, Op op) {
-  OpKind kind = op_kind(op);
-  if (kind == OP_WHILE || kind == OP_BARRIER) {
+  if (forwards_operands(op)) {
     add_copies(graph, op, op);
-  } else if (kind == OP_YIELD) {
-    Op owner = mlirOperationGetParentOperation(op);
-    bool is_condition =
-        op_kind(owner) == OP_WHILE && mlirBlockEqual(mlirOperationGetBlock(op), op_block(owner, 0));
-    if (!is_condition)
-      add_copies(graph, op, owner);
+  } else if (op_kind(op) == OP_YIELD) {
+    if (block_info(mlirOperationGetBlock(op)).runs != RUNS_BEFORE_TRIP)
+      add_copies(graph, op, mlirOperationGetParentOperation(op));
   } else if (result_count(op) > 0) {
     for (int i = 0; i < operand_count(op); i++) {
       EdgeKind edge = edge_kind(op, i);
@@ -117,7 +114,7 @@ static void add_op(ValueGraph *graph, Op op) {
                edge == EDGE_ADDS || edge == EDGE_SCALES ? operand(op, 1 - i) : NO_VALUE);
     }
     // Other results hang off the first, so a gradient of n weights needs 2n edges and not n * n.
-    for (int i = 1; kind != OP_CASE && i < result_count(op); i++)
+    for (int i = 1; !is_control_flow(op) && i < result_count(op); i++)
       add_edge(graph, EDGE_FEEDS, result(op, 0), result(op, i), NO_VALUE);
   }
 }
@@ -150,8 +147,9 @@ static uint64_t find_trained(const ValueGraph *graph, const Update *updates, int
     facts[updates[i].old_value] = (Facts){.depends = UINT64_C(1) << i, .carries = UINT64_C(1) << i};
   for (bool learned = true; learned;) {
     learned = false;
-    for (guint i = 0; i < graph->edges->len; i++)
-      learned |= follow_edge(graph, &g_array_index(graph->edges, Dependence, i), facts);
+    FOR_EACH_ITEM(const Dependence, edge, graph->edges) {
+      learned |= follow_edge(graph, edge, facts);
+    }
   }
   uint64_t trained = 0;
   for (int i = 0; i < count; i++)

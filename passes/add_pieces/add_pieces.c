@@ -8,6 +8,7 @@
 //   %next = add %sum, %term                   ->   %next = scatter "sum" %sum, %piece at row 7
 //
 // The pass follows partitioning, so it has no effect on the plan.
+#include "lib/ir/regions.h"
 #include "lib/ops/local.h"
 #include "lib/sharding/values.h"
 #include "lib/support/threshold.h"
@@ -38,20 +39,19 @@ static bool is_add_without_broadcast(Op op) {
 // The sparse terms are the pieces, and the sums of only pieces that have one user in their block.
 static GHashTable *find_sparse_terms(Program *program, const GArray *adds) {
   GHashTable *sparse = g_hash_table_new(NULL, NULL);
-  for (guint i = 0; i < adds->len; i++) {
-    Op add = g_array_index(adds, Op, i);
-    if (!is_add_without_broadcast(add))
+  FOR_EACH_ITEM(Op, add, adds) {
+    if (!is_add_without_broadcast(*add))
       continue;
-    bool is_sparse = same_block(add, only_user(result(add, 0)));
+    bool is_sparse = same_block(*add, only_user(result(*add, 0)));
     for (int side = 0; side < 2; side++) {
-      Value term = operand(add, side);
+      Value term = operand(*add, side);
       SparseTerm piece;
       if (sparse_form(program, term, &piece).ptr)
         g_hash_table_add(sparse, (void *)term.ptr);
       is_sparse &= g_hash_table_contains(sparse, term.ptr);
     }
     if (is_sparse)
-      g_hash_table_add(sparse, (void *)result(add, 0).ptr);
+      g_hash_table_add(sparse, (void *)result(*add, 0).ptr);
   }
   return sparse;
 }
@@ -65,7 +65,7 @@ static bool is_piece_operand(GHashTable *sparse, Op add, int side) {
 }
 
 static bool is_in_loop(Op op) {
-  while (op.ptr && op_kind(op) != OP_WHILE)
+  while (op.ptr && !is_loop(op))
     op = mlirOperationGetParentOperation(op);
   return op.ptr;
 }
@@ -142,11 +142,10 @@ bool add_pieces(Program *program, const Options *options G_GNUC_UNUSED) {
   g_autoptr(GHashTable) sparse = find_sparse_terms(program, adds);
   g_autoptr(GHashTable) sum_of = find_sums(adds, sparse, sums);
   bool changed = false;
-  for (guint i = 0; i < adds->len; i++) {
-    Op add = g_array_index(adds, Op, i);
-    Sum *sum = g_hash_table_lookup(sum_of, add.ptr);
+  FOR_EACH_ITEM(Op, add, adds) {
+    Sum *sum = g_hash_table_lookup(sum_of, add->ptr);
     if (sum && sum->is_rebuilt) {
-      rebuild_add(program, add, sum, sparse);
+      rebuild_add(program, *add, sum, sparse);
       changed = true;
     }
   }

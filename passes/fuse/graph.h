@@ -35,7 +35,7 @@ typedef struct {
   // Element i of the reader's domain reads element i / k, for some fixed k. The domain is a row
   // reduction's operand, or any other op's result.
   bool in_order;
-} Load;
+} Input;
 
 struct Group {
   GPtrArray *members;   // empty once it has joined another group

@@ -48,7 +48,7 @@ static bool reads_agree(const FusionGraph *graph, const Group *early, const Grou
                         bool *can_hoist) {
   *can_hoist = true;
   for (guint i = 0; i < late->members->len; i++) {
-    FOR_EACH_ITEM(const Load, read, ((const Vertex *)late->members->pdata[i])->reads) {
+    FOR_EACH_ITEM(const Input, read, ((const Vertex *)late->members->pdata[i])->reads) {
       const Vertex *source = source_of(graph, read->value);
       if (!source || source->group == late)
         continue;
@@ -98,17 +98,17 @@ static void add_member(FusionGraph *graph, Vertex *vertex, GHashTable *last_read
   Program *program = graph->program;
   Group *group = group_new(graph, vertex);
   int64_t domain = extent_bound(program, group->size);
-  FOR_EACH_ITEM(const Load, read, vertex->reads) {
+  FOR_EACH_ITEM(const Input, read, vertex->reads) {
     try_join(graph, group, group_of(graph, read->value));
   }
-  FOR_EACH_ITEM(const Load, read, vertex->reads) {
+  FOR_EACH_ITEM(const Input, read, vertex->reads) {
     if (extent_bound(program, value_extent(program, read->value)) < domain)
       continue;
     const Vertex *sibling = g_hash_table_lookup(last_readers, read->value.ptr);
     try_join(graph, group, sibling ? sibling->group : NULL);
     g_hash_table_insert(last_readers, (void *)read->value.ptr, vertex);
   }
-  FOR_EACH_ITEM(const Load, read, vertex->reads) {
+  FOR_EACH_ITEM(const Input, read, vertex->reads) {
     mark_read(graph, read->value, group);
   }
 }

@@ -42,7 +42,7 @@ static bool is_aligned(const FusionGraph *graph, const Group *group, Value value
       value_extent(graph->program, value) != group->size)
     return false;
   for (guint i = 0; i < group->members->len; i++) {
-    FOR_EACH_ITEM(const Load, read, ((const Vertex *)group->members->pdata[i])->reads) {
+    FOR_EACH_ITEM(const Input, read, ((const Vertex *)group->members->pdata[i])->reads) {
       if (same_value(read->value, value) && !read->in_order)
         return false;
     }
@@ -97,7 +97,7 @@ static void mark_exports(const FusionGraph *graph) {
   for (guint i = 0; i < graph->vertices->len; i++) {
     const Vertex *vertex = graph->vertices->pdata[i];
     for (guint j = 0; vertex->reads && j < vertex->reads->len; j++) {
-      Vertex *source = source_of(graph, g_array_index(vertex->reads, Load, j).value);
+      Vertex *source = source_of(graph, g_array_index(vertex->reads, Input, j).value);
       if (source && source->group != vertex->group)
         source->is_exported = true;
     }

@@ -46,7 +46,7 @@ static void walk(FusionGraph *graph, Vertex *vertex, int visit, bool in_order,
     Vertex *source = vertex_of(graph, value);
     bool stays = reads_in_order(graph->program, vertex, value);
     if (!source || !source->is_inlined || (i == 0 && vertex->generator->role == ROLE_UPDATE)) {
-      Load read = {value, in_order && stays};
+      Input read = {value, in_order && stays};
       g_array_append_val(expression->reads, read);
     } else if (!stays || source->visit != visit) {
       source->visit = stays ? visit : ++graph->visits;
@@ -56,7 +56,7 @@ static void walk(FusionGraph *graph, Vertex *vertex, int visit, bool in_order,
 }
 
 Expression expression_of(FusionGraph *graph, Vertex *vertex) {
-  Expression expression = {g_array_new(false, false, sizeof(Load))};
+  Expression expression = {g_array_new(false, false, sizeof(Input))};
   walk(graph, vertex, ++graph->visits, true, &expression);
   return expression;
 }
@@ -101,8 +101,8 @@ static void survey_uses(const FusionGraph *graph, const Vertex *vertex, Value va
 // The bytes of the distinct values that are read, counting at most `most` elements of each.
 static int64_t bytes_read(Program *program, const GArray *reads, int64_t most) {
   int64_t bytes = 0;
-  FOR_EACH_ITEM(const Load, read, reads) {
-    const Load *first = (const Load *)reads->data;
+  FOR_EACH_ITEM(const Input, read, reads) {
+    const Input *first = (const Input *)reads->data;
     while (!same_value(first->value, read->value))
       first++;
     if (first == read)

@@ -1,6 +1,11 @@
 // Calls, loops, branches, barriers and Shardy's ops.
 #include "passes/import/importer.h"
 
+static void take_results(Source *s, Op built) {
+  for (int i = 0; i < result_count(built); i++)
+    s->results[i] = result(built, i);
+}
+
 static MlirType *result_types(Op op) {
   MlirType *types = g_new0(MlirType, result_count(op) + 1);
   for (int i = 0; i < result_count(op); i++)
@@ -91,8 +96,7 @@ static bool convert_while(Importer *im, Source *s) {
     build_op(b, OP_YIELD, carried, region == 0 ? 1 : total, NULL, 0, NO_ATTRS);
   }
   *b = outer;
-  for (int i = 0; i < s->count; i++)
-    s->results[i] = s->inputs[i];
+  memcpy(s->results, s->inputs, s->count * sizeof(Value));
   for (int k = 0; k < total; k++)
     s->results[position[k]] = result(loop, k);
   return true;
@@ -115,8 +119,7 @@ static bool build_branches(Importer *im, Source *s, Value index) {
     build_op(b, OP_YIELD, s->results, total, NULL, 0, NO_ATTRS);
   }
   *b = outer;
-  for (int i = 0; i < total; i++)
-    s->results[i] = result(branches, i);
+  take_results(s, branches);
   return true;
 }
 
@@ -136,10 +139,8 @@ static bool convert_barrier(Importer *im, Source *s) {
   if (s->count == 0)
     return true;
   g_autofree MlirType *types = result_types(s->op);
-  Op barrier =
-      build_named(im->b, "spmd.barrier", s->inputs, s->count, types, s->count, NO_ATTRS, 0);
-  for (int i = 0; i < s->count; i++)
-    s->results[i] = result(barrier, i);
+  take_results(
+      s, build_named(im->b, "spmd.barrier", s->inputs, s->count, types, s->count, NO_ATTRS, 0));
   return true;
 }
 
@@ -159,14 +160,14 @@ static bool drop_hint(Importer *im G_GNUC_UNUSED, Source *s) {
 }
 
 const Converter control_converters[] = {
-    {"func.call", convert_call, ANY, ANY, 0, TAKES_COMPACT | LIFTS, OP_CALL},
-    {"stablehlo.composite", convert_call, ANY, ANY, 0, TAKES_COMPACT | LIFTS, OP_CALL},
+    {"func.call", convert_call, ANY, ANY, 0, ANY_SHAPE, OP_CALL},
+    {"stablehlo.composite", convert_call, ANY, ANY, 0, ANY_SHAPE, OP_CALL},
     {"stablehlo.while", convert_while, ANY, ANY, 2},
     {"stablehlo.case", convert_case, 1, ANY, ANY},
     {"stablehlo.if", convert_if, 1, ANY, 2},
     {"stablehlo.optimization_barrier", convert_barrier, ANY, ANY},
-    {"sdy.sharding_constraint", convert_constraint, 1, 1, 0, TAKES_COMPACT | LIFTS},
-    {"sdy.reshard", convert_constraint, 1, 1, 0, TAKES_COMPACT | LIFTS},
+    {"sdy.sharding_constraint", convert_constraint, 1, 1, 0, ANY_SHAPE},
+    {"sdy.reshard", convert_constraint, 1, 1, 0, ANY_SHAPE},
     {"sdy.propagation_barrier", drop_hint, 1, 1},
     {"sdy.sharding_group", drop_hint, 1, 0},
     {NULL},

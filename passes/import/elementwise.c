@@ -276,7 +276,7 @@ const Converter elementwise_converters[] = {
     {"stablehlo.clamp", convert_clamp, 3, 1, 0, ELEMENTWISE},
     {"stablehlo.compare", convert_compare, 2, 1, 0, ELEMENTWISE},
     {"stablehlo.reduce_precision", convert_reduce_precision, 1, 1, 0, ELEMENTWISE},
-    {"stablehlo.bitcast_convert", convert_bitcast, 1, 1, 0, TAKES_COMPACT | LIFTS},
+    {"stablehlo.bitcast_convert", convert_bitcast, 1, 1, 0, ANY_SHAPE},
     {"chlo.square", convert_square, 1, 1, 0, ELEMENTWISE},
     {"chlo.next_after", convert_next_after, 2, 1, 0, ELEMENTWISE},
     {"chlo.mulhi", convert_high_product, 2, 1, 0, ELEMENTWISE},

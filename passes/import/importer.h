@@ -43,7 +43,8 @@ enum { ANY = -1 };
 enum {
   TAKES_COMPACT = 1 << 0, // inputs and results may be compact
   LIFTS = 1 << 1,         // the op may stand in a reduction's body; see Importer.lifted
-  ELEMENTWISE = TAKES_COMPACT | LIFTS | 1 << 2,
+  ANY_SHAPE = TAKES_COMPACT | LIFTS,
+  ELEMENTWISE = ANY_SHAPE | 1 << 2,
 };
 
 typedef struct {

@@ -269,12 +269,12 @@ static bool convert_dot(Importer *im, Source *s) {
 }
 
 const Converter tensor_converters[] = {
-    {"stablehlo.constant", convert_constant, 0, 1, 0, TAKES_COMPACT | LIFTS},
-    {"chlo.constant", convert_constant, 0, 1, 0, TAKES_COMPACT | LIFTS},
-    {"sdy.constant", convert_constant, 0, 1, 0, TAKES_COMPACT | LIFTS},
+    {"stablehlo.constant", convert_constant, 0, 1, 0, ANY_SHAPE},
+    {"chlo.constant", convert_constant, 0, 1, 0, ANY_SHAPE},
+    {"sdy.constant", convert_constant, 0, 1, 0, ANY_SHAPE},
     {"stablehlo.iota", convert_iota, 0, 1, 0, TAKES_COMPACT},
-    {"stablehlo.broadcast_in_dim", convert_broadcast, 1, 1, 0, TAKES_COMPACT | LIFTS},
-    {"stablehlo.reshape", convert_reshape, 1, 1, 0, TAKES_COMPACT | LIFTS},
+    {"stablehlo.broadcast_in_dim", convert_broadcast, 1, 1, 0, ANY_SHAPE},
+    {"stablehlo.reshape", convert_reshape, 1, 1, 0, ANY_SHAPE},
     {"stablehlo.transpose", convert_transpose, 1, 1},
     {"stablehlo.reverse", convert_reverse, 1, 1},
     {"stablehlo.slice", convert_slice, 1, 1},

@@ -23,6 +23,6 @@ failure = shrink(failure, suite.setup, Path(sys.argv[1]))
 print(failure.kind, [op.name for op in failure.program.ops])
 
 # CHECK: wrong values on the mesh
-suite.setup.twin = False
+suite.setup.also_one_rank = False
 [failure] = check([case], suite.setup, sys.argv[1])
 print(failure.kind)

@@ -1,6 +1,7 @@
 #include "tools/compiler/check/domains.h"
 
 #include "lib/ir/function.h"
+#include "lib/ir/regions.h"
 
 typedef struct {
   Program *program;
@@ -39,14 +40,12 @@ static bool hides_sign(Op op) {
 static void pass_back(Analysis *analysis, Op op) {
   for (int i = 0; i < operand_count(op); i++) {
     Value input = operand(op, i);
-    if (op_kind(op) == OP_WHILE) {
+    if (is_loop(op))
       narrow(analysis->domains, input.ptr,
              domain_of(analysis, mlirBlockGetArgument(op_block(op, 1), i)));
-    }
     if (result_count(op) == 0)
       continue;
-    bool one_each = op_kind(op) == OP_WHILE || op_kind(op) == OP_BARRIER;
-    Domain domain = domain_of(analysis, result(op, one_each ? i : 0));
+    Domain domain = domain_of(analysis, result(op, forwards_operands(op) ? i : 0));
     if (dtype_is_float(dtype_of(input)))
       domain = (Domain){.positive = domain.positive && !hides_sign(op)};
     narrow(analysis->domains, input.ptr, domain);

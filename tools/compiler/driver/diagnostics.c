@@ -1,7 +1,5 @@
 #include "tools/compiler/driver/diagnostics.h"
 
-#include "tools/compiler/driver/files.h"
-
 enum { MAX_MESSAGE_BYTES = 4000, MAX_CALLERS = 8 };
 
 char *diagnostic_message(MlirDiagnostic diagnostic) {

@@ -54,13 +54,15 @@ static void append_function(GString *text, const json_t *manifest, const json_t 
   g_string_append(text, "//\n// function ");
   append_name(text, function);
   g_string_append_c(text, '\n');
-  const json_t *inputs = json_object_get(function, "inputs"),
-               *outputs = json_object_get(function, "outputs");
-  for (size_t i = 0; i < json_array_size(inputs); i++)
-    append_port(text, manifest, "input ", json_array_get(inputs, i));
-  for (size_t i = 0; i < json_array_size(outputs); i++)
-    if (!json_object_get(json_array_get(outputs, i), "parameter"))
-      append_port(text, manifest, "output", json_array_get(outputs, i));
+  size_t i;
+  json_t *port;
+  json_array_foreach(json_object_get(function, "inputs"), i, port) {
+    append_port(text, manifest, "input ", port);
+  }
+  json_array_foreach(json_object_get(function, "outputs"), i, port) {
+    if (!json_object_get(port, "parameter"))
+      append_port(text, manifest, "output", port);
+  }
 }
 
 GString *write_header(Program *program, const char *symbol) {

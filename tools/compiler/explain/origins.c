@@ -1,6 +1,7 @@
 #include "tools/compiler/explain/origins.h"
 
 #include "lib/ir/dialect.h"
+#include "lib/ir/regions.h"
 #include "lib/ops/ops.h"
 #include "lib/sharding/layouts.h"
 #include "tools/compiler/explain/plan.h"
@@ -179,19 +180,18 @@ static void join_last_tie(Ties *ties, Value value) {
 static void tie_position(Ties *ties, Op op, int index) {
   index_array(ties->ties);
   join_last_tie(ties, result(op, index));
-  if (op_kind(op) != OP_CASE)
+  if (forwards_operands(op) || region_count(op) == 0)
     join_last_tie(ties, operand(op, index));
   for (int region = 0; region < region_count(op); region++) {
-    MlirBlock block = op_block(op, region);
-    if (op_kind(op) == OP_WHILE)
-      join_last_tie(ties, mlirBlockGetArgument(block, index));
-    if (op_kind(op) == OP_CASE || region == 1)
-      join_last_tie(ties, operand(mlirBlockGetTerminator(block), index));
+    if (region_info(op, region).takes_operands)
+      join_last_tie(ties, mlirBlockGetArgument(op_block(op, region), index));
+    if (region_info(op, region).yields_results)
+      join_last_tie(ties, operand(region_yield(op, region), index));
   }
 }
 
 static void tie_op(Ties *ties, Op op) {
-  if (op_has(op, TRAIT_RESHARDS) || op_kind(op) == OP_BARRIER || region_count(op) > 0) {
+  if (op_has(op, TRAIT_RESHARDS) || forwards_operands(op) || region_count(op) > 0) {
     for (int i = 0; i < result_count(op); i++)
       tie_position(ties, op, i);
   } else if (result_count(op) > 0) {

@@ -70,14 +70,6 @@ static void add_collective(Tally *tally, Op op, Repeats repeats) {
   }
 }
 
-static Repeats region_repeats(Program *program, Op op, int region, Repeats outer) {
-  int64_t trips = op_kind(op) == OP_WHILE ? trip_count(program, op) : -1;
-  if (trips < 0)
-    return (Repeats){outer.count, false};
-  bool is_condition = region == 0;
-  return (Repeats){add_product(0, outer.count, trips + is_condition), outer.exact};
-}
-
 static void tally_block(Tally *tally, MlirBlock block, Repeats repeats) {
   Summary *plan = tally->plan;
   FOR_EACH_OP(op, block) {
@@ -88,7 +80,9 @@ static void tally_block(Tally *tally, MlirBlock block, Repeats repeats) {
     plan->flops = add_product(plan->flops, flops, repeats.count);
     plan->exact &= repeats.exact || !(sends || flops);
     for (int i = 0; i < region_count(op); i++) {
-      Repeats inner = region_repeats(tally->program, op, i, repeats);
+      int64_t runs = region_runs(tally->program, op, i); // an unknown number counts as 1
+      Repeats inner = {add_product(0, repeats.count, runs < 0 ? 1 : runs),
+                       repeats.exact && runs >= 0};
       if (inner.count > 0)
         tally_block(tally, op_block(op, i), inner);
     }

@@ -94,9 +94,6 @@ static inline const Layout *end_layout(const Graph *graph, End end) {
   return node_at(graph, end.node)->layouts[end.tensor];
 }
 
-#define FOR_EACH_ITEM(Type, item, array)                                                           \
-  for (Type *item = (Type *)(array)->data; /* NOLINT(bugprone-macro-parentheses) */                \
-       item && item != (Type *)(array)->data + (array)->len; item++)
 #define FOR_EACH_DEF_USE(use, graph, def)                                                          \
   for (const Use *use = use_at(graph, (def)->first_use); use; use = use_at(graph, use->next))
 

@@ -191,8 +191,7 @@ static Value earlier_reshard(Program *program, Op op, Value value, const Layout 
   FOR_EACH_USE(use, value) {
     Op user = mlirOpOperandGetOwner(use);
     if (op_kind(user) == OP_RESHARD && value_layout(program, result(user, 0)) == layout &&
-        mlirBlockEqual(mlirOperationGetBlock(user), mlirOperationGetBlock(op)) &&
-        mlirOperationIsBeforeInBlock(user, op))
+        same_block(user, op) && mlirOperationIsBeforeInBlock(user, op))
       return result(user, 0);
   }
   return NO_VALUE;

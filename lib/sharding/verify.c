@@ -105,8 +105,8 @@ static bool verify_updates(Program *program, Op function) {
       return op_error(function, "result %d updates argument %d, which is frozen or updated already",
                       i, (int)at);
     is_updated[at] = true;
-    if (!mlirTypeEqual(mlirValueGetType(port_value(function, SIDE_RESULT, i)),
-                       mlirValueGetType(port_value(function, SIDE_ARGUMENT, (int)at))))
+    if (!same_type(port_value(function, SIDE_RESULT, i),
+                   port_value(function, SIDE_ARGUMENT, (int)at)))
       return op_error(function, "result %d updates argument %d, which has another type", i,
                       (int)at);
   }

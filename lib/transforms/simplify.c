@@ -54,7 +54,7 @@ static gboolean equal_ops(gconstpointer first, gconstpointer second) {
       result_count(a) != result_count(b) || !same_operands(a, b))
     return false;
   for (int i = 0; i < result_count(a); i++)
-    if (!mlirTypeEqual(mlirValueGetType(result(a, i)), mlirValueGetType(result(b, i))))
+    if (!same_type(result(a, i), result(b, i)))
       return false;
   intptr_t count = mlirOperationGetNumAttributes(a);
   if (count != mlirOperationGetNumAttributes(b))

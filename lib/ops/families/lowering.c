@@ -74,8 +74,7 @@ static bool verify_copy(Program *program, Op op) {
 static bool verify_wait(Program *program, Op op) {
   Op launch = operand_count(op) ? defining_op(operand(op, 0)) : NO_OP;
   bool matches = op_has(launch, TRAIT_COLLECTIVE) && result_count(launch) == operand_count(op) &&
-                 result_count(op) == operand_count(op) &&
-                 mlirBlockEqual(mlirOperationGetBlock(launch), mlirOperationGetBlock(op));
+                 result_count(op) == operand_count(op) && same_block(launch, op);
   for (int i = 0; matches && i < operand_count(op); i++)
     matches = same_value(operand(op, i), result(launch, i)) && only_user(operand(op, i)).ptr &&
               same_type(operand(op, i), result(op, i));

@@ -45,7 +45,7 @@ static void walk(FusionGraph *graph, Vertex *vertex, int visit, bool in_order,
     Value value = operand(vertex->op, i);
     Vertex *source = vertex_of(graph, value);
     bool stays = reads_in_order(graph->program, vertex, value);
-    if (!source || !source->is_inlined || (i == 0 && vertex->generator->role == ROLE_UPDATE)) {
+    if (!source || !source->is_inlined || (i == 0 && generator->role == ROLE_UPDATE)) {
       Input read = {value, in_order && stays};
       g_array_append_val(expression->reads, read);
     } else if (!stays || source->visit != visit) {

@@ -84,7 +84,7 @@ static bool combine(Importer *im, const Source *s, const Value *left, const Valu
   bool converted = convert_region(im, s->op, 0, arguments, 2 * count, combined, types, count);
   im->lifted = false;
   for (int i = 0; converted && i < count; i++) {
-    Shape got = source_shape(im, combined[i]), both = got;
+    Shape both = source_shape(im, combined[i]);
     if (!shape_broadcast(&both, &shape) || !same_dims(&both, &shape))
       return op_error(s->op, "has a body that does not work on scalars");
     combined[i] = build_broadcast(im->b, combined[i], shape);

@@ -23,7 +23,7 @@ target_link_libraries(shardc-core-objects
 add_library(shardc-core STATIC)
 target_link_libraries(shardc-core PUBLIC shardc-core-objects)
 
-file(GLOB session_sources CONFIGURE_DEPENDS session/*.c)
+file(GLOB session_sources CONFIGURE_DEPENDS ops/*.c session/*.c)
 shardc_add_runtime_library(shardc-runtime ${session_sources})
 target_link_libraries(shardc-runtime PRIVATE shardc-core-objects)
 

@@ -16,6 +16,7 @@ LAYERS = """
     runtime/geometry
     runtime/core
     runtime/files
+    runtime/ops
     runtime/session
     runtime/cpu runtime/cuda runtime/mpi
     lib/support

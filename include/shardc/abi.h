@@ -39,39 +39,8 @@ typedef struct ShardcModel {
 extern const ShardcBackend shardc_cpu_backend;  // in libshardc-cpu
 extern const ShardcBackend shardc_cuda_backend; // in libshardc-cuda
 
-// Each of these steps has a function `void shardc_rt_NAME(ShardcRank *rank, int32_t step)`.
-#define SHARDC_STEPS(X)                                                                            \
-  X(kernel)                                                                                        \
-  X(copy)                                                                                          \
-  X(matmul)                                                                                        \
-  X(softmax)                                                                                       \
-  X(log_softmax)                                                                                   \
-  X(softmax_backward)                                                                              \
-  X(log_softmax_backward)                                                                          \
-  X(softmax_stats)                                                                                 \
-  X(softmax_finish)                                                                                \
-  X(softmax_backward_stats)                                                                        \
-  X(softmax_backward_finish)                                                                       \
-  X(layer_norm)                                                                                    \
-  X(moments)                                                                                       \
-  X(embedding)                                                                                     \
-  X(embedding_backward)                                                                            \
-  X(cross_entropy_stats)                                                                           \
-  X(cross_entropy_backward)                                                                        \
-  X(attention)                                                                                     \
-  X(attention_stats)                                                                               \
-  X(attention_backward)                                                                            \
-  X(argsort)                                                                                       \
-  X(all_reduce)                                                                                    \
-  X(reduce_scatter)                                                                                \
-  X(all_gather)                                                                                    \
-  X(all_to_all)                                                                                    \
-  X(permute)                                                                                       \
-  X(wait)
-
-#define SHARDC_DECLARE_STEP(name) void shardc_rt_##name(ShardcRank *rank, int32_t step);
-SHARDC_STEPS(SHARDC_DECLARE_STEP)
-#undef SHARDC_DECLARE_STEP
+// Each op in docs/manifest.md has a function of this type, such as shardc_rt_softmax.
+typedef void ShardcStepFunction(ShardcRank *rank, int32_t step);
 
 // The step's scalar operand, or 0 once the call has failed, so that loops end.
 int32_t shardc_rt_condition(ShardcRank *rank, int32_t step);

@@ -1,13 +1,13 @@
-// The two tables that make a back end. The core decodes, checks, binds and counts; a device
+// The two tables that make a back end. The runtime ops check and bind each step; a device
 // computes, and a transport communicates.
 //
 // Each rank of this process has a host thread of its own (the first has the caller's), and all
 // functions that take a rank run on it. A device may queue its steps, in order. A status returned
-// from a step gets the step's location and rank from the core, and ends the call on all ranks.
+// from a step gets the step's location and rank added, and ends the call on all ranks.
 #pragma once
 
 #include "runtime/core/rank.h"
-#include "runtime/core/steps.h"
+#include "runtime/core/transfer.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -29,9 +29,6 @@ typedef struct {
   ShardcStatus (*download)(ShardcRank *rank, void *host, const void *device, int64_t bytes);
   ShardcStatus (*copy)(ShardcRank *rank, void *target, const void *source, int64_t bytes);
   ShardcStatus (*zero)(ShardcRank *rank, void *memory, int64_t bytes);
-  // Optional: may rearrange a frozen parameter in place, just after it is loaded. It is called
-  // if the parameter's only use is as the b of matmuls that have the n, k and b of `use`.
-  ShardcStatus (*pack)(ShardcRank *rank, const MatmulStep *use);
 
   // Does `rank->call` and waits for its end: by rank_run_entry, or by replaying what an earlier
   // rank_run_entry queued for the same function, sizes, inputs and outputs. The arena, the
@@ -41,19 +38,8 @@ typedef struct {
   ShardcStatus (*before_step)(ShardcRank *rank);
   ShardcStatus (*after_step)(ShardcRank *rank);
 
-  ShardcStatus (*kernel)(ShardcRank *rank, const KernelStep *step);
-  ShardcStatus (*matmul)(ShardcRank *rank, const MatmulStep *step);
-  ShardcStatus (*softmax)(ShardcRank *rank, const SoftmaxStep *step);
-  ShardcStatus (*softmax_backward)(ShardcRank *rank, const SoftmaxStep *step);
-  ShardcStatus (*layer_norm)(ShardcRank *rank, const NormStep *step);
-  ShardcStatus (*moments)(ShardcRank *rank, const NormStep *step);
-  ShardcStatus (*embedding)(ShardcRank *rank, const EmbeddingStep *step);
-  ShardcStatus (*embedding_backward)(ShardcRank *rank, const EmbeddingStep *step);
-  ShardcStatus (*cross_entropy_stats)(ShardcRank *rank, const LossStep *step);
-  ShardcStatus (*cross_entropy_backward)(ShardcRank *rank, const LossStep *step);
-  ShardcStatus (*attention)(ShardcRank *rank, const AttentionStep *step);
-  ShardcStatus (*attention_backward)(ShardcRank *rank, const AttentionStep *step);
-  ShardcStatus (*argsort)(ShardcRank *rank, const ArgsortStep *step);
+  // Returns NULL if the device has no kernel of that name. See REGISTER_KERNEL.
+  DeviceKernel *(*find_kernel)(const char *name);
 } Device;
 
 typedef struct Transport {
@@ -67,9 +53,11 @@ typedef struct Transport {
   void (*leave)(ShardcRank *rank);
 
   // A wait ends with an error after `options.timeout_seconds`, or once world_failed says so.
-  // Outside a call (`rank->step` is NULL) the core uses collectives to gather whole tensors from
+  // Outside a call (`rank->step` is NULL) the session uses collectives to gather whole tensors from
   // other processes, and then downloads the result.
   ShardcStatus (*collective)(ShardcRank *rank, const CollectiveStep *step);
+  // Optional: runs a `wait` step, if `collective` may return before the data has arrived.
+  ShardcStatus (*wait)(ShardcRank *rank);
   // Optional: ends each call or other work, failed or not, so that processes share a failure.
   ShardcStatus (*finish)(ShardcRank *rank);
   // Optional: readies the transport for more work, once all ranks have returned from a failure.

@@ -1,7 +1,7 @@
 // Copying and combining the boxes of an exchange in host memory.
 #pragma once
 
-#include "runtime/core/steps.h"
+#include "runtime/core/backend.h"
 
 // The box's rows are its runs along the last dimension.
 typedef struct {

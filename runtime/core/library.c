@@ -1,9 +1,5 @@
 #include "runtime/core/library.h"
 
-#include "runtime/core/backend.h"
-
-#include <dlfcn.h>
-#include <inttypes.h>
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,42 +18,11 @@ void *library_allocate(ShardcLibrary *library, int64_t count, int64_t bytes) {
   return block->data;
 }
 
-static ShardcStatus decode_model(ShardcLibrary *library, const ShardcModel *model) {
-  if (model->abi_version != SHARDC_ABI_VERSION)
-    return status_error("the model was compiled for runtime version %" PRId64
-                        ", and this is version %d: compile it again",
-                        model->abi_version, SHARDC_ABI_VERSION);
-  library->model = model;
-  TRY(status_within(manifest_decode(library), "bad manifest"));
-  if (strcmp(library->info.target, model->backend->target) != 0)
-    return status_error("the model is for %s, but is linked with the %s back end",
-                        library->info.target, model->backend->target);
-  return check_cpu_features(json_object_get(library->manifest, "cpu_features"));
-}
-
-ShardcStatus shardc_library_create(const ShardcModel *model, ShardcLibrary **library) {
-  *library = calloc(1, sizeof **library);
-  ShardcStatus status = *library ? decode_model(*library, model) : status_no_memory();
-  if (status) {
-    shardc_library_destroy(*library);
-    *library = NULL;
-  }
-  return status;
-}
-
-void shardc_library_destroy(ShardcLibrary *library) {
-  if (!library)
-    return;
+void library_release(ShardcLibrary *library) {
   for (Block *block = library->blocks, *next; block; block = next) {
     next = block->next;
     free(block);
   }
-  json_decref(library->parameter_index);
-  json_decref(library->input_names);
-  json_decref(library->manifest);
-  if (library->handle)
-    dlclose(library->handle);
-  free(library);
 }
 
 const ShardcLibraryInfo *shardc_library_info(const ShardcLibrary *library) {

@@ -3,27 +3,12 @@
 
 #include "runtime/core/status.h"
 #include "runtime/geometry/layout.h"
-#include "runtime/geometry/matmul.h"
 
 #include <jansson.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-typedef enum {
-#define STEP_KIND(name) STEP_##name,
-  SHARDC_STEPS(STEP_KIND)
-#undef STEP_KIND
-      STEP_condition,
-  STEP_KIND_COUNT
-} StepKind;
-
-const char *step_name(StepKind kind);
-
-static inline bool step_is_collective(StepKind kind) {
-  return kind >= STEP_all_reduce && kind <= STEP_permute;
-}
 
 typedef enum {
   SPACE_INPUT,
@@ -42,70 +27,22 @@ typedef struct {
   int64_t offset; // in bytes, into an output that a temporary borrows
 } Tensor;
 
-enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK, ATTENTION_OUTPUT, ATTENTION_TERMS };
+// `step` points to the descriptor that the op's header in runtime/ops defines.
+typedef ShardcStatus DeviceKernel(ShardcRank *rank, const void *step);
 
-// What the keys score that a boolean mask or causality hides.
-typedef enum {
-  HIDDEN_DROPPED, // -inf
-  HIDDEN_FILLED,  // a constant
-  HIDDEN_BIASED,  // their own score plus a constant
-} HiddenKeys;
-
+// One use of a runtime op in a function.
 typedef struct {
-  char terms[ATTENTION_TERMS][MAX_RANK + 1];
-  char key;    // the letter that counts the keys
-  char causal; // the letter of the queries' positions, or 0
-  bool masked, has_offset;
-  float scale;
-  HiddenKeys hidden;
-  float hidden_constant;
-  DType score_type;
-} AttentionAttributes;
-
-typedef struct {
-  int kernel;
-  int cut_count, grid_count;
-  int *cuts, *grid;
-} KernelAttributes;
-
-typedef enum { ADDEND_NONE, ADDEND_BIAS, ADDEND_FULL } Addend;
-
-// How an op treats the indices of a vocabulary.
-typedef struct {
-  bool strict; // an index outside the vocabulary is a fault, and not just skipped
-  bool has_ignored;
-  int64_t ignored; // `ignore_index` or `padding_idx`
-} IndexRule;
-
-typedef struct {
-  StepKind kind;
+  const struct RuntimeOp *op;
+  DeviceKernel *kernel; // the back end's, if the op needs one
+  const char *name;     // of the op
+  const char *label;    // in a trace
+  const char *location; // in the source, or NULL
   int operand_count, result_count;
   const Tensor **operands, **results; // `results` follows `operands` in memory
   bool writes_state;
-  const char *location;
-  json_t *attributes; // as written, for what only one back end reads; may be NULL
-  union {
-    KernelAttributes kernel;
-    AttentionAttributes attention;
-    struct {
-      MatmulEquation equation;
-      Addend addend;
-    } matmul;
-    struct {
-      int dim;
-      bool log, keeps_infinity;
-    } softmax;
-    struct {
-      float epsilon;
-      bool rms;
-    } norm;
-    struct {
-      IndexRule rule;
-      float smoothing;
-      bool drops; // `out_of_range` is `drop`
-    } indexed;
-    bool descending;
-  };
+  bool is_condition;  // the host reads its operand, for a loop or a branch
+  json_t *attributes; // as the manifest has them; may be NULL
+  void *decoded;      // the op's own form of the attributes
 } Step;
 
 typedef struct {
@@ -149,10 +86,8 @@ struct ShardcLibrary {
 
 // Zeroed memory that lasts as long as the library, or NULL.
 void *library_allocate(ShardcLibrary *library, int64_t count, int64_t bytes);
-// Fills the library from its model's manifest.
-ShardcStatus manifest_decode(ShardcLibrary *library);
-// Reads a step's attributes, and checks its tensors against them.
-ShardcStatus step_decode(ShardcLibrary *library, Step *step);
+// Frees all that library_allocate has returned.
+void library_release(ShardcLibrary *library);
 // Refuses a model whose `cpu_features` this machine lacks.
 ShardcStatus check_cpu_features(const json_t *features);
 
@@ -164,9 +99,6 @@ SHARDC_MUST_USE ShardcStatus library_find_function(const ShardcLibrary *library,
 static inline const Layout *layout_of(const ShardcLibrary *library, const Tensor *tensor) {
   return &library->layouts[tensor->layout];
 }
-
-// dlopen, for another of the runtime's own libraries.
-void *open_beside_runtime(const char *name, int flags);
 
 #ifdef __cplusplus
 }

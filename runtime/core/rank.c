@@ -34,7 +34,7 @@ void *rank_tensor_data(const ShardcRank *rank, const Tensor *tensor) {
 void rank_fail(ShardcRank *rank, const Step *step, ShardcStatus status) {
   if (step)
     status = status_within(status, "%s%s%s on rank %d", step->location ? step->location : "",
-                           step->location ? ": " : "", step_name(step->kind), rank->index);
+                           step->location ? ": " : "", step->name, rank->index);
   ShardcStatus none = NULL;
   if (status && !__atomic_compare_exchange_n(&rank->world->failure, &none, status, false,
                                              __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))

@@ -8,6 +8,11 @@
 extern "C" {
 #endif
 
+typedef struct {
+  void *data;
+  DType type;
+} Buffer;
+
 // What this process's ranks share.
 typedef struct World {
   const ShardcLibrary *library;
@@ -41,12 +46,13 @@ struct ShardcRank {
   Call call;
   const Step *step; // the one that is running, or NULL
 
-  // The core's own.
+  // Back ends leave these alone.
   const struct ShardcBackend *backend; // with the transport in use
   char *arena, *constants;
   void **parameters;
   Share *shares; // by layout
   struct Binder *binder;
+  int32_t condition;   // what the last condition step has read
   ShardcStats stats;   // of the current call
   bool has_called;     // the current work has run the entry function
   struct Trace *trace; // NULL unless one is recorded

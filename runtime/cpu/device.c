@@ -1,6 +1,8 @@
 // The CPU back end's tables, memory and generated kernels.
-#include "runtime/cpu/steps.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/cpu/threads.h"
 #include "runtime/geometry/util.h"
+#include "runtime/ops/generated.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -62,7 +64,25 @@ static ShardcStatus run_kernel(ShardcRank *rank, const KernelStep *step) {
   return run_job(rank, (Job){run_items, &launch, step->items, step->bytes / 4});
 }
 
-static Device device = {
+REGISTER_KERNEL(generated, KernelStep, run_kernel);
+
+static int isa_level; // 3 for x86-64-v3, 4 for x86-64-v4, and otherwise 0
+
+__attribute__((constructor)) static void choose_instruction_set(void) {
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  const char *limit = getenv("SHARDC_MAX_ISA");
+  if ((limit && strcmp(limit, "portable") == 0) || !__builtin_cpu_supports("x86-64-v3"))
+    return;
+  isa_level = !(limit && strcmp(limit, "avx2") == 0) && __builtin_cpu_supports("x86-64-v4") ? 4 : 3;
+#endif
+}
+
+static DeviceKernel *find_kernel(const char *name) {
+  return find_registered_kernel(name, isa_level);
+}
+
+static const Device device = {
     .host_memory = true,
     .create = pool_create,
     .destroy = pool_destroy,
@@ -73,23 +93,7 @@ static Device device = {
     .copy = copy,
     .zero = zero,
     .run = run,
-    .kernel = run_kernel,
-    .embedding = cpu_embedding,
-    .embedding_backward = cpu_embedding_backward,
-    .argsort = cpu_argsort,
+    .find_kernel = find_kernel,
 };
 
 const ShardcBackend shardc_cpu_backend = {"cpu", &device, &thread_transport};
-
-__attribute__((constructor)) static void choose_instruction_set(void) {
-  add_vector_steps_portable(&device);
-#if defined(__x86_64__)
-  __builtin_cpu_init();
-  const char *limit = getenv("SHARDC_MAX_ISA");
-  if ((limit && strcmp(limit, "portable") == 0) || !__builtin_cpu_supports("x86-64-v3"))
-    return;
-  add_vector_steps_avx2(&device);
-  if (!(limit && strcmp(limit, "avx2") == 0) && __builtin_cpu_supports("x86-64-v4"))
-    add_vector_steps_avx512(&device);
-#endif
-}

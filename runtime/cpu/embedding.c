@@ -1,5 +1,6 @@
 #include "runtime/core/elements.h"
-#include "runtime/cpu/steps.h"
+#include "runtime/cpu/indices.h"
+#include "runtime/cpu/pool.h"
 
 #include <string.h>
 
@@ -35,7 +36,7 @@ static ShardcStatus look_up(const void *context, Span items, Worker *worker) {
   return NULL;
 }
 
-ShardcStatus cpu_embedding(ShardcRank *rank, const EmbeddingStep *step) {
+static ShardcStatus cpu_embedding(ShardcRank *rank, const EmbeddingStep *step) {
   TRY(check_indices(&step->vocabulary, step->indices, step->count, false));
   return run_job(rank, (Job){look_up, step, step->count, step->count * step->width});
 }
@@ -66,7 +67,7 @@ static ShardcStatus add_up(const void *context, Span rows, Worker *worker) {
   return NULL;
 }
 
-ShardcStatus cpu_embedding_backward(ShardcRank *rank, const EmbeddingStep *step) {
+static ShardcStatus cpu_embedding_backward(ShardcRank *rank, const EmbeddingStep *step) {
   const Vocabulary *vocabulary = &step->vocabulary;
   TRY(check_indices(vocabulary, step->indices, step->count, false));
   Scratch *shared = &((Pool *)rank->device)->shared;
@@ -84,3 +85,6 @@ ShardcStatus cpu_embedding_backward(ShardcRank *rank, const EmbeddingStep *step)
   return run_job(rank, (Job){add_up, &buckets, vocabulary->count,
                              (vocabulary->count + step->count) * step->width, 2 * step->width});
 }
+
+REGISTER_KERNEL(embedding, EmbeddingStep, cpu_embedding);
+REGISTER_KERNEL(embedding_backward, EmbeddingStep, cpu_embedding_backward);

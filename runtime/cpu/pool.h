@@ -1,9 +1,9 @@
 // A rank's threads, and the memory that its kernels work in.
 #pragma once
 
-#include "runtime/core/backend.h"
 #include "runtime/core/crew.h"
 #include "runtime/core/memory.h"
+#include "runtime/core/registry.h"
 
 typedef struct {
   _Alignas(64) Scratch scratch;

@@ -1,6 +1,7 @@
 // A merge sort that keeps only the first `kept` of each run, so top-k takes n log k steps.
+#include "runtime/ops/sort.h"
 #include "runtime/core/elements.h"
-#include "runtime/cpu/steps.h"
+#include "runtime/cpu/pool.h"
 #include "runtime/geometry/util.h"
 
 #include <math.h>
@@ -57,7 +58,9 @@ static ShardcStatus sort_rows(const void *context, Span rows, Worker *worker) {
   return NULL;
 }
 
-ShardcStatus cpu_argsort(ShardcRank *rank, const ArgsortStep *step) {
+static ShardcStatus cpu_argsort(ShardcRank *rank, const ArgsortStep *step) {
   int64_t floats = 2 * step->length * (int64_t)(sizeof(Entry) / sizeof(float));
   return run_job(rank, (Job){sort_rows, step, step->rows, 32 * step->rows * step->length, floats});
 }
+
+REGISTER_KERNEL(argsort, ArgsortStep, cpu_argsort);

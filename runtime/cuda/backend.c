@@ -3,7 +3,6 @@
 #include "runtime/cuda/communicators.h"
 #include "runtime/cuda/fault_reports.h"
 #include "runtime/cuda/generated.h"
-#include "runtime/cuda/kernels/kernels.h"
 #include "runtime/cuda/matmul.h"
 #include "runtime/cuda/placement.h"
 #include "runtime/cuda/replay.h"
@@ -162,7 +161,7 @@ static ShardcStatus zero(ShardcRank *rank, void *memory, int64_t bytes) {
 static ShardcStatus before_step(ShardcRank *rank) {
   gpu_open_range(gpu_of(rank), rank->step);
   queue_reset_scratch(&gpu_of(rank)->compute);
-  return rank->step->kind == STEP_wait ? cuda_wait(rank) : NULL;
+  return NULL;
 }
 
 static ShardcStatus after_step(ShardcRank *rank) {
@@ -170,10 +169,14 @@ static ShardcStatus after_step(ShardcRank *rank) {
   gpu_close_range(gpu);
   if (gpu->capturing || world_failed(rank->world))
     return NULL;
-  if (rank->step->kind == STEP_condition)
+  if (rank->step->is_condition)
     return look_for_faults(rank);
   bool is_far_ahead = has_peers(rank) && ++gpu->steps_ahead >= MOST_STEPS_AHEAD;
   return is_far_ahead || rank->world->options.trace ? queue_wait(rank, &gpu->compute) : NULL;
+}
+
+static DeviceKernel *find_kernel(const char *name) {
+  return find_registered_kernel(name, 0);
 }
 
 static const Device device = {
@@ -189,19 +192,7 @@ static const Device device = {
     .run = cuda_run,
     .before_step = before_step,
     .after_step = after_step,
-    .kernel = cuda_kernel,
-    .matmul = cuda_matmul,
-    .softmax = cuda_softmax,
-    .softmax_backward = cuda_softmax_backward,
-    .layer_norm = cuda_layer_norm,
-    .moments = cuda_moments,
-    .embedding = cuda_embedding,
-    .embedding_backward = cuda_embedding_backward,
-    .cross_entropy_stats = cuda_cross_entropy_stats,
-    .cross_entropy_backward = cuda_cross_entropy_backward,
-    .attention = cuda_attention,
-    .attention_backward = cuda_attention_backward,
-    .argsort = cuda_argsort,
+    .find_kernel = find_kernel,
 };
 
 static const Transport transport = {
@@ -210,6 +201,7 @@ static const Transport transport = {
     .join = communicators_join,
     .leave = leave,
     .collective = cuda_collective,
+    .wait = cuda_wait,
     .finish = roll_call_finish,
 };
 

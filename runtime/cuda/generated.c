@@ -1,5 +1,7 @@
 #include "runtime/cuda/generated.h"
 
+#include "runtime/ops/generated.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,7 +30,7 @@ void generated_unload(Gpu *gpu) {
   free(gpu->kernel_arguments);
 }
 
-ShardcStatus cuda_kernel(ShardcRank *rank, const KernelStep *step) {
+static ShardcStatus cuda_kernel(ShardcRank *rank, const KernelStep *step) {
   const Gpu *gpu = gpu_of(rank);
   ShardcFault *fault = step_fault(rank);
   void **argument = gpu->kernel_arguments;
@@ -46,3 +48,5 @@ ShardcStatus cuda_kernel(ShardcRank *rank, const KernelStep *step) {
                                       (dim3){BLOCK_THREADS, 1, 1}, gpu->kernel_arguments, 0,
                                       gpu->compute.stream));
 }
+
+REGISTER_KERNEL(generated, KernelStep, cuda_kernel);

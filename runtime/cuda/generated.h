@@ -5,4 +5,3 @@
 
 ShardcStatus generated_load(Gpu *gpu, const ShardcLibrary *library);
 void generated_unload(Gpu *gpu);
-ShardcStatus cuda_kernel(ShardcRank *rank, const KernelStep *step);

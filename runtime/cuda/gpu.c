@@ -86,7 +86,7 @@ ShardcStatus gpu_join_queues(Gpu *gpu) {
 
 void gpu_open_range(Gpu *gpu, const Step *step) {
   char name[256];
-  snprintf(name, sizeof name, "%s %s", step_name(step->kind), step->location ? step->location : "");
+  snprintf(name, sizeof name, "%s %s", step->name, step->location ? step->location : "");
   nvtxRangePushA(name);
   gpu->in_range = true;
 }

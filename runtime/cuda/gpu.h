@@ -2,12 +2,13 @@
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <string.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-#include "runtime/core/backend.h"
+#include "runtime/core/registry.h"
 #include "runtime/geometry/util.h"
 
 // Temporary memory for the work of one stream. Graphs keep its addresses, so it only ever grows.

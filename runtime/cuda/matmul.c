@@ -3,6 +3,7 @@
 #include "runtime/cuda/matmul.h"
 
 #include "runtime/cuda/kernels/kernels.h"
+#include "runtime/ops/matmul.h"
 
 #include <cublasLt.h>
 #include <string.h>
@@ -231,7 +232,7 @@ static ShardcStatus widen_operand(ShardcRank *rank, Buffer *operand, Matrix matr
 }
 
 // The library takes operands of one type.
-ShardcStatus cuda_matmul(ShardcRank *rank, const MatmulStep *step) {
+static ShardcStatus cuda_matmul(ShardcRank *rank, const MatmulStep *step) {
   MatmulStep alike = *step;
   if (step->a.type != step->b.type) {
     const Matmul *shape = &step->shape;
@@ -241,3 +242,5 @@ ShardcStatus cuda_matmul(ShardcRank *rank, const MatmulStep *step) {
   }
   return multiply_alike(rank, &alike);
 }
+
+REGISTER_KERNEL(matmul, MatmulStep, cuda_matmul);

@@ -5,4 +5,3 @@
 
 ShardcStatus matmul_open(Gpu *gpu);
 void matmul_close(Gpu *gpu);
-ShardcStatus cuda_matmul(ShardcRank *rank, const MatmulStep *step);

@@ -4,7 +4,7 @@
 #include "runtime/core/boxes.h"
 #include "runtime/core/combine.h"
 #include "runtime/core/elements.h"
-#include "runtime/core/trace.h"
+#include "runtime/files/trace.h"
 #include "runtime/mpi/peers.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 // Calls of a session's functions.
 #include "runtime/core/tensor.h"
-#include "runtime/core/trace.h"
+#include "runtime/files/trace.h"
 #include "runtime/session/parameters.h"
 #include "runtime/session/sizes.h"
 #include "runtime/session/whole.h"

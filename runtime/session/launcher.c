@@ -1,6 +1,6 @@
 #include "runtime/session/launcher.h"
 
-#include "runtime/core/library.h"
+#include "runtime/session/loader.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

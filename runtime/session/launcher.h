@@ -3,6 +3,7 @@
 
 #include "runtime/core/backend.h"
 
+// libshardc-mpi exports this table as `shardc_mpi_launcher`.
 typedef struct {
   // Narrows the world to this process's rank, sets `broadcast` and `launcher`, shares a host's
   // cores among its processes, and checks that all of them hold the same plan.
@@ -12,8 +13,6 @@ typedef struct {
   void (*stop)(World *world); // also after a failed `start`
   const Transport *transport; // for devices with host memory
 } Launcher;
-
-extern const Launcher shardc_mpi_launcher;
 
 // Sets `launcher` to NULL if the ranks are threads.
 SHARDC_MUST_USE ShardcStatus find_launcher(const ShardcOptions *options, const Launcher **launcher);

@@ -2,6 +2,7 @@
 #include "runtime/core/tensor.h"
 #include "runtime/files/checkpoint.h"
 #include "runtime/files/safetensors.h"
+#include "runtime/ops/matmul.h"
 #include "runtime/session/parameters.h"
 #include "runtime/session/whole.h"
 
@@ -11,20 +12,8 @@
 // How the matmuls of all functions use a frozen parameter.
 typedef struct ParameterUse {
   const Step *first;
-  bool otherwise; // some step uses it in another way than `first`
+  bool forbids_packing; // some step uses it in another way than `first`
 } ParameterUse;
-
-static bool multiplies_by(const ShardcRank *rank, const Step *step, const Tensor *tensor,
-                          const Step *like) {
-  if (step->kind != STEP_matmul || step->operands[0] == step->operands[1] || tensor->offset)
-    return false;
-  Matmul own = describe_matmul(rank, step).shape, other = describe_matmul(rank, like).shape;
-  int layout = parameter_info(rank->world, (int)tensor->at)->layout;
-  return tensor == step->operands[!own.swapped] &&
-         (step->operand_count == 2 || tensor != step->operands[2]) && own.n == other.n &&
-         own.k == other.k && own.b.transposed == other.b.transposed &&
-         own.b.stride == other.b.stride && own.n * own.k == rank->shares[layout].elements;
-}
 
 static void find_usage(const ShardcRank *rank, ParameterUse *usage) {
   const ShardcLibrary *library = rank->world->library;
@@ -37,7 +26,8 @@ static void find_usage(const ShardcRank *rank, ParameterUse *usage) {
           continue;
         ParameterUse *use = &usage[tensor->at];
         use->first = use->first ? use->first : step;
-        use->otherwise = use->otherwise || !multiplies_by(rank, step, tensor, use->first);
+        use->forbids_packing =
+            use->forbids_packing || !matmul_may_pack(rank, step, tensor, use->first);
       }
   }
 }
@@ -63,14 +53,9 @@ static ShardcStatus load_share(ShardcRank *rank, RankMemory *memory, const Sourc
   if (mapped)
     mapping_evict(source->tensor.data, shardc_tensor_bytes(&source->tensor));
   ParameterUse usage = memory->uses[source->parameter];
-  if (!rank->backend->device->pack || info->is_state || !usage.first || usage.otherwise ||
-      !rank->shares[info->layout].bytes)
+  if (info->is_state || !usage.first || usage.forbids_packing || !rank->shares[info->layout].bytes)
     return NULL;
-  MatmulStep use = describe_matmul(rank, usage.first);
-  use.a.type = buffer_type(rank, usage.first->operands[use.shape.swapped]);
-  use.b = (Buffer){share, info->type};
-  use.c.type = buffer_type(rank, usage.first->results[0]);
-  return rank->backend->device->pack(rank, &use);
+  return matmul_pack(rank, usage.first, (Buffer){share, info->type});
 }
 
 static ShardcStatus load_shares(ShardcRank *rank, RankMemory *memory, const void *context) {

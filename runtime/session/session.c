@@ -1,6 +1,6 @@
 #include "runtime/session/session.h"
 
-#include "runtime/core/trace.h"
+#include "runtime/files/trace.h"
 #include "runtime/session/parameters.h"
 
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/core/crew.h"
-#include "runtime/session/bind.h"
+#include "runtime/ops/binder.h"
 #include "runtime/session/launcher.h"
 
 #include <unistd.h>

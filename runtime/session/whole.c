@@ -3,7 +3,7 @@
 #include "runtime/core/boxes.h"
 #include "runtime/core/combine.h"
 #include "runtime/core/elements.h"
-#include "runtime/session/collective.h"
+#include "runtime/ops/collective.h"
 
 static const Layout *layout_for(const ShardcRank *rank, Whole whole) {
   return &rank->world->library->layouts[whole.layout];

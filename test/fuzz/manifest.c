@@ -14,13 +14,23 @@ static void measure(const ShardcLibrary *library, const ShardcTensorInfo *tensor
   }
 }
 
+static ShardcStatus never_called(ShardcRank *rank, const void *step) {
+  (void)rank, (void)step;
+  g_assert_not_reached();
+}
+
+static DeviceKernel *any_kernel(const char *name) {
+  (void)name;
+  return never_called;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   static const _Alignas(64) char constants[1 << 16];
   static ShardcEntry *const entries[1 << 12];
   static ShardcKernel *const kernels[1 << 12];
   g_autofree char *manifest = g_strndup((const char *)data, size);
   ShardcModel model = {.abi_version = SHARDC_ABI_VERSION,
-                       .backend = &(ShardcBackend){.target = "cpu"},
+                       .backend = &(ShardcBackend){"cpu", &(Device){.find_kernel = any_kernel}},
                        .manifest = manifest,
                        .constants = constants,
                        .constant_bytes = sizeof constants,

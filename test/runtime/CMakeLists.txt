@@ -19,7 +19,7 @@ target_link_libraries(conformance PRIVATE conformance-suites shardc-cpu)
 
 # AVX-512's vector length and tile shapes, in instructions that any machine has.
 shardc_add_vector_variant(tested 16 -O1 -g0)
-add_executable(conformance-wide Inputs/conformance/main.c Inputs/one_variant.c)
+add_executable(conformance-wide Inputs/conformance/main.c)
 target_compile_definitions(conformance-wide PRIVATE TESTED_BACKEND=shardc_cpu_backend)
 target_link_libraries(conformance-wide
   PRIVATE conformance-suites shardc-cpu-common shardc-vector-tested)

@@ -1,7 +1,7 @@
 // Attention in blocks of queries against blocks of keys, so that the scores stay in cache. Keys
 // that no query of a block can see are skipped, unless a finite mask leaves them some weight: a
 // fill of -1e4 does so if the other scores are as low, and any fill does if a query sees no key.
-#include "runtime/core/attention.h"
+#include "runtime/ops/attention.h"
 #include "runtime/cpu/vector/kernels.h"
 
 enum { QUERY_BLOCK = 48, KEY_BLOCK = 256, SCORE_STRIDE = KEY_BLOCK + 16 };
@@ -320,7 +320,7 @@ static int64_t attention_work(const AttentionStep *step) {
          divide_up(step->query_count, LANES);
 }
 
-ShardcStatus run_attention(ShardcRank *rank, const AttentionStep *step) {
+static ShardcStatus run_attention(ShardcRank *rank, const AttentionStep *step) {
   return run_job(rank,
                  (Job){attend, step, step->batch_count * divide_up(step->query_count, QUERY_BLOCK),
                        attention_work(step), block_floats(step, step->value_depth)});
@@ -459,7 +459,7 @@ static ShardcStatus add_shares(const void *context, Span batches, Worker *worker
   return NULL;
 }
 
-ShardcStatus run_attention_backward(ShardcRank *rank, const AttentionStep *step) {
+static ShardcStatus run_attention_backward(ShardcRank *rank, const AttentionStep *step) {
   int64_t widths = step->depth + step->value_depth, work = 3 * attention_work(step);
   int64_t shares = smaller(threads_for(rank, work) / larger(step->batch_count, 1),
                            divide_up(step->query_count, QUERY_BLOCK));
@@ -474,3 +474,6 @@ ShardcStatus run_attention_backward(ShardcRank *rank, const AttentionStep *step)
   TRY(run_job(rank, (Job){differentiate, &backward, items, work, scratch}));
   return run_job(rank, (Job){add_shares, &backward, step->batch_count, items * backward.floats});
 }
+
+REGISTER_KERNEL(attention, AttentionStep, run_attention);
+REGISTER_KERNEL(attention_backward, AttentionStep, run_attention_backward);

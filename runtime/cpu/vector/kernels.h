@@ -1,8 +1,8 @@
-// The vectorised kernels, under the names of this instruction set's copy.
+// What the vectorised kernels share. Each instruction set's copy of a function has its own name.
 #pragma once
 
+#include "runtime/cpu/pool.h"
 #include "runtime/cpu/product.h"
-#include "runtime/cpu/steps.h"
 #include "runtime/cpu/vector/vector.h"
 
 #define read_floats OF_VARIANT(read_floats)
@@ -10,15 +10,6 @@
 #define copy_view OF_VARIANT(copy_view)
 #define multiply OF_VARIANT(multiply)
 #define pack_weights OF_VARIANT(pack_weights)
-#define run_matmul OF_VARIANT(run_matmul)
-#define run_pack OF_VARIANT(run_pack)
-#define run_softmax OF_VARIANT(run_softmax)
-#define run_layer_norm OF_VARIANT(run_layer_norm)
-#define run_moments OF_VARIANT(run_moments)
-#define run_loss_stats OF_VARIANT(run_loss_stats)
-#define run_loss_backward OF_VARIANT(run_loss_backward)
-#define run_attention OF_VARIANT(run_attention)
-#define run_attention_backward OF_VARIANT(run_attention_backward)
 
 // ---- Kernels compute in f32. A row of another type passes through `spare`.
 
@@ -51,15 +42,3 @@ enum {
 void multiply(const Product *product, float *scratch);
 // Rearranges b[k, n] into panels of columns, each row-major. The last may be narrower.
 void pack_weights(void *target, View b, int64_t k, int64_t n);
-
-// ---- Steps
-
-ShardcStatus run_matmul(ShardcRank *rank, const MatmulStep *step);
-ShardcStatus run_pack(ShardcRank *rank, const MatmulStep *use);
-ShardcStatus run_softmax(ShardcRank *rank, const SoftmaxStep *step); // forward and backward
-ShardcStatus run_layer_norm(ShardcRank *rank, const NormStep *step);
-ShardcStatus run_moments(ShardcRank *rank, const NormStep *step);
-ShardcStatus run_loss_stats(ShardcRank *rank, const LossStep *step);
-ShardcStatus run_loss_backward(ShardcRank *rank, const LossStep *step);
-ShardcStatus run_attention(ShardcRank *rank, const AttentionStep *step);
-ShardcStatus run_attention_backward(ShardcRank *rank, const AttentionStep *step);

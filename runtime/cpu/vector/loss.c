@@ -1,5 +1,6 @@
 // Cross-entropy on a rank's part of the vocabulary.
 #include "runtime/core/combine.h"
+#include "runtime/cpu/indices.h"
 #include "runtime/cpu/vector/kernels.h"
 
 static int64_t target_of(const LossStep *step, int64_t row) {
@@ -80,14 +81,17 @@ static ShardcStatus run_rows(ShardcRank *rank, const LossStep *step, Task *task,
                              spare_floats(step->logits, length)});
 }
 
-ShardcStatus run_loss_stats(ShardcRank *rank, const LossStep *step) {
+static ShardcStatus run_loss_stats(ShardcRank *rank, const LossStep *step) {
   return run_rows(rank, step, measure_rows, step);
 }
 
-ShardcStatus run_loss_backward(ShardcRank *rank, const LossStep *step) {
+static ShardcStatus run_loss_backward(ShardcRank *rank, const LossStep *step) {
   int64_t classes = step->vocabulary.whole;
   Backward backward = {step, 1};
   if (step->weights && step->smoothing != 0)
     backward.mean_weight = ROW_SUM(classes, load(step->weights + at, lanes)) / (float)classes;
   return run_rows(rank, step, differentiate_rows, &backward);
 }
+
+REGISTER_KERNEL(cross_entropy_stats, LossStep, run_loss_stats);
+REGISTER_KERNEL(cross_entropy_backward, LossStep, run_loss_backward);

@@ -1,4 +1,5 @@
 // Cuts a matmul step into blocks for the pool, and chooses the code that multiplies them.
+#include "runtime/ops/matmul.h"
 #include "runtime/cpu/onednn.h"
 #include "runtime/cpu/vector/kernels.h"
 
@@ -96,7 +97,7 @@ static void cut_into_blocks(Blocks *blocks, int parts) {
   blocks->column_blocks = divide_up(n, blocks->columns);
 }
 
-ShardcStatus run_matmul(ShardcRank *rank, const MatmulStep *step) {
+static ShardcStatus run_matmul(ShardcRank *rank, const MatmulStep *step) {
   const Matmul *shape = &step->shape;
   const Pool *pool = rank->device;
   Blocks blocks = {step, step->addend_kind, step->addend,
@@ -120,7 +121,7 @@ ShardcStatus run_matmul(ShardcRank *rank, const MatmulStep *step) {
                              batches * blocks.row_blocks * blocks.column_blocks, work, scratch});
 }
 
-ShardcStatus run_pack(ShardcRank *rank, const MatmulStep *use) {
+static ShardcStatus run_pack(ShardcRank *rank, const MatmulStep *use) {
   if (use->b.type == SHARDC_BF16 && onednn_takes(use->a.type, use->b.type))
     return NULL; // the machine has instructions for bf16, which only oneDNN uses
   int64_t bytes = use->shape.k * use->shape.n * dtype_bytes(use->b.type);
@@ -134,3 +135,6 @@ ShardcStatus run_pack(ShardcRank *rank, const MatmulStep *use) {
   ((Pool *)rank->device)->packed[use->b_parameter] = true;
   return NULL;
 }
+
+REGISTER_KERNEL(matmul, MatmulStep, run_matmul);
+REGISTER_KERNEL(matmul_pack, MatmulStep, run_pack);

@@ -1,3 +1,4 @@
+#include "runtime/ops/norm.h"
 #include "runtime/cpu/vector/kernels.h"
 
 static float mean_of(const float *x, int64_t length) {
@@ -41,12 +42,15 @@ static ShardcStatus measure_rows(const void *context, Span rows, Worker *worker)
   return NULL;
 }
 
-ShardcStatus run_layer_norm(ShardcRank *rank, const NormStep *step) {
+static ShardcStatus run_layer_norm(ShardcRank *rank, const NormStep *step) {
   return run_job(rank, (Job){normalize_rows, step, step->rows, 3 * step->rows * step->length,
                              3 * step->length});
 }
 
-ShardcStatus run_moments(ShardcRank *rank, const NormStep *step) {
+static ShardcStatus run_moments(ShardcRank *rank, const NormStep *step) {
   return run_job(rank, (Job){measure_rows, step, step->rows, 2 * step->rows * step->length,
                              spare_floats(step->input, step->length)});
 }
+
+REGISTER_KERNEL(layer_norm, NormStep, run_layer_norm);
+REGISTER_KERNEL(moments, NormStep, run_moments);

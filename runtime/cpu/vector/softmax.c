@@ -1,4 +1,5 @@
 // Softmax and log-softmax, forward and backward, whole or in two phases.
+#include "runtime/ops/softmax.h"
 #include "runtime/cpu/vector/kernels.h"
 
 enum { COLUMNS = 16 }; // along an outer dimension, this many columns are turned into rows at once
@@ -101,7 +102,7 @@ static ShardcStatus compute_columns(const void *context, Span items, Worker *wor
   return NULL;
 }
 
-ShardcStatus run_softmax(ShardcRank *rank, const SoftmaxStep *step) {
+static ShardcStatus run_softmax(ShardcRank *rank, const SoftmaxStep *step) {
   int64_t work = 4 * step->outer * step->length * step->inner;
   if (step->inner == 1)
     return run_job(rank, (Job){compute_rows, step, step->outer, work,
@@ -109,3 +110,5 @@ ShardcStatus run_softmax(ShardcRank *rank, const SoftmaxStep *step) {
   return run_job(rank, (Job){compute_columns, step, step->outer * divide_up(step->inner, COLUMNS),
                              work, 2 * COLUMNS * step->length});
 }
+
+REGISTER_KERNEL(softmax, SoftmaxStep, run_softmax);

@@ -186,8 +186,10 @@ ShardcStatus measure_lengths(ShardcRank *rank, Attention *work) {
   return launch(queue, lengths_kernel, grid, *work);
 }
 
-ShardcStatus cuda_attention(ShardcRank *rank, const AttentionStep *step) {
+static ShardcStatus cuda_attention(ShardcRank *rank, const AttentionStep *step) {
   return with_tiling<Memory>(*gpu_of(rank), *step, [&](auto tiles, const Attention &work) {
     return attend<decltype(tiles)>(rank, work);
   });
 }
+
+REGISTER_KERNEL(attention, AttentionStep, cuda_attention);

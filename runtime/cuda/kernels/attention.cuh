@@ -2,8 +2,8 @@
 // exist only in shared memory. All query letters count as one, so grouped heads share their keys.
 #pragma once
 
-#include "runtime/core/attention.h"
 #include "runtime/cuda/kernels/tiles.cuh"
+#include "runtime/ops/attention.h"
 
 struct Attention {
   AttentionStep step;

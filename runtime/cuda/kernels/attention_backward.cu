@@ -142,8 +142,10 @@ template <class Tiles> ShardcStatus differentiate(ShardcRank *rank, Attention wo
 
 } // namespace
 
-ShardcStatus cuda_attention_backward(ShardcRank *rank, const AttentionStep *step) {
+static ShardcStatus cuda_attention_backward(ShardcRank *rank, const AttentionStep *step) {
   return with_tiling<Memory>(*gpu_of(rank), *step, [&](auto tiles, const Attention &work) {
     return differentiate<decltype(tiles)>(rank, work);
   });
 }
+
+REGISTER_KERNEL(attention_backward, AttentionStep, cuda_attention_backward);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/cuda/kernels/kernels.h"
+#include "runtime/ops/vocabulary.h"
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>

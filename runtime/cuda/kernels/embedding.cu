@@ -71,7 +71,7 @@ __global__ void accumulate_kernel(EmbeddingStep step, const int32_t *order, int 
 
 } // namespace
 
-ShardcStatus cuda_embedding(ShardcRank *rank, const EmbeddingStep *step) {
+static ShardcStatus cuda_embedding(ShardcRank *rank, const EmbeddingStep *step) {
   int64_t row_bytes = step->width * dtype_bytes(step->table.type);
   int unit = unit_dividing((uintptr_t)step->table.data | (uintptr_t)step->rows.data | row_bytes);
   int lanes = power_of_two_for(divide_up(row_bytes / unit, UNITS_PER_THREAD), BLOCK);
@@ -79,7 +79,7 @@ ShardcStatus cuda_embedding(ShardcRank *rank, const EmbeddingStep *step) {
                 row_bytes / unit, unit, lanes, step_fault(rank));
 }
 
-ShardcStatus cuda_embedding_backward(ShardcRank *rank, const EmbeddingStep *step) {
+static ShardcStatus cuda_embedding_backward(ShardcRank *rank, const EmbeddingStep *step) {
   Queue *queue = &gpu_of(rank)->compute;
   int64_t row_bytes = step->width * dtype_bytes(step->table.type);
   int64_t table_bytes = step->vocabulary.count * row_bytes;
@@ -98,3 +98,6 @@ ShardcStatus cuda_embedding_backward(ShardcRank *rank, const EmbeddingStep *step
                   *step, sort.result, lanes, step_fault(rank));
   });
 }
+
+REGISTER_KERNEL(embedding, EmbeddingStep, cuda_embedding);
+REGISTER_KERNEL(embedding_backward, EmbeddingStep, cuda_embedding_backward);

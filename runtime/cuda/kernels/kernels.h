@@ -1,23 +1,14 @@
-// What the .cu files offer. Each function queues its kernels and returns without waiting.
+// What the .cu files offer besides the kernels that they register. Each function queues its kernels
+// and returns without waiting.
 #pragma once
 
 #include "runtime/cuda/gpu.h"
+#include "runtime/ops/sort.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-// Entries of the device table.
-ShardcStatus cuda_softmax(ShardcRank *rank, const SoftmaxStep *step);
-ShardcStatus cuda_softmax_backward(ShardcRank *rank, const SoftmaxStep *step);
-ShardcStatus cuda_layer_norm(ShardcRank *rank, const NormStep *step);
-ShardcStatus cuda_moments(ShardcRank *rank, const NormStep *step);
-ShardcStatus cuda_embedding(ShardcRank *rank, const EmbeddingStep *step);
-ShardcStatus cuda_embedding_backward(ShardcRank *rank, const EmbeddingStep *step);
-ShardcStatus cuda_cross_entropy_stats(ShardcRank *rank, const LossStep *step);
-ShardcStatus cuda_cross_entropy_backward(ShardcRank *rank, const LossStep *step);
-ShardcStatus cuda_attention(ShardcRank *rank, const AttentionStep *step);
-ShardcStatus cuda_attention_backward(ShardcRank *rank, const AttentionStep *step);
 ShardcStatus cuda_argsort(ShardcRank *rank, const ArgsortStep *step);
 
 // Moves the first raised fault of `count` steps into the GPU's report, and clears them all.

@@ -126,13 +126,13 @@ ShardcStatus sum_weights(ShardcRank *rank, const LossStep &step, void **total) {
 
 } // namespace
 
-ShardcStatus cuda_cross_entropy_stats(ShardcRank *rank, const LossStep *step) {
+static ShardcStatus cuda_cross_entropy_stats(ShardcRank *rank, const LossStep *step) {
   Rows rows = {step->rows, step->vocabulary.count, 1, {step->logits.data}, nullptr, true};
   return launch_rows(*gpu_of(rank), step->logits.type, rows,
                      LossStats{{{}, *step, step_fault(rank)}});
 }
 
-ShardcStatus cuda_cross_entropy_backward(ShardcRank *rank, const LossStep *step) {
+static ShardcStatus cuda_cross_entropy_backward(ShardcRank *rank, const LossStep *step) {
   void *total_weight = nullptr;
   if (step->weights && step->smoothing != 0)
     TRY(sum_weights(rank, *step, &total_weight));
@@ -141,3 +141,6 @@ ShardcStatus cuda_cross_entropy_backward(ShardcRank *rank, const LossStep *step)
       *gpu_of(rank), step->logits.type, rows,
       LossBackward{{{}, *step, step_fault(rank)}, static_cast<const float *>(total_weight)});
 }
+
+REGISTER_KERNEL(cross_entropy_stats, LossStep, cuda_cross_entropy_stats);
+REGISTER_KERNEL(cross_entropy_backward, LossStep, cuda_cross_entropy_backward);

@@ -1,5 +1,6 @@
 // Layer norm, RMS norm, and the moments of a sharded row.
 #include "runtime/cuda/kernels/rows.cuh"
+#include "runtime/ops/norm.h"
 
 namespace {
 
@@ -64,13 +65,16 @@ struct Norm {
 
 } // namespace
 
-ShardcStatus cuda_layer_norm(ShardcRank *rank, const NormStep *step) {
+static ShardcStatus cuda_layer_norm(ShardcRank *rank, const NormStep *step) {
   Rows rows = {step->rows, step->length, 1, {step->input.data}, step->result.data, true};
   return launch_rows(*gpu_of(rank), step->input.type, rows, Norm{*step, nullptr});
 }
 
-ShardcStatus cuda_moments(ShardcRank *rank, const NormStep *step) {
+static ShardcStatus cuda_moments(ShardcRank *rank, const NormStep *step) {
   Rows rows = {step->rows, step->length, 1, {step->input.data}, nullptr, true};
   return launch_rows(*gpu_of(rank), step->input.type, rows,
                      Norm{*step, static_cast<float *>(step->result.data)});
 }
+
+REGISTER_KERNEL(layer_norm, NormStep, cuda_layer_norm);
+REGISTER_KERNEL(moments, NormStep, cuda_moments);

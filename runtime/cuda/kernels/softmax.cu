@@ -1,5 +1,6 @@
 // Softmax and log-softmax, forward and backward, whole or split around a collective.
 #include "runtime/cuda/kernels/rows.cuh"
+#include "runtime/ops/softmax.h"
 
 namespace {
 
@@ -94,10 +95,10 @@ Rows rows_of(const SoftmaxStep &step) {
 
 } // namespace
 
-ShardcStatus cuda_softmax(ShardcRank *rank, const SoftmaxStep *step) {
+static ShardcStatus cuda_softmax(ShardcRank *rank, const SoftmaxStep *step) {
+  if (step->backward)
+    return launch_rows(*gpu_of(rank), step->input.type, rows_of(*step), SoftmaxBackward{*step});
   return launch_rows(*gpu_of(rank), step->input.type, rows_of(*step), Softmax{{}, *step});
 }
 
-ShardcStatus cuda_softmax_backward(ShardcRank *rank, const SoftmaxStep *step) {
-  return launch_rows(*gpu_of(rank), step->input.type, rows_of(*step), SoftmaxBackward{*step});
-}
+REGISTER_KERNEL(softmax, SoftmaxStep, cuda_softmax);

@@ -102,3 +102,5 @@ ShardcStatus cuda_argsort(ShardcRank *rank, const ArgsortStep *step) {
   }
   return nullptr;
 }
+
+REGISTER_KERNEL(argsort, ArgsortStep, cuda_argsort);

@@ -1,3 +1,4 @@
+#include "runtime/core/backend.h"
 #include "test/runtime/Inputs/scenarios/scenarios.h"
 
 static Model *sample(void) {
@@ -35,4 +36,22 @@ static void edited_manifest(char **arguments) {
   }
 }
 
-const Scenario manifest_scenarios[] = {{"edited-manifest", edited_manifest}, {0}};
+static const char *missing_name;
+
+static DeviceKernel *all_but_one(const char *name) {
+  return strcmp(name, missing_name) ? shardc_cpu_backend.device->find_kernel(name) : NULL;
+}
+
+// KERNEL...: opens the model on a back end that lacks each in turn.
+static void missing_kernel(char **arguments) {
+  static Device device = {.find_kernel = all_but_one};
+  static ShardcBackend backend = {"cpu", &device};
+  for (tested_backend = &backend; (missing_name = *arguments); arguments++) {
+    Model *model = sample();
+    show("library", model_link(model));
+    model_end(model);
+  }
+}
+
+const Scenario manifest_scenarios[] = {
+    {"edited-manifest", edited_manifest}, {"missing-kernel", missing_kernel}, {0}};

@@ -4,6 +4,7 @@
 #include "runtime/core/tensor.h"
 
 #include <ctype.h>
+#include <dlfcn.h>
 
 const ShardcBackend *tested_backend;
 ShardcOptions session_options;
@@ -230,12 +231,25 @@ void add_kernel(Model *model, ShardcKernel *kernel, Tensors operands, Tensors re
 
 // ---- Running
 
+enum { MAX_FUNCTIONS = 3, MAX_STEPS = 1024 };
+static ShardcStepFunction *step_functions[MAX_FUNCTIONS][MAX_STEPS];
+
+// Finds the functions that a compiled model would be linked with.
+static void find_step_functions(const ShardcLibrary *library) {
+  for (int i = 0; i < library->info.function_count; i++)
+    for (int step = 0; step < library->functions[i].step_count; step++) {
+      char name[64];
+      snprintf(name, sizeof name, "shardc_rt_%s", library->functions[i].steps[step].name);
+      EXPECT(i < MAX_FUNCTIONS && step < MAX_STEPS);
+      step_functions[i][step] = (ShardcStepFunction *)dlsym(RTLD_DEFAULT, name);
+      EXPECT(step_functions[i][step]);
+    }
+}
+
 static void run_steps_in_order(ShardcRank *rank) {
-#define STEP_FUNCTION(name) shardc_rt_##name,
-  static void (*const functions[])(ShardcRank *, int32_t) = {SHARDC_STEPS(STEP_FUNCTION)};
   const Function *function = rank->call.function;
   for (int step = 0; step < function->step_count; step++)
-    functions[function->steps[step].kind](rank, step);
+    step_functions[function - rank->world->library->functions][step](rank, step);
 }
 
 ShardcStatus model_link(Model *model) {
@@ -247,7 +261,9 @@ ShardcStatus model_link(Model *model) {
                                   .manifest = json_dumps(model->manifest, 0),
                                   .entries = entries,
                                   .kernels = model->kernels};
-  return shardc_library_create(&model->compiled, &model->library);
+  TRY(shardc_library_create(&model->compiled, &model->library));
+  find_step_functions(model->library);
+  return NULL;
 }
 
 void model_start(Model *model) {

@@ -1,4 +1,4 @@
-#include "runtime/core/trace.h"
+#include "runtime/files/trace.h"
 
 #include "runtime/core/memory.h"
 #include "runtime/files/output.h"

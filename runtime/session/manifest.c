@@ -1,6 +1,7 @@
 // Decodes a manifest. Whatever it says, the result is safe to index and to compute sizes with.
-#include "runtime/core/library.h"
 #include "runtime/geometry/util.h"
+#include "runtime/ops/op.h"
+#include "runtime/session/loader.h"
 
 #include <string.h>
 
@@ -294,12 +295,11 @@ static ShardcStatus decode_step(Decoder *decoder, json_t *json, void *item) {
   ShardcLibrary *library = decoder->library;
   Function *function = decoder->function;
   Step *step = item;
-  const char *op;
   json_t *operands = NULL, *results = NULL;
-  UNPACK(json, "{ss s?o s?o s?o s?s}", "op", &op, "operands", &operands, "results", &results,
-         "attributes", &step->attributes, "location", &step->location);
-  while (strcmp(op, step_name(step->kind)) != 0)
-    REQUIRE(++step->kind < STEP_KIND_COUNT, "there is no op '%s'", op);
+  UNPACK(json, "{ss s?o s?o s?o s?s}", "op", &step->name, "operands", &operands, "results",
+         &results, "attributes", &step->attributes, "location", &step->location);
+  step->op = find_runtime_op(step->name);
+  REQUIRE(step->op, "there is no op '%s'", step->name);
   if (step->location && !*step->location)
     step->location = NULL;
   step->operand_count = (int)json_array_size(operands);
@@ -318,8 +318,9 @@ static ShardcStatus decode_step(Decoder *decoder, json_t *json, void *item) {
     step->writes_state |= !reads && step->operands[i]->space == SPACE_PARAMETER;
   }
   library->most_operands = (int)larger(library->most_operands, count);
-  function->has_control_flow |= step->kind == STEP_condition;
-  return status_within(step_decode(library, step), "%s", op);
+  TRY(status_within(step_decode(library, step), "%s", step->name));
+  function->has_control_flow |= step->is_condition;
+  return NULL;
 }
 
 static ShardcStatus decode_function(Decoder *decoder, json_t *json, void *item) {

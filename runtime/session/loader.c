@@ -1,13 +1,59 @@
-// Opens a compiled model by its path.
-#include "runtime/core/library.h"
+// Opens a compiled model, from memory or by its path.
+#include "runtime/session/loader.h"
+
 #include "runtime/geometry/util.h"
+#include "runtime/ops/op.h"
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+
+static ShardcStatus find_kernels(ShardcLibrary *library) {
+  for (int i = 0; i < library->info.function_count; i++)
+    for (int step = 0; step < library->functions[i].step_count; step++)
+      TRY(step_find_kernel(library, &library->functions[i].steps[step]));
+  return NULL;
+}
+
+static ShardcStatus decode_model(ShardcLibrary *library, const ShardcModel *model) {
+  if (model->abi_version != SHARDC_ABI_VERSION)
+    return status_error("the model was compiled for runtime version %" PRId64
+                        ", and this is version %d: compile it again",
+                        model->abi_version, SHARDC_ABI_VERSION);
+  library->model = model;
+  TRY(status_within(manifest_decode(library), "bad manifest"));
+  if (strcmp(library->info.target, model->backend->target) != 0)
+    return status_error("the model is for %s, but is linked with the %s back end",
+                        library->info.target, model->backend->target);
+  TRY(find_kernels(library));
+  return check_cpu_features(json_object_get(library->manifest, "cpu_features"));
+}
+
+ShardcStatus shardc_library_create(const ShardcModel *model, ShardcLibrary **library) {
+  *library = calloc(1, sizeof **library);
+  ShardcStatus status = *library ? decode_model(*library, model) : status_no_memory();
+  if (status) {
+    shardc_library_destroy(*library);
+    *library = NULL;
+  }
+  return status;
+}
+
+void shardc_library_destroy(ShardcLibrary *library) {
+  if (!library)
+    return;
+  library_release(library);
+  json_decref(library->parameter_index);
+  json_decref(library->input_names);
+  json_decref(library->manifest);
+  if (library->handle)
+    dlclose(library->handle);
+  free(library);
+}
 
 // dlopen knows an open library by its path, even when the file has been replaced since. This
 // spells the file's inode number into an equivalent path, as "/." and "/" before its last part.

@@ -1,9 +1,47 @@
-// The index arithmetic and the masks of an attention step, for the CPU's kernels and the GPU's.
+// An attention step, with the index arithmetic and the masks that the CPU and GPU kernels share.
 #pragma once
 
-#include "runtime/core/steps.h"
+#include "runtime/ops/log_sum_exp.h"
 
 #include <math.h>
+
+// The score of a key that a boolean mask or causality hides.
+typedef enum {
+  HIDDEN_DROPPED, // -inf
+  HIDDEN_FILLED,  // a constant
+  HIDDEN_BIASED,  // their own score plus a constant
+} HiddenKeys;
+
+// One letter of the equation: its local size, and its stride in each tensor, or 0.
+typedef struct {
+  int64_t size;
+  int64_t q, k, v, mask, output, lse;
+  int64_t position; // 1 for the causal letter of the queries
+} AttentionDim;
+
+// For each batch index, every query attends to the same keys. A gradient has its tensor's strides.
+// In "bgrsd,bgtd,bgte->bgrse", b and g are the batch, r and s the queries, and t the keys.
+typedef struct {
+  int batch_rank, query_rank;
+  AttentionDim batch[MAX_RANK];   // letters of q that k and v have too
+  AttentionDim queries[MAX_RANK]; // the other letters of q, but its last
+  AttentionDim keys;
+  int64_t batch_count, query_count; // the products of those sizes
+  int64_t depth, value_depth;       // the last dimensions of q and v, whose stride is 1
+  float scale;
+  // A query at local position s sees the local keys t <= s + shift + (offset ? *offset : 0).
+  bool causal;
+  int64_t shift;
+  const int64_t *offset; // in device memory
+  HiddenKeys hidden;     // HIDDEN_BIASED comes without a mask
+  float hidden_constant;
+  DType score_type; // a score is rounded to this when something other than 0 is added to it
+  Buffer q, k, v, mask;
+  bool stats;    // the output is f32 (max, sum, value_depth weighted values), and there is no lse
+  Buffer output; // this and `lse` are operands of the backward step
+  LogSumExp *lse;
+  Buffer grad, dq, dk, dv; // backward only
+} AttentionStep;
 
 #ifdef __CUDACC__
 #define HOST_AND_DEVICE __host__ __device__

@@ -1,4 +1,14 @@
-#include "runtime/session/collective.h"
+#include "runtime/ops/collective.h"
+
+#include "runtime/core/tensor.h"
+#include "runtime/ops/binder.h"
+
+// The head of a plan's memory.
+typedef struct {
+  CollectiveStep step;
+  int64_t bytes_sent;
+  Transfer transfers[]; // without their buffers; the messages and boxes follow
+} CollectivePlan;
 
 // Planning takes two passes: the first has no memory, and counts.
 typedef struct {
@@ -60,7 +70,7 @@ static Exchange exchange_at(const ShardcRank *rank, const Exchange *only, int in
     return *only;
   const ShardcLibrary *library = rank->world->library;
   const Step *step = rank->step;
-  return (Exchange){COLLECTIVE_ALL_REDUCE + (step->kind - STEP_all_reduce),
+  return (Exchange){*(const CollectiveKind *)step->decoded,
                     layout_of(library, step->operands[index]),
                     layout_of(library, step->results[index]), rank->call.sizes};
 }
@@ -86,7 +96,7 @@ static ShardcStatus make_plan(const ShardcRank *rank, const Exchange *only, int 
   return NULL;
 }
 
-ShardcStatus plan_collective(const ShardcRank *rank, Scratch *plan) {
+static ShardcStatus plan_collective(const ShardcRank *rank, Scratch *plan) {
   return make_plan(rank, NULL, rank->step->operand_count, plan);
 }
 
@@ -98,3 +108,42 @@ ShardcStatus run_exchange(ShardcRank *rank, Exchange exchange, void *target, con
   plan->transfers[0].target = target;
   return rank->backend->transport->collective(rank, &plan->step);
 }
+
+static ShardcStatus decode_collective(ShardcLibrary *library, Step *step) {
+  REQUIRE(step->operand_count == step->result_count, "it needs a result for each operand");
+  for (int i = 0; i < step->operand_count; i++) {
+    ShardcTensor source = whole_tensor(layout_of(library, step->operands[i]), library->bounds);
+    ShardcTensor target = whole_tensor(layout_of(library, step->results[i]), library->bounds);
+    target.data = &target;
+    TRY(status_within(check_tensor(&target, &source, false), "result %d", i));
+  }
+  return NULL;
+}
+
+static ShardcStatus bind_collective(ShardcRank *rank, const Step *step) {
+  void *memory;
+  TRY(recall_plan(rank, plan_collective, &memory));
+  CollectivePlan *plan = memory;
+  for (int i = 0; i < step->operand_count; i++) {
+    plan->transfers[i].source = rank_tensor_data(rank, step->operands[i]);
+    plan->transfers[i].target = rank_tensor_data(rank, step->results[i]);
+  }
+  rank->stats.bytes_sent += plan->bytes_sent;
+  return rank->backend->transport->collective(rank, &plan->step);
+}
+
+#define EXCHANGE(kind)                                                                             \
+  NULL, decode_collective, bind_collective, DECODED(CollectiveKind, kind), .runs_if_empty = true,  \
+      .communicates = true
+RUNTIME_OP(all_reduce, EXCHANGE(COLLECTIVE_ALL_REDUCE));
+RUNTIME_OP(reduce_scatter, EXCHANGE(COLLECTIVE_REDUCE_SCATTER));
+RUNTIME_OP(all_gather, EXCHANGE(COLLECTIVE_ALL_GATHER));
+RUNTIME_OP(all_to_all, EXCHANGE(COLLECTIVE_ALL_TO_ALL));
+RUNTIME_OP(permute, EXCHANGE(COLLECTIVE_PERMUTE));
+
+static ShardcStatus bind_wait(ShardcRank *rank, const Step *step) {
+  (void)step;
+  return rank->backend->transport->wait ? rank->backend->transport->wait(rank) : NULL;
+}
+
+RUNTIME_OP(wait, ">", NULL, bind_wait, .runs_if_empty = true);

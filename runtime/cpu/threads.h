@@ -1,0 +1,5 @@
+#pragma once
+
+#include "runtime/core/backend.h"
+
+extern const Transport thread_transport;

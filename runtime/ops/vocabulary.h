@@ -1,0 +1,44 @@
+// Embedding and cross-entropy, which index a vocabulary that may be sharded. Their kernels check
+// the indices, so they are called even on a rank whose results are empty.
+#pragma once
+
+#include "runtime/ops/log_sum_exp.h"
+
+// How an op treats the indices of a vocabulary.
+typedef struct {
+  bool strict; // an index outside the vocabulary is a fault, and not just skipped
+  bool has_ignored;
+  int64_t ignored; // `ignore_index` or `padding_idx`
+} IndexRule;
+
+// This rank holds the entries from `start` to `start + count - 1` of `whole`.
+typedef struct {
+  int64_t start, count, whole;
+  IndexRule rule;
+} Vocabulary;
+
+typedef struct {
+  Vocabulary vocabulary; // only the backward step heeds the ignored row
+  int64_t count, width;
+  Buffer indices; // [count], i32 or i64
+  Buffer table;   // [vocabulary.count, width]: the forward operand, the backward result
+  Buffer rows;    // [count, width]: the forward result, the backward operand
+  Buffer addend;  // backward: optional, and may be `table` itself
+  bool backward;
+} EmbeddingStep;
+
+typedef struct {
+  Vocabulary vocabulary;
+  int64_t rows;
+  Buffer logits;        // [rows, vocabulary.count]
+  Buffer targets;       // [rows], i32 or i64
+  const float *weights; // [vocabulary.whole], or NULL
+  float smoothing;
+  float *stats; // forward: [rows, stat_count]
+  int stat_count;
+  const LogSumExp *lse; // backward: [rows]
+  const float *grad;    // backward: [rows]
+  Buffer result;        // backward: like the logits, and may be them
+  bool keeps_softmax;   // backward: in a row whose target is out of range, in place of zeros
+  bool backward;
+} LossStep;

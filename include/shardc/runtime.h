@@ -99,7 +99,7 @@ SHARDC_MUST_USE ShardcStatus shardc_library_function(const ShardcLibrary *librar
                                                      const ShardcFunctionInfo **function);
 // The index of the parameter that has this name or alias, or -1.
 int32_t shardc_library_find_parameter(const ShardcLibrary *library, const char *name);
-// The type and shape of a rank's share. `sizes` holds each variable size; NULL means the bounds.
+// The type and shape of a rank's shard. `sizes` holds each variable size; NULL means the bounds.
 ShardcTensor shardc_library_shard(const ShardcLibrary *library, const ShardcTensorInfo *tensor,
                                   int32_t rank, const int64_t *sizes);
 // The bytes of parameters and state that a rank holds.
@@ -154,7 +154,7 @@ void shardc_session_set_interrupt_check(ShardcSession *session, ShardcInterruptC
 
 // Loads each parameter that `path` holds, and ignores its other tensors. The path is a
 // safetensors file, a Hugging Face index (*.json), or a folder with either. Call it again for
-// further files. Each rank reads only its share, and converts between float types.
+// further files. Each rank reads only its shard, and converts between float types.
 SHARDC_MUST_USE ShardcStatus shardc_session_load(ShardcSession *session, const char *path);
 // Loads the weights that an export has written into `folder`, and refuses them unless the library
 // was compiled from that very export.

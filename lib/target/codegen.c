@@ -14,7 +14,7 @@
 #define BASELINE_CPU "generic"
 #endif
 
-// Those that kernels gain from. Naming no others keeps the manifest's list exact.
+// The instruction sets that help kernels. LLVM gets no others, so the manifest's list is exact.
 static const char *const useful_features[] = {
     "sse4.2", "popcnt",  "avx",      "avx2",     "fma",      "f16c",    "bmi",
     "bmi2",   "avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd"};

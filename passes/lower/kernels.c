@@ -8,7 +8,7 @@ static void number_value(GHashTable *numbers, GPtrArray *words, Value value) {
   g_ptr_array_add(words, (void *)mlirValueGetType(value).ptr);
 }
 
-// Equal for kernels that differ only in their locations. MLIR makes equal types and attributes one.
+// Equal for kernels that differ only in their locations. MLIR interns types and attributes.
 static const void *structure_of(Program *program, Op kernel) {
   g_autoptr(GPtrArray) words = g_ptr_array_new();
   g_autoptr(GHashTable) numbers = g_hash_table_new(NULL, NULL);
@@ -47,11 +47,12 @@ static json_t *digest_of(Op kernel) {
 }
 
 static void append_part(Manifest *manifest, json_t *list, const Part *part) {
-  DimSharding cut;
-  memset(&cut, 0, sizeof cut);
-  cut.count = 1;
-  memcpy(cut.parts, part, sizeof *part);
-  int number = manifest_cut(manifest, program_intern(manifest->program, &cut, sizeof cut));
+  DimSharding sharding;
+  memset(&sharding, 0, sizeof sharding);
+  sharding.count = 1;
+  memcpy(sharding.parts, part, sizeof *part);
+  int number = manifest_dim_sharding(manifest,
+                                     program_intern(manifest->program, &sharding, sizeof sharding));
   json_array_append_new(list, json_integer(number));
 }
 
@@ -71,15 +72,15 @@ static json_t *generate(Kernels *kernels, Op kernel) {
       manifest->root, "kernels",
       json_pack("{sssiso}", "name", name, "lanes", launch.lanes, "digest", digest_of(kernel)));
 
-  json_t *cuts = json_array(), *grid = json_array();
+  json_t *shardings = json_array(), *grid = json_array();
   for (guint i = 0; i < body->parts->len; i++)
-    append_part(manifest, cuts, body->parts->pdata[i]);
+    append_part(manifest, shardings, body->parts->pdata[i]);
   Extent items = body_nest(body, ITEM_NEST)->size;
   append_part(manifest, grid, part_intern(program, items->constant / launch.items_per_unit, NULL));
   const Part *parts[MAX_EXTENT_PARTS];
   for (int i = 0, count = extent_parts(program, items, parts); i < count; i++)
     append_part(manifest, grid, parts[i]);
-  return json_pack("{sisoso}", "kernel", number, "cuts", cuts, "grid", grid);
+  return json_pack("{sisoso}", "kernel", number, "cuts", shardings, "grid", grid);
 }
 
 json_t *kernel_attributes(Kernels *kernels, Op kernel) {

@@ -34,12 +34,12 @@ static json_t *axes_json(const AxisList *axes) {
   return list;
 }
 
-int manifest_cut(Manifest *manifest, const DimSharding *cut) {
+int manifest_dim_sharding(Manifest *manifest, const DimSharding *sharding) {
   int64_t number;
-  if (find_number(manifest->numbers, cut, &number))
+  if (find_number(manifest->numbers, sharding, &number))
     return (int)number;
   json_t *parts = json_array();
-  for (const Part *part = cut->parts; part < cut->parts + cut->count; part++) {
+  for (const Part *part = sharding->parts; part < sharding->parts + sharding->count; part++) {
     json_t *symbols = json_array();
     for (unsigned rest = size_symbols(part->size); rest; rest &= rest - 1)
       json_array_append_new(symbols, json_integer(__builtin_ctz(rest)));
@@ -47,7 +47,8 @@ int manifest_cut(Manifest *manifest, const DimSharding *cut) {
                           json_pack("{sIsoso}", "size", (json_int_t)size_constant(part->size),
                                     "symbols", symbols, "axes", axes_json(&part->axes)));
   }
-  return (int)keep_number(manifest->numbers, cut, manifest_append(manifest->root, "cuts", parts));
+  return (int)keep_number(manifest->numbers, sharding,
+                          manifest_append(manifest->root, "cuts", parts));
 }
 
 static int layout_number(Manifest *manifest, Value value) {
@@ -57,7 +58,7 @@ static int layout_number(Manifest *manifest, Value value) {
     return (int)number;
   json_t *dims = json_array();
   for (int dim = 0; dim < layout->rank; dim++)
-    json_array_append_new(dims, json_integer(manifest_cut(manifest, layout->dims[dim])));
+    json_array_append_new(dims, json_integer(manifest_dim_sharding(manifest, layout->dims[dim])));
   json_t *entry = json_pack("{ssso}", "type", dtype_name(layout->type), "dims", dims);
   if (layout->combiner != COMBINE_NONE)
     json_object_update_new(entry, json_pack("{ssso}", "combiner", combiner_name(layout->combiner),

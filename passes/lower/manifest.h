@@ -9,7 +9,7 @@ typedef struct {
   Program *program;
   json_t *root;
   GString *constants;
-  GHashTable *numbers;         // of cuts and layouts, and the offsets of constants
+  GHashTable *numbers;         // of dimension shardings and layouts, and the offsets of constants
   GHashTable *parameter_names; // of the whole module
   json_t *parameters;          // their numbers by name
   // Of the function that is being described:
@@ -26,7 +26,8 @@ void release_json(gpointer json); // a GDestroyNotify
 
 // Appends to one of the manifest's lists, and returns the entry's number. Takes the entry.
 int manifest_append(json_t *owner, const char *list, json_t *entry);
-int manifest_cut(Manifest *manifest, const DimSharding *cut); // interned, or otherwise lasting
+int manifest_dim_sharding(Manifest *manifest,
+                          const DimSharding *sharding); // interned, or otherwise lasting
 
 // The steps that follow belong to this function.
 void manifest_begin_function(Manifest *manifest, Op function);

@@ -110,7 +110,8 @@ static float finite_shift(float max) {
 
 static void combine_losses(float *target, const float *const *terms, int term_count, int64_t at,
                            int record) {
-  // A term's gaps widen by as much as its maximum lies below the highest. Terms may be the target.
+  // LOSS_GAPS is measured from a term's own maximum, and must be moved to the overall one. That is
+  // computed first, because a term may be the target.
   float max = -INFINITY, widening = 0;
   for (int i = 0; record == LOSS_FIELDS && i < term_count; i++)
     max = fmaxf(max, terms[i][at]);

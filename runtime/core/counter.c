@@ -9,7 +9,8 @@
 #include <unistd.h>
 
 // Waking a sleeper takes tens of microseconds, which is little beside a wait of a millisecond.
-static const double BUSY_SECONDS = 20e-6, YIELD_SECONDS = 1e-3, CROWDED_YIELD_SECONDS = 20e-6;
+static const double BUSY_SECONDS = 20e-6, YIELD_SECONDS = 1e-3,
+                    OVERSUBSCRIBED_YIELD_SECONDS = 20e-6;
 
 static void relax(void) {
 #if defined(__x86_64__)
@@ -26,17 +27,18 @@ void counter_advance(Counter *counter, uint32_t steps) {
     syscall(SYS_futex, &counter->value, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
-bool counter_spin(const Counter *counter, uint32_t value, bool crowded) {
-  bool gives_way = crowded || __atomic_load_n(&counter->core, __ATOMIC_RELAXED) == sched_getcpu();
+bool counter_spin(const Counter *counter, uint32_t value, bool oversubscribed) {
+  bool yields =
+      oversubscribed || __atomic_load_n(&counter->core, __ATOMIC_RELAXED) == sched_getcpu();
   for (double start = 0;;) {
-    for (int i = 0; i < (gives_way ? 1 : 32); i++, relax())
+    for (int i = 0; i < (yields ? 1 : 32); i++, relax())
       if (counter_reached(counter, value))
         return true;
     double now = seconds_now();
     start = start ? start : now;
-    if (now - start > (crowded ? CROWDED_YIELD_SECONDS : YIELD_SECONDS))
+    if (now - start > (oversubscribed ? OVERSUBSCRIBED_YIELD_SECONDS : YIELD_SECONDS))
       return false;
-    if (gives_way || now - start > BUSY_SECONDS)
+    if (yields || now - start > BUSY_SECONDS)
       sched_yield();
   }
 }
@@ -51,8 +53,8 @@ bool counter_sleep(Counter *counter, uint32_t value, double seconds) {
   return counter_reached(counter, value);
 }
 
-void counter_wait(Counter *counter, uint32_t value, bool crowded) {
-  if (!counter_spin(counter, value, crowded))
+void counter_wait(Counter *counter, uint32_t value, bool oversubscribed) {
+  if (!counter_spin(counter, value, oversubscribed))
     while (!counter_sleep(counter, value, 0))
       continue;
 }

@@ -17,9 +17,9 @@ static inline bool counter_reached(const Counter *counter, uint32_t value) {
   return (int32_t)(__atomic_load_n(&counter->value, __ATOMIC_ACQUIRE) - value) >= 0;
 }
 
-// Waits for a moment without sleeping. If there are more threads than cores (`crowded`), the
-// awaited one may need this core, so the wait is shorter and gives way at once.
-bool counter_spin(const Counter *counter, uint32_t value, bool crowded);
+// Waits for a moment without sleeping. If there are more threads than cores (`oversubscribed`), the
+// awaited one may need this core, so the wait is shorter and yields at once.
+bool counter_spin(const Counter *counter, uint32_t value, bool oversubscribed);
 // Sleeps at most `seconds`, or without limit if that is 0. It may return early.
 bool counter_sleep(Counter *counter, uint32_t value, double seconds);
-void counter_wait(Counter *counter, uint32_t value, bool crowded);
+void counter_wait(Counter *counter, uint32_t value, bool oversubscribed);

@@ -4,13 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct Block {
-  struct Block *next;
+typedef struct LibraryAllocation {
+  struct LibraryAllocation *next;
   max_align_t data[];
-} Block;
+} LibraryAllocation;
 
 void *library_allocate(ShardcLibrary *library, int64_t count, int64_t bytes) {
-  Block *block = calloc(1, sizeof(Block) + count * bytes);
+  LibraryAllocation *block = calloc(1, sizeof(LibraryAllocation) + count * bytes);
   if (!block)
     return NULL;
   block->next = library->blocks;
@@ -19,7 +19,7 @@ void *library_allocate(ShardcLibrary *library, int64_t count, int64_t bytes) {
 }
 
 void library_release(ShardcLibrary *library) {
-  for (Block *block = library->blocks, *next; block; block = next) {
+  for (LibraryAllocation *block = library->blocks, *next; block; block = next) {
     next = block->next;
     free(block);
   }

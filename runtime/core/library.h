@@ -19,7 +19,7 @@ typedef enum {
   SPACE_COUNT
 } Space;
 
-// A state output is in SPACE_PARAMETER, and the other outputs are numbered without those.
+// An output that updates state is in SPACE_PARAMETER, so SPACE_OUTPUT numbers only the others.
 typedef struct {
   int layout;
   Space space;
@@ -66,8 +66,8 @@ typedef struct {
 struct ShardcLibrary {
   ShardcLibraryInfo info;
   const ShardcModel *model;
-  int cut_count, layout_count, kernel_count;
-  DimSharding *cuts;
+  int sharding_count, layout_count, kernel_count;
+  DimSharding *shardings;
   Layout *layouts;
   KernelInfo *kernels;
   Function *functions;     // in the order of `info.functions`
@@ -77,11 +77,11 @@ struct ShardcLibrary {
   int most_operands;     // with results, of any step
   int most_kernel_sizes; // the longest `sizes` of any generated kernel
 
-  json_t *manifest;        // owns the strings
-  json_t *parameter_index; // by name or alias
-  json_t *input_names;     // of all functions, as keys
-  void *handle;            // from dlopen, or NULL
-  struct Block *blocks;    // all other memory
+  json_t *manifest;                 // owns the strings
+  json_t *parameter_index;          // by name or alias
+  json_t *input_names;              // of all functions, as keys
+  void *handle;                     // from dlopen, or NULL
+  struct LibraryAllocation *blocks; // all other memory
 };
 
 // Zeroed memory that lasts as long as the library, or NULL.

@@ -18,8 +18,8 @@ typedef struct World {
   const ShardcLibrary *library;
   ShardcOptions options; // with the defaults filled in
   int first_rank, rank_count;
-  bool crowded;    // there are more threads than cores
-  void *transport; // the transport's own
+  bool oversubscribed; // there are more threads than cores
+  void *transport;     // the transport's own
   // Under MPI, copies host memory from rank 0's process to all others; otherwise NULL.
   ShardcStatus (*broadcast)(struct World *world, void *data, int bytes);
   void *launcher;       // the state behind `broadcast`
@@ -33,11 +33,11 @@ typedef struct {
   void **inputs, **outputs;
 } Call;
 
-// A rank's share of a layout at the sizes of the current call.
+// A rank's shard of a layout at the sizes of the current call.
 typedef struct {
   int64_t elements, bytes;
   int64_t shape[MAX_RANK];
-} Share;
+} ShardShape;
 
 struct ShardcRank {
   World *world;
@@ -50,7 +50,7 @@ struct ShardcRank {
   const struct ShardcBackend *backend; // with the transport in use
   char *arena, *constants;
   void **parameters;
-  Share *shares; // by layout
+  ShardShape *shard_shapes; // by layout
   struct Binder *binder;
   int32_t condition;   // what the last condition step has read
   ShardcStats stats;   // of the current call
@@ -64,8 +64,8 @@ void rank_run_entry(ShardcRank *rank);
 int64_t call_signature(const ShardcRank *rank);
 void *rank_tensor_data(const ShardcRank *rank, const Tensor *tensor);
 
-static inline const Share *rank_share(const ShardcRank *rank, const Tensor *tensor) {
-  return &rank->shares[tensor->layout];
+static inline const ShardShape *shard_shape(const ShardcRank *rank, const Tensor *tensor) {
+  return &rank->shard_shapes[tensor->layout];
 }
 
 // Consumes `status`, and ends the work on all ranks with it unless another failure came first.

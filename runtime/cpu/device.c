@@ -48,20 +48,20 @@ static ShardcStatus run(ShardcRank *rank) {
 typedef struct {
   ShardcKernel *code;
   const KernelStep *step;
-} Launch;
+} KernelCall;
 
 static ShardcStatus run_items(const void *context, Span items, Worker *worker) {
   (void)worker;
-  const Launch *launch = context;
+  const KernelCall *call = context;
   ShardcFault fault = {0};
-  launch->code(launch->step->buffers, launch->step->sizes, items.start, items.start + items.count,
-               &fault);
+  call->code(call->step->buffers, call->step->sizes, items.start, items.start + items.count,
+             &fault);
   return status_of_fault(&fault);
 }
 
 static ShardcStatus run_kernel(ShardcRank *rank, const KernelStep *step) {
-  Launch launch = {rank->world->library->model->kernels[step->kernel], step};
-  return run_job(rank, (Job){run_items, &launch, step->items, step->bytes / 4});
+  KernelCall call = {rank->world->library->model->kernels[step->kernel], step};
+  return run_job(rank, (Job){run_items, &call, step->items, step->bytes / 4});
 }
 
 REGISTER_KERNEL(generated, KernelStep, run_kernel);

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-ShardcStatus check_indices(const Vocabulary *vocabulary, Buffer indices, int64_t count,
+ShardcStatus check_indices(const VocabularyShard *vocabulary, Buffer indices, int64_t count,
                            bool ignoring) {
   for (int64_t i = 0; vocabulary->rule.strict && i < count; i++) {
     int64_t index = integer_at(indices.data, indices.type, i);
@@ -68,9 +68,9 @@ static ShardcStatus add_up(const void *context, Span rows, Worker *worker) {
 }
 
 static ShardcStatus cpu_embedding_backward(ShardcRank *rank, const EmbeddingStep *step) {
-  const Vocabulary *vocabulary = &step->vocabulary;
+  const VocabularyShard *vocabulary = &step->vocabulary;
   TRY(check_indices(vocabulary, step->indices, step->count, false));
-  Scratch *shared = &((Pool *)rank->device)->shared;
+  Scratch *shared = &((WorkerPool *)rank->device)->shared;
   TRY(scratch_reserve(shared, (vocabulary->count + step->count) * (int64_t)sizeof(int64_t)));
   Buckets buckets = {step, shared->data, (int64_t *)shared->data + vocabulary->count};
   memset(buckets.first, -1, vocabulary->count * sizeof(int64_t));

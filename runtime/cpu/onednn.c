@@ -78,7 +78,7 @@ typedef struct {
   dnnl_post_ops_t post_ops;
   dnnl_primitive_attr_t attributes;
   dnnl_primitive_desc_t plan;
-} Draft;
+} PrimitiveSetup;
 
 static dnnl_status_t describe_any_size(Descriptor *matrix, bool is_bf16, bool is_transposed) {
   dnnl_dims_t sizes = {DNNL_RUNTIME_DIM_VAL, DNNL_RUNTIME_DIM_VAL};
@@ -87,33 +87,33 @@ static dnnl_status_t describe_any_size(Descriptor *matrix, bool is_bf16, bool is
   return DESCRIBE(matrix, 2, sizes, element_type(is_bf16), strides);
 }
 
-static dnnl_status_t draft_primitive(Variant variant, dnnl_engine_t engine, Draft *draft) {
-  TRY_DNNL(describe_any_size(&draft->matrices[A], variant.is_bf16, variant.transposes_a));
-  TRY_DNNL(describe_any_size(&draft->matrices[B], variant.is_bf16, variant.transposes_b));
-  TRY_DNNL(describe_any_size(&draft->matrices[C], false, false));
-  TRY_DNNL(dnnl_primitive_attr_create(&draft->attributes));
-  TRY_DNNL(dnnl_post_ops_create(&draft->post_ops));
+static dnnl_status_t draft_primitive(Variant variant, dnnl_engine_t engine, PrimitiveSetup *setup) {
+  TRY_DNNL(describe_any_size(&setup->matrices[A], variant.is_bf16, variant.transposes_a));
+  TRY_DNNL(describe_any_size(&setup->matrices[B], variant.is_bf16, variant.transposes_b));
+  TRY_DNNL(describe_any_size(&setup->matrices[C], false, false));
+  TRY_DNNL(dnnl_primitive_attr_create(&setup->attributes));
+  TRY_DNNL(dnnl_post_ops_create(&setup->post_ops));
   if (variant.accumulates)
-    TRY_DNNL(APPEND_SUM(draft->post_ops));
-  TRY_DNNL(dnnl_primitive_attr_set_post_ops(draft->attributes, draft->post_ops));
-  return plan_matmul(&draft->plan, draft->matrices, draft->attributes, engine);
+    TRY_DNNL(APPEND_SUM(setup->post_ops));
+  TRY_DNNL(dnnl_primitive_attr_set_post_ops(setup->attributes, setup->post_ops));
+  return plan_matmul(&setup->plan, setup->matrices, setup->attributes, engine);
 }
 
 static dnnl_status_t build_primitive(Variant variant, dnnl_engine_t engine,
                                      dnnl_primitive_t *primitive) {
-  Draft draft = {0};
-  dnnl_status_t status = draft_primitive(variant, engine, &draft);
+  PrimitiveSetup setup = {0};
+  dnnl_status_t status = draft_primitive(variant, engine, &setup);
   if (status == dnnl_success)
-    status = dnnl_primitive_create(primitive, draft.plan);
-  dnnl_primitive_desc_destroy(draft.plan);
-  dnnl_primitive_attr_destroy(draft.attributes);
-  dnnl_post_ops_destroy(draft.post_ops);
+    status = dnnl_primitive_create(primitive, setup.plan);
+  dnnl_primitive_desc_destroy(setup.plan);
+  dnnl_primitive_attr_destroy(setup.attributes);
+  dnnl_post_ops_destroy(setup.post_ops);
   for (int i = 0; i < MATRICES; i++)
-    RELEASE(draft.matrices[i]);
+    RELEASE(setup.matrices[i]);
   return status;
 }
 
-static dnnl_status_t find_primitive(Primitives *all, const Product *p, dnnl_primitive_t *result) {
+static dnnl_status_t find_primitive(Primitives *all, const Gemm *p, dnnl_primitive_t *result) {
   if (!all->engine)
     TRY_DNNL(dnnl_engine_create(&all->engine, dnnl_cpu, 0));
   if (!all->stream)
@@ -130,7 +130,7 @@ static dnnl_status_t find_primitive(Primitives *all, const Product *p, dnnl_prim
 
 // ---- Products
 
-static dnnl_status_t wrap_matrix(dnnl_memory_t *memory, dnnl_engine_t engine, View view,
+static dnnl_status_t wrap_matrix(dnnl_memory_t *memory, dnnl_engine_t engine, MatrixView view,
                                  int64_t rows, int64_t columns) {
   Descriptor matrix;
   TRY_DNNL(DESCRIBE(&matrix, 2, (dnnl_dims_t){rows, columns},
@@ -141,10 +141,10 @@ static dnnl_status_t wrap_matrix(dnnl_memory_t *memory, dnnl_engine_t engine, Vi
   return status;
 }
 
-static dnnl_status_t multiply(Primitives *all, const Product *p, dnnl_exec_arg_t *arguments) {
+static dnnl_status_t multiply(Primitives *all, const Gemm *p, dnnl_exec_arg_t *arguments) {
   dnnl_primitive_t primitive;
   TRY_DNNL(find_primitive(all, p, &primitive));
-  View c = {p->c, SHARDC_F32, p->c_stride, 1};
+  MatrixView c = {p->c, SHARDC_F32, p->c_stride, 1};
   TRY_DNNL(wrap_matrix(&arguments[A].memory, all->engine, p->a, p->m, p->k));
   TRY_DNNL(wrap_matrix(&arguments[B].memory, all->engine, p->b, p->k, p->n));
   TRY_DNNL(wrap_matrix(&arguments[C].memory, all->engine, c, p->m, p->n));
@@ -154,7 +154,7 @@ static dnnl_status_t multiply(Primitives *all, const Product *p, dnnl_exec_arg_t
   return dnnl_stream_wait(all->stream);
 }
 
-ShardcStatus onednn_multiply(Primitives **primitives, const Product *product) {
+ShardcStatus onednn_multiply(Primitives **primitives, const Gemm *product) {
   if (!*primitives && !(*primitives = calloc(1, sizeof **primitives)))
     return status_no_memory();
   // The pool divides the work. The setting is this thread's, which may be the caller's.

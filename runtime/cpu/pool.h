@@ -1,9 +1,9 @@
 // A rank's threads, and the memory that its kernels work in.
 #pragma once
 
-#include "runtime/core/crew.h"
 #include "runtime/core/memory.h"
 #include "runtime/core/registry.h"
+#include "runtime/core/team.h"
 
 typedef struct {
   _Alignas(64) Scratch scratch;
@@ -12,15 +12,15 @@ typedef struct {
 
 // `rank->device`
 typedef struct {
-  Crew *crew;
+  ThreadTeam *team;
   int threads;
   Scratch shared; // for a step's own use, across its workers
   bool *packed;   // by parameter
   Worker workers[];
-} Pool;
+} WorkerPool;
 
-// About a second of work. A job can be stopped only between turns.
-enum { MOST_WORK_PER_TURN = 1 << 30 };
+// About a second of work. A job can be stopped only between chunks.
+enum { MOST_WORK_PER_CHUNK = 1 << 30 };
 
 typedef ShardcStatus Task(const void *context, Span items, Worker *worker);
 

@@ -9,7 +9,7 @@
 typedef struct {
   uint64_t key;
   int64_t index;
-} Entry;
+} SortItem;
 
 // Keys compare as unsigned numbers.
 static uint64_t key_of(Buffer input, int64_t index) {
@@ -21,34 +21,34 @@ static uint64_t key_of(Buffer input, int64_t index) {
   return isnan(value) ? UINT32_MAX : bits >> 31 ? ~bits : bits | 1U << 31;
 }
 
-static void merge(Entry *target, const Entry *left, int64_t left_count, const Entry *right,
+static void merge(SortItem *target, const SortItem *left, int64_t left_count, const SortItem *right,
                   int64_t right_count, int64_t kept) {
-  const Entry *left_end = left + left_count, *right_end = right + right_count;
-  Entry *end = target + smaller(kept, left_count + right_count);
+  const SortItem *left_end = left + left_count, *right_end = right + right_count;
+  SortItem *end = target + smaller(kept, left_count + right_count);
   while (target < end && left < left_end && right < right_end) {
     bool takes_right = right->key < left->key;
     *target++ = *(takes_right ? right : left);
     right += takes_right;
     left += !takes_right;
   }
-  for (const Entry *rest = left < left_end ? left : right; target < end;)
+  for (const SortItem *rest = left < left_end ? left : right; target < end;)
     *target++ = *rest++;
 }
 
 static ShardcStatus sort_rows(const void *context, Span rows, Worker *worker) {
   const ArgsortStep *step = context;
   int64_t length = step->length, kept = step->kept;
-  Entry *runs = worker->scratch.data, *merged = runs + length;
+  SortItem *runs = worker->scratch.data, *merged = runs + length;
   EACH_ITEM (row, rows) {
     for (int64_t i = 0; i < length; i++)
-      runs[i] = (Entry){key_of(step->input, row * length + i) ^ -(uint64_t)step->descending, i};
+      runs[i] = (SortItem){key_of(step->input, row * length + i) ^ -(uint64_t)step->descending, i};
     for (int64_t width = 1; width < length; width *= 2) {
       for (int64_t left = 0; left < length; left += 2 * width) {
         int64_t right = smaller(left + width, length), end = smaller(right + width, length);
         merge(merged + left, runs + left, smaller(kept, right - left), runs + right,
               smaller(kept, end - right), kept);
       }
-      Entry *spare = runs;
+      SortItem *spare = runs;
       runs = merged;
       merged = spare;
     }
@@ -59,7 +59,7 @@ static ShardcStatus sort_rows(const void *context, Span rows, Worker *worker) {
 }
 
 static ShardcStatus cpu_argsort(ShardcRank *rank, const ArgsortStep *step) {
-  int64_t floats = 2 * step->length * (int64_t)(sizeof(Entry) / sizeof(float));
+  int64_t floats = 2 * step->length * (int64_t)(sizeof(SortItem) / sizeof(float));
   return run_job(rank, (Job){sort_rows, step, step->rows, 32 * step->rows * step->length, floats});
 }
 

@@ -21,14 +21,14 @@ typedef struct {
   _Alignas(64) char data[SLOT_BYTES];
   _Alignas(64) AxisList readers;
   uint32_t read_by; // the tick at which each of the readers is done with it
-} Slot;
+} ReductionSlot;
 
 typedef struct {
   Counter clock;
   _Alignas(64) const Transfer *posted;
   _Alignas(64) uint32_t ticks, shown; // so far, and how many of them the clock shows
   const void **terms;                 // room for one per rank
-  Slot slots[2];
+  ReductionSlot slots[2];
 } Mailbox;
 
 static Mailbox *mailbox_of(const ShardcRank *rank, int index) {
@@ -60,7 +60,7 @@ static ShardcStatus wait_for_peer(ShardcRank *rank, int peer, uint32_t ticks) {
   if (peer == rank->index || counter_reached(clock, ticks))
     return NULL;
   double begin = trace_begin(rank);
-  if (!counter_spin(clock, ticks, rank->world->crowded))
+  if (!counter_spin(clock, ticks, rank->world->oversubscribed))
     TRY(sleep_for_peer(rank, peer, ticks));
   trace_end(rank, begin, "waiting", "wait");
   return NULL;
@@ -92,8 +92,8 @@ static bool fits_slot(const CollectiveStep *step) {
          bytes * axes_ranks(group) <= 4 * SLOT_BYTES;
 }
 
-// Lines pass between cores much faster when they are asked for all at once.
-static inline void fetch_lines(const Slot *slot, int64_t bytes, bool to_write) {
+// Cache lines pass between cores much faster when they are asked for all at once.
+static inline void fetch_lines(const ReductionSlot *slot, int64_t bytes, bool to_write) {
   for (const char *line = slot->data; line < slot->data + bytes; line += 64)
     if (to_write)
       __builtin_prefetch(line, 1);
@@ -104,7 +104,7 @@ static inline void fetch_lines(const Slot *slot, int64_t bytes, bool to_write) {
 static ShardcStatus reduce_through_slots(ShardcRank *rank, const CollectiveStep *step) {
   Mailbox *own = own_mailbox(rank);
   int turn = (int)(own->ticks / 2 % 2);
-  Slot *slot = &own->slots[turn];
+  ReductionSlot *slot = &own->slots[turn];
   TRY(wait_for_group(rank, &slot->readers, slot->read_by));
   int64_t at = 0;
   for (int i = 0; i < step->count; at += slot_room(&step->transfers[i++])) {

@@ -3,10 +3,10 @@
 #include "runtime/cuda/communicators.h"
 #include "runtime/cuda/fault_reports.h"
 #include "runtime/cuda/generated.h"
+#include "runtime/cuda/handshake.h"
 #include "runtime/cuda/matmul.h"
 #include "runtime/cuda/placement.h"
 #include "runtime/cuda/replay.h"
-#include "runtime/cuda/roll_call.h"
 
 #include <stdlib.h>
 
@@ -202,7 +202,7 @@ static const Transport transport = {
     .leave = leave,
     .collective = cuda_collective,
     .wait = cuda_wait,
-    .finish = roll_call_finish,
+    .finish = handshake_finish,
 };
 
 const ShardcBackend shardc_cuda_backend = {"cuda", &device, &transport};

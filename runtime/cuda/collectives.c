@@ -1,6 +1,6 @@
 #include "runtime/cuda/collectives.h"
 
-#include "runtime/cuda/roll_call.h"
+#include "runtime/cuda/handshake.h"
 #include "runtime/cuda/transfers.h"
 
 static ShardcStatus mark_end(ShardcRank *rank) {
@@ -13,7 +13,7 @@ static ShardcStatus mark_end(ShardcRank *rank) {
 
 ShardcStatus cuda_collective(ShardcRank *rank, const CollectiveStep *step) {
   Gpu *gpu = gpu_of(rank);
-  TRY(roll_call(rank, &(Proposal){0}));
+  TRY(handshake(rank, &(Proposal){0}));
   TRY(queue_follow(gpu, &gpu->exchange, &gpu->compute));
   gpu->exchanging = true;
   TRY(queue_transfers(rank, &gpu->exchange, step));

@@ -17,9 +17,9 @@ typedef struct {
   Communicator *mesh;
   bool lost;
   char *device_records, *host_records; // for peers_gather
-} Peers;
+} NcclPeers;
 
-static Peers *peers_of(const ShardcRank *rank) {
+static NcclPeers *peers_of(const ShardcRank *rank) {
   return rank->transport;
 }
 
@@ -40,7 +40,7 @@ static ShardcStatus poll_communicator(ncclComm_t handle, bool *busy) {
   return nccl_status(state, "NCCL");
 }
 
-static ShardcStatus poll_all(const Peers *peers, bool *busy) {
+static ShardcStatus poll_all(const NcclPeers *peers, bool *busy) {
   for (const Communicator *each = peers->list; each; each = each->next)
     TRY(poll_communicator(__atomic_load_n(&each->handle, __ATOMIC_ACQUIRE), busy));
   return NULL;
@@ -72,7 +72,7 @@ ShardcStatus peers_wait_for_stream(ShardcRank *rank, cudaStream_t stream) {
 
 ShardcStatus peers_begin_group(ShardcRank *rank) {
   if (!gpu_of(rank)->is_warm)
-    TRY(abort_on_failure(rank, meet(rank, NULL, 0, NULL)));
+    TRY(abort_on_failure(rank, rendezvous_gather(rank, NULL, 0, NULL)));
   return nccl_status(ncclGroupStart(), "ncclGroupStart");
 }
 
@@ -87,18 +87,18 @@ ShardcStatus peers_end_group(ShardcRank *rank, cudaStream_t stream, ShardcStatus
   return abort_on_failure(rank, status);
 }
 
-static void forget_first(Peers *peers) {
+static void forget_first(NcclPeers *peers) {
   Communicator *first = peers->list;
   peers->list = first->next;
   free(first);
 }
 
 void peers_abort(ShardcRank *rank) {
-  Peers *peers = peers_of(rank);
+  NcclPeers *peers = peers_of(rank);
   if (!peers || peers->lost)
     return;
   peers->lost = true;
-  __atomic_store_n(&meeting_of(rank)->abandoned, true, __ATOMIC_RELEASE);
+  __atomic_store_n(&rendezvous_of(rank)->abandoned, true, __ATOMIC_RELEASE);
   // NCCL does not let go of a communicator while a graph refers to it.
   replays_drop_graphs(gpu_of(rank));
   // As one group, because each abort waits for kernels that may be queued behind another's.
@@ -113,7 +113,7 @@ void peers_abort(ShardcRank *rank) {
 
 // ---- Communicators
 
-static ShardcStatus add_communicator(Peers *peers, const AxisList *axes) {
+static ShardcStatus add_communicator(NcclPeers *peers, const AxisList *axes) {
   Communicator *added = malloc(sizeof *added);
   if (!added)
     return status_no_memory();
@@ -129,7 +129,7 @@ static ncclConfig_t non_blocking(void) {
 }
 
 static ShardcStatus split_into_newest(ShardcRank *rank, int color, int key) {
-  const Peers *peers = peers_of(rank);
+  const NcclPeers *peers = peers_of(rank);
   ncclConfig_t config = non_blocking();
   NCCL_TRY(ncclCommSplit(peers->mesh->handle, color, key, &peers->list->handle, &config));
   return poll_until_idle(rank, NULL);
@@ -143,7 +143,7 @@ static ShardcStatus require_peers(const ShardcRank *rank) {
 
 ShardcStatus communicator_of(ShardcRank *rank, const AxisList *axes, ncclComm_t *communicator) {
   TRY(require_peers(rank));
-  Peers *peers = peers_of(rank);
+  NcclPeers *peers = peers_of(rank);
   const Communicator *found = axes_ranks(axes) == mesh_ranks(rank->world) ? peers->mesh : NULL;
   for (const Communicator *each = peers->list; each && !found; each = each->next)
     if (same_axes(&each->axes, axes))
@@ -163,7 +163,7 @@ ShardcStatus communicator_of(ShardcRank *rank, const AxisList *axes, ncclComm_t 
 
 ShardcStatus peers_queue_gather(ShardcRank *rank, const void *own, int bytes) {
   TRY(require_peers(rank));
-  const Peers *peers = peers_of(rank);
+  const NcclPeers *peers = peers_of(rank);
   cudaStream_t stream = gpu_of(rank)->compute.stream;
   TRY(peers_begin_group(rank));
   ncclResult_t result = ncclAllGather(own, peers->device_records, (size_t)bytes, ncclUint8,
@@ -176,9 +176,9 @@ ShardcStatus peers_queue_gather(ShardcRank *rank, const void *own, int bytes) {
 
 ShardcStatus peers_gather(ShardcRank *rank, const void *own, int bytes) {
   TRY(require_peers(rank));
-  const Peers *peers = peers_of(rank);
+  const NcclPeers *peers = peers_of(rank);
   if (rank->world->rank_count == mesh_ranks(rank->world))
-    return abort_on_failure(rank, meet(rank, own, bytes, peers->host_records));
+    return abort_on_failure(rank, rendezvous_gather(rank, own, bytes, peers->host_records));
   cudaStream_t stream = gpu_of(rank)->compute.stream;
   char *slot = peers->device_records + (int64_t)rank->index * bytes;
   memcpy(peers->host_records, own, (size_t)bytes); // from pageable memory, the copy could block
@@ -202,7 +202,7 @@ static ShardcStatus connect_mesh(ShardcRank *rank) {
   if (given)
     TRY(copy_communicator(rank, given, config, mesh));
   else
-    NCCL_TRY(ncclCommInitRankConfig(mesh, mesh_ranks(world), meeting_of(rank)->id, rank->index,
+    NCCL_TRY(ncclCommInitRankConfig(mesh, mesh_ranks(world), rendezvous_of(rank)->id, rank->index,
                                     &config));
   return poll_until_idle(rank, NULL);
 }
@@ -220,7 +220,7 @@ static ShardcStatus check_same_model(ShardcRank *rank) {
 ShardcStatus communicators_join(ShardcRank *rank) {
   if (mesh_ranks(rank->world) == 1)
     return NULL;
-  Peers *peers = rank->transport = calloc(1, sizeof *peers);
+  NcclPeers *peers = rank->transport = calloc(1, sizeof *peers);
   if (!peers)
     return status_no_memory();
   size_t bytes = (size_t)mesh_ranks(rank->world) * MOST_RECORD_BYTES;
@@ -233,7 +233,7 @@ ShardcStatus communicators_join(ShardcRank *rank) {
 }
 
 static ShardcStatus close_newest(ShardcRank *rank) {
-  Peers *peers = peers_of(rank);
+  NcclPeers *peers = peers_of(rank);
   NCCL_TRY(ncclCommFinalize(peers->list->handle));
   TRY(poll_until_idle(rank, NULL));
   ncclCommDestroy(peers->list->handle);
@@ -242,7 +242,7 @@ static ShardcStatus close_newest(ShardcRank *rank) {
 }
 
 void communicators_leave(ShardcRank *rank) {
-  Peers *peers = peers_of(rank);
+  NcclPeers *peers = peers_of(rank);
   if (!peers)
     return;
   replays_drop_graphs(gpu_of(rank));

@@ -4,7 +4,7 @@
 // it aborts them, which also ends their kernels. From then on the session refuses calls.
 #pragma once
 
-#include "runtime/cuda/meeting.h"
+#include "runtime/cuda/rendezvous.h"
 
 #include <string.h>
 

@@ -3,15 +3,15 @@
 #include "runtime/cuda/communicators.h"
 #include "runtime/cuda/kernels/kernels.h"
 
-// A look costs a launch, a collective and a wait, which is too much for every round of a loop.
-enum { CONDITIONS_PER_LOOK = 16 };
+// A check for faults costs a launch, a collective and a wait, so loops do it only now and then.
+enum { CONDITIONS_PER_CHECK = 16 };
 
 ShardcStatus queue_fault_reports(ShardcRank *rank) {
   Gpu *gpu = gpu_of(rank);
   TRY(gpu_join_queues(gpu));
   TRY(collect_faults(gpu, rank->call.function->step_count));
   if (world_failed(rank->world))
-    return status_error("a step has failed"); // whose own message comes first
+    return status_error("a step has failed"); // that step's message is the one reported
   if (has_peers(rank))
     return peers_queue_gather(rank, gpu->report, sizeof *gpu->report);
   return CUDA_STATUS(cudaMemcpyAsync(gpu->host_report, gpu->report, sizeof *gpu->report,
@@ -31,7 +31,7 @@ void fail_if_reported(ShardcRank *rank) {
 
 ShardcStatus look_for_faults(ShardcRank *rank) {
   Gpu *gpu = gpu_of(rank);
-  if (++gpu->conditions_read % CONDITIONS_PER_LOOK)
+  if (++gpu->conditions_read % CONDITIONS_PER_CHECK)
     return NULL;
   TRY(queue_fault_reports(rank));
   TRY(queue_wait(rank, &gpu->compute));

@@ -7,7 +7,7 @@
 
 // Queues the copy to the host of every rank's report, and clears the notes.
 SHARDC_MUST_USE ShardcStatus queue_fault_reports(ShardcRank *rank);
-// Once the copy has arrived.
+// Fails the call if any report has a fault. The copy must have arrived.
 void fail_if_reported(ShardcRank *rank);
-// Follows each reading of a condition, which a bad index may keep true for ever.
+// Runs after each condition step, since a bad index could keep a loop going for ever.
 SHARDC_MUST_USE ShardcStatus look_for_faults(ShardcRank *rank);

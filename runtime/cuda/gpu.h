@@ -43,10 +43,10 @@ typedef struct {
   bool capturing;
   // A call is being queued that all ranks have made before, so it allocates and loads nothing.
   bool is_warm;
-  int steps_ahead;                   // queued since the host last waited
-  int64_t conditions_read;           // in the current call
-  bool in_range;                     // of NVTX
-  bool roll_called, failed_together; // in the current work
+  int steps_ahead;                      // queued since the host last waited
+  int64_t conditions_read;              // in the current call
+  bool in_range;                        // of NVTX
+  bool handshake_done, failed_together; // in the current work
 
   int most_steps;        // of any function
   cudaEvent_t handover;  // from one queue to the other
@@ -96,7 +96,7 @@ SHARDC_MUST_USE ShardcStatus queue_scratch(ShardcRank *rank, Queue *queue, int64
 void queue_reset_scratch(Queue *queue);
 void queue_free_scratch(Queue *queue);
 
-// What `later` gets from now on waits for all that `earlier` has.
+// Makes work that is queued on `later` from now on wait for all that is on `earlier` now.
 SHARDC_MUST_USE ShardcStatus queue_follow(const Gpu *gpu, Queue *later, const Queue *earlier);
 // Makes `compute` follow `exchange`.
 SHARDC_MUST_USE ShardcStatus gpu_join_queues(Gpu *gpu);

@@ -22,7 +22,7 @@ typedef struct {
   char *c;
   const void *addend; // laid out like c, or NULL
   const void *bias;   // for the epilogue, or NULL
-} Product;
+} BatchedGemm;
 
 typedef struct {
   cublasLtMatmulDesc_t operation;
@@ -73,7 +73,8 @@ static uint32_t alignment_of(uintptr_t address, DType type, int64_t batch_stride
   return (uint32_t)(bits & -bits);
 }
 
-static ShardcStatus describe_operation(const Product *product, cublasLtMatmulDesc_t *operation) {
+static ShardcStatus describe_operation(const BatchedGemm *product,
+                                       cublasLtMatmulDesc_t *operation) {
   const Matmul *shape = &product->step->shape;
   // Not CUBLAS_COMPUTE_32F_FAST_TF32: f32 means f32, as on the CPU.
   BLAS_TRY(cublasLtMatmulDescCreate(operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
@@ -88,7 +89,7 @@ static ShardcStatus describe_operation(const Product *product, cublasLtMatmulDes
   return NULL;
 }
 
-static ShardcStatus describe_preference(const Product *product,
+static ShardcStatus describe_preference(const BatchedGemm *product,
                                         cublasLtMatmulPreference_t *preference) {
   const MatmulStep *step = product->step;
   uintptr_t results = (uintptr_t)product->c | (uintptr_t)product->addend | (uintptr_t)product->bias;
@@ -110,7 +111,7 @@ static ShardcStatus describe_preference(const Product *product,
   return NULL;
 }
 
-static ShardcStatus describe(const Product *product, Descriptors *all) {
+static ShardcStatus describe(const BatchedGemm *product, Descriptors *all) {
   const MatmulStep *step = product->step;
   const Matmul *shape = &step->shape;
   MatmulBatch batch = product->batch;
@@ -121,7 +122,7 @@ static ShardcStatus describe(const Product *product, Descriptors *all) {
   return describe_preference(product, &all->preference);
 }
 
-static ShardcStatus choose_and_launch(const Gpu *gpu, const Product *product,
+static ShardcStatus choose_and_launch(const Gpu *gpu, const BatchedGemm *product,
                                       const Descriptors *all, void *workspace, bool *supported) {
   cublasLtMatmulHeuristicResult_t best;
   int found = 0;
@@ -139,7 +140,7 @@ static ShardcStatus choose_and_launch(const Gpu *gpu, const Product *product,
   return NULL;
 }
 
-static ShardcStatus multiply(const Gpu *gpu, const Product *product, void *workspace,
+static ShardcStatus multiply(const Gpu *gpu, const BatchedGemm *product, void *workspace,
                              bool *supported) {
   Descriptors all = {0};
   ShardcStatus status = describe(product, &all);
@@ -172,7 +173,7 @@ static ShardcStatus multiply_batches(const Gpu *gpu, const MatmulStep *step, con
     for (int64_t first = 0; *supported && first < inner.size; first += MOST_BATCHES) {
       MatmulBatch at = matmul_batch_offsets(&outer, index);
       int64_t c_offset = (at.c + first * inner.c) * dtype_bytes(step->c.type);
-      Product product = {
+      BatchedGemm product = {
           step,
           {smaller(inner.size - first, MOST_BATCHES), inner.a, inner.b, inner.c},
           (const char *)step->a.data + (at.a + first * inner.a) * dtype_bytes(step->a.type),

@@ -1,7 +1,7 @@
 #include "runtime/cuda/packing.h"
 
 // The box with one side replaced by dense memory from `offset` on.
-static Box dense_on(Box box, Side side, int64_t offset) {
+static Box dense_on(Box box, MessageSide side, int64_t offset) {
   *(side == SIDE_SOURCE ? &box.source : &box.target) = offset;
   int64_t *strides = side == SIDE_SOURCE ? box.source_stride : box.target_stride, stride = 1;
   for (int dim = box.rank - 1; dim >= 0; stride *= box.size[dim--])
@@ -9,7 +9,7 @@ static Box dense_on(Box box, Side side, int64_t offset) {
   return box;
 }
 
-int64_t dense_offset(const Message *message, Side side) {
+int64_t dense_offset(const Message *message, MessageSide side) {
   int64_t start = side == SIDE_SOURCE ? message->boxes->source : message->boxes->target;
   int64_t end = start;
   for (const Box *box = message->boxes; box < message->boxes + message->box_count; box++) {
@@ -25,7 +25,7 @@ int64_t dense_offset(const Message *message, Side side) {
   return start;
 }
 
-bool lie_in_order(const Message *messages, int count, Side side) {
+bool lie_in_order(const Message *messages, int count, MessageSide side) {
   int64_t end = 0;
   for (int i = 0; i < count; end += messages[i++].elements)
     if (dense_offset(&messages[i], side) != end)
@@ -34,25 +34,30 @@ bool lie_in_order(const Message *messages, int count, Side side) {
 }
 
 // Copies the message's boxes. If `packed` names a side, that buffer holds them densely.
-static ShardcStatus copy_boxes(Launch *launch, const Trip *trip, const Message *message,
-                               void *target, const void *source, const Side *packed) {
+static ShardcStatus copy_boxes(GroupLaunch *launch, const ActiveTransfer *active,
+                               const Message *message, void *target, const void *source,
+                               const MessageSide *packed) {
   int64_t offset = 0;
   for (int i = 0; i < message->box_count; offset += box_elements(&message->boxes[i++])) {
     Box box = packed ? dense_on(message->boxes[i], *packed, offset) : message->boxes[i];
-    TRY(copies_add(launch->queue, &launch->copies, target, source, &box, trip->element_bytes));
+    TRY(copies_add(launch->queue, &launch->copies, target, source, &box, active->element_bytes));
   }
   return NULL;
 }
 
-ShardcStatus pack(Launch *launch, const Trip *trip, const Message *message, char *packed) {
-  return copy_boxes(launch, trip, message, packed, trip->transfer->source, &(Side){SIDE_TARGET});
+ShardcStatus pack(GroupLaunch *launch, const ActiveTransfer *active, const Message *message,
+                  char *packed) {
+  return copy_boxes(launch, active, message, packed, active->transfer->source,
+                    &(MessageSide){SIDE_TARGET});
 }
 
-ShardcStatus unpack(Launch *launch, const Trip *trip, const Message *message, const char *packed) {
-  return copy_boxes(launch, trip, message, trip->transfer->target, packed, &(Side){SIDE_SOURCE});
+ShardcStatus unpack(GroupLaunch *launch, const ActiveTransfer *active, const Message *message,
+                    const char *packed) {
+  return copy_boxes(launch, active, message, active->transfer->target, packed,
+                    &(MessageSide){SIDE_SOURCE});
 }
 
-ShardcStatus copy_from_share(Launch *launch, const Trip *trip, const Message *message,
-                             const void *share) {
-  return copy_boxes(launch, trip, message, trip->transfer->target, share, NULL);
+ShardcStatus copy_from_shard(GroupLaunch *launch, const ActiveTransfer *active,
+                             const Message *message, const void *shard) {
+  return copy_boxes(launch, active, message, active->transfer->target, shard, NULL);
 }

@@ -71,7 +71,7 @@ static ShardcStatus place_ranks(World *world, int devices) {
   return NULL;
 }
 
-static ShardcStatus open_meeting(World *world, ncclUniqueId *id) {
+static ShardcStatus open_rendezvous(World *world, ncclUniqueId *id) {
   int devices = 0;
   cudaError_t error = cudaGetDeviceCount(&devices);
   if (error != cudaSuccess || devices == 0)
@@ -83,7 +83,8 @@ static ShardcStatus open_meeting(World *world, ncclUniqueId *id) {
   TRY(given ? adopt_communicator(world, given) : place_ranks(world, devices));
   if (world->options.cuda_stream && world->rank_count > 1)
     return status_error("one stream cannot serve the %d ranks of this process", world->rank_count);
-  world->transport = calloc(1, sizeof(Meeting) + (size_t)world->rank_count * sizeof(Seat));
+  world->transport =
+      calloc(1, sizeof(Rendezvous) + (size_t)world->rank_count * sizeof(RendezvousSlot));
   if (!world->transport)
     return status_no_memory();
   // Rank 0 broadcasts its id. Under torchrun, every process derives the same from NCCL_COMM_ID.
@@ -94,14 +95,14 @@ static ShardcStatus open_meeting(World *world, ncclUniqueId *id) {
 
 ShardcStatus placement_open(World *world) {
   ncclUniqueId id = {0};
-  ShardcStatus status = open_meeting(world, &id);
+  ShardcStatus status = open_rendezvous(world, &id);
   // A process that has failed takes part too, because the others wait for it.
   ShardcStatus shared = world->broadcast ? world->broadcast(world, &id, sizeof id) : NULL;
   if (status) {
     shardc_status_free(shared);
     return status;
   }
-  ((Meeting *)world->transport)->id = id;
+  ((Rendezvous *)world->transport)->id = id;
   return shared;
 }
 

@@ -1,4 +1,4 @@
-// Chooses this process's ranks and their GPUs, and finds the id under which NCCL's ranks meet.
+// Chooses this process's ranks and their GPUs, and finds the id with which NCCL connects them.
 #pragma once
 
 #include "runtime/cuda/gpu.h"

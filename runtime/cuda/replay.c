@@ -2,7 +2,7 @@
 
 #include "runtime/cuda/communicators.h"
 #include "runtime/cuda/fault_reports.h"
-#include "runtime/cuda/roll_call.h"
+#include "runtime/cuda/handshake.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -71,7 +71,7 @@ static ShardcStatus check_buffers(const ShardcRank *rank) {
     const ShardcTensorInfo *tensor = i < function->input_count
                                          ? &function->inputs[i]
                                          : &function->outputs[i - function->input_count];
-    if (!rank->shares[tensor->layout].bytes)
+    if (!rank->shard_shapes[tensor->layout].bytes)
       continue;
     const void *buffer = call_buffer(&rank->call, i);
     struct cudaPointerAttributes place;
@@ -123,7 +123,7 @@ static ShardcStatus recall(const ShardcRank *rank, Replay **found, Proposal *pro
 
 // ---- Running
 
-// The steps, and then the ranks' reports, unless a loop has already heard of a bad index.
+// Queues the steps, then the exchange of fault reports, unless a loop has already found a fault.
 static ShardcStatus queue_steps(ShardcRank *rank) {
   Gpu *gpu = gpu_of(rank);
   gpu->conditions_read = 0;
@@ -201,7 +201,7 @@ ShardcStatus cuda_run(ShardcRank *rank) {
   Proposal proposal = {call_signature(rank)};
   TRY(recall(rank, &replay, &proposal));
   replay->last_call = ++gpu->replays->calls;
-  ShardcStatus status = roll_call(rank, &proposal);
+  ShardcStatus status = handshake(rank, &proposal);
   if (!status)
     status = run_call(rank, replay, &proposal);
   if (status)

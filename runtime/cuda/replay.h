@@ -1,8 +1,8 @@
 // Runs a call. The first with its function, sizes and buffers queues its steps one by one, the
 // second captures them as a CUDA graph, and later ones launch that graph.
 //
-// NCCL needs all ranks to capture and to launch together, and a rank's buffers are its own affair.
-// So the ranks compare what they remember at each roll call.
+// NCCL needs all ranks to capture and to launch together, but one rank's buffers may change while
+// another's stay the same. So the ranks compare what they remember in each handshake.
 #pragma once
 
 #include "runtime/cuda/gpu.h"

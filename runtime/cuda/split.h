@@ -4,7 +4,7 @@
 // one. ncclCommSplit then returns only when every rank has come, so a thread of its own calls it.
 #pragma once
 
-#include "runtime/cuda/meeting.h"
+#include "runtime/cuda/rendezvous.h"
 
 // Sets `copy` to a communicator with the ranks of `parent` and the settings of `config`.
 SHARDC_MUST_USE ShardcStatus copy_communicator(const ShardcRank *rank, ncclComm_t parent,

@@ -19,18 +19,18 @@ typedef struct {
   char *path; // NULL until it is opened
   Safetensors file;
   bool is_untouched; // since an export linked to it
-} Part;
+} CheckpointPart;
 
 struct ShardcTensorFile {
   char *path;
   json_t *index, *weight_map; // NULL for a single file
   json_t *metadata;           // of the index or the single file, or NULL
-  Part *parts;
+  CheckpointPart *parts;
   json_t *part_numbers; // by name in the index
   int part_count;
 };
 
-static ShardcStatus open_part(Part *part, const char *path) {
+static ShardcStatus open_part(CheckpointPart *part, const char *path) {
   ShardcStatus status = safetensors_open(path, &part->file);
   if (!status && !(part->path = strdup(path)))
     status = status_no_memory();
@@ -40,7 +40,7 @@ static ShardcStatus open_part(Part *part, const char *path) {
 }
 
 static ShardcStatus allocate_parts(ShardcTensorFile *checkpoint, int count) {
-  if (!(checkpoint->parts = calloc(count + 1, sizeof(Part))))
+  if (!(checkpoint->parts = calloc(count + 1, sizeof(CheckpointPart))))
     return status_no_memory();
   checkpoint->part_count = count;
   return NULL;
@@ -166,7 +166,8 @@ static bool is_untouched(const ShardcTensorFile *checkpoint, const char *name, c
   return strcmp(current, recorded) == 0;
 }
 
-static ShardcStatus open_listed_part(ShardcTensorFile *checkpoint, const char *name, Part **part) {
+static ShardcStatus open_listed_part(ShardcTensorFile *checkpoint, const char *name,
+                                     CheckpointPart **part) {
   if (!name || *name == '/' || strncmp(name, "../", 3) == 0 || strstr(name, "/../"))
     return status_error("%s: the index must name files within its folder", checkpoint->path);
   *part = &checkpoint->parts[json_integer_value(json_object_get(checkpoint->part_numbers, name))];
@@ -196,7 +197,7 @@ static json_int_t checksum_of(const ShardcTensor *tensor) {
 }
 
 // An export's index has a checksum of each tensor that it left in the user's checkpoint.
-static ShardcStatus check_unchanged(const ShardcTensorFile *checkpoint, const Part *part,
+static ShardcStatus check_unchanged(const ShardcTensorFile *checkpoint, const CheckpointPart *part,
                                     const char *name, const ShardcTensor *tensor) {
   json_t *recorded = json_object_get(json_object_get(checkpoint->metadata, "shardc.crc32"), name);
   REQUIRE(
@@ -209,7 +210,7 @@ static ShardcStatus check_unchanged(const ShardcTensorFile *checkpoint, const Pa
 
 ShardcStatus shardc_file_find(ShardcTensorFile *file, const char *name, ShardcTensor *tensor) {
   *tensor = (ShardcTensor){0};
-  Part *part = file->parts;
+  CheckpointPart *part = file->parts;
   if (!file->index)
     return status_within(safetensors_find(&part->file, name, tensor), "%s", part->path);
   json_t *listed = json_object_get(file->weight_map, name);

@@ -12,8 +12,8 @@
 
 enum { NEW_FILE_MODE = 0666 };
 
-// Nothing is left of a nameless file if the process is killed. Some file systems, such as NFS, have
-// none; and it gets its name by way of /proc.
+// A nameless file (O_TMPFILE) leaves nothing behind if the process is killed. Some file systems,
+// such as NFS, cannot make one, and giving it a name later needs /proc.
 static FILE *open_nameless(const char *folder) {
   int descriptor = access("/proc/self/fd", X_OK) == 0
                        ? open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, NEW_FILE_MODE)

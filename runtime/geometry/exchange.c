@@ -95,7 +95,7 @@ static bool same_term(const Layout *layout, int a, int b) {
   return axes_position(&layout->pending, a) == axes_position(&layout->pending, b);
 }
 
-static bool same_share(const Layout *layout, int a, int b) {
+static bool same_shard(const Layout *layout, int a, int b) {
   for (int dim = 0; dim < layout->rank; dim++)
     for (int i = 0; i < layout->dims[dim]->count; i++) {
       const AxisList *axes = &layout->dims[dim]->parts[i].axes;
@@ -105,7 +105,7 @@ static bool same_share(const Layout *layout, int a, int b) {
   return same_term(layout, a, b);
 }
 
-static int share_count(const Layout *layout) {
+static int shard_count(const Layout *layout) {
   int count = 1;
   for (int dim = 0; dim < layout->rank; dim++)
     for (int i = 0; i < layout->dims[dim]->count; i++)
@@ -113,7 +113,7 @@ static int share_count(const Layout *layout) {
   return count;
 }
 
-static AxisList cutting_axes(const Layout *layout) {
+static AxisList sharding_axes(const Layout *layout) {
   AxisList axes = {0};
   for (int dim = 0; dim < layout->rank; dim++)
     for (int i = 0; i < layout->dims[dim]->count; i++)
@@ -125,14 +125,14 @@ static bool same_list(const AxisList *a, const AxisList *b) {
   return a->count == b->count && common_prefix(a, b) == a->count;
 }
 
-// False only if all members of the group have different shares.
+// False only if all members of the group have different shards.
 static bool may_have_replicas(const Layout *layout, const AxisList *group) {
-  AxisList cutting = cutting_axes(layout), with_group = cutting;
-  unite_axes(&with_group, group, 0);
-  return !same_list(&cutting, &with_group) || share_count(layout) != axes_ranks(&cutting);
+  AxisList sharding = sharding_axes(layout), both = sharding;
+  unite_axes(&both, group, 0);
+  return !same_list(&sharding, &both) || shard_count(layout) != axes_ranks(&sharding);
 }
 
-// A rank's place among the members of its group that hold its share.
+// A rank's place among the members of its group that hold its shard.
 typedef struct {
   int index, count;
 } Replica;
@@ -143,12 +143,13 @@ static Replica replica_of(const Layout *layout, const AxisList *group, int rank)
     int member = axes_member(group, rank, position);
     if (member == rank)
       replica.index = replica.count;
-    replica.count += same_share(layout, member, rank);
+    replica.count += same_shard(layout, member, rank);
   }
   return replica;
 }
 
-// What `sender` gives to `only`, or if that is negative to all other ranks.
+// How many elements `sender` gives to rank `only`, or to all other ranks if that is negative.
+// Replicas take turns: if two ranks hold a shard and four lack it, each serves every second one.
 static int64_t elements_served(const Exchange *exchange, const AxisList *group, int sender,
                                int only) {
   Replica replica = replica_of(exchange->from, group, sender);
@@ -157,7 +158,7 @@ static int64_t elements_served(const Exchange *exchange, const AxisList *group, 
     int receiver = axes_member(group, sender, position);
     if ((replica.count == 1 && only >= 0 && receiver != only) ||
         !same_term(exchange->from, sender, receiver) ||
-        same_share(exchange->from, sender, receiver))
+        same_shard(exchange->from, sender, receiver))
       continue;
     int64_t elements = common_elements(exchange, sender, receiver);
     if (elements && turn++ % replica.count == replica.index && (only < 0 || receiver == only))
@@ -179,10 +180,10 @@ int64_t exchange_elements(const Exchange *exchange, int sender, int receiver) {
 
 // How many ranks need each element, if one rank alone can serve them all; otherwise 0.
 static int receivers_per_element(const Exchange *exchange) {
-  AxisList from = cutting_axes(exchange->from), to = cutting_axes(exchange->to), both = from;
+  AxisList from = sharding_axes(exchange->from), to = sharding_axes(exchange->to), both = from;
   unite_axes(&both, &to, 0);
-  bool is_simple = same_list(&from, &both) && share_count(exchange->from) == axes_ranks(&from) &&
-                   share_count(exchange->to) == axes_ranks(&to);
+  bool is_simple = same_list(&from, &both) && shard_count(exchange->from) == axes_ranks(&from) &&
+                   shard_count(exchange->to) == axes_ranks(&to);
   return is_simple ? axes_ranks(&from) / axes_ranks(&to) : 0;
 }
 
@@ -204,7 +205,7 @@ int64_t exchange_bytes_sent(const Exchange *exchange, int rank) {
   case COLLECTIVE_REDUCE_SCATTER:
     return layout_local_bytes(exchange->from, place) * (members - 1) / members;
   case COLLECTIVE_ALL_GATHER:
-    members = larger(1, share_count(exchange->from) / share_count(exchange->to));
+    members = larger(1, shard_count(exchange->from) / shard_count(exchange->to));
     return layout_local_bytes(exchange->to, place) * (members - 1) / members;
   default:
     return elements_sent(exchange, &group, rank) * element_bytes;

@@ -7,8 +7,8 @@
 #include "runtime/geometry/layout.h"
 
 typedef enum {
-  COLLECTIVE_ALL_REDUCE,     // equal cuts; the result's pending axes are some of the operand's
-  COLLECTIVE_REDUCE_SCATTER, // a rank's result lies within its operand share
+  COLLECTIVE_ALL_REDUCE, // equal dimensions; the result's pending axes are some of the operand's
+  COLLECTIVE_REDUCE_SCATTER, // a rank's result lies within its operand shard
   COLLECTIVE_ALL_GATHER,     // these three keep the pending axes, and never cross them
   COLLECTIVE_ALL_TO_ALL,
   COLLECTIVE_PERMUTE,
@@ -31,14 +31,14 @@ AxisList exchange_group(const Exchange *exchange);
 // all-gather or a reduce-scatter, twice that for an all-reduce, and otherwise what leaves it.
 int64_t exchange_bytes_sent(const Exchange *exchange, int rank);
 
-// The elements that `sender` gives `receiver`, a member of its group, or itself. In a reduction
-// every member gives its term. Otherwise a rank gets each element once, from itself if it can,
-// and replicas of a share take turns to serve the ranks that need it.
+// How many elements `sender` gives `receiver`, which is in its group and may be itself. In a
+// reduction every member gives its term. Otherwise a rank gets each element once, from itself if it
+// can, and replicas of a shard take turns to serve the ranks that need it.
 int64_t exchange_elements(const Exchange *exchange, int sender, int receiver);
 
 enum { MAX_BOX_RANK = 6 };
 
-// Strided elements of two dense shares. Offsets and strides count elements. There is at least
+// Strided elements of two dense shards. Offsets and strides count elements. There is at least
 // one dimension, none is empty, and the last has stride 1 on both sides.
 typedef struct {
   int rank;
@@ -48,7 +48,7 @@ typedef struct {
 
 int64_t box_elements(const Box *box);
 
-// Visits disjoint boxes that cover what the share of `holder` in `from` and the share of
+// Visits disjoint boxes that cover what the shard of `holder` in `from` and the shard of
 // `receiver` in `to` have in common. Both ranks find the same boxes in the same order.
 typedef void BoxVisitor(void *context, const Box *box);
 void exchange_boxes(const Exchange *exchange, int holder, int receiver, BoxVisitor *visit,

@@ -88,27 +88,27 @@ Span part_span(const Part *part, Place place) {
   return span;
 }
 
-int64_t dim_whole_size(const DimSharding *cut, const int64_t *symbols) {
+int64_t dim_whole_size(const DimSharding *sharding, const int64_t *symbols) {
   int64_t size = 1;
-  for (int i = 0; i < cut->count; i++)
-    size *= size_evaluate(cut->parts[i].size, symbols);
+  for (int i = 0; i < sharding->count; i++)
+    size *= size_evaluate(sharding->parts[i].size, symbols);
   return size;
 }
 
-int64_t dim_local_size(const DimSharding *cut, Place place) {
+int64_t dim_local_size(const DimSharding *sharding, Place place) {
   int64_t size = 1;
-  for (int i = 0; i < cut->count; i++)
-    size *= part_span(&cut->parts[i], place).count;
+  for (int i = 0; i < sharding->count; i++)
+    size *= part_span(&sharding->parts[i], place).count;
   return size;
 }
 
-int64_t dim_global_index(const DimSharding *cut, Place place, int64_t local_index) {
+int64_t dim_global_index(const DimSharding *sharding, Place place, int64_t local_index) {
   int64_t index = 0, stride = 1;
-  for (int i = cut->count - 1; i >= 0; i--) {
-    Span span = part_span(&cut->parts[i], place);
+  for (int i = sharding->count - 1; i >= 0; i--) {
+    Span span = part_span(&sharding->parts[i], place);
     index += (span.start + local_index % span.count) * stride;
     local_index /= span.count;
-    stride *= size_evaluate(cut->parts[i].size, place.symbols);
+    stride *= size_evaluate(sharding->parts[i].size, place.symbols);
   }
   return index;
 }

@@ -1,6 +1,6 @@
 // Where a tensor's elements lie on the mesh. The compiler and the runtime share this geometry.
 //
-// A dimension is a row-major product of parts, each cut by its own axes. GPT-2's fused QKV
+// A dimension is a row-major product of parts, each sharded along its own axes. GPT-2's fused QKV
 // columns, 3*12{"tp"}*64 with tp=4, give rank 1 heads 3 to 5 of each of q, k and v. A rank stores
 // its elements densely, in the order that they have in the whole tensor.
 #pragma once
@@ -76,7 +76,8 @@ int axes_ranks(const AxisList *axes); // the product of their sizes
 int axes_position(const AxisList *axes, int rank);
 int axes_member(const AxisList *axes, int rank, int position);
 
-// The axes cut one after another, major first, each into blocks of ceil(n / size).
+// The axes split the part one after another, major first, each into blocks of ceil(n / size). An
+// axis of 4 splits 10 elements into 3, 3, 3 and 1.
 typedef struct {
   Size size;
   AxisList axes;
@@ -140,8 +141,8 @@ typedef struct {
 } Span;
 
 Span part_span(const Part *part, Place place);
-int64_t dim_whole_size(const DimSharding *cut, const int64_t *symbols);
-int64_t dim_local_size(const DimSharding *cut, Place place);
-int64_t dim_global_index(const DimSharding *cut, Place place, int64_t local_index);
+int64_t dim_whole_size(const DimSharding *sharding, const int64_t *symbols);
+int64_t dim_local_size(const DimSharding *sharding, Place place);
+int64_t dim_global_index(const DimSharding *sharding, Place place, int64_t local_index);
 int64_t layout_local_elements(const Layout *layout, Place place);
 int64_t layout_local_bytes(const Layout *layout, Place place);

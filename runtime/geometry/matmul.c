@@ -57,8 +57,8 @@ bool matmul_parse(const char *text, MatmulEquation *equation) {
   return !*text && !has_role(equation, MATMUL_RESULT, IN_RESULT);
 }
 
-// Batch letters, then free ones in the result's order, then the contracted ones as `order` has
-// them.
+// Advises this order: the batch letters, the free ones as the result has them, and the contracted
+// ones as the term `order` has them.
 static MatmulAdvice transpose_operand(const MatmulEquation *equation, int term, int order) {
   MatmulAdvice advice = {MATMUL_TRANSPOSE, term};
   append_role(advice.letters, equation, MATMUL_RESULT, BATCH);
@@ -112,12 +112,12 @@ typedef struct {
   int role;
   char last;
   int64_t size, stride[MATMUL_TERMS];
-} Run;
+} LetterRun;
 
 typedef struct {
   int count;
-  Run runs[2 * MAX_RANK];
-} Runs;
+  LetterRun runs[2 * MAX_RANK];
+} LetterRuns;
 
 static bool follows(const MatmulEquation *equation, char previous, char letter) {
   for (int term = 0; term < MATMUL_TERMS; term++) {
@@ -128,9 +128,9 @@ static bool follows(const MatmulEquation *equation, char previous, char letter) 
   return true;
 }
 
-static void add_letter(Runs *runs, const MatmulEquation *equation, const int64_t *sizes,
+static void add_letter(LetterRuns *runs, const MatmulEquation *equation, const int64_t *sizes,
                        char letter) {
-  Run run = {role_of(equation, letter), letter, sizes[(int)letter]};
+  LetterRun run = {role_of(equation, letter), letter, sizes[(int)letter]};
   for (int term = 0; term < MATMUL_TERMS; term++) {
     const char *at = strchr(equation->terms[term], letter);
     run.stride[term] = at != NULL;
@@ -143,20 +143,21 @@ static void add_letter(Runs *runs, const MatmulEquation *equation, const int64_t
 }
 
 // Removes the run of `role` that ends in `last`, or else the largest, and returns it.
-static Run take_run(Runs *runs, int role, char last) {
-  Run *best = NULL;
-  for (Run *run = runs->runs; run < runs->runs + runs->count; run++)
+static LetterRun take_run(LetterRuns *runs, int role, char last) {
+  LetterRun *best = NULL;
+  for (LetterRun *run = runs->runs; run < runs->runs + runs->count; run++)
     if (run->role == role &&
         (!best || run->last == last || (best->last != last && run->size >= best->size)))
       best = run;
   if (!best)
-    return (Run){.size = 1};
-  Run taken = *best;
+    return (LetterRun){.size = 1};
+  LetterRun taken = *best;
   best->size = 1;
   return taken;
 }
 
-static Matrix matrix_of(const MatmulEquation *equation, int term, Run rows, Run columns) {
+static Matrix matrix_of(const MatmulEquation *equation, int term, LetterRun rows,
+                        LetterRun columns) {
   char last = last_letter(equation->terms[term]);
   if (columns.role && columns.last != last)
     return (Matrix){true, columns.stride[term]};
@@ -184,7 +185,7 @@ Matmul matmul_plan(const MatmulEquation *equation, const int64_t *lhs, const int
   for (int dim = 0; equation->terms[MATMUL_RHS][dim]; dim++)
     sizes[(int)equation->terms[MATMUL_RHS][dim]] = rhs[dim];
 
-  Runs runs;
+  LetterRuns runs;
   runs.count = 0;
   for (const char *letter = equation->terms[MATMUL_RESULT]; *letter; letter++)
     add_letter(&runs, equation, sizes, *letter);
@@ -195,9 +196,9 @@ Matmul matmul_plan(const MatmulEquation *equation, const int64_t *lhs, const int
   char result_last = last_letter(equation->terms[MATMUL_RESULT]);
   bool swapped = role_of(equation, result_last) == LHS_FREE;
   int a = swapped ? MATMUL_RHS : MATMUL_LHS, b = swapped ? MATMUL_LHS : MATMUL_RHS;
-  Run m = take_run(&runs, IN_RESULT | 1 << a, last_letter(equation->terms[a]));
-  Run n = take_run(&runs, IN_RESULT | 1 << b, result_last);
-  Run k = take_run(&runs, CONTRACTED, '\0');
+  LetterRun m = take_run(&runs, IN_RESULT | 1 << a, last_letter(equation->terms[a]));
+  LetterRun n = take_run(&runs, IN_RESULT | 1 << b, result_last);
+  LetterRun k = take_run(&runs, CONTRACTED, '\0');
   Matmul matmul = {.swapped = swapped,
                    .m = m.size,
                    .n = n.size,
@@ -205,7 +206,7 @@ Matmul matmul_plan(const MatmulEquation *equation, const int64_t *lhs, const int
                    .a = matrix_of(equation, a, m, k),
                    .b = matrix_of(equation, b, k, n),
                    .c = matrix_of(equation, MATMUL_RESULT, m, n)};
-  for (const Run *run = runs.runs; run < runs.runs + runs.count; run++)
+  for (const LetterRun *run = runs.runs; run < runs.runs + runs.count; run++)
     add_batch(&matmul,
               (MatmulBatch){run->size, run->stride[a], run->stride[b], run->stride[MATMUL_RESULT]});
   return matmul;

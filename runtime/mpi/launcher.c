@@ -1,5 +1,5 @@
 // Starts a session whose ranks are MPI processes.
-#include "runtime/core/crew.h"
+#include "runtime/core/team.h"
 #include "runtime/geometry/util.h"
 #include "runtime/mpi/peers.h"
 
@@ -32,9 +32,9 @@ static ShardcStatus duplicate_communicator(Peers *peers, MPI_Comm parent) {
 }
 
 static ShardcStatus check_plan(Peers *peers, const ShardcLibrary *library) {
-  Verdict verdict;
-  TRY(peers_vote(peers, false, (int64_t)(library_fingerprint(library) >> 1), &verdict));
-  REQUIRE(verdict.all_alike,
+  VoteResult outcome;
+  TRY(peers_vote(peers, false, (int64_t)(library_fingerprint(library) >> 1), &outcome));
+  REQUIRE(outcome.all_alike,
           "the processes hold different plans: give all of them the same compiled model");
   REQUIRE(peers->size == library->info.ranks,
           "the model's mesh has %d ranks, but %d processes were started", library->info.ranks,
@@ -65,7 +65,7 @@ static ShardcStatus share_cores(Peers *peers, World *world) {
   int neighbours;
   TRY(count_processes_on_host(peers, &neighbours));
   int64_t share = sysconf(_SC_NPROCESSORS_ONLN) / neighbours;
-  world->crowded = !share;
+  world->oversubscribed = !share;
   if (!world->options.threads)
     world->options.threads = (int)larger(1, smaller(available_cores(), share));
   return NULL;

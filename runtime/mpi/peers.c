@@ -131,7 +131,7 @@ ShardcStatus peers_wait(Peers *peers, bool interruptible) {
   return NULL;
 }
 
-ShardcStatus peers_vote(Peers *peers, bool failed, int64_t subject, Verdict *verdict) {
+ShardcStatus peers_vote(Peers *peers, bool failed, int64_t subject, VoteResult *outcome) {
   MPI_Request *request;
   TRY(peers_request(peers, &request));
   peers->cast = (Ballot){failed, subject, -subject};
@@ -140,7 +140,7 @@ ShardcStatus peers_vote(Peers *peers, bool failed, int64_t subject, Verdict *ver
                  MPI_Iallreduce(&peers->cast, &peers->largest, sizeof(Ballot) / sizeof(int64_t),
                                 MPI_INT64_T, MPI_MAX, peers->communicator, request)));
   TRY(peers_wait(peers, false));
-  *verdict = (Verdict){largest->failed, largest->subject == -largest->negated_subject};
+  *outcome = (VoteResult){largest->failed, largest->subject == -largest->negated_subject};
   return NULL;
 }
 
@@ -185,13 +185,13 @@ ShardcStatus peers_finish(Peers *peers, ShardcStatus failure, int64_t signature)
     send_notices(peers, failure);
   TRY(peers_usable(peers));
   TRY(abandon_requests(peers));
-  Verdict verdict;
-  TRY(status_within(peers_vote(peers, failure != NULL, signature, &verdict),
+  VoteResult outcome;
+  TRY(status_within(peers_vote(peers, failure != NULL, signature, &outcome),
                     "the vote that ends a call"));
-  if (!verdict.any_failed && verdict.all_alike)
+  if (!outcome.any_failed && outcome.all_alike)
     return NULL; // a notice that has come is about the next piece of work
   ShardcStatus others = NULL;
-  if (!verdict.any_failed)
+  if (!outcome.any_failed)
     others = status_error("the processes make different calls, or have different sizes");
   else if (!failure)
     others = await_notice(peers);

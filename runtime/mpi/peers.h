@@ -2,7 +2,7 @@
 //
 // A rank that fails sends the others a notice, which ends their waits. All then agree that the work
 // is over, and go on under a new tag, so that no stale message is taken for a fresh one. After a
-// missed deadline or an MPI error there is no agreeing, and the session is broken.
+// missed deadline or an MPI error the ranks cannot agree, and the session is broken.
 #pragma once
 
 #include "runtime/core/memory.h"
@@ -14,7 +14,8 @@ typedef struct {
   char text[1000];
 } Notice;
 
-// The largest of each field, over all ranks, tells the outcome.
+// One all-reduce takes the maximum of each field. With the negated subject, that gives the minimum
+// subject too, and so tells whether all are equal.
 typedef struct {
   int64_t failed, subject, negated_subject;
 } Ballot;
@@ -53,11 +54,11 @@ SHARDC_MUST_USE ShardcStatus peers_wait(Peers *peers, bool interruptible);
 
 typedef struct {
   bool any_failed, all_alike;
-} Verdict;
+} VoteResult;
 
 // Finds out whether any rank has failed, and whether all have the same subject, which is 0 or more.
 SHARDC_MUST_USE ShardcStatus peers_vote(Peers *peers, bool failed, int64_t subject,
-                                        Verdict *verdict);
+                                        VoteResult *outcome);
 // Ends a piece of work, which `failure` says has failed here. Returns another rank's failure.
 // `signature` is that of the call that the work has made, or 0.
 SHARDC_MUST_USE ShardcStatus peers_finish(Peers *peers, ShardcStatus failure, int64_t signature);

@@ -11,7 +11,8 @@
 
 enum { SMALL_REDUCTION_BYTES = 16 << 10 }; // each member reduces all of it, which saves a round
 
-// One exchange of messages. It is gone through three times: to count, to start and to finish.
+// One exchange of messages. Its code runs three times: to count the bytes, to start the messages,
+// and to use what has arrived.
 typedef struct {
   ShardcRank *rank;
   Peers *peers;

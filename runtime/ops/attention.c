@@ -119,7 +119,7 @@ static void describe_dims(const ShardcRank *rank, const Step *step, const Tensor
   Term terms[ATTENTION_TERMS];
   for (int i = 0; i < ATTENTION_TERMS; i++) {
     const Tensor *tensor = i < 3 + attention->masked ? step->operands[i] : output;
-    terms[i] = (Term){attention->terms[i], rank_share(rank, tensor)->shape,
+    terms[i] = (Term){attention->terms[i], shard_shape(rank, tensor)->shape,
                       (int)strlen(attention->terms[i])};
   }
   Term q = terms[ATTENTION_Q], k = terms[ATTENTION_K], v = terms[ATTENTION_V];

@@ -49,8 +49,8 @@ typedef struct {
 #define HOST_AND_DEVICE
 #endif
 
-// A place is an offset into each tensor, kept in an AttentionDim's strides. This moves `at` to the
-// element of `dims` that is number `index` in row-major order.
+// `at` holds an offset into each tensor, in the fields that otherwise hold strides. This moves it
+// to the element of `dims` that is number `index` in row-major order.
 HOST_AND_DEVICE static inline AttentionDim
 attention_advance(AttentionDim at, const AttentionDim *dims, int rank, int64_t index) {
 #ifdef __CUDACC__

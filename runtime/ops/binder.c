@@ -3,16 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void compute_shares(ShardcRank *rank) {
+static void compute_shards(ShardcRank *rank) {
   const ShardcLibrary *library = rank->world->library;
   Place place = {rank->index, rank->binder->sizes};
   for (int i = 0; i < library->layout_count; i++) {
     const Layout *layout = &library->layouts[i];
-    Share *share = &rank->shares[i];
-    share->elements = 1;
+    ShardShape *shard = &rank->shard_shapes[i];
+    shard->elements = 1;
     for (int dim = 0; dim < layout->rank; dim++)
-      share->elements *= share->shape[dim] = dim_local_size(layout->dims[dim], place);
-    share->bytes = share->elements * dtype_bytes(layout->type);
+      shard->elements *= shard->shape[dim] = dim_local_size(layout->dims[dim], place);
+    shard->bytes = shard->elements * dtype_bytes(layout->type);
   }
   rank->binder->generation++;
 }
@@ -20,7 +20,7 @@ static void compute_shares(ShardcRank *rank) {
 ShardcStatus binder_create(ShardcRank *rank) {
   const ShardcLibrary *library = rank->world->library;
   Binder *binder = rank->binder = calloc(1, sizeof *binder);
-  if (!binder || !(rank->shares = calloc(library->layout_count + 1, sizeof(Share))) ||
+  if (!binder || !(rank->shard_shapes = calloc(library->layout_count + 1, sizeof(ShardShape))) ||
       !(binder->memos = calloc(library->info.function_count + 1, sizeof(Memo *))) ||
       !(binder->buffers = calloc(library->most_operands + 1, sizeof(void *))) ||
       !(binder->kernel_sizes = calloc(library->most_kernel_sizes + 1, sizeof(int64_t))))
@@ -30,7 +30,7 @@ ShardcStatus binder_create(ShardcRank *rank) {
       return status_no_memory();
   memcpy(binder->sizes, library->bounds, sizeof binder->sizes);
   rank->call.sizes = binder->sizes;
-  compute_shares(rank);
+  compute_shards(rank);
   return NULL;
 }
 
@@ -47,14 +47,14 @@ void binder_destroy(ShardcRank *rank) {
   free(binder->buffers);
   free(binder->kernel_sizes);
   free(binder);
-  free(rank->shares);
+  free(rank->shard_shapes);
 }
 
 void binder_set_sizes(ShardcRank *rank, const int64_t *sizes) {
   if (memcmp(rank->binder->sizes, sizes, sizeof rank->binder->sizes) == 0)
     return;
   memcpy(rank->binder->sizes, sizes, sizeof rank->binder->sizes);
-  compute_shares(rank);
+  compute_shards(rank);
 }
 
 ShardcStatus recall_plan(ShardcRank *rank, PlanMaker *make, void **plan) {

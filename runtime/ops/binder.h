@@ -18,7 +18,7 @@ typedef struct Binder {
   int64_t *kernel_sizes;
 } Binder;
 
-SHARDC_MUST_USE ShardcStatus binder_create(ShardcRank *rank); // with the shares at the bounds
+SHARDC_MUST_USE ShardcStatus binder_create(ShardcRank *rank); // with the shards at the bounds
 void binder_destroy(ShardcRank *rank);
 void binder_set_sizes(ShardcRank *rank, const int64_t *sizes);
 
@@ -52,7 +52,7 @@ static inline int rank_of(const ShardcRank *rank, const Tensor *tensor) {
 static inline int64_t extent(const ShardcRank *rank, const Tensor *tensor, int first, int end) {
   int64_t size = 1;
   for (int dim = first; dim < end && dim < rank_of(rank, tensor); dim++)
-    size *= rank_share(rank, tensor)->shape[dim];
+    size *= shard_shape(rank, tensor)->shape[dim];
   return size;
 }
 
@@ -61,12 +61,12 @@ static inline int64_t row_count(const ShardcRank *rank, const Tensor *tensor) {
 }
 
 static inline int64_t row_length(const ShardcRank *rank, const Tensor *tensor) {
-  return rank_share(rank, tensor)->shape[rank_of(rank, tensor) - 1];
+  return shard_shape(rank, tensor)->shape[rank_of(rank, tensor) - 1];
 }
 
 static inline bool has_results(const ShardcRank *rank, const Step *step) {
   for (int i = 0; i < step->result_count; i++)
-    if (rank_share(rank, step->results[i])->elements)
+    if (shard_shape(rank, step->results[i])->elements)
       return true;
   return false;
 }
@@ -79,7 +79,7 @@ static inline ShardcStatus copy_bytes(ShardcRank *rank, void *target, const void
 
 // The rank's part of a dimension that an op indexes.
 static inline Span indexed_span(const ShardcRank *rank, const Tensor *tensor, int dim) {
-  const DimSharding *cut = layout_of(rank->world->library, tensor)->dims[dim];
-  return cut->count ? part_span(cut->parts, (Place){rank->index, rank->binder->sizes})
-                    : (Span){0, 1};
+  const DimSharding *sharding = layout_of(rank->world->library, tensor)->dims[dim];
+  return sharding->count ? part_span(sharding->parts, (Place){rank->index, rank->binder->sizes})
+                         : (Span){0, 1};
 }

@@ -15,7 +15,7 @@ typedef struct {
   Message *messages;
   Box *boxes;
   int64_t message_count, box_count;
-} Planner;
+} MessagePlanner;
 
 int layout_record(const Layout *layout, const int64_t *sizes) {
   return combiner_takes_records(layout->combiner)
@@ -24,13 +24,13 @@ int layout_record(const Layout *layout, const int64_t *sizes) {
 }
 
 static void add_box(void *context, const Box *box) {
-  Planner *planner = context;
+  MessagePlanner *planner = context;
   if (planner->boxes)
     planner->boxes[planner->box_count] = *box;
   planner->box_count++;
 }
 
-static int add_messages(Planner *planner, const Transfer *transfer, int rank, bool sending,
+static int add_messages(MessagePlanner *planner, const Transfer *transfer, int rank, bool sending,
                         const Message **messages) {
   int64_t first = planner->message_count;
   for (int position = 0, members = axes_ranks(&transfer->group); position < members; position++) {
@@ -50,7 +50,7 @@ static int add_messages(Planner *planner, const Transfer *transfer, int rank, bo
   return (int)(planner->message_count - first);
 }
 
-static Transfer plan_transfer(Planner *planner, Exchange exchange, int rank) {
+static Transfer plan_transfer(MessagePlanner *planner, Exchange exchange, int rank) {
   Place place = {rank, exchange.symbols};
   Transfer transfer = {.exchange = exchange,
                        .group = exchange_group(&exchange),
@@ -77,7 +77,7 @@ static Exchange exchange_at(const ShardcRank *rank, const Exchange *only, int in
 
 static ShardcStatus make_plan(const ShardcRank *rank, const Exchange *only, int count,
                               Scratch *memory) {
-  Planner counted = {0};
+  MessagePlanner counted = {0};
   for (int i = 0; i < count; i++)
     plan_transfer(&counted, exchange_at(rank, only, i), rank->index);
   TRY(scratch_reserve(memory, (int64_t)(sizeof(CollectivePlan) + count * sizeof(Transfer) +
@@ -85,7 +85,7 @@ static ShardcStatus make_plan(const ShardcRank *rank, const Exchange *only, int 
                                         counted.box_count * sizeof(Box))));
   CollectivePlan *plan = memory->data;
   *plan = (CollectivePlan){{.count = count, .transfers = plan->transfers}};
-  Planner planner = {(Message *)(plan->transfers + count)};
+  MessagePlanner planner = {(Message *)(plan->transfers + count)};
   planner.boxes = (Box *)(planner.messages + counted.message_count);
   for (int i = 0; i < count; i++) {
     Exchange exchange = exchange_at(rank, only, i);

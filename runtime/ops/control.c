@@ -14,7 +14,7 @@ static ShardcStatus decode_copy(ShardcLibrary *library, Step *step) {
 static ShardcStatus bind_copy(ShardcRank *rank, const Step *step) {
   for (int i = 0; i < step->operand_count; i++)
     TRY(copy_bytes(rank, rank_tensor_data(rank, step->results[i]), operand(rank, i).data,
-                   rank_share(rank, step->results[i])->bytes));
+                   shard_shape(rank, step->results[i])->bytes));
   return NULL;
 }
 
@@ -27,7 +27,7 @@ static ShardcStatus decode_condition(ShardcLibrary *library, Step *step) {
 
 static ShardcStatus bind_condition(ShardcRank *rank, const Step *step) {
   return rank->backend->device->download(rank, &rank->condition, operand(rank, 0).data,
-                                         rank_share(rank, step->operands[0])->bytes);
+                                         shard_shape(rank, step->operands[0])->bytes);
 }
 
 // This is RUNTIME_OP written out, because its function returns a value.

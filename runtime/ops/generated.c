@@ -6,19 +6,19 @@
 // The lists are indices into the library's `cuts`. See "Generated kernels" in docs/manifest.md.
 typedef struct {
   int kernel;
-  int cut_count, grid_count;
-  int *cuts, *grid;
+  int sharding_count, grid_count;
+  int *shardings, *grid;
 } KernelAttributes;
 
-static ShardcStatus decode_cuts(ShardcLibrary *library, const json_t *list, int **cuts,
-                                int *count) {
+static ShardcStatus decode_shardings(ShardcLibrary *library, const json_t *list, int **shardings,
+                                     int *count) {
   *count = (int)json_array_size(list);
-  if (!(*cuts = library_allocate(library, *count, sizeof **cuts)))
+  if (!(*shardings = library_allocate(library, *count, sizeof **shardings)))
     return status_no_memory();
   for (int i = 0; i < *count; i++) {
-    json_int_t cut = json_integer_value(json_array_get(list, i));
-    REQUIRE(cut >= 0 && cut < library->cut_count, "there is no such cut");
-    (*cuts)[i] = (int)cut;
+    json_int_t sharding = json_integer_value(json_array_get(list, i));
+    REQUIRE(sharding >= 0 && sharding < library->sharding_count, "there is no such cut");
+    (*shardings)[i] = (int)sharding;
   }
   return NULL;
 }
@@ -29,18 +29,19 @@ static ShardcStatus decode_kernel(ShardcLibrary *library, Step *step) {
   REQUIRE(index >= 0 && index < library->kernel_count, "there is no such kernel");
   kernel->kernel = (int)index;
   step->label = library->kernels[index].name;
-  TRY(decode_cuts(library, attribute(step, "cuts"), &kernel->cuts, &kernel->cut_count));
-  TRY(decode_cuts(library, attribute(step, "grid"), &kernel->grid, &kernel->grid_count));
+  TRY(decode_shardings(library, attribute(step, "cuts"), &kernel->shardings,
+                       &kernel->sharding_count));
+  TRY(decode_shardings(library, attribute(step, "grid"), &kernel->grid, &kernel->grid_count));
   int sizes = 0;
-  for (int i = 0; i < kernel->cut_count; i++)
-    sizes += 3 * library->cuts[kernel->cuts[i]].count;
+  for (int i = 0; i < kernel->sharding_count; i++)
+    sizes += 3 * library->shardings[kernel->shardings[i]].count;
   library->most_kernel_sizes = (int)larger(library->most_kernel_sizes, sizes);
   return NULL;
 }
 
 static ShardcStatus bind_kernel(ShardcRank *rank, const Step *step) {
   const KernelAttributes *kernel = step->decoded;
-  const DimSharding *cuts = rank->world->library->cuts;
+  const DimSharding *shardings = rank->world->library->shardings;
   Place place = {rank->index, rank->call.sizes};
   int64_t *sizes = rank->binder->kernel_sizes;
   KernelStep bound = {.kernel = kernel->kernel,
@@ -49,16 +50,16 @@ static ShardcStatus bind_kernel(ShardcRank *rank, const Step *step) {
                       .sizes = sizes,
                       .items = 1};
   for (int i = 0; i < kernel->grid_count; i++)
-    bound.items *= dim_local_size(&cuts[kernel->grid[i]], place);
+    bound.items *= dim_local_size(&shardings[kernel->grid[i]], place);
   if (!bound.items)
     return NULL;
   for (int i = 0; i < bound.buffer_count; i++) {
     rank->binder->buffers[i] = rank_tensor_data(rank, step->operands[i]);
-    bound.bytes += rank_share(rank, step->operands[i])->bytes;
+    bound.bytes += shard_shape(rank, step->operands[i])->bytes;
   }
-  for (int i = 0; i < kernel->cut_count; i++) {
-    const DimSharding *cut = &cuts[kernel->cuts[i]];
-    for (const Part *part = cut->parts; part < cut->parts + cut->count; part++) {
+  for (int i = 0; i < kernel->sharding_count; i++) {
+    const DimSharding *sharding = &shardings[kernel->shardings[i]];
+    for (const Part *part = sharding->parts; part < sharding->parts + sharding->count; part++) {
       Span span = part_span(part, place);
       sizes[bound.size_count++] = size_evaluate(part->size, place.symbols);
       sizes[bound.size_count++] = span.start;

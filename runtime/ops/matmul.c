@@ -29,12 +29,12 @@ static ShardcStatus decode_matmul(ShardcLibrary *library, Step *step) {
 static MatmulStep describe_matmul(const ShardcRank *rank, const Step *step) {
   const MatmulAttributes *matmul = step->decoded;
   MatmulStep bound = {.addend_kind = matmul->addend};
-  bound.shape = matmul_plan(&matmul->equation, rank_share(rank, step->operands[0])->shape,
-                            rank_share(rank, step->operands[1])->shape);
+  bound.shape = matmul_plan(&matmul->equation, shard_shape(rank, step->operands[0])->shape,
+                            shard_shape(rank, step->operands[1])->shape);
   const Tensor *b = step->operands[!bound.shape.swapped];
   bound.b_parameter = b->space == SPACE_PARAMETER ? (int)b->at : -1;
   if (bound.addend_kind == ADDEND_BIAS)
-    bound.bias_length = rank_share(rank, step->operands[2])->elements;
+    bound.bias_length = shard_shape(rank, step->operands[2])->elements;
   return bound;
 }
 
@@ -47,10 +47,10 @@ static ShardcStatus plan_matmul(const ShardcRank *rank, Scratch *plan) {
 // If k is 0, the result is zeros or the addend. A bias is repeated by doubling what is written.
 static ShardcStatus run_empty_matmul(ShardcRank *rank, const Step *step) {
   char *c = result(rank).data;
-  int64_t bytes = rank_share(rank, step->results[0])->bytes;
+  int64_t bytes = shard_shape(rank, step->results[0])->bytes;
   if (step->operand_count == 2)
     return rank->backend->device->zero(rank, c, bytes);
-  int64_t done = rank_share(rank, step->operands[2])->bytes;
+  int64_t done = shard_shape(rank, step->operands[2])->bytes;
   TRY(copy_bytes(rank, c, operand(rank, 2).data, done));
   for (; done < bytes; done *= 2)
     TRY(copy_bytes(rank, c + done, c, smaller(done, bytes - done)));
@@ -70,7 +70,8 @@ static ShardcStatus bind_matmul(ShardcRank *rank, const Step *step) {
   return step->kernel(rank, bound);
 }
 
-RUNTIME_OP(matmul, "ffF>f", decode_matmul, bind_matmul, "matmul", DECODED(MatmulAttributes, .addend = ADDEND_NONE));
+RUNTIME_OP(matmul, "ffF>f", decode_matmul, bind_matmul, "matmul",
+           DECODED(MatmulAttributes, .addend = ADDEND_NONE));
 
 bool matmul_may_pack(const ShardcRank *rank, const Step *step, const Tensor *parameter,
                      const Step *first) {
@@ -81,7 +82,7 @@ bool matmul_may_pack(const ShardcRank *rank, const Step *step, const Tensor *par
   return parameter == step->operands[!own.swapped] &&
          (step->operand_count == 2 || parameter != step->operands[2]) && own.n == other.n &&
          own.k == other.k && own.b.transposed == other.b.transposed &&
-         own.b.stride == other.b.stride && own.n * own.k == rank->shares[layout].elements;
+         own.b.stride == other.b.stride && own.n * own.k == rank->shard_shapes[layout].elements;
 }
 
 ShardcStatus matmul_pack(ShardcRank *rank, const Step *first, Buffer parameter) {

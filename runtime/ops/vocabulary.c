@@ -5,7 +5,7 @@
 #include <string.h>
 
 static ShardcStatus decode_vocabulary(const Step *step, const DimSharding *dim, const char *ignored,
-                                      Vocabulary *vocabulary) {
+                                      VocabularyShard *vocabulary) {
   REQUIRE(dim->count <= 1, "its vocabulary is in parts");
   vocabulary->rule =
       (IndexRule){strcmp(text_attribute(step, "out_of_range", "error"), "error") == 0,
@@ -14,7 +14,7 @@ static ShardcStatus decode_vocabulary(const Step *step, const DimSharding *dim, 
 }
 
 static void bind_vocabulary(const ShardcRank *rank, const Tensor *tensor, int dim,
-                            Vocabulary *vocabulary) {
+                            VocabularyShard *vocabulary) {
   Span span = indexed_span(rank, tensor, dim);
   vocabulary->start = span.start;
   vocabulary->count = span.count;
@@ -23,7 +23,7 @@ static void bind_vocabulary(const ShardcRank *rank, const Tensor *tensor, int di
 }
 
 static ShardcStatus run_if_indexed(ShardcRank *rank, const Step *step, const void *bound) {
-  bool has_work = rank_share(rank, step->operands[1])->elements || has_results(rank, step);
+  bool has_work = shard_shape(rank, step->operands[1])->elements || has_results(rank, step);
   return has_work ? step->kernel(rank, bound) : NULL;
 }
 
@@ -45,7 +45,7 @@ static ShardcStatus bind_embedding(ShardcRank *rank, const Step *step) {
   EmbeddingStep bound = *(const EmbeddingStep *)step->decoded;
   const Tensor *table = table_of(step);
   bind_vocabulary(rank, table, 0, &bound.vocabulary);
-  bound.count = rank_share(rank, step->operands[1])->elements;
+  bound.count = shard_shape(rank, step->operands[1])->elements;
   bound.width = row_length(rank, table);
   bound.indices = operand(rank, 1);
   bound.table = buffer_of(rank, table);

@@ -15,10 +15,10 @@ typedef struct {
 typedef struct {
   int64_t start, count, whole;
   IndexRule rule;
-} Vocabulary;
+} VocabularyShard;
 
 typedef struct {
-  Vocabulary vocabulary; // only the backward step heeds the ignored row
+  VocabularyShard vocabulary; // only the backward step heeds the ignored row
   int64_t count, width;
   Buffer indices; // [count], i32 or i64
   Buffer table;   // [vocabulary.count, width]: the forward operand, the backward result
@@ -28,7 +28,7 @@ typedef struct {
 } EmbeddingStep;
 
 typedef struct {
-  Vocabulary vocabulary;
+  VocabularyShard vocabulary;
   int64_t rows;
   Buffer logits;        // [rows, vocabulary.count]
   Buffer targets;       // [rows], i32 or i64

@@ -9,19 +9,19 @@ typedef struct {
   const Function *function;
   int64_t sizes[MAX_SYMBOLS];
   const ShardcTensor *inputs, *outputs;             // whole tensors,
-  void *const *input_shards, *const *output_shards; // or the ranks' shares
+  void *const *input_shards, *const *output_shards; // or the ranks' shards
   bool inputs_staged;
 } Request;
 
-// The manifest's check covers only the largest share.
+// The manifest's check covers only the largest shard.
 static ShardcStatus check_borrowed_outputs(const ShardcRank *rank, const Function *function) {
   for (int i = 0; i < function->tensor_count; i++) {
     const Tensor *tensor = &function->tensors[i];
     if (tensor->space != SPACE_OUTPUT)
       continue;
     const ShardcTensorInfo *output = &function->info->outputs[tensor->at];
-    int64_t bytes = rank_share(rank, tensor)->bytes;
-    REQUIRE(!bytes || tensor->offset + bytes <= rank->shares[output->layout].bytes,
+    int64_t bytes = shard_shape(rank, tensor)->bytes;
+    REQUIRE(!bytes || tensor->offset + bytes <= rank->shard_shapes[output->layout].bytes,
             "bad manifest: tensor %d does not fit in output '%s' on rank %d", i, output->name,
             rank->index);
   }
@@ -50,7 +50,7 @@ static ShardcStatus run_call(ShardcRank *rank, RankMemory *memory, const void *c
 }
 
 static ShardcStatus stage(ShardcRank *rank, RankMemory *memory, int argument, int layout) {
-  TRY(device_reserve(rank, &memory->staged[argument], rank->shares[layout].bytes));
+  TRY(device_reserve(rank, &memory->staged[argument], rank->shard_shapes[layout].bytes));
   memory->pointers[argument] = memory->staged[argument].data;
   return NULL;
 }
@@ -100,7 +100,7 @@ static ShardcStatus call_on_shards(ShardcRank *rank, RankMemory *memory, const v
     const ShardcTensorInfo *tensor = output < 0 ? &info->inputs[i] : &info->outputs[output];
     memory->pointers[i] = output < 0 ? request->input_shards[local * info->input_count + i]
                                      : request->output_shards[local * info->output_count + output];
-    if (!rank->shares[tensor->layout].bytes)
+    if (!rank->shard_shapes[tensor->layout].bytes)
       memory->pointers[i] = rank->arena; // steps take NULL for an absent buffer
     REQUIRE(memory->pointers[i] && (uintptr_t)memory->pointers[i] % dtype_bytes(tensor->type) == 0,
             "rank %d's share of '%s' is NULL or misaligned", rank->index, tensor->name);

@@ -36,30 +36,31 @@ typedef struct {
   int parameter;
   ShardcTensor tensor;
   const char *name; // in a checkpoint
-} Source;
+} ParameterSource;
 
 typedef struct {
-  Source *sources;
+  ParameterSource *sources;
   int count;
-  bool mapped;                 // the tensors lie in files
-  const Source **by_parameter; // for a checkpoint: each parameter's source, or NULL
-} Load;
+  bool mapped;                          // the tensors lie in files
+  const ParameterSource **by_parameter; // for a checkpoint: each parameter's source, or NULL
+} ParameterLoad;
 
-static ShardcStatus load_share(ShardcRank *rank, RankMemory *memory, const Source *source,
+static ShardcStatus load_shard(ShardcRank *rank, RankMemory *memory, const ParameterSource *source,
                                bool mapped) {
   const ShardcTensorInfo *info = parameter_info(rank->world, source->parameter);
-  void *share = rank->parameters[source->parameter];
-  TRY(whole_scatter(rank, memory, (Whole){&source->tensor, info->layout}, share));
+  void *shard = rank->parameters[source->parameter];
+  TRY(whole_scatter(rank, memory, (Whole){&source->tensor, info->layout}, shard));
   if (mapped)
     mapping_evict(source->tensor.data, shardc_tensor_bytes(&source->tensor));
   ParameterUse usage = memory->uses[source->parameter];
-  if (info->is_state || !usage.first || usage.forbids_packing || !rank->shares[info->layout].bytes)
+  if (info->is_state || !usage.first || usage.forbids_packing ||
+      !rank->shard_shapes[info->layout].bytes)
     return NULL;
-  return matmul_pack(rank, usage.first, (Buffer){share, info->type});
+  return matmul_pack(rank, usage.first, (Buffer){shard, info->type});
 }
 
-static ShardcStatus load_shares(ShardcRank *rank, RankMemory *memory, const void *context) {
-  const Load *load = context;
+static ShardcStatus load_shards(ShardcRank *rank, RankMemory *memory, const void *context) {
+  const ParameterLoad *load = context;
   const ShardcLibrary *library = rank->world->library;
   binder_set_sizes(rank, library->bounds);
   rank->call.function = NULL;
@@ -70,7 +71,7 @@ static ShardcStatus load_shares(ShardcRank *rank, RankMemory *memory, const void
   }
   ShardcStatus status = NULL;
   for (int i = 0; !status && i < load->count && !world_failed(rank->world); i++) {
-    status = load_share(rank, memory, &load->sources[i], load->mapped);
+    status = load_shard(rank, memory, &load->sources[i], load->mapped);
     interruption_poll(rank);
   }
   scratch_release(&memory->host);
@@ -78,11 +79,12 @@ static ShardcStatus load_shares(ShardcRank *rank, RankMemory *memory, const void
 }
 
 // Loads nothing if `status` is a failure.
-static ShardcStatus run_load(ShardcSession *session, const Load *load, ShardcStatus status) {
+static ShardcStatus run_load(ShardcSession *session, const ParameterLoad *load,
+                             ShardcStatus status) {
   session->repeatable = NULL;
   TRY(session_refuse(session, status));
   interruption_begin(&session->world.interruption, true);
-  status = session_run(session, load_shares, load);
+  status = session_run(session, load_shards, load);
   interruption_end(&session->world.interruption, false);
   for (int i = 0; i < load->count; i++)
     parameter_set_contents(session, load->sources[i].parameter,
@@ -90,7 +92,7 @@ static ShardcStatus run_load(ShardcSession *session, const Load *load, ShardcSta
   return status;
 }
 
-static ShardcStatus check_source(const World *world, const Source *source) {
+static ShardcStatus check_source(const World *world, const ParameterSource *source) {
   ShardcTensor wanted = parameter_shape(world, source->parameter);
   return status_within(check_tensor(&source->tensor, &wanted, true), "parameter '%s'",
                        parameter_info(world, source->parameter)->name);
@@ -102,8 +104,8 @@ static bool same_values(const ShardcTensor *a, const ShardcTensor *b) {
 }
 
 // A tied weight may come under several of its names, and is loaded once.
-static ShardcStatus add_source(Load *load, const Source *source) {
-  const Source **first = &load->by_parameter[source->parameter];
+static ShardcStatus add_source(ParameterLoad *load, const ParameterSource *source) {
+  const ParameterSource **first = &load->by_parameter[source->parameter];
   if (!*first) {
     load->sources[load->count] = *source;
     *first = &load->sources[load->count++];
@@ -116,7 +118,7 @@ static ShardcStatus add_source(Load *load, const Source *source) {
 
 // Checksums can make this slow. If it is interrupted, the load that follows fails at once.
 static ShardcStatus find_sources(ShardcSession *session, ShardcTensorFile *file, const char *path,
-                                 const char *const *names, int count, Load *load) {
+                                 const char *const *names, int count, ParameterLoad *load) {
   const World *world = &session->world;
   TRY(status_within(shardc_library_check_names(world->library, names, count), "%s", path));
   load->sources = calloc(count + 1, sizeof *load->sources);
@@ -124,7 +126,8 @@ static ShardcStatus find_sources(ShardcSession *session, ShardcTensorFile *file,
   if (!load->sources || !load->by_parameter)
     return status_no_memory();
   for (int i = 0; i < count; i++) {
-    Source source = {shardc_library_find_parameter(world->library, names[i]), .name = names[i]};
+    ParameterSource source = {shardc_library_find_parameter(world->library, names[i]),
+                              .name = names[i]};
     if (source.parameter < 0)
       continue;
     TRY(shardc_file_find(file, names[i], &source.tensor));
@@ -144,7 +147,7 @@ static ShardcStatus load_checkpoint(ShardcSession *session, const char *path, bo
   ShardcTensorFile *file = NULL;
   const char **names = NULL;
   int count = 0;
-  Load load = {.mapped = true};
+  ParameterLoad load = {.mapped = true};
   ShardcStatus status =
       is_own_export ? checkpoint_open_export(path, &file) : shardc_file_open(path, &file);
   if (!status && library->info.parameter_count)
@@ -173,8 +176,8 @@ ShardcStatus shardc_session_load_export(ShardcSession *session, const char *fold
 
 ShardcStatus shardc_session_set_parameter(ShardcSession *session, const char *name,
                                           const ShardcTensor *tensor) {
-  Source source = {.tensor = *tensor};
+  ParameterSource source = {.tensor = *tensor};
   ShardcStatus status = parameter_find(&session->world, name, false, &source.parameter);
-  return run_load(session, &(Load){&source, 1},
+  return run_load(session, &(ParameterLoad){&source, 1},
                   status ? status : check_source(&session->world, &source));
 }

@@ -98,8 +98,9 @@ static bool grow_volume(int64_t *volume, int64_t size) {
   return !__builtin_mul_overflow(*volume, larger(size, 1), volume) && *volume <= MAX_BYTES;
 }
 
-static bool grow_by_cut(const ShardcLibrary *library, const DimSharding *cut, int64_t *volume) {
-  for (const Part *part = cut->parts; part < cut->parts + cut->count; part++) {
+static bool grow_by_sharding(const ShardcLibrary *library, const DimSharding *sharding,
+                             int64_t *volume) {
+  for (const Part *part = sharding->parts; part < sharding->parts + sharding->count; part++) {
     if (!grow_volume(volume, size_constant(part->size)))
       return false;
     for (int symbol = 0; symbol < MAX_SYMBOLS; symbol++)
@@ -109,16 +110,16 @@ static bool grow_by_cut(const ShardcLibrary *library, const DimSharding *cut, in
   return true;
 }
 
-static ShardcStatus decode_cut(Decoder *decoder, json_t *json, void *item) {
+static ShardcStatus decode_sharding(Decoder *decoder, json_t *json, void *item) {
   const ShardcLibrary *library = decoder->library;
-  DimSharding *cut = item;
+  DimSharding *sharding = item;
   REQUIRE(json_is_array(json) && json_array_size(json) <= MAX_PARTS,
           "a cut is a list of at most %d parts", MAX_PARTS);
-  for (; cut->count < (int)json_array_size(json); cut->count++) {
+  for (; sharding->count < (int)json_array_size(json); sharding->count++) {
     json_int_t size;
     json_t *symbols = NULL, *axes = NULL;
-    UNPACK(json_array_get(json, cut->count), "{sI s?o s?o}", "size", &size, "symbols", &symbols,
-           "axes", &axes);
+    UNPACK(json_array_get(json, sharding->count), "{sI s?o s?o}", "size", &size, "symbols",
+           &symbols, "axes", &axes);
     REQUIRE(size >= 0 && size <= MAX_BYTES, "a size is out of range");
     unsigned set = 0;
     for (size_t i = 0; i < json_array_size(symbols); i++) {
@@ -126,10 +127,10 @@ static ShardcStatus decode_cut(Decoder *decoder, json_t *json, void *item) {
       TRY(decode_index(json_array_get(symbols, i), library->info.size_count, "size", &symbol));
       set |= 1U << symbol;
     }
-    cut->parts[cut->count].size = size_make(size, set);
-    TRY(decode_axes(library, axes, &cut->parts[cut->count].axes));
+    sharding->parts[sharding->count].size = size_make(size, set);
+    TRY(decode_axes(library, axes, &sharding->parts[sharding->count].axes));
   }
-  REQUIRE(grow_by_cut(library, cut, &(int64_t){1}), "it is too large");
+  REQUIRE(grow_by_sharding(library, sharding, &(int64_t){1}), "it is too large");
   return NULL;
 }
 
@@ -154,10 +155,11 @@ static ShardcStatus decode_layout(Decoder *decoder, json_t *json, void *item) {
   REQUIRE(dtype_parse(type, &layout->type), "there is no type '%s'", type);
   REQUIRE(json_array_size(dims) <= MAX_RANK, "it has more than %d dimensions", MAX_RANK);
   for (int64_t volume = dtype_bytes(layout->type); layout->rank < (int)json_array_size(dims);) {
-    int cut;
-    TRY(decode_index(json_array_get(dims, layout->rank), library->cut_count, "cut", &cut));
-    REQUIRE(grow_by_cut(library, &library->cuts[cut], &volume), "it is too large");
-    layout->dims[layout->rank++] = &library->cuts[cut];
+    int sharding;
+    TRY(decode_index(json_array_get(dims, layout->rank), library->sharding_count, "cut",
+                     &sharding));
+    REQUIRE(grow_by_sharding(library, &library->shardings[sharding], &volume), "it is too large");
+    layout->dims[layout->rank++] = &library->shardings[sharding];
   }
   TRY(decode_axes(library, pending, &layout->pending));
   layout->combiner = layout->pending.count ? combiner_parse(combiner) : COMBINE_NONE;
@@ -243,7 +245,7 @@ static ShardcStatus decode_output(Decoder *decoder, json_t *json, void *item) {
 
 // ---- Functions
 
-static int64_t largest_share(const ShardcLibrary *library, int layout) {
+static int64_t largest_shard(const ShardcLibrary *library, int layout) {
   return layout_local_bytes(&library->layouts[layout], (Place){0, library->bounds});
 }
 
@@ -259,7 +261,7 @@ static int64_t room_for(const Decoder *decoder, const Tensor *tensor) {
   int counts[] = {info->input_count, info->output_count, library->info.parameter_count};
   if (tensor->at >= counts[tensor->space])
     return -1;
-  return largest_share(library, lists[tensor->space][tensor->at].layout);
+  return largest_shard(library, lists[tensor->space][tensor->at].layout);
 }
 
 static ShardcStatus decode_tensor(Decoder *decoder, json_t *json, void *item) {
@@ -280,7 +282,7 @@ static ShardcStatus decode_tensor(Decoder *decoder, json_t *json, void *item) {
   }
   tensor->offset = offset;
   TRY(decode_index(layout, decoder->library->layout_count, "layout", &tensor->layout));
-  REQUIRE(offset + largest_share(decoder->library, tensor->layout) <= room_for(decoder, tensor),
+  REQUIRE(offset + largest_shard(decoder->library, tensor->layout) <= room_for(decoder, tensor),
           "it does not fit in its place");
   return NULL;
 }
@@ -369,7 +371,7 @@ ShardcStatus manifest_decode(ShardcLibrary *library) {
   DECODE_LIST(json, "sizes", decode_size, info->sizes, info->size_count);
   for (const ShardcSizeInfo *size = info->sizes; size < info->sizes + info->size_count; size++)
     REQUIRE(info->sizes[size->root].root == size->root, "the root of '%s' is none", size->name);
-  DECODE_LIST(json, "cuts", decode_cut, library->cuts, library->cut_count);
+  DECODE_LIST(json, "cuts", decode_sharding, library->shardings, library->sharding_count);
   DECODE_LIST(json, "layouts", decode_layout, library->layouts, library->layout_count);
   DECODE_LIST(json, "parameters", decode_parameter, info->parameters, info->parameter_count);
   TRY(decode_aliases(library, json_object_get(json, "aliases")));

@@ -1,5 +1,5 @@
-// Tells a checkpoint with other tensors beside a model's from one that has misnamed the model's, or
-// that has only a part of what belongs together.
+// Checks the names in a checkpoint. Extra tensors are fine. It is refused if it seems to hold the
+// model's tensors under other names, or only a part of an optimizer's state.
 #include "runtime/core/library.h"
 
 #include <stdlib.h>

@@ -13,10 +13,10 @@ typedef struct {
   ShardcSession *session;
   RankWork *work;
   const void *context;
-} Job;
+} RankJob;
 
 static void do_job(void *context, int member) {
-  const Job *job = context;
+  const RankJob *job = context;
   ShardcSession *session = job->session;
   ShardcRank *rank = &session->ranks[member];
   const ShardcBackend *backend = rank->backend;
@@ -31,7 +31,7 @@ static void do_job(void *context, int member) {
 
 ShardcStatus session_run(ShardcSession *session, RankWork *work, const void *context) {
   REQUIRE(session->process == getpid(), "a session cannot be used in a forked process");
-  crew_run(session->crew, do_job, &(Job){session, work, context});
+  team_run(session->team, do_job, &(RankJob){session, work, context});
   ShardcStatus failure = session->world.failure;
   if (failure) {
     session->world.failure = NULL;
@@ -75,7 +75,7 @@ ShardcStatus device_reserve(ShardcRank *rank, DeviceScratch *scratch, int64_t by
 
 static int64_t parameter_room(const ShardcRank *rank, int parameter) {
   int layout = rank->world->library->info.parameters[parameter].layout;
-  return round_up(rank->shares[layout].bytes, PARAMETER_ALIGNMENT);
+  return round_up(rank->shard_shapes[layout].bytes, PARAMETER_ALIGNMENT);
 }
 
 static ShardcStatus allocate_parameters(ShardcRank *rank, RankMemory *memory) {
@@ -182,7 +182,7 @@ static ShardcStatus open_transport(ShardcSession *session) {
     options->threads = cores;
   session->transport_opened = true;
   TRY(session->backend.transport->open(world));
-  world->crowded |= larger(options->threads, world->rank_count) > cores;
+  world->oversubscribed |= larger(options->threads, world->rank_count) > cores;
   return NULL;
 }
 
@@ -214,7 +214,7 @@ static ShardcStatus create_ranks(ShardcSession *session) {
   for (int i = 0; i < world->rank_count; i++)
     session->ranks[i] =
         (ShardcRank){.world = world, .index = world->first_rank + i, .backend = &session->backend};
-  TRY(crew_create(world->rank_count, world->crowded, &session->crew));
+  TRY(team_create(world->rank_count, world->oversubscribed, &session->team));
   return session_run(session, create_rank, session);
 }
 
@@ -248,9 +248,9 @@ ShardcStatus shardc_session_create(const ShardcLibrary *library, const ShardcOpt
 void shardc_session_destroy(ShardcSession *session) {
   if (!session || session->process != getpid())
     return;
-  if (session->crew)
-    crew_run(session->crew, destroy_rank, session);
-  crew_destroy(session->crew);
+  if (session->team)
+    team_run(session->team, destroy_rank, session);
+  team_destroy(session->team);
   if (session->transport_opened)
     session->backend.transport->close(&session->world);
   if (session->launcher)

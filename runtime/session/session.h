@@ -1,7 +1,7 @@
 // A session, as the files that implement its API share it.
 #pragma once
 
-#include "runtime/core/crew.h"
+#include "runtime/core/team.h"
 #include "runtime/ops/binder.h"
 #include "runtime/session/launcher.h"
 
@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
   bool created; // the device's `create` has run
   DeviceScratch arena, constants, parameters;
-  DeviceScratch *staged; // shares of whole tensors: the inputs of a call, then its outputs
+  DeviceScratch *staged; // shards of whole tensors: the inputs of a call, then its outputs
   void **pointers;       // the same, or places within the whole tensors
   DeviceScratch reduced, gathered;
   Scratch host, plan;
@@ -42,7 +42,7 @@ struct ShardcSession {
   ShardcBackend backend;
   const Launcher *launcher;
   bool transport_opened, joined;
-  Crew *crew;
+  ThreadTeam *team;
   ShardcRank *ranks;
   RankMemory *memory; // by rank
   int most_arguments; // inputs and outputs, of any function
@@ -60,9 +60,10 @@ struct ShardcSession {
 typedef ShardcStatus RankWork(ShardcRank *rank, RankMemory *memory, const void *context);
 SHARDC_MUST_USE ShardcStatus session_run(ShardcSession *session, RankWork *work,
                                          const void *context);
-// With one process per rank, fails the work that the other processes are starting.
+// Returns `status`. If that is a failure and there is one process per rank, it also fails the work
+// that the other processes are starting.
 SHARDC_MUST_USE ShardcStatus session_refuse(ShardcSession *session, ShardcStatus status);
-// The same, where the others have no work to start: all processes call it, and all get a failure.
+// All processes call this with their own status. If any has failed, all get a failure.
 SHARDC_MUST_USE ShardcStatus session_agree(ShardcSession *session, ShardcStatus status);
 
 SHARDC_MUST_USE ShardcStatus device_reserve(ShardcRank *rank, DeviceScratch *scratch,

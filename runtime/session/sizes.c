@@ -12,8 +12,8 @@ static ShardcStatus check_bounds(const ShardcSizeInfo *size, int64_t value) {
 }
 
 // Sets a size and those that follow the same root, and adds them to `known`.
-static ShardcStatus settle(const ShardcLibraryInfo *info, int symbol, int64_t value, int64_t *sizes,
-                           unsigned *known) {
+static ShardcStatus set_related_sizes(const ShardcLibraryInfo *info, int symbol, int64_t value,
+                                      int64_t *sizes, unsigned *known) {
   const ShardcSizeInfo *given = &info->sizes[symbol];
   TRY(check_bounds(given, value));
   for (int i = 0; i < info->size_count; i++)
@@ -25,8 +25,8 @@ static ShardcStatus settle(const ShardcLibraryInfo *info, int symbol, int64_t va
   return NULL;
 }
 
-// A dimension tells a size if that is its only unknown one. A shape that does not fit is left for
-// the caller's check, which can describe it.
+// A dimension determines a size if it has no other unknown one. A shape that does not fit is left
+// for the caller's check, which can describe it.
 static ShardcStatus learn_from(const ShardcLibrary *library, const ShardcTensorInfo *input,
                                const ShardcTensor *tensor, int64_t *sizes, unsigned *known) {
   for (int dim = 0; tensor->rank == input->rank && dim < input->rank; dim++) {
@@ -38,7 +38,7 @@ static ShardcStatus learn_from(const ShardcLibrary *library, const ShardcTensorI
     int64_t unit = dim_whole_size(library->layouts[input->layout].dims[dim], sizes);
     sizes[symbol] = library->bounds[symbol];
     if (unit)
-      TRY(settle(&library->info, symbol, tensor->shape[dim] / unit, sizes, known));
+      TRY(set_related_sizes(&library->info, symbol, tensor->shape[dim] / unit, sizes, known));
   }
   return NULL;
 }
@@ -62,7 +62,7 @@ ShardcStatus accept_sizes(const ShardcLibrary *library, const int64_t *given, in
   unsigned known = 0;
   for (int i = 0; given && i < info->size_count; i++) {
     if (!(known >> i & 1))
-      TRY(settle(info, i, given[i], sizes, &known));
+      TRY(set_related_sizes(info, i, given[i], sizes, &known));
     REQUIRE(given[i] == sizes[i], "size '%s' is %" PRId64 ", but the others make it %" PRId64,
             info->sizes[i].name, given[i], sizes[i]);
   }

@@ -9,10 +9,10 @@
 typedef struct {
   int parameter;
   const ShardcTensor *tensor;
-} Read;
+} StateRead;
 
 static ShardcStatus gather_state(ShardcRank *rank, RankMemory *memory, const void *context) {
-  const Read *read = context;
+  const StateRead *read = context;
   Whole whole = {read->tensor, parameter_info(rank->world, read->parameter)->layout};
   return whole_gather(rank, memory, whole, rank->parameters[read->parameter]);
 }
@@ -32,27 +32,27 @@ static ShardcStatus prepare_read(ShardcSession *session, const char *name, Shard
 
 ShardcStatus shardc_session_read_state(ShardcSession *session, const char *name,
                                        ShardcTensor *tensor) {
-  Read read = {.tensor = tensor};
+  StateRead read = {.tensor = tensor};
   TRY(session_refuse(session, prepare_read(session, name, tensor, &read.parameter)));
   return session_run(session, gather_state, &read);
 }
 
-static ShardcStatus zero_shares(ShardcRank *rank, RankMemory *memory, const void *context) {
+static ShardcStatus zero_shards(ShardcRank *rank, RankMemory *memory, const void *context) {
   (void)memory;
   const Span *parameters = context;
   for (int i = (int)parameters->start; i < parameters->start + parameters->count; i++) {
     const ShardcTensorInfo *info = parameter_info(rank->world, i);
-    int64_t bytes = rank->shares[info->layout].bytes;
+    int64_t bytes = rank->shard_shapes[info->layout].bytes;
     if (info->is_state && bytes)
       TRY(rank->backend->device->zero(rank, rank->parameters[i], bytes));
   }
   return NULL;
 }
 
-// Zeros are what the caller wants of a cache or a running sum, but not of weights.
+// A zeroed cache or running sum is ready for use, but trained weights must be loaded again.
 static ShardcStatus zero_all_state(ShardcSession *session) {
   const ShardcLibrary *library = session->world.library;
-  TRY(session_run(session, zero_shares, &(Span){0, library->info.parameter_count}));
+  TRY(session_run(session, zero_shards, &(Span){0, library->info.parameter_count}));
   for (int i = 0; i < library->info.parameter_count; i++)
     if (library->traits[i].is_trained)
       parameter_set_contents(session, i, CONTENTS_NOT_LOADED);
@@ -66,7 +66,7 @@ ShardcStatus shardc_session_zero_state(ShardcSession *session, const char *name)
     return zero_all_state(session);
   int parameter;
   TRY(session_refuse(session, parameter_find(&session->world, name, true, &parameter)));
-  TRY(session_run(session, zero_shares, &(Span){parameter, 1}));
+  TRY(session_run(session, zero_shards, &(Span){parameter, 1}));
   parameter_set_contents(session, parameter, CONTENTS_VALID);
   return NULL;
 }
@@ -101,7 +101,8 @@ static ShardcStatus stream_state(ShardcSession *session, Output *output) {
     ShardcTensor tensor = parameter_shape(world, i);
     status = session_refuse(session, scratch_reserve(&buffer, shardc_tensor_bytes(&tensor)));
     tensor.data = buffer.data;
-    if (!status && !(status = session_run(session, gather_state, &(Read){i, &tensor})) && output)
+    if (!status && !(status = session_run(session, gather_state, &(StateRead){i, &tensor})) &&
+        output)
       output_write(output, tensor.data, shardc_tensor_bytes(&tensor));
   }
   scratch_release(&buffer);

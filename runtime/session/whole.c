@@ -9,19 +9,19 @@ static const Layout *layout_for(const ShardcRank *rank, Whole whole) {
   return &rank->world->library->layouts[whole.layout];
 }
 
-// A layout in which every rank has all of the tensor, with room for its cuts.
+// A layout in which every rank has all of the tensor, with room for its dimensions.
 typedef struct {
   Layout layout;
-  DimSharding cuts[MAX_RANK];
+  DimSharding dims[MAX_RANK];
 } Replicated;
 
 static const Layout *replicate(const Layout *layout, Replicated *copy) {
   copy->layout = (Layout){layout->type, layout->rank};
   for (int dim = 0; dim < layout->rank; dim++) {
-    copy->cuts[dim].count = layout->dims[dim]->count;
+    copy->dims[dim].count = layout->dims[dim]->count;
     for (int i = 0; i < layout->dims[dim]->count; i++)
-      copy->cuts[dim].parts[i] = (Part){layout->dims[dim]->parts[i].size};
-    copy->layout.dims[dim] = &copy->cuts[dim];
+      copy->dims[dim].parts[i] = (Part){layout->dims[dim]->parts[i].size};
+    copy->layout.dims[dim] = &copy->dims[dim];
   }
   return &copy->layout;
 }
@@ -30,7 +30,7 @@ static bool is_first_term(const ShardcRank *rank, const Layout *layout) {
   return axes_position(&layout->pending, rank->index) == 0;
 }
 
-// Whether no lower rank has the same share.
+// Whether no lower rank has the same shard.
 static bool is_first_holder(const ShardcRank *rank, const Layout *layout) {
   int first = rank->index;
   for (int dim = 0; dim < layout->rank; dim++)
@@ -41,7 +41,7 @@ static bool is_first_holder(const ShardcRank *rank, const Layout *layout) {
   return first == 0;
 }
 
-// The share's offset in the whole tensor if it is one run of it, or else -1.
+// The shard's offset in the whole tensor if it is one run of it, or else -1.
 static int64_t contiguous_start(const ShardcRank *rank, const Layout *layout) {
   Place place = {rank->index, rank->call.sizes};
   int64_t start = 0, elements = 1;
@@ -71,62 +71,62 @@ void *whole_window(const ShardcRank *rank, Whole whole, bool writing) {
 
 typedef struct {
   Buffer target, source;
-} Copy;
+} BoxBuffers;
 
 static void copy_box(void *context, const Box *box) {
-  const Copy *copy = context;
+  const BoxBuffers *copy = context;
   box_copy(box, copy->target, copy->source);
 }
 
-static void copy_share(const ShardcRank *rank, Whole whole, void *share, bool to_share) {
+static void copy_shard(const ShardcRank *rank, Whole whole, void *shard, bool to_shard) {
   Replicated storage;
   const Layout *layout = layout_for(rank, whole), *all = replicate(layout, &storage);
-  Buffer part = {share, layout->type}, full = {whole.tensor->data, whole.tensor->type};
-  Exchange exchange = {COLLECTIVE_PERMUTE, to_share ? all : layout, to_share ? layout : all,
+  Buffer part = {shard, layout->type}, full = {whole.tensor->data, whole.tensor->type};
+  Exchange exchange = {COLLECTIVE_PERMUTE, to_shard ? all : layout, to_shard ? layout : all,
                        rank->call.sizes};
   exchange_boxes(&exchange, rank->index, rank->index, copy_box,
-                 to_share ? &(Copy){part, full} : &(Copy){full, part});
+                 to_shard ? &(BoxBuffers){part, full} : &(BoxBuffers){full, part});
 }
 
-ShardcStatus whole_scatter(ShardcRank *rank, RankMemory *memory, Whole whole, void *share) {
+ShardcStatus whole_scatter(ShardcRank *rank, RankMemory *memory, Whole whole, void *shard) {
   const Device *device = rank->backend->device;
   const Layout *layout = layout_for(rank, whole);
-  const Share *size = &rank->shares[whole.layout];
+  const ShardShape *size = &rank->shard_shapes[whole.layout];
   if (!size->bytes)
     return NULL;
   int64_t start = contiguous_start(rank, layout);
   if (start >= 0 && whole.tensor->type == layout->type && is_first_term(rank, layout))
-    return device->upload(rank, share, element_at(whole.tensor->data, layout->type, start),
+    return device->upload(rank, shard, element_at(whole.tensor->data, layout->type, start),
                           size->bytes);
   if (!device->host_memory)
     TRY(scratch_reserve(&memory->host, size->bytes));
-  void *host = device->host_memory ? share : memory->host.data;
-  copy_share(rank, whole, host, true);
+  void *host = device->host_memory ? shard : memory->host.data;
+  copy_shard(rank, whole, host, true);
   if (!is_first_term(rank, layout))
     make_neutral(layout, layout_record(layout, rank->call.sizes), host, size->elements);
-  return device->host_memory ? NULL : device->upload(rank, share, host, size->bytes);
+  return device->host_memory ? NULL : device->upload(rank, shard, host, size->bytes);
 }
 
 static ShardcStatus gather_from_processes(ShardcRank *rank, RankMemory *memory, Whole whole,
-                                          const Layout *layout, const void *share) {
+                                          const Layout *layout, const void *shard) {
   const Device *device = rank->backend->device;
   int64_t bytes = shardc_tensor_bytes(whole.tensor);
   Replicated storage;
   Exchange exchange = {COLLECTIVE_ALL_GATHER, layout, replicate(layout, &storage),
                        rank->call.sizes};
   if (device->host_memory)
-    return run_exchange(rank, exchange, whole.tensor->data, share, &memory->plan);
+    return run_exchange(rank, exchange, whole.tensor->data, shard, &memory->plan);
   TRY(device_reserve(rank, &memory->gathered, bytes));
-  TRY(run_exchange(rank, exchange, memory->gathered.data, share, &memory->plan));
+  TRY(run_exchange(rank, exchange, memory->gathered.data, shard, &memory->plan));
   return rank->index == rank->world->first_rank
              ? device->download(rank, whole.tensor->data, memory->gathered.data, bytes)
              : NULL;
 }
 
-ShardcStatus whole_gather(ShardcRank *rank, RankMemory *memory, Whole whole, const void *share) {
+ShardcStatus whole_gather(ShardcRank *rank, RankMemory *memory, Whole whole, const void *shard) {
   const Device *device = rank->backend->device;
   const Layout *layout = layout_for(rank, whole);
-  int64_t bytes = rank->shares[whole.layout].bytes;
+  int64_t bytes = rank->shard_shapes[whole.layout].bytes;
   if (!shardc_tensor_bytes(whole.tensor))
     return NULL;
   Layout finished = *layout;
@@ -135,23 +135,23 @@ ShardcStatus whole_gather(ShardcRank *rank, RankMemory *memory, Whole whole, con
     finished.combiner = COMBINE_NONE;
     TRY(device_reserve(rank, &memory->reduced, bytes));
     TRY(run_exchange(rank, (Exchange){COLLECTIVE_ALL_REDUCE, layout, &finished, rank->call.sizes},
-                     memory->reduced.data, share, &memory->plan));
-    share = memory->reduced.data;
+                     memory->reduced.data, shard, &memory->plan));
+    shard = memory->reduced.data;
   }
   if (!world_is_local(rank->world))
-    return gather_from_processes(rank, memory, whole, &finished, share);
+    return gather_from_processes(rank, memory, whole, &finished, shard);
   if (!bytes || !is_first_holder(rank, layout))
     return NULL;
   int64_t start = contiguous_start(rank, layout);
   if (start >= 0) {
     void *target = element_at(whole.tensor->data, layout->type, start);
-    return target == share ? NULL : device->download(rank, target, share, bytes);
+    return target == shard ? NULL : device->download(rank, target, shard, bytes);
   }
   if (!device->host_memory) {
     TRY(scratch_reserve(&memory->host, bytes));
-    TRY(device->download(rank, memory->host.data, share, bytes));
-    share = memory->host.data;
+    TRY(device->download(rank, memory->host.data, shard, bytes));
+    shard = memory->host.data;
   }
-  copy_share(rank, whole, (void *)share, false);
+  copy_shard(rank, whole, (void *)shard, false);
   return NULL;
 }

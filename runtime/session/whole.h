@@ -1,4 +1,4 @@
-// Moves tensors between their whole form in host memory and the ranks' shares.
+// Moves tensors between their whole form in host memory and the ranks' shards.
 #pragma once
 
 #include "runtime/session/session.h"
@@ -9,11 +9,12 @@ typedef struct {
   int layout;
 } Whole;
 
-// Where the rank could read its share within the whole tensor, or write it there; or NULL.
+// Where the rank could read its shard within the whole tensor, or write it there; or NULL.
 void *whole_window(const ShardcRank *rank, Whole whole, bool writing);
-// Copies the rank's share to device memory. Of a partial value, one term gets the value.
+// Copies the rank's shard to device memory. If a reduction is pending, the first rank of each
+// group gets the value, and the others a neutral term such as 0.
 SHARDC_MUST_USE ShardcStatus whole_scatter(ShardcRank *rank, RankMemory *memory, Whole whole,
-                                           void *share);
+                                           void *shard);
 // All ranks call this together, and it fills the whole tensor of each process.
 SHARDC_MUST_USE ShardcStatus whole_gather(ShardcRank *rank, RankMemory *memory, Whole whole,
-                                          const void *share);
+                                          const void *shard);

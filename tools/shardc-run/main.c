@@ -15,9 +15,9 @@ typedef struct {
   ShardcTensor *inputs, *results; // the outputs, then the updated state
   const char **names;             // of the results
   double *seconds;                // of each call
-} Run;
+} TimedRun;
 
-static ShardcStatus find_inputs(Run *run) {
+static ShardcStatus find_inputs(TimedRun *run) {
   const Arguments *arguments = &run->arguments;
   for (int i = 0; i < arguments->input_count; i++)
     TRY(shardc_file_open(arguments->inputs[i], &run->files[i]));
@@ -36,7 +36,7 @@ static bool moves_whole_tensors(const Arguments *arguments, int call) {
   return call == 0 || (arguments->outputs && call == arguments->calls - 1);
 }
 
-static ShardcStatus make_calls(Run *run) {
+static ShardcStatus make_calls(TimedRun *run) {
   const ShardcFunctionInfo *function = run->function;
   for (int call = 0; call < run->arguments.calls; call++) {
     bool gathers = run->arguments.whole_tensors || moves_whole_tensors(&run->arguments, call);
@@ -49,7 +49,7 @@ static ShardcStatus make_calls(Run *run) {
   return NULL;
 }
 
-static ShardcStatus write_results(Run *run, bool writes) {
+static ShardcStatus write_results(TimedRun *run, bool writes) {
   const ShardcFunctionInfo *function = run->function;
   for (int i = 0; i < function->output_count; i++)
     run->names[i] = function->outputs[i].name;
@@ -74,9 +74,9 @@ static int compare_doubles(const void *a, const void *b) {
   return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-// The first call touches fresh memory, and the last may gather. Each counts only for want of
-// others.
-static ShardcStatus write_stats(Run *run) {
+// The first call touches fresh memory, and the last may gather. So they are timed only if
+// there are no other calls.
+static ShardcStatus write_stats(TimedRun *run) {
   int calls = run->arguments.calls;
   double first = run->seconds[0], *timed = run->seconds + (calls > 1);
   int count = (int)larger(1, calls - 1 - moves_whole_tensors(&run->arguments, calls - 1));
@@ -95,7 +95,7 @@ static ShardcStatus write_stats(Run *run) {
 }
 
 // Each further process writes its own file, with its rank after the name.
-static ShardcStatus write_trace(const Run *run, int rank) {
+static ShardcStatus write_trace(const TimedRun *run, int rank) {
   if (!rank)
     return shardc_session_write_trace(run->session, run->arguments.trace);
   char *path;
@@ -106,7 +106,7 @@ static ShardcStatus write_trace(const Run *run, int rank) {
   return status;
 }
 
-static ShardcStatus run_model(Run *run) {
+static ShardcStatus run_model(TimedRun *run) {
   const Arguments *arguments = &run->arguments;
   TRY(shardc_library_open(arguments->model, &run->library));
   TRY(shardc_library_function(run->library, arguments->function, &run->function));
@@ -133,7 +133,7 @@ static ShardcStatus run_model(Run *run) {
   return arguments->trace ? write_trace(run, rank) : NULL;
 }
 
-static void clean_up(Run *run) {
+static void clean_up(TimedRun *run) {
   for (int i = 0; run->results && i < run->function->update_count; i++)
     free(run->results[run->function->output_count + i].data);
   for (int i = 0; run->files && i < run->arguments.input_count; i++)
@@ -150,7 +150,7 @@ static void clean_up(Run *run) {
 
 int main(int argc, char **argv) {
   signal(SIGXFSZ, SIG_IGN); // a write past the size limit is then an error like a full disk
-  Run run = {parse_arguments(argc, argv)};
+  TimedRun run = {parse_arguments(argc, argv)};
   ShardcStatus status = run_model(&run);
   bool failed = status != NULL;
   if (failed)

@@ -13,13 +13,13 @@ typedef struct {
   int count;
   AttentionDim queries[QUERY_BLOCK];
   int64_t first_key, key_end; // the keys outside of these are hidden from all of the queries
-  View k, v;                  // [keys, depth] and [keys, value_depth]
+  MatrixView k, v;            // [keys, depth] and [keys, value_depth]
   float *q, *scores;          // [count, depth], scaled, and [count, SCORE_STRIDE]
   float *scratch;             // for products
   float *spare;               // one key or value
-} Block;
+} QueryBlock;
 
-static void find_visible_keys(Block *block) {
+static void find_visible_keys(QueryBlock *block) {
   const AttentionStep *step = block->step;
   bool has_flags = step->mask.data && step->mask.type == SHARDC_I1 && step->keys.mask == 1;
   block->first_key = step->keys.size;
@@ -56,7 +56,7 @@ typedef struct {
 } KeyBound;
 
 // No hidden key scores more than this for any query of the block.
-static float hidden_ceiling(const Block *block, KeyBound *bound) {
+static float hidden_ceiling(const QueryBlock *block, KeyBound *bound) {
   const AttentionStep *step = block->step;
   if (step->hidden != HIDDEN_BIASED)
     return attention_fill(step);
@@ -71,7 +71,7 @@ static float hidden_ceiling(const Block *block, KeyBound *bound) {
 
 // Whether any of the keys that the block would skip may have a weight. `tops` holds each query's
 // largest score or log-sum-exp.
-static bool skipped_keys_matter(const Block *block, const float *tops, KeyBound *bound) {
+static bool skipped_keys_matter(const QueryBlock *block, const float *tops, KeyBound *bound) {
   const AttentionStep *step = block->step;
   if (step->hidden == HIDDEN_DROPPED || block->key_end - block->first_key == step->keys.size)
     return false;
@@ -88,20 +88,22 @@ static float *take(float **scratch, int64_t floats) {
   return taken;
 }
 
-// Room for a Block's buffers, and for more floats per query.
+// Room for a QueryBlock's buffers, and for more floats per query.
 static int64_t block_floats(const AttentionStep *step, int64_t per_query) {
   return PRODUCT_SCRATCH + QUERY_BLOCK * (step->depth + SCORE_STRIDE + per_query) +
          round_up(step->depth + step->value_depth, 16);
 }
 
-static void open_block(Block *block, const AttentionStep *step, int64_t batch, int64_t first,
+static void open_block(QueryBlock *block, const AttentionStep *step, int64_t batch, int64_t first,
                        float **scratch) {
   AttentionDim base = attention_batch(step, batch);
   block->step = step;
   block->batch = batch;
   block->count = (int)smaller(QUERY_BLOCK, step->query_count - first);
-  block->k = (View){element_at(step->k.data, step->k.type, base.k), step->k.type, step->keys.k, 1};
-  block->v = (View){element_at(step->v.data, step->v.type, base.v), step->v.type, step->keys.v, 1};
+  block->k =
+      (MatrixView){element_at(step->k.data, step->k.type, base.k), step->k.type, step->keys.k, 1};
+  block->v =
+      (MatrixView){element_at(step->v.data, step->v.type, base.v), step->v.type, step->keys.v, 1};
   block->scratch = take(scratch, PRODUCT_SCRATCH);
   block->spare = take(scratch, step->depth + step->value_depth);
   block->q = take(scratch, QUERY_BLOCK * step->depth);
@@ -115,18 +117,18 @@ static void open_block(Block *block, const AttentionStep *step, int64_t batch, i
   find_visible_keys(block);
 }
 
-static View rows_at(const float *data, int64_t stride) {
-  return (View){data, SHARDC_F32, stride, 1};
+static MatrixView rows_at(const float *data, int64_t stride) {
+  return (MatrixView){data, SHARDC_F32, stride, 1};
 }
 
 // c[m, n] = a[m, k] b[k, n], or += with `adds`.
-static void multiply_into(const Block *block, View c, bool adds, View a, View b, int64_t m,
-                          int64_t n, int64_t k) {
+static void multiply_into(const QueryBlock *block, MatrixView c, bool adds, MatrixView a,
+                          MatrixView b, int64_t m, int64_t n, int64_t k) {
   float *target = (float *)c.data;
   for (int64_t row = 0; !k && !adds && row < m; row++)
     memset(target + row * c.row_stride, 0, n * sizeof *target);
   if (n && k)
-    multiply(&(Product){m, n, k, a, b, target, c.row_stride, adds ? target : NULL, c.row_stride},
+    multiply(&(Gemm){m, n, k, a, b, target, c.row_stride, adds ? target : NULL, c.row_stride},
              block->scratch);
 }
 
@@ -206,7 +208,7 @@ static void mask_row(const AttentionStep *step, const AttentionDim *query, Span 
   for (Span keys = {(first)}; (keys.count = smaller(KEY_BLOCK, (end) - keys.start)) > 0;           \
        keys.start += keys.count)
 
-static void compute_scores(const Block *block, Span keys) {
+static void compute_scores(const QueryBlock *block, Span keys) {
   const AttentionStep *step = block->step;
   multiply_into(block, rows_at(block->scores, SCORE_STRIDE), false, rows_at(block->q, step->depth),
                 view_transposed(view_from(block->k, keys.start, 0)), block->count, keys.count,
@@ -234,7 +236,7 @@ static void raise_max(Running *running, int query, float max) {
   running->max[query] = max > old ? max : old;
 }
 
-static void absorb_keys(const Block *block, Running *running, int64_t first, int64_t end) {
+static void absorb_keys(const QueryBlock *block, Running *running, int64_t first, int64_t end) {
   EACH_KEY_BLOCK (keys, first, end) {
     compute_scores(block, keys);
     for (int i = 0; i < block->count; i++) {
@@ -248,7 +250,7 @@ static void absorb_keys(const Block *block, Running *running, int64_t first, int
   }
 }
 
-static void add_values(const Block *block, float *total, int64_t first, int64_t end) {
+static void add_values(const QueryBlock *block, float *total, int64_t first, int64_t end) {
   int64_t width = block->step->value_depth;
   EACH_KEY_BLOCK (keys, first, end) {
     EACH_VECTOR(keys.count, store(block->scores + at, splat(1), lanes));
@@ -258,7 +260,7 @@ static void add_values(const Block *block, float *total, int64_t first, int64_t 
 }
 
 // The skipped keys all score the fill, so the sum of their values serves every query.
-static void absorb_filled_keys(const Block *block, Running *running) {
+static void absorb_filled_keys(const QueryBlock *block, Running *running) {
   const AttentionStep *step = block->step;
   int64_t width = step->value_depth, skipped = step->keys.size - block->key_end + block->first_key;
   float *total = memset(block->spare, 0, width * sizeof(float));
@@ -294,7 +296,7 @@ static ShardcStatus attend(const void *context, Span items, Worker *worker) {
   int64_t blocks = divide_up(step->query_count, QUERY_BLOCK), width = step->value_depth;
   KeyBound bound = {-1};
   EACH_ITEM (item, items) {
-    Block block;
+    QueryBlock block;
     float *scratch = worker->scratch.data;
     open_block(&block, step, item / blocks, item % blocks * QUERY_BLOCK, &scratch);
     Running running = {.values = memset(scratch, 0, block.count * width * sizeof(float)),
@@ -326,8 +328,9 @@ static ShardcStatus run_attention(ShardcRank *rank, const AttentionStep *step) {
                        attention_work(step), block_floats(step, step->value_depth)});
 }
 
-// ---- Backward. A worker sums dk and dv over the queries of one batch index. If there are fewer
-// of those than threads, it takes only a share of the query blocks, and the shares are then added.
+// ---- AttentionBackward. A worker sums dk and dv over the queries of one batch index. If there are
+// fewer of those than threads, it takes only a share of the query blocks, and the shares are then
+// added.
 
 static void add_to_rows(float *rows, const float *addend, int64_t width, int64_t first,
                         int64_t end) {
@@ -336,7 +339,7 @@ static void add_to_rows(float *rows, const float *addend, int64_t width, int64_t
 }
 
 // The skipped keys all score the fill, so their values all get the same gradient.
-static void differentiate_filled_keys(const Block *block, const float *grad, float *dv) {
+static void differentiate_filled_keys(const QueryBlock *block, const float *grad, float *dv) {
   const AttentionStep *step = block->step;
   int64_t width = step->value_depth;
   for (int i = 0; i < block->count; i++) {
@@ -349,7 +352,7 @@ static void differentiate_filled_keys(const Block *block, const float *grad, flo
   add_to_rows(dv, block->spare, width, block->key_end, step->keys.size);
 }
 
-static void differentiate_block(const Block *block, KeyBound *bound, float *scratch, float *dk,
+static void differentiate_block(const QueryBlock *block, KeyBound *bound, float *scratch, float *dk,
                                 float *dv) {
   const AttentionStep *step = block->step;
   int64_t depth = step->depth, width = step->value_depth, count = block->count;
@@ -372,7 +375,8 @@ static void differentiate_block(const Block *block, KeyBound *bound, float *scra
     else
       key_end = step->keys.size;
   }
-  View weights = rows_at(block->scores, SCORE_STRIDE), dweights = rows_at(dscores, SCORE_STRIDE);
+  MatrixView weights = rows_at(block->scores, SCORE_STRIDE),
+             dweights = rows_at(dscores, SCORE_STRIDE);
   EACH_KEY_BLOCK (keys, block->first_key, key_end) {
     compute_scores(block, keys);
     multiply_into(block, dweights, false, rows_at(grad, width),
@@ -408,7 +412,7 @@ typedef struct {
   int64_t shares; // of each batch index
   int64_t floats; // of a share's sums: dk[keys, depth], then dv[keys, value_depth]
   float *sums;    // of all shares, or NULL if a worker's scratch holds the only one
-} Backward;
+} AttentionBackward;
 
 static void write_keys(const AttentionStep *step, int64_t batch, const float *dk) {
   const float *dv = dk + step->keys.size * step->depth;
@@ -421,7 +425,7 @@ static void write_keys(const AttentionStep *step, int64_t batch, const float *dk
 }
 
 static ShardcStatus differentiate(const void *context, Span items, Worker *worker) {
-  const Backward *backward = context;
+  const AttentionBackward *backward = context;
   const AttentionStep *step = backward->step;
   KeyBound bound = {-1};
   EACH_ITEM (item, items) {
@@ -433,7 +437,7 @@ static ShardcStatus differentiate(const void *context, Span items, Worker *worke
     // Shares take the blocks in turn, since later queries see more keys.
     for (int64_t first = item % backward->shares * QUERY_BLOCK; first < step->query_count;
          first += backward->shares * QUERY_BLOCK) {
-      Block block;
+      QueryBlock block;
       float *scratch = rest;
       open_block(&block, step, batch, first, &scratch);
       differentiate_block(&block, &bound, scratch, dk, dk + step->keys.size * step->depth);
@@ -446,7 +450,7 @@ static ShardcStatus differentiate(const void *context, Span items, Worker *worke
 
 static ShardcStatus add_shares(const void *context, Span batches, Worker *worker) {
   (void)worker;
-  const Backward *backward = context;
+  const AttentionBackward *backward = context;
   int64_t floats = backward->floats;
   EACH_ITEM (batch, batches) {
     float *total = backward->sums + batch * backward->shares * floats;
@@ -463,12 +467,12 @@ static ShardcStatus run_attention_backward(ShardcRank *rank, const AttentionStep
   int64_t widths = step->depth + step->value_depth, work = 3 * attention_work(step);
   int64_t shares = smaller(threads_for(rank, work) / larger(step->batch_count, 1),
                            divide_up(step->query_count, QUERY_BLOCK));
-  Backward backward = {step, larger(shares, 1), round_up(step->keys.size * widths, 16)};
+  AttentionBackward backward = {step, larger(shares, 1), round_up(step->keys.size * widths, 16)};
   int64_t items = step->batch_count * backward.shares;
   int64_t scratch = block_floats(step, widths + SCORE_STRIDE) + step->value_depth;
   if (backward.shares == 1)
     return run_job(rank, (Job){differentiate, &backward, items, work, scratch + backward.floats});
-  Scratch *shared = &((Pool *)rank->device)->shared;
+  Scratch *shared = &((WorkerPool *)rank->device)->shared;
   TRY(scratch_reserve(shared, items * backward.floats * (int64_t)sizeof(float)));
   backward.sums = shared->data;
   TRY(run_job(rank, (Job){differentiate, &backward, items, work, scratch}));

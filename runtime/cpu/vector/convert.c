@@ -1,7 +1,7 @@
 // Rows and matrices of any float type, to and from f32.
 #include "runtime/cpu/vector/kernels.h"
 
-INLINE void copy_rows(DType type, float *target, int64_t stride, View source, int64_t rows,
+INLINE void copy_rows(DType type, float *target, int64_t stride, MatrixView source, int64_t rows,
                       int64_t columns) {
   for (int64_t row = 0; row < rows; row++)
     EACH_VECTOR(columns,
@@ -9,7 +9,7 @@ INLINE void copy_rows(DType type, float *target, int64_t stride, View source, in
                       load_as(type, source.data, row * source.row_stride + at, lanes), lanes));
 }
 
-INLINE void transpose_square(DType type, float *target, int64_t stride, View source) {
+INLINE void transpose_square(DType type, float *target, int64_t stride, MatrixView source) {
   Floats square[LANES];
   UNROLLED (int i = 0; i < LANES; i++)
     square[i] = load_as(type, source.data, i * source.column_stride, LANES);
@@ -18,21 +18,21 @@ INLINE void transpose_square(DType type, float *target, int64_t stride, View sou
     store(target + i * stride, square[i], LANES);
 }
 
-static __attribute__((noinline)) void transpose_edge(float *target, int64_t stride, View source,
-                                                     int64_t rows, int64_t columns) {
+static __attribute__((noinline)) void
+transpose_edge(float *target, int64_t stride, MatrixView source, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; row++)
     for (int64_t column = 0; column < columns; column++)
       target[row * stride + column] =
           float_at(source.data, source.type, row + column * source.column_stride);
 }
 
-INLINE void copy_columns(DType type, float *target, int64_t stride, View source, int64_t rows,
+INLINE void copy_columns(DType type, float *target, int64_t stride, MatrixView source, int64_t rows,
                          int64_t columns) {
   source.type = type;
   for (int64_t column = 0; column < columns; column += LANES)
     for (int64_t row = 0; row < rows; row += LANES) {
       float *corner = target + row * stride + column;
-      View square = view_from(source, row, column);
+      MatrixView square = view_from(source, row, column);
       if (row + LANES <= rows && column + LANES <= columns)
         transpose_square(type, corner, stride, square);
       else
@@ -41,7 +41,7 @@ INLINE void copy_columns(DType type, float *target, int64_t stride, View source,
     }
 }
 
-INLINE void copy_as(DType type, float *target, int64_t stride, View source, int64_t rows,
+INLINE void copy_as(DType type, float *target, int64_t stride, MatrixView source, int64_t rows,
                     int64_t columns) {
   if (source.column_stride == 1)
     copy_rows(type, target, stride, source, rows, columns);
@@ -49,7 +49,7 @@ INLINE void copy_as(DType type, float *target, int64_t stride, View source, int6
     copy_columns(type, target, stride, source, rows, columns);
 }
 
-void copy_view(float *target, int64_t stride, View source, int64_t rows, int64_t columns) {
+void copy_view(float *target, int64_t stride, MatrixView source, int64_t rows, int64_t columns) {
   if (source.type == SHARDC_F32)
     copy_as(SHARDC_F32, target, stride, source, rows, columns);
   else if (source.type == SHARDC_BF16)
@@ -61,7 +61,7 @@ void copy_view(float *target, int64_t stride, View source, int64_t rows, int64_t
 const float *read_floats(Buffer buffer, int64_t at, int64_t count, float *spare) {
   if (buffer.type == SHARDC_F32)
     return (const float *)buffer.data + at;
-  copy_view(spare, 0, (View){element_at(buffer.data, buffer.type, at), buffer.type, 0, 1}, 1,
+  copy_view(spare, 0, (MatrixView){element_at(buffer.data, buffer.type, at), buffer.type, 0, 1}, 1,
             count);
   return spare;
 }

@@ -28,7 +28,7 @@ static inline int64_t spare_floats(Buffer buffer, int64_t length) {
 }
 
 // Copies a matrix to f32 rows that lie `stride` apart.
-void copy_view(float *target, int64_t stride, View source, int64_t rows, int64_t columns);
+void copy_view(float *target, int64_t stride, MatrixView source, int64_t rows, int64_t columns);
 
 // ---- Matrix products
 
@@ -39,6 +39,6 @@ enum {
   PRODUCT_SCRATCH = 256 << 10,   // floats
 };
 
-void multiply(const Product *product, float *scratch);
+void multiply(const Gemm *product, float *scratch);
 // Rearranges b[k, n] into panels of columns, each row-major. The last may be narrower.
-void pack_weights(void *target, View b, int64_t k, int64_t n);
+void pack_weights(void *target, MatrixView b, int64_t k, int64_t n);

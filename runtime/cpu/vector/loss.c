@@ -36,13 +36,14 @@ static ShardcStatus measure_rows(const void *context, Span rows, Worker *worker)
 typedef struct {
   const LossStep *step;
   float mean_weight; // over the whole vocabulary
-} Backward;
+} LossBackward;
 
 // With smoothing s, weights w and target t, a row's loss is
 // (1 - s) w[t] (lse - x[t]) + s mean(w (lse - x)).
-static void differentiate_row(const Backward *backward, int64_t row, const float *x, float *dx) {
+static void differentiate_row(const LossBackward *backward, int64_t row, const float *x,
+                              float *dx) {
   const LossStep *step = backward->step;
-  const Vocabulary *vocabulary = &step->vocabulary;
+  const VocabularyShard *vocabulary = &step->vocabulary;
   int64_t length = vocabulary->count, target = target_of(step, row);
   bool is_stray = target < 0 || target >= vocabulary->whole;
   if ((is_stray && !step->keeps_softmax) || is_ignored(vocabulary, target)) {
@@ -62,7 +63,7 @@ static void differentiate_row(const Backward *backward, int64_t row, const float
 }
 
 static ShardcStatus differentiate_rows(const void *context, Span rows, Worker *worker) {
-  const LossStep *step = ((const Backward *)context)->step;
+  const LossStep *step = ((const LossBackward *)context)->step;
   int64_t length = step->vocabulary.count;
   float *spare = worker->scratch.data;
   EACH_ITEM (row, rows) {
@@ -87,7 +88,7 @@ static ShardcStatus run_loss_stats(ShardcRank *rank, const LossStep *step) {
 
 static ShardcStatus run_loss_backward(ShardcRank *rank, const LossStep *step) {
   int64_t classes = step->vocabulary.whole;
-  Backward backward = {step, 1};
+  LossBackward backward = {step, 1};
   if (step->weights && step->smoothing != 0)
     backward.mean_weight = ROW_SUM(classes, load(step->weights + at, lanes)) / (float)classes;
   return run_rows(rank, step, differentiate_rows, &backward);

@@ -1,4 +1,4 @@
-// Cuts a matmul step into blocks for the pool, and chooses the code that multiplies them.
+// Splits a matmul step into blocks for the pool, and chooses the code that multiplies them.
 #include "runtime/ops/matmul.h"
 #include "runtime/cpu/onednn.h"
 #include "runtime/cpu/vector/kernels.h"
@@ -21,12 +21,12 @@ typedef struct {
   int64_t row_blocks, column_blocks;
 } Blocks;
 
-static View view_of(Buffer buffer, Matrix matrix, int64_t offset) {
-  View view = {element_at(buffer.data, buffer.type, offset), buffer.type, matrix.stride, 1};
+static MatrixView view_of(Buffer buffer, Matrix matrix, int64_t offset) {
+  MatrixView view = {element_at(buffer.data, buffer.type, offset), buffer.type, matrix.stride, 1};
   return matrix.transposed ? view_transposed(view) : view;
 }
 
-static ShardcStatus multiply_somehow(const Product *p, Worker *worker) {
+static ShardcStatus multiply_somehow(const Gemm *p, Worker *worker) {
   if (!p->packed && p->m >= ONEDNN_MIN_ROWS && smaller(p->n, p->k) > 1 &&
       p->m * p->n * p->k >= ONEDNN_MIN_WORK && onednn_takes(p->a.type, p->b.type))
     return onednn_multiply(&worker->primitives, p);
@@ -38,16 +38,16 @@ static ShardcStatus multiply_block(const Blocks *blocks, MatmulBatch offsets, in
                                    int64_t column, Worker *worker) {
   const MatmulStep *step = blocks->step;
   const Matmul *shape = &step->shape;
-  Product p = {.m = smaller(blocks->rows, shape->m - row),
-               .n = smaller(blocks->columns, shape->n - column),
-               .k = shape->k,
-               .a = view_from(view_of(step->a, shape->a, offsets.a), row, 0),
-               .b = view_from(view_of(step->b, shape->b, offsets.b), 0, column),
-               .packed = blocks->packed};
+  Gemm p = {.m = smaller(blocks->rows, shape->m - row),
+            .n = smaller(blocks->columns, shape->n - column),
+            .k = shape->k,
+            .a = view_from(view_of(step->a, shape->a, offsets.a), row, 0),
+            .b = view_from(view_of(step->b, shape->b, offsets.b), 0, column),
+            .packed = blocks->packed};
   if (p.packed)
     p.b.data = element_at(step->b.data, step->b.type, column * shape->k);
   int64_t corner = offsets.c + row * shape->c.stride + column;
-  View addend = {0};
+  MatrixView addend = {0};
   if (blocks->addend_kind == ADDEND_BIAS)
     addend = view_of(blocks->addend, (Matrix){false, 0}, column);
   else if (blocks->addend_kind == ADDEND_FULL)
@@ -58,7 +58,7 @@ static ShardcStatus multiply_block(const Blocks *blocks, MatmulBatch offsets, in
   p.c_stride = narrows ? p.n : shape->c.stride;
   if (addend.data && addend.type != SHARDC_F32) {
     copy_view(p.c, p.c_stride, addend, p.m, p.n);
-    addend = (View){p.c, SHARDC_F32, p.c_stride, 1};
+    addend = (MatrixView){p.c, SHARDC_F32, p.c_stride, 1};
   }
   p.addend = addend.data;
   p.addend_stride = addend.row_stride;
@@ -80,8 +80,8 @@ static ShardcStatus multiply_blocks(const void *context, Span items, Worker *wor
   return NULL;
 }
 
-// Each prime factor of `parts` cuts the longer side, so that the blocks come out even.
-static void cut_into_blocks(Blocks *blocks, int parts) {
+// Each prime factor of `parts` splits the longer side, so that the blocks come out even.
+static void split_into_blocks(Blocks *blocks, int parts) {
   const MatmulStep *step = blocks->step;
   int64_t m = step->shape.m, n = step->shape.n, row_blocks = 1, column_blocks = 1;
   for (int factor = 2; parts > 1; factor++)
@@ -99,7 +99,7 @@ static void cut_into_blocks(Blocks *blocks, int parts) {
 
 static ShardcStatus run_matmul(ShardcRank *rank, const MatmulStep *step) {
   const Matmul *shape = &step->shape;
-  const Pool *pool = rank->device;
+  const WorkerPool *pool = rank->device;
   Blocks blocks = {step, step->addend_kind, step->addend,
                    .packed = step->b_parameter >= 0 && pool->packed[step->b_parameter]};
   int64_t batches = matmul_batch_count(shape), elements = batches * shape->m * shape->n;
@@ -113,9 +113,9 @@ static ShardcStatus run_matmul(ShardcRank *rank, const MatmulStep *step) {
   int64_t work = batches * shape->n * (shape->k + shape->m) + elements / LANES * shape->k;
   int threads = threads_for(rank, work);
   int parts = batches % threads && batches < 4 * threads ? threads : 1;
-  while (work / larger(batches * parts, 1) > MOST_WORK_PER_TURN)
+  while (work / larger(batches * parts, 1) > MOST_WORK_PER_CHUNK)
     parts *= 2;
-  cut_into_blocks(&blocks, parts);
+  split_into_blocks(&blocks, parts);
   int64_t scratch = PRODUCT_SCRATCH + spare_floats(step->c, blocks.rows * blocks.columns);
   return run_job(rank, (Job){multiply_blocks, &blocks,
                              batches * blocks.row_blocks * blocks.column_blocks, work, scratch});
@@ -132,7 +132,7 @@ static ShardcStatus run_pack(ShardcRank *rank, const MatmulStep *use) {
   pack_weights(use->b.data, view_of((Buffer){copy, use->b.type}, use->shape.b, 0), use->shape.k,
                use->shape.n);
   free(copy);
-  ((Pool *)rank->device)->packed[use->b_parameter] = true;
+  ((WorkerPool *)rank->device)->packed[use->b_parameter] = true;
   return NULL;
 }
 

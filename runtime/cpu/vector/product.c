@@ -8,10 +8,10 @@ enum {
   TILE_ROWS = 6,
   WIDE_VECTORS = 8, // a single row takes several panels, to have enough independent sums
   WIDE = WIDE_VECTORS * LANES,
-  BLOCK = 256,                 // the depth and the columns of a block of b
-  BLOCK_STRIDE = BLOCK + 16,   // not a power of two, which would crowd a few cache sets
-  TURNED_ROWS = 8 * TILE_ROWS, // of a transposed a that are copied at a time: whole cache lines
-  A_FLOATS = TURNED_ROWS * BLOCK_STRIDE,
+  BLOCK = 256,                     // the depth and the columns of a block of b
+  BLOCK_STRIDE = BLOCK + 16,       // not a power of two, which would crowd a few cache sets
+  TRANSPOSED_ROWS = 8 * TILE_ROWS, // of a transposed a that are copied at a time: whole cache lines
+  A_FLOATS = TRANSPOSED_ROWS * BLOCK_STRIDE,
   STREAMED_ROWS = 8, // of a row-major b that are read side by side
   SHORT_ROWS = 32,   // the same, if they are too short to be streams of their own
   DOT_ROWS = 3,
@@ -23,7 +23,7 @@ _Static_assert(A_FLOATS + BLOCK * BLOCK <= PRODUCT_SCRATCH, "the scratch is too 
 
 typedef struct {
   int64_t depth, columns;
-  View a; // f32
+  MatrixView a; // f32
   const void *b;
   int64_t b_stride, panel_stride;
   int64_t ahead; // in bytes, from what is read of b to what is fetched meanwhile
@@ -126,7 +126,7 @@ static __attribute__((noinline)) void stream_tile(DType type, int rows, const Ti
 }
 
 // Points the tile at its corner of c, for the block of k that starts at `depth`.
-INLINE void aim_tile(Tile *tile, const Product *p, int64_t row, int64_t column, int64_t depth) {
+INLINE void aim_tile(Tile *tile, const Gemm *p, int64_t row, int64_t column, int64_t depth) {
   tile->c = p->c + row * p->c_stride + column;
   tile->c_stride = p->c_stride;
   tile->addend = depth ? tile->c : p->addend ? p->addend + row * p->addend_stride + column : NULL;
@@ -134,16 +134,16 @@ INLINE void aim_tile(Tile *tile, const Product *p, int64_t row, int64_t column, 
 }
 
 // The part of b from a corner on; if b is packed, only to the end of that panel.
-static View b_from(const Product *p, int64_t depth, int64_t column) {
+static MatrixView b_from(const Gemm *p, int64_t depth, int64_t column) {
   if (!p->packed)
     return view_from(p->b, depth, column);
   int64_t width = smaller(PANEL, p->n - column);
-  return (View){element_at(p->b.data, p->b.type, column * p->k + depth * width), p->b.type, width,
-                1};
+  return (MatrixView){element_at(p->b.data, p->b.type, column * p->k + depth * width), p->b.type,
+                      width, 1};
 }
 
 // Copies columns of b as f32, with zeros after them up to a whole panel.
-static void copy_panel(float *target, View b, int64_t depth, int64_t columns) {
+static void copy_panel(float *target, MatrixView b, int64_t depth, int64_t columns) {
   if (columns < PANEL)
     memset(target, 0, depth * PANEL * sizeof(float));
   copy_view(target, PANEL, b, depth, columns);
@@ -151,23 +151,23 @@ static void copy_panel(float *target, View b, int64_t depth, int64_t columns) {
 
 // ---- Few rows
 
-static bool has_short_rows(const Product *p) {
+static bool has_short_rows(const Gemm *p) {
   return !p->packed && p->n <= (p->b.row_stride == p->n && p->m <= TILE_ROWS ? BLOCK / 2 : BLOCK);
 }
 
 // Takes every `step`-th of `depth.count` rows of b.
-static void stream_rows(const Product *p, Span depth, int64_t step, float *scratch) {
-  View a = view_from(p->a, 0, depth.start);
+static void stream_rows(const Gemm *p, Span depth, int64_t step, float *scratch) {
+  MatrixView a = view_from(p->a, 0, depth.start);
   int64_t rows = divide_up(p->m, divide_up(p->m, TILE_ROWS));
   Tile tile = {depth.count, .ahead = BYTES_AHEAD, .panel_stride = p->packed ? PANEL * p->k : PANEL};
-  tile.a = (View){.row_stride = a.row_stride, .column_stride = a.column_stride * step};
+  tile.a = (MatrixView){.row_stride = a.row_stride, .column_stride = a.column_stride * step};
   for (int64_t column = 0; column < p->n; column += tile.columns) {
-    View b = b_from(p, depth.start, column);
+    MatrixView b = b_from(p, depth.start, column);
     b.row_stride *= step;
     tile.columns = p->m == 1 && column + WIDE <= p->n ? WIDE : smaller(PANEL, p->n - column);
     if (tile.columns < PANEL) {
       copy_panel(scratch, b, depth.count, tile.columns);
-      b = (View){scratch, SHARDC_F32, PANEL, 1};
+      b = (MatrixView){scratch, SHARDC_F32, PANEL, 1};
     }
     tile.b = b.data;
     tile.b_stride = b.row_stride;
@@ -181,8 +181,9 @@ static void stream_rows(const Product *p, Span depth, int64_t step, float *scrat
   }
 }
 
-// b is read as a few long runs: its panels, or else rows that are far apart and then their next.
-static void multiply_streaming(const Product *p, float *scratch) {
+// Hardware prefetch needs a few long sequential reads of b. A packed b has them in its panels.
+// Otherwise rows that lie far apart are read side by side, and then the row after each.
+static void multiply_streaming(const Gemm *p, float *scratch) {
   if (p->packed || has_short_rows(p)) {
     int64_t depth = p->packed ? BLOCK * BLOCK / PANEL : SHORT_ROWS;
     for (int64_t at = 0; at < p->k; at += depth)
@@ -204,9 +205,10 @@ typedef struct {
   int64_t at, per_tile;
 } Prefetch;
 
-static Prefetch plan_prefetch(View view, int64_t rows, int64_t columns, int64_t tiles) {
+static Prefetch plan_prefetch(MatrixView view, int64_t rows, int64_t columns, int64_t tiles) {
   if (view.column_stride != 1)
-    return plan_prefetch((View){view.data, view.type, view.column_stride, 1}, columns, rows, tiles);
+    return plan_prefetch((MatrixView){view.data, view.type, view.column_stride, 1}, columns, rows,
+                         tiles);
   int64_t size = dtype_bytes(view.type), lead = (int64_t)((uintptr_t)view.data % LINE);
   int64_t bytes = lead + columns * size;
   return (Prefetch){(const char *)view.data - lead,
@@ -230,20 +232,20 @@ INLINE void prefetch_some(Prefetch *p) {
 
 typedef struct {
   Span depth, columns;
-} Block;
+} RhsBlock;
 
 // Blocks go down b and then across, so that c's columns stay in cache. Past the last, it is empty.
-static Block block_at(const Product *p, int64_t index) {
+static RhsBlock block_at(const Gemm *p, int64_t index) {
   int64_t depths = divide_up(p->k, BLOCK), depth = round_up(divide_up(p->k, depths), 16);
   int64_t columns = round_up(divide_up(p->n, divide_up(p->n, BLOCK)), PANEL);
   int64_t row = index % depths * depth, column = index / depths * columns;
-  return (Block){{row, smaller(depth, p->k - row)}, {column, smaller(columns, p->n - column)}};
+  return (RhsBlock){{row, smaller(depth, p->k - row)}, {column, smaller(columns, p->n - column)}};
 }
 
-static Prefetch prefetch_block(const Product *p, Block block, int64_t tiles) {
+static Prefetch prefetch_block(const Gemm *p, RhsBlock block, int64_t tiles) {
   if (block.columns.count <= 0)
     return (Prefetch){0};
-  View b = b_from(p, block.depth.start, block.columns.start);
+  MatrixView b = b_from(p, block.depth.start, block.columns.start);
   if (!p->packed)
     return plan_prefetch(b, block.depth.count, block.columns.count, tiles);
   b.row_stride = PANEL * p->k;
@@ -251,10 +253,10 @@ static Prefetch prefetch_block(const Product *p, Block block, int64_t tiles) {
 }
 
 // Finds each panel of a block as dense f32.
-static void take_panels(const Product *p, Block block, float *scratch, const float **panels) {
+static void take_panels(const Gemm *p, RhsBlock block, float *scratch, const float **panels) {
   int64_t depth = block.depth.count, columns = block.columns.count;
   for (int64_t at = 0; at < columns; at += PANEL) {
-    View b = b_from(p, block.depth.start, block.columns.start + at);
+    MatrixView b = b_from(p, block.depth.start, block.columns.start + at);
     bool in_place = p->packed && b.type == SHARDC_F32 && at + PANEL <= columns;
     *panels++ = in_place ? b.data : scratch + at * depth;
     if (!in_place)
@@ -262,25 +264,25 @@ static void take_panels(const Product *p, Block block, float *scratch, const flo
   }
 }
 
-// Rows of a as f32. A transposed a is turned unless few panels will read it.
-static View take_rows(View a, int64_t rows, Block block, float *scratch) {
+// Rows of a as f32. A transposed a is copied to row-major order unless few panels will read it.
+static MatrixView take_rows(MatrixView a, int64_t rows, RhsBlock block, float *scratch) {
   if (a.type == SHARDC_F32 && (a.column_stride == 1 || block.columns.count <= 64))
     return a;
   copy_view(scratch, BLOCK_STRIDE, a, rows, block.depth.count);
-  return (View){scratch, SHARDC_F32, BLOCK_STRIDE, 1};
+  return (MatrixView){scratch, SHARDC_F32, BLOCK_STRIDE, 1};
 }
 
-static void multiply_block(const Product *p, Block block, Block next, float *scratch) {
+static void multiply_block(const Gemm *p, RhsBlock block, RhsBlock next, float *scratch) {
   const float *panels[BLOCK / PANEL];
   take_panels(p, block, scratch + A_FLOATS, panels);
   Tile tile = {block.depth.count, .b_stride = PANEL};
   int64_t panel_count = divide_up(block.columns.count, PANEL);
   int64_t last_rows = smaller(p->m, 16 * TILE_ROWS); // during which the next block is fetched
   Prefetch next_b = prefetch_block(p, next, divide_up(last_rows, TILE_ROWS) * panel_count);
-  int64_t chunk = p->a.column_stride == 1 ? TILE_ROWS : TURNED_ROWS;
+  int64_t chunk = p->a.column_stride == 1 ? TILE_ROWS : TRANSPOSED_ROWS;
   for (int64_t first = 0; first < p->m; first += chunk) {
     int64_t rows = smaller(chunk, p->m - first), later = smaller(chunk, p->m - first - rows);
-    View a = view_from(p->a, first, block.depth.start);
+    MatrixView a = view_from(p->a, first, block.depth.start);
     Prefetch next_a = {0};
     if (later && p->m * p->k > BLOCK * BLOCK / 2)
       next_a =
@@ -301,10 +303,10 @@ static void multiply_block(const Product *p, Block block, Block next, float *scr
   }
 }
 
-static void multiply_by_blocks(const Product *p, float *scratch) {
-  Block block = block_at(p, 0);
+static void multiply_by_blocks(const Gemm *p, float *scratch) {
+  RhsBlock block = block_at(p, 0);
   for (int64_t index = 1; block.columns.count > 0; index++) {
-    Block next = block_at(p, index);
+    RhsBlock next = block_at(p, index);
     multiply_block(p, block, next, scratch);
     block = next;
   }
@@ -313,8 +315,8 @@ static void multiply_by_blocks(const Product *p, float *scratch) {
 // ---- Few rows against a transposed b: each element of c is a dot product.
 
 // The tile's columns lie `step` apart, so that each reads one long run of b, tile after tile.
-INLINE void dot_tile(int rows, DType type, const Product *p, int64_t row, int64_t column,
-                     int64_t step, int64_t ahead) {
+INLINE void dot_tile(int rows, DType type, const Gemm *p, int64_t row, int64_t column, int64_t step,
+                     int64_t ahead) {
   const float *a = (const float *)p->a.data + row * p->a.row_stride;
   const char *b[DOT_COLUMNS];
   Floats sums[DOT_ROWS][DOT_COLUMNS] = {0};
@@ -339,7 +341,7 @@ INLINE void dot_tile(int rows, DType type, const Product *p, int64_t row, int64_
   }
 }
 
-INLINE void dot_all(DType type, const Product *p) {
+INLINE void dot_all(DType type, const Gemm *p) {
   int64_t step = divide_up(p->n, DOT_COLUMNS), size = dtype_bytes(type);
   int64_t ahead = divide_up(BYTES_AHEAD, p->k * size) * p->b.column_stride * size;
   if (p->b.column_stride == p->k)
@@ -354,7 +356,7 @@ INLINE void dot_all(DType type, const Product *p) {
         dot_tile(DOT_ROWS, type, p, row, column, step, ahead);
 }
 
-static void multiply_by_dots(const Product *p) {
+static void multiply_by_dots(const Gemm *p) {
   if (p->b.type == SHARDC_F32)
     dot_all(SHARDC_F32, p);
   else if (p->b.type == SHARDC_BF16)
@@ -365,8 +367,8 @@ static void multiply_by_dots(const Product *p) {
 
 // ---- The choice
 
-void multiply(const Product *product, float *scratch) {
-  Product p = *product;
+void multiply(const Gemm *product, float *scratch) {
+  Gemm p = *product;
   bool dots = !p.packed && p.b.row_stride == 1;
   bool a_is_ready = p.a.type == SHARDC_F32 && p.a.column_stride == 1;
   // Long dot products beat transposing b for more rows than short ones do.
@@ -377,7 +379,7 @@ void multiply(const Product *product, float *scratch) {
   }
   if (!a_is_ready) {
     copy_view(scratch + BLOCK * BLOCK, p.k, p.a, p.m, p.k);
-    p.a = (View){scratch + BLOCK * BLOCK, SHARDC_F32, p.k, 1};
+    p.a = (MatrixView){scratch + BLOCK * BLOCK, SHARDC_F32, p.k, 1};
   }
   if (dots)
     multiply_by_dots(&p);
@@ -387,7 +389,7 @@ void multiply(const Product *product, float *scratch) {
 
 // ---- Packing
 
-void pack_weights(void *target, View b, int64_t k, int64_t n) {
+void pack_weights(void *target, MatrixView b, int64_t k, int64_t n) {
   float block[BLOCK / 4 * PANEL];
   for (int64_t at = 0; at < k; at += BLOCK / 4)
     for (int64_t column = 0; column < n; column += PANEL) {

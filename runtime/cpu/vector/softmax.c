@@ -75,8 +75,8 @@ static ShardcStatus compute_rows(const void *context, Span rows, Worker *worker)
   return NULL;
 }
 
-static View columns_at(const SoftmaxStep *step, Buffer buffer, int64_t at) {
-  return (View){element_at(buffer.data, buffer.type, at), buffer.type, 1, step->inner};
+static MatrixView columns_at(const SoftmaxStep *step, Buffer buffer, int64_t at) {
+  return (MatrixView){element_at(buffer.data, buffer.type, at), buffer.type, 1, step->inner};
 }
 
 static ShardcStatus compute_columns(const void *context, Span items, Worker *worker) {
@@ -95,7 +95,7 @@ static ShardcStatus compute_columns(const void *context, Span items, Worker *wor
                   step->grad.data ? second + i * length : NULL, rows + i * length);
     if (!step->result.data)
       continue;
-    copy_view(second, count, (View){rows, SHARDC_F32, 1, length}, length, count);
+    copy_view(second, count, (MatrixView){rows, SHARDC_F32, 1, length}, length, count);
     for (int64_t i = 0; i < length; i++)
       write_floats(step->result, at + i * step->inner, count, second + i * count);
   }

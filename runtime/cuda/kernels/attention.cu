@@ -38,7 +38,7 @@ __device__ float *split_record(const Attention &work, int64_t query, int split) 
   return work.scratch + (query * work.splits + split) * (VALUES + work.step.value_depth);
 }
 
-// Turns a tile of products into weights, and brings what came before to the new maximum.
+// Turns a tile of products into weights, and rescales the running sums to the new maximum.
 template <class T>
 __device__ void update_softmax(const Attention &work, const Memory<T> &memory, int64_t first_key,
                                float &max, float &sum) {

@@ -70,7 +70,8 @@ __device__ inline float hidden_ceiling(const Attention &work) {
                                   max_lanes(own.at[1], WARP));
 }
 
-// Lets the kernels skip a query's hidden keys if its largest score or log-sum-exp outweighs them.
+// Lets the kernels skip a query's hidden keys if they score so far below its largest score or
+// log-sum-exp that their weight is 0.
 __device__ inline void drop_weightless_keys(Query &query, float ceiling, float top) {
   if (attention_is_weightless(ceiling, top))
     query.end = query.visible;

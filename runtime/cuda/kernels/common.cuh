@@ -279,7 +279,7 @@ __device__ inline Floats<3> merge_moments(Floats<3> a, Floats<3> b) {
 // ---- Indices
 
 // Whether `index` is in the whole vocabulary. If not, a strict rule raises the fault.
-__device__ inline bool check_index(const Vocabulary &vocabulary, int64_t index,
+__device__ inline bool check_index(const VocabularyShard &vocabulary, int64_t index,
                                    ShardcFault *fault) {
   if (index >= 0 && index < vocabulary.whole)
     return true;
@@ -291,10 +291,10 @@ __device__ inline bool check_index(const Vocabulary &vocabulary, int64_t index,
   return false;
 }
 
-__device__ inline bool is_ignored(const Vocabulary &vocabulary, int64_t index) {
+__device__ inline bool is_ignored(const VocabularyShard &vocabulary, int64_t index) {
   return vocabulary.rule.has_ignored && index == vocabulary.rule.ignored;
 }
 
-__device__ inline bool is_held(const Vocabulary &vocabulary, int64_t index) {
+__device__ inline bool is_held(const VocabularyShard &vocabulary, int64_t index) {
   return index >= vocabulary.start && index < vocabulary.start + vocabulary.count;
 }

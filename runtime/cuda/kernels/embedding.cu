@@ -46,7 +46,7 @@ __global__ void accumulate_kernel(EmbeddingStep step, const int32_t *order, int 
       !is_held(step.vocabulary, index) || (first > 0 && index_at(first - 1) == index))
     return;
 
-  // Gallops, because most indices occur once.
+  // Finds the end of the run with doubling steps, because most indices occur once.
   int64_t end = first + 1, leap = 1;
   for (bool growing = true; leap > 0; leap = growing ? leap * 2 : leap / 2)
     if (end + leap <= step.count && index_at(end + leap - 1) == index)

@@ -26,7 +26,7 @@ struct LossStats : Loss {
   static constexpr bool CAN_REDUCE = true, CAN_MAP = false;
   enum { MAX, SUM, GAPS, WEIGHT }; // as in LossField; only label smoothing needs the last two
 
-  // What the gaps gain when they are measured from a higher maximum.
+  // How much the sum of weight * (max - x) grows when max rises.
   static __device__ float widening(Stats part, float max) {
     return part.at[WEIGHT] * (exp_base(max) - exp_base(part.at[MAX]));
   }
@@ -54,7 +54,7 @@ struct LossStats : Loss {
   __device__ bool conclude(int64_t row, Stats stats, bool leader) const {
     if (!leader)
       return false;
-    const Vocabulary &vocabulary = step.vocabulary;
+    const VocabularyShard &vocabulary = step.vocabulary;
     int64_t target = target_of(row);
     float *stored = step.stats + row * step.stat_count;
     stored[LOSS_MAX] = stats.at[MAX];

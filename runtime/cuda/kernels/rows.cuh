@@ -1,9 +1,9 @@
 // The one kernel behind softmax, the norms and cross-entropy: reduce each row to statistics, then
 // map its elements.
 //
-// A row is cut at the 16-byte boundaries of memory, wherever it starts, so rows of odd length still
-// move as whole vectors, and only a few elements at either end move alone. What the first sweep
-// reads waits in shared memory for the second.
+// A row is split at the 16-byte boundaries of memory, wherever it starts, so rows of odd length
+// still move as whole vectors, and only a few elements at either end move alone. What the first
+// sweep reads waits in shared memory for the second.
 //
 // An Op supplies:
 //

@@ -1,4 +1,4 @@
-// The ways for one tensor of a collective to cross its group.
+// The algorithms that move one tensor of a collective between the members of its group.
 #pragma once
 
 #include "runtime/cuda/communicators.h"
@@ -12,18 +12,18 @@ typedef struct {
   int members, position;
   ncclComm_t communicator; // NULL if the rank is the only member
   BoxCopies copies;        // launched at the end of a stage that does not call NCCL
-} Launch;
+} GroupLaunch;
 
-// A transfer on its way.
+// A transfer with its algorithm and its scratch memory.
 typedef struct {
-  const struct Route *route;
+  const struct CollectiveAlgorithm *algorithm;
   const Transfer *transfer;
   int element_bytes;
   // Scratch memory, or NULL where the tensors themselves serve.
   char *outbox;
   char *inbox;
   char *reduced; // a reduce-scatter's result before it is unpacked
-} Trip;
+} ActiveTransfer;
 
 typedef enum {
   STAGE_PREPARE,    // takes scratch memory, and packs
@@ -31,12 +31,12 @@ typedef enum {
   STAGE_FINISH,     // combines and unpacks
   STAGE_POST_AGAIN, // calls NCCL
   STAGE_COUNT
-} Stage;
+} TransferStage;
 
-// All trips of a launch go through a stage before any begins the next. A stage may be NULL.
-typedef struct Route {
-  ShardcStatus (*stages[STAGE_COUNT])(Launch *launch, Trip *trip);
-} Route;
+// All transfers of a launch go through a stage before any begins the next. A stage may be NULL.
+typedef struct CollectiveAlgorithm {
+  ShardcStatus (*stages[STAGE_COUNT])(GroupLaunch *launch, ActiveTransfer *active);
+} CollectiveAlgorithm;
 
-// All members of a group choose the same.
-const Route *choose_route(const Launch *launch, const Transfer *transfer);
+// All members of a group choose the same algorithm.
+const CollectiveAlgorithm *choose_algorithm(const GroupLaunch *launch, const Transfer *transfer);

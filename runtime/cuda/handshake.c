@@ -1,4 +1,4 @@
-#include "runtime/cuda/roll_call.h"
+#include "runtime/cuda/handshake.h"
 
 #include "runtime/cuda/communicators.h"
 
@@ -7,9 +7,9 @@
 typedef struct {
   Proposal proposal;
   char refusal[MOST_RECORD_BYTES - sizeof(Proposal)]; // or empty
-} Answer;
+} HandshakeMessage;
 
-static ShardcStatus compare_answers(const Answer *all, int ranks, Proposal *agreed) {
+static ShardcStatus compare_messages(const HandshakeMessage *all, int ranks, Proposal *agreed) {
   for (int other = 0; other < ranks; other++)
     REQUIRE(!all[other].refusal[0], "rank %d has failed: %s", other, all[other].refusal);
   for (int other = 0; other < ranks; other++) {
@@ -24,27 +24,27 @@ static ShardcStatus compare_answers(const Answer *all, int ranks, Proposal *agre
   return NULL;
 }
 
-ShardcStatus roll_call(ShardcRank *rank, Proposal *proposal) {
+ShardcStatus handshake(ShardcRank *rank, Proposal *proposal) {
   Gpu *gpu = gpu_of(rank);
-  if (!has_peers(rank) || gpu->roll_called)
+  if (!has_peers(rank) || gpu->handshake_done)
     return NULL;
-  gpu->roll_called = true;
-  Answer own = {*proposal};
+  gpu->handshake_done = true;
+  HandshakeMessage own = {*proposal};
   ShardcStatus failure = __atomic_load_n(&rank->world->failure, __ATOMIC_ACQUIRE);
   if (failure)
     snprintf(own.refusal, sizeof own.refusal, "%s", shardc_status_message(failure));
   TRY(status_within(peers_gather(rank, &own, sizeof own), "rank %d, before its first collective",
                     rank->index));
-  ShardcStatus status = compare_answers(peers_records(rank), mesh_ranks(rank->world), proposal);
+  ShardcStatus status = compare_messages(peers_records(rank), mesh_ranks(rank->world), proposal);
   gpu->failed_together = status != NULL;
   return status;
 }
 
-ShardcStatus roll_call_finish(ShardcRank *rank) {
+ShardcStatus handshake_finish(ShardcRank *rank) {
   Gpu *gpu = gpu_of(rank);
-  if (gpu->roll_called && world_failed(rank->world) && !gpu->failed_together)
+  if (gpu->handshake_done && world_failed(rank->world) && !gpu->failed_together)
     peers_abort(rank);
-  ShardcStatus status = roll_call(rank, &(Proposal){0});
-  gpu->roll_called = gpu->failed_together = false;
+  ShardcStatus status = handshake(rank, &(Proposal){0});
+  gpu->handshake_done = gpu->failed_together = false;
   return status;
 }

@@ -72,9 +72,20 @@ static inline int64_t keep_budget(const Options *options) {
 
 // ---- Overlap
 
-// How many ops, and how many other collectives among them, a collective's start or wait may slide
-// past. Its buffers stay alive all that while.
+// How many ops, and how many other collectives among them, a collective's start or wait may
+// slide past. Its buffers stay alive all that while.
 enum { FARTHEST_SLIDE = 48, MOST_CROSSED_LAUNCHES = 2 };
+
+// ---- Storing against recomputing (--spmd-fuse)
+
+// In additions per element, roughly: what may be recomputed many times per element, and what once
+// per user. Higher values store less and compute more.
+enum { TRIVIAL_COST = 8, RECOMPUTE_COST = 48 };
+// Recomputing a shared value may read this many bytes more than 1.25 times its own.
+#define FEW_BYTES threshold("reread_bytes", 4096)
+// Values are near each other if no more library calls than this lie between them. Fusing over a
+// longer way keeps operands alive for longer.
+#define NEAR_CALLS threshold("near_calls", 8)
 
 // ---- --memory-limit
 

@@ -7,11 +7,9 @@
 //   outline.c      makes each group an spmd.kernel
 #pragma once
 
+#include "lib/cost/tuning.h"
 #include "lib/kernel/generator.h"
-#include "lib/support/threshold.h"
 
-// Values are near each other if no more library calls than this lie between them.
-#define NEAR_CALLS threshold("near_calls", 8)
 // A row this long fills a vector, so a value that is constant along it is computed once per row.
 #define LONG_ROW threshold("long_row", 16)
 

@@ -3,12 +3,7 @@
 #include "lib/sharding/values.h"
 #include "passes/fuse/graph.h"
 
-enum {
-  TRIVIAL_COST = 8,    // cheap enough to recompute many times per element
-  RECOMPUTE_COST = 48, // cheap enough to recompute once per user
-};
 #define MOST_CODE threshold("expression_code", 192) // in one expression
-#define FEW_BYTES threshold("reread_bytes", 4096)
 
 // Whether broadcasting `value` to the result of `op` repeats only along the last dimensions.
 static bool repeats_in_order(Program *program, Op op, Value value) {

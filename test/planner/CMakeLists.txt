@@ -7,3 +7,6 @@ target_link_libraries(planner-search PRIVATE shardc-compiler)
 
 add_executable(planner-effort Inputs/effort.c Inputs/problem.c)
 target_link_libraries(planner-effort PRIVATE shardc-compiler)
+
+add_executable(planner-tables Inputs/tables.c Inputs/problem.c)
+target_link_libraries(planner-tables PRIVATE shardc-compiler)

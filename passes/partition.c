@@ -1,5 +1,6 @@
 // Moves each value's layout from the `sharded` attributes into its type, which becomes that of one
 // rank's share. The ops stay as they are: one program serves all ranks.
+#include "lib/ir/regions.h"
 #include "lib/sharding/assignment.h"
 #include "lib/sharding/values.h"
 #include "passes/passes.h"
@@ -23,19 +24,16 @@ static bool has_layouts_of_results(Program *program, Op op, Op holder) {
 
 // Propagation leaves every op's shardings compatible, but the module may have been edited since.
 static bool check_compatible(Program *program, Op op) {
-  OpKind kind = op_kind(op);
-  if (kind == OP_WHILE || kind == OP_BARRIER) {
-    if (!has_layouts_of_results(program, op, op))
-      return false;
-  }
-  int first_yielding = kind == OP_WHILE ? 1 : 0; // a loop's condition yields no result
-  for (int region = first_yielding; is_spmd_op(op) && region < region_count(op); region++)
-    if (!has_layouts_of_results(program, op, mlirBlockGetTerminator(op_block(op, region))))
+  if (forwards_operands(op) && !has_layouts_of_results(program, op, op))
+    return false;
+  for (int region = 0; region < region_count(op); region++)
+    if (region_info(op, region).yields_results &&
+        !has_layouts_of_results(program, op, region_yield(op, region)))
       return false;
   const Rule *rule = op_rule(program, op);
   Assignment assignment;
   // The planner never narrows a pending sum, but a later pass may store one in its own type.
-  if (rule && !op_assignment(program, op, rule, &assignment) && kind != OP_CAST)
+  if (rule && !op_assignment(program, op, rule, &assignment) && op_kind(op) != OP_CAST)
     return op_error(op, "has shardings that its rule, %s, does not allow",
                     rule_text(program, rule));
   bool needs_collective = op_has(op, TRAIT_REQUEST) ||

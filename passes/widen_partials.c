@@ -151,7 +151,9 @@ static void widen_control_flow(const Widener *w, Op op) {
     widen_result(w, op, i);
     if (forwards_operands(op))
       widen_operand(w, op, i);
-    for (int region = 0; is_loop(op) && region < region_count(op); region++) {
+    for (int region = 0; region < region_count(op); region++) {
+      if (!region_info(op, region).takes_operands)
+        continue;
       MlirBlock block = op_block(op, region);
       widen_value(w, builder_before(w->program, mlirBlockGetFirstOperation(block)),
                   mlirBlockGetArgument(block, i));
@@ -175,7 +177,7 @@ static void widen_block(const Widener *w, MlirBlock block) {
       for (int i = 0; i < operand_count(op); i++)
         if (is_half_part(w->program, operand(op, i)))
           widen_operand(w, op, i);
-    } else if (kind == OP_BARRIER || op_has(op, TRAIT_RESHARDS)) {
+    } else if (forwards_operands(op) || op_has(op, TRAIT_RESHARDS)) {
       for (int i = 0; i < operand_count(op); i++)
         if (moves_wide_value(w, op, i)) {
           widen_operand(w, op, i);

@@ -117,7 +117,7 @@ static void assign_regions(Assigner *a, Op op) {
       results[i]->is_reserved = true;
     }
   }
-  (op_kind(op) == OP_WHILE ? assign_loop : assign_branches)(a, op, results);
+  (is_loop(op) ? assign_loop : assign_branches)(a, op, results);
   for (int i = 0; i < count; i++) {
     if (results[i]) {
       keep_until(results[i], value_interval(a->lifetimes, result(op, i)).last);

@@ -29,7 +29,7 @@ static void record_use(Lifetimes *lifetimes, Value value, Op user) {
   for (Op outer = mlirOperationGetParentOperation(user); is_control_flow(outer);
        outer = mlirOperationGetParentOperation(outer)) {
     Interval around = op_interval(lifetimes, outer);
-    if (around.first > life->first && op_kind(outer) == OP_WHILE)
+    if (around.first > life->first && is_loop(outer))
       life->last = MAX(life->last, around.last);
   }
 }

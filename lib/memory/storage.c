@@ -23,18 +23,15 @@ int value_number(Value value) {
 Value storage_of(Value value) {
   for (;;) {
     Op op = value_owner(value);
-    const OpInfo *info = op_info(op);
-    if (info->lowering != LOWER_VIEW &&
-        !(info->kind == OP_WHILE && passes_on(op, value_number(value))))
+    if (op_info(op)->lowering != LOWER_VIEW && !(is_loop(op) && passes_on(op, value_number(value))))
       return value;
     value = operand(op, value_number(value));
   }
 }
 
 int updated_operand(Op op, int result_index) {
-  OpKind kind = op_kind(op);
-  return kind == OP_WHILE || (kind == OP_KERNEL && kernel_role(op) == ROLE_UPDATE) ? result_index
-                                                                                   : -1;
+  bool updates = is_loop(op) || (op_kind(op) == OP_KERNEL && kernel_role(op) == ROLE_UPDATE);
+  return updates ? result_index : -1;
 }
 
 static bool is_listed(MlirAttribute list, int index) {

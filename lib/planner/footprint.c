@@ -1,5 +1,7 @@
 #include "lib/planner/footprint.h"
 
+#include "lib/ir/regions.h"
+
 static double held_bytes(const Program *program, const Layout *layout) {
   return (double)layout_local_bytes(layout, largest_place(program));
 }
@@ -67,7 +69,7 @@ static void record_lifetime(const Timeline *t, const Def *def, Lifetime life) {
 // own memory, even if all start from the same zeros. Its share is counted within the loop.
 static void add_use(const Timeline *t, const Def *def, const Use *use) {
   Lifetime added = {end_layout(t->graph, use->end), use->position, use->position};
-  if (use->loop_end && op_kind(use->user) == OP_WHILE) {
+  if (use->loop_end && is_loop(use->user)) {
     Footprint carried = {.excess = lasting_excess(t->graph, def, added.layout)};
     record(t, use->position, use->loop_end, carried);
   } else if (use->loop_end) {

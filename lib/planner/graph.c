@@ -75,7 +75,7 @@ static bool read_region(Reader *r, Op op, int region, int first_carrier) {
   if (!read_block(r, block))
     return false;
   Op yield = mlirBlockGetTerminator(block);
-  if (op_kind(op) == OP_WHILE && region == 0)
+  if (!region_info(op, region).yields_results)
     add_replicated_use(r, yield);
   else
     for (int i = 0; i < operand_count(yield); i++)
@@ -97,13 +97,13 @@ static bool read_carrying_op(Reader *r, Op op) {
   guint first_use = r->graph->uses->len;
   for (int i = 0; i < result_count(op); i++)
     add_identity(r, NODE_CARRIER, result(op, i), value_annotation(r->program, result(op, i)));
-  if (op_kind(op) == OP_CASE)
+  if (!forwards_operands(op))
     add_replicated_use(r, op);
   else
     for (int i = 0; i < operand_count(op); i++)
       add_use(r, op, i, (End){first + i});
   double repeats = r->repeats;
-  if (op_kind(op) == OP_WHILE) {
+  if (is_loop(op)) {
     int64_t trips = trip_count(r->program, op);
     r->repeats = MIN(repeats * (trips < 0 ? ASSUMED_TRIPS : (double)MAX(trips, 1)), MAX_REPEATS);
   }
@@ -111,7 +111,7 @@ static bool read_carrying_op(Reader *r, Op op) {
     if (!read_region(r, op, region, first))
       return false;
   r->repeats = repeats;
-  if (op_kind(op) == OP_WHILE)
+  if (is_loop(op))
     mark_loop_entries(r->graph, first_use, position);
   for (int i = 0; i < result_count(op); i++)
     add_def(r, result(op, i), (End){first + i});
@@ -151,7 +151,7 @@ static bool read_op(Reader *r, Op op) {
     read_ruled_op(r, op, rule);
   else if (op_has(op, TRAIT_RESHARDS))
     read_resharding_op(r, op);
-  else if (kind == OP_WHILE || kind == OP_CASE || kind == OP_BARRIER)
+  else if (is_control_flow(op) || forwards_operands(op))
     return read_carrying_op(r, op);
   else if (kind == OP_GRADIENT)
     return op_error(op, "cannot be sharded: run --spmd-grad before --spmd-propagate");

@@ -96,7 +96,7 @@ static int replaced_argument(MlirBlock block, int index) {
   Op owner = mlirBlockGetParentOperation(block);
   if (op_kind(owner) == OP_FUNC)
     return updated_argument(owner, index);
-  bool is_body = op_kind(owner) == OP_WHILE && mlirBlockEqual(block, op_block(owner, 1));
+  bool is_body = block_info(block).runs == RUNS_EACH_TRIP;
   return is_body && owns_storage(result(owner, index)) ? index : -1;
 }
 

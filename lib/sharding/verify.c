@@ -214,6 +214,7 @@ bool program_verify(Program *program) {
   for (guint i = 0; i < ops->len; i++) {
     Op op = g_array_index(ops, Op, i);
     const OpInfo *info = op_info(op);
+    g_assert(info->control_flow || !is_spmd_op(op) || region_count(op) == 0);
     if (info->control_flow && !verify_control_flow(op))
       is_valid = false;
     else if (info->describe)

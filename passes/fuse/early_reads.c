@@ -22,7 +22,7 @@ static bool stands_after(Op op, Op other) {
 static bool list_moves(Op op, Op scatter, GPtrArray *moves, int *budget) {
   if (!stands_after(op, scatter) || g_ptr_array_find(moves, op.ptr, NULL))
     return true;
-  if (--*budget < 0 || !can_generate(op) || op_info(op)->generator->role >= ROLE_REDUCE)
+  if (--*budget < 0 || !can_generate(op) || !is_inlinable(op_info(op)->generator->role))
     return false;
   for (int i = 0; i < operand_count(op); i++)
     if (!list_moves(defining_op(operand(op, i)), scatter, moves, budget))

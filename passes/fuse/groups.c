@@ -22,7 +22,7 @@ static Group *group_new(FusionGraph *graph, Vertex *vertex) {
     group->size = value_extent(program, operand(vertex->op, 0));
     group->reduces_columns = !reduces_rows(program, vertex->op);
   }
-  group->never_joins = vertex->generator->role >= ROLE_ROOT || extent_is(group->size, 0);
+  group->never_joins = is_root(vertex->generator->role) || extent_is(group->size, 0);
   group->is_read = g_hash_table_contains(graph->early_reads, vertex->op.ptr);
   g_ptr_array_add(group->members, vertex);
   g_ptr_array_add(graph->groups, group);

@@ -86,7 +86,7 @@ static void survey_uses(const FusionGraph *graph, const Vertex *vertex, Value va
     uses->are_far |= user->calls_before - vertex->calls_before > NEAR_CALLS;
     int64_t own = most_elements(program, value),
             users = most_elements(program, result(user->op, 0));
-    if (user->generator->role < ROLE_REDUCE && users > own) {
+    if (is_inlinable(user->generator->role) && users > own) {
       uses->repeat = true;
       uses->repeat_apart |= users < own * LONG_ROW || !reads_in_order(program, user, value);
     }
@@ -140,7 +140,7 @@ void choose_stores(FusionGraph *graph) {
     Uses uses = {NULL};
     Value value = result(vertex->op, 0);
     survey_uses(graph, vertex, value, &uses);
-    vertex->is_inlined = vertex->generator->role < ROLE_REDUCE && uses.user &&
+    vertex->is_inlined = is_inlinable(vertex->generator->role) && uses.user &&
                          !g_hash_table_contains(graph->early_reads, vertex->op.ptr) &&
                          is_worth_inlining(graph, vertex, &uses);
     // Small constants are read straight from the library's data.

@@ -1,3 +1,4 @@
+#include "lib/ir/regions.h"
 #include "lib/memory/storage.h"
 #include "lib/sharding/rule.h"
 #include "lib/sharding/values.h"
@@ -64,7 +65,7 @@ void hoist_collectives(Program *program, int64_t budget) {
   g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
   for (guint i = ops->len; i-- > 0;) { // inner loops first
     Op loop = g_array_index(ops, Op, i);
-    if (op_kind(loop) != OP_WHILE)
+    if (!is_loop(loop))
       continue;
     g_autoptr(GHashTable) invariant = g_hash_table_new(NULL, NULL);
     Hoister hoister = {program, loop, invariant, budget};

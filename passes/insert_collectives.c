@@ -3,7 +3,6 @@
 #include "lib/cost/timing.h"
 #include "lib/ops/build.h"
 #include "lib/sharding/assignment.h"
-#include "lib/sharding/hops.h"
 #include "lib/sharding/values.h"
 #include "passes/passes.h"
 
@@ -40,8 +39,8 @@ static bool expand_reshard(Program *program, const Machine *machine, Op op) {
   Route route = find_route(program, machine, from, to);
   Builder b = builder_before(program, op);
   for (int i = 0; i < route.count; i++)
-    value =
-        build_hop(&b, route.steps[i].kind, value, route.steps[i].layout, attr_string(op, "reason"));
+    value = build_reshard_step(&b, route.steps[i].kind, value, route.steps[i].layout,
+                               attr_string(op, "reason"));
   replace_op(op, &value);
   return true;
 }

@@ -16,7 +16,7 @@
 #include "lib/ops/local.h"
 #include "lib/ops/lookup.h"
 #include "lib/ops/ops.h"
-#include "lib/sharding/hops.h"
+#include "lib/sharding/assignment.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/reshard.h"
 #include "lib/sharding/values.h"
@@ -134,11 +134,11 @@ static void finish_before_return(const Widener *w, Op exit, int index) {
     return;
   Builder b = builder_before(program, exit);
   Value parts = wide_source(w, operand(exit, index));
-  Value sum =
-      build_hop(&b, OP_ALL_REDUCE, parts, layout_finished(program, value_layout(program, parts)),
-                "a result is a pending sum in f16, whose range the parts could exceed");
+  Value sum = build_reshard_step(
+      &b, OP_ALL_REDUCE, parts, layout_finished(program, value_layout(program, parts)),
+      "a result is a pending sum in f16, whose range the parts could exceed");
   sum = build_sharded_cast(&b, sum, SHARDC_F16);
-  mlirOperationSetOperand(exit, index, build_hop(&b, OP_LOCAL_SLICE, sum, layout, NULL));
+  mlirOperationSetOperand(exit, index, build_reshard_step(&b, OP_LOCAL_SLICE, sum, layout, NULL));
 }
 
 static void widen_block(const Widener *w, MlirBlock block);

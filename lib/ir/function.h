@@ -1,4 +1,4 @@
-// The arguments and results of entry functions. Their attributes are:
+// A function's arguments and results, together called its ports. Their attributes are:
 //
 //   spmd.name = "wte"         the name in tensor files; arg0, ... and result0, ... by default
 //   spmd.sharding = #spmd.sharding<...>

@@ -58,7 +58,7 @@ const char *program_intern_text(Program *program, const char *text);
 
 int find_symbol(const Program *program, const char *name); // or -1
 
-// Rank 0 at the largest sizes: the place that bounds all others.
+// Rank 0 at the largest sizes: no rank holds more in any call.
 static inline Place largest_place(const Program *program) {
   return (Place){0, program->symbols.max};
 }

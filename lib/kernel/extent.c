@@ -21,9 +21,9 @@ const Part *part_intern(Program *program, Size size, const AxisList *axes) {
   return program_intern(program, &part, sizeof part);
 }
 
-bool dim_is_sharded(const DimSharding *cut) {
-  for (int i = 0; i < cut->count; i++)
-    if (axes_ranks(&cut->parts[i].axes) > 1)
+bool dim_is_sharded(const DimSharding *sharding) {
+  for (int i = 0; i < sharding->count; i++)
+    if (axes_ranks(&sharding->parts[i].axes) > 1)
       return true;
   return false;
 }
@@ -36,7 +36,7 @@ static void multiply_uneven(ExtentFactors *product, const Part *part) {
   product->uneven[at] = part;
 }
 
-// Major axes that cut evenly drop out, so 28{"x", "y"} with x=4 has the count of 7{"y"}.
+// Major axes that divide evenly drop out, so 28{"x", "y"} with x=4 has the count of 7{"y"}.
 static void multiply_part(Program *program, ExtentFactors *product, const Part *part) {
   int64_t constant = size_constant(part->size);
   AxisList rest = {0};
@@ -66,8 +66,8 @@ Extent part_extent(Program *program, const Part *part) {
   return intern(program, &product);
 }
 
-Extent dim_extent(Program *program, const DimSharding *cut) {
-  return dims_extent(program, &(Layout){.rank = 1, .dims = {cut}}, 1);
+Extent dim_extent(Program *program, const DimSharding *sharding) {
+  return dims_extent(program, &(Layout){.rank = 1, .dims = {sharding}}, 1);
 }
 
 Extent dims_extent(Program *program, const Layout *layout, unsigned mask) {

@@ -4,7 +4,7 @@
 
 #include "lib/ir/shape.h"
 
-// Each axis of a tensor cuts one part, and at least doubles the number of ranks.
+// Each axis of a tensor shards one part, and at least doubles the number of ranks.
 enum { MAX_UNEVEN_PARTS = 14 };
 
 typedef struct {
@@ -17,11 +17,11 @@ typedef struct {
 typedef const ExtentFactors *Extent;
 
 const Part *part_intern(Program *program, Size size, const AxisList *axes); // NULL: no axes
-bool dim_is_sharded(const DimSharding *cut);
+bool dim_is_sharded(const DimSharding *sharding);
 
 Extent size_extent(Program *program, Size size);
 Extent part_extent(Program *program, const Part *part);
-Extent dim_extent(Program *program, const DimSharding *cut);
+Extent dim_extent(Program *program, const DimSharding *sharding);
 // The product of the dimensions in `mask`.
 Extent dims_extent(Program *program, const Layout *layout, unsigned mask);
 Extent value_extent(Program *program, Value value);

@@ -173,13 +173,13 @@ bool apply_split(Body *body) {
 }
 
 // Adds each sharded part's start to its digit, or subtracts it.
-static Position shift_parts(Body *body, Position position, const DimSharding *cut,
+static Position shift_parts(Body *body, Position position, const DimSharding *sharding,
                             Opcode direction) {
-  if (!dim_is_sharded(cut))
+  if (!dim_is_sharded(sharding))
     return position;
   Position shifted = NULL;
-  for (int i = cut->count - 1; i >= 0; i--) {
-    const Part *part = &cut->parts[i];
+  for (int i = sharding->count - 1; i >= 0; i--) {
+    const Part *part = &sharding->parts[i];
     Extent local = part_extent(body->program, part), whole = size_extent(body->program, part->size);
     Position digits = position_take(body, &position, direction == S_ADD ? local : whole);
     if (local != whole) {
@@ -191,10 +191,10 @@ static Position shift_parts(Body *body, Position position, const DimSharding *cu
   return shifted;
 }
 
-Position to_whole(Body *body, Position local, const DimSharding *cut) {
-  return shift_parts(body, local, cut, S_ADD);
+Position to_whole(Body *body, Position local, const DimSharding *sharding) {
+  return shift_parts(body, local, sharding, S_ADD);
 }
 
-Position to_local(Body *body, Position whole, const DimSharding *cut) {
-  return shift_parts(body, whole, cut, S_SUB);
+Position to_local(Body *body, Position whole, const DimSharding *sharding) {
+  return shift_parts(body, whole, sharding, S_SUB);
 }

@@ -59,5 +59,5 @@ void split_loop(Program *program, LoopNest *nest, int loop, Extent minor);
 bool apply_split(Body *body);
 
 // From a position in a rank's share of a dimension to that in the whole dimension, and back.
-Position to_whole(Body *body, Position local, const DimSharding *cut);
-Position to_local(Body *body, Position whole, const DimSharding *cut);
+Position to_whole(Body *body, Position local, const DimSharding *sharding);
+Position to_local(Body *body, Position whole, const DimSharding *sharding);

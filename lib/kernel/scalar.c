@@ -194,9 +194,9 @@ Scalar extent_value(Body *body, Extent extent) {
   return value;
 }
 
-Scalar whole_size(Body *body, const DimSharding *cut) {
+Scalar whole_size(Body *body, const DimSharding *sharding) {
   Size size = 1;
-  for (int i = 0; i < cut->count; i++)
-    size = size_multiply(size, cut->parts[i].size);
+  for (int i = 0; i < sharding->count; i++)
+    size = size_multiply(size, sharding->parts[i].size);
   return extent_value(body, size_extent(body->program, size));
 }

@@ -148,4 +148,4 @@ int count_slot(const Body *body, const Part *part);
 Scalar part_start(Body *body, const Part *part);
 Scalar part_count(Body *body, const Part *part);
 Scalar extent_value(Body *body, Extent extent);
-Scalar whole_size(Body *body, const DimSharding *cut);
+Scalar whole_size(Body *body, const DimSharding *sharding);

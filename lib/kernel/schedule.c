@@ -116,7 +116,7 @@ static void accumulator_finish(Schedule *s, const Sweep *sweep, const Accumulato
   s->e.lanes[node->id] = (Lanes){total};
 }
 
-// Any stage if `stage` is negative. Leaves out reductions and stores.
+// Emits the nodes of one stage, or of all if `stage` is negative, but no reductions or stores.
 static void emit_level(Schedule *s, const Sweep *sweep, Level level, int stage) {
   for (guint id = 0; id < s->e.body->nodes->len; id++) {
     Scalar node = node_at(s, id);

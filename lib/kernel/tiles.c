@@ -7,34 +7,35 @@ enum { TILE_WIDTH = 16, TILE_HEIGHT = 64 };
 #define FEW_ITEMS threshold("tiled_items", 1 << 14)
 
 // How an offset changes from one iteration of a loop to the next.
-typedef enum { STAYS, CREEPS, LEAPS } Motion;
+typedef enum { INVARIANT, CONTIGUOUS, STRIDED } Stride;
 
-static Motion motion_of(Scalar node, const Motion *motions, int loop) {
+static Stride stride_of(Scalar node, const Stride *strides, int loop) {
   if (node->opcode == S_LOOP)
-    return node->detail == loop ? CREEPS : STAYS;
-  Motion motion = STAYS;
+    return node->detail == loop ? CONTIGUOUS : INVARIANT;
+  Stride stride = INVARIANT;
   for (int i = 0; i < 3 && node->args[i]; i++)
-    motion = MAX(motion, motions[node->args[i]->id]);
-  return motion == STAYS || node->opcode == S_ADD || node->opcode == S_SUB ? motion : LEAPS;
+    stride = MAX(stride, strides[node->args[i]->id]);
+  return stride == INVARIANT || node->opcode == S_ADD || node->opcode == S_SUB ? stride : STRIDED;
 }
 
-// By node. The caller frees them.
-static Motion *motions_along(const Body *body, int loop) {
-  Motion *motions = g_new(Motion, body->nodes->len);
+// Returns one stride per node. The caller frees them.
+static Stride *strides_along(const Body *body, int loop) {
+  Stride *strides = g_new(Stride, body->nodes->len);
   for (guint id = 0; id < body->nodes->len; id++)
-    motions[id] = motion_of(body->nodes->pdata[id], motions, loop);
-  return motions;
+    strides[id] = stride_of(body->nodes->pdata[id], strides, loop);
+  return strides;
 }
 
-// An outer loop along which a load is contiguous that leaps along the innermost; or -1.
+// Finds a load that is strided in the innermost loop, and returns an outer loop in which it is
+// contiguous; or -1.
 static int crossing_loop(const Body *body, const LoopNest *nest) {
-  g_autofree Motion *inner = motions_along(body, nest->count - 1);
+  g_autofree Stride *inner = strides_along(body, nest->count - 1);
   for (int loop = nest->count - 2; loop >= 0; loop--) {
-    g_autofree Motion *outer = motions_along(body, loop);
+    g_autofree Stride *outer = strides_along(body, loop);
     for (guint id = 0; id < body->nodes->len; id++) {
       Scalar node = body->nodes->pdata[id];
-      if (node->opcode == S_LOAD && inner[node->args[0]->id] == LEAPS &&
-          outer[node->args[0]->id] == CREEPS)
+      if (node->opcode == S_LOAD && inner[node->args[0]->id] == STRIDED &&
+          outer[node->args[0]->id] == CONTIGUOUS)
         return loop;
     }
   }

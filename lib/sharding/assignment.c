@@ -1,6 +1,7 @@
 #include "lib/sharding/assignment.h"
 
 #include "lib/sharding/layouts.h"
+#include "lib/sharding/reshard.h"
 #include "lib/sharding/values.h"
 
 // The number of slots, from `first`, that make up one dimension.
@@ -12,21 +13,22 @@ static int dimension_slots(const Rule *rule, int first) {
   return end - first;
 }
 
-static const DimSharding *slot_cut(const Assignment *assignment, const Slot *slot) {
+static const DimSharding *slot_sharding(const Assignment *assignment, const Slot *slot) {
   return slot->factor == WHOLE ? NULL : assignment->shardings[slot->factor];
 }
 
-static const DimSharding *dimension_cut(Program *program, const Assignment *assignment,
-                                        const Slot *slots, int count, const DimSharding *whole) {
-  bool is_cut = false;
+static const DimSharding *dimension_sharding(Program *program, const Assignment *assignment,
+                                             const Slot *slots, int count,
+                                             const DimSharding *whole) {
+  bool is_sharded = false;
   for (int i = 0; i < count; i++)
-    is_cut |= slot_cut(assignment, &slots[i]) != NULL;
-  if (!is_cut)
+    is_sharded |= slot_sharding(assignment, &slots[i]) != NULL;
+  if (!is_sharded)
     return whole;
   const DimSharding *pieces[MAX_FACTORS];
   for (int i = 0; i < count; i++) {
-    const DimSharding *cut = slot_cut(assignment, &slots[i]);
-    pieces[i] = cut ? cut : whole_dim(program, slots[i].size);
+    const DimSharding *sharding = slot_sharding(assignment, &slots[i]);
+    pieces[i] = sharding ? sharding : whole_dim(program, slots[i].size);
   }
   return dim_join(program, pieces, count);
 }
@@ -38,9 +40,9 @@ static bool add_all(const Mesh *mesh, AxisList *set, const AxisList *axes) {
   return true;
 }
 
-static bool add_cut_axes(const Mesh *mesh, AxisList *set, const DimSharding *cut) {
-  for (int i = 0; cut && i < cut->count; i++)
-    if (!add_all(mesh, set, &cut->parts[i].axes))
+static bool add_sharding_axes(const Mesh *mesh, AxisList *set, const DimSharding *sharding) {
+  for (int i = 0; sharding && i < sharding->count; i++)
+    if (!add_all(mesh, set, &sharding->parts[i].axes))
       return false;
   return true;
 }
@@ -53,9 +55,9 @@ static bool enters_by(const Rule *rule, int way, int operand) {
 static bool is_allowed(const Mesh *mesh, const Rule *rule, const Assignment *assignment) {
   AxisList used = {0};
   for (int i = 0; i < rule->factor_count; i++) {
-    const DimSharding *cut = assignment->shardings[i];
-    if (!add_cut_axes(mesh, &used, cut) ||
-        (cut && cut->count > 1 && rule->factors[i].flags & FACTOR_CONTIGUOUS))
+    const DimSharding *sharding = assignment->shardings[i];
+    if (!add_sharding_axes(mesh, &used, sharding) ||
+        (sharding && sharding->count > 1 && rule->factors[i].flags & FACTOR_CONTIGUOUS))
       return false;
   }
   for (int way = 0; way < PASS_WAYS; way++) {
@@ -67,7 +69,7 @@ static bool is_allowed(const Mesh *mesh, const Rule *rule, const Assignment *ass
   return true;
 }
 
-// `present` has the factors that the tensor has.
+// Sets the axes over which a tensor is pending. `present` holds its factors, as bits.
 static void find_pending(const Mesh *mesh, const Rule *rule, const Assignment *assignment,
                          int tensor, uint32_t present, Layout *layout) {
   bool is_result = tensor >= rule->operands;
@@ -77,7 +79,7 @@ static void find_pending(const Mesh *mesh, const Rule *rule, const Assignment *a
   layout->combiner = is_result ? rule->combiner : COMBINE_SUM;
   for (int i = 0; is_result && i < rule->factor_count; i++)
     if (!(present >> i & 1) && !(rule->factors[i].flags & FACTOR_STATISTIC))
-      add_cut_axes(mesh, &layout->pending, assignment->shardings[i]);
+      add_sharding_axes(mesh, &layout->pending, assignment->shardings[i]);
 }
 
 bool assignment_layouts(Program *program, const Rule *rule, const Assignment *assignment,
@@ -90,7 +92,7 @@ bool assignment_layouts(Program *program, const Rule *rule, const Assignment *as
     for (int dim = 0; dim < layout.rank; dim++) {
       int count = dimension_slots(rule, next);
       layout.dims[dim] =
-          dimension_cut(program, assignment, &rule->slots[next], count, layout.dims[dim]);
+          dimension_sharding(program, assignment, &rule->slots[next], count, layout.dims[dim]);
       if (!layout.dims[dim])
         return false;
       for (; count > 0; count--, next++)
@@ -115,7 +117,7 @@ AxisList statistic_axes(const Mesh *mesh, const Rule *rule, const Assignment *as
   AxisList axes = {0};
   for (int i = 0; i < rule->factor_count; i++)
     if (rule->factors[i].flags & FACTOR_STATISTIC)
-      add_cut_axes(mesh, &axes, assignment->shardings[i]);
+      add_sharding_axes(mesh, &axes, assignment->shardings[i]);
   return axes;
 }
 
@@ -127,9 +129,9 @@ static const Layout **op_layouts(Program *program, Op op) {
   return layouts;
 }
 
-// Gives each factor the first cut that the layouts have for it and that the rule allows.
-static void adopt_cuts(Program *program, const Rule *rule, const Layout *const *layouts,
-                       int tensors, Assignment *assignment) {
+// Gives each factor the first sharding that the layouts have for it and that the rule allows.
+static void adopt_shardings(Program *program, const Rule *rule, const Layout *const *layouts,
+                            int tensors, Assignment *assignment) {
   *assignment = (Assignment){0};
   for (int first = 0, count; first < rule->slot_count && rule->slots[first].tensor < tensors;
        first += count) {
@@ -157,7 +159,7 @@ bool op_assignment(Program *program, Op op, const Rule *rule, Assignment *assign
   int tensors = rule->operands + rule->results;
   g_autofree const Layout **actual = op_layouts(program, op);
   g_autofree const Layout **wanted = g_new(const Layout *, tensors);
-  adopt_cuts(program, rule, actual, tensors, assignment);
+  adopt_shardings(program, rule, actual, tensors, assignment);
   for (int i = 0; i < rule->operands; i++)
     for (int way = 0; way < PASS_WAYS; way++)
       if (enters_by(rule, way, i))
@@ -175,15 +177,32 @@ double op_flops(Program *program, Op op) {
   return assignment_flops(rule, &assignment, largest_place(program));
 }
 
-Value build_reshard(Builder *b, Value value, const Layout *layout, const char *reason) {
+static MlirAttribute axis_names(const Program *program, unsigned mesh_axes) {
+  MlirAttribute names[MAX_MESH_AXES];
+  int count = 0;
+  for (int axis = 0; axis < program->mesh.count; axis++)
+    if (mesh_axes >> axis & 1)
+      names[count++] = string_attr(program->context, program->mesh.names[axis]);
+  return mlirArrayAttrGet(program->context, count, names);
+}
+
+Value build_reshard_step(Builder *b, OpKind kind, Value value, const Layout *layout,
+                         const char *reason) {
   Program *program = b->program;
-  if (value_layout(program, value) == layout)
-    return value;
+  Attr attrs[] = {{"axes"}, text_attr(b, "reason", kind == OP_LOCAL_SLICE ? NULL : reason)};
+  if (kind_info(kind)->traits & TRAIT_COLLECTIVE)
+    attrs[0].value =
+        axis_names(program, reshard_axes(&program->mesh, value_layout(program, value), layout));
   MlirType type = mlirValueGetType(value);
-  Op op = build_named(b, kind_name(OP_RESHARD), VALUES(value), &type, 1,
-                      ATTRS({"reason", string_attr(program->context, reason)}), 0);
+  Op op = build_named(b, kind_name(kind), VALUES(value), &type, 1, attrs, 2, 0);
   set_result_layouts(program, op, &layout);
   return result(op, 0);
+}
+
+Value build_reshard(Builder *b, Value value, const Layout *layout, const char *reason) {
+  return value_layout(b->program, value) == layout
+             ? value
+             : build_reshard_step(b, OP_RESHARD, value, layout, reason);
 }
 
 // A reshard of `value` that an earlier op of the same block has already paid for.
@@ -199,7 +218,7 @@ static Value earlier_reshard(Program *program, Op op, Value value, const Layout 
 
 void follow_operands(Program *program, const Rule *rule, const Layout **layouts) {
   Assignment assignment;
-  adopt_cuts(program, rule, layouts, rule->operands, &assignment);
+  adopt_shardings(program, rule, layouts, rule->operands, &assignment);
   if (!assignment_layouts(program, rule, &assignment, layouts))
     assignment_layouts(program, rule, &(Assignment){0}, layouts);
 }

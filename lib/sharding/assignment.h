@@ -1,5 +1,7 @@
-// Applies rules to layouts. An op is settled when its operands and results have the layouts that
-// its rule gives for one assignment of cuts to factors.
+// Applies rules to layouts. An assignment gives each factor of a rule a dimension sharding. An op's
+// shardings are compatible, as Shardy says, when one assignment yields all of them. For
+// "mk,kn->mn", {m: "x", k: "y"} yields [{"x"}, {"y"}] and [{"y"}, {}], and the result [{"x"}, {}],
+// sum{"y"}.
 #pragma once
 
 #include "lib/sharding/rule.h"
@@ -16,18 +18,21 @@ typedef struct {
 bool assignment_layouts(Program *program, const Rule *rule, const Assignment *assignment,
                         const Layout **layouts);
 double assignment_flops(const Rule *rule, const Assignment *assignment, Place place);
-// The axes that cut statistic factors.
+// The axes that shard statistic factors.
 AxisList statistic_axes(const Mesh *mesh, const Rule *rule, const Assignment *assignment);
 
-// Reads the assignment off an op's layouts. False if the op is not settled.
+// Reads the assignment off an op's layouts. False if they are not compatible.
 bool op_assignment(Program *program, Op op, const Rule *rule, Assignment *assignment);
 
-// Replaces the operands' layouts, of which earlier ones win a conflict, by settled ones with no sum
-// passing through, and stores the results' after them.
+// Makes the operands' layouts compatible and not pending, and stores the results' after them.
+// Earlier operands win a conflict.
 void follow_operands(Program *program, const Rule *rule, const Layout **layouts);
-// Settles a new op in propagated IR. Its results follow the cuts of its operands, of which earlier
-// ones win a conflict. Operands get an spmd.reshard where needed, which also finishes pending
-// reductions; `reason` says why.
+// Does that to a new op in propagated IR, and reshards its operands where needed; `reason` says
+// why.
 void shard_like_operands(Program *program, Op op, const char *reason);
 // `value` in `layout`, through an spmd.reshard unless it has it already.
 Value build_reshard(Builder *b, Value value, const Layout *layout, const char *reason);
+// A local slice, a collective or an spmd.reshard that takes `value` to `layout`. `reason` may be
+// NULL.
+Value build_reshard_step(Builder *b, OpKind kind, Value value, const Layout *layout,
+                         const char *reason);

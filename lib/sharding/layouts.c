@@ -89,7 +89,8 @@ bool axes_remove(AxisList *set, Axis axis) {
   return false;
 }
 
-// Two pieces of an axis cut as one only where no block is short: 10 by 4 is 3 3 3 1, not 3 2 3 2.
+// Two neighbouring sub-axes equal their product only if they divide the size evenly: 10 over 4
+// ranks is 3 3 3 1, but over 2 x 2 ranks it is 3 2 3 2.
 static void join_even_pieces(const Mesh *mesh, Part *part) {
   AxisList *axes = &part->axes;
   for (int i = 0, above = 1; i + 1 < axes->count;) {
@@ -102,6 +103,7 @@ static void join_even_pieces(const Mesh *mesh, Part *part) {
   }
 }
 
+// Merges `minor` into `major`, if one part then gives every rank the same elements.
 static bool absorb(Part *major, const Part *minor) {
   int ranks = axes_ranks(&major->axes);
   bool same_elements = minor->axes.count ? major->size == ranks : size_divides(ranks, major->size);
@@ -114,37 +116,37 @@ static bool absorb(Part *major, const Part *minor) {
 }
 
 const DimSharding *dim_from_parts(Program *program, const Part *parts, int count) {
-  DimSharding cut;
-  memset(&cut, 0, sizeof cut);
-  cut.count = 1;
-  cut.parts[0].size = 1;
+  DimSharding sharding;
+  memset(&sharding, 0, sizeof sharding);
+  sharding.count = 1;
+  sharding.parts[0].size = 1;
   for (int i = 0; i < count; i++) {
     if ((parts[i].size == 1 && parts[i].axes.count == 0) ||
-        absorb(&cut.parts[cut.count - 1], &parts[i]))
+        absorb(&sharding.parts[sharding.count - 1], &parts[i]))
       continue;
-    if (cut.count == MAX_PARTS)
+    if (sharding.count == MAX_PARTS)
       return NULL;
-    cut.parts[cut.count].size = 1;
-    absorb(&cut.parts[cut.count++], &parts[i]);
+    sharding.parts[sharding.count].size = 1;
+    absorb(&sharding.parts[sharding.count++], &parts[i]);
   }
-  for (int i = 0; i < cut.count; i++)
-    join_even_pieces(&program->mesh, &cut.parts[i]);
-  return program_intern(program, &cut, sizeof cut);
+  for (int i = 0; i < sharding.count; i++)
+    join_even_pieces(&program->mesh, &sharding.parts[i]);
+  return program_intern(program, &sharding, sizeof sharding);
 }
 
 const DimSharding *whole_dim(Program *program, Size size) {
   return dim_from_parts(program, &(Part){size}, 1);
 }
 
-Size dim_size(const DimSharding *cut) {
+Size dim_size(const DimSharding *sharding) {
   Size size = 1;
-  for (int i = 0; i < cut->count; i++)
-    size = size_multiply(size, cut->parts[i].size);
+  for (int i = 0; i < sharding->count; i++)
+    size = size_multiply(size, sharding->parts[i].size);
   return size;
 }
 
-bool dim_is_whole(const DimSharding *cut) {
-  return cut->count == 1 && cut->parts[0].axes.count == 0;
+bool dim_is_whole(const DimSharding *sharding) {
+  return sharding->count == 1 && sharding->parts[0].axes.count == 0;
 }
 
 const DimSharding *dim_join(Program *program, const DimSharding *const *pieces, int count) {
@@ -179,10 +181,10 @@ static Part take_major(Part *part, Size size) {
   return major;
 }
 
-// Proposes a split, and accepts it only if joining gives the same cut back.
-bool dim_split(Program *program, const DimSharding *cut, const Size *sizes, int count,
+// Proposes a split, and accepts it only if joining gives the same sharding back.
+bool dim_split(Program *program, const DimSharding *sharding, const Size *sizes, int count,
                const DimSharding **pieces) {
-  DimSharding rest = *cut;
+  DimSharding rest = *sharding;
   for (int i = 0, next = 0; i < count; i++) {
     Part parts[MAX_PARTS + 1];
     int taken = 0;
@@ -200,7 +202,7 @@ bool dim_split(Program *program, const DimSharding *cut, const Size *sizes, int 
     if (!(pieces[i] = dim_from_parts(program, parts, taken)))
       return false;
   }
-  return dim_join(program, pieces, count) == cut;
+  return dim_join(program, pieces, count) == sharding;
 }
 
 const Layout *intern_layout(Program *program, const Layout *layout) {

@@ -1,5 +1,5 @@
-// The algebra of axes, cuts and layouts. Functions return interned, canonical forms: two cuts that
-// give every rank the same elements for structural reasons are the same pointer.
+// The algebra of axes, dimension shardings and layouts. Functions return interned, canonical forms,
+// so == compares them: with x=2, the dimension 4{"x"} * 3 is the same pointer as 12{"x"}.
 #pragma once
 
 #include "lib/ir/shape.h"
@@ -18,12 +18,12 @@ unsigned mesh_axes_of(const Mesh *mesh, const AxisList *axes); // the same, as b
 // NULL if the parts are too many.
 const DimSharding *dim_from_parts(Program *program, const Part *parts, int count);
 const DimSharding *whole_dim(Program *program, Size size);
-Size dim_size(const DimSharding *cut);
-bool dim_is_whole(const DimSharding *cut);
-// The cut of a dimension whose factors, major first, have these cuts; and the reverse, which fails
-// where the cut does not fall on the factors' boundaries.
+Size dim_size(const DimSharding *sharding);
+bool dim_is_whole(const DimSharding *sharding);
+// The sharding of a dimension whose factors, major first, have these shardings. dim_split is the
+// reverse, and fails where the shards do not fall on the factors' boundaries.
 const DimSharding *dim_join(Program *program, const DimSharding *const *pieces, int count);
-bool dim_split(Program *program, const DimSharding *cut, const Size *sizes, int count,
+bool dim_split(Program *program, const DimSharding *sharding, const Size *sizes, int count,
                const DimSharding **pieces);
 
 const Layout *intern_layout(Program *program, const Layout *layout);
@@ -32,6 +32,6 @@ const Layout *layout_with_pending(Program *program, const Layout *layout, Combin
                                   const AxisList *pending);
 const Layout *layout_finished(Program *program, const Layout *layout); // nothing pending
 Shape layout_shape(const Layout *layout);
-bool layout_uses_axis(const Layout *layout, Axis axis); // in a cut, or pending
+bool layout_uses_axis(const Layout *layout, Axis axis); // on a dimension, or pending
 bool layout_is_whole(const Layout *layout);
 unsigned differing_dims(const Layout *a, const Layout *b); // as bits

@@ -7,7 +7,7 @@ typedef struct {
   const char *what, *text, *at;
   MlirLocation location;
   AxisList used;
-  unsigned used_unit_axes; // axes of size 1 cut nothing, but still may not be named twice
+  unsigned used_unit_axes; // axes of size 1 shard nothing, but still may not be named twice
 } Parser;
 
 G_GNUC_PRINTF(2, 3) static bool fail(Parser *p, const char *format, ...) {
@@ -273,7 +273,7 @@ static bool parse_layout(Parser *p, const Shape *shape, DType type, Annotation *
       return false;
   }
   annotation->layout = intern_layout(p->program, &layout);
-  if (combiner_takes_records(annotation->layout->combiner)) // no axis may cut a record
+  if (combiner_takes_records(annotation->layout->combiner)) // no axis may shard a record
     annotation->open &= ~(1U << (layout.rank - 1));
   return expect_end(p);
 }
@@ -304,12 +304,12 @@ static void print_axes(GString *text, const Mesh *mesh, const AxisList *axes, bo
   g_string_append(text, !open ? "}" : axes->count ? ", ?}" : "?}");
 }
 
-static void print_cut(GString *text, Program *program, const DimSharding *cut, bool sized,
+static void print_dim(GString *text, Program *program, const DimSharding *sharding, bool sized,
                       bool open) {
-  sized |= cut->count > 1;
-  for (int i = 0; i < cut->count; i++) {
-    const Part *part = &cut->parts[i];
-    bool open_here = open && i == cut->count - 1;
+  sized |= sharding->count > 1;
+  for (int i = 0; i < sharding->count; i++) {
+    const Part *part = &sharding->parts[i];
+    bool open_here = open && i == sharding->count - 1;
     bool has_braces = part->axes.count || open_here || !sized;
     if (sized) {
       const char *size = size_text(program, part->size);
@@ -325,7 +325,7 @@ static const char *print_layout(Program *program, const Annotation *annotation, 
   const Layout *layout = annotation->layout;
   g_autoptr(GString) text = g_string_new("[");
   for (int dim = 0; dim < layout->rank; dim++)
-    print_cut(g_string_append(text, dim ? ", " : ""), program, layout->dims[dim], sized,
+    print_dim(g_string_append(text, dim ? ", " : ""), program, layout->dims[dim], sized,
               annotation->open >> dim & 1);
   g_string_append_c(text, ']');
   if (annotation->replicated.count)

@@ -1,9 +1,9 @@
 // An op's sharding rule: which dimensions of its operands and results go together.
 //
-// As in an einsum, dimensions are made of factors, and one factor is cut alike wherever it stands.
-// For "mk,kn->mn", cutting m cuts the first operand and the result. Cutting k cuts both operands,
-// and leaves the result, which lacks k, pending under the rule's combiner. A reshape of 8x6 to 48
-// has the rule "a,b->(ab)". Whatever no factor covers is needed whole.
+// As in an einsum, dimensions are made of factors, and a factor has one sharding wherever it
+// stands. For "mk,kn->mn", sharding m shards the first operand and the result. Sharding k shards
+// both operands, and leaves the result, which lacks k, pending under the rule's combiner. A reshape
+// of 8x6 to 48 has the rule "a,b->(ab)". Whatever no factor covers is needed whole.
 #pragma once
 
 #include "lib/ir/interfaces.h"
@@ -34,9 +34,9 @@ typedef struct {
   int32_t operands, results, factor_count, slot_count;
   const Factor *factors;
   const Slot *slots;           // every dimension's, by tensor and dimension, major first
-  const Layout *const *wholes; // of each tensor
+  const Layout *const *wholes; // each tensor's layout before sharding
   double flops;                // of contractions, per combination of all factors' indices
-  double skipped_share;        // of those, that the kernel typically passes over
+  double skipped_share;        // the share of them that a kernel typically skips
   Combiner combiner;
   // A pending sum passes through all of the `jointly` operands at once, as in an add, or through
   // one of the first two that is in `separately`, as in a product. See operand_bit.
@@ -61,7 +61,7 @@ typedef struct {
 SlotRange tensor_slots(const Rule *rule, int tensor);
 bool rule_looks_up(const Rule *rule); // whether some factor is FACTOR_CONTIGUOUS
 const char *rule_text(Program *program, const Rule *rule);
-// The floating-point operations of a settled op's contractions, on the busiest rank.
+// The floating-point operations of an op's contractions on the busiest rank, after propagation.
 double op_flops(Program *program, Op op);
 
 // What an op's `describe` works on. It fills in `rule` from `flops` on, and calls the rest.
@@ -75,7 +75,7 @@ struct RuleBuilder {
   GArray *slots;
 };
 
-// A new factor, or WHOLE for a size that cannot be cut.
+// A new factor, or WHOLE for a size that cannot be sharded.
 int rule_factor(RuleBuilder *r, Size size, int flags);
 // Appends a factor to a dimension. With WHOLE, the rest of the dimension stays whole.
 void rule_map(RuleBuilder *r, int tensor, int dim, int factor);
@@ -91,7 +91,7 @@ Factors rule_factors(RuleBuilder *r, const Shape *shape, unsigned whole_dims);
 Factors factors_without(Factors factors, unsigned dims);
 void rule_flag(RuleBuilder *r, int factor, int flags);
 // Maps a tensor's first dimensions, or with `rule_map_trailing` its last ones, as NumPy aligns
-// them. Dimensions of size 1 are passed over.
+// them. Dimensions of size 1 are skipped.
 void rule_map_leading(RuleBuilder *r, int tensor, Factors factors);
 void rule_map_trailing(RuleBuilder *r, int tensor, Factors factors);
 

@@ -7,13 +7,13 @@
 #include "lib/sharding/notation.h"
 
 // The size that all ranks have in all calls, or MLIR's `?`.
-static int64_t uniform_size(const DimSharding *cut) {
+static int64_t uniform_size(const DimSharding *sharding) {
   int64_t size = 1;
-  for (int i = 0; i < cut->count; i++) {
-    int ranks = axes_ranks(&cut->parts[i].axes);
-    if (size_symbols(cut->parts[i].size) || cut->parts[i].size % ranks != 0)
+  for (int i = 0; i < sharding->count; i++) {
+    int ranks = axes_ranks(&sharding->parts[i].axes);
+    if (size_symbols(sharding->parts[i].size) || sharding->parts[i].size % ranks != 0)
       return mlirShapedTypeGetDynamicSize();
-    size *= cut->parts[i].size / ranks;
+    size *= sharding->parts[i].size / ranks;
   }
   return size;
 }

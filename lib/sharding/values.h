@@ -1,5 +1,5 @@
 // The layouts of values, wherever the IR keeps them: in `sharded` attributes until partitioning,
-// and in the types from then on. Layouts and cuts are interned, so == compares them.
+// and in the types from then on. Layouts are interned, so == compares them.
 #pragma once
 
 #include "lib/ir/function.h"

@@ -9,7 +9,7 @@ typedef enum { TARGET_CPU, TARGET_CUDA } Target;
 typedef struct {
   Target target;
   const char *cpu;      // LLVM's name for the CPU to compile for; NULL is the host's
-  bool strict;          // refuse to settle conflicts by resharding
+  bool strict;          // refuse to resolve conflicts by resharding
   int64_t memory_limit; // bytes per rank for parameters plus arena; 0 is no limit
   int64_t keep_budget; // bytes per rank for resharded copies that wait for a later user; 0: default
   char **links;        // NULL-terminated "AXIS=LATENCY_US,GB_PER_S" overrides of the machine model

@@ -1,4 +1,4 @@
-// Sweeps over each function in program order. An op is erased, folded, merged with its equal, or
+// Sweeps over each function in program order. An op is erased, folded, merged with an equal op, or
 // kept; what a fold builds is swept next. So an op's operands are canonical when its turn comes,
 // and kept ops do not change during a sweep, which lets a hash table hold them.
 #include "lib/transforms/simplify.h"
@@ -10,7 +10,7 @@
 #include "lib/transforms/expand.h"
 #include "lib/transforms/inline.h"
 
-// Folds that look at an op's users may need a later sweep. Most programs settle in three.
+// Folds that look at an op's users may need a later sweep. Most programs need three.
 #define MAX_SWEEPS threshold("sweeps", 8)
 
 typedef struct {

@@ -1,6 +1,6 @@
 // Sends the same values in fewer bytes and launches.
 #include "lib/cost/grouping.h"
-#include "lib/sharding/hops.h"
+#include "lib/sharding/assignment.h"
 #include "lib/sharding/reshard.h"
 #include "lib/sharding/values.h"
 #include "passes/optimize_collectives/steps.h"
@@ -18,8 +18,8 @@ static void scatter_if_sliced(Program *program, Op slice) {
       !reshard_step_is_valid(program, OP_REDUCE_SCATTER, from, to))
     return;
   Builder b = builder_before(program, reduce);
-  Value scattered =
-      build_hop(&b, OP_REDUCE_SCATTER, operand(reduce, 0), to, attr_string(reduce, "reason"));
+  Value scattered = build_reshard_step(&b, OP_REDUCE_SCATTER, operand(reduce, 0), to,
+                                       attr_string(reduce, "reason"));
   replace_op(slice, &scattered);
   mlirOperationDestroy(reduce);
 }

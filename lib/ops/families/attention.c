@@ -534,11 +534,12 @@ static Value mask_gradient(const Pullback *p, const SavedLse *saved) {
     hidden = build_binary(b, OP_OR, hidden, is_future(p, term, shape, e.count));
   Value weights = dropped_where(b, hidden, build_unary(b, OP_EXP, build_minus_lse(b, scores, lse)));
 
-  Value pull = saved->slope;
+  Value score_slope = saved->slope;
   if (p->dy[0].ptr) {
     Value per_key = contracted(b, p->dy[0], e.output, operand(op, VALUE), e.inputs[VALUE], term);
     Value products = times(b, widened(b, p->dy[0]), widened(b, result(op, 0)));
-    pull = plus(b, pull, minus(b, per_key, build_reduce(b, "sum", products, last, true)));
+    score_slope =
+        plus(b, score_slope, minus(b, per_key, build_reduce(b, "sum", products, last, true)));
   }
   Term kept = "";
   unsigned summed = 0;
@@ -547,7 +548,7 @@ static Value mask_gradient(const Pullback *p, const SavedLse *saved) {
       term_append(kept, term[dim]);
     else
       summed |= 1U << dim;
-  Value dx = build_reduce(b, "sum", times(b, weights, pull), summed, false);
+  Value dx = build_reduce(b, "sum", times(b, weights, score_slope), summed, false);
   return build_cast(b, build_aligned(b, dx, kept, e.inputs[MASK]), dtype_of(operand(op, MASK)));
 }
 

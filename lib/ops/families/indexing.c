@@ -296,10 +296,10 @@ static void scattered_product_gradient(Pullback *p) {
                update = multiplicand_of(b, operand(p->op, 1));
   Multiplicand all = {scattered(p, "sum", input.is_zero, update.is_zero),
                       scattered(p, "product", input.nonzero, update.nonzero)};
-  Multiplicand met = {gathered(p, all.is_zero), gathered(p, all.nonzero)};
+  Multiplicand at_updates = {gathered(p, all.is_zero), gathered(p, all.nonzero)};
   Value dy = widened(b, p->dy[0]);
   p->dx[0] = times(b, dy, product_of_others(b, all, input));
-  p->dx[1] = times(b, gathered(p, dy), product_of_others(b, met, update));
+  p->dx[1] = times(b, gathered(p, dy), product_of_others(b, at_updates, update));
 }
 
 static void scattered_extremum_gradient(Pullback *p) {
@@ -396,17 +396,17 @@ static Position look_up(Body *body, Op op, const LookupCoordinates *lookup, Scal
       position = position_join(body, position, lookup->coordinates.at[kept]);
       continue;
     }
-    const DimSharding *cut = input->dims[dim];
+    const DimSharding *sharding = input->dims[dim];
     Value indices = operand(op, operand_count(op) - equation->count + term);
     Scalar index =
         element(body, indices, term_position(body, lookup, equation->inputs[term++]), guard);
     index = resolve_index(body, op, index, dtype_is_signed(dtype_of(indices)),
-                          whole_size(body, cut), guard);
-    if (dim_is_sharded(cut))
-      index = binary(body, S_SUB, index, part_start(body, &cut->parts[0]));
-    Extent size = dim_extent(body->program, cut);
-    if (!attr_is(op, "out_of_range", "clamp") || dim_is_sharded(cut) || !extent_is_fixed(size) ||
-        extent_is(size, 0))
+                          whole_size(body, sharding), guard);
+    if (dim_is_sharded(sharding))
+      index = binary(body, S_SUB, index, part_start(body, &sharding->parts[0]));
+    Extent size = dim_extent(body->program, sharding);
+    if (!attr_is(op, "out_of_range", "clamp") || dim_is_sharded(sharding) ||
+        !extent_is_fixed(size) || extent_is(size, 0))
       *held = both(body, *held, compare(body, ULT, index, extent_value(body, size)));
     position = position_join(body, position, digit(body, index, size));
   }

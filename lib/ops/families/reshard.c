@@ -43,7 +43,7 @@ static bool verify_axes(Program *program, Op op, unsigned crossed) {
                   named >> axis & 1 ? "leave alone" : "change");
 }
 
-static bool verify_hop(Program *program, Op op) {
+static bool verify_step(Program *program, Op op) {
   if (!verify_same_tensors(program, op))
     return false;
   for (int i = 0; i < result_count(op); i++) {
@@ -84,12 +84,12 @@ static Scalar local_slice_element(Body *body, Op op, Position position, Scalar g
 }
 
 #define REQUEST (TRAIT_RESHARDS | TRAIT_REQUEST | TRAIT_REARRANGES)
-#define COLLECTIVE TRAIT_RESHARDS | TRAIT_COLLECTIVE, LOWER_RUNTIME, .verify = verify_hop
+#define COLLECTIVE TRAIT_RESHARDS | TRAIT_COLLECTIVE, LOWER_RUNTIME, .verify = verify_step
 
 const OpInfo reshard_ops[] = {
     {OP_CONSTRAINT, REQUEST, .verify = verify_same_tensors, .gradient = gradient_identity},
     {OP_RESHARD, REQUEST | TRAIT_PINNED, .verify = verify_same_tensors},
-    {OP_LOCAL_SLICE, TRAIT_RESHARDS, LOWER_GENERATED, .verify = verify_hop,
+    {OP_LOCAL_SLICE, TRAIT_RESHARDS, LOWER_GENERATED, .verify = verify_step,
      GENERATOR(ROLE_INDEX, .element = local_slice_element)},
     {OP_ALL_REDUCE, COLLECTIVE},
     {OP_REDUCE_SCATTER, COLLECTIVE},

@@ -32,7 +32,7 @@ static bool corner_values(const Program *program, unsigned involved, unsigned co
   return corner < 1U << roots;
 }
 
-// A dimension made of whole pieces, all of which are cut alike by `factor`.
+// Maps a dimension that consists of equal pieces, each sharded by `factor`: [q | k | v] is (3, f).
 static void map_pieces(RuleBuilder *r, int tensor, int dim, int factor) {
   Size size = r->shapes[tensor].dims[dim];
   if (factor == WHOLE || size == 0)
@@ -304,12 +304,12 @@ static bool gradient_slice(Pullback *p) {
   return true;
 }
 
-static Scalar local_start(Body *body, const DimSharding *cut, int64_t start) {
-  Scalar whole = whole_size(body, cut);
+static Scalar local_start(Body *body, const DimSharding *sharding, int64_t start) {
+  Scalar whole = whole_size(body, sharding);
   Scalar first = start < 0 ? index_plus(body, whole, start) : integer(body, I64, start);
-  if (!dim_is_sharded(cut))
+  if (!dim_is_sharded(sharding))
     return first;
-  Scalar local = extent_value(body, dim_extent(body->program, cut));
+  Scalar local = extent_value(body, dim_extent(body->program, sharding));
   return binary(body, S_UDIV, binary(body, S_MUL, first, local),
                 binary_with(body, S_UMAX, whole, 1));
 }
@@ -412,11 +412,11 @@ static bool gradient_concatenate(Pullback *p) {
 
 // The size of each piece, if they are equal and fill whole vectors: then a loop selects the piece.
 static Extent common_piece(Body *body, Op op, int dim) {
-  const DimSharding *cut = input_layout(body, op)->dims[dim];
+  const DimSharding *sharding = input_layout(body, op)->dims[dim];
   for (int i = 1; i < operand_count(op); i++)
-    if (value_layout(body->program, operand(op, i))->dims[dim] != cut)
+    if (value_layout(body->program, operand(op, i))->dims[dim] != sharding)
       return NULL;
-  Extent piece = dim_extent(body->program, cut);
+  Extent piece = dim_extent(body->program, sharding);
   return piece->constant > 0 && piece->constant % 16 == 0 ? piece : NULL;
 }
 

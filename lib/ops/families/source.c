@@ -60,14 +60,14 @@ static bool describe_iota(RuleBuilder *r, Op op) {
 static Scalar iota_element(Body *body, Op op, Position position, Scalar guard G_GNUC_UNUSED) {
   const Layout *layout = result_layout(body, op);
   int dim = attr_dim(op, layout->rank);
-  const DimSharding *cut = layout->dims[dim];
+  const DimSharding *sharding = layout->dims[dim];
   Position local = position_split(body, position, layout, around_each(1U << dim)).at[dim];
-  Scalar index = position_offset(body, to_whole(body, local, cut));
+  Scalar index = position_offset(body, to_whole(body, local, sharding));
   if (layout->type == SHARDC_I1)
     return compare_with(body, NE, index, 0);
   if (!dtype_is_float(layout->type))
     return resize(body, computed_type(layout->type), index, true);
-  if (dim_whole_size(cut, body->program->symbols.max) <= threshold("narrow_index", INT32_MAX))
+  if (dim_whole_size(sharding, body->program->symbols.max) <= threshold("narrow_index", INT32_MAX))
     index = resize(body, I32, index, true);
   return round_to(body, layout->type, convert(body, S_TO_FLOAT, F32, index));
 }

@@ -1,6 +1,7 @@
 #include "lib/cost/timing.h"
 
 #include "lib/cost/grouping.h"
+#include "lib/cost/tuning.h"
 #include "lib/sharding/rule.h"
 #include "lib/sharding/values.h"
 
@@ -14,6 +15,8 @@ double transfer_seconds(const Machine *machine, unsigned mesh_axes, double bytes
 }
 
 Route find_route(Program *program, const Machine *machine, const Layout *from, const Layout *to) {
+  if (!route_exists(from, to))
+    return (Route){.seconds = IMPOSSIBLE_SECONDS};
   Route routes[MAX_ROUTES], *best = routes;
   int count = list_routes(program, from, to, routes);
   for (Route *route = routes; route < routes + count; route++) {

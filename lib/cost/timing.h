@@ -11,7 +11,8 @@ static inline double arithmetic_seconds(const Machine *machine, double flops) {
 // One collective in which a rank sends `bytes` across `mesh_axes`, at the pace of the slowest axis.
 double transfer_seconds(const Machine *machine, unsigned mesh_axes, double bytes);
 
-// The fastest of the routes between two layouts. There must be one: see route_exists.
+// The fastest of the routes between two layouts. Where none exists, it has no steps and takes
+// IMPOSSIBLE_SECONDS.
 Route find_route(Program *program, const Machine *machine, const Layout *from, const Layout *to);
 
 // These two take ops of a partitioned program, at their largest sizes. An op takes a launch, and

@@ -76,6 +76,14 @@ static inline int64_t keep_budget(const Options *options) {
 // slide past. Its buffers stay alive all that while.
 enum { FARTHEST_SLIDE = 48, MOST_CROSSED_LAUNCHES = 2 };
 
+// ---- The loss in chunks
+
+// Larger logits on a rank are computed in chunks of this size. Each chunk reads the weights twice
+// and updates their gradient, so smaller chunks cost time. To be worth that, a chunk may also be
+// 1/2 of the weights, or add 1/8 to the activations that are alive anyway.
+#define MAX_LOGITS_BYTES threshold("logits_bytes", 32 << 20)
+enum { CHUNK_WEIGHTS_DIVISOR = 2, CHUNK_SAVED_DIVISOR = 8 };
+
 // ---- Storing against recomputing (--spmd-fuse)
 
 // In additions per element, roughly: what may be recomputed many times per element, and what once

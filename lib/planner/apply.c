@@ -2,7 +2,6 @@
 // reason, wherever a user needs another one.
 #include "lib/planner/footprint.h"
 #include "lib/planner/planner.h"
-#include "lib/sharding/reshard.h"
 
 // The keep budget is counted in this many equal spans of the program.
 enum { PERIODS = 256 };
@@ -53,7 +52,8 @@ static char *describe_value(Program *program, Value value) {
                                    : g_strdup_printf("carried value %d", index);
 }
 
-static char *describe_need(const Applier *a, const Use *use, const Layout *from, const Layout *to) {
+static char *describe_need(const Applier *a, const OperandUse *use, const Layout *from,
+                           const Layout *to) {
   g_autofree char *value = describe_value(a->program, a->def->value);
   const char *user =
       op_kind(use->user) == OP_CONSTRAINT ? "an annotation" : op_short_name(use->user);
@@ -65,8 +65,7 @@ static char *describe_need(const Applier *a, const Use *use, const Layout *from,
 }
 
 static double sending_cost(const Applier *a, const Layout *from, const Layout *to) {
-  return route_exists(from, to) ? find_route(a->program, &a->model->machine, from, to).seconds
-                                : G_MAXFLOAT;
+  return find_route(a->program, &a->model->machine, from, to).seconds;
 }
 
 static bool may_wait(Applier *a, const Resharded *copy, int position) {
@@ -88,7 +87,7 @@ static bool may_wait(Applier *a, const Resharded *copy, int position) {
 }
 
 // A reshard goes into the block that defines the value, so that a loop does not repeat it.
-static Builder builder_for(const Applier *a, const Use *use) {
+static Builder builder_for(const Applier *a, const OperandUse *use) {
   Op owner = defining_op(a->def->value), anchor = use->user;
   MlirBlock block = defining_block(a->def->value);
   while (!mlirBlockEqual(mlirOperationGetBlock(anchor), block))
@@ -99,7 +98,7 @@ static Builder builder_for(const Applier *a, const Use *use) {
 }
 
 // The value in `layout`, made by way of the `shared` layout where that sends less.
-static Value obtain(Applier *a, const Use *use, const Layout *layout, const Layout *shared) {
+static Value obtain(Applier *a, const OperandUse *use, const Layout *layout, const Layout *shared) {
   if (layout == a->source)
     return a->def->value;
   for (guint i = 0; i < a->copies->len; i++) {

@@ -2,7 +2,6 @@
 // operand or user.
 #include "lib/planner/planner.h"
 #include "lib/sharding/layouts.h"
-#include "lib/sharding/reshard.h"
 
 static const Layout *arriving_layout(const Graph *graph, Op op, int index) {
   return layout_finished(graph->program,
@@ -48,7 +47,7 @@ static int dimension_to_exchange(Program *program, const Layout *from, const Lay
   return -1;
 }
 
-static bool check_operand(const Graph *graph, const Use *use) {
+static bool check_operand(const Graph *graph, const OperandUse *use) {
   Program *program = graph->program;
   Op op = use->user;
   int index = use->operand;
@@ -80,7 +79,7 @@ bool check_no_conflicts(const Graph *graph, const CostModel *model) {
   FOR_EACH_ITEM(Def, def, graph->defs) {
     FOR_EACH_DEF_USE(use, graph, def) {
       const Layout *from = end_layout(graph, def->source), *to = end_layout(graph, use->end);
-      if (!is_annotated(node_at(graph, use->end.node)) && route_exists(from, to) &&
+      if (!is_annotated(node_at(graph, use->end.node)) &&
           find_route(graph->program, &model->machine, from, to).exchanges &&
           !g_hash_table_contains(reported, use->user.ptr) && !check_operand(graph, use))
         g_hash_table_add(reported, use->user.ptr);

@@ -60,9 +60,9 @@ Cost node_cost(const CostModel *model, const Signature *signature, const Strateg
 Cost edge_cost(const CostModel *model, const Layout *from, const Layout *to, bool is_strict) {
   if (from == to)
     return (Cost){0};
-  if (!route_exists(from, to))
-    return (Cost){IMPOSSIBLE_SECONDS};
   Route route = find_route(model->program, &model->machine, from, to);
+  if (!route.count)
+    return (Cost){route.seconds};
   double bytes = typical_bytes(model->program, to), cost = route.seconds;
   if (bytes > (double)model->keep_budget && bytes > typical_bytes(model->program, from))
     cost *= OVERSIZED_GATHER_FACTOR;

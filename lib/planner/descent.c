@@ -155,7 +155,7 @@ static bool is_start(const Descent *d, int index) {
 }
 
 static bool can_move_jointly(const Descent *d) {
-  if (d->moves->len < 2 || d->graph->edges->len > MAX_JOINT_COSTS / 256)
+  if (d->moves->len < 2 || d->graph->edges->len > MAX_JOINT_COSTS / MAX_CHOICES)
     return false;
   g_autofree double *sizes = g_new0(double, d->count + 1);
   for (int node = 0; node < d->count; node++) {

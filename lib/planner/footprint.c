@@ -67,7 +67,7 @@ static void record_lifetime(const Timeline *t, const Def *def, Lifetime life) {
 
 // All users that need the same layout share one copy. But each value that a loop carries has its
 // own memory, even if all start from the same zeros. Its share is counted within the loop.
-static void add_use(const Timeline *t, const Def *def, const Use *use) {
+static void add_use(const Timeline *t, const Def *def, const OperandUse *use) {
   Lifetime added = {end_layout(t->graph, use->end), use->position, use->position};
   if (use->loop_end && is_loop(use->user)) {
     Footprint carried = {.excess = lasting_excess(t->graph, def, added.layout)};
@@ -174,7 +174,7 @@ void price_memory(Graph *graph, double price) {
 void price_loop_entries(Graph *graph) {
   g_autofree bool *feeds_loop = g_new0(bool, graph->nodes->len + 1); // of arguments' copies
   FOR_EACH_ITEM(Edge, edge, graph->edges) {
-    const Use *use = use_at(graph, edge->use);
+    const OperandUse *use = use_at(graph, edge->use);
     if (!use || !use->loop_end)
       continue;
     const Def *def = def_of(graph, operand(use->user, use->operand));

@@ -53,12 +53,12 @@ static void add_use(Reader *r, Op user, int index, End end) {
   Graph *graph = r->graph;
   Def *def = def_of(graph, operand(user, index));
   int number = (int)graph->uses->len;
-  Use use = {user, index, graph->positions, NO_INDEX, end};
+  OperandUse use = {user, index, graph->positions, NO_INDEX, end};
   g_array_append_val(graph->uses, use);
   if (def->last_use == NO_INDEX)
     def->first_use = number;
   else
-    g_array_index(graph->uses, Use, def->last_use).next = number;
+    g_array_index(graph->uses, OperandUse, def->last_use).next = number;
   def->last_use = number;
 }
 
@@ -86,7 +86,7 @@ static bool read_region(Reader *r, Op op, int region, int first_carrier) {
 // A value from before a loop stays alive until the loop ends, in the layout that is used inside.
 static void mark_loop_entries(const Graph *graph, guint first_use, int loop_position) {
   for (guint i = first_use; i < graph->uses->len; i++) {
-    Use *use = &g_array_index(graph->uses, Use, i);
+    OperandUse *use = &g_array_index(graph->uses, OperandUse, i);
     if (def_of(graph, operand(use->user, use->operand))->position < loop_position)
       use->loop_end = graph->positions;
   }
@@ -307,7 +307,7 @@ Graph *graph_create(Program *program) {
   *graph = (Graph){program,
                    g_array_new(false, false, sizeof(Node)),
                    g_array_new(false, false, sizeof(Def)),
-                   g_array_new(false, false, sizeof(Use)),
+                   g_array_new(false, false, sizeof(OperandUse)),
                    g_array_new(false, false, sizeof(Edge)),
                    g_hash_table_new(NULL, NULL)};
   return graph;

@@ -43,7 +43,7 @@ typedef struct {
   int operand, position, next;
   End end;
   int loop_end; // the last position of the outermost loop that the value enters here, or 0
-} Use;
+} OperandUse;
 
 // A value and its uses. Positions count ops in program order.
 typedef struct {
@@ -95,10 +95,10 @@ static inline const Layout *end_layout(const Graph *graph, End end) {
 }
 
 #define FOR_EACH_DEF_USE(use, graph, def)                                                          \
-  for (const Use *use = use_at(graph, (def)->first_use); use; use = use_at(graph, use->next))
+  for (const OperandUse *use = use_at(graph, (def)->first_use); use; use = use_at(graph, use->next))
 
-static inline const Use *use_at(const Graph *graph, int index) {
-  return index == NO_INDEX ? NULL : &g_array_index(graph->uses, Use, index);
+static inline const OperandUse *use_at(const Graph *graph, int index) {
+  return index == NO_INDEX ? NULL : &g_array_index(graph->uses, OperandUse, index);
 }
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Graph, graph_destroy)

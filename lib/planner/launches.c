@@ -52,10 +52,10 @@ Traffic estimate_traffic(const Graph *graph, const CostModel *model) {
   g_autoptr(GHashTable) groups = g_hash_table_new(NULL, NULL);
   FOR_EACH_ITEM(Edge, edge, graph->edges) {
     const Layout *from = end_layout(graph, edge->from), *to = end_layout(graph, edge->to);
-    if (from == to || !route_exists(from, to))
+    if (from == to)
       continue;
     Route route = find_route(graph->program, &model->machine, from, to);
-    traffic.seconds += edge->repeats * route.seconds;
+    traffic.seconds += route.count ? edge->repeats * route.seconds : 0;
     for (const RouteStep *step = route.steps; step < route.steps + route.count; step++) {
       if (step->kind == OP_LOCAL_SLICE)
         continue;

@@ -111,14 +111,9 @@ typedef struct {
   Arc arcs[2];
 } Fold;
 
-typedef struct {
-  Pbqp *problem;
-  GArray *folds, *candidates;
-} Reduction;
-
-static void fold_node(Reduction *r, int node) {
+// Adds the node's neighbours to `candidates`, since they may now fold too.
+static Fold fold_node(Pbqp *problem, int node, GArray *candidates) {
   static const double nothing = 0;
-  Pbqp *problem = r->problem;
   Variable *variable = &problem->variables[node];
   Fold fold = {node, 0, {{&nothing}, {&nothing}}};
   int labels[2] = {1, 1};
@@ -127,10 +122,9 @@ static void fold_node(Reduction *r, int node) {
     *kept = *arc_at(problem, arc);
     labels[fold.degree++] = problem->variables[kept->other].labels;
     remove_edge(problem, arc);
-    g_array_append_val(r->candidates, kept->other);
+    g_array_append_val(candidates, kept->other);
   }
   variable->is_removed = true;
-  g_array_append_val(r->folds, fold);
 
   double *least = new_costs(problem, labels[0] * labels[1]);
   for (int i = 0; i < labels[0] * labels[1]; i++)
@@ -148,31 +142,27 @@ static void fold_node(Reduction *r, int node) {
   for (int row = 0; fold.degree == 1 && row < labels[0]; row++)
     problem->variables[fold.arcs[0].other].costs[row] += least[row];
   problem->removed_cost += fold.degree == 0 ? least[0] : 0;
+  return fold;
 }
 
-static void fold_candidates(Reduction *r) {
-  for (guint i = 0; i < r->candidates->len; i++) {
-    int node = g_array_index(r->candidates, int, i);
-    if (!r->problem->variables[node].is_removed && r->problem->variables[node].degree <= 2)
-      fold_node(r, node);
-  }
-  g_array_set_size(r->candidates, 0);
-}
-
-static Reduction start_reduction(Pbqp *problem) {
-  Reduction r = {problem, g_array_sized_new(false, false, sizeof(Fold), problem->count),
-                 g_array_sized_new(false, false, sizeof(int), 2 * problem->count)};
+static GArray *fold_all(Pbqp *problem) {
+  GArray *folds = g_array_sized_new(false, false, sizeof(Fold), problem->count);
+  g_autoptr(GArray) candidates = g_array_sized_new(false, false, sizeof(int), 2 * problem->count);
   for (int node = 0; node < problem->count; node++)
-    g_array_append_val(r.candidates, node);
-  fold_candidates(&r);
-  return r;
+    g_array_append_val(candidates, node);
+  for (guint i = 0; i < candidates->len; i++) {
+    int node = g_array_index(candidates, int, i);
+    if (!problem->variables[node].is_removed && problem->variables[node].degree <= 2)
+      g_array_append_vals(folds, (Fold[]){fold_node(problem, node, candidates)}, 1);
+  }
+  return folds;
 }
 
 // Labels the folded nodes, given the others'. A node keeps its label unless another is cheaper.
-static void finish_reduction(Reduction *r, int *labels) {
-  for (guint i = r->folds->len; i-- > 0;) {
-    const Fold *fold = &g_array_index(r->folds, Fold, i);
-    const Variable *variable = &r->problem->variables[fold->node];
+static void unfold(const Pbqp *problem, const GArray *folds, int *labels) {
+  for (guint i = folds->len; i-- > 0;) {
+    const Fold *fold = &g_array_index(folds, Fold, i);
+    const Variable *variable = &problem->variables[fold->node];
     for (int own = 0; own < variable->labels; own++)
       for (int side = 0; side < fold->degree; side++)
         variable->costs[own] += arc_cost(&fold->arcs[side], own, labels[fold->arcs[side].other]);
@@ -180,8 +170,6 @@ static void finish_reduction(Reduction *r, int *labels) {
     if (variable->costs[best] < variable->costs[labels[fold->node]] * (1 - 1e-14))
       labels[fold->node] = best;
   }
-  g_array_unref(r->folds);
-  g_array_unref(r->candidates);
 }
 
 // The nodes that are left, as a problem that borrows the edges' costs. `index` gets their numbers.
@@ -205,7 +193,7 @@ static Pbqp *copy_rest(const Pbqp *problem, int *index) {
 }
 
 double pbqp_solve(Pbqp *problem, int *labels) {
-  Reduction r = start_reduction(problem);
+  g_autoptr(GArray) folds = fold_all(problem);
   g_autofree int *index = g_new(int, problem->count + 1);
   g_autoptr(Pbqp) core = copy_rest(problem, index);
   g_autofree Shortlist *shortlists = g_new0(Shortlist, core->count + 1);
@@ -220,6 +208,6 @@ double pbqp_solve(Pbqp *problem, int *labels) {
   for (int node = 0; node < problem->count; node++)
     if (index[node] >= 0)
       labels[node] = core_labels[index[node]];
-  finish_reduction(&r, labels);
+  unfold(problem, folds, labels);
   return problem->removed_cost + pbqp_cost(core, core_labels);
 }

@@ -1,16 +1,15 @@
 // --spmd-chunk-loss computes a head and its loss, forward and backward, on one chunk of tokens
 // after another, so that the full logits never exist. It follows propagation, which decides how
 // much of the logits a rank holds.
+#include "lib/cost/tuning.h"
 #include "lib/memory/storage.h"
 #include "lib/ops/equation.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
-#include "lib/support/threshold.h"
 #include "passes/chunk_loss/chunks.h"
 #include "passes/passes.h"
 #include "runtime/geometry/util.h"
 
-#define MAX_LOGITS_BYTES threshold("logits_bytes", 32 << 20)
 // A layer with this many times more outputs than inputs may be a head, whatever its loss is.
 #define LEAST_WIDENING threshold("head_widening", 8)
 
@@ -131,12 +130,11 @@ static bool plan_chunks(Head *head, const Options *options, Chunking *chunking) 
   int64_t wanted = divide_up(bytes, MAX_LOGITS_BYTES);
   if (!choose_rows(head, wanted, false, chunking) && !choose_rows(head, wanted, true, chunking))
     return false;
-  // Each chunk reads the weights twice and updates their gradient. To make that worth while, it
-  // may be half as large as they are, or add an eighth to the activations that are alive anyway.
   const Layout *weights = value_layout(program, weights_of(head));
-  int64_t chunk_bytes = MAX(MAX_LOGITS_BYTES, most_bytes(program, weights_of(head)) / 2);
+  int64_t chunk_bytes =
+      MAX(MAX_LOGITS_BYTES, most_bytes(program, weights_of(head)) / CHUNK_WEIGHTS_DIVISOR);
   if (!options->memory_limit)
-    chunk_bytes = MAX(chunk_bytes, saved_bytes(head) / 8);
+    chunk_bytes = MAX(chunk_bytes, saved_bytes(head) / CHUNK_SAVED_DIVISOR);
   int64_t rows = size_max(program, chunking->inner);
   int64_t longest = MAX(chunk_bytes / divide_up(bytes, rows), 1);
   chunking->run = divide_up(rows, MAX(divide_up(rows, longest), 2));

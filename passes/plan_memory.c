@@ -1,4 +1,4 @@
-// Gives every value a address: an argument, a result, or an offset in the function's one arena.
+// Gives every value an address: an argument, a result, or an offset in the function's one arena.
 #include "lib/ir/regions.h"
 #include "lib/kernel/extent.h"
 #include "lib/memory/buffers.h"
@@ -7,7 +7,8 @@
 #include "lib/support/threshold.h"
 #include "passes/passes.h"
 
-// Until a result is written, temporaries borrow its memory. Only the largest are worth the search.
+// A lender is a result whose memory holds temporaries until it is written.
+// Only the largest are worth the search.
 enum { MOST_LENDERS = 64 };
 #define SMALLEST_LENDER threshold("lender_bytes", 4096)
 
@@ -23,7 +24,7 @@ static GPtrArray *find_lenders(Program *program, Op function, const Buffers *buf
     AssignedBuffer *buffer = buffers->all->pdata[i];
     if (buffer->address.space == SPACE_RESULT && buffer->bytes >= SMALLEST_LENDER &&
         extent_is_fixed(
-            value_extent(program, port_value(function, SIDE_RESULT, buffer->address.port))))
+            value_extent(program, port_value(function, SIDE_RESULT, buffer->address.index))))
       g_ptr_array_add(lenders, buffer);
   }
   g_ptr_array_sort(lenders, by_size);
@@ -35,7 +36,8 @@ static bool needs_address(const AssignedBuffer *buffer) {
   return buffer->address.space == SPACE_ARENA && buffer->bytes > 0;
 }
 
-// The lenders and then the arena lie in one range of addresses, with a fence after each lender.
+// Packs into one range of addresses: [lender 0][gap][lender 1][gap]...[arena]. A lender is taken
+// from when its result is written, and a gap always is, so that no temporary straddles two.
 static int64_t place_temporaries(const Buffers *buffers, const GPtrArray *lenders) {
   g_autoptr(GArray) allocations = g_array_new(false, false, sizeof(Allocation));
   int64_t starts[MOST_LENDERS + 1] = {0}, arena = 0;

@@ -45,5 +45,5 @@ bool find_address(Value value, Address *address) {
   while (address->space < SPACE_CONSTANT &&
          g_strcmp0(string_value(list_element(fields, 0)), space_names[address->space]) != 0)
     address->space++;
-  return address->space < SPACE_CONSTANT && address->port >= 0 && address->offset >= 0;
+  return address->space < SPACE_CONSTANT && address->index >= 0 && address->offset >= 0;
 }

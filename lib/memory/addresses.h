@@ -2,7 +2,7 @@
 //
 //   spmd.homes = [["arena", 0, 4096], ["result", 2, 0], ["argument", 5, 0]]
 //
-// Each result has a space, the number of one of the function's ports, and a byte offset.
+// Each result has a space, the number of the function's argument or result, and a byte offset.
 #pragma once
 
 #include "lib/ir/function.h"
@@ -11,7 +11,7 @@ typedef enum { SPACE_ARENA, SPACE_RESULT, SPACE_ARGUMENT, SPACE_CONSTANT } Memor
 
 typedef struct {
   MemorySpace space;
-  int port;
+  int index;
   int64_t offset;
 } Address;
 

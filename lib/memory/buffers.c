@@ -9,7 +9,8 @@ typedef struct {
   Program *program;
   Lifetimes *lifetimes;
   Buffers *buffers;
-  GHashTable *wishes; // by value: the buffer in which it, or what overwrites it, has to end up
+  GHashTable
+      *preferences; // by value: the buffer that it should be computed in, to save a copy at the end
 } Assigner;
 
 static void assign_block(Assigner *a, MlirBlock block, AssignedBuffer *const *destinations);
@@ -60,21 +61,21 @@ static bool can_take_over(const Assigner *a, Op op, int index, const AssignedBuf
 
 static AssignedBuffer *choose_buffer(Assigner *a, Op op, int index) {
   Value value = result(op, index);
-  AssignedBuffer *wish = g_hash_table_lookup(a->wishes, value.ptr);
-  bool is_vacant = wish && wish->busy_until < op_interval(a->lifetimes, op).first;
+  AssignedBuffer *preferred = g_hash_table_lookup(a->preferences, value.ptr);
+  bool is_vacant = preferred && preferred->busy_until < op_interval(a->lifetimes, op).first;
   int updated = updated_operand(op, index);
   if (updated >= 0) {
     AssignedBuffer *buffer = buffer_of(a->buffers, operand(op, updated));
     if (!can_take_over(a, op, index, buffer)) {
       buffer->operands--;
-      buffer = is_vacant ? wish : buffer_new(a, value);
+      buffer = is_vacant ? preferred : buffer_new(a, value);
       buffer->operands++;
       copy_operand(a, op, updated, buffer);
     }
     return buffer;
   }
-  if (is_vacant || (wish && can_take_over(a, op, index, wish)))
-    return wish;
+  if (is_vacant || (preferred && can_take_over(a, op, index, preferred)))
+    return preferred;
   FOR_EACH_OVERWRITABLE(i, a->program, op, index) {
     AssignedBuffer *buffer = buffer_of(a->buffers, operand(op, i));
     if (!buffer->is_reserved && can_take_over(a, op, index, buffer))
@@ -121,7 +122,8 @@ static void assign_regions(Assigner *a, Op op) {
   for (int i = 0; i < count; i++) {
     if (results[i]) {
       keep_until(results[i], value_interval(a->lifetimes, result(op, i)).last);
-      results[i]->is_reserved = results[i] == g_hash_table_lookup(a->wishes, result(op, i).ptr);
+      results[i]->is_reserved =
+          results[i] == g_hash_table_lookup(a->preferences, result(op, i).ptr);
     }
   }
 }
@@ -152,26 +154,27 @@ static void assign_op(Assigner *a, Op op) {
     assign_regions(a, op);
 }
 
-static bool add_wish(Assigner *a, Value value, AssignedBuffer *buffer) {
+static bool prefer(Assigner *a, Value value, AssignedBuffer *buffer) {
   value = storage_of(value);
-  return defining_op(value).ptr && !g_hash_table_contains(a->wishes, value.ptr) &&
-         g_hash_table_insert(a->wishes, (void *)value.ptr, buffer);
+  return defining_op(value).ptr && !g_hash_table_contains(a->preferences, value.ptr) &&
+         g_hash_table_insert(a->preferences, (void *)value.ptr, buffer);
 }
 
-// Hands a result's wish on to one operand that it could overwrite.
-static void pass_wish_back(Assigner *a, Op op, int index) {
-  AssignedBuffer *wish = g_hash_table_lookup(a->wishes, result(op, index).ptr);
-  if (!wish)
+// An operand that a result could overwrite prefers the same buffer as that result.
+static void propagate_preference(Assigner *a, Op op, int index) {
+  AssignedBuffer *preferred = g_hash_table_lookup(a->preferences, result(op, index).ptr);
+  if (!preferred)
     return;
   FOR_EACH_OVERWRITABLE(i, a->program, op, index) {
     if (value_interval(a->lifetimes, operand(op, i)).last == op_interval(a->lifetimes, op).first &&
-        add_wish(a, operand(op, i), wish))
+        prefer(a, operand(op, i), preferred))
       return;
   }
 }
 
-// Values may trade places, so one that lies in another's destination first moves aside.
-static void deliver(Assigner *a, Op terminator, AssignedBuffer *const *destinations) {
+// Copies the yielded values that are not in their destinations yet. In `yield %b, %a` they swap
+// buffers, so a value that lies in another's destination is first copied aside.
+static void copy_to_destinations(Assigner *a, Op terminator, AssignedBuffer *const *destinations) {
   int count = operand_count(terminator);
   for (int i = 0; i < count; i++)
     if (destinations[i])
@@ -199,22 +202,22 @@ static void assign_block(Assigner *a, MlirBlock block, AssignedBuffer *const *de
   for (int is_state = 1; is_state >= 0; is_state--)
     for (int i = 0; i < operand_count(terminator); i++)
       if (destinations[i] && (destinations[i]->address.space == SPACE_ARGUMENT) == is_state)
-        add_wish(a, operand(terminator, i), destinations[i]);
+        prefer(a, operand(terminator, i), destinations[i]);
   for (guint i = ops->len; i-- > 0;)
     for (int j = 0; j < result_count(g_array_index(ops, Op, i)); j++)
-      pass_wish_back(a, g_array_index(ops, Op, i), j);
+      propagate_preference(a, g_array_index(ops, Op, i), j);
   for (guint i = 0; i < ops->len; i++)
     assign_op(a, g_array_index(ops, Op, i));
-  deliver(a, terminator, destinations);
+  copy_to_destinations(a, terminator, destinations);
 }
 
 Buffers *assign_buffers(Program *program, Op function) {
   g_autoptr(Lifetimes) lifetimes = lifetimes_new(function);
-  g_autoptr(GHashTable) wishes = g_hash_table_new(NULL, NULL);
+  g_autoptr(GHashTable) preferences = g_hash_table_new(NULL, NULL);
   Buffers *buffers = g_new(Buffers, 1);
   *buffers = (Buffers){g_ptr_array_new_with_free_func(g_free), g_hash_table_new(NULL, NULL),
                        (int)lifetimes->ops->len};
-  Assigner a = {program, lifetimes, buffers, wishes};
+  Assigner a = {program, lifetimes, buffers, preferences};
   for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++) {
     Value value = port_value(function, SIDE_ARGUMENT, i);
     AssignedBuffer *buffer = buffer_new(&a, value);

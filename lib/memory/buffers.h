@@ -1,6 +1,7 @@
-// Puts a function's values into buffers. A result takes over the buffer of an operand that ends
-// there, and is computed straight into the port or the loop-carried value that it ends up in.
-// Where neither is possible but one is required, an spmd.copy is inserted.
+// Buffer assignment. An op's result overwrites an operand that nothing reads later, and a value
+// that is returned or carried by a loop is computed in the buffer where it must end up. So in
+// `%a = exp %x; %b = tanh %a; return %b` both lie in the function's result. Where an update in
+// place or a destination cannot be had that way, an spmd.copy is inserted.
 #pragma once
 
 #include "lib/memory/addresses.h"
@@ -11,9 +12,9 @@ typedef struct {
   int64_t bytes;
   Interval interval; // of all the values that it holds, one after another
   int busy_until;    // the last use of its present value
-  int operands;      // how many of those of the op being assigned lie in it
+  int operands;      // how many operands of the current op lie in it
   bool is_read_only;
-  bool is_reserved; // for the value that a port or a loop expects in it
+  bool is_reserved; // for the value that a result or a loop expects in it
   bool awaits_copy;
 } AssignedBuffer;
 

@@ -6,7 +6,7 @@
 // Ops are this far apart in time, which leaves room for copies just before them.
 enum { TICK = 8 };
 
-// Both ends belong to it. That of a while or a case covers its regions.
+// Both ends are included. A loop's or a branch's interval covers its regions.
 typedef struct {
   int first, last;
 } Interval;
@@ -21,7 +21,8 @@ void lifetimes_free(Lifetimes *lifetimes);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Lifetimes, lifetimes_free)
 
 Interval op_interval(const Lifetimes *lifetimes, Op op);
-// Of the value's storage. What a loop reads from outside lasts until the loop's end.
+// From the op that makes the value's storage to its last reader.
+// What a loop reads from outside lasts until the loop's end.
 Interval value_interval(const Lifetimes *lifetimes, Value value);
 // Until when the op reads its operands: later than its start if an spmd.wait ends it.
 int reading_ends(const Lifetimes *lifetimes, Op op);

@@ -4,10 +4,14 @@
 #include "lib/kernel/body.h"
 #include "lib/sharding/values.h"
 
-static bool passes_on(Op loop, int index) {
-  MlirBlock body = op_block(loop, 1);
-  return same_value(operand(mlirBlockGetTerminator(body), index),
-                    mlirBlockGetArgument(body, index));
+// Whether an op's result is always its operand, as a loop's is if the body yields it unchanged.
+static bool passes_on(Op op, int index) {
+  for (int region = 0; region < region_count(op); region++)
+    if (region_info(op, region).yields_results &&
+        !same_value(operand(region_yield(op, region), index),
+                    mlirBlockGetArgument(op_block(op, region), index)))
+      return false;
+  return true;
 }
 
 Op value_owner(Value value) {

@@ -14,8 +14,6 @@ static inline bool owns_storage(Value value) {
   return same_value(storage_of(value), value);
 }
 
-// A while or a case. The region of a kernel, by contrast, holds no tensors in memory.
-
 // The operand in whose memory a result has to be computed, or -1.
 int updated_operand(Op op, int result_index);
 // The first operand from `start` on that the op may write the result over, or -1.

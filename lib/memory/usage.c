@@ -24,7 +24,8 @@ GArray *live_bytes(Program *program, Op function) {
   g_autoptr(Lifetimes) lifetimes = lifetimes_new(function);
   guint count = lifetimes->ops->len;
   g_autofree int64_t *changes = g_new0(int64_t, count + 1);
-  // By offset, the first op not yet counted there: a value in place of another counts once.
+  // For each offset, the op up to which it is counted, so that a value and the one that it
+  // overwrites count once.
   g_autoptr(GHashTable) counted = g_hash_table_new(NULL, NULL);
   GArray *live = g_array_sized_new(false, false, sizeof(LiveBytes), count);
   LiveBytes now = {NO_OP, 0};

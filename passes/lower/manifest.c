@@ -96,7 +96,7 @@ static json_t *address_json(Manifest *manifest, Address address) {
   if (address.space == SPACE_ARENA || address.space == SPACE_CONSTANT)
     return place_json(address.space == SPACE_ARENA ? "arena" : "constant", address.offset);
   const GPtrArray *ports = address.space == SPACE_RESULT ? manifest->results : manifest->arguments;
-  json_t *place = (guint)address.port < ports->len ? json_copy(ports->pdata[address.port]) : NULL;
+  json_t *place = (guint)address.index < ports->len ? json_copy(ports->pdata[address.index]) : NULL;
   if (place && address.offset)
     json_object_set_new(place, "offset", json_integer(address.offset));
   return place;
@@ -108,7 +108,7 @@ static json_t *tensor_number(Manifest *manifest, Value value) {
     return NULL;
   if (address.space == SPACE_CONSTANT)
     address.offset = constant_offset(manifest, storage_of(value));
-  int64_t fields[] = {layout_number(manifest, value), address.space, address.port, address.offset},
+  int64_t fields[] = {layout_number(manifest, value), address.space, address.index, address.offset},
           number;
   const void *key = program_intern(manifest->program, fields, sizeof fields);
   if (find_number(manifest->tensors, key, &number))

@@ -1,5 +1,4 @@
 #include "lib/ir/regions.h"
-#include "lib/memory/storage.h"
 #include "lib/sharding/rule.h"
 #include "lib/sharding/values.h"
 #include "passes/optimize_collectives/steps.h"
@@ -7,11 +6,12 @@
 typedef struct {
   Program *program;
   Op loop;
-  GHashTable *invariant; // the ops of the loop's own blocks that give the same in every trip
+  GHashTable
+      *invariant; // the ops of the loop's own blocks whose results are the same in every trip
   int64_t budget;
 } Hoister;
 
-// A loop may make no trip, so what leaves it must not be able to meet a bad index.
+// A loop may make no trip, so a lookup, which fails on a bad index, must stay inside it.
 static bool may_run_early(Program *program, Op op) {
   const Rule *rule = op_rule(program, op);
   return rule ? !rule_looks_up(rule) : op_has(op, TRAIT_RESHARDS);

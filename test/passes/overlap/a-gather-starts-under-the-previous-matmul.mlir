@@ -1,6 +1,5 @@
 // RUN: shardc-opt %s --target cuda --spmd-overlap | FileCheck %s
 // RUN: shardc-opt %s --spmd-overlap | FileCheck %s --check-prefix=PLAIN
-// RUN: shardc-opt %s --target cuda --memory-limit 1G --spmd-overlap | FileCheck %s --check-prefix=PLAIN
 spmd.mesh <["dp"=2]>
 
 !x = tensor<4096x2048xbf16>

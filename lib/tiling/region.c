@@ -1,0 +1,177 @@
+// Which ops are tiled together, and where the rows are in their tensors.
+#include "lib/schedule/graph.h"
+#include "lib/sharding/layouts.h"
+#include "lib/sharding/rule.h"
+#include "lib/sharding/values.h"
+#include "lib/tiling/tiling.h"
+
+TileRegion tile_region_new(Program *program) {
+  return (TileRegion){program, g_hash_table_new(NULL, NULL),
+                      g_array_new(false, false, sizeof(TiledOp)),
+                      g_array_new(false, false, sizeof(Op))};
+}
+
+void tile_region_clear(TileRegion *region) {
+  g_hash_table_unref(region->members);
+  g_array_unref(region->ops);
+  g_array_unref(region->followers);
+}
+
+// A partial sum can stay pending while tiles are joined. No other reduction can.
+static bool can_be_joined(Program *program, Value value) {
+  const Layout *layout = value_layout(program, value);
+  return !layout->pending.count || layout->combiner == COMBINE_SUM;
+}
+
+// Whether the op is a reshard that finishes such another reduction, as of softmax statistics.
+static bool finishes_member(const TileRegion *region, Op op) {
+  return op_kind(op) == OP_RESHARD && tile_region_has(region, defining_op(operand(op, 0))) &&
+         !can_be_joined(region->program, operand(op, 0));
+}
+
+void tile_region_close(TileRegion *region, MlirBlock block) {
+  g_autoptr(OpGraph) graph = op_graph_new(block);
+  g_autofree bool *needs_member = g_new0(bool, graph->count); // or is one
+  FOR_EACH_OP_NODE(node, graph) {
+    needs_member[node->place] |= tile_region_has(region, node->op);
+    FOR_EACH_POINTER(OpNode, user, node->users) {
+      needs_member[user->place] |= needs_member[node->place];
+    }
+  }
+  // An op on the way from one member to another is a member too.
+  for (int i = graph->count; i-- > 0;)
+    FOR_EACH_POINTER(OpNode, user, graph->nodes[i].users) {
+      if (needs_member[i] && tile_region_has(region, user->op))
+        tile_region_add(region, graph->nodes[i].op);
+    }
+  guint followers = 0; // before the last member
+  FOR_EACH_OP_NODE(node, graph) {
+    if (!needs_member[node->place])
+      continue;
+    if (tile_region_has(region, node->op) || finishes_member(region, node->op)) {
+      tile_region_add(region, node->op);
+      g_array_append_vals(region->ops, &(TiledOp){node->op}, 1);
+      followers = region->followers->len;
+    } else {
+      g_array_append_val(region->followers, node->op);
+    }
+  }
+  g_array_set_size(region->followers, followers);
+}
+
+bool is_used_outside(const TileRegion *region, Value value) {
+  FOR_EACH_USE(use, value) {
+    if (!tile_region_has(region, mlirOpOperandGetOwner(use)))
+      return true;
+  }
+  return false;
+}
+
+static int tensor_count(Op op) {
+  return operand_count(op) + result_count(op);
+}
+
+static Value tensor_of(Op op, int tensor) {
+  return tensor < operand_count(op) ? operand(op, tensor) : result(op, tensor - operand_count(op));
+}
+
+// Finds the rows in all of an op's tensors, given where they are in one.
+static bool follow_rule(Program *program, TiledOp *tiled, int tensor, int dim) {
+  Op op = tiled->op;
+  bool reshards = op_kind(op) == OP_RESHARD;
+  const Rule *rule = reshards ? NULL : op_rule(program, op);
+  if (tensor_count(op) > MAX_TILED_TENSORS)
+    return false;
+  for (int i = 0; i < tensor_count(op); i++)
+    tiled->row_dims[i] = reshards ? dim : NO_ROWS;
+  if (!rule)
+    return reshards;
+  int factor = WHOLE;
+  for (int i = 0; i < rule->slot_count; i++)
+    if (rule->slots[i].tensor == tensor && rule->slots[i].dim == dim)
+      factor = rule->slots[i].factor;
+  if (factor == WHOLE || rule->factors[factor].flags)
+    return false;
+  for (int i = 0; i < rule->slot_count; i++)
+    if (rule->slots[i].factor == factor)
+      tiled->row_dims[rule->slots[i].tensor] = rule->slots[i].dim;
+  for (int i = rule->operands; i < tensor_count(op); i++)
+    if (tiled->row_dims[i] == NO_ROWS && !(rule->combiner == COMBINE_SUM && rule->separately))
+      return false;
+  return rule->factors[factor].size == shape_of(program, tensor_of(op, tensor)).dims[dim];
+}
+
+// `known` has the row dimension, plus one, of the members' results.
+static int known_dim(GHashTable *known, Value value) {
+  return GPOINTER_TO_INT(g_hash_table_lookup(known, value.ptr)) - 1;
+}
+
+static bool record_rows(const TileRegion *region, const TiledOp *tiled, const DimSharding *rows,
+                        GHashTable *known) {
+  for (int i = 0; i < tensor_count(tiled->op); i++) {
+    Value value = tensor_of(tiled->op, i);
+    int dim = tiled->row_dims[i];
+    if (dim != NO_ROWS &&
+        (value_layout(region->program, value)->dims[dim] != rows || rank_of(value) == MAX_RANK))
+      return false;
+    bool is_input = !tile_region_has(region, defining_op(value));
+    if (!can_be_joined(region->program, value) &&
+        (is_input ? dim != NO_ROWS : is_used_outside(region, value)))
+      return false;
+    if (is_input)
+      continue;
+    // A sum over the rows is complete only after the last tile, too late for another member.
+    if (dim == NO_ROWS ? i < operand_count(tiled->op) || known_dim(known, value) != NO_ROWS
+                       : known_dim(known, value) != NO_ROWS && known_dim(known, value) != dim)
+      return false;
+    g_hash_table_insert(known, (void *)value.ptr, GINT_TO_POINTER(dim + 1));
+  }
+  return true;
+}
+
+bool tile_region_trace(TileRegion *region, Value value, int dim) {
+  const DimSharding *rows = value_layout(region->program, value)->dims[dim];
+  g_autoptr(GHashTable) known = g_hash_table_new(NULL, NULL);
+  g_autofree bool *traced = g_new0(bool, region->ops->len);
+  g_hash_table_insert(known, (void *)value.ptr, GINT_TO_POINTER(dim + 1));
+  guint left = region->ops->len;
+  for (guint before = 0; left > 0 && left != before;) {
+    before = left;
+    for (guint i = 0; i < region->ops->len; i++) {
+      TiledOp *tiled = &g_array_index(region->ops, TiledOp, i);
+      for (int tensor = 0; !traced[i] && tensor < tensor_count(tiled->op); tensor++) {
+        int found = known_dim(known, tensor_of(tiled->op, tensor));
+        if (found == NO_ROWS)
+          continue;
+        if (!follow_rule(region->program, tiled, tensor, found) ||
+            !record_rows(region, tiled, rows, known))
+          return false;
+        traced[i] = true;
+        left--;
+      }
+    }
+  }
+  // Once more, for a sum whose user was traced before it.
+  FOR_EACH_ITEM(TiledOp, tiled, region->ops) {
+    if (left > 0 || !record_rows(region, tiled, rows, known))
+      return false;
+  }
+  return true;
+}
+
+bool choose_tiled_part(Program *program, const DimSharding *rows, Tiling *tiling) {
+  const Part *minor = &rows->parts[rows->count - 1];
+  int ranks = axes_ranks(&minor->axes);
+  if (ranks > 1 && !size_divides(ranks, minor->size)) {
+    *tiling =
+        (Tiling){dim_from_parts(program, rows->parts, rows->count - 1), minor->size, minor->axes};
+    return true;
+  }
+  tiling->inner = ranks > 1 ? size_constant(minor->size) / ranks : minor->size;
+  const DimSharding *pieces[2];
+  if (!dim_split(program, rows, (Size[]){size_divide(dim_size(rows), tiling->inner), tiling->inner},
+                 2, pieces))
+    return false;
+  tiling->outer = pieces[0];
+  return dim_is_whole(pieces[1]);
+}

@@ -18,9 +18,9 @@ enum { EARLIER = -1, LATER = 1 };
 typedef struct {
   Program *program;
   Machine machine;
-  int64_t spare_bytes; // INT64_MAX if memory is no concern
+  int64_t spare_bytes; // by which a peak may rise; INT64_MAX if memory is no concern
   OpGraph *graph;      // of the current block
-  int64_t most_bytes;  // that may be alive in that block
+  int64_t peak_bytes;  // alive in that block before any slide
 } Overlapper;
 
 // ---- Sliding
@@ -88,7 +88,8 @@ static void slide(const Overlapper *o, int start, int direction, double seconds)
   for (int i = 0; i < count; i++)
     op_graph_put(o->graph, i < useful_crossings ? crossed[i] : moving[i - useful_crossings],
                  start + i * direction);
-  if (o->spare_bytes == INT64_MAX || update_live_bytes(o->graph, first, count) <= o->most_bytes)
+  if (o->spare_bytes == INT64_MAX ||
+      update_live_bytes(o->graph, first, count) - o->peak_bytes <= o->spare_bytes)
     return;
   for (int i = 0; i < count; i++)
     op_graph_put(o->graph, before[i], first + i);
@@ -142,7 +143,7 @@ static void overlap_block(Overlapper *o, MlirBlock block) {
   g_autoptr(OpGraph) graph = o->graph = op_graph_new(block);
   op_graph_find_buffers(graph, o->program);
   if (o->spare_bytes < INT64_MAX)
-    o->most_bytes = update_live_bytes(graph, 0, graph->count) + o->spare_bytes;
+    o->peak_bytes = update_live_bytes(graph, 0, graph->count);
   OpNode **order = graph->order;
   for (int place = 0; place < graph->count; place++)
     if (node_has(order[place], TRAIT_COLLECTIVE))

@@ -10,7 +10,7 @@ void set_addresses(Op op, const Address *addresses) {
   g_autofree MlirAttribute *list = g_new(MlirAttribute, result_count(op));
   for (int i = 0; i < result_count(op); i++) {
     MlirAttribute fields[] = {string_attr(context, space_names[addresses[i].space]),
-                              int_attr(context, addresses[i].port),
+                              int_attr(context, addresses[i].index),
                               int_attr(context, addresses[i].offset)};
     list[i] = mlirArrayAttrGet(context, G_N_ELEMENTS(fields), fields);
   }

@@ -1,4 +1,7 @@
-// RUN: shardc-opt %s --target cuda --memory-limit 1G --spmd-plan-memory | FileCheck %s
+// A rank's arguments take 18 MiB. The arena takes 28 MiB with all overlap, and 24 MiB without any.
+// RUN: shardc-opt %s --target cuda --memory-limit 46M --spmd-plan-memory | FileCheck %s --check-prefixes=CHECK,ROOMY
+// RUN: shardc-opt %s --target cuda --memory-limit 47103K --spmd-plan-memory | FileCheck %s --check-prefixes=CHECK,TIGHT
+// RUN: shardc-opt %s --target cuda --memory-limit 42M --spmd-plan-memory | FileCheck %s --check-prefixes=CHECK,TIGHT
 spmd.mesh <["dp"=2]>
 
 !x = tensor<4096x2048xbf16>
@@ -6,16 +9,27 @@ spmd.mesh <["dp"=2]>
 !narrow = tensor<2048x1024xbf16>
 !y = tensor<4096x1024xbf16>
 #rows = #spmd.sharding<[{"dp"}, {}]>
-#whole = #spmd.sharding<[{}, {}]>
 
+// ROOMY: spmd.arena_bytes = 29360128
+// TIGHT: spmd.arena_bytes = 25165824
+// The second gather starts early at no cost in memory. The third would raise the peak.
+// CHECK: spmd.all_gather %arg1
+// CHECK-NEXT: spmd.all_gather %arg2
+// CHECK-NEXT: spmd.matmul
+// CHECK-NEXT: spmd.wait
+// ROOMY-NEXT: spmd.all_gather %arg3
+// CHECK-NEXT: spmd.matmul
+// ROOMY-NEXT: spmd.wait
+// TIGHT-NEXT: spmd.all_gather %arg3
+// CHECK-NEXT: spmd.matmul
 func.func @main(%x: !x {spmd.sharding = #rows}, %w1: !w {spmd.sharding = #rows},
                 %w2: !w {spmd.sharding = #rows}, %w3: !narrow {spmd.sharding = #rows})
     -> (!y {spmd.sharding = #rows}) {
-  %a = spmd.constraint %w1 to #whole : (!w) -> !w
+  %a = spmd.constraint %w1 sharded <[{}, {}]> : (!w) -> !w
   %0 = spmd.einsum "mk,kn->mn" %x, %a : (!x, !w) -> !x
-  %b = spmd.constraint %w2 to #whole : (!w) -> !w
+  %b = spmd.constraint %w2 sharded <[{}, {}]> : (!w) -> !w
   %1 = spmd.einsum "mk,kn->mn" %0, %b : (!x, !w) -> !x
-  %c = spmd.constraint %w3 to #whole : (!narrow) -> !narrow
+  %c = spmd.constraint %w3 sharded <[{}, {}]> : (!narrow) -> !narrow
   %2 = spmd.einsum "mk,kn->mn" %1, %c : (!x, !narrow) -> !y
   return %2 : !y
 }

@@ -1,5 +1,6 @@
 // tile-batch FILE SIZE: tiles all einsums, and the ops between them, along dimension 0 of the first
 // one's result, and prints the program.
+#include "lib/sharding/module.h"
 #include "lib/sharding/values.h"
 #include "lib/tiling/tiling.h"
 #include "tools/compiler/driver/driver.h"

@@ -84,23 +84,25 @@ static bool propagate_within_limit(Program *program, const Options *options) {
   return propagate_at_price(program, options, fitting);
 }
 
-// Overlap counts live bytes, but the arena also has gaps. So if its result does not fit, it gets
-// half of the spare memory, then none, and at last the program stays as it is.
+// Takes the most overlap that fits. Live bytes only estimate the arena, so the trials allow any
+// rise, then the memory that is spare, then half of that, then none.
 static bool overlap_within_limit(Program *program, const Options *options) {
   if (options->target != TARGET_CUDA)
     return true;
   g_autoptr(Program) plain = program_clone(program);
   int64_t limit = options->memory_limit, peak = finish_trial(plain, options, overlap);
-  for (int halves = 2; 0 <= peak && peak <= limit && halves >= 0; halves--) {
-    int64_t spare = (limit - peak) / 2 * halves;
+  if (peak < 0 || peak > limit)
+    return peak >= 0;
+  int64_t rises[] = {INT64_MAX, limit - peak, (limit - peak) / 2, 0};
+  for (size_t i = 0; i < G_N_ELEMENTS(rises); i++) {
     g_autoptr(Program) trial = program_clone(program);
-    if (!overlap_within(trial, options, spare))
+    if (!overlap_within(trial, options, rises[i]))
       return false;
     int64_t needed = finish_trial(trial, options, overlap);
     if (needed <= limit)
-      return needed >= 0 && overlap_within(program, options, spare);
+      return needed >= 0 && overlap_within(program, options, rises[i]);
   }
-  return peak >= 0;
+  return true;
 }
 
 PassFunction *pass_under_limit(PassFunction *pass) {

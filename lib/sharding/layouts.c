@@ -70,10 +70,6 @@ bool axes_add(const Mesh *mesh, AxisList *set, Axis axis) {
   return true;
 }
 
-bool axes_equal(const AxisList *a, const AxisList *b) {
-  return a->count == b->count && memcmp(a->axes, b->axes, a->count * sizeof(Axis)) == 0;
-}
-
 bool axes_remove(AxisList *set, Axis axis) {
   for (int i = 0; i < set->count; i++) {
     Axis holder = set->axes[i];

@@ -9,7 +9,6 @@ bool axes_overlap(const AxisList *axes, Axis axis);
 bool axes_append(AxisList *axes, Axis axis); // false if the list is full
 // Sets of axes are sorted major first, with neighbouring pieces of one mesh axis joined.
 bool axes_add(const Mesh *mesh, AxisList *set, Axis axis);
-bool axes_equal(const AxisList *a, const AxisList *b);
 // Takes `axis` out of the set. False, with the set unchanged, unless it lies wholly inside.
 bool axes_remove(AxisList *set, Axis axis);
 int mesh_axis_of(const Mesh *mesh, Axis axis); // the named axis that it is a piece of

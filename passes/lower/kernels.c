@@ -90,11 +90,3 @@ json_t *kernel_attributes(Kernels *kernels, Op kernel) {
     g_hash_table_insert(kernels->steps, (void *)structure, attributes);
   return json_incref(attributes);
 }
-
-Kernels kernels_begin(Manifest *manifest, Builder module, KernelDefiner *define) {
-  return (Kernels){manifest, module, define, g_hash_table_new_full(NULL, NULL, NULL, release_json)};
-}
-
-void kernels_end(Kernels *kernels) {
-  g_hash_table_unref(kernels->steps);
-}

@@ -11,9 +11,6 @@ typedef struct {
   GHashTable *steps; // the attributes of a step, by the structure of its kernel
 } Kernels;
 
-Kernels kernels_begin(Manifest *manifest, Builder module, KernelDefiner *define);
-void kernels_end(Kernels *kernels);
-
 // A new reference to the attributes of the kernel's step. They are empty if it has nothing to do,
 // and NULL after reporting an error.
 json_t *kernel_attributes(Kernels *kernels, Op kernel);

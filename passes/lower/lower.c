@@ -179,10 +179,10 @@ bool lower_to_runtime(Program *program, const Options *options) {
   g_autoptr(GHashTable) launches = g_hash_table_new(NULL, NULL);
   Lowerer l = {manifest, .module = {program, body, NO_OP, location}, .declared = declared,
                .launches = launches};
-  l.kernels = is_cuda ? kernels_begin(manifest, device_module(&l.module), define_cuda_kernel)
-                      : kernels_begin(manifest, l.module, define_cpu_kernel);
+  g_autoptr(GHashTable) steps = g_hash_table_new_full(NULL, NULL, NULL, release_json);
+  l.kernels = is_cuda ? (Kernels){manifest, device_module(&l.module), define_cuda_kernel, steps}
+                      : (Kernels){manifest, l.module, define_cpu_kernel, steps};
   bool is_lowered = lower_module(&l);
-  kernels_end(&l.kernels);
   for (guint i = 0; is_lowered && i < replaced->len; i++)
     mlirOperationDestroy(g_array_index(replaced, Op, i));
   return is_lowered;

@@ -39,7 +39,7 @@ int manifest_dim_sharding(Manifest *manifest, const DimSharding *sharding) {
   if (find_number(manifest->numbers, sharding, &number))
     return (int)number;
   json_t *parts = json_array();
-  for (const Part *part = sharding->parts; part < sharding->parts + sharding->count; part++) {
+  EACH_PART (part, sharding) {
     json_t *symbols = json_array();
     for (unsigned rest = size_symbols(part->size); rest; rest &= rest - 1)
       json_array_append_new(symbols, json_integer(__builtin_ctz(rest)));

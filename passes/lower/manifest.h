@@ -14,7 +14,7 @@ typedef struct {
   json_t *parameters;          // their numbers by name
   // Of the function that is being described:
   json_t *function;
-  GPtrArray *arguments, *results; // the tensor of each port, less its layout
+  GPtrArray *arguments, *results; // where each lies, as a tensor without its layout
   GHashTable *tensors;
 } Manifest;
 

@@ -9,10 +9,6 @@
 #include "runtime/core/rank.h"
 #include "runtime/core/transfer.h"
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 typedef struct {
   bool host_memory; // the host can address what `allocate` returns
 
@@ -43,8 +39,8 @@ typedef struct {
 } Device;
 
 typedef struct Transport {
-  // Sets `world->transport`. If the transport knows better (torchrun, the caller's communicator),
-  // it also narrows `first_rank` and `rank_count`. It runs before any rank exists.
+  // Optional. Sets `world->transport`. If the transport knows better (torchrun, the caller's
+  // communicator), it also narrows `first_rank` and `rank_count`. It runs before any rank exists.
   ShardcStatus (*open)(World *world);
   void (*close)(World *world); // also after a failed `open`
   // Optional. `join` runs on all ranks at once after every `create`, and sets `rank->transport`;
@@ -69,7 +65,3 @@ struct ShardcBackend {
   const Device *device;
   const Transport *transport;
 };
-
-#ifdef __cplusplus
-}
-#endif

@@ -1,9 +1,7 @@
 #include "runtime/core/combine.h"
 
 #include "runtime/core/elements.h"
-#include "runtime/geometry/util.h"
 
-#include <math.h>
 #include <string.h>
 
 enum { CHUNK = 1024 };
@@ -104,10 +102,6 @@ static void combine_exponentials(float *target, const float *const *terms, int t
   target[at] = max;
 }
 
-static float finite_shift(float max) {
-  return isinf(max) ? 0 : max;
-}
-
 static void combine_losses(float *target, const float *const *terms, int term_count, int64_t at,
                            int record) {
   // LOSS_GAPS is measured from a term's own maximum, and must be moved to the overall one. That is
@@ -116,7 +110,7 @@ static void combine_losses(float *target, const float *const *terms, int term_co
   for (int i = 0; record == LOSS_FIELDS && i < term_count; i++)
     max = fmaxf(max, terms[i][at]);
   for (int i = 0; record == LOSS_FIELDS && i < term_count; i++)
-    widening += terms[i][at + LOSS_WEIGHT] * (finite_shift(max) - finite_shift(terms[i][at]));
+    widening += terms[i][at + LOSS_WEIGHT] * (exp_shift(max) - exp_shift(terms[i][at]));
   combine_exponentials(target, terms, term_count, at, record, LOSS_TARGET);
   if (record == LOSS_FIELDS)
     target[at + LOSS_GAPS] += widening;

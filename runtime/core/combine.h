@@ -2,6 +2,9 @@
 #pragma once
 
 #include "runtime/geometry/layout.h"
+#include "runtime/geometry/util.h"
+
+#include <math.h>
 
 // A record of COMBINE_LOSS describes some of a row's logits x. Only label smoothing has the last
 // two.
@@ -20,3 +23,9 @@ void combine(const Layout *layout, int record, void *target, const void *const *
              int term_count, int64_t count);
 // Turns a value into a term that leaves it unchanged when the two are combined.
 void make_neutral(const Layout *layout, int record, void *value, int64_t count);
+
+// What to subtract before exp, so that a row of -inf sums to 0, and a row with +inf to +inf. Only a
+// NaN among the elements then gives NaN.
+HOST_AND_DEVICE static inline float exp_shift(float max) {
+  return fabsf(max) == INFINITY ? 0 : max;
+}

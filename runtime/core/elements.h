@@ -3,10 +3,6 @@
 
 #include "runtime/geometry/layout.h"
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 void floats_widen(float *target, const void *source, DType type, int64_t count);
 // The types are equal, or both floats.
 void elements_convert(void *target, DType target_type, const void *source, DType source_type,
@@ -98,7 +94,3 @@ static inline float float_at(const void *data, DType type, int64_t index) {
   uint16_t half = ((const uint16_t *)data)[index];
   return type == SHARDC_BF16 ? float_of_bf16(half) : float_of_f16(half);
 }
-
-#ifdef __cplusplus
-}
-#endif

@@ -9,10 +9,6 @@
 
 #include <stdbool.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 typedef struct {
   ShardcInterruptCheck *check; // or NULL
   void *context;
@@ -33,7 +29,3 @@ bool interruption_end(Interruption *interruption, bool has_updated_state);
 void interruption_poll(ShardcRank *rank);
 // Precedes a step that writes state. If it returns false, the work has failed.
 bool interruption_allows_write(ShardcRank *rank);
-
-#ifdef __cplusplus
-}
-#endif

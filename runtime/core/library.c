@@ -1,29 +1,6 @@
 #include "runtime/core/library.h"
 
-#include <stddef.h>
-#include <stdlib.h>
 #include <string.h>
-
-typedef struct LibraryAllocation {
-  struct LibraryAllocation *next;
-  max_align_t data[];
-} LibraryAllocation;
-
-void *library_allocate(ShardcLibrary *library, int64_t count, int64_t bytes) {
-  LibraryAllocation *block = calloc(1, sizeof(LibraryAllocation) + count * bytes);
-  if (!block)
-    return NULL;
-  block->next = library->blocks;
-  library->blocks = block;
-  return block->data;
-}
-
-void library_release(ShardcLibrary *library) {
-  for (LibraryAllocation *block = library->blocks, *next; block; block = next) {
-    next = block->next;
-    free(block);
-  }
-}
 
 const ShardcLibraryInfo *shardc_library_info(const ShardcLibrary *library) {
   return &library->info;

@@ -1,14 +1,10 @@
 // A compiled model's manifest, decoded and checked. See docs/manifest.md.
 #pragma once
 
-#include "runtime/core/status.h"
+#include "runtime/core/memory.h"
 #include "runtime/geometry/layout.h"
 
 #include <jansson.h>
-
-#ifdef __cplusplus
-extern "C" {
-#endif
 
 typedef enum {
   SPACE_INPUT,
@@ -77,17 +73,13 @@ struct ShardcLibrary {
   int most_operands;     // with results, of any step
   int most_kernel_sizes; // the longest `sizes` of any generated kernel
 
-  json_t *manifest;                 // owns the strings
-  json_t *parameter_index;          // by name or alias
-  json_t *input_names;              // of all functions, as keys
-  void *handle;                     // from dlopen, or NULL
-  struct LibraryAllocation *blocks; // all other memory
+  json_t *manifest;        // owns the strings
+  json_t *parameter_index; // by name or alias
+  json_t *input_names;     // of all functions, as keys
+  void *handle;            // from dlopen, or NULL
+  Heap *heap;              // all other memory
 };
 
-// Zeroed memory that lasts as long as the library, or NULL.
-void *library_allocate(ShardcLibrary *library, int64_t count, int64_t bytes);
-// Frees all that library_allocate has returned.
-void library_release(ShardcLibrary *library);
 // Refuses a model whose `cpu_features` this machine lacks.
 ShardcStatus check_cpu_features(const json_t *features);
 
@@ -99,7 +91,3 @@ SHARDC_MUST_USE ShardcStatus library_find_function(const ShardcLibrary *library,
 static inline const Layout *layout_of(const ShardcLibrary *library, const Tensor *tensor) {
   return &library->layouts[tensor->layout];
 }
-
-#ifdef __cplusplus
-}
-#endif

@@ -3,6 +3,7 @@
 #include "runtime/geometry/util.h"
 
 #include <inttypes.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -52,4 +53,25 @@ ShardcStatus scratch_reserve(Scratch *scratch, int64_t bytes) {
 void scratch_release(Scratch *scratch) {
   memory_release(scratch->data, scratch->capacity);
   *scratch = (Scratch){0};
+}
+
+struct Heap {
+  Heap *next;
+  max_align_t data[];
+};
+
+void *heap_allocate(Heap **heap, int64_t bytes) {
+  Heap *block = calloc(1, sizeof(Heap) + bytes);
+  if (!block)
+    return NULL;
+  block->next = *heap;
+  *heap = block;
+  return block->data;
+}
+
+void heap_release(Heap *heap) {
+  for (Heap *next; heap; heap = next) {
+    next = heap->next;
+    free(heap);
+  }
 }

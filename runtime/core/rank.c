@@ -3,15 +3,15 @@
 #include <inttypes.h>
 
 void rank_run_entry(ShardcRank *rank) {
-  const ShardcLibrary *library = rank->world->library;
+  const ShardcLibrary *library = rank->library;
   rank->stats = (ShardcStats){0};
   rank->has_called = true;
   library->model->entries[rank->call.function - library->functions](rank);
 }
 
 int64_t call_signature(const ShardcRank *rank) {
-  uint64_t hash = (uint64_t)(rank->call.function - rank->world->library->functions);
-  for (int i = 0; i < rank->world->library->info.size_count; i++)
+  uint64_t hash = (uint64_t)(rank->call.function - rank->library->functions);
+  for (int i = 0; i < rank->library->info.size_count; i++)
     hash = hash * 0x9e3779b97f4a7c15 + (uint64_t)rank->call.sizes[i];
   return (int64_t)(hash % INT64_MAX) + 1;
 }

@@ -4,10 +4,6 @@
 #include "runtime/core/interruption.h"
 #include "runtime/core/library.h"
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 typedef struct {
   void *data;
   DType type;
@@ -41,8 +37,10 @@ typedef struct {
 
 struct ShardcRank {
   World *world;
-  int index;                // in the mesh
-  void *device, *transport; // the back end's own
+  int index;                    // in the mesh
+  void *device, *transport;     // the back end's own
+  Heap *heap;                   // freed after the back end's `destroy`
+  const ShardcLibrary *library; // the world's
   Call call;
   const Step *step; // the one that is running, or NULL
 
@@ -76,7 +74,3 @@ SHARDC_MUST_USE ShardcStatus status_of_fault(const ShardcFault *fault); // succe
 static inline bool world_failed(const World *world) {
   return __atomic_load_n(&world->failure, __ATOMIC_ACQUIRE);
 }
-
-#ifdef __cplusplus
-}
-#endif

@@ -3,10 +3,6 @@
 
 #include "shardc/runtime.h"
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 #define NEVER_SUCCESS SHARDC_MUST_USE __attribute__((returns_nonnull))
 #define PRINTF_LIKE(index) __attribute__((format(printf, index, (index) + 1)))
 
@@ -28,7 +24,3 @@ SHARDC_MUST_USE ShardcStatus status_within(ShardcStatus status, const char *form
     if (!(condition))                                                                              \
       return status_error(__VA_ARGS__);                                                            \
   } while (0)
-
-#ifdef __cplusplus
-}
-#endif

@@ -41,8 +41,7 @@ static Description describe(const ShardcTensor *tensor) {
 
 ShardcStatus check_tensor(const ShardcTensor *given, const ShardcTensor *wanted, bool converts) {
   int64_t bytes = shardc_tensor_bytes(given);
-  if (bytes < 0)
-    return status_error("its type, rank or shape is invalid");
+  REQUIRE(bytes >= 0, "its type, rank or shape is invalid");
   converts = converts && dtype_is_float(given->type) && dtype_is_float(wanted->type);
   if ((given->type != wanted->type && !converts) || given->rank != wanted->rank ||
       memcmp(given->shape, wanted->shape, wanted->rank * sizeof *wanted->shape) != 0)

@@ -13,8 +13,10 @@ typedef struct {
 
 // One tensor of a collective.
 typedef struct {
-  Exchange exchange; // `from->type` is the element type, and `from->combiner` reduces
-  AxisList group;    // the axes that data crosses
+  Exchange exchange; // `from->combiner` reduces
+  DType type;
+  int element_bytes;
+  AxisList group; // the axes that data crosses
   const void *source;
   void *target; // may be `source` in an all-reduce
   int64_t source_elements, target_elements;

@@ -60,7 +60,7 @@ static ShardcStatus run_items(const void *context, Span items, Worker *worker) {
 }
 
 static ShardcStatus run_kernel(ShardcRank *rank, const KernelStep *step) {
-  KernelCall call = {rank->world->library->model->kernels[step->kernel], step};
+  KernelCall call = {rank->library->model->kernels[step->kernel], step};
   return run_job(rank, (Job){run_items, &call, step->items, step->bytes / 4});
 }
 

@@ -7,12 +7,7 @@
 SHARDC_MUST_USE ShardcStatus check_indices(const VocabularyShard *vocabulary, Buffer indices,
                                            int64_t count, bool ignoring);
 
-static inline bool is_ignored(const VocabularyShard *vocabulary, int64_t index) {
-  return vocabulary->rule.has_ignored && index == vocabulary->rule.ignored;
-}
-
 // Where the index lies among the rank's entries, or -1.
 static inline int64_t local_index(const VocabularyShard *vocabulary, int64_t index) {
-  bool held = index >= vocabulary->start && index < vocabulary->start + vocabulary->count;
-  return held ? index - vocabulary->start : -1;
+  return is_held(vocabulary, index) ? index - vocabulary->start : -1;
 }

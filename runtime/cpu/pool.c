@@ -3,8 +3,6 @@
 #include "runtime/cpu/onednn.h"
 #include "runtime/geometry/util.h"
 
-#include <stdlib.h>
-
 enum {
   WORK_WORTH_SHARING = 1 << 15, // a few microseconds
   CHUNKS_PER_THREAD = 8,        // evens out items of unequal cost
@@ -20,8 +18,7 @@ ShardcStatus pool_create(ShardcRank *rank) {
   TRY(memory_allocate(pool_bytes(threads), &rank->device));
   WorkerPool *pool = rank->device;
   pool->threads = threads;
-  if (!(pool->packed = calloc(world->library->info.parameter_count + 1, sizeof(bool))))
-    return status_no_memory();
+  ALLOCATE(rank, pool->packed, world->library->info.parameter_count);
   return team_create(threads, world->oversubscribed, &pool->team);
 }
 
@@ -35,7 +32,6 @@ void pool_destroy(ShardcRank *rank) {
     onednn_release(pool->workers[i].primitives);
   }
   scratch_release(&pool->shared);
-  free(pool->packed);
   memory_release(pool, pool_bytes(pool->threads));
 }
 

@@ -1,7 +1,6 @@
 // A rank's threads, and the memory that its kernels work in.
 #pragma once
 
-#include "runtime/core/memory.h"
 #include "runtime/core/registry.h"
 #include "runtime/core/team.h"
 

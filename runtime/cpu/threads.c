@@ -9,10 +9,7 @@
 #include "runtime/core/combine.h"
 #include "runtime/core/counter.h"
 #include "runtime/core/elements.h"
-#include "runtime/core/memory.h"
 #include "runtime/files/trace.h"
-
-#include <string.h>
 
 enum { SLOT_BYTES = 8 << 10, PIECE_ELEMENTS = 4096 };
 static const double FAILURE_POLL_SECONDS = 0.01;
@@ -75,7 +72,7 @@ static ShardcStatus wait_for_group(ShardcRank *rank, const AxisList *group, uint
 // ---- Small all-reduces
 
 static int64_t slot_room(const Transfer *transfer) {
-  return round_up(transfer->source_elements * dtype_bytes(transfer->exchange.from->type), 8);
+  return round_up(transfer->source_elements * transfer->element_bytes, 8);
 }
 
 static bool fits_slot(const CollectiveStep *step) {
@@ -84,8 +81,7 @@ static bool fits_slot(const CollectiveStep *step) {
   for (const Transfer *transfer = step->transfers; transfer < step->transfers + step->count;
        transfer++) {
     bytes += slot_room(transfer);
-    if (transfer->group.count != group->count ||
-        memcmp(transfer->group.axes, group->axes, group->count * sizeof(Axis)) != 0)
+    if (!axes_equal(&transfer->group, group))
       return false;
   }
   return step->kind == COLLECTIVE_ALL_REDUCE && bytes <= SLOT_BYTES &&
@@ -109,7 +105,7 @@ static ShardcStatus reduce_through_slots(ShardcRank *rank, const CollectiveStep 
   int64_t at = 0;
   for (int i = 0; i < step->count; at += slot_room(&step->transfers[i++])) {
     const Transfer *transfer = &step->transfers[i];
-    DType type = transfer->exchange.from->type;
+    DType type = transfer->type;
     elements_convert(slot->data + at, type, transfer->source, type, transfer->source_elements);
   }
   uint32_t posted = tick(rank);
@@ -158,7 +154,7 @@ static void combine_sources(const ShardcRank *rank, int index, int64_t source, v
 // Each member combines one piece, and hands it to the others while it is in cache.
 static void all_reduce(const ShardcRank *rank, int index) {
   const Transfer *transfer = &own_mailbox(rank)->posted[index];
-  DType type = transfer->exchange.from->type;
+  DType type = transfer->type;
   int members = axes_ranks(&transfer->group), own = axes_position(&transfer->group, rank->index);
   Span piece = reduction_piece(transfer, own, members);
   int64_t stride = round_up(PIECE_ELEMENTS, transfer->record), end = piece.start + piece.count;
@@ -175,7 +171,7 @@ static void all_reduce(const ShardcRank *rank, int index) {
 
 static void reduce_scatter(const ShardcRank *rank, int index) {
   const Transfer *transfer = &own_mailbox(rank)->posted[index];
-  DType type = transfer->exchange.from->type;
+  DType type = transfer->type;
   for (int i = 0; transfer->receive_count && i < transfer->receives->box_count; i++)
     EACH_BOX_ROW (row, &transfer->receives->boxes[i])
       combine_sources(rank, index, row.source, element_at(transfer->target, type, row.target),
@@ -184,7 +180,7 @@ static void reduce_scatter(const ShardcRank *rank, int index) {
 
 static void fetch(const ShardcRank *rank, int index) {
   const Transfer *transfer = &own_mailbox(rank)->posted[index];
-  DType type = transfer->exchange.from->type;
+  DType type = transfer->type;
   for (int i = 0; i < transfer->receive_count; i++) {
     const Message *message = &transfer->receives[i];
     const void *source = mailbox_of(rank, message->peer)->posted[index].source;

@@ -13,7 +13,7 @@ static ShardcStatus take_scratch(const GroupLaunch *launch, const ActiveTransfer
                                  int64_t elements, char **memory) {
   if (!elements)
     return NULL;
-  return queue_scratch(launch->rank, launch->queue, elements * active->element_bytes,
+  return queue_scratch(launch->rank, launch->queue, elements * active->transfer->element_bytes,
                        (void **)memory);
 }
 
@@ -69,7 +69,7 @@ static int64_t staged(const GroupLaunch *launch, const ActiveTransfer *active,
 
 static ShardcStatus prepare_messages(GroupLaunch *launch, ActiveTransfer *active) {
   const Transfer *transfer = active->transfer;
-  int64_t size = active->element_bytes, out = 0, in = 0;
+  int64_t size = transfer->element_bytes, out = 0, in = 0;
   for (int i = 0; i < transfer->send_count; i++)
     out += staged(launch, active, &transfer->sends[i], SIDE_SOURCE);
   for (int i = 0; i < transfer->receive_count; i++)
@@ -95,7 +95,7 @@ static ShardcStatus prepare_messages(GroupLaunch *launch, ActiveTransfer *active
 
 static ShardcStatus post_messages(GroupLaunch *launch, ActiveTransfer *active) {
   const Transfer *transfer = active->transfer;
-  int64_t size = active->element_bytes, out = 0, in = 0;
+  int64_t size = transfer->element_bytes, out = 0, in = 0;
   for (int i = 0; i < transfer->send_count; i++) {
     const Message *message = &transfer->sends[i];
     int64_t elements = staged(launch, active, message, SIDE_SOURCE);
@@ -123,7 +123,7 @@ static ShardcStatus unpack_messages(GroupLaunch *launch, ActiveTransfer *active)
     const Message *message = &active->transfer->receives[i];
     int64_t elements = staged(launch, active, message, SIDE_TARGET);
     if (elements)
-      TRY(unpack(launch, active, message, active->inbox + in * active->element_bytes));
+      TRY(unpack(launch, active, message, active->inbox + in * active->transfer->element_bytes));
     in += elements;
   }
   return NULL;
@@ -147,13 +147,13 @@ static ShardcStatus prepare_gather(GroupLaunch *launch, ActiveTransfer *active) 
 
 static ShardcStatus post_gather(GroupLaunch *launch, ActiveTransfer *active) {
   const Transfer *transfer = active->transfer;
-  return gather_bytes(launch, transfer->source, transfer->source_elements * active->element_bytes,
+  return gather_bytes(launch, transfer->source, transfer->source_elements * transfer->element_bytes,
                       active->inbox ? active->inbox : transfer->target);
 }
 
 static ShardcStatus place_shards(GroupLaunch *launch, ActiveTransfer *active) {
   const Transfer *transfer = active->transfer;
-  int64_t shard_bytes = transfer->source_elements * active->element_bytes;
+  int64_t shard_bytes = transfer->source_elements * transfer->element_bytes;
   for (int i = 0; active->inbox && i < transfer->receive_count; i++)
     TRY(copy_from_shard(launch, active, &transfer->receives[i], active->inbox + i * shard_bytes));
   return NULL;
@@ -208,11 +208,11 @@ static ShardcStatus prepare_piece(GroupLaunch *launch, ActiveTransfer *active) {
   TRY(take_scratch(launch, active, launch->members * own.count, &active->inbox));
   Box box = {1, own.start, launch->position * own.count, {own.count}, {1}, {1}};
   return copies_add(launch->queue, &launch->copies, active->inbox, active->transfer->source, &box,
-                    active->element_bytes);
+                    active->transfer->element_bytes);
 }
 
 static ShardcStatus post_terms_of_pieces(GroupLaunch *launch, ActiveTransfer *active) {
-  int64_t size = active->element_bytes;
+  int64_t size = active->transfer->element_bytes;
   int64_t own_bytes = piece_of(launch, active, launch->position).count * size;
   for (int position = 0; position < launch->members; position++) {
     Span piece = piece_of(launch, active, position);
@@ -227,12 +227,13 @@ static ShardcStatus post_terms_of_pieces(GroupLaunch *launch, ActiveTransfer *ac
 static ShardcStatus combine_piece(GroupLaunch *launch, ActiveTransfer *active) {
   Span own = piece_of(launch, active, launch->position);
   return combine_inbox(launch, active, own.count,
-                       (char *)active->transfer->target + own.start * active->element_bytes);
+                       (char *)active->transfer->target +
+                           own.start * active->transfer->element_bytes);
 }
 
 static ShardcStatus post_combined_pieces(GroupLaunch *launch, ActiveTransfer *active) {
   char *target = active->transfer->target;
-  int64_t size = active->element_bytes;
+  int64_t size = active->transfer->element_bytes;
   Span own = piece_of(launch, active, launch->position);
   if (piece_of(launch, active, 0).count * launch->members == active->transfer->source_elements)
     return gather_bytes(launch, target + own.start * size, own.count * size, target);
@@ -274,7 +275,7 @@ static ShardcStatus prepare_reduce_scatter(GroupLaunch *launch, ActiveTransfer *
   TRY(take_scratch(launch, active, launch->members * each, &active->outbox));
   for (int i = 0; i < launch->members; i++)
     TRY(pack(launch, active, &transfer->sends[i],
-             active->outbox + i * each * active->element_bytes));
+             active->outbox + i * each * transfer->element_bytes));
   return NULL;
 }
 

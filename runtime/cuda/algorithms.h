@@ -18,7 +18,6 @@ typedef struct {
 typedef struct {
   const struct CollectiveAlgorithm *algorithm;
   const Transfer *transfer;
-  int element_bytes;
   // Scratch memory, or NULL where the tensors themselves serve.
   char *outbox;
   char *inbox;

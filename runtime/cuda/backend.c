@@ -8,8 +8,6 @@
 #include "runtime/cuda/placement.h"
 #include "runtime/cuda/replay.h"
 
-#include <stdlib.h>
-
 enum {
   OLDEST_CAPABILITY = 8,
   // A launch blocks, with no deadline, once a stream holds about a thousand.
@@ -38,9 +36,9 @@ static void leave(ShardcRank *rank) {
 static ShardcStatus read_limits(Gpu *gpu) {
   int capability;
   CUDA_TRY(cudaDeviceGetAttribute(&capability, cudaDevAttrComputeCapabilityMajor, gpu->ordinal));
-  if (capability < OLDEST_CAPABILITY)
-    return status_error("CUDA device %d has compute capability %d.x, and %d.0 or later is needed",
-                        gpu->ordinal, capability, OLDEST_CAPABILITY);
+  REQUIRE(capability >= OLDEST_CAPABILITY,
+          "CUDA device %d has compute capability %d.x, and %d.0 or later is needed", gpu->ordinal,
+          capability, OLDEST_CAPABILITY);
   CUDA_TRY(
       cudaDeviceGetAttribute(&gpu->multiprocessors, cudaDevAttrMultiProcessorCount, gpu->ordinal));
   return CUDA_STATUS(cudaDeviceGetAttribute(&gpu->shared_bytes,
@@ -71,12 +69,11 @@ static void release(ShardcRank *rank, void *memory, int64_t bytes) {
 
 static ShardcStatus create_step_tables(ShardcRank *rank) {
   Gpu *gpu = gpu_of(rank);
-  const ShardcLibrary *library = rank->world->library;
+  const ShardcLibrary *library = rank->library;
   gpu->most_steps = 1;
   for (int i = 0; i < library->info.function_count; i++)
     gpu->most_steps = (int)larger(gpu->most_steps, library->functions[i].step_count);
-  if (!(gpu->finished = calloc((size_t)gpu->most_steps, sizeof(cudaEvent_t))))
-    return status_no_memory();
+  ALLOCATE(rank, gpu->finished, gpu->most_steps);
   TRY(allocate(rank, gpu->most_steps * (int64_t)sizeof *gpu->faults, (void **)&gpu->faults));
   TRY(allocate(rank, sizeof *gpu->report, (void **)&gpu->report));
   return CUDA_STATUS(cudaMallocHost((void **)&gpu->host_report, sizeof *gpu->host_report));
@@ -84,23 +81,22 @@ static ShardcStatus create_step_tables(ShardcRank *rank) {
 
 static ShardcStatus create(ShardcRank *rank) {
   const World *world = rank->world;
-  Gpu *gpu = rank->device = calloc(1, sizeof *gpu);
-  if (!gpu)
-    return status_no_memory();
+  Gpu *gpu;
+  ALLOCATE(rank, gpu, 1);
+  rank->device = gpu;
   gpu->ordinal = world->options.first_device + rank->index - world->first_rank;
   TRY(select_device(gpu));
   TRY(read_limits(gpu));
   TRY(create_streams(gpu, world->options.cuda_stream));
   TRY(create_step_tables(rank));
   TRY(matmul_open(gpu));
-  return generated_load(gpu, world->library);
+  return generated_load(rank);
 }
 
 static void destroy_streams(Gpu *gpu) {
   for (int i = 0; gpu->finished && i < gpu->most_steps; i++)
     if (gpu->finished[i])
       cudaEventDestroy(gpu->finished[i]);
-  free(gpu->finished);
   if (gpu->handover)
     cudaEventDestroy(gpu->handover);
   if (gpu->compute.stream)
@@ -122,8 +118,6 @@ static void destroy(ShardcRank *rank) {
   generated_unload(gpu);
   matmul_close(gpu);
   destroy_streams(gpu);
-  free(gpu);
-  rank->device = NULL;
 }
 
 // ---- Copies

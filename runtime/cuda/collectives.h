@@ -1,5 +1,6 @@
-// Orders collectives against computation. They all run on the exchange queue, after the steps that
-// precede them. The compute queue waits for one at once, or else at its `wait` step.
+// Turns collectives into NCCL calls, with kernels before and after them. They all run on the
+// exchange queue, after the steps that precede them. The compute queue waits for one at once, or
+// else at its `wait` step.
 #pragma once
 
 #include "runtime/cuda/gpu.h"

@@ -24,10 +24,9 @@ static NcclPeers *peers_of(const ShardcRank *rank) {
 }
 
 ShardcStatus nccl_status(ncclResult_t result, const char *call) {
-  if (result == ncclSuccess || result == ncclInProgress)
-    return NULL;
-  return status_error("%.*s failed: %s: %s", (int)strcspn(call, "("), call,
-                      ncclGetErrorString(result), ncclGetLastError(NULL));
+  REQUIRE(result == ncclSuccess || result == ncclInProgress, "%.*s failed: %s: %s",
+          (int)strcspn(call, "("), call, ncclGetErrorString(result), ncclGetLastError(NULL));
+  return NULL;
 }
 
 // ---- Waiting
@@ -136,9 +135,8 @@ static ShardcStatus split_into_newest(ShardcRank *rank, int color, int key) {
 }
 
 static ShardcStatus require_peers(const ShardcRank *rank) {
-  if (!peers_of(rank)->lost)
-    return NULL;
-  return status_error("an earlier failure has cut this rank off; create a new session");
+  REQUIRE(!peers_of(rank)->lost, "an earlier failure has cut this rank off; create a new session");
+  return NULL;
 }
 
 ShardcStatus communicator_of(ShardcRank *rank, const AxisList *axes, ncclComm_t *communicator) {
@@ -146,7 +144,7 @@ ShardcStatus communicator_of(ShardcRank *rank, const AxisList *axes, ncclComm_t 
   NcclPeers *peers = peers_of(rank);
   const Communicator *found = axes_ranks(axes) == mesh_ranks(rank->world) ? peers->mesh : NULL;
   for (const Communicator *each = peers->list; each && !found; each = each->next)
-    if (same_axes(&each->axes, axes))
+    if (axes_equal(&each->axes, axes))
       found = each;
   if (!found) {
     TRY(gpu_wait(rank)); // a communicator is split only while it has no work
@@ -208,21 +206,20 @@ static ShardcStatus connect_mesh(ShardcRank *rank) {
 }
 
 static ShardcStatus check_same_model(ShardcRank *rank) {
-  uint64_t own = library_fingerprint(rank->world->library);
+  uint64_t own = library_fingerprint(rank->library);
   TRY(peers_gather(rank, &own, sizeof own));
   const uint64_t *all = peers_records(rank);
   for (int other = 0; other < mesh_ranks(rank->world); other++)
-    if (all[other] != all[0])
-      return status_error("rank %d holds another compiled model than rank 0", other);
+    REQUIRE(all[other] == all[0], "rank %d holds another compiled model than rank 0", other);
   return NULL;
 }
 
 ShardcStatus communicators_join(ShardcRank *rank) {
   if (mesh_ranks(rank->world) == 1)
     return NULL;
-  NcclPeers *peers = rank->transport = calloc(1, sizeof *peers);
-  if (!peers)
-    return status_no_memory();
+  NcclPeers *peers;
+  ALLOCATE(rank, peers, 1);
+  rank->transport = peers;
   size_t bytes = (size_t)mesh_ranks(rank->world) * MOST_RECORD_BYTES;
   CUDA_TRY(cudaMalloc((void **)&peers->device_records, bytes));
   CUDA_TRY(cudaMallocHost((void **)&peers->host_records, bytes));
@@ -250,6 +247,5 @@ void communicators_leave(ShardcRank *rank) {
     shardc_status_free(abort_on_failure(rank, close_newest(rank)));
   cudaFree(peers->device_records);
   cudaFreeHost(peers->host_records);
-  free(peers);
   rank->transport = NULL;
 }

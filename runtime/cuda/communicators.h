@@ -6,8 +6,6 @@
 
 #include "runtime/cuda/rendezvous.h"
 
-#include <string.h>
-
 // Entries of the transport table.
 ShardcStatus communicators_join(ShardcRank *rank);
 void communicators_leave(ShardcRank *rank);
@@ -15,10 +13,6 @@ void communicators_leave(ShardcRank *rank);
 // Whether the rank has joined a mesh of several.
 static inline bool has_peers(const ShardcRank *rank) {
   return rank->transport != NULL;
-}
-
-static inline bool same_axes(const AxisList *a, const AxisList *b) {
-  return a->count == b->count && memcmp(a->axes, b->axes, (size_t)a->count * sizeof(Axis)) == 0;
 }
 
 // The communicator of the ranks that differ from this one only on `axes`, numbered by

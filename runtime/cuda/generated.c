@@ -2,21 +2,16 @@
 
 #include "runtime/ops/generated.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 enum { BLOCK_THREADS = 256, MOST_BLOCKS_PER_MULTIPROCESSOR = 64 };
 
-ShardcStatus generated_load(Gpu *gpu, const ShardcLibrary *library) {
+ShardcStatus generated_load(ShardcRank *rank) {
+  Gpu *gpu = gpu_of(rank);
+  const ShardcLibrary *library = rank->library;
   if (library->kernel_count == 0)
     return NULL;
-  if (!library->model->ptx)
-    return status_error("the model has generated kernels, but no PTX");
-  size_t most_arguments = (size_t)library->most_operands + (size_t)library->most_kernel_sizes + 2;
-  gpu->kernels = calloc((size_t)library->kernel_count, sizeof(cudaKernel_t));
-  gpu->kernel_arguments = calloc(most_arguments, sizeof(void *));
-  if (!gpu->kernels || !gpu->kernel_arguments)
-    return status_no_memory();
+  REQUIRE(library->model->ptx, "the model has generated kernels, but no PTX");
+  ALLOCATE(rank, gpu->kernels, library->kernel_count);
+  ALLOCATE(rank, gpu->kernel_arguments, library->most_operands + library->most_kernel_sizes + 2);
   CUDA_TRY(cudaLibraryLoadData(&gpu->generated, library->model->ptx, NULL, NULL, 0, NULL, NULL, 0));
   for (int i = 0; i < library->kernel_count; i++)
     CUDA_TRY(cudaLibraryGetKernel(&gpu->kernels[i], gpu->generated, library->kernels[i].name));
@@ -26,8 +21,6 @@ ShardcStatus generated_load(Gpu *gpu, const ShardcLibrary *library) {
 void generated_unload(Gpu *gpu) {
   if (gpu->generated)
     cudaLibraryUnload(gpu->generated);
-  free(gpu->kernels);
-  free(gpu->kernel_arguments);
 }
 
 static ShardcStatus cuda_kernel(ShardcRank *rank, const KernelStep *step) {
@@ -41,7 +34,7 @@ static ShardcStatus cuda_kernel(ShardcRank *rank, const KernelStep *step) {
   *argument++ = (void *)&step->items;
   *argument = &fault;
 
-  int lanes = rank->world->library->kernels[step->kernel].lanes;
+  int lanes = rank->library->kernels[step->kernel].lanes;
   int64_t blocks = smaller(divide_up(step->items * lanes, BLOCK_THREADS),
                            (int64_t)gpu->multiprocessors * MOST_BLOCKS_PER_MULTIPROCESSOR);
   return CUDA_STATUS(cudaLaunchKernel(gpu->kernels[step->kernel], (dim3){(unsigned)blocks, 1, 1},

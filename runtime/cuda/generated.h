@@ -3,5 +3,5 @@
 
 #include "runtime/cuda/gpu.h"
 
-ShardcStatus generated_load(Gpu *gpu, const ShardcLibrary *library);
+ShardcStatus generated_load(ShardcRank *rank);
 void generated_unload(Gpu *gpu);

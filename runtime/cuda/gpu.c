@@ -10,9 +10,9 @@
 enum { SCRATCH_ALIGNMENT = 256, SMALLEST_SCRATCH_BLOCK = 1 << 16 };
 
 ShardcStatus cuda_status(cudaError_t error, const char *call) {
-  if (error == cudaSuccess)
-    return NULL;
-  return status_error("%.*s failed: %s", (int)strcspn(call, "("), call, cudaGetErrorString(error));
+  REQUIRE(error == cudaSuccess, "%.*s failed: %s", (int)strcspn(call, "("), call,
+          cudaGetErrorString(error));
+  return NULL;
 }
 
 ShardcStatus queue_copy(Queue *queue, void *target, const void *source, int64_t bytes) {

@@ -2,12 +2,16 @@
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <jansson.h>
+#include <math.h>
 #include <string.h>
 
+// The .cu files reach the rest of the runtime through this header, which gives it C linkage.
 #ifdef __cplusplus
 extern "C" {
 #endif
 
+#include "runtime/core/combine.h"
 #include "runtime/core/registry.h"
 #include "runtime/geometry/util.h"
 

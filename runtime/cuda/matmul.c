@@ -31,10 +31,9 @@ typedef struct {
 } Descriptors;
 
 static ShardcStatus blas_status(cublasStatus_t status, const char *call) {
-  if (status == CUBLAS_STATUS_SUCCESS)
-    return NULL;
-  return status_error("%.*s failed: %s", (int)strcspn(call, "("), call,
-                      cublasLtGetStatusString(status));
+  REQUIRE(status == CUBLAS_STATUS_SUCCESS, "%.*s failed: %s", (int)strcspn(call, "("), call,
+          cublasLtGetStatusString(status));
+  return NULL;
 }
 
 #define BLAS_TRY(call) TRY(blas_status(call, #call))
@@ -212,10 +211,9 @@ static ShardcStatus multiply_alike(ShardcRank *rank, const MatmulStep *step) {
     addend = step->c.data;
   }
   TRY(multiply_batches(gpu, step, addend, NULL, workspace, &supported));
-  if (!supported)
-    return status_error("cuBLASLt has no kernel for a %s product of %lld x %lld x %lld",
-                        dtype_name(step->a.type), (long long)step->shape.m,
-                        (long long)step->shape.n, (long long)step->shape.k);
+  REQUIRE(supported, "cuBLASLt has no kernel for a %s product of %lld x %lld x %lld",
+          dtype_name(step->a.type), (long long)step->shape.m, (long long)step->shape.n,
+          (long long)step->shape.k);
   return NULL;
 }
 

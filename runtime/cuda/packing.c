@@ -40,7 +40,8 @@ static ShardcStatus copy_boxes(GroupLaunch *launch, const ActiveTransfer *active
   int64_t offset = 0;
   for (int i = 0; i < message->box_count; offset += box_elements(&message->boxes[i++])) {
     Box box = packed ? dense_on(message->boxes[i], *packed, offset) : message->boxes[i];
-    TRY(copies_add(launch->queue, &launch->copies, target, source, &box, active->element_bytes));
+    TRY(copies_add(launch->queue, &launch->copies, target, source, &box,
+                   active->transfer->element_bytes));
   }
   return NULL;
 }

@@ -44,7 +44,6 @@ void replays_drop_graphs(Gpu *gpu) {
 void replays_destroy(Gpu *gpu) {
   for (int i = 0; gpu->replays && i < MOST_REPLAYS; i++)
     forget(&gpu->replays->entries[i]);
-  free(gpu->replays);
 }
 
 // ---- Remembering calls
@@ -195,8 +194,8 @@ static ShardcStatus run_call(ShardcRank *rank, Replay *replay, const Proposal *a
 
 ShardcStatus cuda_run(ShardcRank *rank) {
   Gpu *gpu = gpu_of(rank);
-  if (!gpu->replays && !(gpu->replays = calloc(1, sizeof *gpu->replays)))
-    return status_no_memory();
+  if (!gpu->replays)
+    ALLOCATE(rank, gpu->replays, 1);
   Replay *replay;
   Proposal proposal = {call_signature(rank)};
   TRY(recall(rank, &replay, &proposal));

@@ -81,8 +81,7 @@ static ShardcStatus choose_file(const char *folder, char **path) {
                                         "weights.safetensors", ".safetensors", NULL};
   struct dirent **entries;
   int count = scandir(folder, &entries, NULL, NULL), matches = 0;
-  if (count < 0)
-    return status_error("%s: %s", folder, strerror(errno));
+  REQUIRE(count >= 0, "%s: %s", folder, strerror(errno));
   const char *name = NULL;
   for (const char *const *ending = endings; *ending && !matches; ending++)
     for (int i = 0; i < count; i++)
@@ -93,9 +92,8 @@ static ShardcStatus choose_file(const char *folder, char **path) {
   while (count--)
     free(entries[count]);
   free(entries);
-  if (matches != 1)
-    return status_error("%s: the folder has %s", folder,
-                        matches ? "several checkpoints: name one" : "no safetensors file");
+  REQUIRE(matches == 1, "%s: the folder has %s", folder,
+          matches ? "several checkpoints: name one" : "no safetensors file");
   return NULL;
 }
 

@@ -26,13 +26,10 @@ static ShardcStatus map_descriptor(int descriptor, Mapping *mapping) {
   struct stat info;
   if (descriptor < 0 || fstat(descriptor, &info) != 0)
     return status_error("%s", strerror(errno));
-  if (!S_ISREG(info.st_mode))
-    return status_error("it is not a regular file");
-  if (!info.st_size)
-    return status_error("the file is empty");
+  REQUIRE(S_ISREG(info.st_mode), "it is not a regular file");
+  REQUIRE(info.st_size, "the file is empty");
   void *data = mmap(NULL, info.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (data == MAP_FAILED)
-    return status_error("cannot map it: %s", strerror(errno));
+  REQUIRE(data != MAP_FAILED, "cannot map it: %s", strerror(errno));
   *mapping = (Mapping){data, info.st_size};
   return NULL;
 }
@@ -58,8 +55,8 @@ void mapping_evict(const void *data, int64_t bytes) {
 }
 
 ShardcStatus parse_json_object(const char *text, int64_t bytes, json_t **object) {
-  if (bytes > MAX_JSON_BYTES)
-    return status_error("it has %" PRId64 " bytes, and the limit is %d", bytes, MAX_JSON_BYTES);
+  REQUIRE(bytes <= MAX_JSON_BYTES, "it has %" PRId64 " bytes, and the limit is %d", bytes,
+          MAX_JSON_BYTES);
   int mark = bytes >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
   json_error_t error;
   *object = json_loadb(text + mark, bytes - mark, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
@@ -97,8 +94,7 @@ static ShardcStatus decode_entry(const Safetensors *file, json_t *entry, ShardcT
                      "data_offsets", &begin, &end))
     return status_error("%s", error.text);
   while (strcmp(type, type_names[tensor->type]) != 0)
-    if (++tensor->type == SHARDC_DTYPE_COUNT)
-      return status_error("its type %s is not supported", type);
+    REQUIRE(++tensor->type != SHARDC_DTYPE_COUNT, "its type %s is not supported", type);
   if (!json_is_array(shape) || json_array_size(shape) > MAX_RANK)
     return status_error("its shape must be a list of at most %d sizes", MAX_RANK);
   for (; tensor->rank < (int)json_array_size(shape); tensor->rank++) {
@@ -106,13 +102,12 @@ static ShardcStatus decode_entry(const Safetensors *file, json_t *entry, ShardcT
     tensor->shape[tensor->rank] = json_is_integer(size) ? json_integer_value(size) : -1;
   }
   int64_t bytes = shardc_tensor_bytes(tensor);
-  if (bytes < 0)
-    return status_error("its shape has a negative or an absurd size");
+  REQUIRE(bytes >= 0, "its shape has a negative or an absurd size");
   if (begin < 0 || end < begin || end - begin != bytes)
     return status_error("its shape takes %" PRId64 " bytes, but its offsets are %lld and %lld",
                         bytes, begin, end);
-  if (end > file->tensors.bytes)
-    return status_error("its data runs past the end of the file, which may be cut short");
+  REQUIRE(end <= file->tensors.bytes,
+          "its data runs past the end of the file, which may be cut short");
   tensor->data = (void *)(file->tensors.data + begin);
   return NULL;
 }

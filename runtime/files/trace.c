@@ -1,6 +1,5 @@
 #include "runtime/files/trace.h"
 
-#include "runtime/core/memory.h"
 #include "runtime/files/output.h"
 
 enum { MAX_EVENTS = 1 << 20 }; // per rank; later ones are dropped

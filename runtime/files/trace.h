@@ -4,10 +4,6 @@
 #include "runtime/core/rank.h"
 #include "runtime/geometry/util.h"
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 typedef struct Trace Trace;
 
 static inline double trace_begin(const ShardcRank *rank) {
@@ -20,7 +16,3 @@ void trace_end(ShardcRank *rank, double begin, const char *category, const char 
 SHARDC_MUST_USE ShardcStatus trace_create(Trace **trace);
 void trace_destroy(Trace *trace);
 SHARDC_MUST_USE ShardcStatus trace_write(const ShardcRank *ranks, int count, const char *path);
-
-#ifdef __cplusplus
-}
-#endif

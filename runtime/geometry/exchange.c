@@ -97,39 +97,33 @@ static bool same_term(const Layout *layout, int a, int b) {
 
 static bool same_shard(const Layout *layout, int a, int b) {
   for (int dim = 0; dim < layout->rank; dim++)
-    for (int i = 0; i < layout->dims[dim]->count; i++) {
-      const AxisList *axes = &layout->dims[dim]->parts[i].axes;
-      if (axes_position(axes, a) != axes_position(axes, b))
+    EACH_PART (part, layout->dims[dim])
+      if (axes_position(&part->axes, a) != axes_position(&part->axes, b))
         return false;
-    }
   return same_term(layout, a, b);
 }
 
 static int shard_count(const Layout *layout) {
   int count = 1;
   for (int dim = 0; dim < layout->rank; dim++)
-    for (int i = 0; i < layout->dims[dim]->count; i++)
-      count *= axes_ranks(&layout->dims[dim]->parts[i].axes);
+    EACH_PART (part, layout->dims[dim])
+      count *= axes_ranks(&part->axes);
   return count;
 }
 
 static AxisList sharding_axes(const Layout *layout) {
   AxisList axes = {0};
   for (int dim = 0; dim < layout->rank; dim++)
-    for (int i = 0; i < layout->dims[dim]->count; i++)
-      unite_axes(&axes, &layout->dims[dim]->parts[i].axes, 0);
+    EACH_PART (part, layout->dims[dim])
+      unite_axes(&axes, &part->axes, 0);
   return axes;
-}
-
-static bool same_list(const AxisList *a, const AxisList *b) {
-  return a->count == b->count && common_prefix(a, b) == a->count;
 }
 
 // False only if all members of the group have different shards.
 static bool may_have_replicas(const Layout *layout, const AxisList *group) {
   AxisList sharding = sharding_axes(layout), both = sharding;
   unite_axes(&both, group, 0);
-  return !same_list(&sharding, &both) || shard_count(layout) != axes_ranks(&sharding);
+  return !axes_equal(&sharding, &both) || shard_count(layout) != axes_ranks(&sharding);
 }
 
 // A rank's place among the members of its group that hold its shard.
@@ -182,7 +176,7 @@ int64_t exchange_elements(const Exchange *exchange, int sender, int receiver) {
 static int receivers_per_element(const Exchange *exchange) {
   AxisList from = sharding_axes(exchange->from), to = sharding_axes(exchange->to), both = from;
   unite_axes(&both, &to, 0);
-  bool is_simple = same_list(&from, &both) && shard_count(exchange->from) == axes_ranks(&from) &&
+  bool is_simple = axes_equal(&from, &both) && shard_count(exchange->from) == axes_ranks(&from) &&
                    shard_count(exchange->to) == axes_ranks(&to);
   return is_simple ? axes_ranks(&from) / axes_ranks(&to) : 0;
 }

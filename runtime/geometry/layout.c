@@ -51,6 +51,10 @@ int64_t size_evaluate(Size size, const int64_t *symbols) {
   return value;
 }
 
+bool axes_equal(const AxisList *a, const AxisList *b) {
+  return a->count == b->count && memcmp(a->axes, b->axes, a->count * sizeof(Axis)) == 0;
+}
+
 int axes_ranks(const AxisList *axes) {
   int ranks = 1;
   for (int i = 0; i < axes->count; i++)
@@ -88,27 +92,27 @@ Span part_span(const Part *part, Place place) {
   return span;
 }
 
-int64_t dim_whole_size(const DimSharding *sharding, const int64_t *symbols) {
+int64_t dim_whole_size(const DimSharding *dim, const int64_t *symbols) {
   int64_t size = 1;
-  for (int i = 0; i < sharding->count; i++)
-    size *= size_evaluate(sharding->parts[i].size, symbols);
+  EACH_PART (part, dim)
+    size *= size_evaluate(part->size, symbols);
   return size;
 }
 
-int64_t dim_local_size(const DimSharding *sharding, Place place) {
+int64_t dim_local_size(const DimSharding *dim, Place place) {
   int64_t size = 1;
-  for (int i = 0; i < sharding->count; i++)
-    size *= part_span(&sharding->parts[i], place).count;
+  EACH_PART (part, dim)
+    size *= part_span(part, place).count;
   return size;
 }
 
-int64_t dim_global_index(const DimSharding *sharding, Place place, int64_t local_index) {
+int64_t dim_global_index(const DimSharding *dim, Place place, int64_t local_index) {
   int64_t index = 0, stride = 1;
-  for (int i = sharding->count - 1; i >= 0; i--) {
-    Span span = part_span(&sharding->parts[i], place);
+  for (int i = dim->count - 1; i >= 0; i--) {
+    Span span = part_span(&dim->parts[i], place);
     index += (span.start + local_index % span.count) * stride;
     local_index /= span.count;
-    stride *= size_evaluate(sharding->parts[i].size, place.symbols);
+    stride *= size_evaluate(dim->parts[i].size, place.symbols);
   }
   return index;
 }

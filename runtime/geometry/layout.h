@@ -71,6 +71,7 @@ typedef struct {
 static inline int axis_coordinate(Axis axis, int rank) {
   return rank / axis.stride % axis.size;
 }
+bool axes_equal(const AxisList *a, const AxisList *b);
 int axes_ranks(const AxisList *axes); // the product of their sizes
 // A rank's position among the ranks that differ from it only on `axes`, and the reverse.
 int axes_position(const AxisList *axes, int rank);
@@ -87,6 +88,9 @@ typedef struct {
   int32_t count;
   Part parts[MAX_PARTS];
 } DimSharding;
+
+#define EACH_PART(part, dim)                                                                       \
+  for (const Part *part = (dim)->parts; part < (dim)->parts + (dim)->count; part++)
 
 // How the ranks along the pending axes reduce their partial values.
 typedef enum {
@@ -141,8 +145,8 @@ typedef struct {
 } Span;
 
 Span part_span(const Part *part, Place place);
-int64_t dim_whole_size(const DimSharding *sharding, const int64_t *symbols);
-int64_t dim_local_size(const DimSharding *sharding, Place place);
-int64_t dim_global_index(const DimSharding *sharding, Place place, int64_t local_index);
+int64_t dim_whole_size(const DimSharding *dim, const int64_t *symbols);
+int64_t dim_local_size(const DimSharding *dim, Place place);
+int64_t dim_global_index(const DimSharding *dim, Place place, int64_t local_index);
 int64_t layout_local_elements(const Layout *layout, Place place);
 int64_t layout_local_bytes(const Layout *layout, Place place);

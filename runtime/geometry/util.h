@@ -3,6 +3,12 @@
 #include <stdint.h>
 #include <time.h>
 
+#ifdef __CUDACC__
+#define HOST_AND_DEVICE __host__ __device__
+#else
+#define HOST_AND_DEVICE
+#endif
+
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 
 static inline int64_t smaller(int64_t a, int64_t b) {

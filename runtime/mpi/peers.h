@@ -5,7 +5,6 @@
 // missed deadline or an MPI error the ranks cannot agree, and the session is broken.
 #pragma once
 
-#include "runtime/core/memory.h"
 #include "runtime/mpi/threading.h"
 #include "runtime/session/launcher.h"
 

@@ -71,8 +71,7 @@ static ShardcStatus run_round(ShardcRank *rank, const CollectiveStep *step, Roun
 // ---- All-reduce
 
 static bool is_small(const Transfer *transfer) {
-  return transfer->source_elements * dtype_bytes(transfer->exchange.from->type) *
-             (axes_ranks(&transfer->group) - 1) <=
+  return transfer->source_elements * transfer->element_bytes * (axes_ranks(&transfer->group) - 1) <=
          SMALL_REDUCTION_BYTES;
 }
 
@@ -107,7 +106,7 @@ static ShardcStatus reduce_pieces(Round *round, const Transfer *transfer) {
 static ShardcStatus share_pieces(Round *round, const Transfer *transfer) {
   if (is_small(transfer))
     return NULL;
-  DType type = transfer->exchange.from->type;
+  DType type = transfer->type;
   int rank = round->rank->index, size = dtype_bytes(type);
   Span own = piece_for(transfer, axes_position(&transfer->group, rank));
   for (int position = 0, members = axes_ranks(&transfer->group); position < members; position++) {
@@ -127,7 +126,7 @@ static ShardcStatus share_pieces(Round *round, const Transfer *transfer) {
 // ---- Collectives of boxes
 
 static ShardcStatus send_boxes(Round *round, const Transfer *transfer) {
-  DType type = transfer->exchange.from->type;
+  DType type = transfer->type;
   for (int i = 0; i < transfer->send_count; i++) {
     const Message *message = &transfer->sends[i];
     if (message->peer == round->rank->index)
@@ -172,8 +171,7 @@ static ShardcStatus exchange_messages(Round *round, const Transfer *transfer) {
     const Message *message = &transfer->receives[i];
     const void *data = NULL;
     if (message->peer != round->rank->index)
-      TRY(expect(round, message->peer,
-                 message->elements * dtype_bytes(transfer->exchange.from->type), &data));
+      TRY(expect(round, message->peer, message->elements * transfer->element_bytes, &data));
     if (round->pass != FINISH)
       continue;
     int count = reduces ? i + 1 : 1;
@@ -197,15 +195,4 @@ static ShardcStatus finish(ShardcRank *rank) {
                       rank->has_called ? call_signature(rank) : 0);
 }
 
-// The launcher has made all that the transport needs.
-static ShardcStatus open_nothing(World *world) {
-  (void)world;
-  return NULL;
-}
-
-static void close_nothing(World *world) {
-  (void)world;
-}
-
-const Transport mpi_transport = {
-    .open = open_nothing, .close = close_nothing, .collective = collective, .finish = finish};
+const Transport mpi_transport = {.collective = collective, .finish = finish};

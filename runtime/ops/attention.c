@@ -8,15 +8,12 @@
 enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK, ATTENTION_OUTPUT, ATTENTION_TERMS };
 
 typedef struct {
-  bool stats, backward;
+  bool backward;
   char terms[ATTENTION_TERMS][MAX_RANK + 1];
   char key;    // the letter that counts the keys
   char causal; // the letter of the queries' positions, or 0
   bool masked, has_offset;
-  float scale;
-  HiddenKeys hidden;
-  float hidden_constant;
-  DType score_type;
+  AttentionStep scalars; // the descriptor without its sizes and buffers
 } AttentionAttributes;
 
 // ---- Decoding
@@ -45,19 +42,21 @@ static bool parse_attention(const char *text, AttentionAttributes *attention) {
 
 static ShardcStatus decode_attention(ShardcLibrary *library, Step *step) {
   AttentionAttributes *attention = step->decoded;
+  AttentionStep *scalars = &attention->scalars;
   REQUIRE(parse_attention(text_attribute(step, "equation", ""), attention), "bad equation");
   const char *q = attention->terms[ATTENTION_Q], *k = attention->terms[ATTENTION_K];
   const char *causal = text_attribute(step, "causal", "");
   attention->key = k[strspn(k, q)];
   attention->causal = *causal;
-  attention->scale = float_attribute(step, "scale");
-  attention->hidden = attribute(step, "fill")          ? HIDDEN_FILLED
-                      : attribute(step, "causal_bias") ? HIDDEN_BIASED
-                                                       : HIDDEN_DROPPED;
-  attention->hidden_constant =
-      float_attribute(step, attention->hidden == HIDDEN_FILLED ? "fill" : "causal_bias");
-  REQUIRE(dtype_parse(text_attribute(step, "score_type", "f32"), &attention->score_type) &&
-              dtype_is_float(attention->score_type),
+  scalars->causal = *causal != 0;
+  scalars->scale = float_attribute(step, "scale");
+  scalars->hidden = attribute(step, "fill")          ? HIDDEN_FILLED
+                    : attribute(step, "causal_bias") ? HIDDEN_BIASED
+                                                     : HIDDEN_DROPPED;
+  scalars->hidden_constant =
+      float_attribute(step, scalars->hidden == HIDDEN_FILLED ? "fill" : "causal_bias");
+  REQUIRE(dtype_parse(text_attribute(step, "score_type", "f32"), &scalars->score_type) &&
+              dtype_is_float(scalars->score_type),
           "bad score_type");
   REQUIRE(*q && attention->key && *attention->terms[ATTENTION_V] &&
               strlen(q) == strlen(attention->terms[ATTENTION_OUTPUT]) &&
@@ -69,14 +68,14 @@ static ShardcStatus decode_attention(ShardcLibrary *library, Step *step) {
   char signature[16];
   snprintf(signature, sizeof signature, "fff%s%s%s", attention->masked ? "a" : "",
            attention->has_offset ? "l" : "",
-           backward           ? "fsf>fff"
-           : attention->stats ? ">s"
-                              : ">fs");
+           backward         ? "fsf>fff"
+           : scalars->stats ? ">s"
+                            : ">fs");
   TRY(check_signature(library, step, signature));
   for (int term = 0; term < named; term++)
     TRY(check_term(library, step, term, attention->terms[term]));
   TRY(check_term(library, step, inputs, attention->terms[ATTENTION_OUTPUT]));
-  return attention->stats ? NULL : check_lse(library, step->operands[inputs + 1]);
+  return scalars->stats ? NULL : check_lse(library, step->operands[inputs + 1]);
 }
 
 // ---- Binding
@@ -147,12 +146,7 @@ static void describe_dims(const ShardcRank *rank, const Step *step, const Tensor
 static ShardcStatus bind_attention(ShardcRank *rank, const Step *step) {
   const AttentionAttributes *attention = step->decoded;
   const Tensor *const *next = step->operands;
-  AttentionStep bound = {.scale = attention->scale,
-                         .causal = attention->causal != 0,
-                         .hidden = attention->hidden,
-                         .hidden_constant = attention->hidden_constant,
-                         .score_type = attention->score_type,
-                         .stats = attention->stats};
+  AttentionStep bound = attention->scalars;
   bound.q = buffer_of(rank, *next++);
   bound.k = buffer_of(rank, *next++);
   bound.v = buffer_of(rank, *next++);
@@ -176,5 +170,5 @@ static ShardcStatus bind_attention(ShardcRank *rank, const Step *step) {
 #define ATTENTION(kernel, ...)                                                                     \
   NULL, decode_attention, bind_attention, kernel, DECODED(AttentionAttributes, __VA_ARGS__)
 RUNTIME_OP(attention, ATTENTION("attention", 0));
-RUNTIME_OP(attention_stats, ATTENTION("attention", .stats = true));
+RUNTIME_OP(attention_stats, ATTENTION("attention", .scalars.stats = true));
 RUNTIME_OP(attention_backward, ATTENTION("attention_backward", .backward = true));

@@ -43,12 +43,6 @@ typedef struct {
   Buffer grad, dq, dk, dv; // backward only
 } AttentionStep;
 
-#ifdef __CUDACC__
-#define HOST_AND_DEVICE __host__ __device__
-#else
-#define HOST_AND_DEVICE
-#endif
-
 // `at` holds an offset into each tensor, in the fields that otherwise hold strides. This moves it
 // to the element of `dims` that is number `index` in row-major order.
 HOST_AND_DEVICE static inline AttentionDim

@@ -1,10 +1,9 @@
 #include "runtime/ops/binder.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 static void compute_shards(ShardcRank *rank) {
-  const ShardcLibrary *library = rank->world->library;
+  const ShardcLibrary *library = rank->library;
   Place place = {rank->index, rank->binder->sizes};
   for (int i = 0; i < library->layout_count; i++) {
     const Layout *layout = &library->layouts[i];
@@ -18,16 +17,15 @@ static void compute_shards(ShardcRank *rank) {
 }
 
 ShardcStatus binder_create(ShardcRank *rank) {
-  const ShardcLibrary *library = rank->world->library;
-  Binder *binder = rank->binder = calloc(1, sizeof *binder);
-  if (!binder || !(rank->shard_shapes = calloc(library->layout_count + 1, sizeof(ShardShape))) ||
-      !(binder->memos = calloc(library->info.function_count + 1, sizeof(Memo *))) ||
-      !(binder->buffers = calloc(library->most_operands + 1, sizeof(void *))) ||
-      !(binder->kernel_sizes = calloc(library->most_kernel_sizes + 1, sizeof(int64_t))))
-    return status_no_memory();
+  const ShardcLibrary *library = rank->library;
+  ALLOCATE(rank, rank->binder, 1);
+  Binder *binder = rank->binder;
+  ALLOCATE(rank, rank->shard_shapes, library->layout_count);
+  ALLOCATE(rank, binder->memos, library->info.function_count);
+  ALLOCATE(rank, binder->buffers, library->most_operands);
+  ALLOCATE(rank, binder->kernel_sizes, library->most_kernel_sizes);
   for (int i = 0; i < library->info.function_count; i++)
-    if (!(binder->memos[i] = calloc(library->functions[i].step_count + 1, sizeof(Memo))))
-      return status_no_memory();
+    ALLOCATE(rank, binder->memos[i], library->functions[i].step_count);
   memcpy(binder->sizes, library->bounds, sizeof binder->sizes);
   rank->call.sizes = binder->sizes;
   compute_shards(rank);
@@ -35,19 +33,11 @@ ShardcStatus binder_create(ShardcRank *rank) {
 }
 
 void binder_destroy(ShardcRank *rank) {
-  Binder *binder = rank->binder;
-  if (!binder)
-    return;
-  for (int i = 0; binder->memos && binder->memos[i]; i++) {
-    for (int step = 0; step < rank->world->library->functions[i].step_count; step++)
-      scratch_release(&binder->memos[i][step].plan);
-    free(binder->memos[i]);
-  }
-  free(binder->memos);
-  free(binder->buffers);
-  free(binder->kernel_sizes);
-  free(binder);
-  free(rank->shard_shapes);
+  const ShardcLibrary *library = rank->library;
+  Memo **memos = rank->binder ? rank->binder->memos : NULL;
+  for (int i = 0; memos && i < library->info.function_count && memos[i]; i++)
+    for (int step = 0; step < library->functions[i].step_count; step++)
+      scratch_release(&memos[i][step].plan);
 }
 
 void binder_set_sizes(ShardcRank *rank, const int64_t *sizes) {
@@ -59,7 +49,7 @@ void binder_set_sizes(ShardcRank *rank, const int64_t *sizes) {
 
 ShardcStatus recall_plan(ShardcRank *rank, PlanMaker *make, void **plan) {
   const Function *function = rank->call.function;
-  Memo *memos = rank->binder->memos[function - rank->world->library->functions];
+  Memo *memos = rank->binder->memos[function - rank->library->functions];
   Memo *memo = &memos[rank->step - function->steps];
   if (memo->generation != rank->binder->generation)
     TRY(make(rank, &memo->plan));

@@ -1,7 +1,6 @@
 // What an op's `bind` works with: one rank's buffers and shapes at one call's sizes.
 #pragma once
 
-#include "runtime/core/memory.h"
 #include "runtime/ops/op.h"
 
 // A step's plan, such as a collective's messages, which stays valid until the sizes change.
@@ -27,7 +26,7 @@ typedef ShardcStatus PlanMaker(const ShardcRank *rank, Scratch *plan);
 SHARDC_MUST_USE ShardcStatus recall_plan(ShardcRank *rank, PlanMaker *make, void **plan);
 
 static inline DType buffer_type(const ShardcRank *rank, const Tensor *tensor) {
-  return layout_of(rank->world->library, tensor)->type;
+  return layout_of(rank->library, tensor)->type;
 }
 
 static inline Buffer buffer_of(const ShardcRank *rank, const Tensor *tensor) {
@@ -45,7 +44,7 @@ static inline Buffer result(const ShardcRank *rank) {
 }
 
 static inline int rank_of(const ShardcRank *rank, const Tensor *tensor) {
-  return layout_of(rank->world->library, tensor)->rank;
+  return layout_of(rank->library, tensor)->rank;
 }
 
 // The product of the local sizes of the dimensions from `first` to before `end`.
@@ -79,7 +78,7 @@ static inline ShardcStatus copy_bytes(ShardcRank *rank, void *target, const void
 
 // The rank's part of a dimension that an op indexes.
 static inline Span indexed_span(const ShardcRank *rank, const Tensor *tensor, int dim) {
-  const DimSharding *sharding = layout_of(rank->world->library, tensor)->dims[dim];
+  const DimSharding *sharding = layout_of(rank->library, tensor)->dims[dim];
   return sharding->count ? part_span(sharding->parts, (Place){rank->index, rank->binder->sizes})
                          : (Span){0, 1};
 }

@@ -53,6 +53,8 @@ static int add_messages(MessagePlanner *planner, const Transfer *transfer, int r
 static Transfer plan_transfer(MessagePlanner *planner, Exchange exchange, int rank) {
   Place place = {rank, exchange.symbols};
   Transfer transfer = {.exchange = exchange,
+                       .type = exchange.from->type,
+                       .element_bytes = dtype_bytes(exchange.from->type),
                        .group = exchange_group(&exchange),
                        .source_elements = layout_local_elements(exchange.from, place),
                        .target_elements = layout_local_elements(exchange.to, place),
@@ -68,7 +70,7 @@ static Transfer plan_transfer(MessagePlanner *planner, Exchange exchange, int ra
 static Exchange exchange_at(const ShardcRank *rank, const Exchange *only, int index) {
   if (only)
     return *only;
-  const ShardcLibrary *library = rank->world->library;
+  const ShardcLibrary *library = rank->library;
   const Step *step = rank->step;
   return (Exchange){*(const CollectiveKind *)step->decoded,
                     layout_of(library, step->operands[index]),

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "runtime/core/backend.h"
-#include "runtime/core/memory.h"
 
 // Runs one exchange, outside a call's steps.
 SHARDC_MUST_USE ShardcStatus run_exchange(ShardcRank *rank, Exchange exchange, void *target,

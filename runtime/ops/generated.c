@@ -13,8 +13,7 @@ typedef struct {
 static ShardcStatus decode_shardings(ShardcLibrary *library, const json_t *list, int **shardings,
                                      int *count) {
   *count = (int)json_array_size(list);
-  if (!(*shardings = library_allocate(library, *count, sizeof **shardings)))
-    return status_no_memory();
+  ALLOCATE(library, *shardings, *count);
   for (int i = 0; i < *count; i++) {
     json_int_t sharding = json_integer_value(json_array_get(list, i));
     REQUIRE(sharding >= 0 && sharding < library->sharding_count, "there is no such cut");
@@ -41,7 +40,7 @@ static ShardcStatus decode_kernel(ShardcLibrary *library, Step *step) {
 
 static ShardcStatus bind_kernel(ShardcRank *rank, const Step *step) {
   const KernelAttributes *kernel = step->decoded;
-  const DimSharding *shardings = rank->world->library->shardings;
+  const DimSharding *shardings = rank->library->shardings;
   Place place = {rank->index, rank->call.sizes};
   int64_t *sizes = rank->binder->kernel_sizes;
   KernelStep bound = {.kernel = kernel->kernel,
@@ -59,7 +58,7 @@ static ShardcStatus bind_kernel(ShardcRank *rank, const Step *step) {
   }
   for (int i = 0; i < kernel->sharding_count; i++) {
     const DimSharding *sharding = &shardings[kernel->shardings[i]];
-    for (const Part *part = sharding->parts; part < sharding->parts + sharding->count; part++) {
+    EACH_PART (part, sharding) {
       Span span = part_span(part, place);
       sizes[bound.size_count++] = size_evaluate(part->size, place.symbols);
       sizes[bound.size_count++] = span.start;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/core/rank.h"
+#include "runtime/geometry/util.h"
 
 // In f32, max + log(sum) loses the second term when the first is large, so both parts are kept.
 typedef struct {

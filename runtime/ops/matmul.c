@@ -78,7 +78,7 @@ bool matmul_may_pack(const ShardcRank *rank, const Step *step, const Tensor *par
   if (step->op != &matmul_op || step->operands[0] == step->operands[1] || parameter->offset)
     return false;
   Matmul own = describe_matmul(rank, step).shape, other = describe_matmul(rank, first).shape;
-  int layout = rank->world->library->info.parameters[parameter->at].layout;
+  int layout = rank->library->info.parameters[parameter->at].layout;
   return parameter == step->operands[!own.swapped] &&
          (step->operand_count == 2 || parameter != step->operands[2]) && own.n == other.n &&
          own.k == other.k && own.b.transposed == other.b.transposed &&

@@ -76,7 +76,7 @@ ShardcStatus step_decode(ShardcLibrary *library, Step *step) {
   if (op->signature)
     TRY(check_signature(library, step, op->signature));
   if (op->defaults) {
-    if (!(step->decoded = library_allocate(library, 1, op->decoded_bytes)))
+    if (!(step->decoded = heap_allocate(&library->heap, op->decoded_bytes)))
       return status_no_memory();
     memcpy(step->decoded, op->defaults, op->decoded_bytes);
   }

@@ -3,14 +3,8 @@
 #include "runtime/geometry/util.h"
 #include "runtime/ops/binder.h"
 
-typedef struct {
-  SoftmaxPhase phase;
-  bool log, backward, keeps_infinity;
-  int dim;
-} SoftmaxAttributes;
-
 static ShardcStatus decode_softmax(ShardcLibrary *library, Step *step) {
-  SoftmaxAttributes *softmax = step->decoded;
+  SoftmaxStep *softmax = step->decoded;
   json_int_t dim = json_integer_value(attribute(step, "dim"));
   REQUIRE(dim >= 0 && dim < larger(layout_at(library, step, 0)->rank, 1), "there is no such dim");
   softmax->dim = (int)dim;
@@ -20,17 +14,12 @@ static ShardcStatus decode_softmax(ShardcLibrary *library, Step *step) {
 }
 
 static ShardcStatus bind_softmax(ShardcRank *rank, const Step *step) {
-  const SoftmaxAttributes *softmax = step->decoded;
+  SoftmaxStep bound = *(const SoftmaxStep *)step->decoded;
   const Tensor *input = step->operands[0];
-  int dim = softmax->dim;
-  SoftmaxStep bound = {.phase = softmax->phase,
-                       .log = softmax->log,
-                       .backward = softmax->backward,
-                       .keeps_infinity = softmax->keeps_infinity,
-                       .outer = extent(rank, input, 0, dim),
-                       .length = extent(rank, input, dim, dim + 1),
-                       .inner = extent(rank, input, dim + 1, MAX_RANK),
-                       .input = operand(rank, 0)};
+  bound.outer = extent(rank, input, 0, bound.dim);
+  bound.length = extent(rank, input, bound.dim, bound.dim + 1);
+  bound.inner = extent(rank, input, bound.dim + 1, MAX_RANK);
+  bound.input = operand(rank, 0);
   if (bound.backward)
     bound.grad = operand(rank, 1);
   if (bound.phase == SOFTMAX_STATS) {
@@ -42,8 +31,7 @@ static ShardcStatus bind_softmax(ShardcRank *rank, const Step *step) {
   return step->kernel(rank, &bound);
 }
 
-#define SOFTMAX(...)                                                                               \
-  decode_softmax, bind_softmax, "softmax", DECODED(SoftmaxAttributes, __VA_ARGS__)
+#define SOFTMAX(...) decode_softmax, bind_softmax, "softmax", DECODED(SoftmaxStep, __VA_ARGS__)
 RUNTIME_OP(softmax, "f>f", SOFTMAX(SOFTMAX_WHOLE));
 RUNTIME_OP(log_softmax, "f>f", SOFTMAX(SOFTMAX_WHOLE, .log = true));
 RUNTIME_OP(softmax_stats, "f>s", SOFTMAX(SOFTMAX_STATS));

@@ -20,4 +20,5 @@ typedef struct {
   Buffer result;
   float *stats;        // [outer, inner, 2], or backward [outer, inner, 1]
   bool keeps_infinity; // a row with +inf is NaN only there, and not throughout
+  int dim;             // of the input, which is the middle one here
 } SoftmaxStep;

@@ -18,8 +18,7 @@ static void bind_vocabulary(const ShardcRank *rank, const Tensor *tensor, int di
   Span span = indexed_span(rank, tensor, dim);
   vocabulary->start = span.start;
   vocabulary->count = span.count;
-  vocabulary->whole =
-      dim_whole_size(layout_of(rank->world->library, tensor)->dims[dim], rank->call.sizes);
+  vocabulary->whole = dim_whole_size(layout_of(rank->library, tensor)->dims[dim], rank->call.sizes);
 }
 
 static ShardcStatus run_if_indexed(ShardcRank *rank, const Step *step, const void *bound) {

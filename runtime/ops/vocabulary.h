@@ -17,6 +17,14 @@ typedef struct {
   IndexRule rule;
 } VocabularyShard;
 
+HOST_AND_DEVICE static inline bool is_ignored(const VocabularyShard *vocabulary, int64_t index) {
+  return vocabulary->rule.has_ignored && index == vocabulary->rule.ignored;
+}
+
+HOST_AND_DEVICE static inline bool is_held(const VocabularyShard *vocabulary, int64_t index) {
+  return index >= vocabulary->start && index < vocabulary->start + vocabulary->count;
+}
+
 typedef struct {
   VocabularyShard vocabulary; // only the backward step heeds the ignored row
   int64_t count, width;

@@ -16,7 +16,7 @@ typedef struct ParameterUse {
 } ParameterUse;
 
 static void find_usage(const ShardcRank *rank, ParameterUse *usage) {
-  const ShardcLibrary *library = rank->world->library;
+  const ShardcLibrary *library = rank->library;
   for (int i = 0; i < library->info.function_count; i++) {
     const Function *function = &library->functions[i];
     for (const Step *step = function->steps; step < function->steps + function->step_count; step++)
@@ -43,6 +43,7 @@ typedef struct {
   int count;
   bool mapped;                          // the tensors lie in files
   const ParameterSource **by_parameter; // for a checkpoint: each parameter's source, or NULL
+  Heap *heap;
 } ParameterLoad;
 
 static ShardcStatus load_shard(ShardcRank *rank, RankMemory *memory, const ParameterSource *source,
@@ -61,12 +62,11 @@ static ShardcStatus load_shard(ShardcRank *rank, RankMemory *memory, const Param
 
 static ShardcStatus load_shards(ShardcRank *rank, RankMemory *memory, const void *context) {
   const ParameterLoad *load = context;
-  const ShardcLibrary *library = rank->world->library;
+  const ShardcLibrary *library = rank->library;
   binder_set_sizes(rank, library->bounds);
   rank->call.function = NULL;
   if (!memory->uses) {
-    if (!(memory->uses = calloc(library->info.parameter_count + 1, sizeof *memory->uses)))
-      return status_no_memory();
+    ALLOCATE(rank, memory->uses, library->info.parameter_count);
     find_usage(rank, memory->uses);
   }
   ShardcStatus status = NULL;
@@ -121,10 +121,8 @@ static ShardcStatus find_sources(ShardcSession *session, ShardcTensorFile *file,
                                  const char *const *names, int count, ParameterLoad *load) {
   const World *world = &session->world;
   TRY(status_within(shardc_library_check_names(world->library, names, count), "%s", path));
-  load->sources = calloc(count + 1, sizeof *load->sources);
-  load->by_parameter = calloc(world->library->info.parameter_count + 1, sizeof *load->by_parameter);
-  if (!load->sources || !load->by_parameter)
-    return status_no_memory();
+  ALLOCATE(load, load->sources, count);
+  ALLOCATE(load, load->by_parameter, world->library->info.parameter_count);
   for (int i = 0; i < count; i++) {
     ParameterSource source = {shardc_library_find_parameter(world->library, names[i]),
                               .name = names[i]};
@@ -159,8 +157,7 @@ static ShardcStatus load_checkpoint(ShardcSession *session, const char *path, bo
     status = find_sources(session, file, path, names, count, &load);
   interruption_end(&session->world.interruption, false);
   status = run_load(session, &load, status);
-  free(load.sources);
-  free(load.by_parameter);
+  heap_release(load.heap);
   free(names);
   shardc_file_close(file);
   return status;

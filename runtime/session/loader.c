@@ -20,15 +20,15 @@ static ShardcStatus find_kernels(ShardcLibrary *library) {
 }
 
 static ShardcStatus decode_model(ShardcLibrary *library, const ShardcModel *model) {
-  if (model->abi_version != SHARDC_ABI_VERSION)
-    return status_error("the model was compiled for runtime version %" PRId64
-                        ", and this is version %d: compile it again",
-                        model->abi_version, SHARDC_ABI_VERSION);
+  REQUIRE(model->abi_version == SHARDC_ABI_VERSION,
+          "the model was compiled for runtime version %" PRId64
+          ", and this is version %d: compile it again",
+          model->abi_version, SHARDC_ABI_VERSION);
   library->model = model;
   TRY(status_within(manifest_decode(library), "bad manifest"));
-  if (strcmp(library->info.target, model->backend->target) != 0)
-    return status_error("the model is for %s, but is linked with the %s back end",
-                        library->info.target, model->backend->target);
+  REQUIRE(strcmp(library->info.target, model->backend->target) == 0,
+          "the model is for %s, but is linked with the %s back end", library->info.target,
+          model->backend->target);
   TRY(find_kernels(library));
   return check_cpu_features(json_object_get(library->manifest, "cpu_features"));
 }
@@ -46,7 +46,7 @@ ShardcStatus shardc_library_create(const ShardcModel *model, ShardcLibrary **lib
 void shardc_library_destroy(ShardcLibrary *library) {
   if (!library)
     return;
-  library_release(library);
+  heap_release(library->heap);
   json_decref(library->parameter_index);
   json_decref(library->input_names);
   json_decref(library->manifest);

@@ -30,7 +30,7 @@ static ShardcStatus decode_list(Decoder *decoder, json_t *object, const char *ke
   json_t *list = json_object_get(object, key);
   REQUIRE(!list || json_is_array(list), "%s is not a list", key);
   *count = (int)json_array_size(list);
-  char *items = library_allocate(decoder->library, *count, (int64_t)item_bytes);
+  char *items = heap_allocate(&decoder->library->heap, *count * (int64_t)item_bytes);
   if (!items)
     return status_no_memory();
   memcpy(array, &items, sizeof items);
@@ -100,7 +100,7 @@ static bool grow_volume(int64_t *volume, int64_t size) {
 
 static bool grow_by_sharding(const ShardcLibrary *library, const DimSharding *sharding,
                              int64_t *volume) {
-  for (const Part *part = sharding->parts; part < sharding->parts + sharding->count; part++) {
+  EACH_PART (part, sharding) {
     if (!grow_volume(volume, size_constant(part->size)))
       return false;
     for (int symbol = 0; symbol < MAX_SYMBOLS; symbol++)
@@ -181,8 +181,8 @@ static ShardcStatus decode_named(Decoder *decoder, json_t *json, void *item) {
   info->rank = layout->rank;
   for (int dim = 0; dim < layout->rank; dim++) {
     info->shape[dim] = dim_whole_size(layout->dims[dim], library->bounds);
-    for (int i = 0; i < layout->dims[dim]->count; i++)
-      info->sizes[dim] |= size_symbols(layout->dims[dim]->parts[i].size);
+    EACH_PART (part, layout->dims[dim])
+      info->sizes[dim] |= size_symbols(part->size);
   }
   return NULL;
 }
@@ -307,8 +307,7 @@ static ShardcStatus decode_step(Decoder *decoder, json_t *json, void *item) {
   step->operand_count = (int)json_array_size(operands);
   step->result_count = (int)json_array_size(results);
   int count = step->operand_count + step->result_count;
-  if (!(step->operands = library_allocate(library, count, sizeof(Tensor *))))
-    return status_no_memory();
+  ALLOCATE(library, step->operands, count);
   step->results = step->operands + step->operand_count;
   for (int i = 0, index; i < count; i++) {
     bool reads = i < step->operand_count;
@@ -336,9 +335,8 @@ static ShardcStatus decode_function(Decoder *decoder, json_t *json, void *item) 
   REQUIRE(arena_bytes >= 0 && arena_bytes <= MAX_BYTES, "its arena's size is out of range");
   info->arena_bytes = arena_bytes;
   int64_t results = (int64_t)json_array_size(json_object_get(json, "outputs"));
-  if (!(info->outputs = library_allocate(library, results, sizeof *info->outputs)) ||
-      !(info->updates = library_allocate(library, results, sizeof *info->updates)))
-    return status_no_memory();
+  ALLOCATE(library, info->outputs, results);
+  ALLOCATE(library, info->updates, results);
   DECODE_LIST(json, "inputs", decode_input, info->inputs, info->input_count);
   DECODE_LIST(json, "outputs", decode_output, decoder->outputs, decoder->output_count);
   DECODE_LIST(json, "tensors", decode_tensor, function->tensors, function->tensor_count);
@@ -362,10 +360,10 @@ ShardcStatus manifest_decode(ShardcLibrary *library) {
   UNPACK(json, "{ss s?s}", "target", &info->target, "export", &library->export_id);
   int64_t functions = (int64_t)json_array_size(json_object_get(json, "functions"));
   int64_t parameters = (int64_t)json_array_size(json_object_get(json, "parameters"));
-  if (!(library->parameter_index = json_object()) || !(library->input_names = json_object()) ||
-      !(library->traits = library_allocate(library, parameters, sizeof(ParameterTraits))) ||
-      !(library->functions = library_allocate(library, functions, sizeof(Function))))
+  if (!(library->parameter_index = json_object()) || !(library->input_names = json_object()))
     return status_no_memory();
+  ALLOCATE(library, library->traits, parameters);
+  ALLOCATE(library, library->functions, functions);
   info->ranks = 1;
   DECODE_LIST(json, "mesh", decode_mesh_axis, info->axes, info->axis_count);
   DECODE_LIST(json, "sizes", decode_size, info->sizes, info->size_count);

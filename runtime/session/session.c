@@ -74,14 +74,13 @@ ShardcStatus device_reserve(ShardcRank *rank, DeviceScratch *scratch, int64_t by
 }
 
 static int64_t parameter_room(const ShardcRank *rank, int parameter) {
-  int layout = rank->world->library->info.parameters[parameter].layout;
+  int layout = rank->library->info.parameters[parameter].layout;
   return round_up(rank->shard_shapes[layout].bytes, PARAMETER_ALIGNMENT);
 }
 
 static ShardcStatus allocate_parameters(ShardcRank *rank, RankMemory *memory) {
-  int count = rank->world->library->info.parameter_count;
-  if (!(rank->parameters = calloc(count + 1, sizeof(void *))))
-    return status_no_memory();
+  int count = rank->library->info.parameter_count;
+  ALLOCATE(rank, rank->parameters, count);
   int64_t bytes = 0;
   for (int i = 0; i < count; i++)
     if (__builtin_add_overflow(bytes, parameter_room(rank, i), &bytes))
@@ -94,7 +93,7 @@ static ShardcStatus allocate_parameters(ShardcRank *rank, RankMemory *memory) {
 }
 
 static ShardcStatus place_constants(ShardcRank *rank, RankMemory *memory) {
-  const ShardcModel *model = rank->world->library->model;
+  const ShardcModel *model = rank->library->model;
   const Device *device = rank->backend->device;
   if (device->host_memory && model->constant_bytes) {
     rank->constants = (char *)model->constants;
@@ -111,11 +110,10 @@ static ShardcStatus place_constants(ShardcRank *rank, RankMemory *memory) {
 
 static ShardcStatus create_rank(ShardcRank *rank, RankMemory *memory, const void *context) {
   const ShardcSession *session = context;
-  const ShardcLibraryInfo *info = &rank->world->library->info;
+  const ShardcLibraryInfo *info = &rank->library->info;
   TRY(binder_create(rank));
-  if (!(memory->staged = calloc(session->most_arguments + 1, sizeof *memory->staged)) ||
-      !(memory->pointers = calloc(session->most_arguments + 1, sizeof *memory->pointers)))
-    return status_no_memory();
+  ALLOCATE(rank, memory->staged, session->most_arguments);
+  ALLOCATE(rank, memory->pointers, session->most_arguments);
   if (rank->world->options.trace)
     TRY(trace_create(&rank->trace));
   memory->created = true;
@@ -152,12 +150,9 @@ static void destroy_rank(void *context, int member) {
   }
   scratch_release(&memory->host);
   scratch_release(&memory->plan);
-  free(memory->uses);
-  free(memory->staged);
-  free(memory->pointers);
-  free(rank->parameters);
   trace_destroy(rank->trace);
   binder_destroy(rank);
+  heap_release(rank->heap);
 }
 
 static ShardcStatus launch(ShardcSession *session) {
@@ -181,30 +176,29 @@ static ShardcStatus open_transport(ShardcSession *session) {
   if (!options->threads)
     options->threads = cores;
   session->transport_opened = true;
-  TRY(session->backend.transport->open(world));
+  if (session->backend.transport->open)
+    TRY(session->backend.transport->open(world));
   world->oversubscribed |= larger(options->threads, world->rank_count) > cores;
   return NULL;
 }
 
 static ShardcStatus allocate_tables(ShardcSession *session) {
   const ShardcLibraryInfo *info = &session->world.library->info;
-  if (!(session->ranks = calloc(session->world.rank_count, sizeof *session->ranks)) ||
-      !(session->memory = calloc(session->world.rank_count, sizeof *session->memory)) ||
-      !(session->contents = calloc(info->parameter_count + 1, sizeof *session->contents)) ||
-      !(session->results = calloc(info->function_count + 1, sizeof(ResultMemory *))))
-    return status_no_memory();
+  ALLOCATE(session, session->ranks, session->world.rank_count);
+  ALLOCATE(session, session->memory, session->world.rank_count);
+  ALLOCATE(session, session->contents, info->parameter_count);
+  ALLOCATE(session, session->results, info->function_count + 1); // ends in NULL
   for (int i = 0; i < info->function_count; i++) {
     const ShardcFunctionInfo *function = &info->functions[i];
     session->most_arguments =
         (int)larger(session->most_arguments, function->input_count + function->output_count);
-    if (!(session->results[i] = calloc(function->output_count + 1, sizeof(ResultMemory))))
-      return status_no_memory();
+    ALLOCATE(session, session->results[i], function->output_count);
   }
   for (int i = 0; i < info->parameter_count; i++)
     if (session->world.library->traits[i].must_be_loaded)
       parameter_set_contents(session, i, CONTENTS_NOT_LOADED);
-  session->ranges = calloc(session->most_arguments + 1, sizeof *session->ranges);
-  return session->ranges ? NULL : status_no_memory();
+  ALLOCATE(session, session->ranges, session->most_arguments);
+  return NULL;
 }
 
 static ShardcStatus create_ranks(ShardcSession *session) {
@@ -212,8 +206,10 @@ static ShardcStatus create_ranks(ShardcSession *session) {
   TRY(open_transport(session));
   TRY(allocate_tables(session));
   for (int i = 0; i < world->rank_count; i++)
-    session->ranks[i] =
-        (ShardcRank){.world = world, .index = world->first_rank + i, .backend = &session->backend};
+    session->ranks[i] = (ShardcRank){.world = world,
+                                     .index = world->first_rank + i,
+                                     .library = world->library,
+                                     .backend = &session->backend};
   TRY(team_create(world->rank_count, world->oversubscribed, &session->team));
   return session_run(session, create_rank, session);
 }
@@ -251,24 +247,18 @@ void shardc_session_destroy(ShardcSession *session) {
   if (session->team)
     team_run(session->team, destroy_rank, session);
   team_destroy(session->team);
-  if (session->transport_opened)
+  if (session->transport_opened && session->backend.transport->close)
     session->backend.transport->close(&session->world);
   if (session->launcher)
     session->launcher->stop(&session->world);
-  for (int i = 0; session->results && session->results[i]; i++) {
+  for (int i = 0; session->results && session->results[i]; i++)
     for (int j = 0; j < session->world.library->info.functions[i].output_count; j++) {
       scratch_release(&session->results[i][j].current);
       scratch_release(&session->results[i][j].previous);
     }
-    free(session->results[i]);
-  }
   shardc_status_free(session->world.failure);
   scratch_release(&session->state_read);
-  free(session->results);
-  free(session->ranges);
-  free(session->contents);
-  free(session->memory);
-  free(session->ranks);
+  heap_release(session->heap);
   free(session);
 }
 

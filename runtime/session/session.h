@@ -38,6 +38,7 @@ typedef enum {
 
 struct ShardcSession {
   World world;
+  Heap *heap;
   pid_t process; // a child of fork has none of the session's threads
   ShardcBackend backend;
   const Launcher *launcher;

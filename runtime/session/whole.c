@@ -6,7 +6,7 @@
 #include "runtime/ops/collective.h"
 
 static const Layout *layout_for(const ShardcRank *rank, Whole whole) {
-  return &rank->world->library->layouts[whole.layout];
+  return &rank->library->layouts[whole.layout];
 }
 
 // A layout in which every rank has all of the tensor, with room for its dimensions.
@@ -34,10 +34,8 @@ static bool is_first_term(const ShardcRank *rank, const Layout *layout) {
 static bool is_first_holder(const ShardcRank *rank, const Layout *layout) {
   int first = rank->index;
   for (int dim = 0; dim < layout->rank; dim++)
-    for (int i = 0; i < layout->dims[dim]->count; i++) {
-      const AxisList *axes = &layout->dims[dim]->parts[i].axes;
-      first = axes_member(axes, first, 0);
-    }
+    EACH_PART (part, layout->dims[dim])
+      first = axes_member(&part->axes, first, 0);
   return first == 0;
 }
 
@@ -46,8 +44,7 @@ static int64_t contiguous_start(const ShardcRank *rank, const Layout *layout) {
   Place place = {rank->index, rank->call.sizes};
   int64_t start = 0, elements = 1;
   for (int dim = 0; dim < layout->rank; dim++)
-    for (int i = 0; i < layout->dims[dim]->count; i++) {
-      const Part *part = &layout->dims[dim]->parts[i];
+    EACH_PART (part, layout->dims[dim]) {
       Span span = part_span(part, place);
       int64_t size = size_evaluate(part->size, place.symbols);
       if (!span.count || (elements > 1 && span.count != size))

@@ -1,3 +1,4 @@
+#include "runtime/core/memory.h"
 #include "runtime/files/output.h"
 #include "runtime/geometry/util.h"
 #include "tools/shardc-run/arguments.h"
@@ -15,6 +16,7 @@ typedef struct {
   ShardcTensor *inputs, *results; // the outputs, then the updated state
   const char **names;             // of the results
   double *seconds;                // of each call
+  Heap *heap;
 } TimedRun;
 
 static ShardcStatus find_inputs(TimedRun *run) {
@@ -60,7 +62,7 @@ static ShardcStatus write_results(TimedRun *run, bool writes) {
     *tensor = (ShardcTensor){NULL, state->type, state->rank};
     for (int dim = 0; dim < state->rank; dim++)
       tensor->shape[dim] = state->shape[dim];
-    if (!(tensor->data = malloc(shardc_tensor_bytes(tensor) + 1)))
+    if (!(tensor->data = heap_allocate(&run->heap, shardc_tensor_bytes(tensor))))
       return status_no_memory();
     TRY(shardc_session_read_state(run->session, state->name, tensor));
     run->names[function->output_count + i] = function->updates[i].name;
@@ -111,12 +113,11 @@ static ShardcStatus run_model(TimedRun *run) {
   TRY(shardc_library_open(arguments->model, &run->library));
   TRY(shardc_library_function(run->library, arguments->function, &run->function));
   int results = run->function->output_count + run->function->update_count;
-  if (!(run->files = calloc(arguments->input_count + 1, sizeof(ShardcTensorFile *))) ||
-      !(run->inputs = calloc(run->function->input_count + 1, sizeof *run->inputs)) ||
-      !(run->results = calloc(results + 1, sizeof *run->results)) ||
-      !(run->names = calloc(results + 1, sizeof *run->names)) ||
-      !(run->seconds = calloc(arguments->calls, sizeof *run->seconds)))
-    return status_no_memory();
+  ALLOCATE(run, run->files, arguments->input_count);
+  ALLOCATE(run, run->inputs, run->function->input_count);
+  ALLOCATE(run, run->results, results);
+  ALLOCATE(run, run->names, results);
+  ALLOCATE(run, run->seconds, arguments->calls);
   TRY(find_inputs(run));
   TRY(shardc_session_create(run->library, &arguments->options, &run->session));
   for (int i = 0; i < arguments->input_count; i++)
@@ -134,17 +135,11 @@ static ShardcStatus run_model(TimedRun *run) {
 }
 
 static void clean_up(TimedRun *run) {
-  for (int i = 0; run->results && i < run->function->update_count; i++)
-    free(run->results[run->function->output_count + i].data);
   for (int i = 0; run->files && i < run->arguments.input_count; i++)
     shardc_file_close(run->files[i]);
   shardc_session_destroy(run->session);
   shardc_library_destroy(run->library);
-  free(run->files);
-  free(run->inputs);
-  free(run->results);
-  free(run->names);
-  free(run->seconds);
+  heap_release(run->heap);
   free(run->arguments.inputs);
 }
 

@@ -242,7 +242,7 @@ static void absorb_keys(const QueryBlock *block, Running *running, int64_t first
     for (int i = 0; i < block->count; i++) {
       float *scores = block->scores + i * SCORE_STRIDE;
       raise_max(running, i, row_max(scores, keys.count));
-      running->sum[i] += sum_exponentials(scores, keys.count, shift_for(running->max[i]), scores);
+      running->sum[i] += sum_exponentials(scores, keys.count, exp_shift(running->max[i]), scores);
     }
     multiply_into(block, rows_at(running->values, running->width), true,
                   rows_at(block->scores, SCORE_STRIDE), view_from(block->v, keys.start, 0),

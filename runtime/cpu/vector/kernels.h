@@ -1,6 +1,7 @@
 // What the vectorised kernels share. Each instruction set's copy of a function has its own name.
 #pragma once
 
+#include "runtime/core/combine.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/product.h"
 #include "runtime/cpu/vector/vector.h"

@@ -1,5 +1,4 @@
 // Cross-entropy on a rank's part of the vocabulary.
-#include "runtime/core/combine.h"
 #include "runtime/cpu/indices.h"
 #include "runtime/cpu/vector/kernels.h"
 
@@ -20,7 +19,7 @@ static ShardcStatus measure_rows(const void *context, Span rows, Worker *worker)
     float *stats = step->stats + row * step->stat_count;
     int64_t target = local_index(&step->vocabulary, target_of(step, row));
     stats[LOSS_MAX] = row_max(x, length);
-    float shift = shift_for(stats[LOSS_MAX]);
+    float shift = exp_shift(stats[LOSS_MAX]);
     stats[LOSS_SUM] = sum_exponentials(x, length, shift, NULL);
     stats[LOSS_TARGET] = target < 0 ? 0 : x[target];
     if (step->stat_count == LOSS_FIELDS) {

@@ -10,7 +10,7 @@ static void scale_row(float *y, const float *x, int64_t length, float factor) {
 
 static void forward_row(const SoftmaxStep *step, const float *x, float *y, float *stats) {
   int64_t length = step->length;
-  float max = step->phase == SOFTMAX_FINISH ? stats[0] : row_max(x, length), shift = shift_for(max);
+  float max = step->phase == SOFTMAX_FINISH ? stats[0] : row_max(x, length), shift = exp_shift(max);
   if (step->phase == SOFTMAX_WHOLE && !step->log && max < INFINITY) {
     scale_row(y, y, length, 1 / sum_exponentials(x, length, shift, y));
     return;

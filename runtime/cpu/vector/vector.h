@@ -229,12 +229,6 @@ INLINE float row_max(const float *x, int64_t length) {
   return max_lanes(maximum(even, odd));
 }
 
-// What to subtract before exponentiating, so that a row of -inf sums to 0, and a row with +inf to
-// +inf. Only a NaN among the elements then gives NaN.
-INLINE float shift_for(float max) {
-  return isinf(max) ? 0 : max;
-}
-
 // The sum of exp(x - shift). The terms are stored at `terms`, unless that is NULL. While it
 // computes, the next row is fetched.
 INLINE float sum_exponentials(const float *x, int64_t length, float shift, float *terms) {

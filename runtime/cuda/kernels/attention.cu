@@ -51,7 +51,7 @@ __device__ void update_softmax(const Attention &work, const Memory<T> &memory, i
     new_max = fmaxf(new_max, score);
   }
   new_max = max_lanes(new_max, own.count);
-  float base = exp_base(new_max), rescale = __expf(max - base);
+  float base = exp_shift(new_max), rescale = __expf(max - base);
   for (int key = own.lane; key < work.key_rows; key += own.count) {
     float weight = __expf(memory.scores.at(own.row, key) - base);
     memory.weights.at(own.row, key) = weight;
@@ -121,7 +121,7 @@ __global__ void merge_splits_kernel(const __grid_constant__ Attention work) {
     max = fmaxf(max, split_record(work, query, split)[MAX]);
   for (int split = 0; split < work.splits; split++) {
     const float *record = split_record(work, query, split);
-    float rescale = __expf(record[MAX] - exp_base(max));
+    float rescale = __expf(record[MAX] - exp_shift(max));
     sum += record[SUM] * rescale;
     value += record[field] * rescale;
   }

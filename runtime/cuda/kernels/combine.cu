@@ -1,5 +1,4 @@
 // The reductions that NCCL lacks, over terms that it has delivered.
-#include "runtime/core/combine.h"
 #include "runtime/cuda/kernels/common.cuh"
 
 namespace {
@@ -57,9 +56,9 @@ __device__ float combine_exponentials(const Combination &work, const float *reco
   bool plain = work.combiner == COMBINE_LOSS && field > LOSS_SUM;
   for (int term = 0; term < work.term_count; term++) {
     const float *record = records + term * work.elements;
-    sum += record[field] * (plain ? 1 : __expf(record[0] - exp_base(max)));
+    sum += record[field] * (plain ? 1 : __expf(record[0] - exp_shift(max)));
     if (plain && field == LOSS_GAPS && work.record == LOSS_FIELDS)
-      sum += record[LOSS_WEIGHT] * (exp_base(max) - exp_base(record[LOSS_MAX]));
+      sum += record[LOSS_WEIGHT] * (exp_shift(max) - exp_shift(record[LOSS_MAX]));
   }
   return field == 0 ? max : sum;
 }

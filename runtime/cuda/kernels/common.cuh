@@ -261,12 +261,6 @@ __device__ inline float max_lanes(float own, int lanes) {
   return merge_lanes(Floats<1>{own}, lanes, max).at[0];
 }
 
-// What to subtract before exp, so that a row of -inf sums to 0, and a row with +inf to +inf. Only a
-// NaN among the elements then gives NaN.
-__device__ inline float exp_base(float max) {
-  return fabsf(max) == INFINITY ? 0 : max;
-}
-
 // Merges two (count, mean, sum of squared deviations).
 __device__ inline Floats<3> merge_moments(Floats<3> a, Floats<3> b) {
   float count = a.at[0] + b.at[0];
@@ -289,12 +283,4 @@ __device__ inline bool check_index(const VocabularyShard &vocabulary, int64_t in
     fault->bound = vocabulary.whole;
   }
   return false;
-}
-
-__device__ inline bool is_ignored(const VocabularyShard &vocabulary, int64_t index) {
-  return vocabulary.rule.has_ignored && index == vocabulary.rule.ignored;
-}
-
-__device__ inline bool is_held(const VocabularyShard &vocabulary, int64_t index) {
-  return index >= vocabulary.start && index < vocabulary.start + vocabulary.count;
 }

@@ -12,7 +12,7 @@ __global__ void lookup_kernel(EmbeddingStep step, int64_t units, int unit_bytes,
   if (row >= step.count)
     return;
   int64_t index = load_integer(step.indices, row);
-  bool held = check_index(step.vocabulary, index, fault) && is_held(step.vocabulary, index);
+  bool held = check_index(step.vocabulary, index, fault) && is_held(&step.vocabulary, index);
   int64_t first = held ? (index - step.vocabulary.start) * units : 0;
   with_unit(unit_bytes, [&](auto zero) {
     using Unit = decltype(zero);
@@ -42,8 +42,8 @@ __global__ void accumulate_kernel(EmbeddingStep step, const int32_t *order, int 
     return;
   auto index_at = [&](int64_t place) { return load_integer(step.indices, order[place]); };
   int64_t index = index_at(first);
-  if (is_ignored(step.vocabulary, index) || !check_index(step.vocabulary, index, fault) ||
-      !is_held(step.vocabulary, index) || (first > 0 && index_at(first - 1) == index))
+  if (is_ignored(&step.vocabulary, index) || !check_index(step.vocabulary, index, fault) ||
+      !is_held(&step.vocabulary, index) || (first > 0 && index_at(first - 1) == index))
     return;
 
   // Finds the end of the run with doubling steps, because most indices occur once.

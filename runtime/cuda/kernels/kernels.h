@@ -1,14 +1,16 @@
-// What the .cu files offer besides the kernels that they register. Each function queues its kernels
+// What the .cu files offer to other files. Each function queues its kernels
 // and returns without waiting.
 #pragma once
 
 #include "runtime/cuda/gpu.h"
+#include "runtime/ops/softmax.h"
 #include "runtime/ops/sort.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
+ShardcStatus cuda_softmax(ShardcRank *rank, const SoftmaxStep *step);
 ShardcStatus cuda_argsort(ShardcRank *rank, const ArgsortStep *step);
 
 // Moves the first raised fault of `count` steps into the GPU's report, and clears them all.

@@ -1,5 +1,4 @@
 // Cross-entropy over a shard of the vocabulary. Each direction reads the logits once.
-#include "runtime/core/combine.h"
 #include "runtime/cuda/kernels/rows.cuh"
 
 namespace {
@@ -13,7 +12,7 @@ struct Loss : ExpSums<4> {
   __device__ int64_t target_of(int64_t row) const {
     int64_t target = load_integer(step.targets, row);
     bool counts =
-        !is_ignored(step.vocabulary, target) && check_index(step.vocabulary, target, fault);
+        !is_ignored(&step.vocabulary, target) && check_index(step.vocabulary, target, fault);
     return counts ? target : -1;
   }
 
@@ -28,7 +27,7 @@ struct LossStats : Loss {
 
   // How much the sum of weight * (max - x) grows when max rises.
   static __device__ float widening(Stats part, float max) {
-    return part.at[WEIGHT] * (exp_base(max) - exp_base(part.at[MAX]));
+    return part.at[WEIGHT] * (exp_shift(max) - exp_shift(part.at[MAX]));
   }
 
   static __device__ Stats merge(Stats a, Stats b) {
@@ -46,7 +45,7 @@ struct LossStats : Loss {
 #pragma unroll
     for (int i = 0; i < N; i++) {
       float own = weight(step.vocabulary.start + column + i);
-      stats.at[GAPS] += own * (exp_base(stats.at[MAX]) - x->at[i]);
+      stats.at[GAPS] += own * (exp_shift(stats.at[MAX]) - x->at[i]);
       stats.at[WEIGHT] += own;
     }
   }
@@ -60,7 +59,7 @@ struct LossStats : Loss {
     stored[LOSS_MAX] = stats.at[MAX];
     stored[LOSS_SUM] = stats.at[SUM];
     stored[LOSS_TARGET] =
-        is_held(vocabulary, target)
+        is_held(&vocabulary, target)
             ? load_float(step.logits, row * vocabulary.count + target - vocabulary.start)
             : 0;
     if (step.stat_count == LOSS_FIELDS) {
@@ -118,10 +117,13 @@ struct LossBackward : Loss {
 // The statistic of log-softmax's gradient is a plain sum.
 ShardcStatus sum_weights(ShardcRank *rank, const LossStep &step, void **total) {
   TRY(queue_scratch(rank, &gpu_of(rank)->compute, sizeof(float), total));
-  Buffer weights = {const_cast<float *>(step.weights), SHARDC_F32};
-  SoftmaxStep sum = {SOFTMAX_STATS, true,    1,  step.vocabulary.whole,       1,
-                     weights,       weights, {}, static_cast<float *>(*total)};
-  return cuda_softmax_backward(rank, &sum);
+  SoftmaxStep sum = {SOFTMAX_STATS};
+  sum.log = sum.backward = true;
+  sum.outer = sum.inner = 1;
+  sum.length = step.vocabulary.whole;
+  sum.input = sum.grad = {const_cast<float *>(step.weights), SHARDC_F32};
+  sum.stats = static_cast<float *>(*total);
+  return cuda_softmax(rank, &sum);
 }
 
 } // namespace

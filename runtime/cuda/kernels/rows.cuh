@@ -191,7 +191,7 @@ template <int COUNT> struct ExpSums {
   }
 
   static __device__ Stats merge(Stats a, Stats b) {
-    float max = fmaxf(a.at[0], b.at[0]), base = exp_base(max);
+    float max = fmaxf(a.at[0], b.at[0]), base = exp_shift(max);
     Stats both = {max, a.at[1] * __expf(a.at[0] - base) + b.at[1] * __expf(b.at[0] - base)};
 #pragma unroll
     for (int i = 2; i < COUNT; i++)
@@ -204,7 +204,7 @@ template <int COUNT> struct ExpSums {
 #pragma unroll
     for (int i = 0; i < N; i++)
       max = fmaxf(max, x.at[i]);
-    float base = exp_base(max), sum = 0;
+    float base = exp_shift(max), sum = 0;
 #pragma unroll
     for (int i = 0; i < N; i++)
       sum += __expf(x.at[i] - base);

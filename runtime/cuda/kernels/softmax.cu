@@ -1,6 +1,5 @@
 // Softmax and log-softmax, forward and backward, whole or split around a collective.
 #include "runtime/cuda/kernels/rows.cuh"
-#include "runtime/ops/softmax.h"
 
 namespace {
 
@@ -95,7 +94,7 @@ Rows rows_of(const SoftmaxStep &step) {
 
 } // namespace
 
-static ShardcStatus cuda_softmax(ShardcRank *rank, const SoftmaxStep *step) {
+ShardcStatus cuda_softmax(ShardcRank *rank, const SoftmaxStep *step) {
   if (step->backward)
     return launch_rows(*gpu_of(rank), step->input.type, rows_of(*step), SoftmaxBackward{*step});
   return launch_rows(*gpu_of(rank), step->input.type, rows_of(*step), Softmax{{}, *step});

@@ -77,8 +77,8 @@ __global__ void merge_kernel(ArgsortStep step, Runs from, Runs to) {
 } // namespace
 
 ShardcStatus cuda_argsort(ShardcRank *rank, const ArgsortStep *step) {
-  if (step->length > INT32_MAX)
-    return status_error("cannot sort %lld elements with i32 indices", (long long)step->length);
+  REQUIRE(step->length <= INT32_MAX, "cannot sort %lld elements with i32 indices",
+          (long long)step->length);
   Queue *queue = &gpu_of(rank)->compute;
   int64_t elements = step->rows * step->length;
   void *scratch = nullptr;

@@ -1,4 +1,4 @@
-// The spmd dialect. Shapes and shardings are checked in C: see lib/ops and lib/ir/verify.c.
+// The spmd dialect. Shapes and shardings are checked in C: see lib/ops/families.
 
 include "shardc/dialect/Base.td"
 include "shardc/dialect/Structure.td"

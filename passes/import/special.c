@@ -50,10 +50,6 @@ static Value power_of_two(Builder *b, const Value *x) {
   return build_binary(b, OP_POW, NUMBER(2), *x);
 }
 
-static Value tangent(Builder *b, const Value *x) {
-  return DIV(CALL(OP_SIN, *x), CALL(OP_COS, *x));
-}
-
 static Value arctangent(Builder *b, const Value *x) {
   return build_binary(b, OP_ATAN2, *x, NUMBER(1));
 }
@@ -161,7 +157,7 @@ static Value digamma(Builder *b, const Value *x) {
   for (int i = GAMMA_STEPS - 1; i >= 0; i--)
     direct = SUB(direct, DIV(NUMBER(1), ADD(z, NUMBER(i))));
   Value angle = reduced_angle(b, *x);
-  Value reflected = SUB(direct, DIV(NUMBER(M_PI), tangent(b, &angle)));
+  Value reflected = SUB(direct, DIV(NUMBER(M_PI), CALL(OP_TAN, angle)));
   return WHERE(reflect, WHERE(IS(angle, "eq", 0), NUMBER(NAN), reflected), direct);
 }
 
@@ -214,11 +210,9 @@ const Converter special_converters[] = {
     COMPOSITION("stablehlo.is_finite", 1, is_finite),
     COMPOSITION("stablehlo.round_nearest_afz", 1, round_away_from_zero),
     COMPOSITION("stablehlo.exp2", 1, power_of_two),
-    COMPOSITION("stablehlo.tan", 1, tangent),
     COMPOSITION("chlo.is_inf", 1, is_infinite),
     COMPOSITION("chlo.is_pos_inf", 1, is_positive_infinity),
     COMPOSITION("chlo.is_neg_inf", 1, is_negative_infinity),
-    COMPOSITION("chlo.tan", 1, tangent),
     COMPOSITION("chlo.atan", 1, arctangent),
     COMPOSITION("chlo.asin", 1, arcsine),
     COMPOSITION("chlo.acos", 1, arccosine),

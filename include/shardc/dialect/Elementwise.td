@@ -26,6 +26,7 @@ def Spmd_SigmoidOp : Spmd_Unary<"sigmoid", "1 / (1 + exp(-x))">;
 def Spmd_ErfOp : Spmd_Unary<"erf", "Error function">;
 def Spmd_SinOp : Spmd_Unary<"sin", "Sine">;
 def Spmd_CosOp : Spmd_Unary<"cos", "Cosine">;
+def Spmd_TanOp : Spmd_Unary<"tan", "Tangent">;
 def Spmd_FloorOp : Spmd_Unary<"floor", "Rounds down">;
 def Spmd_CeilOp : Spmd_Unary<"ceil", "Rounds up">;
 def Spmd_RoundOp : Spmd_Unary<"round", "Rounds to the nearest integer, halves to even">;

@@ -367,6 +367,17 @@ static bool gradient_cos(Pullback *p) {
   return true;
 }
 
+// The two share their range reduction, since equal nodes are one node.
+static Scalar tan_f32(Body *b, Scalar x) {
+  return binary(b, S_DIV, sin_f32(b, x), cos_f32(b, x));
+}
+
+static bool gradient_tan(Pullback *p) {
+  Value y = wide_result(p);
+  p->dx[0] = chain_rule(p, build_with_scalar(p->b, OP_ADD, times(p->b, y, y), 1));
+  return true;
+}
+
 static Scalar atan2_f32(Body *b, Scalar y, Scalar x) {
   Scalar run = unary(b, S_ABS, x), rise = unary(b, S_ABS, y);
   Scalar t = binary(b, S_DIV, binary(b, S_MIN, run, rise), binary(b, S_MAX, run, rise));
@@ -429,6 +440,8 @@ const OpInfo math_ops[] = {
                 .c_function = sin, .gradient = gradient_sin),
     ELEMENTWISE(OP_COS, TRAIT_UNIT_RANGE, on_floats, GENERATOR(ROLE_MAP, 60, .function = cos_f32),
                 .c_function = cos, .gradient = gradient_cos),
+    ELEMENTWISE(OP_TAN, 0, on_floats, GENERATOR(ROLE_MAP, 70, .function = tan_f32),
+                .c_function = tan, .gradient = gradient_tan),
     ELEMENTWISE(OP_ATAN2, 0, on_floats, GENERATOR(ROLE_MAP, 22, atan2_body),
                 .gradient = gradient_atan2),
     {0},

@@ -28,7 +28,7 @@ def by_name(*groups):
 UNARY = by_name(
     ("neg abs sign", NUMBERS),
     ("exp expm1 log log1p log2 log10 sqrt rsqrt cbrt", FLOATS),
-    ("tanh sigmoid erf sin cos floor ceil round", FLOATS),
+    ("tanh sigmoid erf sin cos tan floor ceil round", FLOATS),
     ("popcount clz", INTEGERS),
     ("not", BITS),
 )

@@ -94,6 +94,7 @@ ELEMENTWISE = {
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
     "sin": np.sin,
     "cos": np.cos,
+    "tan": np.tan,
     "floor": np.floor,
     "ceil": np.ceil,
     "round": np.rint,

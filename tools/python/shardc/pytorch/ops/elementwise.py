@@ -26,7 +26,7 @@ def _operands(call: Call, *arguments: Argument) -> list[Value]:
     return [call.tensor(x, "f32" if widen else None) for x in arguments]
 
 
-@translates("neg abs exp expm1 log log1p log2 log10 sqrt rsqrt tanh sigmoid erf sin cos")
+@translates("neg abs exp expm1 log log1p log2 log10 sqrt rsqrt tanh sigmoid erf sin cos tan")
 @translates("maximum minimum max.other min.other div.Tensor div.Scalar true_divide.Tensor")
 @translates("atan2 fmod.Tensor fmod.Scalar lerp.Tensor lerp.Scalar", traced_gradient=True)
 @translates("pow.Tensor_Tensor pow.Scalar", traced_gradient=True)
@@ -190,12 +190,11 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "exp2": lambda b, x: b.apply("pow", 2, x),
     "elu": _elu,
     "leaky_relu": _leaky_relu,
-    "tan": lambda b, x: b.apply("sin", x) / b.apply("cos", x),
 }
 
 
 @translates("gelu silu reciprocal exp2")
-@translates("elu leaky_relu tan", traced_gradient=True)
+@translates("elu leaky_relu", traced_gradient=True)
 def formula(call: Call, x: Value, *arguments: Any, **options: Any) -> Value:
     return FORMULAS[call.name](call.b, call.tensor(x, "f32"), *arguments, **options)
 

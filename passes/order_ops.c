@@ -10,7 +10,7 @@
 
 // Whether an unscheduled reader of the buffer would be the last one in the program.
 static bool ends_with_next_reader(const LogicalBuffer *buffer, ScheduleDirection direction) {
-  return buffer->unscheduled_readers == (direction == FORWARD ? 1 : buffer->readers->len);
+  return buffer->unscheduled_readers == (direction == FORWARD ? 1 : buffer->readers.count);
 }
 
 // Whether to schedule an op as soon as the sweep can, ahead of its place in the old order.
@@ -39,7 +39,7 @@ static void consider(OpGraph *graph, OpNode *node, ScheduleDirection direction) 
 // Schedules the ops that have become urgent now that `node` is scheduled.
 static void release(OpGraph *graph, const OpNode *node, ScheduleDirection direction) {
   FOR_EACH_POINTER(LogicalBuffer, buffer, node->reads) {
-    if (--buffer->unscheduled_readers == (direction == FORWARD ? 1 : buffer->readers->len - 1))
+    if (--buffer->unscheduled_readers == (direction == FORWARD ? 1 : buffer->readers.count - 1))
       FOR_EACH_POINTER(OpNode, reader, buffer->readers) {
         consider(graph, reader, direction);
       }

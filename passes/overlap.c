@@ -21,18 +21,31 @@ typedef struct {
   int64_t spare_bytes; // by which a peak may rise; INT64_MAX if memory is no concern
   OpGraph *graph;      // of the current block
   int64_t peak_bytes;  // alive in that block before any slide
+  double *seconds;     // of each node, or 0
 } Overlapper;
 
 // ---- Sliding
 
-static bool uses(const OpNode *user, const OpNode *producer) {
-  return g_ptr_array_find(user->inputs, producer, NULL);
+static bool contains(PointerList list, const void *wanted) {
+  FOR_EACH_POINTER(void, item, list) {
+    if (item == wanted)
+      return true;
+  }
+  return false;
+}
+
+// Slides cross the same ops again and again, so their times are kept.
+static double seconds_of(const Overlapper *o, const OpNode *node) {
+  double *seconds = &o->seconds[node - o->graph->nodes];
+  if (!*seconds)
+    *seconds = compute_seconds(o->program, &o->machine, node->op);
+  return *seconds;
 }
 
 // One of them may be meant to overwrite it, which needs the other to stay first.
 static bool read_same_buffer(const OpNode *a, const OpNode *b) {
   FOR_EACH_POINTER(LogicalBuffer, buffer, a->reads) {
-    if (g_ptr_array_find(b->reads, buffer, NULL))
+    if (contains(b->reads, buffer))
       return true;
   }
   return false;
@@ -40,7 +53,7 @@ static bool read_same_buffer(const OpNode *a, const OpNode *b) {
 
 static bool may_cross(const OpNode *node, OpNode *const *moving, int count) {
   for (int i = 0; i < count; i++)
-    if (uses(node, moving[i]) || uses(moving[i], node) ||
+    if (contains(node->inputs, moving[i]) || contains(moving[i]->inputs, node) ||
         (moving[i]->kind == OP_KERNEL && read_same_buffer(node, moving[i])))
       return false;
   return true;
@@ -48,7 +61,7 @@ static bool may_cross(const OpNode *node, OpNode *const *moving, int count) {
 
 // Whether this is the wait of a collective that has started early.
 static bool ends_an_overlap(OpNode *const *order, int place) {
-  return order[place]->kind == OP_WAIT && !uses(order[place], order[place - 1]);
+  return order[place]->kind == OP_WAIT && !contains(order[place]->inputs, order[place - 1]);
 }
 
 // Slides the op at `start` in `direction`, past about `seconds` of computation.
@@ -72,7 +85,7 @@ static void slide(const Overlapper *o, int start, int direction, double seconds)
       continue;
     }
     crossed[crossings++] = node;
-    double hidden = compute_seconds(o->program, &o->machine, node->op);
+    double hidden = seconds_of(o, node);
     seconds -= hidden;
     if (hidden > 0) {
       useful_moves = moves;
@@ -122,7 +135,7 @@ static void erase_wait(Op wait) {
 static double seconds_to_hide(const Overlapper *o, const OpNode *launch, int place) {
   double seconds = collective_seconds(o->program, &o->machine, launch->op);
   while (--place > launch->place)
-    seconds -= compute_seconds(o->program, &o->machine, o->graph->order[place]->op);
+    seconds -= seconds_of(o, o->graph->order[place]);
   return seconds;
 }
 
@@ -141,6 +154,8 @@ static void overlap_block(Overlapper *o, MlirBlock block) {
     return;
 
   g_autoptr(OpGraph) graph = o->graph = op_graph_new(block);
+  g_autofree double *seconds = g_new0(double, graph->count);
+  o->seconds = seconds;
   op_graph_find_buffers(graph, o->program);
   if (o->spare_bytes < INT64_MAX)
     o->peak_bytes = update_live_bytes(graph, 0, graph->count);
@@ -150,7 +165,7 @@ static void overlap_block(Overlapper *o, MlirBlock block) {
       slide(o, place, EARLIER, seconds_to_hide(o, order[place], place));
   for (int place = graph->count - 1; place >= 0; place--)
     if (order[place]->kind == OP_WAIT)
-      slide(o, place, LATER, seconds_to_hide(o, order[place]->inputs->pdata[0], place));
+      slide(o, place, LATER, seconds_to_hide(o, order[place]->inputs.at[0], place));
   op_graph_write_order(graph);
   for (int place = 1; place < graph->count; place++)
     if (order[place]->kind == OP_WAIT && !ends_an_overlap(order, place))

@@ -27,8 +27,7 @@ LAYERS = """
     lib/transforms
     lib/cost
     lib/memory
-    lib/schedule
-    lib/tiling
+    lib/schedule lib/tiling
     lib/planner
     passes
     tools

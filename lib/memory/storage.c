@@ -27,7 +27,8 @@ int value_number(Value value) {
 Value storage_of(Value value) {
   for (;;) {
     Op op = value_owner(value);
-    if (op_info(op)->lowering != LOWER_VIEW && !(is_loop(op) && passes_on(op, value_number(value))))
+    if (op_info(op)->lowering != LOWER_VIEW &&
+        !(region_count(op) && is_loop(op) && passes_on(op, value_number(value))))
       return value;
     value = operand(op, value_number(value));
   }

@@ -3,12 +3,32 @@
 #include "lib/memory/storage.h"
 #include "lib/sharding/values.h"
 
+static void *allocate(OpGraph *graph, size_t bytes) {
+  if (graph->pool_left < bytes) {
+    graph->pool_left = MAX(bytes, 32 << 10);
+    graph->pools = g_slist_prepend(graph->pools, g_malloc(graph->pool_left));
+  }
+  return (char *)graph->pools->data + (graph->pool_left -= bytes);
+}
+
+// A list is full when its count is 0 or a power of two.
+static void list_add(OpGraph *graph, PointerList *list, void *item) {
+  if (!(list->count & (list->count - 1))) {
+    void **old = list->at;
+    list->at = (void **)allocate(graph, MAX(2 * list->count, 1) * sizeof item);
+    for (guint i = 0; i < list->count; i++)
+      list->at[i] = old[i];
+  }
+  list->at[list->count++] = item;
+}
+
 // Nodes are linked in program order, so if `node` is already in `list`, it is the last there.
-static void link_once(GPtrArray *list, OpNode *node, GPtrArray *reverse, void *owner) {
-  if (list->len && list->pdata[list->len - 1] == node)
+static void link_once(OpGraph *graph, PointerList *list, OpNode *node, PointerList *reverse,
+                      void *owner) {
+  if (list->count && list->at[list->count - 1] == node)
     return;
-  g_ptr_array_add(list, node);
-  g_ptr_array_add(reverse, owner);
+  list_add(graph, list, node);
+  list_add(graph, reverse, owner);
 }
 
 // `op` is the node's own, or one in its regions. A kernel's region uses nothing from outside.
@@ -16,17 +36,12 @@ static void add_inputs(OpGraph *graph, OpNode *node, Op op) {
   for (int i = 0; i < operand_count(op); i++) {
     OpNode *input = op_graph_find(graph, defining_op(operand(op, i)));
     if (input)
-      link_once(input->users, node, node->inputs, input);
+      link_once(graph, &input->users, node, &node->inputs, input);
   }
   for (int region = 0; region < region_count(op) && op_kind(op) != OP_KERNEL; region++)
     FOR_EACH_OP(inner, op_block(op, region)) {
       add_inputs(graph, node, inner);
     }
-}
-
-static void buffer_free(void *buffer) {
-  g_ptr_array_unref(((LogicalBuffer *)buffer)->readers);
-  g_free(buffer);
 }
 
 OpGraph *op_graph_new(MlirBlock block) {
@@ -40,10 +55,10 @@ OpGraph *op_graph_new(MlirBlock block) {
                      .nodes = g_new(OpNode, count),
                      .order = g_new(OpNode *, count),
                      .by_op = g_hash_table_new(NULL, NULL),
-                     .buffers = g_hash_table_new_full(NULL, NULL, NULL, buffer_free)};
+                     .buffers = g_hash_table_new(NULL, NULL)};
   FOR_EACH_OP(op, block) {
     OpNode *node = graph->terminator = &graph->nodes[graph->scheduled];
-    *node = (OpNode){op, op_kind(op), g_ptr_array_new(), g_ptr_array_new()};
+    *node = (OpNode){op, op_kind(op)};
     add_inputs(graph, node, op);
     g_hash_table_insert(graph->by_op, op.ptr, node);
     op_graph_append(graph, node);
@@ -52,11 +67,7 @@ OpGraph *op_graph_new(MlirBlock block) {
 }
 
 void op_graph_free(OpGraph *graph) {
-  FOR_EACH_OP_NODE(node, graph) {
-    g_ptr_array_unref(node->inputs);
-    g_ptr_array_unref(node->users);
-    g_clear_pointer(&node->reads, g_ptr_array_unref);
-  }
+  g_slist_free_full(graph->pools, g_free);
   g_hash_table_unref(graph->by_op);
   g_hash_table_unref(graph->buffers);
   g_free((void *)graph->order);
@@ -71,9 +82,8 @@ static LogicalBuffer *buffer_for(OpGraph *graph, Program *program, Value value) 
   LogicalBuffer *buffer = g_hash_table_lookup(graph->buffers, value.ptr);
   if (!buffer) {
     const OpNode *maker = op_graph_find(graph, defining_op(value));
-    buffer = g_new(LogicalBuffer, 1);
-    *buffer = (LogicalBuffer){maker && maker->kind != OP_CONSTANT ? most_bytes(program, value) : 0,
-                              .readers = g_ptr_array_new()};
+    buffer = allocate(graph, sizeof *buffer);
+    *buffer = (LogicalBuffer){maker && maker->kind != OP_CONSTANT ? most_bytes(program, value) : 0};
     g_hash_table_insert(graph->buffers, (void *)value.ptr, buffer);
   }
   return buffer;
@@ -82,7 +92,7 @@ static LogicalBuffer *buffer_for(OpGraph *graph, Program *program, Value value) 
 static void add_reads(OpGraph *graph, Program *program, OpNode *node, Op op) {
   for (int i = 0; i < operand_count(op); i++) {
     LogicalBuffer *buffer = buffer_for(graph, program, operand(op, i));
-    link_once(buffer->readers, node, node->reads, buffer);
+    link_once(graph, &buffer->readers, node, &node->reads, buffer);
     buffer->is_updated |= i == 0 && op_kind(op) == OP_KERNEL && updated_operand(op, 0) == 0;
   }
   for (int region = 0; is_control_flow(op) && region < region_count(op); region++)
@@ -111,7 +121,6 @@ void op_graph_find_buffers(OpGraph *graph, Program *program) {
       buffer_for(graph, program, mlirBlockGetArgument(graph->block, replaced))->is_updated = true;
   }
   FOR_EACH_OP_NODE(node, graph) {
-    node->reads = g_ptr_array_new();
     node->is_free = kind_info(node->kind)->lowering == LOWER_VIEW || node->kind == OP_CONSTANT;
     if (!node->is_free)
       add_reads(graph, program, node, node->op);
@@ -133,17 +142,17 @@ void op_graph_unschedule(OpGraph *graph, ScheduleDirection direction) {
   graph->scheduled = 0;
   FOR_EACH_OP_NODE(node, graph) {
     node->place = -1;
-    node->blockers = (int)(direction == FORWARD ? node->inputs : node->users)->len;
+    node->blockers = (int)(direction == FORWARD ? node->inputs : node->users).count;
   }
   GHashTableIter buffers;
   g_hash_table_iter_init(&buffers, graph->buffers);
   for (LogicalBuffer *buffer; g_hash_table_iter_next(&buffers, NULL, (void **)&buffer);)
-    buffer->unscheduled_readers = buffer->readers->len;
+    buffer->unscheduled_readers = buffer->readers.count;
 }
 
 static bool is_last_reader(const OpNode *node, const LogicalBuffer *buffer) {
-  for (guint i = buffer->readers->len; i-- > 0;)
-    if (((const OpNode *)buffer->readers->pdata[i])->place > node->place)
+  for (guint i = buffer->readers.count; i-- > 0;)
+    if (((const OpNode *)buffer->readers.at[i])->place > node->place)
       return false;
   return true;
 }

@@ -13,24 +13,29 @@
 #include "lib/ir/regions.h"
 #include "lib/ops/ops.h"
 
+typedef struct {
+  void **at;
+  guint count;
+} PointerList;
+
 // The memory of a value and of its views.
 typedef struct {
-  int64_t bytes;      // in the arena; 0 unless the block makes it and does not return it
-  bool is_updated;    // an op or the block's result overwrites it in place
-  bool is_update;     // it replaces state or a loop-carried value
-  GPtrArray *readers; // of OpNode, in program order
+  int64_t bytes;       // in the arena; 0 unless the block makes it and does not return it
+  bool is_updated;     // an op or the block's result overwrites it in place
+  bool is_update;      // it replaces state or a loop-carried value
+  PointerList readers; // of OpNode, in program order
   guint unscheduled_readers;
 } LogicalBuffer;
 
 typedef struct {
   Op op;
   OpKind kind;
-  GPtrArray *inputs, *users; // of OpNode, each once
+  PointerList inputs, users; // of OpNode, each once
   int place;                 // in the order, or -1
   int blockers;              // the unscheduled nodes that it waits for; the policy counts them down
 
   // From op_graph_find_buffers:
-  GPtrArray *reads;   // of LogicalBuffer. A wait reads its collective's operands.
+  PointerList reads;  // of LogicalBuffer. A wait reads its collective's operands.
   bool is_free;       // a view or a constant, which does nothing at run time
   bool makes_update;  // a result replaces state or a loop-carried value
   int64_t bytes;      // of the buffers that it makes
@@ -43,6 +48,8 @@ typedef struct {
   OpNode *nodes, *terminator; // in program order, so their addresses compare as their places did
   OpNode **order;             // starts as the program's
   GHashTable *by_op, *buffers;
+  GSList *pools; // hold the lists and buffers; one malloc for each would take most of the time
+  size_t pool_left;
 } OpGraph;
 
 OpGraph *op_graph_new(MlirBlock block);
@@ -52,11 +59,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(OpGraph, op_graph_free)
 
 #define FOR_EACH_OP_NODE(node, graph)                                                              \
   for (OpNode *node = (graph)->nodes; node <= (graph)->terminator; node++)
-// Over a GPtrArray that stays as it is.
-#define FOR_EACH_POINTER(Type, item, array)                                                        \
-  for (Type * item,                                                                                \
-       **item##_at = (Type **)(array)->pdata; /* NOLINT(bugprone-macro-parentheses) */             \
-       item##_at && item##_at < (Type **)(array)->pdata + (array)->len && (item = *item##_at);     \
+#define FOR_EACH_POINTER(Type, item, list)                                                         \
+  for (Type * item, **item##_at = (Type **)(list).at; /* NOLINT(bugprone-macro-parentheses) */     \
+       item##_at && item##_at < (Type **)(list).at + (list).count && (item = *item##_at);          \
        item##_at++)
 
 static inline OpNode *op_graph_find(const OpGraph *graph, Op op) { // NULL outside the block

@@ -1,5 +1,4 @@
 // Which ops are tiled together, and where the rows are in their tensors.
-#include "lib/schedule/graph.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/rule.h"
 #include "lib/sharding/values.h"
@@ -29,32 +28,50 @@ static bool finishes_member(const TileRegion *region, Op op) {
          !can_be_joined(region->program, operand(op, 0));
 }
 
-void tile_region_close(TileRegion *region, MlirBlock block) {
-  g_autoptr(OpGraph) graph = op_graph_new(block);
-  g_autofree bool *needs_member = g_new0(bool, graph->count); // or is one
-  FOR_EACH_OP_NODE(node, graph) {
-    needs_member[node->place] |= tile_region_has(region, node->op);
-    FOR_EACH_POINTER(OpNode, user, node->users) {
-      needs_member[user->place] |= needs_member[node->place];
+// Adds to `set` the ops of `op`'s own block that use its results, themselves or in their regions.
+// Returns whether one of them is a member.
+static bool add_users(const TileRegion *region, Op op, GHashTable *set) {
+  bool has_member = false;
+  for (int i = 0; i < result_count(op); i++)
+    FOR_EACH_USE(use, result(op, i)) {
+      Op user = mlirOpOperandGetOwner(use);
+      while (!same_block(user, op))
+        user = mlirOperationGetParentOperation(user);
+      g_hash_table_add(set, user.ptr);
+      has_member |= tile_region_has(region, user);
     }
+  return has_member;
+}
+
+void tile_region_close(TileRegion *region, MlirBlock block) {
+  // The members and the ops that depend on them, up to the last member.
+  g_autoptr(GArray) span = g_array_new(false, false, sizeof(Op));
+  g_autoptr(GHashTable) reached = g_hash_table_new(NULL, NULL);
+  guint left = g_hash_table_size(region->members);
+  for (Op op = mlirBlockGetFirstOperation(block); left > 0; op = op_next(op)) {
+    if (!tile_region_has(region, op) && !g_hash_table_contains(reached, op.ptr))
+      continue;
+    left -= tile_region_has(region, op);
+    g_array_append_val(span, op);
+    add_users(region, op, reached);
   }
   // An op on the way from one member to another is a member too.
-  for (int i = graph->count; i-- > 0;)
-    FOR_EACH_POINTER(OpNode, user, graph->nodes[i].users) {
-      if (needs_member[i] && tile_region_has(region, user->op))
-        tile_region_add(region, graph->nodes[i].op);
-    }
+  for (guint i = span->len; i-- > 0;)
+    if (add_users(region, g_array_index(span, Op, i), reached))
+      tile_region_add(region, g_array_index(span, Op, i));
+
   guint followers = 0; // before the last member
-  FOR_EACH_OP_NODE(node, graph) {
-    if (!needs_member[node->place])
-      continue;
-    if (tile_region_has(region, node->op) || finishes_member(region, node->op)) {
-      tile_region_add(region, node->op);
-      g_array_append_vals(region->ops, &(TiledOp){node->op}, 1);
+  for (Op op = g_array_index(span, Op, 0); op.ptr; op = op_next(op)) {
+    if (tile_region_has(region, op) || finishes_member(region, op)) {
+      tile_region_add(region, op);
+      g_array_append_vals(region->ops, &(TiledOp){op}, 1);
       followers = region->followers->len;
+    } else if (g_hash_table_contains(reached, op.ptr)) {
+      g_array_append_val(region->followers, op);
     } else {
-      g_array_append_val(region->followers, node->op);
+      continue;
     }
+    add_users(region, op, reached);
   }
   g_array_set_size(region->followers, followers);
 }

@@ -184,14 +184,16 @@ static void launch(Grouper *s, LaunchQueue *queue) {
   schedule(s, (OpNode **)group->pdata, group->len);
 }
 
-// Launches the collectives that the nodes on the stack wait for, until all are scheduled.
-static void force(Grouper *s, GPtrArray *stack) {
+// Launches the collectives that these nodes wait for, from the last, until all are scheduled.
+static void force(Grouper *s, PointerList nodes) {
+  g_autoptr(GArray) stack = g_array_new(false, false, sizeof(OpNode *));
+  g_array_append_vals(stack, (void *)nodes.at, nodes.count);
   while (stack->len) {
-    OpNode *top = stack->pdata[stack->len - 1];
+    OpNode *top = g_array_index(stack, OpNode *, stack->len - 1);
     if (is_scheduled(top))
-      g_ptr_array_set_size(stack, (int)stack->len - 1);
+      g_array_set_size(stack, stack->len - 1);
     else if (top->blockers)
-      g_ptr_array_extend(stack, top->inputs, NULL, NULL);
+      g_array_append_vals(stack, (void *)top->inputs.at, top->inputs.count);
     else
       launch(s, groupable(s, top)->queue);
   }
@@ -227,8 +229,8 @@ static void advance_cursor(Grouper *s) {
   } else if (g->queue && !node->blockers) {
     g->queue->waiting_bytes += g->bytes;
   } else if (!g->queue && (!node->blockers || !may_wait(s, node))) {
-    g_autoptr(GPtrArray) inputs = g_ptr_array_copy(node->inputs, NULL, NULL);
-    force(s, inputs);
+    if (node->blockers)
+      force(s, node->inputs);
     schedule(s, &node, 1);
   }
   s->cursor++;
@@ -263,7 +265,7 @@ void group_collectives(Program *program, MlirBlock block, const Options *options
   g_autoptr(GPtrArray) rest = g_ptr_array_new();
   for (OpNode *node = graph->terminator; node-- > graph->nodes;)
     g_ptr_array_add(rest, node);
-  force(&s, rest);
+  force(&s, (PointerList){rest->pdata, rest->len});
   op_graph_append(graph, graph->terminator);
   op_graph_write_order(graph);
   for (int place = 0; place < graph->count; place++) {

@@ -19,15 +19,15 @@ static bool is_worth_gathering(const LossHead *head, const AxisList *axes) {
     for (int j = 0; j < operand_count(tiled->op); j++)
       if (tiled->row_dims[j] != NO_ROWS &&
           !tile_region_has(head->region, defining_op(operand(tiled->op, j))))
-        bytes += (double)most_bytes(head->region->program, operand(tiled->op, j));
+        bytes += (double)most_bytes(head->program, operand(tiled->op, j));
   }
-  return 2 * bytes * axes_ranks(axes) < (double)most_bytes(head->region->program, head->logits);
+  return 2 * bytes * axes_ranks(axes) < (double)most_bytes(head->program, head->logits);
 }
 
 // Traces the dimension of the logits that comes nearest to giving `wanted` chunks. Among those
 // that give enough, a fixed size is better than a variable one, and then a long one than a short.
 static bool choose_rows(LossHead *head, int64_t wanted, bool may_gather, Tiling *best) {
-  Program *program = head->region->program;
+  Program *program = head->program;
   const Layout *logits = value_layout(program, head->logits);
   int chosen = NO_ROWS;
   double best_score = 1;
@@ -71,8 +71,7 @@ static void share_reshards(const LossHead *head) {
       g_array_append_val(reshards, value);
       const Value *first = (const Value *)reshards->data;
       while (!same_value(operand(defining_op(*first), 0), operand(reshard, 0)) ||
-             value_layout(head->region->program, *first) !=
-                 value_layout(head->region->program, value))
+             value_layout(head->program, *first) != value_layout(head->program, value))
         first++;
       if (same_value(*first, value))
         continue;
@@ -100,13 +99,12 @@ static int64_t saved_bytes(const LossHead *head) {
   for (Op op = mlirBlockGetFirstOperation(mlirOperationGetBlock(last)); op.ptr != head->matmul.ptr;
        op = op_next(op))
     for (int i = 0; i < result_count(op); i++)
-      bytes +=
-          is_used_after(result(op, i), last) ? most_bytes(head->region->program, result(op, i)) : 0;
+      bytes += is_used_after(result(op, i), last) ? most_bytes(head->program, result(op, i)) : 0;
   return bytes;
 }
 
 static bool plan_chunks(LossHead *head, const Options *options, Tiling *tiling) {
-  Program *program = head->region->program;
+  Program *program = head->program;
   int64_t bytes = most_bytes(program, head->logits);
   int64_t wanted = divide_up(bytes, MAX_LOGITS_BYTES);
   if (!choose_rows(head, wanted, false, tiling) && !choose_rows(head, wanted, true, tiling))
@@ -166,7 +164,7 @@ bool chunk_loss(Program *program, const Options *options) {
         (is_matmul && !makes_many_classes(program, op)))
       continue;
     g_auto(TileRegion) region = tile_region_new(program);
-    LossHead head = {&region, logits};
+    LossHead head = {program, &region, logits};
     Tiling tiling;
     if (!find_head(&head, !is_matmul) || !plan_chunks(&head, options, &tiling))
       continue;

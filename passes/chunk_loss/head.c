@@ -12,8 +12,8 @@ static double largest_element_count(Program *program, Value value) {
 
 // A "wide" value has at least as many elements as the logits.
 static bool is_wide(const LossHead *head, Value value) {
-  return largest_element_count(head->region->program, value) >=
-         largest_element_count(head->region->program, head->logits);
+  return largest_element_count(head->program, value) >=
+         largest_element_count(head->program, head->logits);
 }
 
 static bool is_matmul(Op op) {

@@ -12,6 +12,7 @@
 #include "lib/tiling/tiling.h"
 
 typedef struct {
+  Program *program;
   TileRegion *region;
   Value logits;
   Op matmul; // that the logits come from

@@ -163,7 +163,7 @@ int manifest_step(Manifest *manifest, const char *name, Op op, int operands, int
     json_t *tensor =
         tensor_number(manifest, i < operands ? operand(op, i) : result(op, i - operands));
     if (!tensor) {
-      op_error(op, "has a value without a valid spmd.addresses; run --spmd-plan-memory first");
+      op_error(op, "has a value without a valid spmd.homes; run --spmd-plan-memory first");
       return -1;
     }
     manifest_append(step, i < operands ? "operands" : "results", tensor);

@@ -27,7 +27,7 @@ typedef struct {
   const Function *function;
   const int64_t *sizes; // MAX_SYMBOLS of them
   void **inputs, **outputs;
-} Call;
+} RankCall;
 
 // A rank's shard of a layout at the sizes of the current call.
 typedef struct {
@@ -41,7 +41,7 @@ struct ShardcRank {
   void *device, *transport;     // the back end's own
   Heap *heap;                   // freed after the back end's `destroy`
   const ShardcLibrary *library; // the world's
-  Call call;
+  RankCall call;
   const Step *step; // the one that is running, or NULL
 
   // Back ends leave these alone.

@@ -1,6 +1,5 @@
 // The CPU back end's tables, memory and generated kernels.
 #include "runtime/cpu/pool.h"
-#include "runtime/cpu/threads.h"
 #include "runtime/geometry/util.h"
 #include "runtime/ops/generated.h"
 

@@ -38,5 +38,7 @@ SHARDC_MUST_USE ShardcStatus run_job(ShardcRank *rank, Job job);
 // The threads that this much work is spread over.
 int threads_for(const ShardcRank *rank, int64_t work);
 
+extern const Transport thread_transport; // between ranks that are threads
+
 #define EACH_ITEM(index, span)                                                                     \
   for (int64_t index = (span).start; index < (span).start + (span).count; index++)

@@ -3,12 +3,11 @@
 // Each rank has a clock that ticks twice per collective: when it has posted its buffers, and when
 // it is done with those of its peers. A small all-reduce saves the second wait: it posts a copy,
 // in one of two slots that take turns, and its second tick shows only with the next.
-#include "runtime/cpu/threads.h"
-
 #include "runtime/core/boxes.h"
 #include "runtime/core/combine.h"
 #include "runtime/core/counter.h"
 #include "runtime/core/elements.h"
+#include "runtime/cpu/pool.h"
 #include "runtime/files/trace.h"
 
 enum { SLOT_BYTES = 8 << 10, PIECE_ELEMENTS = 4096 };

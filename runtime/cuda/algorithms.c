@@ -9,12 +9,11 @@
 // Up to this size, one launch that gathers all terms is faster than two launches that send less.
 enum { MOST_GATHERED_BYTES = 512 << 10 };
 
-static ShardcStatus take_scratch(const GroupLaunch *launch, const ActiveTransfer *active,
-                                 int64_t elements, char **memory) {
+static ShardcStatus take_scratch(const ActiveTransfer *active, int64_t elements, char **memory) {
   if (!elements)
     return NULL;
-  return queue_scratch(launch->rank, launch->queue, elements * active->transfer->element_bytes,
-                       (void **)memory);
+  return queue_scratch(active->launch->rank, active->launch->queue,
+                       elements * active->transfer->element_bytes, (void **)memory);
 }
 
 static ShardcStatus send_bytes(const GroupLaunch *launch, const char *data, int64_t bytes,
@@ -41,12 +40,11 @@ static ShardcStatus gather_bytes(const GroupLaunch *launch, const char *own, int
 }
 
 // The inbox holds a term of `elements` from each member.
-static ShardcStatus combine_inbox(const GroupLaunch *launch, const ActiveTransfer *active,
-                                  int64_t elements, void *result) {
+static ShardcStatus combine_inbox(const ActiveTransfer *active, int64_t elements, void *result) {
   const Layout *from = active->transfer->exchange.from;
-  return combine_terms(launch->queue,
+  return combine_terms(active->launch->queue,
                        &(Combination){from->type, from->combiner, active->transfer->record,
-                                      launch->members, elements, active->inbox, result});
+                                      active->launch->members, elements, active->inbox, result});
 }
 
 // ---- Any exchange, as sends and receives. A reduce-scatter's terms are only delivered.
@@ -60,45 +58,45 @@ static bool reduces(const ActiveTransfer *active) {
 }
 
 // The elements that a message takes in the outbox, or for SIDE_TARGET in the inbox.
-static int64_t staged(const GroupLaunch *launch, const ActiveTransfer *active,
-                      const Message *message, MessageSide side) {
+static int64_t staged(const ActiveTransfer *active, const Message *message, MessageSide side) {
   bool is_term = side == SIDE_TARGET && reduces(active);
-  bool direct = !is_term && (is_own(launch, message) || dense_offset(message, side) >= 0);
+  bool direct = !is_term && (is_own(active->launch, message) || dense_offset(message, side) >= 0);
   return direct ? 0 : message->elements;
 }
 
-static ShardcStatus prepare_messages(GroupLaunch *launch, ActiveTransfer *active) {
+static ShardcStatus prepare_messages(ActiveTransfer *active) {
+  GroupLaunch *launch = active->launch;
   const Transfer *transfer = active->transfer;
   int64_t size = transfer->element_bytes, out = 0, in = 0;
   for (int i = 0; i < transfer->send_count; i++)
-    out += staged(launch, active, &transfer->sends[i], SIDE_SOURCE);
+    out += staged(active, &transfer->sends[i], SIDE_SOURCE);
   for (int i = 0; i < transfer->receive_count; i++)
-    in += staged(launch, active, &transfer->receives[i], SIDE_TARGET);
-  TRY(take_scratch(launch, active, out, &active->outbox));
-  TRY(take_scratch(launch, active, in, &active->inbox));
+    in += staged(active, &transfer->receives[i], SIDE_TARGET);
+  TRY(take_scratch(active, out, &active->outbox));
+  TRY(take_scratch(active, in, &active->inbox));
 
   out = 0;
   for (int i = 0; i < transfer->send_count; i++) {
     const Message *message = &transfer->sends[i];
-    int64_t elements = staged(launch, active, message, SIDE_SOURCE);
+    int64_t elements = staged(active, message, SIDE_SOURCE);
     if (elements)
-      TRY(pack(launch, active, message, active->outbox + out * size));
+      TRY(pack(active, message, active->outbox + out * size));
     else if (is_own(launch, message) && reduces(active))
-      TRY(pack(launch, active, message,
-               active->inbox + launch->position * message->elements * size));
+      TRY(pack(active, message, active->inbox + launch->position * message->elements * size));
     else if (is_own(launch, message))
-      TRY(copy_from_shard(launch, active, message, transfer->source));
+      TRY(copy_from_shard(active, message, transfer->source));
     out += elements;
   }
   return NULL;
 }
 
-static ShardcStatus post_messages(GroupLaunch *launch, ActiveTransfer *active) {
+static ShardcStatus post_messages(ActiveTransfer *active) {
+  GroupLaunch *launch = active->launch;
   const Transfer *transfer = active->transfer;
   int64_t size = transfer->element_bytes, out = 0, in = 0;
   for (int i = 0; i < transfer->send_count; i++) {
     const Message *message = &transfer->sends[i];
-    int64_t elements = staged(launch, active, message, SIDE_SOURCE);
+    int64_t elements = staged(active, message, SIDE_SOURCE);
     const char *data = elements ? active->outbox + out * size
                                 : (const char *)transfer->source + message->boxes->source * size;
     TRY(send_bytes(launch, data, message->elements * size,
@@ -107,7 +105,7 @@ static ShardcStatus post_messages(GroupLaunch *launch, ActiveTransfer *active) {
   }
   for (int i = 0; i < transfer->receive_count; i++) {
     const Message *message = &transfer->receives[i];
-    int64_t elements = staged(launch, active, message, SIDE_TARGET);
+    int64_t elements = staged(active, message, SIDE_TARGET);
     char *data = elements ? active->inbox + in * size
                           : (char *)transfer->target + message->boxes->target * size;
     TRY(receive_bytes(launch, data, message->elements * size,
@@ -117,13 +115,13 @@ static ShardcStatus post_messages(GroupLaunch *launch, ActiveTransfer *active) {
   return NULL;
 }
 
-static ShardcStatus unpack_messages(GroupLaunch *launch, ActiveTransfer *active) {
+static ShardcStatus unpack_messages(ActiveTransfer *active) {
   int64_t in = 0;
   for (int i = 0; i < active->transfer->receive_count; i++) {
     const Message *message = &active->transfer->receives[i];
-    int64_t elements = staged(launch, active, message, SIDE_TARGET);
+    int64_t elements = staged(active, message, SIDE_TARGET);
     if (elements)
-      TRY(unpack(launch, active, message, active->inbox + in * active->transfer->element_bytes));
+      TRY(unpack(active, message, active->inbox + in * active->transfer->element_bytes));
     in += elements;
   }
   return NULL;
@@ -133,29 +131,30 @@ static const CollectiveAlgorithm MESSAGES = {{prepare_messages, post_messages, u
 
 // ---- An all-gather of equal shards, by NCCL
 
-static ShardcStatus take_inbox_for_shards(GroupLaunch *launch, ActiveTransfer *active) {
-  return take_scratch(launch, active, launch->members * active->transfer->source_elements,
+static ShardcStatus take_inbox_for_shards(ActiveTransfer *active) {
+  return take_scratch(active, active->launch->members * active->transfer->source_elements,
                       &active->inbox);
 }
 
-static ShardcStatus prepare_gather(GroupLaunch *launch, ActiveTransfer *active) {
+static ShardcStatus prepare_gather(ActiveTransfer *active) {
   const Transfer *transfer = active->transfer;
   bool direct = lie_in_order(transfer->receives, transfer->receive_count, SIDE_TARGET) &&
                 lie_in_order(transfer->receives, 1, SIDE_SOURCE);
-  return direct ? NULL : take_inbox_for_shards(launch, active);
+  return direct ? NULL : take_inbox_for_shards(active);
 }
 
-static ShardcStatus post_gather(GroupLaunch *launch, ActiveTransfer *active) {
+static ShardcStatus post_gather(ActiveTransfer *active) {
   const Transfer *transfer = active->transfer;
-  return gather_bytes(launch, transfer->source, transfer->source_elements * transfer->element_bytes,
+  return gather_bytes(active->launch, transfer->source,
+                      transfer->source_elements * transfer->element_bytes,
                       active->inbox ? active->inbox : transfer->target);
 }
 
-static ShardcStatus place_shards(GroupLaunch *launch, ActiveTransfer *active) {
+static ShardcStatus place_shards(ActiveTransfer *active) {
   const Transfer *transfer = active->transfer;
   int64_t shard_bytes = transfer->source_elements * transfer->element_bytes;
   for (int i = 0; active->inbox && i < transfer->receive_count; i++)
-    TRY(copy_from_shard(launch, active, &transfer->receives[i], active->inbox + i * shard_bytes));
+    TRY(copy_from_shard(active, &transfer->receives[i], active->inbox + i * shard_bytes));
   return NULL;
 }
 
@@ -175,12 +174,12 @@ static const ncclRedOp_t NCCL_OPERATIONS[] = {[COMBINE_SUM] = ncclSum,
                                               [COMBINE_MAX] = ncclMax,
                                               [COMBINE_MIN] = ncclMin};
 
-static ShardcStatus post_all_reduce(GroupLaunch *launch, ActiveTransfer *active) {
+static ShardcStatus post_all_reduce(ActiveTransfer *active) {
   const Transfer *transfer = active->transfer;
   const Layout *from = transfer->exchange.from;
   NCCL_TRY(ncclAllReduce(transfer->source, transfer->target, (size_t)transfer->source_elements,
                          NCCL_TYPES[from->type], NCCL_OPERATIONS[from->combiner],
-                         launch->communicator, launch->queue->stream));
+                         active->launch->communicator, active->launch->queue->stream));
   return NULL;
 }
 
@@ -188,8 +187,8 @@ static const CollectiveAlgorithm NCCL_ALL_REDUCE = {{[STAGE_POST] = post_all_red
 
 // ---- A small all-reduce, in which each member gathers and combines all terms
 
-static ShardcStatus combine_gathered(GroupLaunch *launch, ActiveTransfer *active) {
-  return combine_inbox(launch, active, active->transfer->target_elements, active->transfer->target);
+static ShardcStatus combine_gathered(ActiveTransfer *active) {
+  return combine_inbox(active, active->transfer->target_elements, active->transfer->target);
 }
 
 static const CollectiveAlgorithm GATHERED_TERMS = {
@@ -197,25 +196,27 @@ static const CollectiveAlgorithm GATHERED_TERMS = {
 
 // ---- A large one, in which each member combines a piece and then shares it
 
-static Span piece_of(const GroupLaunch *launch, const ActiveTransfer *active, int position) {
-  return reduction_piece(active->transfer, position, launch->members);
+static Span piece_of(const ActiveTransfer *active, int position) {
+  return reduction_piece(active->transfer, position, active->launch->members);
 }
 
-static ShardcStatus prepare_piece(GroupLaunch *launch, ActiveTransfer *active) {
-  Span own = piece_of(launch, active, launch->position);
+static ShardcStatus prepare_piece(ActiveTransfer *active) {
+  GroupLaunch *launch = active->launch;
+  Span own = piece_of(active, launch->position);
   if (!own.count)
     return NULL;
-  TRY(take_scratch(launch, active, launch->members * own.count, &active->inbox));
+  TRY(take_scratch(active, launch->members * own.count, &active->inbox));
   Box box = {1, own.start, launch->position * own.count, {own.count}, {1}, {1}};
   return copies_add(launch->queue, &launch->copies, active->inbox, active->transfer->source, &box,
                     active->transfer->element_bytes);
 }
 
-static ShardcStatus post_terms_of_pieces(GroupLaunch *launch, ActiveTransfer *active) {
+static ShardcStatus post_terms_of_pieces(ActiveTransfer *active) {
+  GroupLaunch *launch = active->launch;
   int64_t size = active->transfer->element_bytes;
-  int64_t own_bytes = piece_of(launch, active, launch->position).count * size;
+  int64_t own_bytes = piece_of(active, launch->position).count * size;
   for (int position = 0; position < launch->members; position++) {
-    Span piece = piece_of(launch, active, position);
+    Span piece = piece_of(active, position);
     TRY(send_bytes(launch, (const char *)active->transfer->source + piece.start * size,
                    piece.count * size, position));
     if (own_bytes)
@@ -224,21 +225,22 @@ static ShardcStatus post_terms_of_pieces(GroupLaunch *launch, ActiveTransfer *ac
   return NULL;
 }
 
-static ShardcStatus combine_piece(GroupLaunch *launch, ActiveTransfer *active) {
-  Span own = piece_of(launch, active, launch->position);
-  return combine_inbox(launch, active, own.count,
+static ShardcStatus combine_piece(ActiveTransfer *active) {
+  Span own = piece_of(active, active->launch->position);
+  return combine_inbox(active, own.count,
                        (char *)active->transfer->target +
                            own.start * active->transfer->element_bytes);
 }
 
-static ShardcStatus post_combined_pieces(GroupLaunch *launch, ActiveTransfer *active) {
+static ShardcStatus post_combined_pieces(ActiveTransfer *active) {
+  GroupLaunch *launch = active->launch;
   char *target = active->transfer->target;
   int64_t size = active->transfer->element_bytes;
-  Span own = piece_of(launch, active, launch->position);
-  if (piece_of(launch, active, 0).count * launch->members == active->transfer->source_elements)
+  Span own = piece_of(active, launch->position);
+  if (piece_of(active, 0).count * launch->members == active->transfer->source_elements)
     return gather_bytes(launch, target + own.start * size, own.count * size, target);
   for (int position = 0; position < launch->members; position++) {
-    Span piece = piece_of(launch, active, position);
+    Span piece = piece_of(active, position);
     TRY(send_bytes(launch, target + own.start * size, own.count * size, position));
     TRY(receive_bytes(launch, target + piece.start * size, piece.count * size, position));
   }
@@ -250,56 +252,54 @@ static const CollectiveAlgorithm COMBINED_PIECES = {
 
 // ---- A reduce-scatter, by NCCL or from messages. All terms have the boxes of the first.
 
-static ShardcStatus take_room_for_result(const GroupLaunch *launch, ActiveTransfer *active) {
+static ShardcStatus take_room_for_result(ActiveTransfer *active) {
   const Transfer *transfer = active->transfer;
   if (!transfer->receive_count || lie_in_order(transfer->receives, 1, SIDE_TARGET))
     return NULL;
-  return take_scratch(launch, active, transfer->target_elements, &active->reduced);
+  return take_scratch(active, transfer->target_elements, &active->reduced);
 }
 
 static void *room_for_result(const ActiveTransfer *active) {
   return active->reduced ? active->reduced : active->transfer->target;
 }
 
-static ShardcStatus unpack_result(GroupLaunch *launch, ActiveTransfer *active) {
-  return active->reduced ? unpack(launch, active, active->transfer->receives, active->reduced)
-                         : NULL;
+static ShardcStatus unpack_result(ActiveTransfer *active) {
+  return active->reduced ? unpack(active, active->transfer->receives, active->reduced) : NULL;
 }
 
-static ShardcStatus prepare_reduce_scatter(GroupLaunch *launch, ActiveTransfer *active) {
+static ShardcStatus prepare_reduce_scatter(ActiveTransfer *active) {
   const Transfer *transfer = active->transfer;
-  TRY(take_room_for_result(launch, active));
+  TRY(take_room_for_result(active));
   if (lie_in_order(transfer->sends, transfer->send_count, SIDE_SOURCE))
     return NULL;
   int64_t each = transfer->sends->elements;
-  TRY(take_scratch(launch, active, launch->members * each, &active->outbox));
-  for (int i = 0; i < launch->members; i++)
-    TRY(pack(launch, active, &transfer->sends[i],
-             active->outbox + i * each * transfer->element_bytes));
+  TRY(take_scratch(active, active->launch->members * each, &active->outbox));
+  for (int i = 0; i < active->launch->members; i++)
+    TRY(pack(active, &transfer->sends[i], active->outbox + i * each * transfer->element_bytes));
   return NULL;
 }
 
-static ShardcStatus post_reduce_scatter(GroupLaunch *launch, ActiveTransfer *active) {
+static ShardcStatus post_reduce_scatter(ActiveTransfer *active) {
   const Transfer *transfer = active->transfer;
   const Layout *from = transfer->exchange.from;
   NCCL_TRY(ncclReduceScatter(active->outbox ? active->outbox : transfer->source,
                              room_for_result(active), (size_t)transfer->target_elements,
                              NCCL_TYPES[from->type], NCCL_OPERATIONS[from->combiner],
-                             launch->communicator, launch->queue->stream));
+                             active->launch->communicator, active->launch->queue->stream));
   return NULL;
 }
 
 static const CollectiveAlgorithm NCCL_REDUCE_SCATTER = {
     {prepare_reduce_scatter, post_reduce_scatter, unpack_result}};
 
-static ShardcStatus prepare_terms(GroupLaunch *launch, ActiveTransfer *active) {
-  TRY(take_room_for_result(launch, active));
-  return prepare_messages(launch, active);
+static ShardcStatus prepare_terms(ActiveTransfer *active) {
+  TRY(take_room_for_result(active));
+  return prepare_messages(active);
 }
 
-static ShardcStatus combine_scattered(GroupLaunch *launch, ActiveTransfer *active) {
-  TRY(combine_inbox(launch, active, active->transfer->target_elements, room_for_result(active)));
-  return unpack_result(launch, active);
+static ShardcStatus combine_scattered(ActiveTransfer *active) {
+  TRY(combine_inbox(active, active->transfer->target_elements, room_for_result(active)));
+  return unpack_result(active);
 }
 
 static const CollectiveAlgorithm SCATTERED_TERMS = {

@@ -18,6 +18,7 @@ typedef struct {
 typedef struct {
   const struct CollectiveAlgorithm *algorithm;
   const Transfer *transfer;
+  GroupLaunch *launch;
   // Scratch memory, or NULL where the tensors themselves serve.
   char *outbox;
   char *inbox;
@@ -34,7 +35,7 @@ typedef enum {
 
 // All transfers of a launch go through a stage before any begins the next. A stage may be NULL.
 typedef struct CollectiveAlgorithm {
-  ShardcStatus (*stages[STAGE_COUNT])(GroupLaunch *launch, ActiveTransfer *active);
+  ShardcStatus (*stages[STAGE_COUNT])(ActiveTransfer *active);
 } CollectiveAlgorithm;
 
 // All members of a group choose the same algorithm.

@@ -9,7 +9,7 @@ static ShardcStatus run_stage(GroupLaunch *launch, ActiveTransfer *actives, int 
                               TransferStage stage) {
   for (ActiveTransfer *active = actives; active < actives + count; active++)
     if (active->algorithm->stages[stage])
-      TRY(active->algorithm->stages[stage](launch, active));
+      TRY(active->algorithm->stages[stage](active));
   return copies_flush(launch->queue, &launch->copies);
 }
 
@@ -36,7 +36,7 @@ static ShardcStatus queue_launch(ShardcRank *rank, Queue *queue, const Transfer 
       TRY(queue_copy(queue, transfer->target, transfer->source,
                      transfer->source_elements * transfer->element_bytes));
     else
-      actives[count++] = (ActiveTransfer){choose_algorithm(&launch, transfer), transfer};
+      actives[count++] = (ActiveTransfer){choose_algorithm(&launch, transfer), transfer, &launch};
   }
   TRY(run_stage(&launch, actives, count, STAGE_PREPARE));
   TRY(run_stage_as_group(&launch, actives, count, STAGE_POST));

@@ -34,31 +34,26 @@ bool lie_in_order(const Message *messages, int count, MessageSide side) {
 }
 
 // Copies the message's boxes. If `packed` names a side, that buffer holds them densely.
-static ShardcStatus copy_boxes(GroupLaunch *launch, const ActiveTransfer *active,
-                               const Message *message, void *target, const void *source,
-                               const MessageSide *packed) {
+static ShardcStatus copy_boxes(const ActiveTransfer *active, const Message *message, void *target,
+                               const void *source, const MessageSide *packed) {
   int64_t offset = 0;
   for (int i = 0; i < message->box_count; offset += box_elements(&message->boxes[i++])) {
     Box box = packed ? dense_on(message->boxes[i], *packed, offset) : message->boxes[i];
-    TRY(copies_add(launch->queue, &launch->copies, target, source, &box,
+    TRY(copies_add(active->launch->queue, &active->launch->copies, target, source, &box,
                    active->transfer->element_bytes));
   }
   return NULL;
 }
 
-ShardcStatus pack(GroupLaunch *launch, const ActiveTransfer *active, const Message *message,
-                  char *packed) {
-  return copy_boxes(launch, active, message, packed, active->transfer->source,
-                    &(MessageSide){SIDE_TARGET});
+ShardcStatus pack(const ActiveTransfer *active, const Message *message, char *packed) {
+  return copy_boxes(active, message, packed, active->transfer->source, &(MessageSide){SIDE_TARGET});
 }
 
-ShardcStatus unpack(GroupLaunch *launch, const ActiveTransfer *active, const Message *message,
-                    const char *packed) {
-  return copy_boxes(launch, active, message, active->transfer->target, packed,
-                    &(MessageSide){SIDE_SOURCE});
+ShardcStatus unpack(const ActiveTransfer *active, const Message *message, const char *packed) {
+  return copy_boxes(active, message, active->transfer->target, packed, &(MessageSide){SIDE_SOURCE});
 }
 
-ShardcStatus copy_from_shard(GroupLaunch *launch, const ActiveTransfer *active,
-                             const Message *message, const void *shard) {
-  return copy_boxes(launch, active, message, active->transfer->target, shard, NULL);
+ShardcStatus copy_from_shard(const ActiveTransfer *active, const Message *message,
+                             const void *shard) {
+  return copy_boxes(active, message, active->transfer->target, shard, NULL);
 }

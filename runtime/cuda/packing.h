@@ -11,9 +11,9 @@ int64_t dense_offset(const Message *message, MessageSide side);
 bool lie_in_order(const Message *messages, int count, MessageSide side);
 
 // Each of these adds to the launch's copies. The last reads a shard that is not packed.
-SHARDC_MUST_USE ShardcStatus pack(GroupLaunch *launch, const ActiveTransfer *active,
-                                  const Message *message, char *packed);
-SHARDC_MUST_USE ShardcStatus unpack(GroupLaunch *launch, const ActiveTransfer *active,
-                                    const Message *message, const char *packed);
-SHARDC_MUST_USE ShardcStatus copy_from_shard(GroupLaunch *launch, const ActiveTransfer *active,
-                                             const Message *message, const void *shard);
+SHARDC_MUST_USE ShardcStatus pack(const ActiveTransfer *active, const Message *message,
+                                  char *packed);
+SHARDC_MUST_USE ShardcStatus unpack(const ActiveTransfer *active, const Message *message,
+                                    const char *packed);
+SHARDC_MUST_USE ShardcStatus copy_from_shard(const ActiveTransfer *active, const Message *message,
+                                             const void *shard);

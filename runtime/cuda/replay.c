@@ -48,16 +48,16 @@ void replays_destroy(Gpu *gpu) {
 
 // ---- Remembering calls
 
-static int buffer_count(const Call *call) {
+static int buffer_count(const RankCall *call) {
   return call->function->info->input_count + call->function->info->output_count;
 }
 
-static void *call_buffer(const Call *call, int index) {
+static void *call_buffer(const RankCall *call, int index) {
   int inputs = call->function->info->input_count;
   return index < inputs ? call->inputs[index] : call->outputs[index - inputs];
 }
 
-static bool has_buffers(const Replay *replay, const Call *call) {
+static bool has_buffers(const Replay *replay, const RankCall *call) {
   for (int i = 0; i < buffer_count(call); i++)
     if (replay->buffers[i] != call_buffer(call, i))
       return false;
@@ -86,7 +86,7 @@ static ShardcStatus check_buffers(const ShardcRank *rank) {
 }
 
 static ShardcStatus remember(const ShardcRank *rank, Replay *replay) {
-  const Call *call = &rank->call;
+  const RankCall *call = &rank->call;
   TRY(check_buffers(rank));
   forget(replay);
   replay->buffers = calloc((size_t)buffer_count(call) + 1, sizeof(void *));
@@ -102,7 +102,7 @@ static ShardcStatus remember(const ShardcRank *rank, Replay *replay) {
 // Finds the call's entry, or makes one in place of the least recently used.
 static ShardcStatus recall(const ShardcRank *rank, Replay **found, Proposal *proposal) {
   Replays *replays = gpu_of(rank)->replays;
-  const Call *call = &rank->call;
+  const RankCall *call = &rank->call;
   *found = replays->entries;
   for (Replay *replay = *found; replay < replays->entries + MOST_REPLAYS; replay++) {
     bool alike = replay->function == call->function &&

@@ -36,8 +36,8 @@ static ShardcStatus begin_call(ShardcRank *rank, RankMemory *memory, const Reque
     rank->call.function = NULL;
     TRY(check_borrowed_outputs(rank, function));
   }
-  rank->call = (Call){function, rank->binder->sizes, memory->pointers,
-                      memory->pointers + function->info->input_count};
+  rank->call = (RankCall){function, rank->binder->sizes, memory->pointers,
+                          memory->pointers + function->info->input_count};
   return NULL;
 }
 

@@ -1,5 +1,0 @@
-#pragma once
-
-#include "runtime/core/backend.h"
-
-extern const Transport thread_transport;

@@ -105,8 +105,8 @@ static void add_op(ValueGraph *graph, Op op) {
   if (forwards_operands(op)) {
     add_copies(graph, op, op);
   } else if (op_kind(op) == OP_YIELD) {
-    if (block_info(mlirOperationGetBlock(op)).runs != RUNS_BEFORE_TRIP)
-      add_copies(graph, op, mlirOperationGetParentOperation(op));
+    if (block_info(parent_block(op)).runs != RUNS_BEFORE_TRIP)
+      add_copies(graph, op, parent_op(op));
   } else if (result_count(op) > 0) {
     for (int i = 0; i < operand_count(op); i++) {
       EdgeKind edge = edge_kind(op, i);

@@ -147,7 +147,7 @@ static void fold_add(Program *program, Op add) {
 }
 
 bool form_matmuls(Program *program, const Options *options G_GNUC_UNUSED) {
-  g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
+  g_autoptr(GArray) ops = collect_ops(module_op(program));
   FOR_EACH_ITEM(Op, op, ops) {
     OpKind kind = op_kind(*op);
     if (kind == OP_EINSUM && !form_matmul(program, *op))

@@ -49,7 +49,7 @@ bool insert_collectives(Program *program, const Options *options) {
   Machine machine;
   if (!machine_init(&machine, program, options))
     return false;
-  Op module = mlirModuleGetOperation(program->module);
+  Op module = module_op(program);
   g_autoptr(GArray) ops = collect_ops(module);
   for (guint i = 0; i < ops->len; i++)
     if (needs_split(program, g_array_index(ops, Op, i)))

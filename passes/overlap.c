@@ -116,7 +116,7 @@ static void build_wait(Program *program, Op launch) {
   g_autofree Value *values = g_new(Value, count);
   g_autofree MlirType *types = g_new(MlirType, count);
   for (int i = 0; i < count; i++)
-    types[i] = mlirValueGetType(values[i] = result(launch, i));
+    types[i] = type_of(values[i] = result(launch, i));
   Builder b = builder_after(program, launch);
   Op wait = build_named(&b, kind_name(OP_WAIT), values, count, types, count, NO_ATTRS, 0);
   for (int i = 0; i < count; i++) {

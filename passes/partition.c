@@ -54,7 +54,7 @@ static void drop_shardings(Op op) {
 }
 
 bool partition(Program *program, const Options *options G_GNUC_UNUSED) {
-  g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
+  g_autoptr(GArray) ops = collect_ops(module_op(program));
   g_autoptr(GArray) retypings = g_array_new(false, false, sizeof(Retyping));
   for (guint i = 0; i < ops->len; i++) {
     Op op = g_array_index(ops, Op, i);

@@ -18,7 +18,7 @@ static const Machine machines[] = {
 };
 
 static bool override_link(Machine *machine, const Program *program, const char *link) {
-  MlirLocation at = mlirOperationGetLocation(mlirModuleGetOperation(program->module));
+  MlirLocation at = op_location(module_op(program));
   g_auto(GStrv) fields = g_strsplit_set(link, "=,", -1);
   double numbers[2];
   for (int i = 0; i < 2; i++) {

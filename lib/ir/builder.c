@@ -1,11 +1,11 @@
 #include "lib/ir/builder.h"
 
 Builder builder_before(Program *program, Op op) {
-  return (Builder){program, mlirOperationGetBlock(op), op, mlirOperationGetLocation(op)};
+  return (Builder){program, parent_block(op), op, op_location(op)};
 }
 
 Builder builder_after(Program *program, Op op) {
-  return (Builder){program, mlirOperationGetBlock(op), op_next(op), mlirOperationGetLocation(op)};
+  return (Builder){program, parent_block(op), op_next(op), op_location(op)};
 }
 
 static Op insert(Builder *b, Op op) {

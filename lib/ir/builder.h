@@ -25,6 +25,9 @@ static inline Attr same_attr(Op op, const char *name) {
 static inline Attr text_attr(Builder *b, const char *name, const char *text) {
   return (Attr){name, string_attr(b->program->context, text)};
 }
+static inline Attr array_attr(Builder *b, const char *name, const int64_t *values, int count) {
+  return (Attr){name, ints_attr(b->program->context, values, count)};
+}
 
 // Array arguments with their counts: build_op(b, OP_EXP, VALUES(x), SHAPES(shape), NO_ATTRS).
 #define COUNTED(type, ...)                                                                         \

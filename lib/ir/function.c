@@ -111,7 +111,7 @@ GHashTable *parameter_names(Program *program) {
 static MlirType *port_types(Op function, Side side) {
   MlirType *types = g_new(MlirType, port_count(function, side));
   for (int i = 0; i < port_count(function, side); i++)
-    types[i] = mlirValueGetType(port_value(function, side, i));
+    types[i] = type_of(port_value(function, side, i));
   return types;
 }
 

@@ -38,8 +38,8 @@ enum { MAX_FOLDED_RESULTS = 3 };
 // Builds ops before `op` that compute its results, and stores those. Returns false, having built
 // nothing, where it does not apply.
 typedef bool Rewrite(Builder *b, Op op, Value *results);
-// Builds the gradients of an op's operands. Returns false after reporting an error.
-typedef bool Gradient(Pullback *p);
+// Builds the gradients of an op's operands.
+typedef void Gradient(Pullback *p);
 
 // The values of an operand for which an op is defined.
 typedef struct {

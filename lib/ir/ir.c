@@ -16,7 +16,7 @@ bool op_error(Op op, const char *format, ...) {
   va_start(arguments, format);
   g_autofree char *message = g_strdup_vprintf(format, arguments);
   va_end(arguments);
-  return error_at(mlirOperationGetLocation(op), "'%s' %s", op_name(op), message);
+  return error_at(op_location(op), "'%s' %s", op_name(op), message);
 }
 
 MlirLocation innermost_place(MlirLocation location) {
@@ -57,23 +57,33 @@ void append_to_string(MlirStringRef text, void *string) {
   g_string_append_len(string, text.data, (gssize)text.length);
 }
 
+Op value_owner(Value value) {
+  Op op = defining_op(value);
+  return op.ptr ? op : mlirBlockGetParentOperation(mlirBlockArgumentGetOwner(value));
+}
+
+int value_number(Value value) {
+  return (int)(mlirValueIsAOpResult(value) ? mlirOpResultGetResultNumber(value)
+                                           : mlirBlockArgumentGetArgNumber(value));
+}
+
 int op_depth(Op op) {
   int depth = 0;
-  while ((op = mlirOperationGetParentOperation(op)).ptr)
+  while ((op = parent_op(op)).ptr)
     depth++;
   return depth;
 }
 
 MlirBlock defining_block(Value value) {
   Op op = defining_op(value);
-  return op.ptr ? mlirOperationGetBlock(op) : mlirBlockArgumentGetOwner(value);
+  return op.ptr ? parent_block(op) : mlirBlockArgumentGetOwner(value);
 }
 
 Op only_user(Value value) {
   MlirOpOperand use = mlirValueGetFirstUse(value);
   if (mlirOpOperandIsNull(use) || !mlirOpOperandIsNull(mlirOpOperandGetNextUse(use)))
     return NO_OP;
-  return mlirOpOperandGetOwner(use);
+  return use_owner(use);
 }
 
 static MlirWalkResult append_op(Op op, void *ops) {
@@ -88,7 +98,7 @@ GArray *collect_ops(Op root) {
 }
 
 GArray *ops_of_kind(Program *program, OpKind kind) {
-  GArray *ops = collect_ops(mlirModuleGetOperation(program->module));
+  GArray *ops = collect_ops(module_op(program));
   guint count = 0;
   for (guint i = 0; i < ops->len; i++)
     if (op_kind(g_array_index(ops, Op, i)) == kind)
@@ -103,12 +113,11 @@ void replace_op(Op op, const Value *values) {
   mlirOperationDestroy(op);
 }
 
-static bool is_dead(Op op) {
+bool has_used_result(Op op) {
   for (int i = 0; i < result_count(op); i++)
     if (is_used(result(op, i)))
-      return false;
-  // Ops of other dialects may have effects that we do not know.
-  return result_count(op) > 0 && op_kind(op) != OP_UNKNOWN;
+      return true;
+  return false;
 }
 
 void erase_unused_ops(MlirBlock block) {
@@ -118,7 +127,8 @@ void erase_unused_ops(MlirBlock block) {
   }
   for (guint i = ops->len; i-- > 0;) {
     Op op = g_array_index(ops, Op, i);
-    if (is_dead(op)) {
+    // Ops of other dialects may have effects that we do not know.
+    if (result_count(op) > 0 && !has_used_result(op) && op_kind(op) != OP_UNKNOWN) {
       mlirOperationDestroy(op);
       continue;
     }

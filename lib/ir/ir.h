@@ -53,6 +53,27 @@ char *location_text(MlirLocation location);
 static inline Op op_next(Op op) {
   return op.ptr ? mlirOperationGetNextInBlock(op) : op;
 }
+static inline Op parent_op(Op op) {
+  return mlirOperationGetParentOperation(op);
+}
+static inline Op module_op(const Program *program) {
+  return mlirModuleGetOperation(program->module);
+}
+static inline MlirLocation op_location(Op op) {
+  return mlirOperationGetLocation(op);
+}
+static inline MlirType type_of(Value value) {
+  return mlirValueGetType(value);
+}
+static inline MlirBlock parent_block(Op op) {
+  return mlirOperationGetBlock(op);
+}
+static inline Op use_owner(MlirOpOperand use) {
+  return mlirOpOperandGetOwner(use);
+}
+static inline int use_index(MlirOpOperand use) {
+  return (int)mlirOpOperandGetOperandNumber(use);
+}
 static inline const char *op_name(Op op) {
   return mlirIdentifierStr(mlirOperationGetName(op)).data;
 }
@@ -85,6 +106,10 @@ static inline bool is_used(Value value) {
 }
 
 MlirBlock defining_block(Value value);
+// The op whose result or block argument this is, and its position among those.
+Op value_owner(Value value);
+int value_number(Value value);
+bool has_used_result(Op op);
 
 // How deep regions, and the brackets of their text, may nest. MLIR's parser recurses on them, and
 // overflows its stack at about 3,000.

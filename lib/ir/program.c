@@ -11,8 +11,7 @@ const char *stage_name(Stage stage) {
 
 void program_set_stage(Program *program, Stage stage) {
   program->stage = stage;
-  set_attr(mlirModuleGetOperation(program->module), "spmd.stage",
-           string_attr(program->context, stage_name(stage)));
+  set_attr(module_op(program), "spmd.stage", string_attr(program->context, stage_name(stage)));
 }
 
 typedef struct {

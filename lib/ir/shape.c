@@ -36,12 +36,12 @@ int64_t size_max(const Program *program, Size size) {
 
 DType dtype_of(Value value) {
   DType type = SHARDC_F32;
-  dtype_from_mlir(mlirShapedTypeGetElementType(mlirValueGetType(value)), &type);
+  dtype_from_mlir(mlirShapedTypeGetElementType(type_of(value)), &type);
   return type;
 }
 
 int rank_of(Value value) {
-  return (int)mlirShapedTypeGetRank(mlirValueGetType(value));
+  return (int)mlirShapedTypeGetRank(type_of(value));
 }
 
 bool dtype_from_mlir(MlirType element, DType *type) {

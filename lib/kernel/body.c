@@ -112,12 +112,15 @@ Scalar broadcast_element(Body *body, Value value, const Layout *layout, Position
 }
 
 static Scalar map_element(Body *body, Op op, Position position, Scalar guard) {
-  const Layout *layout = value_layout(body->program, result(op, 0));
+  const Layout *layout = result_layout(body, op);
   Scalar in[3] = {NULL};
   for (int i = 0; i < operand_count(op); i++)
     in[i] = broadcast_element(body, operand(op, i), layout, position, guard);
   Operands operands = {body, op, in[0], in[1], in[2], dtype_of(operand(op, 0))};
   const Generator *generator = op_info(op)->generator;
+  if (generator->opcode)
+    return in[1] ? binary(body, generator->opcode, in[0], in[1])
+                 : unary(body, generator->opcode, in[0]);
   return generator->function ? round_to(body, operands.type, generator->function(body, in[0]))
                              : generator->scalar(operands);
 }
@@ -125,12 +128,11 @@ static Scalar map_element(Body *body, Op op, Position position, Scalar guard) {
 static Scalar compute(Body *body, Value value, Position position, Scalar guard) {
   Op op = defining_op(value);
   if (!op.ptr) {
-    ScalarNode access = {{position_offset(body, position), guard},
-                         mlirBlockArgumentGetArgNumber(value)};
+    ScalarNode access = {{position_offset(body, position), guard}, value_number(value)};
     return load(body, access, dtype_of(value));
   }
   const Generator *generator = op_info(op)->generator;
-  if (generator->scalar || generator->function)
+  if (op_has(op, TRAIT_ELEMENTWISE))
     return map_element(body, op, position, guard);
   if (generator->element)
     return generator->element(body, op, position, guard);

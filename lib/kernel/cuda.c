@@ -47,16 +47,16 @@ static void share_sweep(Schedule *s, Sweep *sweep, const LoopNest *nest) {
   sweep_strided(s, sweep, s->member, llvm_index(b, s->team), vectors);
 }
 
-static ScalarType type_of(const Builder *b, Value value) {
+static ScalarType scalar_type_of(const Builder *b, Value value) {
   ScalarType type = I1;
-  while (!mlirTypeEqual(llvm_type(b, type, 1), mlirValueGetType(value)))
+  while (!mlirTypeEqual(llvm_type(b, type, 1), type_of(value)))
     type++;
   return type;
 }
 
 // The value of the thread whose number differs in the bit `distance`.
 static Value exchange(Builder *b, Value value, int distance) {
-  ScalarType type = type_of(b, value);
+  ScalarType type = scalar_type_of(b, value);
   if (type == I64) {
     Value shift = llvm_index(b, 32), upper = llvm_binary(b, S_LSHR, value, shift);
     Value low = exchange(b, llvm_convert(b, S_TRUNCATE, I32, value), distance);
@@ -83,7 +83,7 @@ static Value combine(Schedule *s, Opcode opcode, Value value) {
   if (s->team == WARP)
     return value;
 
-  MlirType slot = llvm_type(b, I64, 1), type = mlirValueGetType(value);
+  MlirType slot = llvm_type(b, I64, 1), type = type_of(value);
   Value slots = llvm_op(b, "llvm.mlir.addressof", llvm_pointer(b, SHARED_SPACE), NO_VALUES,
                         ATTRS({"global_name", llvm_symbol(b, "warp_totals")}));
   Value warp = llvm_binary(b, S_UDIV, s->member, llvm_index(b, WARP));

@@ -39,6 +39,7 @@ struct Generator {
   // One of these:
   Scalar (*scalar)(Operands in);
   Scalar (*function)(Body *body, Scalar x); // of one f32; the result is rounded to the op's type
+  Opcode opcode;                            // of one or two operands, with an exact result
   ElementRule *element;
   void (*root)(Body *body, Op op);
   bool (*accepts)(Op op); // NULL accepts every form of the op

@@ -8,7 +8,7 @@ static MlirContext context_of(const Builder *b) {
   return b->program->context;
 }
 
-MlirType llvm_widened(MlirType element, int width) {
+static MlirType llvm_widened(MlirType element, int width) {
   return width == 1 ? element : mlirVectorTypeGet(1, &(int64_t){width}, element);
 }
 
@@ -26,12 +26,12 @@ MlirType llvm_pointer(const Builder *b, int address_space) {
 }
 
 int llvm_width(Value value) {
-  MlirType type = mlirValueGetType(value);
+  MlirType type = type_of(value);
   return mlirTypeIsAVector(type) ? (int)mlirShapedTypeGetDimSize(type, 0) : 1;
 }
 
 static MlirType element_type(Value value) {
-  MlirType type = mlirValueGetType(value);
+  MlirType type = type_of(value);
   return mlirTypeIsAVector(type) ? mlirShapedTypeGetElementType(type) : type;
 }
 
@@ -43,7 +43,7 @@ MlirAttribute llvm_i32_attr(const Builder *b, int32_t value) {
   return mlirIntegerAttrGet(llvm_type(b, I32, 1), value);
 }
 
-MlirAttribute llvm_i32s_attr(const Builder *b, const int32_t *values, int count) {
+static MlirAttribute llvm_i32s_attr(const Builder *b, const int32_t *values, int count) {
   return mlirDenseI32ArrayGet(context_of(b), count, values);
 }
 
@@ -149,8 +149,9 @@ static Value shuffle(Builder *b, Value x, int first, int step, int width) {
                  ATTRS({"mask", llvm_i32s_attr(b, lanes, width)}));
 }
 
-Value llvm_vector(Builder *b, Value scalar, int width) {
-  MlirType type = mlirVectorTypeGet(1, &(int64_t){width}, mlirValueGetType(scalar));
+// Unlike llvm_splat, this gives a vector also for a width of 1.
+static Value llvm_vector(Builder *b, Value scalar, int width) {
+  MlirType type = mlirVectorTypeGet(1, &(int64_t){width}, type_of(scalar));
   Value unset = llvm_op(b, "llvm.mlir.poison", type, NO_VALUES, NO_ATTRS);
   Value first =
       llvm_op(b, "llvm.insertelement", type, VALUES(unset, scalar, llvm_index(b, 0)), NO_ATTRS);
@@ -161,7 +162,7 @@ Value llvm_splat(Builder *b, Value scalar, int width) {
   return width == 1 ? scalar : llvm_vector(b, scalar, width);
 }
 
-Value llvm_lane(Builder *b, Value vector, int lane) {
+static Value llvm_lane(Builder *b, Value vector, int lane) {
   return llvm_op(b, "llvm.extractelement", element_type(vector),
                  VALUES(vector, llvm_index(b, lane)), NO_ATTRS);
 }
@@ -220,8 +221,8 @@ Value llvm_apply(Builder *b, Opcode opcode, MlirType type, const Value *operands
     return float_extreme(b, opcode == S_MAX ? GT : LT, operands[0], operands[1]);
   Attr defined_at_zero = {"is_zero_poison", mlirBoolAttrGet(context_of(b), false)};
   return llvm_op(b, on_floats ? op_names[opcode].on_floats : op_names[opcode].on_integers,
-                 type.ptr ? type : mlirValueGetType(operands[count - 1]), operands, count,
-                 &defined_at_zero, opcode == S_CLZ);
+                 type.ptr ? type : type_of(operands[count - 1]), operands, count, &defined_at_zero,
+                 opcode == S_CLZ);
 }
 
 Value llvm_binary(Builder *b, Opcode opcode, Value x, Value y) {
@@ -230,7 +231,7 @@ Value llvm_binary(Builder *b, Opcode opcode, Value x, Value y) {
 
 Value llvm_convert(Builder *b, Opcode opcode, ScalarType type, Value x) {
   MlirType to = llvm_type(b, type, llvm_width(x));
-  return mlirTypeEqual(to, mlirValueGetType(x)) ? x : llvm_apply(b, opcode, to, VALUES(x));
+  return mlirTypeEqual(to, type_of(x)) ? x : llvm_apply(b, opcode, to, VALUES(x));
 }
 
 Value llvm_compare(Builder *b, Predicate predicate, Value x, Value y) {
@@ -263,7 +264,7 @@ Value llvm_fold(Builder *b, Opcode opcode, Value x) {
 
 Value llvm_address(Builder *b, Value base, MlirType element, Value offset) {
   // INT32_MIN marks an index that is an operand.
-  return llvm_op(b, "llvm.getelementptr", llvm_widened(mlirValueGetType(base), llvm_width(offset)),
+  return llvm_op(b, "llvm.getelementptr", llvm_widened(type_of(base), llvm_width(offset)),
                  VALUES(base, offset),
                  ATTRS({"elem_type", mlirTypeAttrGet(element)},
                        {"rawConstantIndices", llvm_i32s_attr(b, COUNTED(int32_t, INT32_MIN))}));
@@ -309,7 +310,7 @@ void llvm_jump(Builder *b, MlirBlock to) {
   terminate(b, "llvm.br", NO_VALUE, &to, 1);
 }
 
-void llvm_branch(Builder *b, Value condition, MlirBlock then, MlirBlock otherwise) {
+static void llvm_branch(Builder *b, Value condition, MlirBlock then, MlirBlock otherwise) {
   terminate(b, "llvm.cond_br", condition, COUNTED(MlirBlock, then, otherwise));
 }
 
@@ -331,7 +332,7 @@ void llvm_end_if(Builder *b, MlirBlock after) {
 
 LlvmLoop llvm_loop(Builder *b, Value from, Value to) {
   LlvmLoop loop = {llvm_block(b)};
-  loop.index = mlirBlockAddArgument(loop.head, mlirValueGetType(from), b->location);
+  loop.index = mlirBlockAddArgument(loop.head, type_of(from), b->location);
   terminate(b, "llvm.br", from, &loop.head, 1);
   b->block = loop.head;
   loop.exit = llvm_if(b, llvm_compare(b, LT, loop.index, to));

@@ -8,10 +8,8 @@
 
 MlirType llvm_type(const Builder *b, ScalarType type, int width);
 MlirType llvm_pointer(const Builder *b, int address_space);
-MlirType llvm_widened(MlirType element, int width);
 int llvm_width(Value value);
 MlirAttribute llvm_i32_attr(const Builder *b, int32_t value);
-MlirAttribute llvm_i32s_attr(const Builder *b, const int32_t *values, int count);
 MlirAttribute llvm_symbol(const Builder *b, const char *name);
 
 // Returns the result, or NO_VALUE for NO_TYPE.
@@ -31,10 +29,8 @@ Value llvm_integer(Builder *b, ScalarType type, int64_t value, int width);
 Value llvm_real(Builder *b, ScalarType type, double value, int width);
 Value llvm_index(Builder *b, int64_t value); // a scalar i64
 Value llvm_steps(Builder *b, ScalarType type, int64_t stride,
-                 int width);                            // 0, stride, 2 stride, ...
-Value llvm_vector(Builder *b, Value scalar, int width); // a vector also for 1
+                 int width); // 0, stride, 2 stride, ...
 Value llvm_splat(Builder *b, Value scalar, int width);
-Value llvm_lane(Builder *b, Value vector, int lane);
 
 // Any arithmetic opcode or conversion. NO_TYPE stands for the type of the last operand.
 Value llvm_apply(Builder *b, Opcode opcode, MlirType type, const Value *operands, int count);
@@ -54,7 +50,6 @@ Value llvm_variable(Builder *b, MlirType type); // the address of a new local va
 // A block at the end of the current function.
 MlirBlock llvm_block(const Builder *b);
 void llvm_jump(Builder *b, MlirBlock to);
-void llvm_branch(Builder *b, Value condition, MlirBlock then, MlirBlock otherwise);
 void llvm_return(Builder *b);
 
 // Ops between the two calls run if the condition holds.

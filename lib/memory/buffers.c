@@ -41,7 +41,7 @@ static void occupy(Assigner *a, AssignedBuffer *buffer, Value value, Interval in
 static void copy_operand(Assigner *a, Op op, int index, AssignedBuffer *buffer) {
   Builder b = builder_before(a->program, op);
   Value value = operand(op, index);
-  MlirType type = mlirValueGetType(value);
+  MlirType type = type_of(value);
   Value copy = result(build_named(&b, kind_name(OP_COPY), VALUES(value), &type, 1, NO_ATTRS, 0), 0);
   int now = op_interval(a->lifetimes, op).first;
   occupy(a, buffer, copy, (Interval){now - 1, now});

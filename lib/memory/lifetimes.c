@@ -26,8 +26,7 @@ static void number_ops(Lifetimes *lifetimes, MlirBlock block, int start) {
 static void record_use(Lifetimes *lifetimes, Value value, Op user) {
   Interval *life = g_hash_table_lookup(lifetimes->intervals, storage_of(value).ptr);
   life->last = MAX(life->last, op_interval(lifetimes, user).first);
-  for (Op outer = mlirOperationGetParentOperation(user); is_control_flow(outer);
-       outer = mlirOperationGetParentOperation(outer)) {
+  for (Op outer = parent_op(user); is_control_flow(outer); outer = parent_op(outer)) {
     Interval around = op_interval(lifetimes, outer);
     if (around.first > life->first && is_loop(outer))
       life->last = MAX(life->last, around.last);

@@ -14,16 +14,6 @@ static bool passes_on(Op op, int index) {
   return true;
 }
 
-Op value_owner(Value value) {
-  Op op = defining_op(value);
-  return op.ptr ? op : mlirBlockGetParentOperation(mlirBlockArgumentGetOwner(value));
-}
-
-int value_number(Value value) {
-  return (int)(mlirValueIsAOpResult(value) ? mlirOpResultGetResultNumber(value)
-                                           : mlirBlockArgumentGetArgNumber(value));
-}
-
 Value storage_of(Value value) {
   for (;;) {
     Op op = value_owner(value);

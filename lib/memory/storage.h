@@ -3,10 +3,6 @@
 
 #include "lib/ir/function.h"
 
-// The op whose result or block argument the value is, and which one.
-Op value_owner(Value value);
-int value_number(Value value);
-
 // The value that owns this one's memory. Reshapes, barriers, waits and what a loop passes on
 // unchanged own none.
 Value storage_of(Value value);

@@ -117,7 +117,7 @@ Value build_with_scalar(Builder *b, OpKind kind, Value x, double y) {
 
 Value build_compare(Builder *b, const char *predicate, Value x, Value y) {
   return build(b, OP_COMPARE, VALUES(x, y), joint_shape(b, SHARDC_I1, VALUES(x, y)),
-               ATTRS({"predicate", string_attr(b->program->context, predicate)}));
+               ATTRS(text_attr(b, "predicate", predicate)));
 }
 
 Value build_fma(Builder *b, Value x, Value y, Value addend) {
@@ -160,7 +160,7 @@ Value build_transpose(Builder *b, Value x, const int64_t *dims) {
   }
   return identity ? x
                   : build(b, OP_TRANSPOSE, VALUES(x), shape,
-                          ATTRS({"dims", ints_attr(b->program->context, dims, old.rank)}));
+                          ATTRS(array_attr(b, "dims", dims, old.rank)));
 }
 
 Value build_aligned(Builder *b, Value value, const char *term, const char *target) {
@@ -183,10 +183,8 @@ Value build_reduce(Builder *b, const char *kind, Value x, unsigned dim_mask, boo
       dims.at[dims.count++] = dim;
   if (dims.count == 0)
     return x;
-  MlirContext context = b->program->context;
   return build(b, OP_REDUCE, VALUES(x), shape_reduced(shape, dim_mask, keep),
-               ATTRS({"kind", string_attr(context, kind)},
-                     {"dims", ints_attr(context, dims.at, dims.count)}));
+               ATTRS(text_attr(b, "kind", kind), array_attr(b, "dims", dims.at, dims.count)));
 }
 
 Value build_slice(Builder *b, Value x, int dim, int64_t start, Size size) {
@@ -196,8 +194,7 @@ Value build_slice(Builder *b, Value x, int dim, int64_t start, Size size) {
   int64_t starts[MAX_RANK] = {0};
   starts[dim] = start;
   shape.dims[dim] = size;
-  return build(b, OP_SLICE, VALUES(x), shape,
-               ATTRS({"start", ints_attr(b->program->context, starts, shape.rank)}));
+  return build(b, OP_SLICE, VALUES(x), shape, ATTRS(array_attr(b, "start", starts, shape.rank)));
 }
 
 Value build_concatenate(Builder *b, const Value *inputs, int count, int dim) {
@@ -219,16 +216,14 @@ static Shape equation_shape(Builder *b, const char *text, const Value *operands,
 
 Value build_einsum(Builder *b, const char *equation, Value x, Value y, DType type) {
   return build(b, OP_EINSUM, VALUES(x, y), equation_shape(b, equation, (Value[]){x, y}, type),
-               ATTRS({"equation", string_attr(b->program->context, equation)}));
+               ATTRS(text_attr(b, "equation", equation)));
 }
 
 Value build_gather(Builder *b, const char *equation, Value x, const Value *indices, int count,
                    const char *out_of_range) {
   Value operands[MAX_TERMS] = {x};
   memcpy(operands + 1, indices, count * sizeof(Value));
-  MlirContext context = b->program->context;
-  return build(b, OP_GATHER, operands, count + 1,
-               equation_shape(b, equation, operands, dtype_of(x)),
-               ATTRS({"equation", string_attr(context, equation)},
-                     {"out_of_range", string_attr(context, out_of_range)}));
+  return build(
+      b, OP_GATHER, operands, count + 1, equation_shape(b, equation, operands, dtype_of(x)),
+      ATTRS(text_attr(b, "equation", equation), text_attr(b, "out_of_range", out_of_range)));
 }

@@ -5,6 +5,13 @@
 #include "lib/ir/constant.h"
 #include "lib/sharding/values.h"
 
+static inline Shape operand_shape(Builder *b, Op op, int index) {
+  return shape_of(b->program, operand(op, index));
+}
+static inline Shape result_shape(Builder *b, Op op, int index) {
+  return shape_of(b->program, result(op, index));
+}
+
 // Trailing NO_VALUE operands are left out, which suits optional ones.
 Op build_op(Builder *b, OpKind kind, const Value *operands, int operand_count, const Shape *shapes,
             int shape_count, const Attr *attrs, int attr_count);

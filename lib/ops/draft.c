@@ -81,8 +81,8 @@ bool absorb_broadcast(EquationDraft *draft, int index, bool any) {
     return false;
   Builder *b = draft->b;
   char *term = draft->equation.inputs[index];
-  Shape whole = shape_of(b->program, result(broadcast, 0));
-  Shape source = shape_aligned(shape_of(b->program, operand(broadcast, 0)), whole.rank);
+  Shape whole = result_shape(b, broadcast, 0);
+  Shape source = shape_aligned(operand_shape(b, broadcast, 0), whole.rank);
   unsigned dropped = 0;
   Term kept = "";
   for (int dim = 0; dim < whole.rank; dim++) {

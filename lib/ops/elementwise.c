@@ -99,7 +99,7 @@ static Value rebuilt(Builder *b, Op op, const Value *operands) {
 }
 
 bool replace_broadcast(Builder *b, Op op, Value value, Value *results) {
-  results[0] = build_broadcast(b, value, shape_of(b->program, result(op, 0)));
+  results[0] = build_broadcast(b, value, result_shape(b, op, 0));
   return true;
 }
 
@@ -124,7 +124,7 @@ static bool sink_flattening(Builder *b, Op op, Value *results) {
       source = flattened_from(b->program, operand(op, i), &runs);
   if (!source.ptr)
     return false;
-  Shape shape = shape_of(b->program, result(op, 0)), unflattened = shape_of(b->program, source);
+  Shape shape = result_shape(b, op, 0), unflattened = shape_of(b->program, source);
   int untouched = 0; // trailing dimensions
   for (int run = runs.count - 1; runs.from[run + 1] - runs.from[run] == 1; run--)
     untouched++;

@@ -5,9 +5,10 @@
 #include "lib/ops/gradient.h"
 #include "lib/sharding/rule.h"
 
-// The row of an elementwise op that is generated code. The rest are designated fields of OpInfo.
-#define ELEMENTWISE(kind, traits, describe, ...)                                                   \
-  {kind, TRAIT_ELEMENTWISE | (traits), LOWER_GENERATED, describe, __VA_ARGS__}
+// The row of an elementwise op. `cost` and `code` go to its Generator, and the rest to its OpInfo.
+#define ELEMENTWISE(kind, traits, describe, cost, code, ...)                                       \
+  {kind,     TRAIT_ELEMENTWISE | (traits),    LOWER_GENERATED,                                     \
+   describe, GENERATOR(ROLE_MAP, cost, code), __VA_ARGS__}
 
 // The rule of NumPy's broadcasting. Operands from `first` on share one element type.
 bool describe_broadcasting(RuleBuilder *r, int first, DType result_type);

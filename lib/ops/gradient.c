@@ -1,13 +1,10 @@
 #include "lib/ops/gradient.h"
 
-bool gradient_none(Pullback *p G_GNUC_UNUSED) {
-  return true;
-}
+void gradient_none(Pullback *p G_GNUC_UNUSED) {}
 
-bool gradient_identity(Pullback *p) {
+void gradient_identity(Pullback *p) {
   for (int i = 0; i < operand_count(p->op); i++)
     p->dx[i] = p->dy[i];
-  return true;
 }
 
 Value build_unbroadcast(Builder *b, Value x, Shape shape) {

@@ -1,5 +1,5 @@
-// What an op's `gradient` works on, and shorthand that lets it read as its formula. At ties and
-// kinks, gradients follow PyTorch.
+// What an op's `gradient` works on, and shorthand that lets gradients and expansions read as
+// formulas. At ties and kinks, gradients follow PyTorch.
 #pragma once
 
 #include "lib/ops/ops.h"
@@ -11,7 +11,8 @@ struct Pullback {
   const Value *dy;    // per result; NO_VALUE is zero, and at least one is not
   const bool *wanted; // per operand; an unwanted gradient may be built, and is erased later
   Value *dx;          // per operand; starts as NO_VALUE. An elementwise op's may be left broadcast.
-  struct Tape *tape; // for ops with regions, which add to the cotangents of outer values themselves
+  struct Tape *tape;  // for ops with regions, which reach outer values themselves
+  bool failed;        // set after reporting an error
 };
 
 Gradient gradient_none;     // of an op that is flat almost everywhere
@@ -64,6 +65,6 @@ static inline Value kept_where(Builder *b, Value condition, Value x) {
 static inline Value dropped_where(Builder *b, Value condition, Value x) {
   return build_where(b, condition, scalar_like(b, x, 0), x);
 }
-static inline Shape operand_shape(const Pullback *p, int index) {
-  return shape_of(p->b->program, operand(p->op, index));
+static inline Shape primal_shape(const Pullback *p, int index) {
+  return operand_shape(p->b, p->op, index);
 }

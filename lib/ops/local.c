@@ -36,10 +36,8 @@ Value build_local_reduce(Builder *b, const char *kind, Value x, unsigned dim_mas
   for (int dim = 0; dim < rank_of(x); dim++)
     if (dim_mask >> dim & 1)
       dims.at[dims.count++] = dim;
-  MlirContext context = b->program->context;
   return build_local(b, OP_REDUCE, VALUES(x), layout,
-                     ATTRS({"kind", string_attr(context, kind)},
-                           {"dims", ints_attr(context, dims.at, dims.count)}));
+                     ATTRS(text_attr(b, "kind", kind), array_attr(b, "dims", dims.at, dims.count)));
 }
 
 const Layout *layout_aligned(Program *program, const Layout *layout, const char *term,
@@ -71,6 +69,6 @@ Value build_local_aligned(Builder *b, Value x, const char *term, const char *tar
   }
   if (moves)
     x = build_local(b, OP_TRANSPOSE, VALUES(x), layout_aligned(program, layout, term, permuted),
-                    ATTRS({"dims", ints_attr(program->context, order.at, order.count)}));
+                    ATTRS(array_attr(b, "dims", order.at, order.count)));
   return build_local_reshape(b, x, layout_aligned(program, layout, term, target));
 }

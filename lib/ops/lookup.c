@@ -27,8 +27,7 @@ bool is_zeros(Value value) {
     if (!op_has(op, TRAIT_RESHARDS) && kind != OP_BROADCAST && kind != OP_RESHAPE &&
         kind != OP_CAST)
       break;
-    intptr_t index = mlirOpResultGetResultNumber(value);
-    value = operand(op, (int)index);
+    value = operand(op, value_number(value));
   }
   double number;
   return is_uniform_constant(value, &number) && number == 0;

@@ -9,8 +9,8 @@ bool expects_lse_record(const RuleBuilder *r, int tensor, int row_rank) {
 }
 
 Value build_lse_record(Builder *b, Value max, Value log_sum) {
-  Value lse = build_binary(b, OP_ADD, max, log_sum);
-  Value remainder = build_binary(b, OP_SUB, log_sum, build_binary(b, OP_SUB, lse, max));
+  Value lse = plus(b, max, log_sum);
+  Value remainder = minus(b, log_sum, minus(b, lse, max));
   // Beside an infinite log-sum-exp it would be NaN.
   remainder = build_where(b, build_compare(b, "eq", remainder, remainder), remainder,
                           build_scalar(b, SHARDC_F32, 0));
@@ -24,8 +24,7 @@ Value build_padded_lse(Builder *b, Value lse) {
 }
 
 Op build_with_lse_record(Builder *b, Op forward) {
-  Shape shapes[] = {shape_of(b->program, result(forward, 0)),
-                    lse_record_shape(shape_of(b->program, result(forward, 1)))};
+  Shape shapes[] = {result_shape(b, forward, 0), lse_record_shape(result_shape(b, forward, 1))};
   return build_copy(b, forward, shapes);
 }
 
@@ -40,8 +39,8 @@ Value build_plain_lse(Builder *b, Value record) {
 }
 
 Value build_minus_lse(Builder *b, Value x, Value record) {
-  x = build_binary(b, OP_SUB, build_cast(b, x, SHARDC_F32), column_of(b, record, LSE_VALUE));
-  return build_binary(b, OP_SUB, x, column_of(b, record, LSE_REMAINDER));
+  x = minus(b, build_cast(b, x, SHARDC_F32), column_of(b, record, LSE_VALUE));
+  return minus(b, x, column_of(b, record, LSE_REMAINDER));
 }
 
 SavedLse saved_lse(const Pullback *p, int rank) {

@@ -117,11 +117,10 @@ bool match_margins(Program *program, Value value, Margins *margins) {
 }
 
 Value with_margins(Builder *b, Value x, int dim, const Margins *margins, Shape shape) {
-  MlirContext context = b->program->context;
   int64_t low[MAX_RANK] = {0}, high[MAX_RANK] = {0};
   low[dim] = margins->low;
   high[dim] = margins->high;
-  return build(b, OP_PAD, VALUES(x, build_scalar(b, shape.type, 0)), shape,
-               ATTRS({"low", ints_attr(context, low, shape.rank)},
-                     {"high", ints_attr(context, high, shape.rank)}));
+  return build(
+      b, OP_PAD, VALUES(x, build_scalar(b, shape.type, 0)), shape,
+      ATTRS(array_attr(b, "low", low, shape.rank), array_attr(b, "high", high, shape.rank)));
 }

@@ -24,15 +24,16 @@ void add_cotangent(Tape *tape, Value value, Value term) {
                         (void *)plus(&tape->b, cotangent(tape, value), term).ptr);
 }
 
-GArray *active_captures(const Tape *tape, Op parent) {
+GArray *captured_values(const Tape *tape, Op parent, CaptureFilter *keeps) {
   GArray *captures = g_array_new(false, false, sizeof(Value));
-  g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+  g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL); // the inner blocks, and the captures
   g_autoptr(GArray) ops = collect_ops(parent);
-  for (guint i = 0; i < ops->len; i++) {
-    Op op = g_array_index(ops, Op, i);
-    for (int j = 0; j < operand_count(op); j++) {
-      Value value = operand(op, j);
-      if (is_active(tape, value) && g_hash_table_add(seen, (void *)value.ptr))
+  FOR_EACH_ITEM(Op, op, ops) {
+    g_hash_table_add(seen, parent_block(*op).ptr);
+    for (int i = 0; i < operand_count(*op); i++) {
+      Value value = operand(*op, i);
+      if (keeps(tape, value) && !g_hash_table_contains(seen, defining_block(value).ptr) &&
+          g_hash_table_add(seen, (void *)value.ptr))
         g_array_append_val(captures, value);
     }
   }
@@ -43,7 +44,7 @@ bool uses_active(const Tape *tape, Op op) {
   for (int i = 0; i < operand_count(op); i++)
     if (is_active(tape, operand(op, i)))
       return true;
-  g_autoptr(GArray) captures = region_count(op) ? active_captures(tape, op) : NULL;
+  g_autoptr(GArray) captures = region_count(op) ? captured_values(tape, op, is_active) : NULL;
   return captures && captures->len;
 }
 
@@ -84,11 +85,12 @@ static bool pull_back_op(Tape *tape, Op op, const Value *dy) {
   for (int i = 0; i < count; i++)
     wanted[i] = is_active(tape, operand(op, i));
   Pullback p = {&tape->b, op, dy, wanted, dx, tape};
-  if (!op_info(op)->gradient(&p))
+  op_info(op)->gradient(&p);
+  if (p.failed)
     return false;
   for (int i = 0; i < count; i++) {
     if (wanted[i] && dx[i].ptr && op_has(op, TRAIT_ELEMENTWISE))
-      dx[i] = build_unbroadcast(&tape->b, dx[i], operand_shape(&p, i));
+      dx[i] = build_unbroadcast(&tape->b, dx[i], primal_shape(&p, i));
     add_cotangent(tape, operand(op, i), dx[i]);
   }
   return true;
@@ -103,7 +105,7 @@ bool pull_back(Tape *tape, const GArray *path) {
       dy[j] = cotangent(tape, result(op, j));
       reached |= dy[j].ptr != NULL;
     }
-    tape->b.location = mlirOperationGetLocation(op);
+    tape->b.location = op_location(op);
     if (reached && !pull_back_op(tape, op, dy))
       return false;
   }

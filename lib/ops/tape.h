@@ -14,8 +14,9 @@ typedef struct Tape {
 
 bool is_active(const Tape *tape, Value value);
 void activate(Tape *tape, Value value); // does nothing to integers
-// The active values from outside that an op's regions use, each once. The caller frees them.
-GArray *active_captures(const Tape *tape, Op parent);
+// The values from outside that an op's regions use and that `keeps` accepts, each once.
+typedef bool CaptureFilter(const Tape *tape, Value value);
+GArray *captured_values(const Tape *tape, Op parent, CaptureFilter *keeps);
 bool uses_active(const Tape *tape, Op op);
 
 Value cotangent(const Tape *tape, Value value); // NO_VALUE stands for zero

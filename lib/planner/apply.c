@@ -46,8 +46,8 @@ static char *describe_value(Program *program, Value value) {
     value = operand(defining_op(value), 0);
   if (defining_op(value).ptr)
     return g_strdup_printf("the result of %s", op_short_name(defining_op(value)));
-  Op owner = mlirBlockGetParentOperation(mlirBlockArgumentGetOwner(value));
-  int index = (int)mlirBlockArgumentGetArgNumber(value);
+  Op owner = value_owner(value);
+  int index = value_number(value);
   return op_kind(owner) == OP_FUNC ? g_strdup(port_name(program, owner, SIDE_ARGUMENT, index))
                                    : g_strdup_printf("carried value %d", index);
 }
@@ -58,8 +58,7 @@ static char *describe_need(const Applier *a, const OperandUse *use, const Layout
   const char *user =
       op_kind(use->user) == OP_CONSTRAINT ? "an annotation" : op_short_name(use->user);
   if (op_kind(use->user) == OP_RETURN)
-    user = port_name(a->program, mlirOperationGetParentOperation(use->user), SIDE_RESULT,
-                     use->operand);
+    user = port_name(a->program, parent_op(use->user), SIDE_RESULT, use->operand);
   return g_strdup_printf("%s is <%s>, and %s needs <%s>", value, layout_text(a->program, from),
                          user, layout_text(a->program, to));
 }
@@ -90,11 +89,10 @@ static bool may_wait(Applier *a, const Resharded *copy, int position) {
 static Builder builder_for(const Applier *a, const OperandUse *use) {
   Op owner = defining_op(a->def->value), anchor = use->user;
   MlirBlock block = defining_block(a->def->value);
-  while (!mlirBlockEqual(mlirOperationGetBlock(anchor), block))
-    anchor = mlirOperationGetParentOperation(anchor);
+  while (!mlirBlockEqual(parent_block(anchor), block))
+    anchor = parent_op(anchor);
   bool blames_source = owner.ptr && (a->source->pending.count || op_kind(use->user) == OP_RETURN);
-  return (Builder){a->program, block, anchor,
-                   mlirOperationGetLocation(blames_source ? owner : use->user)};
+  return (Builder){a->program, block, anchor, op_location(blames_source ? owner : use->user)};
 }
 
 // The value in `layout`, made by way of the `shared` layout where that sends less.
@@ -153,7 +151,7 @@ static bool serve_uses(Applier *a, const Def *def) {
     if (layout == a->source)
       continue;
     if (!route_exists(a->source, layout))
-      return error_at(mlirOperationGetLocation(use->user),
+      return error_at(op_location(use->user),
                       "the sharding <%s> is asked for, but no such reduction is pending here",
                       layout_text(a->program, layout));
     mlirOperationSetOperand(use->user, use->operand, obtain(a, use, layout, shared));
@@ -166,7 +164,7 @@ static bool has_body(Op op) {
 }
 
 bool apply_layouts(const Graph *graph, const CostModel *model) {
-  g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(graph->program->module));
+  g_autoptr(GArray) ops = collect_ops(module_op(graph->program));
   FOR_EACH_ITEM(Op, op, ops) {
     if (has_body(*op))
       set_port_layouts(graph, *op, SIDE_ARGUMENT);

@@ -23,7 +23,7 @@ static int add_node(Reader *r, NodeKind kind, const Rule *rule, const Annotation
 }
 
 static const Layout *whole_of(const Reader *r, Value value) {
-  return type_layout(r->program, mlirValueGetType(value), mlirValueGetLocation(value));
+  return type_layout(r->program, type_of(value), mlirValueGetLocation(value));
 }
 
 static End add_identity(Reader *r, NodeKind kind, Value value, const Annotation *annotation) {
@@ -314,7 +314,7 @@ Graph *graph_create(Program *program) {
 }
 
 Graph *graph_build(Program *program, bool shares_copies) {
-  g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
+  g_autoptr(GArray) ops = collect_ops(module_op(program));
   FOR_EACH_ITEM(Op, op, ops) {
     move_shardings_to_constraints(program, *op);
   }

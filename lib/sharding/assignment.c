@@ -193,7 +193,7 @@ Value build_reshard_step(Builder *b, OpKind kind, Value value, const Layout *lay
   if (kind_info(kind)->traits & TRAIT_COLLECTIVE)
     attrs[0].value =
         axis_names(program, reshard_axes(&program->mesh, value_layout(program, value), layout));
-  MlirType type = mlirValueGetType(value);
+  MlirType type = type_of(value);
   Op op = build_named(b, kind_name(kind), VALUES(value), &type, 1, attrs, 2, 0);
   set_result_layouts(program, op, &layout);
   return result(op, 0);
@@ -208,7 +208,7 @@ Value build_reshard(Builder *b, Value value, const Layout *layout, const char *r
 // A reshard of `value` that an earlier op of the same block has already paid for.
 static Value earlier_reshard(Program *program, Op op, Value value, const Layout *layout) {
   FOR_EACH_USE(use, value) {
-    Op user = mlirOpOperandGetOwner(use);
+    Op user = use_owner(use);
     if (op_kind(user) == OP_RESHARD && value_layout(program, result(user, 0)) == layout &&
         same_block(user, op) && mlirOperationIsBeforeInBlock(user, op))
       return result(user, 0);

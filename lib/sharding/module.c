@@ -34,7 +34,7 @@ static bool read_size(Program *program, Op op) {
 }
 
 static bool read_stage(Program *program) {
-  Op module = mlirModuleGetOperation(program->module);
+  Op module = module_op(program);
   program->stage = STAGE_SOURCE;
   if (mlirAttributeIsNull(attr(module, "spmd.stage")))
     return true;
@@ -58,7 +58,7 @@ bool program_reload(Program *program) {
     if (has_mesh)
       return op_error(op, "is the module's second mesh; there can be only one");
     has_mesh = true;
-    if (!parse_mesh(program, mesh_attr_text(attr(op, "axes")), mlirOperationGetLocation(op)))
+    if (!parse_mesh(program, mesh_attr_text(attr(op, "axes")), op_location(op)))
       return false;
   }
   return read_stage(program);
@@ -75,8 +75,7 @@ Program *program_parse(MlirContext context, const char *text, size_t length, con
 }
 
 Program *program_clone(const Program *program) {
-  return program_adopt(
-      mlirModuleFromOperation(mlirOperationClone(mlirModuleGetOperation(program->module))));
+  return program_adopt(mlirModuleFromOperation(mlirOperationClone(module_op(program))));
 }
 
 static bool resize_axis(Program *program, const char *entry, int64_t *sizes, MlirLocation at) {
@@ -95,12 +94,12 @@ static bool resize_axis(Program *program, const char *entry, int64_t *sizes, Mli
 }
 
 bool program_resize_mesh(Program *program, const char *entries) {
-  Op declaration = NO_OP, module = mlirModuleGetOperation(program->module);
+  Op declaration = NO_OP, module = module_op(program);
   FOR_EACH_OP(op, mlirModuleGetBody(program->module)) {
     if (op_kind(op) == OP_MESH)
       declaration = op;
   }
-  MlirLocation at = mlirOperationGetLocation(declaration.ptr ? declaration : module);
+  MlirLocation at = op_location(declaration.ptr ? declaration : module);
   if (program->stage != STAGE_SOURCE)
     return error_at(at, "the mesh cannot be resized after propagation");
   int64_t sizes[MAX_MESH_AXES];
@@ -116,7 +115,7 @@ bool program_resize_mesh(Program *program, const char *entries) {
 }
 
 static void respell(Program *program, Value value) {
-  MlirType type = mlirValueGetType(value);
+  MlirType type = type_of(value);
   if (mlirTypeIsARankedTensor(type) && mlirRankedTensorTypeGetEncoding(type).ptr) {
     const Layout *layout = type_layout(program, type, mlirValueGetLocation(value));
     if (layout)
@@ -127,7 +126,7 @@ static void respell(Program *program, Value value) {
 void respell_types(Program *program) {
   if (!program->symbols.count)
     return;
-  g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
+  g_autoptr(GArray) ops = collect_ops(module_op(program));
   for (guint i = 0; i < ops->len; i++) {
     Op op = g_array_index(ops, Op, i);
     if (op_kind(op) == OP_UNKNOWN || op_kind(op) == OP_CONSTANT)

@@ -105,7 +105,7 @@ static void start(RuleBuilder *r, Program *program, const Layout *const *wholes,
 }
 
 static const Layout *whole_of(Program *program, Value value) {
-  const Layout *layout = type_layout(program, mlirValueGetType(value), mlirValueGetLocation(value));
+  const Layout *layout = type_layout(program, type_of(value), mlirValueGetLocation(value));
   if (layout_is_whole(layout))
     return layout;
   Shape shape = layout_shape(layout);

@@ -105,7 +105,7 @@ const Layout *type_layout(Program *program, MlirType type, MlirLocation location
 }
 
 Shape shape_of(Program *program, Value value) {
-  return layout_shape(type_layout(program, mlirValueGetType(value), mlirValueGetLocation(value)));
+  return layout_shape(type_layout(program, type_of(value), mlirValueGetLocation(value)));
 }
 
 MlirType shape_type(Program *program, const Shape *shape) {
@@ -140,9 +140,9 @@ const Annotation *decode_annotation(Program *program, MlirAttribute sharding, Ml
 }
 
 static const Annotation *annotation_of(Program *program, MlirAttribute sharding, Value value) {
-  return sharding.ptr ? decode_annotation(program, sharding, mlirValueGetType(value),
-                                          mlirValueGetLocation(value))
-                      : NULL;
+  return sharding.ptr
+             ? decode_annotation(program, sharding, type_of(value), mlirValueGetLocation(value))
+             : NULL;
 }
 
 const Annotation *port_annotation(Program *program, Op function, Side side, int index) {
@@ -151,18 +151,13 @@ const Annotation *port_annotation(Program *program, Op function, Side side, int 
 }
 
 const Annotation *value_annotation(Program *program, Value value) {
-  Op owner = defining_op(value);
-  intptr_t index;
-  if (owner.ptr) {
-    index = mlirOpResultGetResultNumber(value);
-  } else {
-    owner = mlirBlockGetParentOperation(mlirBlockArgumentGetOwner(value));
-    index = mlirBlockArgumentGetArgNumber(value);
-    if (op_kind(owner) == OP_FUNC)
-      return port_annotation(program, owner, SIDE_ARGUMENT, (int)index);
-    if (!is_loop(owner)) // whose carried values have the shardings of its results
-      return NULL;
-  }
+  Op owner = value_owner(value);
+  int index = value_number(value);
+  if (op_kind(owner) == OP_FUNC)
+    return port_annotation(program, owner, SIDE_ARGUMENT, index);
+  // A loop's block arguments have the shardings of its results.
+  if (mlirValueIsABlockArgument(value) && !is_loop(owner))
+    return NULL;
   MlirAttribute list = is_spmd_op(owner) ? attr(owner, "sharding") : mlirAttributeGetNull();
   return list.ptr ? annotation_of(program, mlirArrayAttrGetElement(list, index), value) : NULL;
 }
@@ -171,7 +166,7 @@ const Layout *value_layout(Program *program, Value value) {
   const Annotation *annotation =
       program->stage < STAGE_PARTITIONED ? value_annotation(program, value) : NULL;
   return annotation ? annotation->layout
-                    : type_layout(program, mlirValueGetType(value), mlirValueGetLocation(value));
+                    : type_layout(program, type_of(value), mlirValueGetLocation(value));
 }
 
 int64_t most_bytes(Program *program, Value value) {

@@ -5,11 +5,11 @@
 #include "lib/sharding/values.h"
 
 static bool verify_type(Program *program, Value value, MlirLocation location) {
-  return type_layout(program, mlirValueGetType(value), location);
+  return type_layout(program, type_of(value), location);
 }
 
 static bool verify_types(Program *program, Op op) {
-  MlirLocation location = mlirOperationGetLocation(op);
+  MlirLocation location = op_location(op);
   for (int i = 0; i < operand_count(op); i++)
     if (!verify_type(program, operand(op, i), location))
       return false;
@@ -30,8 +30,8 @@ static bool verify_shardings(Program *program, Op op) {
     return op_error(op, "has %d shardings for %d results", (int)mlirArrayAttrGetNumElements(list),
                     result_count(op));
   for (int i = 0; i < result_count(op); i++)
-    if (!decode_annotation(program, mlirArrayAttrGetElement(list, i),
-                           mlirValueGetType(result(op, i)), mlirOperationGetLocation(op)))
+    if (!decode_annotation(program, mlirArrayAttrGetElement(list, i), type_of(result(op, i)),
+                           op_location(op)))
       return false;
   return true;
 }
@@ -48,8 +48,7 @@ static bool verify_attr_name(MlirNamedAttribute attribute, const char *const *kn
 static bool verify_op_attr_names(Op op) {
   static const char *const known[] = {"spmd.homes", "spmd.rule", NULL};
   for (intptr_t i = 0; i < mlirOperationGetNumDiscardableAttributes(op); i++)
-    if (!verify_attr_name(mlirOperationGetDiscardableAttribute(op, i), known,
-                          mlirOperationGetLocation(op)))
+    if (!verify_attr_name(mlirOperationGetDiscardableAttribute(op, i), known, op_location(op)))
       return false;
   return true;
 }
@@ -74,12 +73,12 @@ static bool is_sound_name(MlirAttribute name) {
 static bool verify_port(Program *program, Op function, Side side, int index, GHashTable *names) {
   Value value = port_value(function, side, index);
   MlirLocation location =
-      side == SIDE_ARGUMENT ? mlirValueGetLocation(value) : mlirOperationGetLocation(function);
+      side == SIDE_ARGUMENT ? mlirValueGetLocation(value) : op_location(function);
   MlirAttribute name = port_attr(function, side, index, "spmd.name");
   MlirAttribute sharding = port_attr(function, side, index, "spmd.sharding");
   if (!verify_port_attr_names(port_attrs(function, side, index), side, location) ||
       !verify_type(program, value, location) ||
-      (sharding.ptr && !decode_annotation(program, sharding, mlirValueGetType(value), location)))
+      (sharding.ptr && !decode_annotation(program, sharding, type_of(value), location)))
     return false;
   if (name.ptr && !is_sound_name(name))
     return error_at(location, "spmd.name must be a non-empty UTF-8 string");
@@ -140,7 +139,7 @@ static bool verify_function(Program *program, Op function) {
 // A dictionary of the module whose values name parameters. `rule` says what a bad entry breaks.
 static bool verify_name_table(Program *program, GHashTable *parameters, const char *attribute,
                               bool keys_are_parameters, const char *rule) {
-  Op module = mlirModuleGetOperation(program->module);
+  Op module = module_op(program);
   MlirAttribute table = attr(module, attribute);
   if (table.ptr && !mlirAttributeIsADictionary(table))
     return op_error(module, "%s must be a dictionary", attribute);
@@ -163,7 +162,7 @@ static bool verify_parameters(Program *program) {
       Value value = port_value(function, SIDE_ARGUMENT, i);
       if (!g_hash_table_contains(names, name))
         continue;
-      const void *type = mlirValueGetType(value).ptr, *known = g_hash_table_lookup(types, name);
+      const void *type = type_of(value).ptr, *known = g_hash_table_lookup(types, name);
       Shape shape = shape_of(program, value);
       if (size_symbols(shape_elements(&shape)))
         return error_at(mlirValueGetLocation(value), "parameter \"%s\" must have a fixed size",
@@ -181,16 +180,15 @@ static bool verify_parameters(Program *program) {
 }
 
 static bool is_in_function(Op op) {
-  Op parent = mlirOperationGetParentOperation(op);
-  return mlirOperationGetParentOperation(parent).ptr &&
-         !g_str_equal(op_name(parent), "builtin.module");
+  Op parent = parent_op(op);
+  return parent_op(parent).ptr && !g_str_equal(op_name(parent), "builtin.module");
 }
 
 static bool verify_declarations(Program *program, Op op) {
   OpKind kind = op_kind(op);
-  Op parent = mlirOperationGetParentOperation(op);
+  Op parent = parent_op(op);
   if (kind == OP_FUNC || kind == OP_MESH || kind == OP_SIZE) {
-    if (!mlirOperationEqual(parent, mlirModuleGetOperation(program->module)))
+    if (!mlirOperationEqual(parent, module_op(program)))
       return op_error(op, "must stand directly in the outermost module");
     return kind == OP_FUNC ? verify_function(program, op) : verify_op_attr_names(op);
   }
@@ -200,7 +198,7 @@ static bool verify_declarations(Program *program, Op op) {
 }
 
 bool program_verify(Program *program) {
-  Op module = mlirModuleGetOperation(program->module);
+  Op module = module_op(program);
   if (!mlirOperationVerify(module))
     return false;
   g_autoptr(GArray) ops = collect_ops(module);

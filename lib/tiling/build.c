@@ -217,7 +217,7 @@ static Op build_carrier(Tiler *t, OpKind kind, const Value *values, int count, i
   g_autofree MlirType *types = g_new(MlirType, count);
   g_autofree const Layout **layouts = g_new(const Layout *, count);
   for (int i = 0; i < count; i++) {
-    types[i] = mlirValueGetType(values[i]);
+    types[i] = type_of(values[i]);
     layouts[i] = layout_of(t, values[i]);
   }
   Op op = build_named(&t->b, kind_name(kind), values, count, types, count, NO_ATTRS, regions);

@@ -34,9 +34,9 @@ static bool add_users(const TileRegion *region, Op op, GHashTable *set) {
   bool has_member = false;
   for (int i = 0; i < result_count(op); i++)
     FOR_EACH_USE(use, result(op, i)) {
-      Op user = mlirOpOperandGetOwner(use);
+      Op user = use_owner(use);
       while (!same_block(user, op))
-        user = mlirOperationGetParentOperation(user);
+        user = parent_op(user);
       g_hash_table_add(set, user.ptr);
       has_member |= tile_region_has(region, user);
     }
@@ -78,7 +78,7 @@ void tile_region_close(TileRegion *region, MlirBlock block) {
 
 bool is_used_outside(const TileRegion *region, Value value) {
   FOR_EACH_USE(use, value) {
-    if (!tile_region_has(region, mlirOpOperandGetOwner(use)))
+    if (!tile_region_has(region, use_owner(use)))
       return true;
   }
   return false;

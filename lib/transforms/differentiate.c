@@ -6,8 +6,8 @@
 // Traces the ops that come before `last`, in the blocks around it too. A value that an enclosing
 // loop carries may depend on an input from outside that loop; those values go to `carried`.
 static void trace_before(Tape *tape, Op request, Op last, GArray *path, GArray *carried) {
-  MlirBlock block = mlirOperationGetBlock(last);
-  Op parent = mlirOperationGetParentOperation(last);
+  MlirBlock block = parent_block(last);
+  Op parent = parent_op(last);
   if (op_kind(parent) != OP_FUNC) {
     trace_before(tape, request, parent, path, carried);
     bool exposed = uses_active(tape, parent);
@@ -43,7 +43,7 @@ static bool differentiate(Program *program, Op request) {
                                "earlier rounds");
   }
 
-  tape.b.location = mlirOperationGetLocation(request);
+  tape.b.location = op_location(request);
   MlirAttribute shardings = attr(request, "sharding");
   g_autofree Value *gradients = g_new(Value, result_count(request));
   for (int i = 0; i < result_count(request); i++) {
@@ -71,17 +71,12 @@ static void isolate_inputs(Program *program, Op request) {
   }
 }
 
-static bool is_function_argument(Value value) {
-  return !defining_op(value).ptr &&
-         op_kind(mlirBlockGetParentOperation(defining_block(value))) == OP_FUNC;
-}
-
 bool has_inner_gradient_input(Program *program) {
   g_autoptr(GArray) requests = ops_of_kind(program, OP_GRADIENT);
   for (guint i = 0; i < requests->len; i++) {
     Op request = g_array_index(requests, Op, i);
     for (int j = 1; j < operand_count(request); j++)
-      if (!is_function_argument(operand(request, j)))
+      if (op_kind(value_owner(operand(request, j))) != OP_FUNC)
         return true;
   }
   // Inlining makes inner values of a callee's arguments.
@@ -99,9 +94,10 @@ bool differentiate_program(Program *program) {
   if (!inline_calls(program))
     return false;
   g_autoptr(GArray) requests = ops_of_kind(program, OP_GRADIENT);
-  for (guint i = 0; i < requests->len; i++)
-    if (!differentiate(program, g_array_index(requests, Op, i)))
+  FOR_EACH_ITEM(Op, op, requests) {
+    if (!differentiate(program, *op))
       return false;
+  }
   FOR_EACH_FUNCTION(function, program) {
     erase_unused_ops(op_block(function, 0));
   }

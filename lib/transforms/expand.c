@@ -20,11 +20,12 @@ static bool expand_op(Program *program, Op op) {
 
 void expand_ops(Program *program) {
   for (bool changed = true; changed;) {
-    g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
+    g_autoptr(GArray) ops = collect_ops(module_op(program));
     g_autoptr(GArray) holders = g_array_new(false, false, sizeof(Op));
     bool awaits_gradients = false;
-    for (guint i = 0; i < ops->len; i++)
-      awaits_gradients |= op_kind(g_array_index(ops, Op, i)) == OP_GRADIENT;
+    FOR_EACH_ITEM(Op, op, ops) {
+      awaits_gradients |= op_kind(*op) == OP_GRADIENT;
+    }
     changed = false;
     for (guint i = 0; i < ops->len; i++) {
       Op op = g_array_index(ops, Op, i);

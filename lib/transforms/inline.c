@@ -89,8 +89,7 @@ static void inline_call(const Inliner *inliner, Op call) {
     if (op.ptr == end.ptr)
       break;
     Op copy = build_clone(&b, op, mapping);
-    mlirOperationSetLocation(copy,
-                             mlirLocationCallSiteGet(mlirOperationGetLocation(op), b.location));
+    mlirOperationSetLocation(copy, mlirLocationCallSiteGet(op_location(op), b.location));
     if (op_kind(copy) == OP_CALL || region_count(copy))
       g_ptr_array_add(nested, copy.ptr);
   }
@@ -111,9 +110,10 @@ static void inline_within(const Inliner *inliner, Op root) {
     return;
   }
   g_autoptr(GArray) ops = collect_ops(root);
-  for (guint i = 0; i < ops->len; i++)
-    if (op_kind(g_array_index(ops, Op, i)) == OP_CALL)
-      inline_call(inliner, g_array_index(ops, Op, i));
+  FOR_EACH_ITEM(Op, op, ops) {
+    if (op_kind(*op) == OP_CALL)
+      inline_call(inliner, *op);
+  }
 }
 
 bool inline_calls(Program *program) {

@@ -26,7 +26,7 @@ static guint mix(guint hash, const void *pointer) {
 
 static guint hash_op(gconstpointer key) {
   Op op = {(void *)key};
-  guint hash = mix(mix(0, op_name(op)), mlirValueGetType(result(op, 0)).ptr);
+  guint hash = mix(mix(0, op_name(op)), type_of(result(op, 0)).ptr);
   for (int i = 0, count = operand_count(op); i < count; i++)
     hash += mix(0, operand(op, i).ptr);
   // Listing attributes is slow, and elementwise ops seldom differ in them alone.
@@ -69,16 +69,11 @@ static gboolean equal_ops(gconstpointer first, gconstpointer second) {
 
 // Whether the op is nothing but a function of its operands and attributes.
 static bool is_plain(Op op) {
-  OpKind kind = op_kind(op);
-  return kind != OP_UNKNOWN && !(kind_info(kind)->traits & TRAIT_PINNED) && result_count(op) &&
-         !region_count(op);
+  return !op_has(op, TRAIT_PINNED) && result_count(op) && !region_count(op);
 }
 
 static bool is_dead(Op op) {
-  for (int i = 0; i < result_count(op); i++)
-    if (is_used(result(op, i)))
-      return false;
-  return is_plain(op);
+  return !has_used_result(op) && is_plain(op);
 }
 
 static void forget(Simplifier *sweep, Op op) {

@@ -66,7 +66,7 @@ static bool is_piece_operand(GHashTable *sparse, Op add, int side) {
 
 static bool is_in_loop(Op op) {
   while (op.ptr && !is_loop(op))
-    op = mlirOperationGetParentOperation(op);
+    op = parent_op(op);
   return op.ptr;
 }
 

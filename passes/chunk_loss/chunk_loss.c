@@ -85,7 +85,7 @@ static void share_reshards(const LossHead *head) {
 
 static bool is_used_after(Value value, Op last) {
   FOR_EACH_USE(use, value) {
-    Op user = mlirOpOperandGetOwner(use);
+    Op user = use_owner(use);
     if (same_block(user, last) && mlirOperationIsBeforeInBlock(last, user))
       return true;
   }
@@ -96,7 +96,7 @@ static bool is_used_after(Value value, Op last) {
 static int64_t saved_bytes(const LossHead *head) {
   Op last = last_tiled_op(head->region);
   int64_t bytes = 0;
-  for (Op op = mlirBlockGetFirstOperation(mlirOperationGetBlock(last)); op.ptr != head->matmul.ptr;
+  for (Op op = mlirBlockGetFirstOperation(parent_block(last)); op.ptr != head->matmul.ptr;
        op = op_next(op))
     for (int i = 0; i < result_count(op); i++)
       bytes += is_used_after(result(op, i), last) ? most_bytes(head->program, result(op, i)) : 0;
@@ -174,7 +174,7 @@ bool chunk_loss(Program *program, const Options *options) {
         g_array_remove_index(losses, later);
     share_reshards(&head);
     tiling.reason = "the loss takes unevenly sharded tokens in chunks";
-    build_tiles(&region, tiling, mlirOperationGetLocation(head.matmul));
+    build_tiles(&region, tiling, op_location(head.matmul));
   }
   return true;
 }

@@ -44,11 +44,11 @@ static bool add_wide_ops(LossHead *head, MlirBlock block) {
       head->matmul = producer;
     g_array_append_val(g_array_set_size(ops, 0), producer);
     FOR_EACH_USE(use, value) {
-      g_array_append_vals(ops, (Op[]){mlirOpOperandGetOwner(use)}, 1);
+      g_array_append_vals(ops, (Op[]){use_owner(use)}, 1);
     }
     for (guint i = 0; i < ops->len; i++) {
       Op op = g_array_index(ops, Op, i);
-      if (!mlirBlockEqual(mlirOperationGetBlock(op), block) || !result_count(op))
+      if (!mlirBlockEqual(parent_block(op), block) || !result_count(op))
         return false;
       if (!tile_region_add(head->region, op) || is_matmul(op))
         continue;

@@ -38,7 +38,7 @@ static void read_before(Program *program, Op scatter, GHashTable *early_reads) {
   g_autoptr(GPtrArray) reads = g_ptr_array_new();
   int budget = MOST_MOVED_OPS;
   FOR_EACH_USE(use, tensor) {
-    Op user = mlirOpOperandGetOwner(use);
+    Op user = use_owner(use);
     if (user.ptr == scatter.ptr)
       continue;
     if (!is_small_read(program, user, tensor) || reads->len == MOST_MOVED_OPS ||
@@ -56,7 +56,7 @@ GHashTable *read_before_updates(Program *program, Op function) {
   GHashTable *early_reads = g_hash_table_new(NULL, NULL);
   g_autoptr(GArray) ops = collect_ops(function);
   FOR_EACH_ITEM(Op, op, ops) {
-    if (op_kind(*op) == OP_SCATTER && op_kind(mlirOperationGetParentOperation(*op)) != OP_KERNEL)
+    if (op_kind(*op) == OP_SCATTER && op_kind(parent_op(*op)) != OP_KERNEL)
       read_before(program, *op, early_reads);
   }
   return early_reads;

@@ -12,8 +12,7 @@ typedef struct {
 
 static Value add_operand(Outline *o, Value value) {
   g_array_append_val(o->operands, value);
-  return mlirBlockAddArgument(o->inside.block, mlirValueGetType(value),
-                              mlirValueGetLocation(value));
+  return mlirBlockAddArgument(o->inside.block, type_of(value), mlirValueGetLocation(value));
 }
 
 static Value copy_value(Outline *o, Value value) {
@@ -68,7 +67,7 @@ static void outline(const FusionGraph *graph, const Group *group, GArray *replac
   g_ptr_array_sort(group->members, by_time);
   const Vertex *last = group->members->pdata[group->members->len - 1];
   Builder b = builder_before(graph->program, group->place->op);
-  b.location = mlirOperationGetLocation(last->op);
+  b.location = op_location(last->op);
   g_autoptr(GHashTable) mapping = g_hash_table_new(NULL, NULL);
   g_autoptr(GArray) operands = g_array_new(false, false, sizeof(Value));
   Builder inside = {b.program, mlirBlockCreate(0, NULL, NULL), NO_OP, b.location};
@@ -82,7 +81,7 @@ static void outline(const FusionGraph *graph, const Group *group, GArray *replac
     const Vertex *member = group->members->pdata[i];
     originals[count] = result(member->op, 0);
     yielded[count] = copy_value(&o, originals[count]);
-    types[count] = mlirValueGetType(originals[count]);
+    types[count] = type_of(originals[count]);
     count += member->is_exported;
   }
   build_op(&o.inside, OP_YIELD, yielded, count, NULL, 0, NO_ATTRS);
@@ -107,7 +106,7 @@ static void mark_exports(const FusionGraph *graph) {
 // A kernel may be placed after reshapes of its results, so those move behind it.
 static void pull_views_after(Value value) {
   FOR_EACH_USE(use, value) {
-    Op user = mlirOpOperandGetOwner(use);
+    Op user = use_owner(use);
     if (op_kind(user) == OP_RESHAPE) {
       mlirOperationMoveAfter(user, defining_op(value));
       pull_views_after(result(user, 0));

@@ -146,11 +146,10 @@ static void split_concatenation(Program *program, Op op) {
 }
 
 void split_ops(Program *program) {
-  g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
+  g_autoptr(GArray) ops = collect_ops(module_op(program));
   FOR_EACH_ITEM(Op, op, ops) {
     OpKind kind = op_kind(*op);
-    if ((kind == OP_REDUCE || kind == OP_CONCATENATE) &&
-        op_kind(mlirOperationGetParentOperation(*op)) != OP_KERNEL)
+    if ((kind == OP_REDUCE || kind == OP_CONCATENATE) && op_kind(parent_op(*op)) != OP_KERNEL)
       (kind == OP_REDUCE ? split_reduction : split_concatenation)(program, *op);
   }
 }

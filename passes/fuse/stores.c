@@ -70,9 +70,9 @@ static int64_t most_elements(Program *program, Value value) {
 static void survey_uses(const FusionGraph *graph, const Vertex *vertex, Value value, Uses *uses) {
   Program *program = graph->program;
   FOR_EACH_USE(use, value) {
-    const Vertex *user = g_hash_table_lookup(graph->by_op, mlirOpOperandGetOwner(use).ptr);
+    const Vertex *user = g_hash_table_lookup(graph->by_op, use_owner(use).ptr);
     if (!user || !user->generator ||
-        (user->generator->role == ROLE_UPDATE && mlirOpOperandGetOperandNumber(use) == 0)) {
+        (user->generator->role == ROLE_UPDATE && use_index(use) == 0)) {
       uses->need_memory = true;
       continue;
     }

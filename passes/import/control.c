@@ -9,7 +9,7 @@ static void take_results(Source *s, Op built) {
 static MlirType *result_types(Op op) {
   MlirType *types = g_new0(MlirType, result_count(op) + 1);
   for (int i = 0; i < result_count(op); i++)
-    types[i] = mlirValueGetType(result(op, i));
+    types[i] = type_of(result(op, i));
   return types;
 }
 

@@ -43,7 +43,7 @@ static const char *type_fault(MlirType type) {
 }
 
 bool check_type(Importer *im, Value source) {
-  MlirType type = mlirValueGetType(source);
+  MlirType type = type_of(source);
   if (g_hash_table_contains(im->types, type.ptr))
     return true;
   const char *fault = type_fault(type);
@@ -123,7 +123,7 @@ static bool convert_op(Importer *im, Op op) {
   if (results > 0)
     s.shape = source_shape(im, result(op, 0));
   MlirLocation outer = im->b->location;
-  im->b->location = mlirOperationGetLocation(op);
+  im->b->location = op_location(op);
   if (im->caller.ptr) // JAX's own functions have no source lines
     im->b->location = mlirLocationCallSiteGet(im->b->location, im->caller);
   if (!gather_inputs(im, &s, converter->flags, values) || !converter->convert(im, &s) ||
@@ -169,7 +169,7 @@ bool convert_region(Importer *im, Op op, int region, const Value *arguments, int
   for (int i = 0; i < result_total; i++) {
     if (!look_up(im, inner, i, &results[i]))
       return false;
-    if (!mlirTypeEqual(mlirValueGetType(operand(inner, i)), result_types[i]))
+    if (!mlirTypeEqual(type_of(operand(inner, i)), result_types[i]))
       return op_error(inner, "returns a value of the wrong type in position %d", i);
   }
   return true;
@@ -177,7 +177,7 @@ bool convert_region(Importer *im, Op op, int region, const Value *arguments, int
 
 static bool import_ports(Importer *im, Op source, Op function, Side side) {
   int count = port_count(source, side);
-  MlirLocation location = mlirOperationGetLocation(source);
+  MlirLocation location = op_location(source);
   g_autofree MlirAttribute *shardings = g_new0(MlirAttribute, count + 1);
   for (int i = 0; i < count; i++) {
     MlirAttribute gspmd = port_attr(source, side, i, "mhlo.sharding");
@@ -222,13 +222,13 @@ static bool import_function(Importer *im, Op source) {
     Value port = port_value(source, SIDE_ARGUMENT, i);
     if (!check_type(im, port))
       return false;
-    values[i] = mlirBlockAddArgument(im->entry, mlirValueGetType(port), mlirValueGetLocation(port));
+    values[i] = mlirBlockAddArgument(im->entry, type_of(port), mlirValueGetLocation(port));
   }
   for (int i = 0; i < outputs; i++)
-    types[i] = mlirValueGetType(port_value(source, SIDE_RESULT, i));
+    types[i] = type_of(port_value(source, SIDE_RESULT, i));
   if (!convert_region(im, source, 0, values, inputs, results, types, outputs))
     return false;
-  b->location = mlirOperationGetLocation(function_return(source));
+  b->location = op_location(function_return(source));
   for (int i = 0; i < outputs; i++)
     results[i] = expand(im, results[i], port_value(source, SIDE_RESULT, i));
   build_named(b, "func.return", results, outputs, NULL, 0, NO_ATTRS, 0);
@@ -254,7 +254,7 @@ static bool import_module(Importer *im) {
     mlirOperationDestroy(*op);
   }
 
-  Op module = mlirModuleGetOperation(program->module);
+  Op module = module_op(program);
   static const char *const kept[] = {"spmd.export", "spmd.aliases", "spmd.counters", NULL};
   for (intptr_t i = mlirOperationGetNumDiscardableAttributes(module); i-- > 0;) {
     MlirStringRef name = mlirIdentifierStr(mlirOperationGetDiscardableAttribute(module, i).name);
@@ -279,8 +279,7 @@ static MlirWalkResult find_source_op(Op op, void *found) {
 
 bool import_stablehlo(Program *program, const Options *options G_GNUC_UNUSED) {
   bool found = false;
-  mlirOperationWalk(mlirModuleGetOperation(program->module), find_source_op, &found,
-                    MlirWalkPreOrder);
+  mlirOperationWalk(module_op(program), find_source_op, &found, MlirWalkPreOrder);
   if (!found)
     return true;
 

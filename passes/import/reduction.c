@@ -78,7 +78,7 @@ static bool combine(Importer *im, const Source *s, const Value *left, const Valu
   for (int i = 0; i < count; i++) {
     arguments[i] = left[i];
     arguments[count + i] = right[i];
-    types[i] = mlirValueGetType(s->inputs[count + i]);
+    types[i] = type_of(s->inputs[count + i]);
   }
   im->lifted = true;
   bool converted = convert_region(im, s->op, 0, arguments, 2 * count, combined, types, count);

@@ -55,7 +55,7 @@ bool import_meshes(Importer *im) {
     const char *name = attr_string(op, "sym_name");
     if (!text || !name)
       return op_error(op, "needs a `mesh` and a `sym_name`");
-    if (!read_mesh(im, &text, mlirOperationGetLocation(op)))
+    if (!read_mesh(im, &text, op_location(op)))
       return false;
     g_hash_table_add(im->meshes, (void *)name);
   }

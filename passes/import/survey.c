@@ -28,7 +28,7 @@ Op callee_of(Importer *im, Op call) {
 static void report_unsupported(Survey *s, Op op) {
   const char *name = mlirIdentifierStr(source_name(op)).data;
   if (g_hash_table_add(s->reported, (void *)name))
-    error_at(mlirOperationGetLocation(op), "%s is not supported", name);
+    error_at(op_location(op), "%s is not supported", name);
 }
 
 static bool too_deep(Op op) {

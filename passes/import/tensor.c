@@ -8,7 +8,7 @@
 static bool convert_constant(Importer *im, Source *s) {
   MlirAttribute value = attr(s->op, "value");
   if (!value.ptr || !mlirAttributeIsADenseElements(value) ||
-      !mlirTypeEqual(mlirAttributeGetType(value), mlirValueGetType(result(s->op, 0))))
+      !mlirTypeEqual(mlirAttributeGetType(value), type_of(result(s->op, 0))))
     return op_error(s->op, "needs a dense `value` of its result's type");
   if ((s->results[0].ptr = g_hash_table_lookup(im->constants, value.ptr)))
     return true;

@@ -95,15 +95,15 @@ static void merge_ops(const Grouper *s, OpNode *const *group, int count) {
   const OpNode *largest = group[0]; // it gives the launch its first location and its reason
   for (int i = 0; i < count; i++) {
     const OpNode *node = group[i];
-    locations[i] = mlirOperationGetLocation(node->op);
+    locations[i] = op_location(node->op);
     if (groupable(s, node)->bytes > groupable(s, largest)->bytes) {
       largest = node;
       locations[i] = locations[0];
-      locations[0] = mlirOperationGetLocation(node->op);
+      locations[0] = op_location(node->op);
     }
     for (int j = 0; j < result_count(node->op); j++) {
       Value value = operand(node->op, j);
-      MlirType type = mlirValueGetType(value);
+      MlirType type = type_of(value);
       g_array_append_val(operands, value);
       g_array_append_val(types, type);
       g_ptr_array_add(layouts, (void *)value_layout(s->program, result(node->op, j)));

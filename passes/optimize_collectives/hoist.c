@@ -62,7 +62,7 @@ static void hoist_from_block(Hoister *h, MlirBlock block) {
 }
 
 void hoist_collectives(Program *program, int64_t budget) {
-  g_autoptr(GArray) ops = collect_ops(mlirModuleGetOperation(program->module));
+  g_autoptr(GArray) ops = collect_ops(module_op(program));
   for (guint i = ops->len; i-- > 0;) { // inner loops first
     Op loop = g_array_index(ops, Op, i);
     if (!is_loop(loop))

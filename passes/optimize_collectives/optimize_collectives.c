@@ -25,7 +25,7 @@ static void scatter_if_sliced(Program *program, Op slice) {
 }
 
 bool optimize_collectives(Program *program, const Options *options) {
-  Op module = mlirModuleGetOperation(program->module);
+  Op module = module_op(program);
   g_autoptr(GArray) ops = collect_ops(module);
   g_autoptr(GArray) blocks = g_array_new(false, false, sizeof(MlirBlock));
   for (guint i = 0; i < ops->len; i++) {

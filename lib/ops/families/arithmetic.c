@@ -15,9 +15,8 @@ static Value evaluate_neg(const Constants *in) {
   return number_result(in, -in->x.real, -in->x.bits);
 }
 
-static bool gradient_neg(Pullback *p) {
+static void gradient_neg(Pullback *p) {
   p->dx[0] = build_unary(p->b, OP_NEG, p->dy[0]);
-  return true;
 }
 
 static Scalar neg_body(Operands in) {
@@ -25,9 +24,8 @@ static Scalar neg_body(Operands in) {
   return is_float(in) ? unary(b, S_NEG, in.x) : binary(b, S_SUB, constant_like(b, in.x, 0), in.x);
 }
 
-static bool gradient_abs(Pullback *p) {
+static void gradient_abs(Pullback *p) {
   p->dx[0] = times(p->b, p->dy[0], build_unary(p->b, OP_SIGN, operand(p->op, 0)));
-  return true;
 }
 
 static Scalar abs_body(Operands in) {
@@ -44,25 +42,13 @@ static Scalar sign_body(Operands in) {
   return choose(b, compare_with(b, GT, in.x, 0), constant_like(b, in.x, 1), below);
 }
 
-static Scalar floor_body(Operands in) {
-  return unary(in.body, S_FLOOR, in.x);
-}
-
-static Scalar ceil_body(Operands in) {
-  return unary(in.body, S_CEIL, in.x);
-}
-
-static Scalar round_body(Operands in) {
-  return unary(in.body, S_ROUND, in.x);
-}
-
 // Whether a later op tells -0 from 0 in this value, as 1 / x does. The search is short, and ends at
 // ops that give the same for both.
 static bool shows_sign_of_zero(Value value, int *budget) {
   FOR_EACH_USE(use, value) {
-    Op user = mlirOpOperandGetOwner(use);
+    Op user = use_owner(use);
     OpKind kind = op_kind(user);
-    bool is_first = mlirOpOperandGetOperandNumber(use) == 0;
+    bool is_first = use_index(use) == 0;
     if (kind == OP_BITCAST || kind == OP_ATAN2 || kind == OP_RSQRT ||
         (kind == OP_DIV && !is_first) || (kind == OP_POW && is_first))
       return true;
@@ -142,7 +128,7 @@ static Value joined(Builder *b, PaddedPiece *pieces, int count) {
 // Walks down a chain of sums until its pieces cover a dimension. Each element meets one piece
 // only, so adding what is left of the chain to their concatenation rounds as before.
 static bool join_padded_pieces(Builder *b, Op op, Value *results) {
-  Shape whole = shape_of(b->program, result(op, 0));
+  Shape whole = result_shape(b, op, 0);
   PaddedPiece pieces[MAX_PIECES];
   int count = 0;
   int64_t covered = 0;
@@ -161,7 +147,7 @@ static bool join_padded_pieces(Builder *b, Op op, Value *results) {
     }
     if (covered == whole.dims[pieces[0].dim]) {
       Value all = joined(b, pieces, count);
-      results[0] = all.ptr && rest.ptr ? build_binary(b, OP_ADD, rest, all) : all;
+      results[0] = all.ptr && rest.ptr ? plus(b, rest, all) : all;
       return all.ptr;
     }
     add = rest.ptr && only_user(rest).ptr ? plain_producer(rest, OP_ADD) : NO_OP;
@@ -177,9 +163,8 @@ static Value evaluate_add(const Constants *in) {
   return number_result(in, in->x.real + in->y.real, in->x.bits + in->y.bits);
 }
 
-static bool gradient_add(Pullback *p) {
+static void gradient_add(Pullback *p) {
   p->dx[0] = p->dx[1] = p->dy[0];
-  return true;
 }
 
 static Scalar combined(Operands in, const char *kind) {
@@ -194,11 +179,10 @@ static Value evaluate_sub(const Constants *in) {
   return number_result(in, in->x.real - in->y.real, in->x.bits - in->y.bits);
 }
 
-static bool gradient_sub(Pullback *p) {
+static void gradient_sub(Pullback *p) {
   p->dx[0] = p->dy[0];
   if (p->wanted[1])
-    p->dx[1] = build_unary(p->b, OP_NEG, build_unbroadcast(p->b, p->dy[0], operand_shape(p, 1)));
-  return true;
+    p->dx[1] = build_unary(p->b, OP_NEG, build_unbroadcast(p->b, p->dy[0], primal_shape(p, 1)));
 }
 
 static Scalar sub_body(Operands in) {
@@ -218,11 +202,10 @@ static Value evaluate_mul(const Constants *in) {
   return number_result(in, in->x.real * in->y.real, in->x.bits * in->y.bits);
 }
 
-static bool gradient_mul(Pullback *p) {
+static void gradient_mul(Pullback *p) {
   for (int i = 0; i < 2; i++)
     if (p->wanted[i])
       p->dx[i] = times(p->b, p->dy[0], operand(p->op, 1 - i));
-  return true;
 }
 
 static Scalar mul_body(Operands in) {
@@ -242,14 +225,13 @@ static Value evaluate_div(const Constants *in) {
   return float_result(in, in->x.real / in->y.real);
 }
 
-static bool gradient_div(Pullback *p) {
+static void gradient_div(Pullback *p) {
   Builder *b = p->b;
   p->dx[0] = over(b, p->dy[0], operand(p->op, 1));
   if (p->wanted[1]) {
     Value ratio = over(b, wide_result(p), wide_operand(p, 1));
     p->dx[1] = chain_rule(p, build_unary(b, OP_NEG, ratio));
   }
-  return true;
 }
 
 // The machine's division traps on 0, and on the smallest number by -1.
@@ -269,12 +251,11 @@ static Scalar div_body(Operands in) {
   return choose(b, by_zero, constant_like(b, in.x, -1), quotient);
 }
 
-static bool gradient_rem(Pullback *p) {
+static void gradient_rem(Pullback *p) {
   Builder *b = p->b;
   Value multiple = minus(b, wide_result(p), wide_operand(p, 0));
   p->dx[0] = p->dy[0];
   p->dx[1] = chain_rule(p, build_unary(b, OP_ROUND, over(b, multiple, wide_operand(p, 1))));
-  return true;
 }
 
 // Long division in f64 by 28 bits a step, each of which is exact. Ten steps span all exponents.
@@ -312,7 +293,7 @@ static Value evaluate_extremum(const Constants *in) {
 }
 
 // Equal operands get half each.
-static bool gradient_extremum(Pullback *p) {
+static void gradient_extremum(Pullback *p) {
   Builder *b = p->b;
   Value x[] = {operand(p->op, 0), operand(p->op, 1)};
   Value shared = build_where(b, build_compare(b, "eq", x[0], x[1]),
@@ -320,7 +301,6 @@ static bool gradient_extremum(Pullback *p) {
   const char *loses = op_kind(p->op) == OP_MAX ? "lt" : "gt";
   for (int i = 0; i < 2; i++)
     p->dx[i] = dropped_where(b, build_compare(b, loses, x[i], x[1 - i]), shared);
-  return true;
 }
 
 static Scalar max_body(Operands in) {
@@ -332,23 +312,22 @@ static Scalar min_body(Operands in) {
 }
 
 static bool expand_lerp(Builder *b, Op op, Value *results) {
-  Value start = build_cast(b, operand(op, 0), SHARDC_F32);
-  Value span = build_binary(b, OP_SUB, build_cast(b, operand(op, 1), SHARDC_F32), start);
-  Value step = build_binary(b, OP_MUL, build_cast(b, operand(op, 2), SHARDC_F32), span);
-  results[0] = build_cast(b, build_binary(b, OP_ADD, start, step), dtype_of(result(op, 0)));
+  Value start = widened(b, operand(op, 0));
+  Value span = minus(b, widened(b, operand(op, 1)), start);
+  Value step = times(b, widened(b, operand(op, 2)), span);
+  results[0] = build_cast(b, plus(b, start, step), dtype_of(result(op, 0)));
   return true;
 }
 
-static bool gradient_lerp(Pullback *p) {
+static void gradient_lerp(Pullback *p) {
   p->dx[0] = chain_rule(p, one_minus(p->b, wide_operand(p, 2)));
   p->dx[1] = times(p->b, p->dy[0], operand(p->op, 2));
   p->dx[2] = chain_rule(p, minus(p->b, wide_operand(p, 1), wide_operand(p, 0)));
-  return true;
 }
 
-static bool gradient_fma(Pullback *p) {
+static void gradient_fma(Pullback *p) {
   p->dx[2] = p->dy[0];
-  return gradient_mul(p);
+  gradient_mul(p);
 }
 
 static Scalar fma_body(Operands in) {
@@ -357,35 +336,33 @@ static Scalar fma_body(Operands in) {
 }
 
 const OpInfo arithmetic_ops[] = {
-    ELEMENTWISE(OP_NEG, 0, describe_sum, GENERATOR(ROLE_MAP, 1, neg_body), .fold = fold_involution,
+    ELEMENTWISE(OP_NEG, 0, describe_sum, 1, neg_body, .fold = fold_involution,
                 .evaluate = evaluate_neg, .gradient = gradient_neg),
-    ELEMENTWISE(OP_ABS, TRAIT_NEVER_NEGATIVE, on_numbers, GENERATOR(ROLE_MAP, 1, abs_body),
-                .c_function = fabs, .gradient = gradient_abs),
-    ELEMENTWISE(OP_SIGN, TRAIT_UNIT_RANGE, on_numbers, GENERATOR(ROLE_MAP, 2, sign_body),
+    ELEMENTWISE(OP_ABS, TRAIT_NEVER_NEGATIVE, on_numbers, 1, abs_body, .c_function = fabs,
+                .gradient = gradient_abs),
+    ELEMENTWISE(OP_SIGN, TRAIT_UNIT_RANGE, on_numbers, 2, sign_body, .gradient = gradient_none),
+    ELEMENTWISE(OP_FLOOR, 0, on_floats, 1, .opcode = S_FLOOR, .c_function = floor,
                 .gradient = gradient_none),
-    ELEMENTWISE(OP_FLOOR, 0, on_floats, GENERATOR(ROLE_MAP, 1, floor_body), .c_function = floor,
+    ELEMENTWISE(OP_CEIL, 0, on_floats, 1, .opcode = S_CEIL, .c_function = ceil,
                 .gradient = gradient_none),
-    ELEMENTWISE(OP_CEIL, 0, on_floats, GENERATOR(ROLE_MAP, 1, ceil_body), .c_function = ceil,
+    ELEMENTWISE(OP_ROUND, 0, on_floats, 1, .opcode = S_ROUND, .c_function = rint,
                 .gradient = gradient_none),
-    ELEMENTWISE(OP_ROUND, 0, on_floats, GENERATOR(ROLE_MAP, 1, round_body), .c_function = rint,
-                .gradient = gradient_none),
-    ELEMENTWISE(OP_ADD, TRAIT_COMMUTATIVE, describe_sum, GENERATOR(ROLE_MAP, 1, add_body),
-                .fold = fold_add, .evaluate = evaluate_add, .gradient = gradient_add),
-    ELEMENTWISE(OP_SUB, 0, describe_sum, GENERATOR(ROLE_MAP, 1, sub_body), .fold = drop_zero,
-                .evaluate = evaluate_sub, .gradient = gradient_sub),
-    ELEMENTWISE(OP_MUL, TRAIT_COMMUTATIVE, describe_mul, GENERATOR(ROLE_MAP, 1, mul_body),
+    ELEMENTWISE(OP_ADD, TRAIT_COMMUTATIVE, describe_sum, 1, add_body, .fold = fold_add,
+                .evaluate = evaluate_add, .gradient = gradient_add),
+    ELEMENTWISE(OP_SUB, 0, describe_sum, 1, sub_body, .fold = drop_zero, .evaluate = evaluate_sub,
+                .gradient = gradient_sub),
+    ELEMENTWISE(OP_MUL, TRAIT_COMMUTATIVE, describe_mul, 1, mul_body,
                 .passes_sum = other_factor_is_finite, .fold = fold_by_one, .evaluate = evaluate_mul,
                 .gradient = gradient_mul),
-    ELEMENTWISE(OP_DIV, 0, describe_div, GENERATOR(ROLE_MAP, 4, div_body),
-                .passes_sum = divisor_is_not_zero, .fold = fold_by_one, .evaluate = evaluate_div,
-                .gradient = gradient_div),
-    ELEMENTWISE(OP_REM, 0, on_numbers, GENERATOR(ROLE_MAP, 60, rem_body), .gradient = gradient_rem),
-    ELEMENTWISE(OP_MAX, TRAIT_COMMUTATIVE, on_anything, GENERATOR(ROLE_MAP, 1, max_body),
-                .fold = fold_max, .evaluate = evaluate_extremum, .gradient = gradient_extremum),
-    ELEMENTWISE(OP_MIN, TRAIT_COMMUTATIVE, on_anything, GENERATOR(ROLE_MAP, 1, min_body),
-                .fold = fold_min, .evaluate = evaluate_extremum, .gradient = gradient_extremum),
+    ELEMENTWISE(OP_DIV, 0, describe_div, 4, div_body, .passes_sum = divisor_is_not_zero,
+                .fold = fold_by_one, .evaluate = evaluate_div, .gradient = gradient_div),
+    ELEMENTWISE(OP_REM, 0, on_numbers, 60, rem_body, .gradient = gradient_rem),
+    ELEMENTWISE(OP_MAX, TRAIT_COMMUTATIVE, on_anything, 1, max_body, .fold = fold_max,
+                .evaluate = evaluate_extremum, .gradient = gradient_extremum),
+    ELEMENTWISE(OP_MIN, TRAIT_COMMUTATIVE, on_anything, 1, min_body, .fold = fold_min,
+                .evaluate = evaluate_extremum, .gradient = gradient_extremum),
     {OP_LERP, TRAIT_ELEMENTWISE, LOWER_NEVER, on_floats, .expand = expand_lerp,
      .gradient = gradient_lerp},
-    ELEMENTWISE(OP_FMA, 0, on_floats, GENERATOR(ROLE_MAP, 1, fma_body), .gradient = gradient_fma),
+    ELEMENTWISE(OP_FMA, 0, on_floats, 1, fma_body, .gradient = gradient_fma),
     {0},
 };

@@ -189,7 +189,7 @@ static bool expand_backward(Builder *b, Op op, Value *results) {
 }
 
 static bool split_attention(Builder *b, Op op, Value *results) {
-  Shape shape = shape_of(b->program, result(op, 0));
+  Shape shape = result_shape(b, op, 0);
   int last = shape.rank - 1;
   Shape column = shape_reduced(shape, 1U << last, true);
   Value operands[5] = {0};
@@ -204,7 +204,7 @@ static bool split_attention(Builder *b, Op op, Value *results) {
   // The largest score alone adds 1, so this only changes a query that sees no key.
   Value divisor = build_with_scalar(b, OP_MAX, sum, 0.5);
   Value values = build_slice(b, stats, last, STAT_VALUES, shape.dims[last]);
-  results[0] = build_cast(b, build_binary(b, OP_DIV, values, divisor), shape.type);
+  results[0] = build_cast(b, over(b, values, divisor), shape.type);
   results[1] =
       build_lse_record(b, stats_field(b, stats, STAT_MAX, column), build_unary(b, OP_LOG, sum));
   return true;
@@ -237,7 +237,7 @@ static Op build_folded(const EquationDraft *draft) {
 static Op output_transpose(Op op) {
   Op found = NO_OP;
   FOR_EACH_USE(use, result(op, 0)) {
-    Op user = mlirOpOperandGetOwner(use);
+    Op user = use_owner(use);
     if (is_backward(user))
       continue;
     if (found.ptr || op_kind(user) != OP_TRANSPOSE || is_annotated(user) || !keeps_last(user))
@@ -247,7 +247,7 @@ static Op output_transpose(Op op) {
   // Where only backward ops use the transpose, it is the one that this fold left for them.
   if (found.ptr)
     FOR_EACH_USE(use, result(found, 0)) {
-      if (!is_backward(mlirOpOperandGetOwner(use)))
+      if (!is_backward(use_owner(use)))
         return found;
     }
   return NO_OP;
@@ -423,12 +423,10 @@ static Op build_attention(const Pullback *p, OpKind kind, const Equation *equati
                           MlirAttribute fill, const Value *operands, int count, const Shape *shapes,
                           int shape_count) {
   Program *program = p->b->program;
-  return build_op(
-      p->b, kind, operands, count, shapes, shape_count,
-      ATTRS({"equation", string_attr(program->context, equation_text(program, equation))},
-            {"scale", attr(p->op, "scale")}, {"causal", attr(p->op, "causal")}, {"fill", fill},
-            {"causal_bias", attr(p->op, "causal_bias")},
-            {"score_type", attr(p->op, "score_type")}));
+  return build_op(p->b, kind, operands, count, shapes, shape_count,
+                  ATTRS(text_attr(p->b, "equation", equation_text(program, equation)),
+                        same_attr(p->op, "scale"), same_attr(p->op, "causal"), {"fill", fill},
+                        same_attr(p->op, "causal_bias"), same_attr(p->op, "score_type")));
 }
 
 static Op build_backward(const Pullback *p, Op forward, Value dy) {
@@ -463,7 +461,7 @@ static void add_lse_gradient(Pullback *p, const SavedLse *saved) {
   for (int i = 0; i < operand_count(p->op); i++)
     operands[i] = operand(p->op, i == VALUE ? KEY : i);
   Value q = build_aligned(b, operand(p->op, QUERY), query, equation.output);
-  Shape shape = shape_of(b->program, q), record = shape_of(b->program, result(saved->op, 1));
+  Shape shape = shape_of(b->program, q), record = result_shape(b, saved->op, 1);
   Op mean_key = build_attention(p, OP_ATTENTION, &equation, mlirAttributeGetNull(), operands,
                                 operand_count(p->op), SHAPES(shape, record));
 
@@ -552,7 +550,7 @@ static Value mask_gradient(const Pullback *p, const SavedLse *saved) {
   return build_cast(b, build_aligned(b, dx, kept, e.inputs[MASK]), dtype_of(operand(op, MASK)));
 }
 
-static bool gradient_attention(Pullback *p) {
+static void gradient_attention(Pullback *p) {
   SavedLse saved = saved_lse(p, rank_of(result(p->op, 0)));
   if (p->dy[0].ptr) {
     Op backward = build_backward(p, saved.op, p->dy[0]);
@@ -563,7 +561,6 @@ static bool gradient_attention(Pullback *p) {
     add_lse_gradient(p, &saved);
   if (operand_count(p->op) > MASK && p->wanted[MASK])
     p->dx[MASK] = mask_gradient(p, &saved);
-  return true;
 }
 
 const OpInfo attention_ops[] = {

@@ -14,7 +14,7 @@ static bool pad_after_cast(Builder *b, Op op, Value *results) {
   Margins margins;
   if (!only_user(operand(op, 0)).ptr || !match_margins(b->program, operand(op, 0), &margins))
     return false;
-  Shape shape = shape_of(b->program, result(op, 0));
+  Shape shape = result_shape(b, op, 0);
   results[0] =
       with_margins(b, build_cast(b, margins.inner, shape.type), margins.dim, &margins, shape);
   return true;
@@ -56,9 +56,8 @@ static Value evaluate_cast(const Constants *in) {
   return fits ? build_integer(b, type, (int64_t)x.real) : NO_VALUE;
 }
 
-static bool gradient_cast(Pullback *p) {
+static void gradient_cast(Pullback *p) {
   p->dx[0] = build_cast(p->b, p->dy[0], dtype_of(operand(p->op, 0)));
-  return true;
 }
 
 static Scalar saturate(Body *b, Scalar x, DType to) {
@@ -96,9 +95,8 @@ static Scalar bitcast_body(Operands in) {
 }
 
 const OpInfo cast_ops[] = {
-    ELEMENTWISE(OP_CAST, 0, describe_cast, GENERATOR(ROLE_MAP, 1, cast_body), .fold = fold_cast,
+    ELEMENTWISE(OP_CAST, 0, describe_cast, 1, cast_body, .fold = fold_cast,
                 .evaluate = evaluate_cast, .gradient = gradient_cast),
-    ELEMENTWISE(OP_BITCAST, 0, describe_bitcast, GENERATOR(ROLE_MAP, 1, bitcast_body),
-                .gradient = gradient_none),
+    ELEMENTWISE(OP_BITCAST, 0, describe_bitcast, 1, bitcast_body, .gradient = gradient_none),
     {0},
 };

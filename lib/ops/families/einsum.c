@@ -41,13 +41,12 @@ static bool describe_einsum(RuleBuilder *r, Op op) {
 
 static bool is_annotated_as_pending(Program *program, Value value) {
   FOR_EACH_USE(use, value) {
-    Op user = mlirOpOperandGetOwner(use);
+    Op user = use_owner(use);
     const Annotation *annotation = NULL;
     if (op_has(user, TRAIT_REQUEST))
       annotation = value_annotation(program, result(user, 0));
     else if (op_kind(user) == OP_RETURN)
-      annotation = port_annotation(program, mlirOperationGetParentOperation(user), SIDE_RESULT,
-                                   (int)mlirOpOperandGetOperandNumber(use));
+      annotation = port_annotation(program, parent_op(user), SIDE_RESULT, use_index(use));
     if (annotation && annotation->layout->combiner == COMBINE_SUM)
       return true;
   }
@@ -107,8 +106,8 @@ static Value contract(Builder *b, const Contraction *p, int first, int second, c
   for (const char *letter = pair.inputs[0]; *letter; letter++)
     if (!term_has(all, *letter))
       term_append(all, *letter);
-  Value products = build_binary(b, OP_MUL, build_aligned(b, p->values[first], pair.inputs[0], all),
-                                build_aligned(b, p->values[second], pair.inputs[1], all));
+  Value products = times(b, build_aligned(b, p->values[first], pair.inputs[0], all),
+                         build_aligned(b, p->values[second], pair.inputs[1], all));
   return build_reduce(b, "sum", products, dims_missing_from(all, term), false);
 }
 
@@ -193,7 +192,7 @@ static bool pad_after_matmul(Builder *b, Op op, Value *results) {
   results[0] = result(build_draft(&draft, &shape), 0);
   int dim = term_find(draft.equation.output, letter);
   if (dim >= 0)
-    results[0] = with_margins(b, results[0], dim, &margins, shape_of(b->program, result(op, 0)));
+    results[0] = with_margins(b, results[0], dim, &margins, result_shape(b, op, 0));
   return true;
 }
 
@@ -288,7 +287,7 @@ static bool multiply_instead(const EquationDraft *draft, Value *results) {
     x = build_aligned(b, x, kept[i], equation->output);
     factors[i] = build_cast(b, x, dtype_of(result(draft->op, 0)));
   }
-  results[0] = build_binary(b, OP_MUL, factors[0], factors[1]);
+  results[0] = times(b, factors[0], factors[1]);
   return true;
 }
 
@@ -311,7 +310,7 @@ static bool fold_einsum(Builder *b, Op op, Value *results) {
   }
   Shape shape = draft_shape(&draft, draft.equation.output, 0);
   Value value = result(build_draft(&draft, &shape), 0);
-  value = build_reshape(b, value, shape_of(b->program, result(last, 0)));
+  value = build_reshape(b, value, result_shape(b, last, 0));
   if (last.ptr == op.ptr)
     results[0] = value;
   else
@@ -344,15 +343,14 @@ static Value einsum_gradient(const Pullback *p, int index, Value dy) {
   Shape shape = term_shape(b->program, &backward, operands, backward.output, dtype_of(dy));
   MlirAttribute equation = string_attr(b->program->context, equation_text(b->program, &backward));
   Value dx = build(b, OP_EINSUM, operands, backward.count, shape, ATTRS({"equation", equation}));
-  return build_broadcast(b, build_aligned(b, dx, backward.output, term), operand_shape(p, index));
+  return build_broadcast(b, build_aligned(b, dx, backward.output, term), primal_shape(p, index));
 }
 
-static bool gradient_einsum(Pullback *p) {
+static void gradient_einsum(Pullback *p) {
   Value dy = build_cast(p->b, p->dy[0], dtype_of(operand(p->op, 0)));
   for (int i = 0; i < operand_count(p->op); i++)
     if (p->wanted[i])
       p->dx[i] = einsum_gradient(p, i, dy);
-  return true;
 }
 
 const OpInfo einsum_ops[] = {

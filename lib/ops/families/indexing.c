@@ -59,14 +59,14 @@ static bool describe_gather(RuleBuilder *r, Op op) {
 }
 
 static Value nan_unless(Builder *b, Value condition, Value value) {
-  return build_where(b, condition, value, build_scalar(b, dtype_of(value), NAN));
+  return build_where(b, condition, value, scalar_like(b, value, NAN));
 }
 
 static bool expand_gather(Builder *b, Op op, Value *results) {
   if (!attr_is(op, "out_of_range", "fill"))
     return false;
   Equation equation = equation_of(op);
-  Shape input = shape_of(b->program, operand(op, 0));
+  Shape input = operand_shape(b, op, 0);
   Value indices[MAX_TERMS], valid = build_scalar(b, SHARDC_I1, 1);
   int count = 0;
   for (int dim = 0; dim < input.rank; dim++) {
@@ -148,10 +148,9 @@ static bool expand_table_lookup(Builder *b, Op op, Value *results) {
     return false;
   Size rows = shape_of(b->program, is_forward ? operand(op, 0) : result(op, 0)).dims[0];
   Value indices = clamps ? clamp_indices(b, operand(op, 1), rows) : operand(op, 1);
-  results[0] =
-      build(b, op_kind(op), VALUES(operand(op, 0), indices), shape_of(b->program, result(op, 0)),
-            ATTRS(same_attr(op, "padding_idx"),
-                  text_attr(b, "out_of_range", is_forward ? "zero" : "drop")));
+  results[0] = build(b, op_kind(op), VALUES(operand(op, 0), indices), result_shape(b, op, 0),
+                     ATTRS(same_attr(op, "padding_idx"),
+                           text_attr(b, "out_of_range", is_forward ? "zero" : "drop")));
   if (!clamps) {
     Shape column = shape_appended(shape_of(b->program, indices), 1);
     results[0] =
@@ -221,7 +220,7 @@ static bool fold_scatter(Builder *b, Op op, Value *results) {
       !has_no_choice(b->program, op, &equation, kept, &shape))
     return false;
   Value updates = build_aligned(b, operand(op, 1), equation.output, equation.inputs[0]);
-  results[0] = sets ? updates : build_binary(b, OP_ADD, operand(op, 0), updates);
+  results[0] = sets ? updates : plus(b, operand(op, 0), updates);
   return true;
 }
 
@@ -247,23 +246,20 @@ static Value scattered(const Pullback *p, const char *kind, Value input, Value u
   Value operands[MAX_TERMS + 1] = {input, updates};
   int count = append_indices(p->op, operands, 2);
   return build(p->b, OP_SCATTER, operands, count, shape_of(p->b->program, input),
-               ATTRS({"kind", string_attr(p->b->program->context, kind)},
-                     {"equation", attr(p->op, "equation")},
+               ATTRS(text_attr(p->b, "kind", kind), same_attr(p->op, "equation"),
                      {"out_of_range", reversed_range_policy(p->op, "drop")}));
 }
 
 static Value gathered(const Pullback *p, Value input) {
   Value operands[MAX_TERMS] = {input};
   int count = append_indices(p->op, operands, 1);
-  return build(p->b, OP_GATHER, operands, count,
-               shape_retyped(operand_shape(p, 1), dtype_of(input)),
-               ATTRS({"equation", attr(p->op, "equation")},
-                     {"out_of_range", reversed_range_policy(p->op, "zero")}));
+  return build(
+      p->b, OP_GATHER, operands, count, shape_retyped(primal_shape(p, 1), dtype_of(input)),
+      ATTRS(same_attr(p->op, "equation"), {"out_of_range", reversed_range_policy(p->op, "zero")}));
 }
 
-static bool gradient_gather(Pullback *p) {
-  p->dx[0] = scattered(p, "sum", build_full(p->b, operand_shape(p, 0), 0), p->dy[0]);
-  return true;
+static void gradient_gather(Pullback *p) {
+  p->dx[0] = scattered(p, "sum", build_full(p->b, primal_shape(p, 0), 0), p->dy[0]);
 }
 
 // A different number for each element.
@@ -280,12 +276,12 @@ static Value serial_numbers(Builder *b, Shape shape) {
 // Of several updates to one element only the last shows.
 static void overwrite_gradient(Pullback *p) {
   Builder *b = p->b;
-  p->dx[0] = scattered(p, "set", p->dy[0], build_full(b, operand_shape(p, 1), 0));
+  p->dx[0] = scattered(p, "set", p->dy[0], build_full(b, primal_shape(p, 1), 0));
   p->dx[1] = gathered(p, p->dy[0]);
   if (!updates_may_collide(b->program, p->op))
     return;
-  Value numbers = serial_numbers(b, operand_shape(p, 1));
-  Value blank = build_full(b, shape_retyped(operand_shape(p, 0), SHARDC_I64), 0);
+  Value numbers = serial_numbers(b, primal_shape(p, 1));
+  Value blank = build_full(b, shape_retyped(primal_shape(p, 0), SHARDC_I64), 0);
   Value shows = build_compare(b, "eq", numbers, gathered(p, scattered(p, "set", blank, numbers)));
   p->dx[1] = kept_where(b, shows, p->dx[1]);
 }
@@ -312,7 +308,7 @@ static void scattered_extremum_gradient(Pullback *p) {
   p->dx[1] = times(b, update_wins, gathered(p, share));
 }
 
-static bool gradient_scatter(Pullback *p) {
+static void gradient_scatter(Pullback *p) {
   if (attr_is(p->op, "kind", "sum")) {
     p->dx[0] = p->dy[0];
     p->dx[1] = gathered(p, p->dy[0]);
@@ -325,21 +321,19 @@ static bool gradient_scatter(Pullback *p) {
   }
   for (int i = 0; i < 2; i++)
     p->dx[i] = build_cast(p->b, p->dx[i], dtype_of(p->dy[0]));
-  return true;
 }
 
-static bool gradient_embedding(Pullback *p) {
+static void gradient_embedding(Pullback *p) {
   p->dx[0] =
-      build(p->b, OP_EMBEDDING_BACKWARD, VALUES(p->dy[0], operand(p->op, 1)), operand_shape(p, 0),
-            ATTRS({"padding_idx", attr(p->op, "padding_idx")},
+      build(p->b, OP_EMBEDDING_BACKWARD, VALUES(p->dy[0], operand(p->op, 1)), primal_shape(p, 0),
+            ATTRS(same_attr(p->op, "padding_idx"),
                   {"out_of_range", reversed_range_policy(p->op, "drop")}));
-  return true;
 }
 
-static bool gradient_embedding_backward(Pullback *p) {
+static void gradient_embedding_backward(Pullback *p) {
   Builder *b = p->b;
   Value table = p->dy[0];
-  Shape shape = shape_of(b->program, table), rows = operand_shape(p, 0);
+  Shape shape = shape_of(b->program, table), rows = primal_shape(p, 0);
   if (!mlirAttributeIsNull(attr(p->op, "padding_idx"))) {
     Value row = build_iota(b, (Shape){SHARDC_I64, 2, {shape.dims[0], 1}}, 0);
     Value padding = build_integer(b, SHARDC_I64, attr_int(p->op, "padding_idx", 0));
@@ -349,7 +343,6 @@ static bool gradient_embedding_backward(Pullback *p) {
       build(b, OP_EMBEDDING, VALUES(table, operand(p->op, 1)), shape_retyped(rows, shape.type),
             ATTRS({"out_of_range", reversed_range_policy(p->op, "zero")}));
   p->dx[0] = build_cast(b, found, rows.type);
-  return true;
 }
 
 // Generated code
@@ -388,7 +381,7 @@ static Scalar resolve_index(Body *body, Op op, Scalar index, bool has_sign, Scal
 static Position look_up(Body *body, Op op, const LookupCoordinates *lookup, Scalar guard,
                         Scalar *held) {
   const Equation *equation = &lookup->equation;
-  const Layout *input = value_layout(body->program, operand(op, 0));
+  const Layout *input = input_layout(body, op);
   Position position = NULL;
   for (int dim = 0, term = 1; dim < input->rank; dim++) {
     int kept = term_find(equation->output, equation->inputs[0][dim]);
@@ -428,7 +421,7 @@ static unsigned letter_boundaries(const Equation *equation) {
 }
 
 static Scalar gather_element(Body *body, Op op, Position position, Scalar guard) {
-  const Layout *layout = value_layout(body->program, result(op, 0));
+  const Layout *layout = result_layout(body, op);
   LookupCoordinates lookup = {equation_of(op)};
   lookup.coordinates = position_split(body, position, layout, letter_boundaries(&lookup.equation));
   Scalar held = NULL;

@@ -2,14 +2,6 @@
 #include "lib/ops/elementwise.h"
 #include "lib/ops/families/families.h"
 
-static Scalar popcount_body(Operands in) {
-  return unary(in.body, S_POPCOUNT, in.x);
-}
-
-static Scalar clz_body(Operands in) {
-  return unary(in.body, S_CLZ, in.x);
-}
-
 static Value evaluate_not(const Constants *in) {
   return number_result(in, 0, ~in->x.bits);
 }
@@ -27,10 +19,6 @@ static Value evaluate_and(const Constants *in) {
   return number_result(in, 0, in->x.bits & in->y.bits);
 }
 
-static Scalar and_body(Operands in) {
-  return binary(in.body, S_AND, in.x, in.y);
-}
-
 static bool fold_or(Builder *b, Op op, Value *results) {
   return drop_repetition(op, results) || drop_identity(b, op, 0, results);
 }
@@ -39,16 +27,8 @@ static Value evaluate_or(const Constants *in) {
   return number_result(in, 0, in->x.bits | in->y.bits);
 }
 
-static Scalar or_body(Operands in) {
-  return binary(in.body, S_OR, in.x, in.y);
-}
-
 static Value evaluate_xor(const Constants *in) {
   return number_result(in, 0, in->x.bits ^ in->y.bits);
-}
-
-static Scalar xor_body(Operands in) {
-  return binary(in.body, S_XOR, in.x, in.y);
 }
 
 static Scalar shifted(Operands in, Opcode opcode) {
@@ -111,10 +91,9 @@ static bool fold_where(Builder *b, Op op, Value *results) {
   return is_constant_of(operand(op, 0), 0) && replace_broadcast(b, op, operand(op, 2), results);
 }
 
-static bool gradient_where(Pullback *p) {
+static void gradient_where(Pullback *p) {
   p->dx[1] = kept_where(p->b, operand(p->op, 0), p->dy[0]);
   p->dx[2] = dropped_where(p->b, operand(p->op, 0), p->dy[0]);
-  return true;
 }
 
 static Scalar where_body(Operands in) {
@@ -122,23 +101,19 @@ static Scalar where_body(Operands in) {
 }
 
 const OpInfo logic_ops[] = {
-    ELEMENTWISE(OP_POPCOUNT, 0, on_integers, GENERATOR(ROLE_MAP, 4, popcount_body)),
-    ELEMENTWISE(OP_CLZ, 0, on_integers, GENERATOR(ROLE_MAP, 4, clz_body)),
-    ELEMENTWISE(OP_NOT, 0, on_bits, GENERATOR(ROLE_MAP, 1, not_body), .fold = fold_involution,
-                .evaluate = evaluate_not),
-    ELEMENTWISE(OP_AND, TRAIT_COMMUTATIVE, on_bits, GENERATOR(ROLE_MAP, 1, and_body),
-                .fold = fold_and, .evaluate = evaluate_and),
-    ELEMENTWISE(OP_OR, TRAIT_COMMUTATIVE, on_bits, GENERATOR(ROLE_MAP, 1, or_body), .fold = fold_or,
+    ELEMENTWISE(OP_POPCOUNT, 0, on_integers, 4, .opcode = S_POPCOUNT),
+    ELEMENTWISE(OP_CLZ, 0, on_integers, 4, .opcode = S_CLZ),
+    ELEMENTWISE(OP_NOT, 0, on_bits, 1, not_body, .fold = fold_involution, .evaluate = evaluate_not),
+    ELEMENTWISE(OP_AND, TRAIT_COMMUTATIVE, on_bits, 1, .opcode = S_AND, .fold = fold_and,
+                .evaluate = evaluate_and),
+    ELEMENTWISE(OP_OR, TRAIT_COMMUTATIVE, on_bits, 1, .opcode = S_OR, .fold = fold_or,
                 .evaluate = evaluate_or),
-    ELEMENTWISE(OP_XOR, TRAIT_COMMUTATIVE, on_bits, GENERATOR(ROLE_MAP, 1, xor_body),
-                .evaluate = evaluate_xor),
-    ELEMENTWISE(OP_SHIFT_LEFT, 0, on_integers, GENERATOR(ROLE_MAP, 1, shift_left_body)),
-    ELEMENTWISE(OP_SHIFT_RIGHT, 0, on_integers, GENERATOR(ROLE_MAP, 1, shift_right_body)),
-    ELEMENTWISE(OP_SHIFT_RIGHT_SIGNED, 0, on_integers,
-                GENERATOR(ROLE_MAP, 1, shift_right_signed_body)),
-    ELEMENTWISE(OP_COMPARE, 0, describe_compare, GENERATOR(ROLE_MAP, 1, compare_body),
-                .evaluate = evaluate_compare),
-    ELEMENTWISE(OP_WHERE, 0, describe_where, GENERATOR(ROLE_MAP, 1, where_body), .fold = fold_where,
+    ELEMENTWISE(OP_XOR, TRAIT_COMMUTATIVE, on_bits, 1, .opcode = S_XOR, .evaluate = evaluate_xor),
+    ELEMENTWISE(OP_SHIFT_LEFT, 0, on_integers, 1, shift_left_body),
+    ELEMENTWISE(OP_SHIFT_RIGHT, 0, on_integers, 1, shift_right_body),
+    ELEMENTWISE(OP_SHIFT_RIGHT_SIGNED, 0, on_integers, 1, shift_right_signed_body),
+    ELEMENTWISE(OP_COMPARE, 0, describe_compare, 1, compare_body, .evaluate = evaluate_compare),
+    ELEMENTWISE(OP_WHERE, 0, describe_where, 1, where_body, .fold = fold_where,
                 .gradient = gradient_where),
     {0},
 };

@@ -14,7 +14,7 @@ static Value class_weights(Op op) {
 }
 
 static Size class_count(Builder *b, Op op) {
-  Shape logits = shape_of(b->program, operand(op, 0));
+  Shape logits = operand_shape(b, op, 0);
   return logits.dims[logits.rank - 1];
 }
 
@@ -109,7 +109,7 @@ static Value both_masks(Builder *b, Value x, Value y) {
 }
 
 static Value masked(Builder *b, Value mask, Value x, double otherwise) {
-  return mask.ptr ? build_where(b, mask, x, build_scalar(b, dtype_of(x), otherwise)) : x;
+  return mask.ptr ? build_where(b, mask, x, scalar_like(b, x, otherwise)) : x;
 }
 
 static Value not_ignored(Builder *b, Op op) {
@@ -144,11 +144,11 @@ static Value mean_divisor(Builder *b, Op op) {
     return sum_all(b, masked(b, counted, target_weights(b, op), 0));
   if (counted.ptr)
     return build_cast(b, sum_all(b, build_cast(b, counted, SHARDC_I64)), SHARDC_F32);
-  return build_element_count(b, SHARDC_F32, shape_of(b->program, operand(op, 1)));
+  return build_element_count(b, SHARDC_F32, operand_shape(b, op, 1));
 }
 
 static Shape rows_of(Builder *b, Op op) {
-  return shape_retyped(shape_of(b->program, operand(op, 1)), SHARDC_F32);
+  return shape_retyped(operand_shape(b, op, 1), SHARDC_F32);
 }
 
 static bool is_record(Op op, Value lse) {
@@ -194,7 +194,7 @@ static bool expand_cross_entropy(Builder *b, Op op, Value *results) {
   if (!attr_is(op, "reduction", "none"))
     loss = sum_all(b, loss);
   if (attr_is(op, "reduction", "mean"))
-    loss = build_binary(b, OP_DIV, loss, mean_divisor(b, op));
+    loss = over(b, loss, mean_divisor(b, op));
   results[0] = build_cast(b, loss, dtype_of(result(op, 0)));
   results[1] =
       is_record(op, result(op, 1)) ? result(basic, 1) : build_plain_lse(b, result(basic, 1));
@@ -205,28 +205,27 @@ static bool expand_backward(Builder *b, Op op, Value *results) {
   if (is_basic(op, operand(op, 3), operand(op, 2)))
     return false;
   Value lse = is_record(op, operand(op, 2)) ? operand(op, 2) : build_padded_lse(b, operand(op, 2));
-  Value grad = build_cast(b, operand(op, 3), SHARDC_F32);
+  Value grad = widened(b, operand(op, 3));
   if (attr_is(op, "reduction", "mean"))
-    grad = build_binary(b, OP_DIV, grad, mean_divisor(b, op));
+    grad = over(b, grad, mean_divisor(b, op));
   grad = build_broadcast(b, grad, rows_of(b, op));
-  results[0] =
-      result(build_basic(b, op, VALUES(lse, grad), SHAPES(shape_of(b->program, result(op, 0)))), 0);
+  results[0] = result(build_basic(b, op, VALUES(lse, grad), SHAPES(result_shape(b, op, 0))), 0);
   return true;
 }
 
 // The mean over all classes of weight * (lse - logit).
 static Value uniform_loss(Builder *b, Op op, Value stats, Value log_sum) {
   Shape rows = rows_of(b, op);
-  Value sum = build_binary(b, OP_MUL, stats_field(b, stats, LOSS_WEIGHT, rows), log_sum);
-  sum = build_binary(b, OP_ADD, sum, stats_field(b, stats, LOSS_GAPS, rows));
-  return build_binary(b, OP_DIV, sum, build_size(b, SHARDC_F32, class_count(b, op)));
+  Value sum = times(b, stats_field(b, stats, LOSS_WEIGHT, rows), log_sum);
+  sum = plus(b, sum, stats_field(b, stats, LOSS_GAPS, rows));
+  return over(b, sum, build_size(b, SHARDC_F32, class_count(b, op)));
 }
 
 static bool split_cross_entropy(Builder *b, Op op, Value *results) {
   Shape rows = rows_of(b, op), column = shape_appended(rows, 1);
   Value stats =
       build(b, OP_CROSS_ENTROPY_STATS, VALUES(operand(op, 0), operand(op, 1), class_weights(op)),
-            loss_stats_shape(op, shape_of(b->program, operand(op, 0))),
+            loss_stats_shape(op, operand_shape(b, op, 0)),
             ATTRS(same_attr(op, "ignore_index"), same_attr(op, "label_smoothing"),
                   same_attr(op, "out_of_range")));
   Value max = stats_field(b, stats, LOSS_MAX, rows);
@@ -235,15 +234,15 @@ static bool split_cross_entropy(Builder *b, Op op, Value *results) {
     log_sum =
         masked(b, build_compare(b, "ne", max, build_scalar(b, SHARDC_F32, INFINITY)), log_sum, NAN);
   // Subtracting first keeps a small loss exact beside large logits.
-  Value gap = build_binary(b, OP_SUB, max, stats_field(b, stats, LOSS_TARGET, rows));
-  Value loss = build_binary(b, OP_ADD, gap, log_sum);
+  Value gap = minus(b, max, stats_field(b, stats, LOSS_TARGET, rows));
+  Value loss = plus(b, gap, log_sum);
   if (class_weights(op).ptr)
-    loss = build_binary(b, OP_MUL, loss, target_weights(b, op));
+    loss = times(b, loss, target_weights(b, op));
   double smoothing = attr_float(op, "label_smoothing", 0);
   if (smoothing > 0) {
     Value uniform = uniform_loss(b, op, stats, log_sum);
-    loss = build_binary(b, OP_ADD, build_with_scalar(b, OP_MUL, loss, 1 - smoothing),
-                        build_with_scalar(b, OP_MUL, uniform, smoothing));
+    loss = plus(b, build_with_scalar(b, OP_MUL, loss, 1 - smoothing),
+                build_with_scalar(b, OP_MUL, uniform, smoothing));
   }
   results[0] = masked(b, counted_rows(b, op), loss, 0);
   results[1] =
@@ -281,7 +280,7 @@ static bool absorb_flattening(Builder *b, Op op, Value *results) {
   }
   Op folded = rebuild_op(b, op, operands, operand_count(op), shapes);
   for (int i = 0; i < result_count(op); i++)
-    results[i] = build_reshape(b, result(folded, i), shape_of(b->program, result(op, i)));
+    results[i] = build_reshape(b, result(folded, i), result_shape(b, op, i));
   return true;
 }
 
@@ -295,9 +294,9 @@ static bool absorb_widening(Builder *b, Op op, Value *results) {
   Value operands[MAX_OPERANDS] = {operand(widening, 0)};
   for (int i = 1; i < operand_count(op); i++)
     operands[i] = operand(op, i);
-  Shape shape = shape_of(b->program, result(op, 0));
+  Shape shape = result_shape(b, op, 0);
   if (op_kind(op) == OP_CROSS_ENTROPY) {
-    Shape shapes[] = {shape, shape_of(b->program, result(op, 1))};
+    Shape shapes[] = {shape, result_shape(b, op, 1)};
     Op folded = rebuild_op(b, op, operands, operand_count(op), shapes);
     results[0] = result(folded, 0);
     results[1] = result(folded, 1);
@@ -323,17 +322,16 @@ static Value loss_backward(const Pullback *p, const char *reduction, bool smooth
   Op op = p->op;
   return build(
       p->b, OP_CROSS_ENTROPY_BACKWARD, operands, 5, shape_of(p->b->program, operands[0]),
-      ATTRS({"reduction", string_attr(p->b->program->context, reduction)},
-            {"ignore_index", attr(op, "ignore_index")},
+      ATTRS(text_attr(p->b, "reduction", reduction), same_attr(op, "ignore_index"),
             {"label_smoothing", smooths ? attr(op, "label_smoothing") : (MlirAttribute){0}},
-            {"out_of_range", attr(op, "out_of_range")}));
+            same_attr(op, "out_of_range")));
 }
 
 // Each class's share in each row's target, times `scale`. The backward op is the probabilities
 // minus those shares, and an infinite log-sum-exp makes the probabilities zero.
 static Value target_shares(const Pullback *p, Value logits, Value scale, bool smooths) {
   Builder *b = p->b;
-  Shape rows = shape_retyped(operand_shape(p, 1), SHARDC_F32);
+  Shape rows = shape_retyped(primal_shape(p, 1), SHARDC_F32);
   Value negated = build_broadcast(b, build_unary(b, OP_NEG, scale), rows);
   return loss_backward(
       p, "none", smooths,
@@ -344,7 +342,7 @@ static Value target_shares(const Pullback *p, Value logits, Value scale, bool sm
 // weights.
 static Value class_weight_gradient(const Pullback *p, Value lse) {
   Builder *b = p->b;
-  Shape shape = operand_shape(p, 2);
+  Shape shape = primal_shape(p, 2);
   Value logits = widened(b, operand(p->op, 0)), dy = widened(b, p->dy[0]);
   Value shares = target_shares(p, logits, dy, true);
   Value terms = times(b, shares, build_unary(b, OP_NEG, build_minus_lse(b, logits, lse)));
@@ -358,7 +356,7 @@ static Value class_weight_gradient(const Pullback *p, Value lse) {
               divisor);
 }
 
-static bool gradient_cross_entropy(Pullback *p) {
+static void gradient_cross_entropy(Pullback *p) {
   Builder *b = p->b;
   Op op = p->op;
   SavedLse saved = saved_lse(p, rank_of(operand(op, 0)));
@@ -373,7 +371,6 @@ static bool gradient_cross_entropy(Pullback *p) {
     Value dx = times(b, build_unary(b, OP_EXP, build_minus_lse(b, logits, lse)), saved.slope);
     p->dx[0] = plus(b, p->dx[0], build_cast(b, dx, dtype_of(logits)));
   }
-  return true;
 }
 
 const OpInfo loss_ops[] = {

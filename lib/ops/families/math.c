@@ -70,9 +70,8 @@ static Scalar exp_f32(Body *b, Scalar x) {
   return choose(b, vanishes, constant_like(b, x, 0), value);
 }
 
-static bool gradient_exp(Pullback *p) {
+static void gradient_exp(Pullback *p) {
   p->dx[0] = chain_rule(p, wide_result(p));
-  return true;
 }
 
 // For x from -20 to 89. It computes half of the result, which cannot overflow early.
@@ -87,9 +86,8 @@ static Scalar expm1_f32(Body *b, Scalar x) {
   return binary(b, S_COPYSIGN, bounded_expm1(b, at_most(b, at_least(b, x, -20), 89)), x);
 }
 
-static bool gradient_expm1(Pullback *p) {
+static void gradient_expm1(Pullback *p) {
   p->dx[0] = chain_rule(p, build_with_scalar(p->b, OP_ADD, wide_result(p), 1));
-  return true;
 }
 
 static Scalar tanh_f32(Body *b, Scalar x) {
@@ -97,10 +95,9 @@ static Scalar tanh_f32(Body *b, Scalar x) {
   return binary(b, S_COPYSIGN, binary(b, S_DIV, e, binary_with(b, S_ADD, e, 2)), x);
 }
 
-static bool gradient_tanh(Pullback *p) {
+static void gradient_tanh(Pullback *p) {
   Value y = wide_result(p);
   p->dx[0] = chain_rule(p, one_minus(p->b, times(p->b, y, y)));
-  return true;
 }
 
 static Scalar sigmoid_f32(Body *b, Scalar x) {
@@ -109,10 +106,9 @@ static Scalar sigmoid_f32(Body *b, Scalar x) {
                 binary_with(b, S_ADD, e, 1));
 }
 
-static bool gradient_sigmoid(Pullback *p) {
+static void gradient_sigmoid(Pullback *p) {
   Value y = wide_result(p);
   p->dx[0] = chain_rule(p, times(p->b, one_minus(p->b, y), y));
-  return true;
 }
 
 static Domain first_is_positive(Program *program G_GNUC_UNUSED, Op op G_GNUC_UNUSED, int index) {
@@ -155,13 +151,12 @@ static Scalar log10_f32(Body *b, Scalar x) {
 }
 
 // It divides last, since 1 / x overflows for the smallest numbers.
-static bool gradient_log(Pullback *p) {
+static void gradient_log(Pullback *p) {
   Builder *b = p->b;
   Value dy = widened(b, p->dy[0]);
   if (op_kind(p->op) != OP_LOG)
     dy = build_with_scalar(b, OP_MUL, dy, op_kind(p->op) == OP_LOG2 ? M_LOG2E : M_LOG10E);
   p->dx[0] = build_cast(b, over(b, dy, wide_operand(p, 0)), dtype_of(p->dy[0]));
-  return true;
 }
 
 // The quotient makes up for what 1 + x rounds away.
@@ -173,19 +168,17 @@ static Scalar log1p_f32(Body *b, Scalar x) {
   return choose(b, exact, x, value);
 }
 
-static bool gradient_log1p(Pullback *p) {
+static void gradient_log1p(Pullback *p) {
   Builder *b = p->b;
   p->dx[0] = chain_rule(p, scalar_over(b, 1, build_with_scalar(b, OP_ADD, wide_operand(p, 0), 1)));
-  return true;
 }
 
 static Scalar sqrt_f32(Body *b, Scalar x) {
   return unary(b, S_SQRT, x);
 }
 
-static bool gradient_sqrt(Pullback *p) {
+static void gradient_sqrt(Pullback *p) {
   p->dx[0] = chain_rule(p, scalar_over(p->b, 0.5, wide_result(p)));
-  return true;
 }
 
 static double reciprocal_sqrt(double x) {
@@ -196,11 +189,10 @@ static Scalar rsqrt_f32(Body *b, Scalar x) {
   return binary(b, S_DIV, constant_like(b, x, 1), sqrt_f32(b, x));
 }
 
-static bool gradient_rsqrt(Pullback *p) {
+static void gradient_rsqrt(Pullback *p) {
   Builder *b = p->b;
   Value y = wide_result(p);
   p->dx[0] = chain_rule(p, times(b, times(b, y, y), build_with_scalar(b, OP_MUL, y, -0.5)));
-  return true;
 }
 
 // |x| to an f64 power, as 2^n exp(r) with a whole n and a small r. Only the result is rounded to
@@ -222,10 +214,9 @@ static Scalar cbrt_f32(Body *b, Scalar x) {
   return binary(b, S_COPYSIGN, magnitude_power(b, x, real(b, F64, 1. / 3)), x);
 }
 
-static bool gradient_cbrt(Pullback *p) {
+static void gradient_cbrt(Pullback *p) {
   Value y = wide_result(p);
   p->dx[0] = chain_rule(p, scalar_over(p->b, 1.0 / 3, times(p->b, y, y)));
-  return true;
 }
 
 static Scalar is_fraction(Body *b, Scalar x) {
@@ -278,17 +269,17 @@ static Value evaluate_pow(const Constants *in) {
 static bool fold_pow(Builder *b, Op op, Value *results) {
   Value x = operand(op, 0), exponent = operand(op, 1);
   if (is_constant_of(exponent, 2))
-    return replace_broadcast(b, op, build_binary(b, OP_MUL, x, x), results);
+    return replace_broadcast(b, op, times(b, x, x), results);
   if (!is_constant_of(exponent, 3))
     return drop_identity(b, op, 1, results);
   DType type = dtype_of(x);
-  x = dtype_is_float(type) ? build_cast(b, x, SHARDC_F32) : x;
-  Value cube = build_binary(b, OP_MUL, build_binary(b, OP_MUL, x, x), x);
+  x = dtype_is_float(type) ? widened(b, x) : x;
+  Value cube = times(b, times(b, x, x), x);
   return replace_broadcast(b, op, build_cast(b, cube, type), results);
 }
 
 // x^0 is flat in x, and 0^n is flat in n from n = 0 up, where the formulas give NaN.
-static bool gradient_pow(Pullback *p) {
+static void gradient_pow(Pullback *p) {
   Builder *b = p->b;
   Value x = wide_operand(p, 0), n = wide_operand(p, 1);
   Value lower = build_binary(b, OP_POW, x, build_with_scalar(b, OP_SUB, n, 1));
@@ -298,7 +289,6 @@ static bool gradient_pow(Pullback *p) {
     Value slope = times(b, wide_result(p), build_unary(b, OP_LOG, x));
     p->dx[1] = chain_rule(p, dropped_where(b, flat, slope));
   }
-  return true;
 }
 
 // The coefficients here and in atan2 are minimax fits.
@@ -316,11 +306,10 @@ static Scalar erf_f32(Body *b, Scalar x) {
   return binary(b, S_COPYSIGN, value, x);
 }
 
-static bool gradient_erf(Pullback *p) {
+static void gradient_erf(Pullback *p) {
   Value x = wide_operand(p, 0);
   Value bell = build_unary(p->b, OP_EXP, build_unary(p->b, OP_NEG, times(p->b, x, x)));
   p->dx[0] = chain_rule(p, build_with_scalar(p->b, OP_MUL, bell, M_2_SQRTPI));
-  return true;
 }
 
 // sin(x + quarters * pi / 2). An f32 times 28 bits of 1 / (2 pi) is exact in f64, so whole turns
@@ -352,19 +341,17 @@ static Scalar sin_f32(Body *b, Scalar x) {
   return choose(b, compare_with(b, EQ, x, 0), x, shifted_sine(b, x, 0));
 }
 
-static bool gradient_sin(Pullback *p) {
+static void gradient_sin(Pullback *p) {
   p->dx[0] = chain_rule(p, build_unary(p->b, OP_COS, wide_operand(p, 0)));
-  return true;
 }
 
 static Scalar cos_f32(Body *b, Scalar x) {
   return shifted_sine(b, x, 1);
 }
 
-static bool gradient_cos(Pullback *p) {
+static void gradient_cos(Pullback *p) {
   Builder *b = p->b;
   p->dx[0] = chain_rule(p, build_unary(b, OP_NEG, build_unary(b, OP_SIN, wide_operand(p, 0))));
-  return true;
 }
 
 // The two share their range reduction, since equal nodes are one node.
@@ -372,10 +359,9 @@ static Scalar tan_f32(Body *b, Scalar x) {
   return binary(b, S_DIV, sin_f32(b, x), cos_f32(b, x));
 }
 
-static bool gradient_tan(Pullback *p) {
+static void gradient_tan(Pullback *p) {
   Value y = wide_result(p);
   p->dx[0] = chain_rule(p, build_with_scalar(p->b, OP_ADD, times(p->b, y, y), 1));
-  return true;
 }
 
 static Scalar atan2_f32(Body *b, Scalar y, Scalar x) {
@@ -397,52 +383,48 @@ static Scalar atan2_body(Operands in) {
   return rounded(in, atan2_f32(in.body, in.x, in.y));
 }
 
-static bool gradient_atan2(Pullback *p) {
+static void gradient_atan2(Pullback *p) {
   Builder *b = p->b;
   Value y = wide_operand(p, 0), x = wide_operand(p, 1);
   Value square = plus(b, times(b, x, x), times(b, y, y));
   Value scale = dropped_where(b, compared(b, square, "eq", 0), scalar_over(b, 1, square));
   p->dx[0] = chain_rule(p, times(b, x, scale));
   p->dx[1] = chain_rule(p, times(b, build_unary(b, OP_NEG, y), scale));
-  return true;
 }
 
 const OpInfo math_ops[] = {
-    ELEMENTWISE(OP_EXP, TRAIT_NEVER_NEGATIVE, on_floats,
-                GENERATOR(ROLE_MAP, 12, .function = exp_f32), .c_function = exp,
+    ELEMENTWISE(OP_EXP, TRAIT_NEVER_NEGATIVE, on_floats, 12, .function = exp_f32, .c_function = exp,
                 .gradient = gradient_exp),
-    ELEMENTWISE(OP_EXPM1, 0, on_floats, GENERATOR(ROLE_MAP, 14, .function = expm1_f32),
-                .c_function = expm1, .gradient = gradient_expm1),
-    ELEMENTWISE(OP_TANH, TRAIT_UNIT_RANGE, on_floats, GENERATOR(ROLE_MAP, 18, .function = tanh_f32),
-                .c_function = tanh, .gradient = gradient_tanh),
-    ELEMENTWISE(OP_SIGMOID, TRAIT_NEVER_NEGATIVE | TRAIT_UNIT_RANGE, on_floats,
-                GENERATOR(ROLE_MAP, 16, .function = sigmoid_f32), .gradient = gradient_sigmoid),
-    ELEMENTWISE(OP_LOG, 0, on_floats, GENERATOR(ROLE_MAP, 16, .function = log_f32),
-                .c_function = log, .gradient = gradient_log, .domain = first_is_positive),
-    ELEMENTWISE(OP_LOG2, 0, on_floats, GENERATOR(ROLE_MAP, 32, .function = log2_f32),
-                .c_function = log2, .gradient = gradient_log, .domain = first_is_positive),
-    ELEMENTWISE(OP_LOG10, 0, on_floats, GENERATOR(ROLE_MAP, 32, .function = log10_f32),
-                .c_function = log10, .gradient = gradient_log, .domain = first_is_positive),
-    ELEMENTWISE(OP_LOG1P, 0, on_floats, GENERATOR(ROLE_MAP, 22, .function = log1p_f32),
-                .c_function = log1p, .gradient = gradient_log1p, .domain = first_is_positive),
-    ELEMENTWISE(OP_SQRT, 0, on_floats, GENERATOR(ROLE_MAP, 4, .function = sqrt_f32),
-                .c_function = sqrt, .gradient = gradient_sqrt, .domain = first_is_positive),
-    ELEMENTWISE(OP_RSQRT, 0, on_floats, GENERATOR(ROLE_MAP, 8, .function = rsqrt_f32),
-                .c_function = reciprocal_sqrt, .gradient = gradient_rsqrt,
-                .domain = first_is_positive),
-    ELEMENTWISE(OP_CBRT, 0, on_floats, GENERATOR(ROLE_MAP, 60, .function = cbrt_f32),
-                .c_function = cbrt, .gradient = gradient_cbrt),
-    ELEMENTWISE(OP_POW, 0, on_numbers, GENERATOR(ROLE_MAP, 60, pow_body), .evaluate = evaluate_pow,
-                .fold = fold_pow, .gradient = gradient_pow, .domain = first_is_positive),
-    ELEMENTWISE(OP_ERF, TRAIT_UNIT_RANGE, on_floats, GENERATOR(ROLE_MAP, 22, .function = erf_f32),
-                .c_function = erf, .gradient = gradient_erf),
-    ELEMENTWISE(OP_SIN, TRAIT_UNIT_RANGE, on_floats, GENERATOR(ROLE_MAP, 60, .function = sin_f32),
-                .c_function = sin, .gradient = gradient_sin),
-    ELEMENTWISE(OP_COS, TRAIT_UNIT_RANGE, on_floats, GENERATOR(ROLE_MAP, 60, .function = cos_f32),
-                .c_function = cos, .gradient = gradient_cos),
-    ELEMENTWISE(OP_TAN, 0, on_floats, GENERATOR(ROLE_MAP, 70, .function = tan_f32),
-                .c_function = tan, .gradient = gradient_tan),
-    ELEMENTWISE(OP_ATAN2, 0, on_floats, GENERATOR(ROLE_MAP, 22, atan2_body),
-                .gradient = gradient_atan2),
+    ELEMENTWISE(OP_EXPM1, 0, on_floats, 14, .function = expm1_f32, .c_function = expm1,
+                .gradient = gradient_expm1),
+    ELEMENTWISE(OP_TANH, TRAIT_UNIT_RANGE, on_floats, 18, .function = tanh_f32, .c_function = tanh,
+                .gradient = gradient_tanh),
+    ELEMENTWISE(OP_SIGMOID, TRAIT_NEVER_NEGATIVE | TRAIT_UNIT_RANGE, on_floats, 16,
+                .function = sigmoid_f32, .gradient = gradient_sigmoid),
+    ELEMENTWISE(OP_LOG, 0, on_floats, 16, .function = log_f32, .c_function = log,
+                .gradient = gradient_log, .domain = first_is_positive),
+    ELEMENTWISE(OP_LOG2, 0, on_floats, 32, .function = log2_f32, .c_function = log2,
+                .gradient = gradient_log, .domain = first_is_positive),
+    ELEMENTWISE(OP_LOG10, 0, on_floats, 32, .function = log10_f32, .c_function = log10,
+                .gradient = gradient_log, .domain = first_is_positive),
+    ELEMENTWISE(OP_LOG1P, 0, on_floats, 22, .function = log1p_f32, .c_function = log1p,
+                .gradient = gradient_log1p, .domain = first_is_positive),
+    ELEMENTWISE(OP_SQRT, 0, on_floats, 4, .function = sqrt_f32, .c_function = sqrt,
+                .gradient = gradient_sqrt, .domain = first_is_positive),
+    ELEMENTWISE(OP_RSQRT, 0, on_floats, 8, .function = rsqrt_f32, .c_function = reciprocal_sqrt,
+                .gradient = gradient_rsqrt, .domain = first_is_positive),
+    ELEMENTWISE(OP_CBRT, 0, on_floats, 60, .function = cbrt_f32, .c_function = cbrt,
+                .gradient = gradient_cbrt),
+    ELEMENTWISE(OP_POW, 0, on_numbers, 60, pow_body, .evaluate = evaluate_pow, .fold = fold_pow,
+                .gradient = gradient_pow, .domain = first_is_positive),
+    ELEMENTWISE(OP_ERF, TRAIT_UNIT_RANGE, on_floats, 22, .function = erf_f32, .c_function = erf,
+                .gradient = gradient_erf),
+    ELEMENTWISE(OP_SIN, TRAIT_UNIT_RANGE, on_floats, 60, .function = sin_f32, .c_function = sin,
+                .gradient = gradient_sin),
+    ELEMENTWISE(OP_COS, TRAIT_UNIT_RANGE, on_floats, 60, .function = cos_f32, .c_function = cos,
+                .gradient = gradient_cos),
+    ELEMENTWISE(OP_TAN, 0, on_floats, 70, .function = tan_f32, .c_function = tan,
+                .gradient = gradient_tan),
+    ELEMENTWISE(OP_ATAN2, 0, on_floats, 22, atan2_body, .gradient = gradient_atan2),
     {0},
 };

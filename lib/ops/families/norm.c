@@ -21,23 +21,23 @@ static bool describe_layer_norm(RuleBuilder *r, Op op) {
 }
 
 static bool split_layer_norm(Builder *b, Op op, Value *results) {
-  Shape shape = shape_of(b->program, operand(op, 0));
+  Shape shape = operand_shape(b, op, 0);
   int last = shape.rank - 1;
   Shape column = shape_reduced(shape, 1U << last, true);
-  Value x = build_cast(b, operand(op, 0), SHARDC_F32), squares;
+  Value x = widened(b, operand(op, 0)), squares;
   if (attr_flag(op, "rms")) {
-    squares = build_reduce(b, "sum", build_binary(b, OP_MUL, x, x), 1U << last, true);
+    squares = build_reduce(b, "sum", times(b, x, x), 1U << last, true);
   } else {
     Value stats = build(b, OP_MOMENTS, VALUES(operand(op, 0)),
                         stats_shape(shape, last, SHARDC_F32, MOMENTS), NO_ATTRS);
-    x = build_binary(b, OP_SUB, x, stats_field(b, stats, MOMENT_MEAN, column));
+    x = minus(b, x, stats_field(b, stats, MOMENT_MEAN, column));
     squares = stats_field(b, stats, MOMENT_SQUARES, column);
   }
-  Value variance = build_binary(b, OP_DIV, squares, build_size(b, SHARDC_F32, shape.dims[last]));
+  Value variance = over(b, squares, build_size(b, SHARDC_F32, shape.dims[last]));
   variance = build_with_scalar(b, OP_ADD, variance, attr_float(op, "epsilon", 0));
-  x = build_binary(b, OP_MUL, x, build_unary(b, OP_RSQRT, variance));
+  x = times(b, x, build_unary(b, OP_RSQRT, variance));
   for (int i = 1; i < operand_count(op); i++)
-    x = build_binary(b, i == 1 ? OP_MUL : OP_ADD, x, build_cast(b, operand(op, i), SHARDC_F32));
+    x = build_binary(b, i == 1 ? OP_MUL : OP_ADD, x, widened(b, operand(op, i)));
   results[0] = build_cast(b, x, shape.type);
   return true;
 }
@@ -46,7 +46,7 @@ static Value row_mean(Builder *b, Value x) {
   return build_reduce(b, "mean", x, 1U << (rank_of(x) - 1), true);
 }
 
-static bool gradient_layer_norm(Pullback *p) {
+static void gradient_layer_norm(Pullback *p) {
   Builder *b = p->b;
   bool centres = !attr_flag(p->op, "rms");
   DType type = dtype_of(operand(p->op, 0));
@@ -65,9 +65,8 @@ static bool gradient_layer_norm(Pullback *p) {
   p->dx[0] = build_cast(b, times(b, dx, scale), type);
   for (int i = 1; i < operand_count(p->op); i++) {
     Value terms = i == 1 ? times(b, dy, normal) : dy;
-    p->dx[i] = build_cast(b, build_unbroadcast(b, terms, operand_shape(p, i)), type);
+    p->dx[i] = build_cast(b, build_unbroadcast(b, terms, primal_shape(p, i)), type);
   }
-  return true;
 }
 
 static bool describe_moments(RuleBuilder *r, Op op G_GNUC_UNUSED) {

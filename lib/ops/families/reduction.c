@@ -37,12 +37,12 @@ static bool describe_reduce(RuleBuilder *r, Op op) {
 static bool expand_mean(Builder *b, Op op, Value *results) {
   if (!attr_is(op, "kind", "mean"))
     return false;
-  Shape shape = shape_of(b->program, operand(op, 0));
+  Shape shape = operand_shape(b, op, 0);
   unsigned dims = attr_dim_mask(op, shape.rank);
-  Value sum = build_reduce(b, "sum", build_cast(b, operand(op, 0), SHARDC_F32), dims,
+  Value sum = build_reduce(b, "sum", widened(b, operand(op, 0)), dims,
                            rank_of(result(op, 0)) == shape.rank);
   Value count = build_element_count(b, SHARDC_F32, shape_reduced(shape, ~dims, false));
-  results[0] = build_cast(b, build_binary(b, OP_DIV, sum, count), shape.type);
+  results[0] = build_cast(b, over(b, sum, count), shape.type);
   return true;
 }
 
@@ -58,7 +58,7 @@ static bool describe_argmax(RuleBuilder *r, Op op) {
 }
 
 static bool split_argmax(Builder *b, Op op, Value *results) {
-  Shape input = shape_of(b->program, operand(op, 0)), shape = shape_of(b->program, result(op, 0));
+  Shape input = operand_shape(b, op, 0), shape = result_shape(b, op, 0);
   Value stats = build(b, OP_ARGMAX_STATS, VALUES(operand(op, 0)),
                       stats_shape(input, attr_dim(op, input.rank), SHARDC_I64, 2),
                       ATTRS(same_attr(op, "dim"), same_attr(op, "smallest")));
@@ -113,14 +113,14 @@ static bool sum_without_pad(Builder *b, Op op, Value *results) {
   if (!match_margins(b->program, operand(op, 0), &margins) || !attr_is(op, "kind", "sum") ||
       !(attr_dim_mask(op, rank_of(margins.inner)) >> margins.dim & 1))
     return false;
-  Shape shape = shape_of(b->program, result(op, 0));
+  Shape shape = result_shape(b, op, 0);
   results[0] = result(rebuild_op(b, op, VALUES(margins.inner), &shape), 0);
   return true;
 }
 
 static bool fold_reduce(Builder *b, Op op, Value *results) {
   Value x = operand(op, 0);
-  Shape from = shape_of(b->program, x), to = shape_of(b->program, result(op, 0));
+  Shape from = shape_of(b->program, x), to = result_shape(b, op, 0);
   unsigned mask = attr_dim_mask(op, from.rank);
   Shape kept = shape_reduced(from, mask, true);
   if (same_dims(&from, &kept)) {
@@ -139,10 +139,10 @@ static bool fold_reduce(Builder *b, Op op, Value *results) {
 
 // Gradients
 
-static bool gradient_reduce(Pullback *p) {
+static void gradient_reduce(Pullback *p) {
   Builder *b = p->b;
   Value x = operand(p->op, 0);
-  Shape shape = operand_shape(p, 0);
+  Shape shape = primal_shape(p, 0);
   unsigned mask = attr_dim_mask(p->op, shape.rank);
   Shape kept = shape_reduced(shape, mask, true);
   Value dx = build_reshape(b, p->dy[0], kept);
@@ -160,15 +160,14 @@ static bool gradient_reduce(Pullback *p) {
     dx = times(b, wins, over(b, widened(b, dx), build_reduce(b, "sum", wins, mask, true)));
   }
   p->dx[0] = build_broadcast(b, build_cast(b, dx, shape.type), shape);
-  return true;
 }
 
 // Scans x along the op's dimension, in its direction or `against` it.
 static Value scanned(const Pullback *p, const char *kind, Value x, bool against) {
-  MlirContext context = p->b->program->context;
   return build(p->b, OP_SCAN, VALUES(x), shape_of(p->b->program, x),
-               ATTRS({"kind", string_attr(context, kind)}, {"dim", attr(p->op, "dim")},
-                     {"reverse", flag_attr(context, attr_flag(p->op, "reverse") != against)}));
+               ATTRS(text_attr(p->b, "kind", kind), same_attr(p->op, "dim"),
+                     {"reverse",
+                      flag_attr(p->b->program->context, attr_flag(p->op, "reverse") != against)}));
 }
 
 // A factor takes part in the later products that have no other zero.
@@ -186,8 +185,7 @@ static Value running_product_gradient(const Pullback *p) {
 // Each running extremum comes from the latest element that equalled it.
 static Value running_extremum_gradient(const Pullback *p) {
   Builder *b = p->b;
-  MlirContext context = b->program->context;
-  Shape shape = operand_shape(p, 0);
+  Shape shape = primal_shape(p, 0);
   int dim = attr_dim(p->op, shape.rank);
   bool reverse = attr_flag(p->op, "reverse");
   Value leads = build_compare(b, "eq", operand(p->op, 0), result(p->op, 0));
@@ -201,17 +199,16 @@ static Value running_extremum_gradient(const Pullback *p) {
     equation.inputs[0][i] = (char)(i == dim ? 'z' : 'a' + i);
   }
   return build(b, OP_SCATTER, VALUES(build_full(b, shape, 0), p->dy[0], sources), shape,
-               ATTRS({"kind", string_attr(context, "sum")},
-                     {"equation", string_attr(context, equation_text(b->program, &equation))},
-                     {"out_of_range", string_attr(context, "drop")}));
+               ATTRS(text_attr(b, "kind", "sum"),
+                     text_attr(b, "equation", equation_text(b->program, &equation)),
+                     text_attr(b, "out_of_range", "drop")));
 }
 
-static bool gradient_scan(Pullback *p) {
+static void gradient_scan(Pullback *p) {
   Value dx = attr_is(p->op, "kind", "sum")       ? scanned(p, "sum", p->dy[0], true)
              : attr_is(p->op, "kind", "product") ? running_product_gradient(p)
                                                  : running_extremum_gradient(p);
   p->dx[0] = build_cast(p->b, dx, dtype_of(operand(p->op, 0)));
-  return true;
 }
 
 // Generated code: each item runs an inner nest of loops

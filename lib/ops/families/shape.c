@@ -19,7 +19,7 @@ static bool describe_broadcast(RuleBuilder *r, Op op) {
 
 static bool fold_broadcast(Builder *b, Op op, Value *results) {
   Value x = operand(op, 0);
-  Shape from = shape_of(b->program, x), to = shape_of(b->program, result(op, 0));
+  Shape from = shape_of(b->program, x), to = result_shape(b, op, 0);
   from = shape_aligned(from, to.rank);
   if (same_dims(&from, &to)) {
     results[0] = build_reshape(b, x, to);
@@ -33,9 +33,8 @@ static bool fold_broadcast(Builder *b, Op op, Value *results) {
   return true;
 }
 
-static bool gradient_broadcast(Pullback *p) {
-  p->dx[0] = build_unbroadcast(p->b, p->dy[0], operand_shape(p, 0));
-  return true;
+static void gradient_broadcast(Pullback *p) {
+  p->dx[0] = build_unbroadcast(p->b, p->dy[0], primal_shape(p, 0));
 }
 
 static Scalar repeated_element(Body *body, Op op, Position position, Scalar guard) {
@@ -116,7 +115,7 @@ static bool describe_reshape(RuleBuilder *r, Op op) {
 // Possible where each run of dimensions is repeated as a whole or not at all.
 static bool reshape_before_broadcast(Builder *b, Op broadcast, Shape to, Value *results) {
   Value x = operand(broadcast, 0);
-  Shape from = shape_of(b->program, result(broadcast, 0));
+  Shape from = result_shape(b, broadcast, 0);
   Shape source = shape_aligned(shape_of(b->program, x), from.rank), small = to;
   ReshapeRuns runs;
   if (!rank_of(x)) {
@@ -141,10 +140,10 @@ static bool reshape_before_broadcast(Builder *b, Op broadcast, Shape to, Value *
 }
 
 static bool reshape_within_reduce(Builder *b, Op reduce, Shape to, Value *results) {
-  Shape input = shape_of(b->program, operand(reduce, 0));
+  Shape input = operand_shape(b, reduce, 0);
   unsigned mask = attr_dim_mask(reduce, input.rank);
   Shape kept = shape_reduced(input, mask, true), dropped = shape_reduced(input, mask, false);
-  bool moves_into_region = !mlirBlockEqual(mlirOperationGetBlock(reduce), b->block);
+  bool moves_into_region = !mlirBlockEqual(parent_block(reduce), b->block);
   if (moves_into_region || !only_user(result(reduce, 0)).ptr ||
       !(same_dims(&to, &kept) || same_dims(&to, &dropped)))
     return false;
@@ -154,7 +153,7 @@ static bool reshape_within_reduce(Builder *b, Op reduce, Shape to, Value *result
 
 static bool fold_reshape(Builder *b, Op op, Value *results) {
   Value x = operand(op, 0);
-  Shape from = shape_of(b->program, x), to = shape_of(b->program, result(op, 0));
+  Shape from = shape_of(b->program, x), to = result_shape(b, op, 0);
   Op inner = plain_producer(x, OP_RESHAPE);
   if (inner.ptr || same_dims(&from, &to)) {
     results[0] = build_reshape(b, inner.ptr ? operand(inner, 0) : x, to);
@@ -165,9 +164,8 @@ static bool fold_reshape(Builder *b, Op op, Value *results) {
          (reduce.ptr && reshape_within_reduce(b, reduce, to, results));
 }
 
-static bool gradient_reshape(Pullback *p) {
-  p->dx[0] = build_reshape(p->b, p->dy[0], operand_shape(p, 0));
-  return true;
+static void gradient_reshape(Pullback *p) {
+  p->dx[0] = build_reshape(p->b, p->dy[0], primal_shape(p, 0));
 }
 
 static Scalar reshape_element(Body *body, Op op, Position position, Scalar guard) {
@@ -206,7 +204,7 @@ static bool moves_only_ones(const Ints *dims, const Shape *to) {
 
 static bool fold_transpose(Builder *b, Op op, Value *results) {
   Value x = operand(op, 0);
-  Shape to = shape_of(b->program, result(op, 0));
+  Shape to = result_shape(b, op, 0);
   Ints dims = attr_ints(op, "dims");
   Op inner = plain_producer(x, OP_TRANSPOSE), broadcast = plain_producer(x, OP_BROADCAST);
   if (inner.ptr) {
@@ -226,12 +224,11 @@ static bool fold_transpose(Builder *b, Op op, Value *results) {
   return true;
 }
 
-static bool gradient_transpose(Pullback *p) {
+static void gradient_transpose(Pullback *p) {
   Ints dims = attr_ints(p->op, "dims"), inverse = dims;
   for (int i = 0; i < dims.count; i++)
     inverse.at[dims.at[i]] = i;
   p->dx[0] = build_transpose(p->b, p->dy[0], inverse.at);
-  return true;
 }
 
 static Scalar transpose_element(Body *body, Op op, Position position, Scalar guard) {
@@ -259,10 +256,9 @@ static bool describe_reverse(RuleBuilder *r, Op op) {
   return true;
 }
 
-static bool gradient_reverse(Pullback *p) {
-  Shape shape = operand_shape(p, 0);
+static void gradient_reverse(Pullback *p) {
+  Shape shape = primal_shape(p, 0);
   p->dx[0] = result(rebuild_op(p->b, p->op, VALUES(p->dy[0]), &shape), 0);
-  return true;
 }
 
 static Scalar reverse_element(Body *body, Op op, Position position, Scalar guard) {

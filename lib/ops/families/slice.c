@@ -107,7 +107,7 @@ static bool works_by_row(Op op) {
 
 static bool comes_from_matmul(Value value, MlirBlock block, int steps) {
   Op op = defining_op(value);
-  if (!op.ptr || is_annotated(op) || !mlirBlockEqual(mlirOperationGetBlock(op), block))
+  if (!op.ptr || is_annotated(op) || !mlirBlockEqual(parent_block(op), block))
     return false;
   for (int i = 0; steps > 0 && works_by_row(op) && i < operand_count(op); i++)
     if (comes_from_matmul(operand(op, i), block, steps - 1))
@@ -131,10 +131,10 @@ static bool slice_before_matmul(Builder *b, Op op, Value *results) {
   int dim = changed_row_dim(b->program, op);
   if (dim < 0 || attr_flag(op, "step") || !only_user(operand(op, 0)).ptr ||
       !comes_from_matmul(operand(op, 0), b->block, MAX_OPS_TO_MATMUL) ||
-      shape_of(b->program, operand(op, 0)).dims[dim] == 1)
+      operand_shape(b, op, 0).dims[dim] == 1)
     return false;
   Op producer = defining_op(operand(op, 0));
-  Shape shape = shape_of(b->program, result(op, 0));
+  Shape shape = result_shape(b, op, 0);
   Value operands[MAX_OPERANDS];
   for (int i = 0; i < operand_count(producer); i++) {
     int from = source_dim(b->program, producer, i, dim);
@@ -159,20 +159,19 @@ static SliceWindow window_of(Op slice) {
 }
 
 static Value build_window(Builder *b, Value x, const SliceWindow *window, Shape shape) {
-  MlirContext context = b->program->context;
   MlirAttribute step = {NULL};
   for (int dim = 0; dim < shape.rank; dim++)
     if (window->step.at[dim] != 1)
-      step = ints_attr(context, window->step.at, shape.rank);
+      step = ints_attr(b->program->context, window->step.at, shape.rank);
   return build(b, OP_SLICE, VALUES(x), shape,
-               ATTRS({"start", ints_attr(context, window->start.at, shape.rank)}, {"step", step}));
+               ATTRS(array_attr(b, "start", window->start.at, shape.rank), {"step", step}));
 }
 
 // Slices along different dimensions compose at any size; along the same one, at fixed sizes.
 static bool slice_of_slice(Builder *b, Op op, Op inner, Value *results) {
   SliceWindow first = window_of(inner), second = window_of(op);
-  Shape from = shape_of(b->program, operand(inner, 0));
-  Shape middle = shape_of(b->program, operand(op, 0)), to = shape_of(b->program, result(op, 0));
+  Shape from = operand_shape(b, inner, 0);
+  Shape middle = operand_shape(b, op, 0), to = result_shape(b, op, 0);
   for (int dim = 0; dim < to.rank; dim++) {
     if (middle.dims[dim] == to.dims[dim])
       continue;
@@ -192,7 +191,7 @@ static bool slice_of_slice(Builder *b, Op op, Op inner, Value *results) {
 }
 
 static Value slice_before_broadcast(Builder *b, Op op, Value x) {
-  Shape to = shape_of(b->program, result(op, 0)), small = to;
+  Shape to = result_shape(b, op, 0), small = to;
   Shape source = shape_aligned(shape_of(b->program, x), to.rank);
   SliceWindow window = window_of(op);
   for (int dim = 0; dim < to.rank; dim++)
@@ -226,7 +225,7 @@ static Value sliced_piece(Program *program, Op op, Op concatenate) {
 
 static bool fold_slice(Builder *b, Op op, Value *results) {
   Value x = operand(op, 0);
-  Shape from = shape_of(b->program, x), to = shape_of(b->program, result(op, 0));
+  Shape from = shape_of(b->program, x), to = result_shape(b, op, 0);
   Op inner = plain_producer(x, OP_SLICE), broadcast = plain_producer(x, OP_BROADCAST);
   Op concatenate = plain_producer(x, OP_CONCATENATE);
   if (same_dims(&from, &to))
@@ -248,14 +247,13 @@ static Value spread(Builder *b, Value x, int dim, Size whole, int64_t start, int
   Shape shape = shape_of(b->program, x);
   Size count = shape.dims[dim];
   if (!size_symbols(count)) { // --spmd-add-pieces adds a scatter to a sum without its zeros
-    MlirContext context = b->program->context;
     Equation equation = lookup_along(shape.rank, dim);
     shape.dims[dim] = whole;
     Value places = plus(b, times(b, counting(b, count), stride), first);
     return build(b, OP_SCATTER, VALUES(build_full(b, shape, 0), x, places), shape,
-                 ATTRS({"kind", string_attr(context, "sum")},
-                       {"equation", string_attr(context, equation_text(b->program, &equation))},
-                       {"out_of_range", string_attr(context, "drop")}));
+                 ATTRS(text_attr(b, "kind", "sum"),
+                       text_attr(b, "equation", equation_text(b->program, &equation)),
+                       text_attr(b, "out_of_range", "drop")));
   }
   Value offset = minus(b, counting(b, whole), first);
   Value is_hit = compared(b, build_binary(b, OP_REM, offset, stride), "eq", 0);
@@ -270,10 +268,10 @@ static bool stay_equally_apart(const Program *program, Size a, Size b) {
              program->symbols.root[__builtin_ctz(second)];
 }
 
-static bool gradient_slice(Pullback *p) {
+static void gradient_slice(Pullback *p) {
   Builder *b = p->b;
   Value dx = p->dy[0];
-  Shape whole = operand_shape(p, 0), part = shape_of(b->program, dx);
+  Shape whole = primal_shape(p, 0), part = shape_of(b->program, dx);
   Ints starts = attr_ints(p->op, "start"), steps = attr_ints(p->op, "step");
   int64_t low[MAX_RANK] = {0}, high[MAX_RANK] = {0}, gaps[MAX_RANK] = {0};
   bool pads = false, has_gaps = false;
@@ -294,14 +292,12 @@ static bool gradient_slice(Pullback *p) {
     pads = true;
     has_gaps |= gaps[dim] != 0;
   }
-  MlirContext context = b->program->context;
-  MlirAttribute interior = has_gaps ? ints_attr(context, gaps, whole.rank) : mlirAttributeGetNull();
-  p->dx[0] =
-      !pads ? dx
-            : build(b, OP_PAD, VALUES(dx, scalar_like(b, dx, 0)), whole,
-                    ATTRS({"low", ints_attr(context, low, whole.rank)},
-                          {"high", ints_attr(context, high, whole.rank)}, {"interior", interior}));
-  return true;
+  MlirAttribute interior =
+      has_gaps ? ints_attr(b->program->context, gaps, whole.rank) : mlirAttributeGetNull();
+  p->dx[0] = !pads ? dx
+                   : build(b, OP_PAD, VALUES(dx, scalar_like(b, dx, 0)), whole,
+                           ATTRS(array_attr(b, "low", low, whole.rank),
+                                 array_attr(b, "high", high, whole.rank), {"interior", interior}));
 }
 
 static Scalar local_start(Body *body, const DimSharding *sharding, int64_t start) {
@@ -376,11 +372,11 @@ static bool describe_concatenate(RuleBuilder *r, Op op) {
 }
 
 static bool fold_concatenate(Builder *b, Op op, Value *results) {
-  Shape shape = shape_of(b->program, result(op, 0));
+  Shape shape = result_shape(b, op, 0);
   int dim = attr_dim(op, shape.rank), count = 0;
   g_autofree Value *pieces = g_new(Value, operand_count(op));
   for (int i = 0; i < operand_count(op); i++)
-    if (shape_of(b->program, operand(op, i)).dims[dim])
+    if (operand_shape(b, op, i).dims[dim])
       pieces[count++] = operand(op, i);
   if (count == 1)
     results[0] = pieces[0];
@@ -389,13 +385,13 @@ static bool fold_concatenate(Builder *b, Op op, Value *results) {
   return results[0].ptr;
 }
 
-static bool gradient_concatenate(Pullback *p) {
+static void gradient_concatenate(Pullback *p) {
   Builder *b = p->b;
   int dim = attr_dim(p->op, rank_of(p->dy[0]));
   int64_t fixed = 0;        // the sizes of the pieces so far,
   Value varying = NO_VALUE; // in two parts
   for (int i = 0; i < operand_count(p->op); i++) {
-    Size size = operand_shape(p, i).dims[dim];
+    Size size = primal_shape(p, i).dims[dim];
     if (!varying.ptr) {
       p->dx[i] = build_slice(b, p->dy[0], dim, fixed, size);
     } else {
@@ -407,7 +403,6 @@ static bool gradient_concatenate(Pullback *p) {
     else
       fixed += size;
   }
-  return true;
 }
 
 // The size of each piece, if they are equal and fill whole vectors: then a loop selects the piece.
@@ -483,14 +478,14 @@ static bool describe_pad(RuleBuilder *r, Op op) {
 }
 
 static bool fold_pad(Builder *b, Op op, Value *results) {
-  Shape from = shape_of(b->program, operand(op, 0)), to = shape_of(b->program, result(op, 0));
+  Shape from = operand_shape(b, op, 0), to = result_shape(b, op, 0);
   results[0] = operand(op, 0);
   return !padded_dims(op) && same_dims(&from, &to);
 }
 
-static bool gradient_pad(Pullback *p) {
+static void gradient_pad(Pullback *p) {
   Builder *b = p->b;
-  Shape inner = operand_shape(p, 0), outer = shape_of(b->program, p->dy[0]);
+  Shape inner = primal_shape(p, 0), outer = shape_of(b->program, p->dy[0]);
   Ints low = attr_ints(p->op, "low"), high = attr_ints(p->op, "high");
   Ints steps = attr_ints(p->op, "interior");
   Value dx = p->dy[0];
@@ -503,19 +498,17 @@ static bool gradient_pad(Pullback *p) {
     low.at[dim] = 0;
     steps.at[dim] = 1;
   }
-  MlirContext context = b->program->context;
   MlirAttribute step =
-      steps.count ? ints_attr(context, steps.at, inner.rank) : mlirAttributeGetNull();
+      steps.count ? ints_attr(b->program->context, steps.at, inner.rank) : mlirAttributeGetNull();
   p->dx[0] = build(b, OP_SLICE, VALUES(dx), inner,
-                   ATTRS({"start", ints_attr(context, low.at, inner.rank)}, {"step", step}));
+                   ATTRS(array_attr(b, "start", low.at, inner.rank), {"step", step}));
   if (p->wanted[1]) {
     Value inside = build_full(b, shape_retyped(inner, SHARDC_I1), 0);
     outer.type = SHARDC_I1;
     Op is_filler = rebuild_op(b, p->op, VALUES(inside, build_scalar(b, SHARDC_I1, 1)), &outer);
     p->dx[1] =
-        build_unbroadcast(b, kept_where(b, result(is_filler, 0), p->dy[0]), operand_shape(p, 1));
+        build_unbroadcast(b, kept_where(b, result(is_filler, 0), p->dy[0]), primal_shape(p, 1));
   }
-  return true;
 }
 
 static Scalar pad_element(Body *body, Op op, Position position, Scalar guard) {

@@ -45,7 +45,7 @@ static bool describe_finish(RuleBuilder *r, Op op) {
 
 // The kernels want a dimension to run along, which a scalar lacks.
 static bool expand_scalar(Builder *b, Op op, Value *results) {
-  Shape scalar = shape_of(b->program, result(op, 0)), vector = {scalar.type, 1, {1}};
+  Shape scalar = result_shape(b, op, 0), vector = {scalar.type, 1, {1}};
   if (scalar.rank > 0)
     return false;
   Value operands[2] = {0};
@@ -62,7 +62,7 @@ static bool split_softmax(Builder *b, Op op, Value *results) {
   Attr attrs[] = {same_attr(op, "dim"),
                   {"log", flag_attr(b->program->context, is_log)},
                   same_attr(op, "keeps_infinity")};
-  Shape shape = shape_of(b->program, result(op, 0));
+  Shape shape = result_shape(b, op, 0);
   int count = operand_count(op);
   Value operands[3] = {operand(op, 0), optional_operand(op, 1)};
   operands[count] = build(b, backward ? OP_SOFTMAX_BACKWARD_STATS : OP_SOFTMAX_STATS, operands,
@@ -72,11 +72,10 @@ static bool split_softmax(Builder *b, Op op, Value *results) {
   return true;
 }
 
-static bool gradient_softmax(Pullback *p) {
+static void gradient_softmax(Pullback *p) {
   OpKind kind = op_kind(p->op) == OP_SOFTMAX ? OP_SOFTMAX_BACKWARD : OP_LOG_SOFTMAX_BACKWARD;
-  p->dx[0] = build(p->b, kind, VALUES(result(p->op, 0), p->dy[0]), operand_shape(p, 0),
-                   ATTRS({"dim", attr(p->op, "dim")}));
-  return true;
+  p->dx[0] = build(p->b, kind, VALUES(result(p->op, 0), p->dy[0]), primal_shape(p, 0),
+                   ATTRS(same_attr(p->op, "dim")));
 }
 
 static Value row_sum(const Pullback *p, Value x) {
@@ -85,22 +84,20 @@ static Value row_sum(const Pullback *p, Value x) {
 }
 
 // Of y * (g - sum(y * g)).
-static bool gradient_softmax_backward(Pullback *p) {
+static void gradient_softmax_backward(Pullback *p) {
   Builder *b = p->b;
   Value y = operand(p->op, 0), g = operand(p->op, 1), dz = p->dy[0];
   Value weighted = row_sum(p, times(b, y, dz));
   p->dx[0] = minus(b, times(b, dz, minus(b, g, row_sum(p, times(b, y, g)))), times(b, g, weighted));
   p->dx[1] = times(b, y, minus(b, dz, weighted));
-  return true;
 }
 
 // Of g - exp(y) * sum(g).
-static bool gradient_log_softmax_backward(Pullback *p) {
+static void gradient_log_softmax_backward(Pullback *p) {
   Builder *b = p->b;
   Value weighted = times(b, p->dy[0], build_unary(b, OP_EXP, operand(p->op, 0)));
   p->dx[0] = times(b, weighted, build_unary(b, OP_NEG, row_sum(p, operand(p->op, 1))));
   p->dx[1] = minus(b, p->dy[0], row_sum(p, weighted));
-  return true;
 }
 
 #define SPLITTING LOWER_RUNTIME, describe_softmax, .expand = expand_scalar, .split = split_softmax

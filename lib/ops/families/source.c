@@ -9,7 +9,7 @@ static bool describe_constant(RuleBuilder *r G_GNUC_UNUSED, Op op) {
 }
 
 static bool fold_constant(Builder *b, Op op, Value *results) {
-  Shape shape = shape_of(b->program, result(op, 0));
+  Shape shape = result_shape(b, op, 0);
   MlirAttribute dense = attr(op, "value");
   if (!shape.rank || !shape_elements(&shape) || !mlirAttributeIsADenseElements(dense) ||
       !mlirDenseElementsAttrIsSplat(dense))
@@ -89,23 +89,22 @@ static Value fold_down(Builder *b, Value x, int shift) {
 // SplitMix64: element `index` of the sequence that starts at `state`.
 static Value split_mix(Builder *b, Value state, Value index) {
   Value x = with_word(b, OP_MUL, with_word(b, OP_ADD, index, 1), 0x9e3779b97f4a7c15);
-  x = with_word(b, OP_MUL, fold_down(b, build_binary(b, OP_ADD, state, x), 30), 0xbf58476d1ce4e5b9);
+  x = with_word(b, OP_MUL, fold_down(b, plus(b, state, x), 30), 0xbf58476d1ce4e5b9);
   x = with_word(b, OP_MUL, fold_down(b, x, 27), 0x94d049bb133111eb);
   return fold_down(b, x, 31);
 }
 
 static bool expand_random(Builder *b, Op op, Value *results) {
-  Shape shape = shape_retyped(shape_of(b->program, result(op, 0)), SHARDC_I64);
+  Shape shape = shape_retyped(result_shape(b, op, 0), SHARDC_I64);
   Value index = build_integer(b, SHARDC_I64, 0);
   for (int dim = 0; dim < shape.rank; dim++) {
-    index = build_binary(b, OP_MUL, index, build_size(b, SHARDC_I64, shape.dims[dim]));
-    index = build_binary(b, OP_ADD, index,
-                         build_iota(b, shape_reduced(shape, ~(1U << dim), true), dim));
+    index = times(b, index, build_size(b, SHARDC_I64, shape.dims[dim]));
+    index = plus(b, index, build_iota(b, shape_reduced(shape, ~(1U << dim), true), dim));
   }
   Value stream = build_integer(b, SHARDC_I64, attr_int(op, "stream", 0));
   Value bits = split_mix(b, split_mix(b, operand(op, 0), stream), index);
   Value top = build_cast(b, with_word(b, OP_SHIFT_RIGHT, bits, 40), SHARDC_I32);
-  results[0] = build_with_scalar(b, OP_MUL, build_cast(b, top, SHARDC_F32), 0x1p-24);
+  results[0] = build_with_scalar(b, OP_MUL, widened(b, top), 0x1p-24);
   return true;
 }
 

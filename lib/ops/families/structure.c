@@ -18,9 +18,7 @@ static Value yielded(Op loop, int region, int index) {
 
 // Which of the loop's carried values this is, within either region; or -1.
 static int carried_index(Op loop, Value value) {
-  bool carried = mlirValueIsABlockArgument(value) &&
-                 mlirBlockGetParentOperation(mlirBlockArgumentGetOwner(value)).ptr == loop.ptr;
-  return carried ? (int)mlirBlockArgumentGetArgNumber(value) : -1;
+  return !defining_op(value).ptr && value_owner(value).ptr == loop.ptr ? value_number(value) : -1;
 }
 
 static bool type_holds(DType type, double number) {
@@ -122,8 +120,7 @@ static bool expand_checkpoint(Builder *b G_GNUC_UNUSED, Op op, Value *results) {
 }
 
 static bool verify_yield(Program *program G_GNUC_UNUSED, Op op) {
-  return op_kind(mlirOperationGetParentOperation(op)) != OP_FUNC ||
-         op_error(op, "cannot end a function; use return");
+  return op_kind(parent_op(op)) != OP_FUNC || op_error(op, "cannot end a function; use return");
 }
 
 static bool verify_gradient(Program *program, Op op) {
@@ -168,22 +165,21 @@ static bool expand_identity(Builder *b G_GNUC_UNUSED, Op op, Value *results) {
 
 enum { MAX_UNROLLED_OPS = 1 << 18 };
 
-static bool loop_error(Op loop) {
-  return op_error(loop,
-                  "lies between a gradient's inputs and its loss, which needs a fixed number "
-                  "of rounds, with at most %d ops in all; or pass its results through "
-                  "spmd.stop_gradient",
-                  MAX_UNROLLED_OPS);
-}
-
 // The backward pass needs every round's values, so the loop is computed again, unrolled.
-static bool gradient_while(Pullback *p) {
+static void gradient_while(Pullback *p) {
   Tape *tape = p->tape;
   Op loop = p->op;
   int64_t rounds = trip_count(NULL, loop);
   g_autoptr(GArray) ops = collect_ops(loop);
-  if (rounds < 0 || rounds > (MAX_UNROLLED_OPS - *tape->unrolled_ops) / ops->len)
-    return loop_error(loop);
+  if (rounds < 0 || rounds > (MAX_UNROLLED_OPS - *tape->unrolled_ops) / ops->len) {
+    p->failed = true;
+    op_error(loop,
+             "lies between a gradient's inputs and its loss, which needs a fixed number "
+             "of rounds, with at most %d ops in all; or pass its results through "
+             "spmd.stop_gradient",
+             MAX_UNROLLED_OPS);
+    return;
+  }
   *tape->unrolled_ops += rounds * ops->len;
   g_autoptr(GArray) path = g_array_new(false, false, sizeof(Op));
   g_autofree Value *carried = g_new(Value, operand_count(loop));
@@ -193,7 +189,7 @@ static bool gradient_while(Pullback *p) {
     replay(tape, op_block(loop, 1), carried, carried, path);
   for (int i = 0; i < result_count(loop); i++)
     add_cotangent(tape, carried[i], p->dy[i]);
-  return pull_back(tape, path);
+  p->failed = !pull_back(tape, path);
 }
 
 // Fills `block` with a branch of a case again, and with its gradients with respect to `captures`.
@@ -218,27 +214,27 @@ static bool pull_back_branch(const Tape *outer, MlirBlock branch, const Value *d
   return true;
 }
 
-static bool gradient_case(Pullback *p) {
+static void gradient_case(Pullback *p) {
   Tape *tape = p->tape;
   Op op = p->op;
-  g_autoptr(GArray) captures = active_captures(tape, op);
+  g_autoptr(GArray) captures = captured_values(tape, op, is_active);
   g_autofree MlirType *types = g_new(MlirType, captures->len);
   for (guint i = 0; i < captures->len; i++)
-    types[i] = mlirValueGetType(g_array_index(captures, Value, i));
+    types[i] = type_of(g_array_index(captures, Value, i));
   Op backward = build_named(&tape->b, op_name(op), VALUES(operand(op, 0)), types,
                             (int)captures->len, NO_ATTRS, region_count(op));
   for (int i = 0; i < region_count(op); i++) {
     MlirBlock block = mlirBlockCreate(0, NULL, NULL);
     mlirRegionAppendOwnedBlock(mlirOperationGetRegion(backward, i), block);
-    if (!pull_back_branch(tape, op_block(op, i), p->dy, captures, block))
-      return false;
+    p->failed = !pull_back_branch(tape, op_block(op, i), p->dy, captures, block);
+    if (p->failed)
+      return;
   }
   for (guint i = 0; i < captures->len; i++)
     add_cotangent(tape, g_array_index(captures, Value, i), result(backward, (int)i));
-  return true;
 }
 
-static bool gradient_custom(Pullback *p) {
+static void gradient_custom(Pullback *p) {
   Tape *tape = p->tape;
   Op op = p->op;
   add_cotangent(tape, operand(op, 0), p->dy[0]);
@@ -248,35 +244,14 @@ static bool gradient_custom(Pullback *p) {
     replay(tape, op_block(op, 0), p->dy, &dx, unused_path);
     add_cotangent(tape, operand(op, 1), dx);
   }
-  return true;
 }
 
-// Whether a value is made from no input, as constants and their broadcasts are.
-static bool is_literal(Value value) {
+// Constants and their broadcasts stay outside a checkpoint's barrier, so that folds still see them.
+static bool is_no_literal(const Tape *tape, Value value) {
   Op op = defining_op(value);
-  if (op.ptr && op_kind(op) == OP_BROADCAST)
-    return is_literal(operand(op, 0));
-  return op.ptr && !operand_count(op) && !region_count(op);
-}
-
-// The values from outside that a checkpoint's body uses, each once. Literals are left out, so that
-// folds still see them.
-static GArray *checkpoint_inputs(Op checkpoint) {
-  GArray *inputs = g_array_new(false, false, sizeof(Value));
-  g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-  g_autoptr(GHashTable) inner_blocks = g_hash_table_new(NULL, NULL);
-  g_autoptr(GArray) ops = collect_ops(checkpoint);
-  for (guint i = 0; i < ops->len; i++) {
-    Op op = g_array_index(ops, Op, i);
-    g_hash_table_add(inner_blocks, mlirOperationGetBlock(op).ptr);
-    for (int j = 0; j < operand_count(op); j++) {
-      Value value = operand(op, j);
-      if (!g_hash_table_contains(inner_blocks, defining_block(value).ptr) && !is_literal(value) &&
-          g_hash_table_add(seen, (void *)value.ptr))
-        g_array_append_val(inputs, value);
-    }
-  }
-  return inputs;
+  if (op_kind(op) == OP_BROADCAST)
+    return is_no_literal(tape, operand(op, 0));
+  return !op.ptr || operand_count(op) || region_count(op);
 }
 
 // Computes the body again, from inputs that pass through one barrier with the results' cotangents:
@@ -285,17 +260,17 @@ static GArray *checkpoint_inputs(Op checkpoint) {
 //
 // The new operands keep the copy from being merged with the first computation, and `dy` keeps it
 // from running before the backward pass has come this far.
-static bool gradient_checkpoint(Pullback *p) {
+static void gradient_checkpoint(Pullback *p) {
   Tape *tape = p->tape;
   Op op = p->op;
-  g_autoptr(GArray) operands = checkpoint_inputs(op);
+  g_autoptr(GArray) operands = captured_values(tape, op, is_no_literal);
   int input_count = (int)operands->len;
   for (int i = 0; i < result_count(op); i++)
     if (p->dy[i].ptr)
       g_array_append_val(operands, p->dy[i]);
   g_autofree MlirType *types = g_new(MlirType, operands->len);
   for (guint i = 0; i < operands->len; i++)
-    types[i] = mlirValueGetType(g_array_index(operands, Value, i));
+    types[i] = type_of(g_array_index(operands, Value, i));
   Op barrier = build_named(&tape->b, kind_name(OP_BARRIER), (const Value *)operands->data,
                            (int)operands->len, types, (int)operands->len, NO_ATTRS, 0);
 
@@ -312,7 +287,7 @@ static bool gradient_checkpoint(Pullback *p) {
   for (int i = 0, next = input_count; i < result_count(op); i++)
     if (p->dy[i].ptr)
       add_cotangent(tape, yielded[i], result(barrier, next++));
-  return pull_back(tape, path);
+  p->failed = !pull_back(tape, path);
 }
 
 static const ControlFlow while_flow = {

@@ -92,7 +92,7 @@ Inputs *inputs_create(Program *program, Op function, char **files, uint32_t seed
   }
   if (inputs->files->len && inputs_count(inputs) &&
       inputs_count(inputs) == (int)inputs->random->len) {
-    error_at(mlirOperationGetLocation(function), "the input files hold no argument of @%s",
+    error_at(op_location(function), "the input files hold no argument of @%s",
              function_name(function));
     return NULL;
   }

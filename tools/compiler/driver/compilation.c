@@ -24,7 +24,7 @@ bool compile_to_stage(Compilation *c, Stage last) {
 bool compile_with_pass(Compilation *c, const Pass *pass) {
   Stage stage = c->program->stage;
   if (stage > pass->latest)
-    return error_at(mlirOperationGetLocation(mlirModuleGetOperation(c->program->module)),
+    return error_at(op_location(module_op(c->program)),
                     "--%s comes too late: the module is at stage \"%s\"", pass->flag,
                     stage_name(stage));
   return (stage >= pass->earliest || run_until(c, pass, pass->earliest)) && run_one(c, *pass);

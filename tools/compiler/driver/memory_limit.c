@@ -67,7 +67,7 @@ static bool propagate_within_limit(Program *program, const Options *options) {
     too_low = peak > limit ? fitting.seconds_per_byte : too_low;
   }
   if (smallest > limit)
-    return error_at(mlirOperationGetLocation(mlirModuleGetOperation(program->module)),
+    return error_at(op_location(module_op(program)),
                     "no plan fits in %" G_GINT64_FORMAT " bytes per rank; the smallest one found "
                     "needs %" G_GINT64_FORMAT,
                     limit, smallest);

@@ -23,7 +23,7 @@ static char *model_symbol(const char *name) {
 }
 
 bool emit_model(Program *program, const Options *options, const EmitRequest *output) {
-  MlirLocation location = mlirOperationGetLocation(mlirModuleGetOperation(program->module));
+  MlirLocation location = op_location(module_op(program));
   if (!has_global(program, MANIFEST_SYMBOL) || !has_global(program, CONSTANTS_SYMBOL))
     return error_at(location, "the module is not what --spmd-lower-to-runtime leaves");
   bool is_shared = !g_str_has_suffix(output->path, ".o");

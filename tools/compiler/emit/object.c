@@ -65,9 +65,8 @@ static GString *finish(LLVMTargetMachineRef machine, LLVMModuleRef module, LLVMC
 
 static GString *compile_in(LLVMContextRef context, Program *program, const Options *options,
                            const char *symbol, bool is_shared) {
-  Op host = mlirModuleGetOperation(program->module),
-     device = find_declaration(program, DEVICE_SYMBOL);
-  MlirLocation location = mlirOperationGetLocation(host);
+  Op host = module_op(program), device = find_declaration(program, DEVICE_SYMBOL);
+  MlirLocation location = op_location(host);
   g_autoptr(GString) ptx = NULL;
   if (device.ptr && !(ptx = finish(device_machine(location), translate_module(device, context),
                                    LLVMAssemblyFile, location)))

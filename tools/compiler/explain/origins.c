@@ -79,13 +79,13 @@ static void note_function(Annotations *annotations, Program *program, Op functio
     const Annotation *annotation = port_annotation(program, function, SIDE_RESULT, i);
     if (annotation)
       g_hash_table_insert(annotations->by_result, result_key(function, i),
-                          note_create(annotations, annotation, mlirOperationGetLocation(function)));
+                          note_create(annotations, annotation, op_location(function)));
   }
   g_autoptr(GArray) ops = collect_ops(function);
   FOR_EACH_ITEM(Op, op, ops) {
     for (int i = 0; i < result_count(*op) && attr(*op, "sharding").ptr; i++) {
       const Annotation *annotation = value_annotation(program, result(*op, i));
-      MlirLocation location = mlirOperationGetLocation(*op);
+      MlirLocation location = op_location(*op);
       if (annotation)
         note_value(annotations, result(*op, i), annotation, location);
       // A constraint that already holds is erased, so its operand gets the note too.

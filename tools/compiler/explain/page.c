@@ -194,7 +194,7 @@ static json_t *describe_memory(Page *page, Op function) {
   FOR_EACH_ITEM(const LiveBytes, step, steps) {
     json_array_append_new(list,
                           json_pack("[Isib]", (json_int_t)step->bytes, op_short_name(step->op),
-                                    place_index(page, mlirOperationGetLocation(step->op)),
+                                    place_index(page, op_location(step->op)),
                                     op_has(step->op, TRAIT_COLLECTIVE)));
   }
   return list;

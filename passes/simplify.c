@@ -1,4 +1,4 @@
-// --spmd-simplify. lib/folds/simplify.h states the form that it leaves.
+// --spmd-simplify. lib/transforms/simplify.h states the form that it leaves.
 #include "lib/transforms/simplify.h"
 #include "passes/passes.h"
 

@@ -124,3 +124,34 @@ Value with_margins(Builder *b, Value x, int dim, const Margins *margins, Shape s
       b, OP_PAD, VALUES(x, build_scalar(b, shape.type, 0)), shape,
       ATTRS(array_attr(b, "low", low, shape.rank), array_attr(b, "high", high, shape.rank)));
 }
+
+bool match_repeat(Program *program, Value value, Repeat *repeat) {
+  ReshapeRuns runs;
+  Value unflattened = flattened_from(program, value, &runs);
+  Op broadcast = plain_producer(unflattened.ptr ? unflattened : value, OP_BROADCAST);
+  if (!broadcast.ptr)
+    return false;
+  Shape shape = shape_of(program, value), whole = shape_of(program, result(broadcast, 0));
+  Shape source = shape_aligned(shape_of(program, operand(broadcast, 0)), whole.rank);
+  int copied = -1;
+  for (int dim = 0; dim < whole.rank; dim++)
+    if (source.dims[dim] != whole.dims[dim]) {
+      if (copied >= 0)
+        return false;
+      copied = dim;
+    }
+  if (copied < 0 || !whole.dims[copied])
+    return false;
+  int dim = copied;
+  if (unflattened.ptr) {
+    for (dim = 0; runs.from[dim + 1] <= copied;)
+      dim++;
+    for (int later = copied + 1; later < runs.from[dim + 1]; later++)
+      if (whole.dims[later] != 1)
+        return false;
+  }
+  Size copies = whole.dims[copied];
+  *repeat = (Repeat){
+      operand(broadcast, 0), dim, {shape.type, 2, {size_divide(shape.dims[dim], copies), copies}}};
+  return true;
+}

@@ -43,3 +43,13 @@ typedef struct {
 bool match_margins(Program *program, Value value, Margins *margins);
 // Pads `x` to `shape` with the same margins, along `dim`.
 Value with_margins(Builder *b, Value x, int dim, const Margins *margins, Shape shape);
+
+// A tensor that holds each slice of `source` several times in a row along `dim`, as the keys and
+// values of grouped-query attention repeat their heads.
+typedef struct {
+  Value source;
+  int dim;
+  Shape parts; // distinct slices, copies
+} Repeat;
+
+bool match_repeat(Program *program, Value value, Repeat *repeat);

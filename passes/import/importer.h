@@ -138,11 +138,6 @@ Value with_integer(Builder *b, OpKind kind, Value x, int64_t y);
 // Signed integers that compare as IEEE 754's total order does.
 Value build_total_order_key(Builder *b, Value x);
 
-// reduction.c
-
-// How many windows fit into a dimension.
-int64_t window_count(int64_t length, int64_t size, int64_t dilation, int64_t stride);
-
 // tensor.c
 
 Value build_reverse(Builder *b, Value x, const Ints *dims);
@@ -150,5 +145,5 @@ Value build_strided_slice(Builder *b, Value x, int dim, int64_t start, int64_t s
 // Returns NO_VALUE after reporting, at `op`, a size that is negative or too large.
 Value build_padded(Importer *im, Op op, Value x, Value fill, const Ints *low, const Ints *high,
                    const Ints *interior);
-// An einsum of operands and a result that may each have any element type.
-Value build_contraction(Builder *b, const char *equation, Value x, Value y, DType type);
+// Casts the operands of a contraction to one type. Returns the type to compute a `type` result in.
+DType cast_factors(Builder *b, Value *x, Value *y, DType type);

@@ -234,7 +234,8 @@ static bool build_scan(Importer *im, Source *s, const Window *w) {
   return true;
 }
 
-int64_t window_count(int64_t length, int64_t size, int64_t dilation, int64_t stride) {
+// How many windows fit into a dimension.
+static int64_t window_count(int64_t length, int64_t size, int64_t dilation, int64_t stride) {
   if (length == 0 || size - 1 > (length - 1) / dilation)
     return 0;
   return (length - 1 - (size - 1) * dilation) / stride + 1;

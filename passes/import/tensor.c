@@ -208,16 +208,15 @@ static bool convert_pad(Importer *im, Source *s) {
   return s->results[0].ptr;
 }
 
-Value build_contraction(Builder *b, const char *equation, Value x, Value y, DType type) {
-  DType common = dtype_of(x);
-  if (!dtype_is_float(common) || !dtype_is_float(dtype_of(y)))
+DType cast_factors(Builder *b, Value *x, Value *y, DType type) {
+  DType common = dtype_of(*x);
+  if (!dtype_is_float(common) || !dtype_is_float(dtype_of(*y)))
     common = type == SHARDC_I1 ? SHARDC_I32 : type;
-  else if (common != dtype_of(y))
+  else if (common != dtype_of(*y))
     common = SHARDC_F32;
-  x = build_cast(b, x, common);
-  y = build_cast(b, y, common);
-  DType computed = common == type || !dtype_is_float(common) ? common : SHARDC_F32;
-  return build_cast(b, build_einsum(b, equation, x, y, computed), type);
+  *x = build_cast(b, *x, common);
+  *y = build_cast(b, *y, common);
+  return common == type || !dtype_is_float(common) ? common : SHARDC_F32;
 }
 
 // Gives the paired dimensions of both operands their next letters.
@@ -263,8 +262,10 @@ static bool convert_dot(Importer *im, Source *s) {
   if (!check_shape(im, s->op, "a result", s->shape,
                    term_shape(program, &equation, s->inputs, equation.output, s->shape.type)))
     return false;
-  s->results[0] = build_contraction(im->b, equation_text(program, &equation), s->inputs[0],
-                                    s->inputs[1], s->shape.type);
+  Value lhs = s->inputs[0], rhs = s->inputs[1];
+  DType type = cast_factors(im->b, &lhs, &rhs, s->shape.type);
+  Value product = build_einsum(im->b, equation_text(program, &equation), lhs, rhs, type);
+  s->results[0] = build_cast(im->b, product, s->shape.type);
   return true;
 }
 

@@ -1,5 +1,10 @@
 // Attention: two einsums around a softmax, and the four einsums of their derivative.
+//
+// The match starts at the softmax, walks back through scales, masks and a bias to the einsum of q
+// and k, and then classifies the softmax's users: the einsum with v, and the backward ops.
 #include "passes/recognize/attention.h"
+
+#include "lib/ops/draft.h"
 
 #include <math.h>
 #include <string.h>
@@ -7,7 +12,7 @@
 enum { MAX_STEPS = 10 };
 
 // Follows scales, masks and, on the way to an einsum, one bias. `goal` is the op to arrive at.
-static bool follow(View view, OpKind goal, Steps *steps, int budget) {
+static bool follow_steps(View view, OpKind goal, ScoreSteps *steps, int budget) {
   DType type = view.value.ptr ? dtype_of(peel_exact(view).value) : SHARDC_F32;
   if (type != SHARDC_F32 && !steps->bias.value.ptr)
     steps->score_type = type;
@@ -20,10 +25,10 @@ static bool follow(View view, OpKind goal, Steps *steps, int budget) {
     Product product = product_of(view);
     steps->scale *= product.coefficient;
     product.coefficient = 1;
-    return follow(sole_factor(&product), goal, steps, budget - 1);
+    return follow_steps(sole_factor(&product), goal, steps, budget - 1);
   }
   for (int side = 0; side < 2 && (kind == OP_WHERE || kind == OP_ADD); side++) {
-    Steps further = *steps;
+    ScoreSteps further = *steps;
     double fill;
     if (kind == OP_ADD) {
       // The op rounds after it has scaled, when the lowest f16 mask would no longer be finite.
@@ -44,7 +49,7 @@ static bool follow(View view, OpKind goal, Steps *steps, int budget) {
       further.masks[further.mask_count++] = (Mask){view_input(view, 0), side};
       further.fill = fill;
     }
-    if (follow(view_input(view, side + (kind == OP_WHERE)), goal, &further, budget - 1)) {
+    if (follow_steps(view_input(view, side + (kind == OP_WHERE)), goal, &further, budget - 1)) {
       *steps = further;
       return true;
     }
@@ -52,9 +57,9 @@ static bool follow(View view, OpKind goal, Steps *steps, int budget) {
   return false;
 }
 
-static bool trace(View view, OpKind goal, Steps *steps) {
-  *steps = (Steps){.scale = 1, .score_type = SHARDC_F32};
-  return follow(view, goal, steps, MAX_STEPS);
+static bool trace(View view, OpKind goal, ScoreSteps *steps) {
+  *steps = (ScoreSteps){.scale = 1, .score_type = SHARDC_F32};
+  return follow_steps(view, goal, steps, MAX_STEPS);
 }
 
 // The operands of an einsum that contracts one dimension.
@@ -83,8 +88,8 @@ void replace_letter(const char *letters, char from, char to, Term replaced) {
 }
 
 // Views an einsum whose operand `index` leads to `goal`, which has the softmax's letters.
-static bool read_use(const Attention *a, Op einsum, int index, OpKind goal, char width, Use *use,
-                     Steps *steps) {
+static bool read_use(const Attention *a, Op einsum, int index, OpKind goal, char width,
+                     EinsumUse *use, ScoreSteps *steps) {
   Equation equation = equation_of(einsum);
   View own = view_as(a->program, operand(einsum, index), equation.inputs[index]);
   if (!trace(own, goal, steps) || !has_letters(own, steps->end.dims))
@@ -93,16 +98,16 @@ static bool read_use(const Attention *a, Op einsum, int index, OpKind goal, char
   g_strlcpy(from, steps->end.dims, sizeof from);
   for (int d = 0; own.dims[d]; d++)
     letters[d] = own.dims[d] == UNIT ? (char)UNIT : a->weights.dims[term_find(from, own.dims[d])];
-  *use = (Use){einsum,
-               view_through(a->program, operand(einsum, !index), equation.inputs[!index], from,
-                            a->weights.dims, width, 1),
-               view_through(a->program, result(einsum, 0), equation.output, from, a->weights.dims,
-                            width, 1)};
+  *use = (EinsumUse){einsum,
+                     view_through(a->program, operand(einsum, !index), equation.inputs[!index],
+                                  from, a->weights.dims, width, 1),
+                     view_through(a->program, result(einsum, 0), equation.output, from,
+                                  a->weights.dims, width, 1)};
   return use->other.value.ptr && use->result.value.ptr &&
          trace(view_as(a->program, own.value, letters), goal, steps);
 }
 
-static bool same_steps(const Steps *forward, const Steps *backward) {
+static bool same_steps(const ScoreSteps *forward, const ScoreSteps *backward) {
   bool same = fabs(backward->scale / forward->scale - 1) < 1e-6 &&
               backward->mask_count == forward->mask_count;
   for (int i = 0; same && i < forward->mask_count; i++) {
@@ -112,47 +117,48 @@ static bool same_steps(const Steps *forward, const Steps *backward) {
   return same;
 }
 
-// Keeps `view` in *kept, or checks that it is the one that is there.
-static bool agree(View *kept, View view) {
+// Stores `view` in an empty *kept. Otherwise checks that the two are the same.
+static bool assign_or_compare(View *kept, View view) {
   if (kept->value.ptr)
     return same_view(*kept, view);
   *kept = view;
   return view.value.ptr;
 }
 
-static bool claim(Use *slot, Use use) {
+static bool assign_once(EinsumUse *slot, EinsumUse use) {
   bool free = !slot->op.ptr;
   *slot = use;
   return free;
 }
 
 static bool read_weights_use(Attention *a, Op einsum, int index) {
-  Use use;
-  Steps steps;
+  EinsumUse use;
+  ScoreSteps steps;
   if (!read_use(a, einsum, index, OP_SOFTMAX, VALUE_WIDTH, &use, &steps) ||
       !same_value(steps.end.value, a->weights.value) || steps.scale != 1 || steps.mask_count > 0)
     return false;
   if (term_has(use.other.dims, a->keys.letter))
-    return claim(&a->output, use) && agree(&a->v, use.other);
-  return claim(&a->dv, use) && agree(&a->grad, use.other);
+    return assign_once(&a->output, use) && assign_or_compare(&a->v, use.other);
+  return assign_once(&a->dv, use) && assign_or_compare(&a->grad, use.other);
 }
 
 static bool read_gradient_use(Attention *a, Op einsum, int index) {
-  Use use;
-  Steps steps;
+  EinsumUse use;
+  ScoreSteps steps;
   if (!read_use(a, einsum, index, OP_SOFTMAX_BACKWARD, KEY_WIDTH, &use, &steps) ||
       !same_value(steps.end.value, result(a->backward, 0)) || !same_steps(&a->steps, &steps))
     return false;
   if (same_view(use.other, a->k))
-    return claim(&a->dq, use) && has_letters(use.result, a->q.dims);
-  return same_view(use.other, a->q) && claim(&a->dk, use) && has_letters(use.result, a->k.dims);
+    return assign_once(&a->dq, use) && has_letters(use.result, a->q.dims);
+  return same_view(use.other, a->q) && assign_once(&a->dk, use) &&
+         has_letters(use.result, a->k.dims);
 }
 
 typedef bool ReadUse(Attention *a, Op einsum, int index);
 
 static bool read_backward(Attention *a, Op backward);
 
-// Every use of a tensor as large as the scores has to go, or the scores are computed twice.
+// The fused op must replace every use of the scores, or they would be computed twice.
 static bool read_uses(Attention *a, Value value, ReadUse *read, int budget) {
   FOR_EACH_USE(use, value) {
     Op user = mlirOpOperandGetOwner(use);
@@ -168,7 +174,7 @@ static bool read_uses(Attention *a, Value value, ReadUse *read, int budget) {
       understood = index == 0 && same_value(value, a->weights.value) && read_backward(a, user);
     else
       understood = budget > 0 &&
-                   (op_has(user, TRAIT_ELEMENTWISE) || only_restates(a->program, user)) &&
+                   (op_has(user, TRAIT_ELEMENTWISE) || only_reformats(a->program, user)) &&
                    read_uses(a, result(user, 0), read, budget - 1);
     if (!understood)
       return false;
@@ -183,7 +189,7 @@ static bool read_backward(Attention *a, Op backward) {
     return false;
   a->backward = backward;
   int v = term_has(operands[1].dims, a->keys.letter);
-  return agree(&a->v, operands[v]) && agree(&a->grad, operands[!v]) &&
+  return assign_or_compare(&a->v, operands[v]) && assign_or_compare(&a->grad, operands[!v]) &&
          read_uses(a, output.value, read_gradient_use, MAX_STEPS);
 }
 
@@ -215,6 +221,34 @@ static bool match_attention(Program *program, Op softmax, Attention *a) {
   return term_has(a->k.dims, a->keys.letter) &&
          read_uses(a, a->weights.value, read_weights_use, MAX_STEPS) && letters_fit(a) &&
          has_fixed_width(a->k, KEY_WIDTH) && has_fixed_width(a->v, VALUE_WIDTH);
+}
+
+// Where attention stays spelled out, as with dropout, its einsums still need no repeated heads:
+// "hsd,htd->hst" on keys that repeat each head becomes "hgsd,htd->hgst" on the distinct ones.
+Value repeated_heads_rule(Builder *b, View root) {
+  EquationDraft draft = draft_of(b, view_op(root));
+  Equation *equation = &draft.equation;
+  for (int i = 0; i < 2 && draft.count == 2; i++) {
+    Repeat repeat;
+    Term group;
+    if (!match_repeat(b->program, draft.operands[i], &repeat))
+      continue;
+    char head = equation->inputs[i][repeat.dim], *other = equation->inputs[!i];
+    if (!term_has(other, head) || !term_has(equation->output, head) ||
+        MAX(strlen(other), strlen(equation->output)) == MAX_RANK ||
+        !fresh_letters(equation, 1, group))
+      continue;
+    Shape distinct = shape_of(b->program, draft.operands[i]);
+    distinct.dims[repeat.dim] = repeat.parts.dims[0];
+    draft.operands[i] = build_reshape(b, repeat.source, distinct);
+    draft.operands[!i] = split_dim(b, draft.operands[!i], term_find(other, head), &repeat.parts);
+    insert_after(other, head, group);
+    insert_after(equation->output, head, group);
+    Shape shape = draft_shape(&draft, equation->output, 0);
+    return build_reshape(b, result(build_draft(&draft, &shape), 0),
+                         shape_of(b->program, root.value));
+  }
+  return NO_VALUE;
 }
 
 void recognize_attention(Program *program, Op function, bool awaits_gradient) {

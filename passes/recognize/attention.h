@@ -17,21 +17,21 @@ typedef struct {
   View bias;
   double bias_scale;
   DType score_type; // score + bias is rounded to this type, so -1e4 swamps a 16-bit score
-} Steps;
+} ScoreSteps;
 
 // An einsum of the weights, or of the scores' gradient, with one other tensor.
 typedef struct {
   Op op;
   View other, result;
-} Use;
+} EinsumUse;
 
 typedef struct {
   Program *program;
   View weights; // the softmax
   Row keys;
-  Steps steps;
+  ScoreSteps steps;
   View q, k, v, grad;
-  Use output, dq, dk, dv;
+  EinsumUse output, dq, dk, dv;
   Op backward; // of the softmax
 } Attention;
 

@@ -11,11 +11,10 @@ typedef struct {
   Value operands[8];
   int count;
   char causal[3];
-  int64_t offset;
   bool may_be_empty; // all scores of some query may be -inf
-} Call;
+} AttentionCall;
 
-static void add_operand(Builder *b, Call *call, View view, char last, DType type) {
+static void add_operand(Builder *b, AttentionCall *call, View view, char last, DType type) {
   char *term = call->equation.inputs[call->equation.count++];
   for (const char *letter = view.dims; *letter; letter++)
     if (*letter != UNIT && *letter != last)
@@ -25,30 +24,16 @@ static void add_operand(Builder *b, Call *call, View view, char last, DType type
   call->operands[call->count++] = build_cast(b, arrange(b, view, term), type);
 }
 
-// A limit that grows with the batch or the head, as lengths may, is no causal one.
-static bool is_causal(const Attention *a, Mask mask, char *query, int64_t *offset) {
-  return match_causal(mask, a->keys.letter, query, offset) && !term_has(a->k.dims, *query);
+static ScoreLetters score_letters(const Attention *a) {
+  ScoreLetters letters = {.key = a->keys.letter};
+  g_strlcpy(letters.all, a->weights.dims, sizeof(Term));
+  g_strlcpy(letters.of_keys, a->k.dims, sizeof(Term));
+  return letters;
 }
 
-// Takes the causal part out of a mask, and adds the others to *visible.
-static void split_mask(Builder *b, const Attention *a, Mask mask, Call *call, Value *visible,
-                       int budget) {
-  mask = plain_mask(mask);
-  View test = mask.test;
-  OpKind kind = view_kind(test);
-  if (budget > 0 && !mask.hides &&
-      (kind == OP_AND || (kind == OP_WHERE && view_equals(view_input(test, 2), 0)))) {
-    for (int i = 0; i < 2; i++)
-      split_mask(b, a, (Mask){view_input(test, i)}, call, visible, budget - 1);
-  } else if (!call->causal[1] && is_causal(a, mask, call->causal, &call->offset)) {
-    call->causal[1] = a->keys.letter;
-    call->may_be_empty |= call->offset < 0;
-  } else if (!view_equals(test, !mask.hides)) {
-    Value part = arrange(b, test, a->weights.dims);
-    part = mask.hides ? build_unary(b, OP_NOT, part) : part;
-    *visible = visible->ptr ? build_binary(b, OP_AND, *visible, part) : part;
-    call->may_be_empty = true;
-  }
+static bool is_causal(const Attention *a, Mask mask) {
+  ScoreLetters letters = score_letters(a);
+  return match_causal(mask, &letters, &(Causal){0});
 }
 
 // Reads a bias that is 0 where a mask lets a key be seen, and *fill elsewhere.
@@ -69,7 +54,7 @@ static bool read_bias_mask(View bias, Mask *mask, double *fill) {
 
 // In (score + bias) * scale, a large 16-bit bias swamps the score. The op adds the two scaled
 // terms, where that happens only if the scaled bias is rounded to its own type again.
-static float scaled_fill(const Steps *steps, double fill) {
+static float scaled_fill(const ScoreSteps *steps, double fill) {
   float scaled = (float)(fill * steps->bias_scale);
   DType type = dtype_of(steps->bias.value);
   return type == SHARDC_F16    ? float_of_f16(f16_of_float(scaled))
@@ -77,9 +62,9 @@ static float scaled_fill(const Steps *steps, double fill) {
                                : scaled;
 }
 
-// The same for a bias that is stored.
+// Scales and rounds a bias tensor as scaled_fill does a number.
 static Value build_scaled_bias(Builder *b, const Attention *a, DType type) {
-  const Steps *steps = &a->steps;
+  const ScoreSteps *steps = &a->steps;
   Product scaled = {steps->bias_scale, 1, {peel_exact(steps->bias)}, {1}};
   DType own = steps->bias_scale == 1 ? type : dtype_of(steps->bias.value);
   return build_cast(b, build_product(b, &scaled, a->weights.dims, own), type);
@@ -87,13 +72,11 @@ static Value build_scaled_bias(Builder *b, const Attention *a, DType type) {
 
 // The op computes a causal bias itself, so that it need not be stored.
 static void turn_bias_into_mask(Attention *a) {
-  Steps *steps = &a->steps;
+  ScoreSteps *steps = &a->steps;
   Mask mask;
   double fill;
-  char query;
-  int64_t offset;
   if (steps->mask_count > 0 || !read_bias_mask(steps->bias, &mask, &fill) ||
-      !(scaled_fill(steps, fill) < INFINITY) || !is_causal(a, mask, &query, &offset))
+      !(scaled_fill(steps, fill) < INFINITY) || !is_causal(a, mask))
     return;
   steps->fill = scaled_fill(steps, fill);
   steps->adds_fill = true;
@@ -101,7 +84,7 @@ static void turn_bias_into_mask(Attention *a) {
   steps->bias = no_view();
 }
 
-// Whether nothing sees more of the value than `type` holds.
+// Whether every user reads the value only after it was rounded to `type`.
 static bool is_rounded_to(Value value, DType type, int budget) {
   if (dtype_of(value) == type)
     return true;
@@ -131,18 +114,24 @@ static bool has_finite_fill(const Attention *a) {
   return a->steps.mask_count > 0 && !isinf(a->steps.fill);
 }
 
-static Call build_call(Builder *b, const Attention *a) {
+static AttentionCall build_call(Builder *b, const Attention *a) {
   DType type = common_type(a);
-  Call call = {0};
+  AttentionCall call = {0};
   add_operand(b, &call, a->q, KEY_WIDTH, type);
   add_operand(b, &call, a->k, KEY_WIDTH, type);
   add_operand(b, &call, a->v, VALUE_WIDTH, type);
   replace_letter(call.equation.inputs[0], KEY_WIDTH, VALUE_WIDTH, call.equation.output);
 
-  Value mask = NO_VALUE;
+  ScoreLetters letters = score_letters(a);
+  MaskParts parts = {0};
   for (int i = 0; i < a->steps.mask_count; i++)
-    split_mask(b, a, a->steps.masks[i], &call, &mask, 4);
-  call.may_be_empty &= !has_finite_fill(a);
+    split_mask(b, a->steps.masks[i], &letters, &parts);
+  call.causal[0] = parts.causal.query;
+  call.causal[1] = letters.key;
+  Value mask = parts.rest;
+  const Affine *offset = &parts.causal.offset;
+  call.may_be_empty =
+      (mask.ptr || offset->constant < 0 || offset->scalar_count) && !has_finite_fill(a);
   if (a->steps.bias.value.ptr) {
     Value bias = build_scaled_bias(b, a, type);
     mask = mask.ptr ? build_where(b, mask, bias, build_scalar(b, type, -INFINITY)) : bias;
@@ -150,15 +139,15 @@ static Call build_call(Builder *b, const Attention *a) {
   }
   if (mask.ptr)
     add_operand(b, &call, view_as(b->program, mask, a->weights.dims), 0, dtype_of(mask));
-  if (call.causal[1] && call.offset != 0)
-    call.operands[call.count++] = build_integer(b, SHARDC_I64, call.offset);
+  call.operands[call.count] = build_causal_offset(b, &parts.causal);
+  call.count += call.operands[call.count].ptr != NULL;
   return call;
 }
 
-static Op build_attention_op(Builder *b, OpKind kind, const Attention *a, const Call *call,
+static Op build_attention_op(Builder *b, OpKind kind, const Attention *a, const AttentionCall *call,
                              const Shape *shapes, int count) {
   MlirContext context = b->program->context;
-  const Steps *steps = &a->steps;
+  const ScoreSteps *steps = &a->steps;
   bool rounds = steps->score_type != SHARDC_F32 &&
                 (steps->bias.value.ptr || (steps->adds_fill && has_finite_fill(a)));
   MlirAttribute fill = has_finite_fill(a) ? float_attr(context, a->steps.fill) : (MlirAttribute){0};
@@ -166,12 +155,12 @@ static Op build_attention_op(Builder *b, OpKind kind, const Attention *a, const 
       b, kind, call->operands, call->count, shapes, count,
       ATTRS({"equation", string_attr(context, equation_text(b->program, &call->equation))},
             {"scale", float_attr(context, a->steps.scale)},
-            {"causal", call->causal[1] ? string_attr(context, call->causal) : (MlirAttribute){0}},
+            {"causal", string_attr(context, *call->causal ? call->causal : NULL)},
             {a->steps.adds_fill ? "causal_bias" : "fill", fill},
             {"score_type", string_attr(context, rounds ? dtype_name(steps->score_type) : NULL)}));
 }
 
-static void replace_use(Builder *b, const Use *use, Value value, const char *letters) {
+static void replace_use(Builder *b, const EinsumUse *use, Value value, const char *letters) {
   if (!use->op.ptr)
     return;
   Value replacement = conform(b, view_as(b->program, value, letters), use->result);
@@ -200,7 +189,8 @@ typedef struct {
   Value output, lse;
 } Saved;
 
-static Value build_forward(Builder *b, const Attention *a, const Call *call, Saved *saved) {
+static Value build_forward(Builder *b, const Attention *a, const AttentionCall *call,
+                           Saved *saved) {
   const char *letters = call->equation.output;
   Shape output =
       term_shape(b->program, &call->equation, call->operands, letters, dtype_of(call->operands[0]));
@@ -210,7 +200,8 @@ static Value build_forward(Builder *b, const Attention *a, const Call *call, Sav
   return call->may_be_empty ? nan_where_empty(b, saved->output, saved->lse) : saved->output;
 }
 
-static void replace_gradients(Builder *b, const Attention *a, Call *call, const Saved *saved) {
+static void replace_gradients(Builder *b, const Attention *a, AttentionCall *call,
+                              const Saved *saved) {
   const char *letters = call->equation.output;
   Value grad = arrange(b, a->grad, letters);
   call->operands[call->count++] = saved->output;
@@ -225,19 +216,14 @@ static void replace_gradients(Builder *b, const Attention *a, Call *call, const 
   replace_use(b, &a->dv, result(backward, 2), call->equation.inputs[2]);
 }
 
-static bool is_only_causal(const Attention *a) {
-  char query;
-  int64_t offset;
-  return a->steps.mask_count == 1 && is_causal(a, a->steps.masks[0], &query, &offset);
-}
-
 void rewrite_attention(Attention *a, GHashTable *positions, bool awaits_gradient) {
   turn_bias_into_mask(a);
   // The backward op has no gradient, and that of a bias needs all the scores anyway.
   if (awaits_gradient && (a->backward.ptr || a->steps.bias.value.ptr))
     return;
-  // A mask operand cannot say both that hidden keys score a number and what the others add.
-  if (a->steps.bias.value.ptr && has_finite_fill(a) && !is_only_causal(a))
+  // The op has one mask operand, which cannot hold both a bias and the places of a finite fill.
+  if (a->steps.bias.value.ptr && has_finite_fill(a) &&
+      !(a->steps.mask_count == 1 && is_causal(a, a->steps.masks[0])))
     return;
   Op second =
       a->dv.op.ptr && comes_before(positions, a->dv.op, a->backward) ? a->dv.op : a->backward;
@@ -253,7 +239,7 @@ void rewrite_attention(Attention *a, GHashTable *positions, bool awaits_gradient
 
   Builder b = builder_before(a->program, first);
   b.location = mlirOperationGetLocation(view_op(a->weights));
-  Call call = build_call(&b, a);
+  AttentionCall call = build_call(&b, a);
   Saved saved;
   replace_use(&b, &a->output, build_forward(&b, a, &call, &saved), call.equation.output);
   if (second.ptr) {

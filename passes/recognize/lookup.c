@@ -1,11 +1,12 @@
-// Gathers and scatters that are simpler than they look.
+// Finds batch dimensions and embeddings among gathers and scatters.
 #include "passes/recognize/rules.h"
 
 #include "lib/ops/build.h"
 
 #include <string.h>
 
-// In x[arange(n), t] the first index only pairs a dimension of x with one of the result.
+// In x[arange(n), t] the first index is a batch dimension, which can stay sharded at no cost:
+// "nc,r,r->r" becomes "rc,r->r".
 Value diagonal_rule(Builder *b, View root) {
   Op op = view_op(root);
   Equation equation = equation_of(op);
@@ -17,7 +18,7 @@ Value diagonal_rule(Builder *b, View root) {
     View index = view_as(b->program, operand(op, first + i), equation.inputs[i + 1]);
     char letter = position_letter(index);
     i++;
-    if (!letter || letter == UNIT || term_has(equation.inputs[0], letter) ||
+    if (!letter || term_has(equation.inputs[0], letter) ||
         view_row(index, term_find(index.dims, letter)).size != input.dims[dim])
       continue;
     Value operands[MAX_TERMS + 1];
@@ -33,7 +34,8 @@ Value diagonal_rule(Builder *b, View root) {
     Op paired = rebuild_op(b, op, operands, count - 1, &shape);
     set_attr(paired, "equation",
              string_attr(b->program->context, equation_text(b->program, &equation)));
-    return result(paired, 0);
+    Value further = diagonal_rule(b, view_of(b->program, result(paired, 0)));
+    return further.ptr ? further : result(paired, 0);
   }
   return NO_VALUE;
 }

@@ -111,10 +111,6 @@ static Value zero_without_target(Builder *b, const Loss *loss, Row classes, Valu
                      build_scalar(b, SHARDC_F32, 0));
 }
 
-static bool checks_indices(Op op) {
-  return !attr_flag(op, "out_of_range") || attr_is(op, "out_of_range", "error");
-}
-
 // The input of a gather that takes one element from each of its rows, and clamps or checks.
 static View picked_from(View view, Targets *targets) {
   view = peel(view);
@@ -131,12 +127,28 @@ static View picked_from(View view, Targets *targets) {
   return letters_within(view.dims, input.dims) ? input : no_view();
 }
 
+// A log-softmax whose rows were merged, as nll_loss needs them, is that of the merged logits.
+static View with_merged_rows(Builder *b, View logs) {
+  View merged = peel(logs);
+  Op inner = view_kind(merged) == OP_RESHAPE ? defining_op(operand(view_op(merged), 0)) : NO_OP;
+  if (op_kind(inner) != OP_LOG_SOFTMAX || is_annotated(inner))
+    return logs;
+  Shape from = shape_of(b->program, result(inner, 0)), to = shape_of(b->program, merged.value);
+  if (attr_dim(inner, from.rank) != from.rank - 1 ||
+      from.dims[from.rank - 1] != to.dims[to.rank - 1])
+    return logs;
+  Op moved = rebuild_op(b, inner, VALUES(build_reshape(b, operand(inner, 0), to)), &to);
+  set_attr(moved, "dim", int_attr(b->program->context, to.rank - 1));
+  merged.value = result(moved, 0);
+  return merged;
+}
+
 // log_softmax(x)[t]
 Value picked_log_probability_rule(Builder *b, View root) {
   Targets targets;
   Logits x;
   Loss loss;
-  View logs = picked_from(root, &targets);
+  View logs = with_merged_rows(b, picked_from(root, &targets));
   if (!match_log_softmax(logs, &x) || x.row.letter != CLASS ||
       !build_loss(b, &x, targets, FOR_VALUE, &loss))
     return NO_VALUE;

@@ -1,34 +1,7 @@
-// Reads attention masks.
+// Finds the causal part of a mask, which attention computes without storing it.
 #include "passes/recognize/rules.h"
 
-#include <math.h>
 #include <string.h>
-
-// constant + the sum of slopes[letter] * position along that letter
-typedef struct {
-  double constant;
-  int slopes[128];
-} Affine;
-
-static bool add_affine(Affine *sum, View view, int sign, int depth) {
-  view = peel(view);
-  OpKind kind = view_kind(view);
-  double number;
-  if (depth > 4 || !is_index_type(dtype_of(view.value)))
-    return false;
-  if (kind == OP_ADD || kind == OP_SUB)
-    return add_affine(sum, view_input(view, 0), sign, depth + 1) &&
-           add_affine(sum, view_input(view, 1), kind == OP_ADD ? sign : -sign, depth + 1);
-  if (kind == OP_IOTA) {
-    sum->slopes[(int)position_letter(view)] += sign;
-    return true;
-  }
-  // Larger constants could wrap around.
-  if (!view_is_number(view, &number) || fabs(number) > 1 << 24)
-    return false;
-  sum->constant += sign * number;
-  return true;
-}
 
 // A number that is positive where a test holds, and 0 elsewhere: returns the test.
 static View indicated(View number) {
@@ -40,7 +13,8 @@ static View indicated(View number) {
   return test.value.ptr && dtype_of(test.value) == SHARDC_I1 ? test : no_view();
 }
 
-Mask plain_mask(Mask mask) {
+// The test behind negations, and behind numbers that only stand for true and false.
+static Mask plain_mask(Mask mask) {
   for (int depth = 0; depth < 4; depth++) {
     View test = mask.test = peel(mask.test), number, zero, inner = indicated(test);
     bool negates = view_kind(test) == OP_NOT || match_compare(test, "eq", &number, &zero);
@@ -59,7 +33,7 @@ Mask plain_mask(Mask mask) {
 }
 
 // A mask that NumPy made is a constant.
-static bool is_triangle(Mask mask, char key, char *query, int64_t *offset) {
+static bool is_triangle(Mask mask, char key, Causal *causal) {
   Term letters;
   view_letters(mask.test, letters);
   if (strlen(letters) != 2 || letters[1] != key)
@@ -72,34 +46,119 @@ static bool is_triangle(Mask mask, char key, char *query, int64_t *offset) {
   for (int64_t i = 0; i < elements; i++)
     if ((mlirDenseElementsAttrGetBoolValue(dense, i) != mask.hides) != (i % keys < i / keys + seen))
       return false;
-  *query = letters[0];
-  *offset = seen - 1;
+  *causal = (Causal){letters[0], {seen - 1}};
   return true;
 }
 
-bool match_causal(Mask given, char key, char *query, int64_t *offset) {
-  Mask plain = plain_mask(given);
-  View mask = plain.test, left, right;
-  bool negated = plain.hides;
-  if (view_kind(mask) == OP_CONSTANT)
-    return is_triangle(plain, key, query, offset);
-  bool strict = !match_compare(mask, "ge", &left, &right);
-  if (strict && !match_compare(mask, "gt", &left, &right))
+static bool compares_positions(Mask mask, const ScoreLetters *letters, Causal *causal) {
+  View left, right;
+  bool strict = !match_compare(mask.test, "ge", &left, &right);
+  if (strict && !match_compare(mask.test, "gt", &left, &right))
     return false;
-  // The mask holds where this is at least 0.
-  Affine margin = {strict != negated ? -1 : 0};
-  int sign = negated ? -1 : 1;
-  if (!add_affine(&margin, left, sign, 0) || !add_affine(&margin, right, -sign, 0) ||
-      margin.slopes[(int)key] != -1)
+  // A key is visible where this is at least 0.
+  Affine *margin = &causal->offset;
+  if (!match_difference(mask.hides ? right : left, mask.hides ? left : right, letters->all, margin))
     return false;
-  *query = 0;
-  for (int letter = 'A'; letter <= 'z'; letter++) {
-    if (letter == key || margin.slopes[letter] == 0)
-      continue;
-    if (*query || margin.slopes[letter] != 1)
+  margin->constant -= strict != mask.hides;
+  causal->query = letters->single_query;
+  for (int d = 0, queries = 0; letters->all[d]; d++) {
+    bool is_key = letters->all[d] == letters->key;
+    if (!is_key && margin->slopes[d] == 1 && queries++ == 0)
+      causal->query = letters->all[d];
+    else if (margin->slopes[d] != -is_key)
       return false;
-    *query = (char)letter;
   }
-  *offset = (int64_t)margin.constant;
-  return *query;
+  return causal->query;
+}
+
+bool match_causal(Mask mask, const ScoreLetters *letters, Causal *causal) {
+  mask = plain_mask(mask);
+  bool found = view_kind(mask.test) == OP_CONSTANT ? is_triangle(mask, letters->key, causal)
+                                                   : compares_positions(mask, letters, causal);
+  // A limit that grows with the batch or the head, as lengths may, is not causal.
+  return found && !term_has(letters->of_keys, causal->query);
+}
+
+static void split_conjunction(Builder *b, Mask mask, const ScoreLetters *letters, MaskParts *parts,
+                              int depth) {
+  mask = plain_mask(mask);
+  View test = mask.test;
+  OpKind kind = view_kind(test);
+  Causal causal;
+  if (depth > 0 && !mask.hides &&
+      (kind == OP_AND || (kind == OP_WHERE && view_equals(view_input(test, 2), 0)))) {
+    for (int i = 0; i < 2; i++)
+      split_conjunction(b, (Mask){view_input(test, i)}, letters, parts, depth - 1);
+  } else if (!parts->causal.query && match_causal(mask, letters, &causal)) {
+    parts->causal = causal;
+    parts->reduced = true;
+  } else if (view_equals(test, !mask.hides)) {
+    parts->reduced = true;
+  } else {
+    Value part = arrange(b, test, letters->all);
+    part = mask.hides ? build_unary(b, OP_NOT, part) : part;
+    parts->rest = parts->rest.ptr ? build_binary(b, OP_AND, parts->rest, part) : part;
+  }
+}
+
+void split_mask(Builder *b, Mask mask, const ScoreLetters *letters, MaskParts *parts) {
+  split_conjunction(b, mask, letters, parts, 6);
+}
+
+Value build_causal_offset(Builder *b, const Causal *causal) {
+  const Affine *offset = &causal->offset;
+  return offset->constant || offset->scalar_count ? build_affine_offset(b, offset) : NO_VALUE;
+}
+
+enum { QUERY, KEY, VALUE, MASK };
+
+static ScoreLetters score_letters(Program *program, Op op, const Equation *equation) {
+  const char *q = equation->inputs[QUERY], *k = equation->inputs[KEY];
+  ScoreLetters letters = {.key = k[strspn(k, q)]};
+  g_strlcpy(letters.of_keys, k, sizeof(Term));
+  g_strlcpy(letters.all, q, strlen(q));
+  Shape shape = shape_of(program, operand(op, QUERY));
+  for (int d = 0; letters.all[d]; d++)
+    if (shape.dims[d] == 1 && !term_has(k, q[d]))
+      letters.single_query = q[d];
+  term_append(letters.all, letters.key);
+  return letters;
+}
+
+// An attention op, or its backward op, whose boolean mask has a part that it need not read.
+Value attention_mask_rule(Builder *b, View root) {
+  Op op = view_op(root);
+  Equation equation = equation_of(op);
+  if (equation.count == MASK || dtype_of(operand(op, MASK)) != SHARDC_I1)
+    return NO_VALUE;
+  ScoreLetters letters = score_letters(b->program, op, &equation);
+  MaskParts parts = {{attr_flag(op, "causal") ? *attr_string(op, "causal") : '\0'}};
+  split_mask(b, (Mask){view_as(b->program, operand(op, MASK), equation.inputs[MASK])}, &letters,
+             &parts);
+  if (!parts.reduced)
+    return NO_VALUE;
+
+  Value operands[8] = {operand(op, QUERY), operand(op, KEY), operand(op, VALUE)};
+  int count = MASK;
+  if (parts.rest.ptr) {
+    View rest = view_as(b->program, parts.rest, letters.all);
+    view_letters(rest, equation.inputs[MASK]);
+    operands[count++] = arrange(b, rest, equation.inputs[MASK]);
+  }
+  equation.count = count;
+  operands[count] = build_causal_offset(b, &parts.causal);
+  count += operands[count].ptr != NULL;
+  for (int i = MASK + 1; i < operand_count(op); i++)
+    operands[count++] = operand(op, i);
+  Shape shapes[3];
+  for (int i = 0; i < result_count(op); i++)
+    shapes[i] = shape_of(b->program, result(op, i));
+  Op split = rebuild_op(b, op, operands, count, shapes);
+  MlirContext context = b->program->context;
+  set_attr(split, "equation", string_attr(context, equation_text(b->program, &equation)));
+  if (parts.causal.query)
+    set_attr(split, "causal", string_attr(context, (char[]){parts.causal.query, letters.key, 0}));
+  for (int i = 1; i < result_count(op); i++)
+    mlirValueReplaceAllUsesOfWith(result(op, i), result(split, i));
+  return result(split, 0);
 }

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-// Chains of restating ops are short once simplified; this keeps the cost linear where they are not.
+// Simplified IR has only short chains of reformatting ops. This bounds the cost on other IR.
 enum { MAX_DEPTH = 16 };
 
 static bool is_unit(Value value, int dim) {
@@ -94,7 +94,7 @@ static bool differ_in_units(Shape a, Shape b) {
   }
 }
 
-bool only_restates(Program *program, Op op) {
+bool only_reformats(Program *program, Op op) {
   switch (op_kind(op)) {
   case OP_BROADCAST:
   case OP_TRANSPOSE:
@@ -112,10 +112,10 @@ static bool is_rounding_cast(Op op) {
   return op_kind(op) == OP_CAST && dtype_of(result(op, 0)) != SHARDC_F32;
 }
 
-static View peel_restating(View view, bool past_rounding) {
+static View peel_reformatting(View view, bool past_rounding) {
   for (int depth = 0; depth < MAX_DEPTH && view.value.ptr; depth++) {
     Op op = view_op(view);
-    if (!only_restates(view.program, op) || is_annotated(op) ||
+    if (!only_reformats(view.program, op) || is_annotated(op) ||
         (!past_rounding && is_rounding_cast(op)))
       break;
     Term letters = "";
@@ -135,11 +135,11 @@ static View peel_restating(View view, bool past_rounding) {
 }
 
 View peel(View view) {
-  return peel_restating(view, true);
+  return peel_reformatting(view, true);
 }
 
 View peel_exact(View view) {
-  return peel_restating(view, false);
+  return peel_reformatting(view, false);
 }
 
 static bool identical(const View *a, const View *b) {
@@ -194,17 +194,6 @@ View mean_input(View view, Row row) {
     return no_view();
   product.coefficient = 1;
   return reduced_input(sole_factor(&product), "sum", row);
-}
-
-char position_letter(View view) {
-  // JAX wraps negative indices around, also where there are none.
-  View index, zero;
-  bool wraps = match_compare(input_of(view, OP_WHERE, 0), "lt", &index, &zero) &&
-               view_equals(zero, 0) && same_view(input_of(view, OP_WHERE, 2), index);
-  view = peel(wraps ? index : view);
-  if (view_kind(view) != OP_IOTA || !is_index_type(dtype_of(view.value)))
-    return 0;
-  return view.dims[attr_dim(view_op(view), rank_of(view.value))];
 }
 
 bool view_is_number(View view, double *number) {

@@ -1,4 +1,4 @@
-// The vocabulary that patterns are written in. It hides what does not change an expression's
+// Helpers for writing patterns. They hide what does not change an expression's
 // meaning: the order of factors, kept or dropped dimensions, transposes, and casts between floats.
 //
 // A pattern names the dimensions of the value that it starts from with letters, and the letters
@@ -17,7 +17,7 @@ typedef struct {
   Term dims;
 } View;
 
-// One dimension that a pattern works along.
+// The dimension that a pattern works along, such as the one that a softmax normalises.
 typedef struct {
   char letter;
   Size size;
@@ -25,6 +25,10 @@ typedef struct {
 
 static inline bool is_index_type(DType type) {
   return type == SHARDC_I32 || type == SHARDC_I64;
+}
+
+static inline bool checks_indices(Op lookup) {
+  return !attr_flag(lookup, "out_of_range") || attr_is(lookup, "out_of_range", "error");
 }
 
 View view_of(Program *program, Value value);                      // with letters from 'a' on
@@ -35,7 +39,7 @@ View view_through(Program *program, Value value, const char *term, const char *f
                   char other, int others);
 View no_view(void);
 bool same_view(View a, View b); // of the peeled views
-// The same, and rounded alike. A pattern needs this where it takes a difference of the two.
+// Also requires that both are rounded alike, which matters where a pattern subtracts them.
 bool same_numbers(View a, View b);
 // OP_UNKNOWN for an argument, and for an op with a sharding, which has to stay as it is.
 OpKind view_kind(View view);
@@ -51,10 +55,10 @@ bool letters_within(const char *some, const char *all);
 // Operand `index` of an elementwise op or broadcast.
 View view_input(View view, int index);
 // Whether the op's result is its operand in another shape or float type.
-bool only_restates(Program *program, Op op);
+bool only_reformats(Program *program, Op op);
 // The value behind any such ops.
 View peel(View view);
-// The same, up to a cast that rounds.
+// As `peel`, but stops at a cast that rounds.
 View peel_exact(View view);
 // If the peeled view is an op of this kind, its operand `index`.
 View input_of(View view, OpKind kind, int index);
@@ -62,8 +66,6 @@ View input_of(View view, OpKind kind, int index);
 View reduced_input(View view, const char *kind, Row row);
 // The same for the mean, which is a sum over the row's size.
 View mean_input(View view, Row row);
-// If the peeled view is an integer's position along a dimension, its letter; otherwise 0.
-char position_letter(View view);
 bool view_is_number(View view, double *number);
 bool view_equals(View view, double number);
 // The operands of a peeled compare, turned so that its predicate is the given one.

@@ -1,5 +1,5 @@
 // Layer norm and RMS norm along the last dimension. Where a derivative needs the statistics, the
-// norm stays apart, and only loses the reductions that would each cost a collective.
+// norm is not fused. Its reductions are only merged or dropped, since each could cost a collective.
 #include "lib/ops/statistics.h"
 #include "passes/recognize/rules.h"
 
@@ -85,20 +85,39 @@ Value norm_rule(Builder *b, View root) {
   return NO_VALUE;
 }
 
+// A 16-bit model widens x, normalises it and narrows the result. The op does both casts itself, so
+// this returns the x of cast(layer_norm(cast(x))) as well as that of layer_norm(x).
+static Value norm_input(View normalized, Op *norm) {
+  bool narrows = view_kind(normalized) == OP_CAST;
+  View inner = narrows ? view_input(normalized, 0) : normalized;
+  *norm = view_op(inner);
+  if (view_kind(inner) != OP_LAYER_NORM || !only_user(inner.value).ptr)
+    return NO_VALUE;
+  if (!narrows)
+    return operand(*norm, 0);
+  Op widening = plain_producer(operand(*norm, 0), OP_CAST);
+  bool restores = widening.ptr && operand_count(*norm) == 1 &&
+                  dtype_of(inner.value) == SHARDC_F32 &&
+                  dtype_of(operand(widening, 0)) == dtype_of(normalized.value) &&
+                  dtype_is_float(dtype_of(normalized.value));
+  return restores ? operand(widening, 0) : NO_VALUE;
+}
+
 // Makes the root's other operand the norm's operand number `position`.
 static Value absorb(Builder *b, View root, int position) {
   Shape shape = shape_of(b->program, root.value);
   for (int side = 0; side < 2; side++) {
     View normalized = view_input(root, side), vector = view_input(root, !side);
-    Op norm = view_op(normalized);
-    if (view_kind(normalized) != OP_LAYER_NORM || operand_count(norm) != position ||
-        !only_user(normalized.value).ptr || rank_of(normalized.value) != shape.rank)
+    Op norm;
+    Value x = norm_input(normalized, &norm);
+    if (!x.ptr || operand_count(norm) != position || !only_user(normalized.value).ptr ||
+        rank_of(normalized.value) != shape.rank)
       continue;
     Term last = {root.dims[shape.rank - 1]};
     if (!term_has(normalized.dims, *last) || !term_has(vector.dims, *last) ||
         !letters_within(vector.dims, last) || !letters_within(root.dims, normalized.dims))
       continue;
-    Value operands[3] = {operand(norm, 0), optional_operand(norm, 1)};
+    Value operands[3] = {x, optional_operand(norm, 1)};
     operands[position] = arrange(b, vector, last);
     return build(b, OP_LAYER_NORM, operands, 3, shape,
                  ATTRS(same_attr(norm, "epsilon"), same_attr(norm, "rms")));
@@ -126,10 +145,10 @@ typedef struct {
   Row row;
   Product kept[1 << MAX_TERM_DEPTH];
   int count;
-  View mean; // of a term that was left out
-} Terms;
+  View mean; // the mean(x) of a term that was dropped
+} RowTerms;
 
-static void collect_terms(Terms *terms, Product term, int depth) {
+static void collect_terms(RowTerms *terms, Product term, int depth) {
   for (int i = 0; i < term.count; i++) {
     Product rest = term, parts[2];
     View factor = take_factor(&rest, i);
@@ -151,10 +170,11 @@ static void collect_terms(Terms *terms, Product term, int depth) {
   terms->kept[terms->count++] = term;
 }
 
-// The variance's derivative sums c * (x - mean(x)), which is 0, and has to wait for c to do so.
-// With a step in 16 bits that sum is far enough from 0 to be seen, and stays.
+// The variance's derivative sums c * (x - mean(x)) along the row. That is 0, so the term is
+// dropped, and the sum need not wait for c. If a step rounds to 16 bits it is not quite 0, and
+// stays.
 Value centred_sum_rule(Builder *b, View root) {
-  Terms terms;
+  RowTerms terms;
   View summand = summed_row(root, &terms.row);
   if (!summand.value.ptr)
     return NO_VALUE;

@@ -3,18 +3,20 @@
 #include "passes/passes.h"
 #include "passes/recognize/rules.h"
 
-// Most ops are far from any pattern. A rule that is slow to fail only looks at the ops that follow
-// an op which it needs, with no einsum between.
-enum { ANYWHERE = 0, NEAR_EXPONENTIAL = 1 << 0, NEAR_ROOT = 1 << 1, NEAR_CENTRING = 1 << 2 };
+// Most ops are far from any pattern. So a rule that is slow to fail names an anchor, an op that its
+// pattern contains, and runs only on ops that depend on such an op with no einsum between.
+enum { ANYWHERE = 0, NEAR_EXPONENTIAL = 1 << 0, NEAR_ROOT = 1 << 1, NEAR_SUBTRACTION = 1 << 2 };
 
 typedef struct {
   OpKind kind;
-  unsigned place;
+  unsigned anchor;
   Recognizer *rule; // NULL ends a table
-  bool is_final;    // builds an op that has no gradient
-} Entry;
+  bool is_final;    // builds an op that has no gradient, so it cannot run before --spmd-grad
+} RuleEntry;
 
-static const Entry formulas[] = {
+static const RuleEntry formulas[] = {
+    {OP_COMPARE, ANYWHERE, uniform_rule},
+    {OP_GATHER, ANYWHERE, uniform_rule},
     {OP_GATHER, ANYWHERE, diagonal_rule},
     {OP_SCATTER, ANYWHERE, diagonal_rule},
     {OP_ABS, NEAR_EXPONENTIAL, absolute_sum_rule},
@@ -34,12 +36,14 @@ static const Entry formulas[] = {
     {OP_ADD, NEAR_EXPONENTIAL, shift_slope_rule},
     {OP_MUL, NEAR_ROOT, norm_rule},
     {OP_DIV, NEAR_ROOT, norm_rule},
-    {OP_REDUCE, NEAR_CENTRING, centred_sum_rule},
+    {OP_REDUCE, NEAR_SUBTRACTION, centred_sum_rule},
     {0},
 };
 
 // These build on the formulas' results, or would spoil their patterns.
-static const Entry compounds[] = {
+static const RuleEntry compounds[] = {
+    {OP_ATTENTION, ANYWHERE, attention_mask_rule},
+    {OP_ATTENTION_BACKWARD, ANYWHERE, attention_mask_rule},
     {OP_GATHER, ANYWHERE, embedding_rule},
     {OP_SCATTER, ANYWHERE, embedding_backward_rule},
     {OP_GATHER, NEAR_EXPONENTIAL, picked_log_probability_rule},
@@ -47,17 +51,18 @@ static const Entry compounds[] = {
     {OP_LOG_SOFTMAX_BACKWARD, ANYWHERE, loss_backward_rule, .is_final = true},
     {OP_MUL, NEAR_ROOT, gain_rule},
     {OP_ADD, NEAR_ROOT, bias_rule},
-    {OP_REDUCE, NEAR_CENTRING, moments_rule, .is_final = true},
+    {OP_REDUCE, NEAR_SUBTRACTION, moments_rule, .is_final = true},
     {0},
 };
 
-// This would hide x - logsumexp(x) from the loss's rules.
-static const Entry leftovers[] = {
+// These would hide x - logsumexp(x) from the loss's rules, and the einsums from attention's.
+static const RuleEntry leftovers[] = {
     {OP_ADD, NEAR_EXPONENTIAL, log_sum_exp_rule, .is_final = true},
+    {OP_EINSUM, ANYWHERE, repeated_heads_rule},
     {0},
 };
 
-static unsigned places_started(Op op, OpKind kind) {
+static unsigned anchors_at(Op op, OpKind kind) {
   switch (kind) {
   case OP_EXP:
     return op_kind(defining_op(operand(op, 0))) == OP_NEG ? 0 : NEAR_EXPONENTIAL;
@@ -70,16 +75,16 @@ static unsigned places_started(Op op, OpKind kind) {
   case OP_LAYER_NORM:
     return NEAR_ROOT;
   case OP_SUB:
-    return NEAR_CENTRING;
+    return NEAR_SUBTRACTION;
   default:
     return 0;
   }
 }
 
-static Value apply_rules(Program *program, const Entry *rules, Op op, OpKind kind, unsigned places,
-                         bool awaits_gradient) {
-  for (const Entry *entry = rules; entry->rule; entry++) {
-    if (entry->kind != kind || entry->place & ~places || (entry->is_final && awaits_gradient) ||
+static Value apply_rules(Program *program, const RuleEntry *rules, Op op, OpKind kind,
+                         unsigned anchors, bool awaits_gradient) {
+  for (const RuleEntry *entry = rules; entry->rule; entry++) {
+    if (entry->kind != kind || entry->anchor & ~anchors || (entry->is_final && awaits_gradient) ||
         is_annotated(op))
       continue;
     Builder b = builder_before(program, op);
@@ -91,27 +96,27 @@ static Value apply_rules(Program *program, const Entry *rules, Op op, OpKind kin
 }
 
 // Replaced ops stay until the sweep ends, so that the list of ops stays valid.
-static void sweep(Program *program, Op function, const Entry *rules, bool awaits_gradient) {
+static void sweep(Program *program, Op function, const RuleEntry *rules, bool awaits_gradient) {
   g_autoptr(GArray) ops = collect_ops(function);
-  g_autoptr(GHashTable) near = g_hash_table_new(NULL, NULL); // the places of each value
+  g_autoptr(GHashTable) near = g_hash_table_new(NULL, NULL); // the anchors of each value
   bool changed = false;
   for (guint i = 0; i < ops->len; i++) {
     Op op = g_array_index(ops, Op, i);
     OpKind kind = op_kind(op);
-    if (kind == OP_EINSUM || result_count(op) == 0)
+    if (result_count(op) == 0)
       continue;
-    unsigned places = places_started(op, kind);
+    unsigned anchors = anchors_at(op, kind);
     for (int k = 0, count = operand_count(op); k < count; k++)
-      places |= GPOINTER_TO_UINT(g_hash_table_lookup(near, operand(op, k).ptr));
+      anchors |= GPOINTER_TO_UINT(g_hash_table_lookup(near, operand(op, k).ptr));
     Value value = result(op, 0),
-          replacement = apply_rules(program, rules, op, kind, places, awaits_gradient);
+          replacement = apply_rules(program, rules, op, kind, anchors, awaits_gradient);
     if (replacement.ptr) {
       mlirValueReplaceAllUsesOfWith(value, replacement);
       value = replacement;
       changed = true;
     }
-    if (places)
-      g_hash_table_insert(near, (void *)value.ptr, GUINT_TO_POINTER(places));
+    if (anchors && kind != OP_EINSUM)
+      g_hash_table_insert(near, (void *)value.ptr, GUINT_TO_POINTER(anchors));
   }
   if (changed)
     erase_unused_ops(op_block(function, 0));
@@ -128,9 +133,9 @@ bool recognize(Program *program, const Options *options G_GNUC_UNUSED) {
       continue;
     sweep(program, function, formulas, awaits_gradient);
     sweep(program, function, compounds, awaits_gradient);
-    sweep(program, function, leftovers, awaits_gradient);
     recognize_attention(program, function, awaits_gradient);
     erase_unused_ops(op_block(function, 0));
+    sweep(program, function, leftovers, awaits_gradient);
   }
   return true;
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "lib/ops/match.h"
-#include "passes/recognize/match.h"
+#include "passes/recognize/affine.h"
 
 // softmax.c
 
@@ -47,6 +47,8 @@ Recognizer picked_log_probability_rule, one_hot_loss_rule, normalizer_loss_rule,
 
 // attention.c
 
+Recognizer repeated_heads_rule;
+
 void recognize_attention(Program *program, Op function, bool awaits_gradient);
 
 // masks.c
@@ -56,7 +58,30 @@ typedef struct {
   bool hides; // the test holds for the keys that are not seen
 } Mask;
 
-// The test behind negations, and behind numbers that only stand for true and false.
-Mask plain_mask(Mask mask);
-// Whether a mask lets query s see the keys t <= s + *offset, and no others.
-bool match_causal(Mask mask, char key, char *query, int64_t *offset);
+// The letters of an attention's scores.
+typedef struct {
+  Term all, of_keys; // `of_keys` are those that k has too
+  char key;
+  char single_query; // a query dimension of size 1, along which no mask can vary; or 0
+} ScoreLetters;
+
+// Query s sees the keys t <= s + offset, and no others.
+typedef struct {
+  char query; // 0 without such a limit
+  Affine offset;
+} Causal;
+
+bool match_causal(Mask mask, const ScoreLetters *letters, Causal *causal);
+
+// A conjunction of masks, divided into what the attention op computes and what it has to read.
+typedef struct {
+  Causal causal;
+  Value rest;   // true for visible keys, with the scores' dimensions; or NO_VALUE
+  bool reduced; // `rest` lacks a part that is causal or always true
+} MaskParts;
+
+void split_mask(Builder *b, Mask mask, const ScoreLetters *letters, MaskParts *parts);
+// The op's offset operand, or NO_VALUE where it needs none.
+Value build_causal_offset(Builder *b, const Causal *causal);
+
+Recognizer attention_mask_rule;

@@ -9,7 +9,7 @@ typedef struct {
   View exp, shifted, input, max; // exp(shifted), and shifted = input - max
   Row row;
   bool is_guarded; // max is 0 in place of an infinite one
-} Exponential;
+} ShiftedExp;
 
 // logsumexp subtracts where(|max| < inf, max, 0).
 static View without_finite_guard(View max) {
@@ -26,7 +26,7 @@ static bool is_as_precise(View input, View output) {
          (dtype_of(input.value) == SHARDC_F32 || dtype_of(input.value) == dtype_of(output.value));
 }
 
-static bool match_exponential(View view, Exponential *e) {
+static bool match_exponential(View view, ShiftedExp *e) {
   e->exp = peel(view);
   if (view_kind(e->exp) != OP_EXP)
     return false;
@@ -45,7 +45,7 @@ static bool match_exponential(View view, Exponential *e) {
   return false;
 }
 
-static bool match_sum(View view, Exponential *e) {
+static bool match_sum(View view, ShiftedExp *e) {
   view = peel(view);
   if (view_kind(view) != OP_REDUCE)
     return false;
@@ -64,7 +64,7 @@ static bool stays_in_formulas(Program *program, Value value, int depth) {
     Op user = mlirOpOperandGetOwner(use);
     OpKind kind = op_kind(user);
     if (kind != OP_MUL && kind != OP_DIV && kind != OP_REDUCE &&
-        !(depth < 4 && only_restates(program, user) &&
+        !(depth < 4 && only_reformats(program, user) &&
           stays_in_formulas(program, result(user, 0), depth + 1)))
       return false;
   }
@@ -110,7 +110,7 @@ static bool take_view(Product *product, View view) {
   return false;
 }
 
-static bool take_exponential(Product *product, Exponential *e) {
+static bool take_exponential(Product *product, ShiftedExp *e) {
   for (int i = 0; i < product->count; i++)
     if (product->powers[i] == 1 && match_exponential(product->factors[i], e) &&
         stays_in_formulas(e->exp.program, e->exp.value, 0))
@@ -147,7 +147,7 @@ static bool move_into_sum(Product *product, Row row) {
 
 // A sum of exponentials is not negative.
 Value absolute_sum_rule(Builder *b G_GNUC_UNUSED, View root) {
-  Exponential e;
+  ShiftedExp e;
   View sum = view_input(root, 0);
   return match_sum(sum, &e) ? sum.value : NO_VALUE;
 }
@@ -162,7 +162,7 @@ Value absolute_slope_rule(Builder *b, View root) {
   terms[!first].coefficient *= -1;
   View plus = sole_factor(&terms[first]), minus = sole_factor(&terms[!first]);
   View test = input_of(plus, OP_WHERE, 0), slope = input_of(plus, OP_WHERE, 1), sum, zero;
-  Exponential e;
+  ShiftedExp e;
   bool found =
       match_compare(test, "ge", &sum, &zero) && view_equals(zero, 0) && match_sum(sum, &e) &&
       same_view(input_of(slope, OP_DIV, 1), sum) && same_view(input_of(minus, OP_WHERE, 0), test) &&
@@ -174,7 +174,7 @@ Value absolute_slope_rule(Builder *b, View root) {
 // c * e / s
 Value softmax_rule(Builder *b, View root) {
   Product product = product_of(root);
-  Exponential e;
+  ShiftedExp e;
   if (!take_exponential(&product, &e) || take_sums(&product, e.exp, e.row) != -1)
     return NO_VALUE;
   Product softmax = product_of(shared_row_op(b, OP_SOFTMAX, e.input, e.row, e.is_guarded));
@@ -192,7 +192,7 @@ static Value build_backward(Builder *b, OpKind kind, View output, const Product 
 
 // Writes a factor that is the softmax e / s as e again, and returns the power of s that this leaves
 // out: -1, or 0 if there is no such factor.
-static int unfold_softmax(Product *product, const Exponential *e) {
+static int unfold_softmax(Product *product, const ShiftedExp *e) {
   for (int i = 0; i < product->count; i++) {
     View y = product->factors[i];
     if (product->powers[i] == 1 && view_kind(y) == OP_SOFTMAX &&
@@ -206,7 +206,7 @@ static int unfold_softmax(Product *product, const Exponential *e) {
 
 // y * g - y * sum(y * g), where y is a softmax or e / s.
 static Value match_softmax_backward(Builder *b, View root, Product direct, Product mean) {
-  Exponential e;
+  ShiftedExp e;
   View y = take_kind(&direct, OP_SOFTMAX);
   if (!y.value.ptr && !take_exponential(&direct, &e))
     return NO_VALUE;
@@ -249,7 +249,7 @@ Value softmax_backward_rule(Builder *b, View root) {
   return NO_VALUE;
 }
 
-// A maximum that is not hidden from differentiation adds sum(dx) at its place, and that sum is 0.
+// Without stop_gradient on max(x), the derivative adds sum(dx) at the maximum. That sum is 0.
 Value shift_slope_rule(Builder *b, View root) {
   Product terms[2];
   if (!match_terms(root, terms))
@@ -265,9 +265,9 @@ Value shift_slope_rule(Builder *b, View root) {
     if (view_kind(output) != (view_kind(dx) == OP_SOFTMAX_BACKWARD ? OP_SOFTMAX : OP_LOG_SOFTMAX) ||
         softmax_row(output).letter != row.letter)
       continue;
-    View places = take_kind(&shift, OP_CAST);
-    if (!match_compare(input_of(places, OP_CAST, 0), "eq", &left, &right) ||
-        take_sums(&shift, places, row) != -1 || !move_into_sum(&shift, row))
+    View anchors = take_kind(&shift, OP_CAST);
+    if (!match_compare(input_of(anchors, OP_CAST, 0), "eq", &left, &right) ||
+        take_sums(&shift, anchors, row) != -1 || !move_into_sum(&shift, row))
       continue;
     shift.coefficient = fabs(shift.coefficient);
     if (same_view(sole_factor(&shift), dx))
@@ -277,7 +277,7 @@ Value shift_slope_rule(Builder *b, View root) {
 }
 
 // log(s) belongs to x - max, and log(s) + max to x.
-static bool match_normalizer(View view, Exponential *e, bool *of_shifted) {
+static bool match_normalizer(View view, ShiftedExp *e, bool *of_shifted) {
   *of_shifted = match_sum(input_of(view, OP_LOG, 0), e);
   for (int i = 0; i < 2 && !*of_shifted; i++)
     if (match_sum(input_of(input_of(view, OP_ADD, i), OP_LOG, 0), e) &&
@@ -287,7 +287,7 @@ static bool match_normalizer(View view, Exponential *e, bool *of_shifted) {
 }
 
 bool match_log_sum_exp(View view, View *input, Logits *logits) {
-  Exponential e;
+  ShiftedExp e;
   bool of_shifted;
   if (!match_normalizer(view, &e, &of_shifted) || !stays_in_formulas(view.program, e.exp.value, 0))
     return false;
@@ -296,7 +296,7 @@ bool match_log_sum_exp(View view, View *input, Logits *logits) {
   return true;
 }
 
-// Gives the row that a match named by itself the letter that it has in `other`.
+// match_log_sum_exp calls the row A. This renames it to the letter that it has in `other`.
 static View with_row_of(View view, Row *row, View other) {
   int dim = term_find(view.dims, row->letter);
   for (const char *letter = other.dims; *letter && dim >= 0; letter++)
@@ -348,7 +348,7 @@ Value log_softmax_backward_rule(Builder *b, View root) {
   return NO_VALUE;
 }
 
-// What is left of logsumexp takes one pass over a row, and one collective.
+// A logsumexp that no loss has absorbed becomes softmax_stats: one pass, and one collective.
 Value log_sum_exp_rule(Builder *b, View root) {
   View x;
   Logits logits;

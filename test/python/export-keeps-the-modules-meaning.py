@@ -1,6 +1,8 @@
 # REQUIRES: torch
 # RUN: rm -rf %t && %python %s %t | FileCheck %s
 
+import subprocess
+
 import shardc
 import torch
 from pytorch_checks import compare, load, randomized, refused, scratch
@@ -70,7 +72,9 @@ class Likelihood(Tied):
 
 
 # A loss that is spelt in two steps is one op, so that it can run in chunks.
-text = shardc.export(Likelihood(), (ids,), scratch("likelihood")).read_text()
+model = shardc.export(Likelihood(), (ids,), scratch("likelihood"))
+passes = ["--spmd-simplify", "--spmd-recognize"]
+text = subprocess.check_output(["shardc-opt", model, *passes], text=True)
 print("one loss:", "spmd.cross_entropy" in text and "spmd.log_softmax" not in text)
 # CHECK-NEXT: one loss: True
 

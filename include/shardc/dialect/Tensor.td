@@ -29,6 +29,24 @@ def Spmd_EinsumOp : Spmd_Op<"einsum", (ins StrAttr:$equation, Variadic<Tensor>:$
   }];
 }
 
+def Spmd_ConvolutionOp : Spmd_Op<"convolution",
+    (ins StrAttr:$equation, Tensor:$input, Tensor:$kernel, DenseI64ArrayAttr:$strides,
+         DenseI64ArrayAttr:$low, DenseI64ArrayAttr:$high, DenseI64ArrayAttr:$input_dilation,
+         DenseI64ArrayAttr:$kernel_dilation, OptionalAttr<I64Attr>:$groups,
+         OptionalAttr<I64Attr>:$batch_groups),
+    [{$equation $input `,` $kernel `strides` $strides `low` $low `high` $high
+      `input_dilation` $input_dilation `kernel_dilation` $kernel_dilation}]> {
+  let summary = "A convolution over up to four spatial dimensions, as in StableHLO";
+  let description = [{
+    The equation orders the dimensions: `b` is the batch, `i` and `o` are the input and output
+    features, `A` to `D` are the spatial dimensions of the input and the result, and `M` to `P`
+    those of the kernel. PyTorch's order is `"biAB,oiMN->boAB"`. Each list has one entry per spatial
+    dimension; `low` and `high` pad the dilated input with zeros. `groups` divides the input
+    features, or `batch_groups` the batch, among equal runs of output features. Types are as in
+    `einsum`, to which the op expands.
+  }];
+}
+
 def Spmd_ReduceOp : Spmd_Op<"reduce", (ins StrAttr:$kind, Tensor:$input, DenseI64ArrayAttr:$dims),
                             "$kind $input `dims` $dims"> {
   let summary = "Reduces by `sum`, `mean`, `product`, `max` or `min`";

@@ -127,6 +127,12 @@ static bool fold_reduce(Builder *b, Op op, Value *results) {
     results[0] = build_reshape(b, x, to);
     return true;
   }
+  // A loss sums over flattened tokens. Apart, each of their dimensions keeps its sharding.
+  Value source = to.rank ? NO_VALUE : flattened_from(b->program, x, &(ReshapeRuns){0});
+  if (source.ptr) {
+    results[0] = build_reduce(b, attr_string(op, "kind"), source, ~0U, false);
+    return true;
+  }
   Ints dims = attr_ints(op, "dims");
   bool ordered = true;
   for (int i = 0; i < dims.count; i++)

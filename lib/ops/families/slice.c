@@ -105,12 +105,25 @@ static bool works_by_row(Op op) {
   return op_has(op, TRAIT_ELEMENTWISE) || op_kind(op) == OP_LAYER_NORM;
 }
 
-static bool comes_from_matmul(Value value, MlirBlock block, int steps) {
+// Whether the op scales the rows of a spelled-out norm. A slice waits behind it until
+// --spmd-recognize has made the norm one op, since it would hide the pattern.
+static bool normalizes_rows(Program *program, Op op) {
+  for (int i = 0; op_has(op, TRAIT_ELEMENTWISE) && i < operand_count(op); i++) {
+    OpKind kind = op_kind(defining_op(operand(op, i)));
+    Shape shape = shape_of(program, operand(op, i));
+    if ((kind == OP_RSQRT || kind == OP_SQRT) && shape.rank && shape.dims[shape.rank - 1] == 1)
+      return true;
+  }
+  return false;
+}
+
+static bool comes_from_matmul(Program *program, Value value, MlirBlock block, int steps) {
   Op op = defining_op(value);
-  if (!op.ptr || is_annotated(op) || !mlirBlockEqual(parent_block(op), block))
+  if (!op.ptr || is_annotated(op) || !mlirBlockEqual(parent_block(op), block) ||
+      normalizes_rows(program, op))
     return false;
   for (int i = 0; steps > 0 && works_by_row(op) && i < operand_count(op); i++)
-    if (comes_from_matmul(operand(op, i), block, steps - 1))
+    if (comes_from_matmul(program, operand(op, i), block, steps - 1))
       return true;
   return op_kind(op) == OP_EINSUM;
 }
@@ -130,7 +143,7 @@ static int source_dim(Program *program, Op op, int index, int dim) {
 static bool slice_before_matmul(Builder *b, Op op, Value *results) {
   int dim = changed_row_dim(b->program, op);
   if (dim < 0 || attr_flag(op, "step") || !only_user(operand(op, 0)).ptr ||
-      !comes_from_matmul(operand(op, 0), b->block, MAX_OPS_TO_MATMUL) ||
+      !comes_from_matmul(b->program, operand(op, 0), b->block, MAX_OPS_TO_MATMUL) ||
       operand_shape(b, op, 0).dims[dim] == 1)
     return false;
   Op producer = defining_op(operand(op, 0));

@@ -23,7 +23,7 @@ BLANK_ID = "?" * 16 + "-" + "?" * 16
 
 ID_KEY = "shardc.export"
 LINK_NAME = "checkpoint-{}.safetensors"
-# Source lines, and which state happens to be all zeros, do not make a program another one.
+# A program's identifier ignores source lines, and which state happens to be all zeros.
 INCIDENTAL = re.compile(r'^#loc.*\n|#loc\d*|, spmd\.state = "\w+"', re.MULTILINE)
 
 
@@ -69,7 +69,7 @@ def _digest(text: str) -> str:
 
 
 def _programs_so_far(folder: Path) -> list[str]:
-    """Those that have been exported into a folder. Libraries of them may lie anywhere."""
+    """The programs exported into a folder so far, whose libraries may still be in use."""
     try:
         listed = checkpoint.metadata(folder / files.WEIGHTS_FILE).get(ID_KEY, "")
     except (OSError, SafetensorError):

@@ -1,4 +1,4 @@
-"""Spells a Hugging Face model's tensor-parallel plan as `shardings`."""
+"""Translates a Hugging Face model's tensor-parallel plan to `shardings`."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -29,7 +29,9 @@ def tp_plan(module: Any, axis: str = "tp") -> dict[str, Spec]:
     vocabulary = _vocabulary(model)
     weights = {n: w for n, w in model.named_parameters(remove_duplicate=False) if w.ndim >= 2}
     layers = [name for name in weights if _plain(name) not in vocabulary]
-    dims = _cut_dimensions(model, layers, own) or _cut_dimensions(model, layers, CUSTOMARY_PLAN)
+    dims = _sharded_dimensions(model, layers, own) or _sharded_dimensions(
+        model, layers, CUSTOMARY_PLAN
+    )
     if not dims:
         raise Error(f"{model.config.model_type} has no tensor-parallel plan: give the shardings")
     dims |= {name: 0 for name in weights if _plain(name) in vocabulary}
@@ -46,7 +48,7 @@ def _plain(name: str) -> str:
 
 
 def _vocabulary(model: Any) -> set[str]:
-    """The names of the embedding's and the head's weights. A model of sounds or images has none."""
+    """The names of the embedding's and the head's weights. An audio or vision model has none."""
     layers = []
     for find in (model.get_input_embeddings, model.get_output_embeddings):
         with suppress(NotImplementedError):
@@ -55,8 +57,10 @@ def _vocabulary(model: Any) -> set[str]:
     return {f"{path}.weight" for path, part in parts if any(part is layer for layer in layers)}
 
 
-def _cut_dimensions(model: Any, names: Iterable[str], plan: Mapping[str, str]) -> dict[str, int]:
-    """The dimension that the plan cuts, for each of the named weights that it covers."""
+def _sharded_dimensions(
+    model: Any, names: Iterable[str], plan: Mapping[str, str]
+) -> dict[str, int]:
+    """The dimension that the plan shards, for each of the named weights that it covers."""
     dims = {}
     for name in names:
         covers = (_plain(name), _plain(name).removesuffix(".weight"))
@@ -69,7 +73,7 @@ def _cut_dimensions(model: Any, names: Iterable[str], plan: Mapping[str, str]) -
 
 
 def _dimension(style: str, owner: Any) -> int | None:
-    """The weight's dimension that a style cuts. The planner is left to shard biases and norms."""
+    """The weight's dimension that a style shards. The planner is left to shard biases and norms."""
     words = style.split("_")
     if not {"colwise", "rowwise"} & set(words):
         return None

@@ -36,7 +36,7 @@ class Settings:
 
 
 def check(entry: Entry) -> None:
-    """Refuses an optimizer whose `step` would do something else than the compiled update."""
+    """Refuses an optimizer whose `step` would do something other than the compiled update."""
     optimizer = entry.optimizer
     if type(optimizer) not in (torch.optim.AdamW, torch.optim.Adam):
         name = type(optimizer).__name__
@@ -106,7 +106,7 @@ def _check_schedule(entry: Entry) -> None:
 
 
 def settings(draft: Draft, entry: Entry) -> list[Settings]:
-    """Those of each parameter group. Adds the inputs of a schedule to the function."""
+    """Returns each parameter group's settings, and adds a schedule's inputs to the function."""
     b, groups = draft.b, entry.optimizer.param_groups
 
     def scheduled(name: str, index: int) -> Value:

@@ -1,4 +1,4 @@
-"""Finds what a call has changed in a module and its surroundings, and puts that back."""
+"""Finds what a call has changed in a module and its surroundings, and undoes it."""
 
 import functools
 import sys
@@ -20,7 +20,7 @@ ABSENT = object()
 # Stands for the key of a container that is compared and set as a whole, such as a list.
 WHOLE = object()
 SCALARS = (bool, int, float, str, bytes, np.generic, torch.dtype, torch.device, type(None))
-# Larger arrays are data, not counters, and would be dear to copy.
+# Larger arrays are data, not counters, and would be slow to copy.
 MAX_ARRAY_BYTES = 1 << 16
 # Outside the module, a larger container is data too, and its items are not searched.
 MAX_ITEMS = 1000
@@ -55,7 +55,7 @@ class Slot:
 
     @property
     def identity(self) -> tuple[int, Any]:
-        """Equal for the same place in any snapshot. Paths outside the module are not unique."""
+        """A key for this place in any snapshot. Paths outside the module are not unique."""
         container = self.container
         return id(container.holder if isinstance(container, Attributes) else container), self.key
 
@@ -100,7 +100,7 @@ class Snapshot:
                     (outside if found[2] is None else inside).append(found)
 
     def _record(self, path: str, value: Any, owner: Any) -> Iterator[tuple[str, Any, Any]]:
-        """Saves what `value` holds, and yields that in turn. A path ends in "." for attributes."""
+        """Saves and yields what `value` contains. A path ends in "." for attributes."""
         if isinstance(value, dict | Attributes):
             saved = value.copy() if isinstance(value, Attributes) else dict(value)
             self._dictionaries.append((path, value, owner, saved))
@@ -162,7 +162,7 @@ class Snapshot:
         return [change for change in found if not _same(change.old, change.new)]
 
     def advanced(self) -> list[str]:
-        """The iterators and generators that have moved on, and the outside tensors written to."""
+        """Names the iterators that have advanced, and the outside tensors that were written."""
         return [path for path, value, old in self._watched if _position(value) != old]
 
     def slots_holding(self, value: Any) -> Iterator[Slot]:
@@ -185,7 +185,7 @@ class Snapshot:
 
 @contextmanager
 def restored(module: torch.nn.Module) -> Iterator[None]:
-    """Tracing gives the module fake parameters and buffers, but may write to its other tensors."""
+    """Undoes what tracing writes to the module: only parameters and buffers are fake."""
     snapshot, stored = Snapshot(module), set(map(id, module.buffers()))
     plain = (x for x in snapshot.tensors if type(x) is torch.Tensor and id(x) not in stored)
     copies = [(x, version(x), x.detach().clone()) for x in plain]

@@ -1,4 +1,4 @@
-"""Keeps what autograd knew while a training step was traced, and the traced graph forgets."""
+"""Records where autograd passes gradients in a training step, which a trace does not show."""
 
 import itertools
 import operator
@@ -28,7 +28,7 @@ DROPOUTS = {
 
 @torch.library.custom_op("shardc::stop_gradient", mutates_args=())
 def stop_gradient(x: torch.Tensor) -> torch.Tensor:
-    """Outlives PyTorch's decompositions, which drop `detach` and `no_grad`."""
+    """A marker that survives PyTorch's decompositions, which drop `detach` and `no_grad`."""
     return x.clone()
 
 
@@ -111,7 +111,7 @@ def refuse_stale_reads(outputs: Any) -> None:
 
 
 def _has_hooks(function: Any) -> bool:
-    """Only the handle of a new hook shows the table that it joins."""
+    """PyTorch exposes its table of hooks only through the handle of a new hook."""
     with function.register_prehook(print) as before, function.register_hook(print) as after:
         return len(before.hooks_dict_ref()) > 1 or len(after.hooks_dict_ref()) > 1
 
@@ -119,8 +119,8 @@ def _has_hooks(function: Any) -> bool:
 def mark_stops(program: ExportedProgram) -> None:
     """Puts `stop_gradient` on each read through which autograd would pass no gradient.
 
-    The marker is a copy. At the read, rather than at the `detach`, it changes nothing that views
-    and writes in place could show.
+    The marker copies its operand. Putting it at the read, and not at the `detach`, keeps views
+    and in-place writes working as they did.
     """
     _bypass_identities(program, program.graph_module)
     tracked: set[int] = set()  # the memory of tensors that have a gradient

@@ -38,7 +38,7 @@ class Capture:
 def capture(
     module: torch.nn.Module, entry: Entry, casts: Casts, earlier: Sequence[tuple[Slot, Any]] = ()
 ) -> Capture:
-    """`earlier` has attributes as an earlier call has left them. The module stays as it is."""
+    """Traces with the attribute values in `earlier`, and leaves the module unchanged."""
     method = getattr(module, entry.method, None)
     if not callable(method):
         raise Error(f"{type(module).__name__} has no method {entry.method!r}")

@@ -23,7 +23,7 @@ MARK = "shardc.checkpoints"
 
 @torch.library.custom_op("shardc::barrier", mutates_args=())
 def barrier(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    """One op for autograd: if any result has a gradient, the other operands get zeros."""
+    """An identity that autograd sees as one op: all operands get a gradient, if any does."""
     return [x.clone() for x in tensors]
 
 
@@ -76,7 +76,7 @@ def _versions(module: torch.nn.Module) -> dict[str, tuple[torch.Tensor, int]]:
 def _changed_state(
     module: torch.nn.Module, before: Mapping[str, tuple[torch.Tensor, int]]
 ) -> Iterator[str]:
-    """A buffer that is new, or has a new shape or type, is a cache, which `later_calls` judges."""
+    """A buffer that is new, or has a new shape or type, is a cache, which `later_calls` checks."""
     for name, new in module.named_buffers():
         old, count = before.get(name, (None, 0))
         if version(new) != count if new is old else fits(old, new):

@@ -18,7 +18,7 @@ class Draft:
         self.outputs: dict[str, Value] = {}
         self.reads: dict[Stored, Value] = {}
         self.writes: dict[Stored, Value] = {}
-        self.differentiated: set[Stored] = set()  # those that autograd gives the loss's gradient
+        self.differentiated: set[Stored] = set()  # the tensors that get a gradient from the loss
         self._streams = 0
 
     def read(self, stored: Stored) -> Value:
@@ -39,7 +39,7 @@ class Draft:
     def random(self, shape: Shape) -> Value:
         """The seed is state that counts the calls, so a resumed run draws what it would have.
 
-        No checkpoint of the user's holds it. So it starts as 0, which stands for PyTorch's seed.
+        A user's checkpoint lacks it, so it starts as 0, which selects PyTorch's initial seed.
         """
         stored = self.store.state(SEED, torch.tensor(0))
         old = self.read(stored)

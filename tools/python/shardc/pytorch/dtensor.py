@@ -23,7 +23,7 @@ def mesh_axes(tensor: Any) -> dict[str, int]:
 def spec(name: str, tensor: Any) -> Spec:
     dims: list[list[str]] = [[] for _ in tensor.shape]
     placed = zip(mesh_axes(tensor), tensor.placements, strict=True)
-    # FSDP's strided shard cuts what tensor parallelism has left, so its axis is the minor one.
+    # FSDP's strided shard divides each tensor-parallel shard, so its axis is the minor one.
     for axis, placement in sorted(placed, key=lambda pair: hasattr(pair[1], "split_factor")):
         if placement.is_partial():
             raise Error(f"{name} is a partial value over {axis!r}, which a parameter cannot be")
@@ -33,7 +33,7 @@ def spec(name: str, tensor: Any) -> Spec:
 
 
 def whole(tensor: torch.Tensor) -> torch.Tensor:
-    """For a DTensor this is a collective."""
+    """The whole tensor. For a DTensor, all ranks must call this."""
     return tensor.full_tensor() if is_distributed(tensor) else tensor
 
 

@@ -27,7 +27,7 @@ from .fingerprints import Recording
 class Effects:
     """What one traced call has done."""
 
-    changes: list[Change] = field(default_factory=list)  # those that have not become state
+    changes: list[Change] = field(default_factory=list)  # the changes that have not become state
     advanced: list[str] = field(default_factory=list)  # what it changed, and no snapshot can undo
     results: Any = None  # what it returned, and the stored tensors after it
     recording: Recording = field(init=False)
@@ -93,7 +93,7 @@ def _generator_states() -> Any:
 def _check_writes_are_private(
     writes: Sequence[Change], snapshot: Snapshot, stored: dict[str, Any], versions: dict[int, int]
 ) -> None:
-    """State is one tensor under all its names, so rebinding may neither part nor join two."""
+    """Refuses a rebinding that ties or unties two tensors: state is one under all its names."""
     final = {id(x): x for x in stored.values()} | {id(w.old): w.new for w in writes}
     changed_in_place = {id(x) for x in stored.values() if version(x) != versions[id(x)]}
     for write in writes:
@@ -109,7 +109,7 @@ def _check_writes_are_private(
 
 
 def _write(writes: Sequence[Change], outputs: Any) -> Any:
-    """Copies each new value into the old tensor. Returns outputs that those copies leave alone."""
+    """Copies each new value into the old tensor. Returns outputs unaffected by the copies."""
     overwritten = {graph.memory(write.old) for write in writes}
 
     def saved(x: torch.Tensor) -> torch.Tensor:

@@ -16,7 +16,7 @@ from ..errors import Error
 from ..export_folder import write_export
 from ..spmd import sharding
 from ..spmd.graph import Location
-from ..spmd.printer import Function, Port, module_text
+from ..spmd.printer import Function, IoTensor, module_text
 from ..spmd.sharding import Patterns, Sharding, Spec
 from ..spmd.types import Symbol
 from . import adamw, attributes, autocast, autograd, later_calls, stand_ins
@@ -94,13 +94,13 @@ def _trace(
     for entry in entries.values():
         if entry.optimizer is not None:
             adamw.check(entry)
-            autograd.refuse_backward_hooks(module)  # Stand-ins have none.
+            autograd.refuse_backward_hooks(module)  # Their stand-ins would hide them.
     with attributes.restored(module), stand_ins.plain(module):
         captures, traces, declared = _capture_all(module, entries, casts), {}, dict[str, Symbol]()
         for name, captured in captures.items():
             with progress.step(f"Decomposing {name}"):
                 traces[name] = trace(captured, declared)
-        # A buffer that any function updates is a constant in none.
+        # If one function updates a buffer, the others cannot treat it as a constant.
         for traced in traces.values():
             for node in traced.updates:
                 _stored(store, traced, node).updated = True
@@ -223,11 +223,11 @@ def _annotate(
                 f"{min(shared)} names both a stored tensor and an input or output of {name}"
             )
         arguments, results = (
-            [Port(key, x, patterns.find([key], x.rank)) for key, x in values.items()]
+            [IoTensor(key, x, patterns.find([key], x.rank)) for key, x in values.items()]
             for values in (draft.inputs, draft.outputs)
         )
         arguments += (
-            Port(
+            IoTensor(
                 s.name,
                 x,
                 shardings[s],
@@ -237,7 +237,8 @@ def _annotate(
             for s, x in parameters.items()
         )
         results += (
-            Port(s.name, x, shardings[s], updates=parameters[s]) for s, x in draft.writes.items()
+            IoTensor(s.name, x, shardings[s], updates=parameters[s])
+            for s, x in draft.writes.items()
         )
         functions.append(Function(name, arguments, results))
     patterns.check_all_matched()
@@ -246,5 +247,5 @@ def _annotate(
 
 def _aliases(used: Sequence[Stored], functions: Sequence[Function]) -> dict[str, str]:
     """A checkpoint may hold a tied or renamed tensor under any of its names."""
-    taken = {port.name for function in functions for port in function.arguments}
+    taken = {tensor.name for function in functions for tensor in function.arguments}
     return {alias: s.name for s in used for alias in s.names if alias not in taken}

@@ -53,7 +53,7 @@ class Recording:
 
 
 class Fingerprints:
-    """Equal for values that are made by the same ops from the same sources.
+    """Hashes that are equal for values made by the same ops from the same sources.
 
     The sources that differ from call to call are the inputs, random numbers and the `changing`
     stored tensors. Their fingerprints include `call`. `known` has those of constants, by id.
@@ -109,7 +109,7 @@ class Fingerprints:
         return repr(example(x) if is_number else type(x))
 
     def of(self, value: Any) -> Any:
-        """That of a tensor or number, or of a container of such, as it was when the call ended."""
+        """The fingerprint of a tensor, number or container, as it was when the call ended."""
         return describe(value, self._leaf)
 
 
@@ -138,7 +138,7 @@ def _hash(description: Any) -> bytes:
 
 
 def _is_identity(node: Node, args: Any, value: Any) -> bool:
-    """As `x.to(device)` is, which a model may apply to a cached tensor in each call."""
+    """Whether the op changes nothing, such as `x.to(device)` on a cached tensor."""
     is_conversion = _may_alias(node, args) and graph.op_name(node).startswith("to.")
     return is_conversion and value.dtype == args[0].meta["val"].dtype
 

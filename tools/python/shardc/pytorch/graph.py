@@ -1,4 +1,4 @@
-"""Questions about an exported graph, and the rewrite that makes it translatable."""
+"""Queries on an exported graph, and the rewrite that makes it translatable."""
 
 import contextlib
 import operator
@@ -44,7 +44,7 @@ def location(node: Node) -> Location | None:
 
 
 def user_line(frames: traceback.StackSummary | None = None) -> str:
-    """The same among `frames`, or in the running code, as `file:line`. It is empty if none is."""
+    """The user's innermost `file:line` among `frames` or on the stack, or "" without one."""
     for frame in reversed(frames or traceback.extract_stack()):
         if not frame.filename.startswith((*TRACER_FOLDERS, contextlib.__file__, "<")):
             return f"{frame.filename}:{frame.lineno}"
@@ -52,7 +52,7 @@ def user_line(frames: traceback.StackSummary | None = None) -> str:
 
 
 def memory(value: Any) -> int | None:
-    """Equal for a tensor and its views, and None for what is no tensor."""
+    """A key that a tensor shares with its views. It is None for other values."""
     return value.untyped_storage()._cdata if isinstance(value, torch.Tensor) else None
 
 
@@ -61,7 +61,7 @@ def is_size(node: Node) -> bool:
 
 
 def is_check(node: Node) -> bool:
-    """An assertion on sizes or types, which `guards` and the IR's types make instead."""
+    """Whether the node asserts sizes or types, which `guards` and the IR check instead."""
     return op_name(node).startswith(("_assert_tensor_metadata", "_assert_scalar", "sym_constrain"))
 
 
@@ -111,7 +111,7 @@ def _is_direct(program: ExportedProgram, node: Node) -> bool:
 
 
 def _must_be_opened(op: torch._ops.OpOverload) -> bool:
-    """A composite op is defined by the ops that it calls, and autograd sees only those."""
+    """Whether the op is a composite that has to be decomposed: autograd sees only its parts."""
     return op._can_decompose() and _short_name(op) not in TRANSLATIONS
 
 

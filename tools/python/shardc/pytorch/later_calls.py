@@ -49,7 +49,7 @@ def _check_pair(
     known: dict[int, Hashable] = {}
 
     def left_behind(x: Any) -> Any:
-        """A traced tensor has no meaning in another trace, so an empty one takes its place."""
+        """The changed attributes. Traced tensors, which no other trace can use, become empty."""
         if id(x) not in first.recording.nodes:
             return example(x)
         empty = torch.empty(tuple(map(example, x.shape)), dtype=x.dtype, device=x.device)

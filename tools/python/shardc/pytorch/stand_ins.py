@@ -11,7 +11,7 @@ from . import dtensor
 
 @contextmanager
 def plain(module: torch.nn.Module) -> Iterator[None]:
-    """Swaps such tensors for whole ones without values, and lifts DTensor's hooks."""
+    """Swaps such tensors for whole ones without values, and suspends DTensor's hooks."""
     with ExitStack() as stack:
         for part in module.modules():
             for table in (part._parameters, part._buffers):
@@ -30,9 +30,9 @@ def _needs_stand_in(tensor: torch.Tensor | None) -> bool:
 
 
 def stand_in(tensor: torch.Tensor) -> torch.Tensor:
-    """Never on the meta device, where the constants that a model makes would lose their values.
+    """An empty tensor, off the meta device so that the model's constants keep their values.
 
-    Tracing touches no element, so this takes no memory to speak of.
+    Tracing touches no element, so its pages are never allocated.
     """
     options = {"dtype": tensor.dtype, "device": "cpu" if tensor.is_meta else tensor.device}
     if isinstance(tensor, torch.nn.Parameter):

@@ -33,9 +33,9 @@ class Stored:
     derived: bool = False  # a buffer or constant that checkpoints lack
     spec: Spec | None = None  # a DTensor's own
     follows: "Stored | None" = None  # the parameter whose sharding it takes by default
-    counter: "Stored | None" = None  # of the steps that a moment has taken
+    counter: "Stored | None" = None  # the step count that belongs to a moment
     updated: bool = False
-    optional: bool = False  # state of export's own that stands for zeros
+    optional: bool = False  # state that export adds, and that starts as zeros
     saved: checkpoint.Saved | None = None  # its place in the checkpoint
 
     @property
@@ -59,7 +59,7 @@ class Stored:
 
 
 def _identity(tensor: torch.Tensor) -> Hashable:
-    """Equal for tied weights, also where they are two parameters on one memory."""
+    """A key that tied weights share, even if they are two parameters on one storage."""
     if dtensor.is_distributed(tensor):
         return id(tensor)
     view = (tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype)
@@ -72,9 +72,9 @@ class Store:
         self._by_identity: dict[Hashable, Stored] = {}
         self._by_name: dict[str, Stored] = {}
         self._saved: dict[str, checkpoint.Saved] = {}  # the checkpoint's tensors
-        self._unread: dict[str, checkpoint.Saved] = {}  # those of them that the model lacks
-        self._rearranged: set[str] = set()  # those of them that transformers would convert
-        self.mesh: dict[str, int] = {}  # that of the DTensors
+        self._unread: dict[str, checkpoint.Saved] = {}  # saved tensors that the model lacks
+        self._rearranged: set[str] = set()  # saved tensors that transformers would convert
+        self.mesh: dict[str, int] = {}  # the DTensors' mesh
         for name, parameter in module.named_parameters(remove_duplicate=False):
             self.add(name, parameter)
         saved = module.state_dict(keep_vars=True).keys()
@@ -203,7 +203,7 @@ def _awaits_checkpoint(stored: Stored) -> bool:
 
 
 def check_updates_are_private(tensors: Iterable[Stored]) -> None:
-    """In PyTorch an update also changes the tensors that overlap it. Here they would part."""
+    """Refuses updates of overlapping tensors, which PyTorch shares and we store apart."""
     storages: dict[int, dict[Stored, np.ndarray]] = {}
     for stored in tensors:
         if stored.spec is None:
@@ -219,7 +219,7 @@ def check_updates_are_private(tensors: Iterable[Stored]) -> None:
 
 
 def _pairs_within_reach(footprints: dict[Stored, np.ndarray]) -> Iterator[tuple[Stored, Stored]]:
-    """Those whose first and last bytes enclose a common one. Thousands may share one buffer."""
+    """The pairs whose byte ranges intersect. Thousands of tensors may share one buffer."""
     bounds = {stored: byte_bounds(footprint) for stored, footprint in footprints.items()}
     reaching: list[Stored] = []
     for stored in sorted(bounds, key=bounds.__getitem__):

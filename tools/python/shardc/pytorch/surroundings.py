@@ -73,7 +73,7 @@ def _is_users_module(value: Any) -> bool:
 
 
 def variables(function: FunctionType) -> Iterator[tuple[str, Any, str]]:
-    """The globals and closure variables that it may use: a name, a table, and the key in that."""
+    """The globals and closure variables of a function, each as (name, table, key)."""
     code = function.__code__
     if not code.co_filename.startswith(LIBRARY_FOLDERS):
         names = dict.fromkeys(_names(code))

@@ -60,7 +60,7 @@ def trace(captured: Capture, declared: dict[str, Symbol]) -> Trace:
 
 
 def named(captured: Capture, declared: dict[str, Symbol]) -> Trace:
-    """This also proves what the graph assumes of the variable sizes."""
+    """Names the graph's parts, and proves what it assumes of the variable sizes."""
     program, entry = captured.program, captured.entry
     placeholders = program.graph.find_nodes(op="placeholder")
     specs = list(zip(placeholders, program.graph_signature.input_specs, strict=True))

@@ -24,7 +24,7 @@ T = TypeVar("T")
 def add_training_steps(
     drafts: Mapping[str, Draft], entries: Mapping[str, Entry], store: Store, caller: Location
 ) -> None:
-    """For each entry that has an optimizer."""
+    """Adds gradients and the update to each entry that has an optimizer."""
     trained = {}
     for name, entry in entries.items():
         if entry.optimizer is not None:

@@ -1,4 +1,8 @@
-"""Translates a traced graph op by op, and collects all that it cannot translate."""
+"""Translates a traced graph op by op, and collects all that it cannot translate.
+
+It needs only an FX graph of ATen ops and values for its inputs. It knows nothing of modules, stored
+tensors or optimizers.
+"""
 
 import functools
 import operator
@@ -120,7 +124,7 @@ class Translator:
         return self._packed(node, self._results(node, xs))
 
     def _results(self, node: Node, xs: list[Any]) -> list[Any]:
-        """By the op's translation, or else by PyTorch's decomposition."""
+        """Uses the op's translation, or else PyTorch's decomposition."""
         translation, refusal = TRANSLATIONS.get(graph.functional_name(node)), None
         if translation:
             try:

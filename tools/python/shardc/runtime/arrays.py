@@ -71,7 +71,7 @@ def as_torch(array: np.ndarray) -> Any:
 
 
 def _address(array: np.ndarray) -> int:
-    """The first way takes a third of the time."""
+    """The array's address. Asking ctypes takes a third of the time of asking NumPy."""
     return ctypes.addressof(_start_of(array)) if array.flags.writeable else array.ctypes.data
 
 

@@ -130,7 +130,7 @@ class Model:
         return sources
 
     def _own_name(self, name: str) -> str | None:
-        """That of the parameter with this name or alias."""
+        """The main name of the parameter with this name or alias."""
         index = self._session.ask(self._c.shardc_library_find_parameter, _encoded(name))
         return None if index < 0 else self.parameters[index]
 
@@ -221,7 +221,7 @@ class _Signature:
         self.inputs = _names(info.inputs, info.input_count)
         self.input_types = [tensor.type for tensor in info.inputs[: info.input_count]]
         self.outputs = _names(info.outputs, info.output_count)
-        # Of the last call.
+        # These describe the last call.
         self.input_shapes: list[tuple[int, ...]] | None = None
         self.allocators: list[Callable[[], np.ndarray]] = []
 

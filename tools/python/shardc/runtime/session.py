@@ -100,7 +100,7 @@ class Session:
         At exit a daemon thread may still use it. SystemExit ends that thread without a traceback.
         """
         self._raised.append(_Exit())
-        self._raised.append(_Exit())  # A second request spares no state.
+        self._raised.append(_Exit())  # A second request stops even an update of state.
         if self.lock.acquire(timeout=EXIT_WAIT_SECONDS):
             try:
                 self.close()
@@ -126,7 +126,7 @@ class Session:
 
 
 class _Exit(BaseException):
-    """Stands among the raised exceptions for the exit of the process."""
+    """Marks the exit of the process in the list of raised exceptions."""
 
 
 def _after_fork() -> None:

@@ -1,10 +1,12 @@
-"""Builds ops on whole shapes. Dimensions may be negative; operands must fit the op."""
+"""Builds ops on whole shapes. Dimensions may be negative; operands must fit the op.
+
+No method looks at how its operands were computed. The compiler's passes fold and recognise ops.
+"""
 
 import string
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from . import affine
 from .graph import Body, Location, Op, Operand, Value
 from .types import FLOATS, HALVES, Shape, Size, Type, broadcast_shapes, replaced, smallest
 
@@ -36,7 +38,6 @@ class Builder:
             reached = name == "argument" or any(x.differentiable for x in operands)
             passes_gradient = reached and name != "stop_gradient"
             for value in self._built[key]:
-                value.affine = affine.infer(value)
                 value.differentiable = passes_gradient and value.dtype in FLOATS
         return self._built[key]
 
@@ -140,8 +141,6 @@ class Builder:
         return x if x.shape == shape else self.op("broadcast", [x], Type(x.dtype, shape))
 
     def reshape(self, x: Value, shape: Shape) -> Value:
-        if x.shape != shape:
-            x = x.source("reshape") or x
         return x if x.shape == shape else self.op("reshape", [x], Type(x.dtype, shape))
 
     def with_a_dimension(self, x: Value) -> Value:
@@ -155,8 +154,6 @@ class Builder:
 
     def transpose(self, x: Value, dims: Sequence[int]) -> Value:
         dims = [dim % x.rank for dim in dims]
-        if source := x.source("transpose"):
-            x, dims = source, [x.op.attributes["dims"][dim] for dim in dims]
         if dims == sorted(dims):
             return x
         return self.op("transpose", [x], Type(x.dtype, tuple(x.shape[d] for d in dims)), dims=dims)

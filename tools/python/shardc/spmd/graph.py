@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from .types import Shape, Type
 
 if TYPE_CHECKING:
-    from .affine import Affine
     from .builder import Builder
 
 
@@ -38,7 +37,6 @@ class Op:
 class Value:
     op: Op
     index: int = 0
-    affine: "Affine | None" = None
     differentiable: bool = False  # whether its gradient reaches an argument of the function
 
     @property
@@ -56,10 +54,6 @@ class Value:
     @property
     def rank(self) -> int:
         return len(self.shape)
-
-    def source(self, name: str) -> "Value | None":
-        """The first operand of this value's op, if that is a `name`."""
-        return self.op.operands[0] if self.op.name == name else None
 
     def __add__(self, other: "Operand") -> "Value":
         return self.op.builder.apply("add", self, other)

@@ -18,8 +18,11 @@ AFTER_OPERANDS = (
     "dims",
     "start",
     "step",
+    "strides",
     "low",
     "high",
+    "input_dilation",
+    "kernel_dilation",
     "epsilon",
     "scale",
     "causal",
@@ -36,7 +39,9 @@ NON_FINITE = {
 
 
 @dataclass
-class Port:
+class IoTensor:
+    """An argument or result of a function."""
+
     name: str
     value: Value
     sharding: Sharding | None = None
@@ -48,8 +53,8 @@ class Port:
 @dataclass
 class Function:
     name: str
-    arguments: list[Port]
-    results: list[Port]
+    arguments: list[IoTensor]
+    results: list[IoTensor]
 
 
 def quoted(text: str) -> str:
@@ -95,13 +100,13 @@ class _Printer:
         return sorted(used, key=lambda symbol: (symbol.follows is not None, symbol.name))
 
     def function(self, function: Function) -> str:
-        positions = {port.value: index for index, port in enumerate(function.arguments)}
+        positions = {tensor.value: index for index, tensor in enumerate(function.arguments)}
         self._names = {value: f"%arg{index}" for value, index in positions.items()}
         arguments = [
-            f"{self._name(p.value)}: {self._port(p, positions)}" for p in function.arguments
+            f"{self._name(p.value)}: {self._tensor(p, positions)}" for p in function.arguments
         ]
-        results = [self._port(port, positions) for port in function.results]
-        returned = [port.value for port in function.results]
+        results = [self._tensor(tensor, positions) for tensor in function.results]
+        returned = [tensor.value for tensor in function.results]
         ops = sorted(ancestors(returned) - {x.op for x in positions}, key=lambda op: op.serial)
         self._last_uses = {x: op.serial for op in ops for x in op.operands}
         self._last_uses |= dict.fromkeys(returned, math.inf)
@@ -146,18 +151,18 @@ class _Printer:
             return ""
         return f" loc({self.locations.setdefault(op.location, f'#loc{len(self.locations)}')})"
 
-    def _port(self, port: Port, positions: Mapping[Value, int]) -> str:
-        self._types.add(port.value.type)
-        attributes = [f"spmd.name = {quoted(port.name)}"]
-        if port.sharding is not None:
-            attributes.append(f"spmd.sharding = {_sharding_text(port.sharding)}")
-        if port.frozen:
+    def _tensor(self, tensor: IoTensor, positions: Mapping[Value, int]) -> str:
+        self._types.add(tensor.value.type)
+        attributes = [f"spmd.name = {quoted(tensor.name)}"]
+        if tensor.sharding is not None:
+            attributes.append(f"spmd.sharding = {_sharding_text(tensor.sharding)}")
+        if tensor.frozen:
             attributes.append("spmd.frozen")
-        if port.state:
-            attributes.append(f"spmd.state = {quoted(port.state)}")
-        if port.updates:
-            attributes.append(f"spmd.updates = {positions[port.updates]}")
-        return f"{port.value.type} {{{', '.join(attributes)}}}"
+        if tensor.state:
+            attributes.append(f"spmd.state = {quoted(tensor.state)}")
+        if tensor.updates:
+            attributes.append(f"spmd.updates = {positions[tensor.updates]}")
+        return f"{tensor.value.type} {{{', '.join(attributes)}}}"
 
     def _op(self, op: Op) -> str:
         self._types.update(op.types)

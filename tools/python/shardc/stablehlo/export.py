@@ -1,4 +1,4 @@
-"""Exports a jitted JAX function: lowers it, names and annotates its ports, and writes the files."""
+"""Exports a jitted JAX function: lowers it, annotates its signature, and writes the files."""
 
 import inspect
 import re
@@ -33,7 +33,7 @@ OPTAX_ZEROS = {"EmaState", "FactoredState", "TraceState"} | {
 
 
 @dataclass
-class Port:
+class IoTensor:
     name: str
     type: Any
     attributes: dict[str, Any]
@@ -67,7 +67,7 @@ def export_function(
         module = _lower(function, args, kwargs or {}, mesh)
     with module.context, ir.Location.unknown():
         main = ir.SymbolTable(module.operation)["main"]
-        arguments, results = _ports(main)
+        arguments, results = _tensors(main)
         _shard(module, arguments + results, mesh, shardings or {})
         stored = _freeze(arguments, frozen)
         state = _update(arguments, results, updates or {})
@@ -76,14 +76,16 @@ def export_function(
             if stored or state
             else {}
         )
-        values = _values(examples, [port.name for port in stored + state])
+        values = _values(examples, [tensor.name for tensor in stored + state])
         if state and _differentiates(module):
             moments = _optax_zeros(examples) - _subtracted_from(main, arguments)
             _require_loading(state, values.keys() | moments)
         _mark_state(state, values, zeros)
         module.attributes[ID_ATTRIBUTE] = ir.StringAttr.get(BLANK_ID)
-        for key, ports in (("arg_attrs", arguments), ("res_attrs", results)):
-            main.attributes[key] = ir.ArrayAttr.get([ir.DictAttr.get(p.attributes) for p in ports])
+        for key, tensors in (("arg_attrs", arguments), ("res_attrs", results)):
+            main.attributes[key] = ir.ArrayAttr.get(
+                [ir.DictAttr.get(p.attributes) for p in tensors]
+            )
     with progress.step("Writing the model"):
         write_export(Path(folder), generic_form(module), values, save_file, linked={})
     return Path(folder, files.MODEL_FILE)
@@ -106,7 +108,7 @@ def _dotted(path: str) -> str:
     return re.sub(r"\['(.*?)'\]|\[(.*?)\]", lambda key: f".{key[key.lastindex or 0]}", path)
 
 
-def _ports(main: Any) -> tuple[list[Port], list[Port]]:
+def _tensors(main: Any) -> tuple[list[IoTensor], list[IoTensor]]:
     def attributes(key: str, index: int) -> dict[str, Any]:
         listed = main.attributes[key][index] if key in main.attributes else ()
         return {entry.name: entry.attr for entry in listed}
@@ -114,19 +116,19 @@ def _ports(main: Any) -> tuple[list[Port], list[Port]]:
     arguments, results = [], []
     for i, value in enumerate(main.arguments):
         name = _dotted(value.location.name_str) if isinstance(value.location, ir.NameLoc) else ""
-        arguments.append(Port(name or f"arg{i}", value.type, attributes("arg_attrs", i)))
+        arguments.append(IoTensor(name or f"arg{i}", value.type, attributes("arg_attrs", i)))
     for i, type in enumerate(main.type.results):
         own = attributes("res_attrs", i)
         path = _dotted(own["jax.result_info"].value) if "jax.result_info" in own else ""
         path = path.removeprefix("result").removeprefix(".") or str(i)
-        results.append(Port(f"result{path}" if path[0].isdecimal() else path, type, own))
-    for port in arguments + results:
-        port.attributes["spmd.name"] = ir.StringAttr.get(port.name)
+        results.append(IoTensor(f"result{path}" if path[0].isdecimal() else path, type, own))
+    for tensor in arguments + results:
+        tensor.attributes["spmd.name"] = ir.StringAttr.get(tensor.name)
     return arguments, results
 
 
 def _shard(
-    module: Any, ports: Sequence[Port], mesh: dict[str, int], specs: Mapping[str, Spec]
+    module: Any, tensors: Sequence[IoTensor], mesh: dict[str, int], specs: Mapping[str, Spec]
 ) -> None:
     body, name = module.regions[0].blocks[0], None
     for op in body.operations:
@@ -142,11 +144,11 @@ def _shard(
         with ir.InsertionPoint.at_block_begin(body):
             sdy.MeshOp(name, ir.Attribute.parse(f"#sdy.mesh<[{sizes}]>"))
     patterns = Patterns(specs, mesh)
-    for port in ports:
-        sharding = patterns.find([port.name], port.type.rank)
+    for tensor in tensors:
+        sharding = patterns.find([tensor.name], tensor.type.rank)
         if sharding is not None and mesh:
             text = f"#sdy.sharding<@{name}, {dimensions_text(sharding)}>"
-            port.attributes["sdy.sharding"] = ir.Attribute.parse(text)
+            tensor.attributes["sdy.sharding"] = ir.Attribute.parse(text)
     patterns.check_all_matched()
 
 
@@ -154,43 +156,45 @@ def _is_within(name: str, tree: str) -> bool:
     return name == tree or name.startswith(f"{tree}.")
 
 
-def _matching(ports: Sequence[Port], patterns: Sequence[str], refusal: str) -> list[Port]:
+def _matching(tensors: Sequence[IoTensor], patterns: Sequence[str], refusal: str) -> list[IoTensor]:
     """A pattern is a name, a tree or shell-style. One that matches nothing is refused."""
     matches = []
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        found = [p for p in ports if _is_within(p.name, pattern) or fnmatchcase(p.name, pattern)]
+        found = [p for p in tensors if _is_within(p.name, pattern) or fnmatchcase(p.name, pattern)]
         if not found:
             raise Error(f"{refusal} matches {pattern!r}")
         matches += found
     return matches
 
 
-def _freeze(arguments: Sequence[Port], patterns: Sequence[str]) -> list[Port]:
-    ports = _matching(arguments, patterns, "frozen: no argument that the function uses")
-    for port in ports:
-        port.attributes["spmd.frozen"] = ir.UnitAttr.get()
-    return ports
+def _freeze(arguments: Sequence[IoTensor], patterns: Sequence[str]) -> list[IoTensor]:
+    tensors = _matching(arguments, patterns, "frozen: no argument that the function uses")
+    for tensor in tensors:
+        tensor.attributes["spmd.frozen"] = ir.UnitAttr.get()
+    return tensors
 
 
 def _update(
-    arguments: Sequence[Port], results: Sequence[Port], updates: Mapping[str, str]
-) -> list[Port]:
-    ports, by_name = [], {port.name: port for port in results}
+    arguments: Sequence[IoTensor], results: Sequence[IoTensor], updates: Mapping[str, str]
+) -> list[IoTensor]:
+    tensors, by_name = [], {tensor.name: tensor for tensor in results}
     for old, new in updates.items():
-        found = [(i, port) for i, port in enumerate(arguments) if _is_within(port.name, old)]
+        found = [(i, tensor) for i, tensor in enumerate(arguments) if _is_within(tensor.name, old)]
         if not found:
             raise Error(f"updates: the function uses no argument {old!r}")
-        for index, port in found:
-            name = new + port.name.removeprefix(old)
-            if name not in by_name or by_name[name].type != port.type:
-                raise Error(f"updates: {port.name} needs a result {name} of its type, {port.type}")
-            if "spmd.frozen" in port.attributes:
-                raise Error(f"updates: {port.name} is frozen")
+        for index, tensor in found:
+            name = new + tensor.name.removeprefix(old)
+            if name not in by_name or by_name[name].type != tensor.type:
+                raise Error(
+                    f"updates: {tensor.name} needs a result {name} of its type, {tensor.type}"
+                )
+            if "spmd.frozen" in tensor.attributes:
+                raise Error(f"updates: {tensor.name} is frozen")
             attributes = by_name[name].attributes
-            attributes["spmd.name"] = port.attributes["spmd.name"]
+            attributes["spmd.name"] = tensor.attributes["spmd.name"]
             attributes["spmd.updates"] = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), index)
-            ports.append(port)
-    return ports
+            tensors.append(tensor)
+    return tensors
 
 
 def _differentiates(module: Any) -> bool:
@@ -198,26 +202,26 @@ def _differentiates(module: Any) -> bool:
     return "jvp(" in generic_form(module)
 
 
-def _require_loading(state: Sequence[Port], exempt: Set[str]) -> None:
+def _require_loading(state: Sequence[IoTensor], exempt: Set[str]) -> None:
     """In a trainer, state without values may be weights, their average or running statistics."""
-    for port in state:
-        if port.name not in exempt:
-            port.attributes["spmd.state"] = ir.StringAttr.get("loaded")
+    for tensor in state:
+        if tensor.name not in exempt:
+            tensor.attributes["spmd.state"] = ir.StringAttr.get("loaded")
 
 
-def _mark_state(state: Sequence[Port], values: Mapping[str, Any], zeros: Sequence[str]) -> None:
+def _mark_state(state: Sequence[IoTensor], values: Mapping[str, Any], zeros: Sequence[str]) -> None:
     """What stays unmarked starts as zeros, unless the compiler finds that it is trained."""
-    named = {port.name for port in _matching(state, zeros, "zeros: no updated argument")}
-    for port in state:
-        if port.name in values:
-            is_needed = values[port.name].reshape(-1).view(np.uint8).any()
-            if is_needed and port.name in named:
-                raise Error(f"zeros: {port.name} is given with other values")
+    named = {tensor.name for tensor in _matching(state, zeros, "zeros: no updated argument")}
+    for tensor in state:
+        if tensor.name in values:
+            is_needed = values[tensor.name].reshape(-1).view(np.uint8).any()
+            if is_needed and tensor.name in named:
+                raise Error(f"zeros: {tensor.name} is given with other values")
         else:  # A random key has this type.
-            is_needed = port.type.shape[-1:] == [2] and str(port.type.element_type) == "ui32"
-        if is_needed or port.name in named:
-            kind = "zeros" if port.name in named else "loaded"
-            port.attributes["spmd.state"] = ir.StringAttr.get(kind)
+            is_needed = tensor.type.shape[-1:] == [2] and str(tensor.type.element_type) == "ui32"
+        if is_needed or tensor.name in named:
+            kind = "zeros" if tensor.name in named else "loaded"
+            tensor.attributes["spmd.state"] = ir.StringAttr.get(kind)
 
 
 def _leaves(name: str, tree: Any, is_leaf: Any = None) -> Iterator[tuple[str, Any]]:
@@ -233,14 +237,14 @@ def _optax_zeros(examples: Mapping[str, Any]) -> set[str]:
     return {leaf for name, node in nodes if is_zeros(node) for leaf, _ in _leaves(name, node)}
 
 
-def _subtracted_from(main: Any, arguments: Sequence[Port]) -> set[str]:
+def _subtracted_from(main: Any, arguments: Sequence[IoTensor]) -> set[str]:
     """Yogi keeps its second moment in Adam's state, but starts it above zero.
 
     It is told apart by its update, which subtracts from the moment where Adam's scales it.
     """
     return {
-        port.name
-        for port, value in zip(arguments, main.arguments, strict=True)
+        tensor.name
+        for tensor, value in zip(arguments, main.arguments, strict=True)
         if any(u.owner.name == "stablehlo.subtract" and u.operand_number == 0 for u in value.uses)
     }
 

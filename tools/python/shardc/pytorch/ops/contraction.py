@@ -12,25 +12,8 @@ from .call import Argument, Call, translates
 BATCH = "abcdefghij"
 
 
-def unflattened(x: Value) -> Value:
-    """What `x` was before its leading dimensions were merged. Apart, each keeps its sharding."""
-    source = x.source("reshape")
-    if source and x.rank:
-        width = 1
-        for dim in range(source.rank - 1, x.rank - 1, -1):
-            size = source.shape[dim]
-            if not isinstance(size, int):
-                break
-            width *= size
-            if width == x.shape[-1]:
-                return x.op.builder.reshape(source, (*source.shape[:dim], width))
-    return x
-
-
 def _project(b: Builder, x: Value, weight: Value, term: str, bias: Value | None) -> Value:
     """Contracts the last dimension of `x` with the letter k of the weight's term."""
-    if not bias or bias.rank < 2:
-        x = unflattened(x)
     rows = BATCH[: x.rank - 1]
     product = b.einsum([rows + "k", term], rows + term.replace("k", ""), [x, weight])
     return product + bias if bias else product

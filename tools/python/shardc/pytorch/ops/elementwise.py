@@ -8,7 +8,6 @@ from ...spmd.builder import Builder
 from ...spmd.graph import Value
 from ...spmd.types import FLOATS, HALVES
 from .call import Argument, Call, translates
-from .norms import fuse_rms_norm
 
 RENAMED = {
     "maximum": "max",
@@ -67,23 +66,15 @@ def add(call: Call, x: Argument, y: Argument, alpha: Argument = 1) -> Value:
 @translates("mul.Tensor mul.Scalar")
 def multiply(call: Call, x: Argument, y: Argument) -> Value:
     x, y = _operands(call, x, y)
-    if call.dtype == "i1":
-        return call.b.apply("and", x, y)
-    return fuse_rms_norm(call.b, x, y) or fuse_rms_norm(call.b, y, x) or x * y
+    return call.b.apply("and" if call.dtype == "i1" else "mul", x, y)
 
 
 @translates("pow.Tensor_Scalar square")
 def power(call: Call, base: Value, exponent: Argument = 2) -> Value:
     x, y = _operands(call, base, exponent)
-    match exponent if isinstance(exponent, int | float) else None:
-        case 2:
-            return x * x
-        case 3:
-            return x * x * x
-        case 0.5:
-            return call.b.apply("sqrt", x)
-        case -0.5:
-            return call.b.apply("rsqrt", x)
+    if isinstance(exponent, float) and abs(exponent) == 0.5:
+        # PyTorch takes the root, which differs from the power at -0 and at -inf.
+        return call.b.apply("sqrt" if exponent > 0 else "rsqrt", x)
     return call.b.apply("pow", x, y)
 
 

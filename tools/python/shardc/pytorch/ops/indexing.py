@@ -54,8 +54,6 @@ class _Lookup:
 def _wrapped(call: Call, index: Value, size: Size) -> Value:
     if index.dtype in ("i1", "ui8"):
         raise Unsupported("a boolean index, whose result's size depends on the data")
-    if index.affine and index.affine.never_negative(index.shape):
-        return index
     length = call.b.cast(call.sizes.value(call.b, size), index.dtype)
     return call.b.where(call.b.compare("lt", index, 0), index + length, index)
 
@@ -69,14 +67,8 @@ def _advanced(call: Call, x: Value, indices: Sequence[Value | None]) -> tuple[_L
     for dim, index in given.items():
         index = _wrapped(call, index, call.example(0).shape[dim])
         index, index_term = call.b.squeeze(index, fresh[len(shape) - index.rank :])
-        counts_up = index.affine == call.b.iota(x.shape[dim]).affine and index.rank == 1
-        may_drop = lookup.indices or dim != max(given)
-        if counts_up and may_drop and index.shape[0] == x.shape[dim] and index_term not in term:
-            # x[arange(batch), ...] is a batch dimension, which stays sharded at no cost.
-            term = lookup.terms[0] = term.replace(term[dim], index_term)
-        else:
-            lookup.indices.append(index)
-            lookup.terms.append(index_term)
+        lookup.indices.append(index)
+        lookup.terms.append(index_term)
     at = min(given) if max(given) - min(given) < len(given) else 0
     rest = [(term[dim], size) for dim, size in enumerate(x.shape) if dim not in given]
     dims = [*rest[:at], *zip(fresh, shape, strict=True), *rest[at:]]

@@ -4,10 +4,10 @@ from typing import Any
 
 from ...spmd.builder import Builder
 from ...spmd.graph import Value
-from ...spmd.types import FLOATS, HALVES, Type
+from ...spmd.types import FLOATS, Type
 from ..sizes import Unsupported
 from .call import Call, fixed, translates
-from .contraction import BATCH, unflattened
+from .contraction import BATCH
 
 REDUCTIONS = ("none", "mean", "sum")
 
@@ -43,9 +43,7 @@ def cross_entropy(
     b = call.b
     if targets.dtype in FLOATS:
         return _soft_cross_entropy(b, logits, targets, weights, reduction, label_smoothing)
-    logits = unflattened(b.move(logits, min(1, logits.rank - 1), -1))
-    if (narrow := logits.source("cast")) and narrow.dtype in HALVES and logits.dtype == "f32":
-        logits = narrow  # The op computes in f32 anyway.
+    logits = b.move(logits, min(1, logits.rank - 1), -1)
     rows = logits.shape[:-1]
     operands = [logits, b.reshape(call.tensor(targets, "i64"), rows)]
     operands += [call.tensor(weights, "f32")] if weights else []
@@ -59,17 +57,6 @@ def cross_entropy(
     )[0]
 
 
-def _logits_of(b: Builder, x: Value) -> Value | None:
-    """The logits in the shape of `x`, if that is their log-softmax over its classes."""
-    classes, normalised = min(1, x.rank - 1), x
-    if (source := x.source("reshape")) and x.rank == 2 and source.shape[-1:] == x.shape[-1:]:
-        classes, normalised = source.rank - 1, source
-    logits = normalised.source("log_softmax")
-    if logits and logits.rank and normalised.op.attributes["dim"] % logits.rank == classes:
-        return b.reshape(logits, x.shape)
-    return None
-
-
 @translates("nll_loss_nd")
 def negative_log_likelihood(
     call: Call,
@@ -80,8 +67,6 @@ def negative_log_likelihood(
     ignore_index: int = -100,
 ) -> Value:
     b = call.b
-    if logits := _logits_of(b, x):
-        return cross_entropy(call, logits, targets, weights, reduction, ignore_index)
     x = b.widen(b.move(x, min(1, x.rank - 1), -1))
     targets, rows = b.reshape(call.tensor(targets, "i64"), x.shape[:-1]), BATCH[: x.rank - 1]
     counts = b.compare("ne", targets, fixed(ignore_index, "an ignore_index"))

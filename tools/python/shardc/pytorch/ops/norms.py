@@ -1,4 +1,4 @@
-"""Layer, group, instance and batch norm, and RMS norm, also where a model spells that one out."""
+"""Layer, group, instance, batch and RMS norm."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,6 @@ import torch
 
 from ...spmd.builder import Builder
 from ...spmd.graph import Value
-from ...spmd.types import HALVES
 from ..sizes import Unsupported
 from .call import Call, fixed, translates
 
@@ -80,40 +79,6 @@ def rms_norm(
 ) -> Value:
     eps = torch.finfo(torch.float32).eps if eps is None else eps
     return _normalize(call, x, len(shape), gain, None, eps, rms=True)
-
-
-def _rms_epsilon(x: Value, scale: Value) -> float | None:
-    """The epsilon, if `scale` is rsqrt(mean(x * x over the last dimension) + epsilon)."""
-    total = scale.source("rsqrt")
-    if not total or total.op.name != "add":
-        return None
-    mean, epsilon = total.op.operands
-    square = mean.source("reduce")
-    if (
-        square
-        and (square.op.name, square.op.operands) == ("mul", (x, x))
-        and mean.op.attributes == {"kind": "mean", "dims": [x.rank - 1]}
-        and mean.rank == x.rank
-        and isinstance(number := epsilon.op.attributes.get("value"), float)
-    ):
-        return number
-    return None
-
-
-def fuse_rms_norm(b: Builder, x: Value, y: Value) -> Value | None:
-    """The product x * y as one op, if y is x's RMS scale or the gain of the RMS norm x."""
-    if (epsilon := _rms_epsilon(x, y)) is not None:
-        return b.op("layer_norm", [x], x.type, epsilon=epsilon, rms=True)
-    norm = (x.source("cast") or x) if x.dtype in HALVES else x
-    source = norm.source("layer_norm")
-    if not source or len(norm.op.operands) > 1 or y.shape != x.shape[-1:]:
-        return None
-    if norm is not x:
-        # The op widens and narrows by itself.
-        source = source.source("cast")
-    if not source or source.dtype != x.dtype:
-        return None
-    return b.op("layer_norm", [source, y], x.type, **norm.op.attributes)
 
 
 @translates("batch_norm")

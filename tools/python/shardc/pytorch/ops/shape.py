@@ -94,7 +94,7 @@ def positions(call: Call, start: Any, count: Size, step: Argument) -> Value:
     return call.b.iota(count) * call.tensor(step, "i64") + call.sizes.value(call.b, start)
 
 
-def _cut(call: Call, x: Value, dim: int, start: Argument, count: Size, step: Argument) -> Value:
+def _sliced(call: Call, x: Value, dim: int, start: Argument, count: Size, step: Argument) -> Value:
     if count == 0:
         return call.b.full(0, Type(x.dtype, replaced(x.shape, dim, 0)))
     start = slice_start(call, dim, start)
@@ -108,19 +108,19 @@ def _cut(call: Call, x: Value, dim: int, start: Argument, count: Size, step: Arg
 def slice_(
     call: Call, x: Value, dim: int = 0, start: Argument = None, _end: Any = None, step: Argument = 1
 ) -> Value:
-    return _cut(call, x, dim, start, call.shape[dim], step)
+    return _sliced(call, x, dim, start, call.shape[dim], step)
 
 
 @translates("select.int")
 def select(call: Call, x: Value, dim: int, index: Argument) -> Value:
-    return _cut(call, x, dim, index, 1, 1)
+    return _sliced(call, x, dim, index, 1, 1)
 
 
 @translates("split.Tensor split_with_sizes chunk")
 def split(call: Call, x: Value, _sizes: Any, dim: int = 0) -> list[Value]:
     lengths = [expression(piece.shape[dim]) for piece in call.node.meta["val"]]
     pieces = zip(itertools.accumulate(lengths[:-1], initial=0), call.types, strict=True)
-    return [_cut(call, x, dim, start, type.shape[dim], 1) for start, type in pieces]
+    return [_sliced(call, x, dim, start, type.shape[dim], 1) for start, type in pieces]
 
 
 @translates("unbind.int")

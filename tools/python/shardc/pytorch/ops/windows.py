@@ -1,4 +1,4 @@
-"""Convolution and pooling: windows become dimensions, which an einsum or a reduction removes."""
+"""Convolution, and pooling, whose windows become dimensions that a reduction removes."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +13,11 @@ from .reduction import first_extreme
 Steps = Sequence[int]
 
 
+def _per_dimension(steps: Steps, count: int) -> list[int]:
+    """PyTorch lets one number stand for all dimensions."""
+    return (list(steps) * count)[:count]
+
+
 def _windows(
     call: Call,
     x: Value,
@@ -24,10 +29,10 @@ def _windows(
 ) -> Value:
     """Replaces each of the last dimensions by two: the windows, and the elements of each.
 
-    Windows that tile the input, as a patch embedding's do, are a reshape. Others are gathered.
+    Windows that tile the input are a reshape. Others are gathered.
     """
     b, count = call.b, len(widths)
-    stride, padding, gaps = ((list(steps) * count)[:count] for steps in (stride, padding, gaps))
+    stride, padding, gaps = (_per_dimension(steps, count) for steps in (stride, padding, gaps))
     for i in reversed(range(count)):
         dim = x.rank - 2 * (count - i) + 1
         size, windows = (fixed(n, "an image size") for n in (x.shape[dim], call.shape[i - count]))
@@ -69,17 +74,23 @@ def convolution(
     groups: int = 1,
 ) -> Value:
     b, spatial = call.b, weight.rank - 2
-    x = b.reshape(x, (1,) * (weight.rank - x.rank) + x.shape)
-    x = _windows(call, x, weight.shape[2:], stride, padding, dilation, 0)
-    places, taps, group = "xyz"[:spatial], "uvw"[:spatial], "g" * (groups > 1)
-    filters = fixed(weight.shape[0], "a number of filters")
-    if group:
-        x = b.reshape(x, replaced(x.shape, 1, groups, weight.shape[1]))
-        weight = b.reshape(weight, replaced(weight.shape, 0, groups, filters // groups))
-    image = "".join(place + tap for place, tap in zip(places, taps, strict=True))
-    result = b.einsum([f"b{group}c{image}", f"{group}nc{taps}"], f"b{group}n{places}", [x, weight])
-    result = b.reshape(result, call.shape)
-    return result + b.reshape(bias, (filters, *[1] * spatial)) if bias else result
+    unbatched = (1,) * (weight.rank - x.rank)
+    for size in (*x.shape[-spatial:], *weight.shape[2:]):
+        fixed(size, "an image size")
+    places, padding = "ABC"[:spatial], _per_dimension(padding, spatial)
+    result = b.op(
+        "convolution",
+        [b.reshape(x, unbatched + x.shape), weight],
+        Type(x.dtype, unbatched + call.shape),
+        equation=f"bi{places},oi{'MNO'[:spatial]}->bo{places}",
+        strides=_per_dimension(stride, spatial),
+        low=padding,
+        high=padding,
+        input_dilation=[1] * spatial,
+        kernel_dilation=_per_dimension(dilation, spatial),
+        groups=groups,
+    )
+    return result + b.reshape(bias, (*bias.shape, *[1] * spatial)) if bias else result
 
 
 @translates("convolution")
@@ -107,7 +118,7 @@ def max_pool(
     if x.dtype not in FLOATS:
         raise Unsupported("pooling of integers")
     count = int(call.name[-2])
-    widths = (list(widths) * count)[:count]
+    widths = _per_dimension(widths, count)
     windows = _windows(call, x, widths, stride or widths, padding, dilation, -math.inf)
     if not call.trains:
         return _pooled(call, "max", windows, count)
@@ -131,7 +142,7 @@ def average_pool(
     if ceil or divisor or (any(padding) and not counts_padding):
         raise Unsupported("another divisor than the window's size")
     count = int(call.name[-2])
-    widths = (list(widths) * count)[:count]
+    widths = _per_dimension(widths, count)
     return _pooled(
         call, "mean", _windows(call, x, widths, stride or widths, padding, (1,), 0), count
     )

@@ -1,0 +1,207 @@
+#include "passes/recognize/affine.h"
+
+#include <math.h>
+#include <string.h>
+
+// The limits on the ops that one query visits and on their constants keep an i32 sum from wrapping.
+enum { MAX_VISITS = 64, MAX_CONSTANT = 1 << 24 };
+
+static bool is_uniform(const Affine *form) {
+  static const int64_t flat[MAX_RANK];
+  return !form->scalar_count && memcmp(form->slopes, flat, sizeof flat) == 0;
+}
+
+static bool add_scalar(Affine *sum, Value scalar, int64_t weight) {
+  int i = 0;
+  while (i < sum->scalar_count && !same_value(sum->scalars[i], scalar))
+    i++;
+  if (i == MAX_SCALARS)
+    return false;
+  if (i < sum->scalar_count)
+    weight += sum->weights[i];
+  else
+    sum->scalar_count++;
+  sum->scalars[i] = weight ? scalar : sum->scalars[--sum->scalar_count];
+  sum->weights[i] = weight ? weight : sum->weights[sum->scalar_count];
+  return true;
+}
+
+static bool read_op(View view, Affine *form, int *visits);
+
+// Adds factor * view to a sum whose slopes belong to `letters`.
+static bool add_view(Affine *sum, View view, int64_t factor, const char *letters, int *visits) {
+  view = peel(view);
+  DType type = dtype_of(view.value);
+  if ((*visits)++ >= MAX_VISITS || !(is_index_type(type) || type == SHARDC_I1))
+    return false;
+  Affine term = {0};
+  if (!read_op(view_of(view.program, view.value), &term, visits))
+    return type != SHARDC_I1 && letters_within(view.dims, "") &&
+           add_scalar(sum, view.value, factor);
+  sum->constant += factor * term.constant;
+  for (int d = 0; view.dims[d]; d++)
+    if (view.dims[d] != UNIT)
+      sum->slopes[term_find(letters, view.dims[d])] += factor * term.slopes[d];
+  for (int i = 0; i < term.scalar_count; i++)
+    if (!add_scalar(sum, term.scalars[i], factor * term.weights[i]))
+      return false;
+  return true;
+}
+
+// Adds an operand along its own dimensions, for ops that do not broadcast.
+static bool add_operand(Affine *sum, View view, int index, int64_t factor, int *visits) {
+  View input = view_of(view.program, operand(view_op(view), index));
+  return add_view(sum, input, factor, input.dims, visits);
+}
+
+static bool read_slice(View view, Affine *form, int *visits) {
+  if (attr_flag(view_op(view), "step") || !add_operand(form, view, 0, 1, visits))
+    return false;
+  Ints start = attr_ints(view_op(view), "start");
+  for (int d = 0; d < start.count; d++) {
+    if (start.at[d] < 0 && form->slopes[d]) // It counts from an end that may vary.
+      return false;
+    form->constant += start.at[d] * form->slopes[d];
+  }
+  return true;
+}
+
+// Two pieces of which the second continues the first, as in [p - 1] and [p, p + 1, p + 2].
+static bool read_concatenation(View view, Affine *form, int *visits) {
+  Op op = view_op(view);
+  if (operand_count(op) != 2 || !add_operand(form, view, 0, 1, visits))
+    return false;
+  Affine gap = *form;
+  if (!add_operand(&gap, view, 1, -1, visits))
+    return false;
+  int dim = attr_dim(op, rank_of(view.value));
+  Size first = shape_of(view.program, operand(op, 0)).dims[dim];
+  // A piece of length 1 fits any slope.
+  if (first == 1) {
+    form->slopes[dim] = -gap.constant;
+    gap.slopes[dim] -= gap.constant;
+  }
+  if (shape_of(view.program, operand(op, 1)).dims[dim] == 1)
+    gap.slopes[dim] = 0;
+  return !size_symbols(first) && is_uniform(&gap) && gap.constant == -first * form->slopes[dim];
+}
+
+// Where an index out of range is an error, looking up an affine table substitutes the indices.
+static bool read_gather(View view, Affine *form, int *visits) {
+  Op op = view_op(view);
+  Affine table = {0};
+  if (!add_operand(&table, view, 0, 1, visits) || attr_is(op, "out_of_range", "zero") ||
+      (!checks_indices(op) && !is_uniform(&table)))
+    return false;
+  *form = table;
+  memset(form->slopes, 0, sizeof form->slopes);
+  Equation e = equation_of(op);
+  for (int d = 0, i = 0; e.inputs[0][d]; d++) {
+    int kept = term_find(e.output, e.inputs[0][d]);
+    i += kept < 0;
+    if (kept >= 0)
+      form->slopes[kept] += table.slopes[d];
+    else if (table.slopes[d] && !add_view(form, view_as(view.program, operand(op, i), e.inputs[i]),
+                                          table.slopes[d], e.output, visits))
+      return false;
+  }
+  return true;
+}
+
+static bool read_op(View view, Affine *form, int *visits) {
+  OpKind kind = view_kind(view);
+  Op op = view_op(view);
+  DType type = dtype_of(view.value);
+  double number;
+  switch (kind) {
+  case OP_IOTA:
+    form->slopes[attr_dim(op, rank_of(view.value))] = 1;
+    return type != SHARDC_I1;
+  case OP_CONSTANT:
+    if (!view_is_number(view, &number) || fabs(number) > MAX_CONSTANT)
+      return false;
+    form->constant = (int64_t)number;
+    return true;
+  case OP_ADD:
+  case OP_SUB: // A scalar of unknown size could make an i32 wrap.
+    return type != SHARDC_I1 && add_view(form, view_input(view, 0), 1, view.dims, visits) &&
+           add_view(form, view_input(view, 1), kind == OP_ADD ? 1 : -1, view.dims, visits) &&
+           (type == SHARDC_I64 || !form->scalar_count);
+  case OP_CAST:
+    return type != SHARDC_I1 && add_operand(form, view, 0, 1, visits) &&
+           (type == SHARDC_I64 || !form->scalar_count);
+  case OP_WHERE: // The test that wraps negative indices around is often a constant by now.
+    return view_is_number(view_input(view, 0), &number) &&
+           add_view(form, view_input(view, number != 0 ? 1 : 2), 1, view.dims, visits);
+  case OP_GATHER:
+    return read_gather(view, form, visits);
+  case OP_SCAN:
+    return add_operand(form, view, 0, 1, visits) && is_uniform(form) && form->constant == 0;
+  case OP_SLICE:
+    return read_slice(view, form, visits);
+  case OP_CONCATENATE:
+    return type != SHARDC_I1 && read_concatenation(view, form, visits);
+  default:
+    return false;
+  }
+}
+
+bool match_difference(View left, View right, const char *letters, Affine *difference) {
+  int visits = 0;
+  *difference = (Affine){0};
+  return add_view(difference, left, 1, letters, &visits) &&
+         add_view(difference, right, -1, letters, &visits);
+}
+
+Value build_affine_offset(Builder *b, const Affine *form) {
+  Value sum = build_integer(b, SHARDC_I64, form->constant);
+  for (int i = 0; i < form->scalar_count; i++) {
+    Value scalar = build_cast(b, build_reshape(b, form->scalars[i], (Shape){0}), SHARDC_I64);
+    sum = build_binary(b, OP_ADD, sum,
+                       build_with_scalar(b, OP_MUL, scalar, (double)form->weights[i]));
+  }
+  return sum;
+}
+
+char position_letter(View view) {
+  Affine form = {0};
+  int visits = 0, dim = 0;
+  if (!add_view(&form, view, 1, view.dims, &visits) || form.constant != 0)
+    return 0;
+  while (view.dims[dim] && form.slopes[dim] != 1)
+    dim++;
+  if (view.dims[dim])
+    form.slopes[dim] = 0;
+  return is_uniform(&form) ? view.dims[dim] : '\0';
+}
+
+// Whether a comparison has the same outcome over the whole range of its operands' difference.
+static bool decide_comparison(View root, int64_t *outcome) {
+  Affine form;
+  if (!match_difference(view_input(root, 0), view_input(root, 1), root.dims, &form) ||
+      form.scalar_count)
+    return false;
+  Shape shape = shape_of(root.program, root.value);
+  int64_t low = form.constant, high = form.constant;
+  for (int d = 0; d < shape.rank; d++) {
+    int64_t reach = form.slopes[d] * MAX(size_max(root.program, shape.dims[d]) - 1, 0);
+    *(reach < 0 ? &low : &high) += reach;
+  }
+  enum { LESS = 1, EQUAL = 2, GREATER = 4 };
+  const char *predicate = attr_string(view_op(root), "predicate");
+  int possible = (low < 0) * LESS | (low <= 0 && high >= 0) * EQUAL | (high > 0) * GREATER;
+  int accepted = *predicate == 'n' ? LESS | GREATER
+                                   : (*predicate == 'l') * LESS | term_has(predicate, 'e') * EQUAL |
+                                         (*predicate == 'g') * GREATER;
+  *outcome = (possible & accepted) != 0;
+  return !*outcome || !(possible & ~accepted);
+}
+
+Value uniform_rule(Builder *b, View root) {
+  Affine form = {0};
+  int visits = 0;
+  bool found = view_kind(root) == OP_COMPARE
+                   ? decide_comparison(root, &form.constant)
+                   : add_view(&form, root, 1, root.dims, &visits) && is_uniform(&form);
+  return found ? build_full(b, shape_of(b->program, root.value), (double)form.constant) : NO_VALUE;
+}

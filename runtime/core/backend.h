@@ -19,7 +19,7 @@ typedef struct {
 
   // Zeroed, aligned to 64 bytes or more, and never of 0 bytes.
   ShardcStatus (*allocate)(ShardcRank *rank, int64_t bytes, void **memory);
-  void (*release)(ShardcRank *rank, void *memory, int64_t bytes);
+  void (*release)(void *memory, int64_t bytes);
   // In order with the steps. On return the host memory is free to reuse, or holds the data.
   ShardcStatus (*upload)(ShardcRank *rank, void *device, const void *host, int64_t bytes);
   ShardcStatus (*download)(ShardcRank *rank, void *host, const void *device, int64_t bytes);
@@ -42,7 +42,6 @@ typedef struct Transport {
   // Optional. Sets `world->transport`. If the transport knows better (torchrun, the caller's
   // communicator), it also narrows `first_rank` and `rank_count`. It runs before any rank exists.
   ShardcStatus (*open)(World *world);
-  void (*close)(World *world); // also after a failed `open`
   // Optional. `join` runs on all ranks at once after every `create`, and sets `rank->transport`;
   // `leave` runs before `destroy`, even if `join` failed or never ran.
   ShardcStatus (*join)(ShardcRank *rank);

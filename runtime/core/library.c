@@ -1,22 +1,16 @@
 #include "runtime/core/library.h"
 
 #include <string.h>
+#include <zlib.h>
 
 const ShardcLibraryInfo *shardc_library_info(const ShardcLibrary *library) {
   return &library->info;
 }
 
-static uint64_t fnv_hash(uint64_t hash, const void *data, int64_t bytes) {
-  for (int64_t i = 0; i < bytes; i++)
-    hash = (hash ^ ((const uint8_t *)data)[i]) * UINT64_C(0x100000001b3);
-  return hash;
-}
-
 uint64_t library_fingerprint(const ShardcLibrary *library) {
   const ShardcModel *model = library->model;
-  uint64_t hash = UINT64_C(0xcbf29ce484222325);
-  hash = fnv_hash(hash, model->manifest, (int64_t)strlen(model->manifest));
-  return fnv_hash(hash, model->constants, model->constant_bytes);
+  uint64_t plan = crc32_z(0, (const Bytef *)model->manifest, strlen(model->manifest));
+  return plan << 32 | crc32_z(0, (const Bytef *)model->constants, model->constant_bytes);
 }
 
 ShardcStatus library_find_function(const ShardcLibrary *library, const char *name,

@@ -60,13 +60,13 @@ struct Heap {
   max_align_t data[];
 };
 
-void *heap_allocate(Heap **heap, int64_t bytes) {
-  Heap *block = calloc(1, sizeof(Heap) + bytes);
+void *heap_allocate(Heap **heap, int64_t bytes, int64_t alignment) {
+  Heap *block = calloc(1, sizeof(Heap) + bytes + larger(alignment - (int64_t)_Alignof(Heap), 0));
   if (!block)
     return NULL;
   block->next = *heap;
   *heap = block;
-  return block->data;
+  return (char *)block->data + (-(uintptr_t)block->data & (alignment - 1));
 }
 
 void heap_release(Heap *heap) {

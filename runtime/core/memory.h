@@ -17,14 +17,15 @@ typedef struct {
 SHARDC_MUST_USE ShardcStatus scratch_reserve(Scratch *scratch, int64_t bytes);
 void scratch_release(Scratch *scratch);
 
-// Small allocations that their owner, such as a library or a rank, frees all at once.
+// Allocations that their owner, such as a library or a rank, frees all at once.
 typedef struct Heap Heap;
 
-void *heap_allocate(Heap **heap, int64_t bytes); // zeroed, or NULL
+void *heap_allocate(Heap **heap, int64_t bytes, int64_t alignment); // zeroed, or NULL
 void heap_release(Heap *heap);
 
 // Points `array` at `count` zeroed items on the owner's heap, or returns a failure from the caller.
 #define ALLOCATE(owner, array, count)                                                              \
-  TRY(((array) = heap_allocate(&(owner)->heap, (count) * sizeof(__typeof__(*(array)))))            \
+  TRY(((array) = heap_allocate(&(owner)->heap, (count) * sizeof(__typeof__(*(array))),             \
+                               __alignof__(*(array))))                                             \
           ? NULL                                                                                   \
           : status_no_memory())

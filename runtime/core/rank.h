@@ -16,6 +16,7 @@ typedef struct World {
   int first_rank, rank_count;
   bool oversubscribed; // there are more threads than cores
   void *transport;     // the transport's own
+  Heap *heap;          // lasts as long as the session; only the caller's thread allocates on it
   // Under MPI, copies host memory from rank 0's process to all others; otherwise NULL.
   ShardcStatus (*broadcast)(struct World *world, void *data, int bytes);
   void *launcher;       // the state behind `broadcast`
@@ -25,8 +26,8 @@ typedef struct World {
 
 typedef struct {
   const Function *function;
-  const int64_t *sizes; // MAX_SYMBOLS of them
-  void **inputs, **outputs;
+  const int64_t *sizes;     // MAX_SYMBOLS of them
+  void **inputs, **outputs; // `outputs` follows `inputs` in memory
 } RankCall;
 
 // A rank's shard of a layout at the sizes of the current call.
@@ -37,9 +38,9 @@ typedef struct {
 
 struct ShardcRank {
   World *world;
-  int index;                    // in the mesh
-  void *device, *transport;     // the back end's own
-  Heap *heap;                   // freed after the back end's `destroy`
+  int index;                // in the mesh
+  void *device, *transport; // the back end's own
+  Heap *heap;               // freed after the back end's `destroy`; only the rank's thread uses it
   const ShardcLibrary *library; // the world's
   RankCall call;
   const Step *step; // the one that is running, or NULL

@@ -1,7 +1,6 @@
 #include "runtime/core/team.h"
 
 #include "runtime/core/counter.h"
-#include "runtime/core/memory.h"
 #include "runtime/geometry/util.h"
 
 #include <pthread.h>
@@ -19,14 +18,10 @@ struct ThreadTeam {
   Counter started, finished;
   TeamWork *work; // NULL makes the threads exit
   void *context;
-  int size, threads;
+  int threads;
   bool oversubscribed;
   TeamMember members[];
 };
-
-static int64_t team_bytes(int size) {
-  return (int64_t)(sizeof(ThreadTeam) + size * sizeof(TeamMember));
-}
 
 static void *serve(void *argument) {
   TeamMember *member = argument;
@@ -40,11 +35,11 @@ static void *serve(void *argument) {
   }
 }
 
-ShardcStatus team_create(int size, bool oversubscribed, ThreadTeam **result) {
-  void *memory;
-  TRY(memory_allocate(team_bytes(size), &memory));
-  ThreadTeam *team = memory;
-  team->size = size;
+ShardcStatus team_create(Heap **heap, int size, bool oversubscribed, ThreadTeam **result) {
+  ThreadTeam *team = heap_allocate(heap, (int64_t)(sizeof *team + size * sizeof(TeamMember)),
+                                   _Alignof(ThreadTeam));
+  if (!team)
+    return status_no_memory();
   team->oversubscribed = oversubscribed;
   for (; team->threads < size - 1; team->threads++) {
     TeamMember *member = &team->members[team->threads + 1];
@@ -66,7 +61,6 @@ void team_destroy(ThreadTeam *team) {
   counter_advance(&team->started, 1);
   for (int i = 1; i <= team->threads; i++)
     pthread_join(team->members[i].thread, NULL);
-  memory_release(team, team_bytes(team->size));
 }
 
 void team_run(ThreadTeam *team, TeamWork *work, void *context) {

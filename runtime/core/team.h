@@ -1,14 +1,15 @@
 // A fixed team of threads, all of which run the function given to team_run. The caller is member 0.
 #pragma once
 
-#include "runtime/core/status.h"
+#include "runtime/core/memory.h"
 
 #include <stdbool.h>
 
 typedef struct ThreadTeam ThreadTeam;
 typedef void TeamWork(void *context, int member);
 
-SHARDC_MUST_USE ShardcStatus team_create(int size, bool oversubscribed, ThreadTeam **team);
+SHARDC_MUST_USE ShardcStatus team_create(Heap **heap, int size, bool oversubscribed,
+                                         ThreadTeam **team);
 void team_destroy(ThreadTeam *team);
 // Returns when every member has done the work.
 void team_run(ThreadTeam *team, TeamWork *work, void *context);

@@ -11,11 +11,6 @@ static ShardcStatus allocate(ShardcRank *rank, int64_t bytes, void **memory) {
   return memory_allocate(bytes, memory);
 }
 
-static void release(ShardcRank *rank, void *memory, int64_t bytes) {
-  (void)rank;
-  memory_release(memory, bytes);
-}
-
 typedef struct {
   char *target;
   const char *source; // NULL for zeros
@@ -86,7 +81,7 @@ static const Device device = {
     .create = pool_create,
     .destroy = pool_destroy,
     .allocate = allocate,
-    .release = release,
+    .release = memory_release,
     .upload = copy,
     .download = copy,
     .copy = copy,

@@ -6,7 +6,7 @@
 
 ShardcStatus check_indices(const VocabularyShard *vocabulary, Buffer indices, int64_t count,
                            bool ignoring) {
-  for (int64_t i = 0; vocabulary->rule.strict && i < count; i++) {
+  for (int64_t i = 0; vocabulary->strict && i < count; i++) {
     int64_t index = integer_at(indices.data, indices.type, i);
     if ((index < 0 || index >= vocabulary->whole) && !(ignoring && is_ignored(vocabulary, index)))
       return status_of_fault(&(ShardcFault){true, index, vocabulary->whole});

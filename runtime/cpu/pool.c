@@ -8,18 +8,16 @@ enum {
   CHUNKS_PER_THREAD = 8,        // evens out items of unequal cost
 };
 
-static int64_t pool_bytes(int threads) {
-  return (int64_t)(sizeof(WorkerPool) + threads * sizeof(Worker));
-}
-
 ShardcStatus pool_create(ShardcRank *rank) {
   const World *world = rank->world;
   int threads = (int)larger(1, world->options.threads / world->rank_count);
-  TRY(memory_allocate(pool_bytes(threads), &rank->device));
-  WorkerPool *pool = rank->device;
+  WorkerPool *pool;
+  ALLOCATE(rank, pool, 1);
+  ALLOCATE(rank, pool->workers, threads);
   pool->threads = threads;
+  rank->device = pool;
   ALLOCATE(rank, pool->packed, world->library->info.parameter_count);
-  return team_create(threads, world->oversubscribed, &pool->team);
+  return team_create(&rank->heap, threads, world->oversubscribed, &pool->team);
 }
 
 void pool_destroy(ShardcRank *rank) {
@@ -32,7 +30,6 @@ void pool_destroy(ShardcRank *rank) {
     onednn_release(pool->workers[i].primitives);
   }
   scratch_release(&pool->shared);
-  memory_release(pool, pool_bytes(pool->threads));
 }
 
 int threads_for(const ShardcRank *rank, int64_t work) {

@@ -15,7 +15,7 @@ typedef struct {
   int threads;
   Scratch shared; // for a step's own use, across its workers
   bool *packed;   // by parameter
-  Worker workers[];
+  Worker *workers;
 } WorkerPool;
 
 // About a second of work. A job can be stopped only between chunks.

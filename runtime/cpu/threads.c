@@ -213,27 +213,14 @@ static ShardcStatus collective(ShardcRank *rank, const CollectiveStep *step) {
 
 // ---- Life cycle
 
-static int64_t mailboxes_bytes(const World *world) {
-  return world->rank_count * (int64_t)sizeof(Mailbox);
-}
-
-static int64_t terms_bytes(const World *world) {
-  return world->rank_count * (int64_t)sizeof(void *);
-}
-
 static ShardcStatus open_mailboxes(World *world) {
-  TRY(memory_allocate(mailboxes_bytes(world), &world->transport));
-  Mailbox *mailboxes = world->transport;
+  Mailbox *mailboxes;
+  ALLOCATE(world, mailboxes, world->rank_count);
+  world->transport = mailboxes;
+  // Eight spare pointers keep the ranks from writing to each other's cache lines.
   for (int i = 0; i < world->rank_count; i++)
-    TRY(memory_allocate(terms_bytes(world), (void **)&mailboxes[i].terms));
+    ALLOCATE(world, mailboxes[i].terms, world->rank_count + 8);
   return NULL;
-}
-
-static void close_mailboxes(World *world) {
-  Mailbox *mailboxes = world->transport;
-  for (int i = 0; mailboxes && i < world->rank_count; i++)
-    memory_release(mailboxes[i].terms, terms_bytes(world));
-  memory_release(mailboxes, mailboxes_bytes(world));
 }
 
 static void reset_clocks(World *world) {
@@ -244,7 +231,5 @@ static void reset_clocks(World *world) {
   }
 }
 
-const Transport thread_transport = {.open = open_mailboxes,
-                                    .close = close_mailboxes,
-                                    .collective = collective,
-                                    .recover = reset_clocks};
+const Transport thread_transport = {
+    .open = open_mailboxes, .collective = collective, .recover = reset_clocks};

@@ -1,11 +1,8 @@
 // The CUDA back end's tables, and the life of a rank's GPU.
-#include "runtime/cuda/collectives.h"
+#include "runtime/cuda/backend.h"
 #include "runtime/cuda/communicators.h"
 #include "runtime/cuda/fault_reports.h"
-#include "runtime/cuda/generated.h"
 #include "runtime/cuda/handshake.h"
-#include "runtime/cuda/matmul.h"
-#include "runtime/cuda/placement.h"
 #include "runtime/cuda/replay.h"
 
 enum {
@@ -62,8 +59,8 @@ static ShardcStatus allocate(ShardcRank *rank, int64_t bytes, void **memory) {
   return queue_zero(&gpu_of(rank)->compute, *memory, bytes);
 }
 
-static void release(ShardcRank *rank, void *memory, int64_t bytes) {
-  (void)rank, (void)bytes;
+static void release(void *memory, int64_t bytes) {
+  (void)bytes;
   cudaFree(memory);
 }
 
@@ -115,7 +112,8 @@ static void destroy(ShardcRank *rank) {
   cudaFree(gpu->faults);
   cudaFree(gpu->report);
   cudaFreeHost(gpu->host_report);
-  generated_unload(gpu);
+  if (gpu->generated)
+    cudaLibraryUnload(gpu->generated);
   matmul_close(gpu);
   destroy_streams(gpu);
 }
@@ -191,7 +189,6 @@ static const Device device = {
 
 static const Transport transport = {
     .open = placement_open,
-    .close = placement_close,
     .join = communicators_join,
     .leave = leave,
     .collective = cuda_collective,

@@ -1,6 +1,8 @@
-#include "runtime/cuda/collectives.h"
-
+// Turns collectives into NCCL calls, with kernels before and after them. They all run on the
+// exchange queue, after the steps that precede them. The compute queue waits for one at once, or
+// else at its `wait` step.
 #include "runtime/cuda/algorithms.h"
+#include "runtime/cuda/backend.h"
 #include "runtime/cuda/handshake.h"
 
 enum { MOST_TRANSFERS = 128 }; // in one NCCL group

@@ -3,7 +3,6 @@
 #include "runtime/cuda/replay.h"
 #include "runtime/cuda/split.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct Communicator {
@@ -86,12 +85,6 @@ ShardcStatus peers_end_group(ShardcRank *rank, cudaStream_t stream, ShardcStatus
   return abort_on_failure(rank, status);
 }
 
-static void forget_first(NcclPeers *peers) {
-  Communicator *first = peers->list;
-  peers->list = first->next;
-  free(first);
-}
-
 void peers_abort(ShardcRank *rank) {
   NcclPeers *peers = peers_of(rank);
   if (!peers || peers->lost)
@@ -106,16 +99,15 @@ void peers_abort(ShardcRank *rank) {
     if (each->handle)
       ncclCommAbort(each->handle);
   ncclGroupEnd();
-  while (peers->list)
-    forget_first(peers);
+  peers->list = NULL;
 }
 
 // ---- Communicators
 
-static ShardcStatus add_communicator(NcclPeers *peers, const AxisList *axes) {
-  Communicator *added = malloc(sizeof *added);
-  if (!added)
-    return status_no_memory();
+static ShardcStatus add_communicator(ShardcRank *rank, const AxisList *axes) {
+  NcclPeers *peers = peers_of(rank);
+  Communicator *added;
+  ALLOCATE(rank, added, 1);
   *added = (Communicator){peers->list, *axes};
   peers->list = added;
   return NULL;
@@ -148,7 +140,7 @@ ShardcStatus communicator_of(ShardcRank *rank, const AxisList *axes, ncclComm_t 
       found = each;
   if (!found) {
     TRY(gpu_wait(rank)); // a communicator is split only while it has no work
-    TRY(add_communicator(peers, axes));
+    TRY(add_communicator(rank, axes));
     TRY(abort_on_failure(rank, split_into_newest(rank, axes_member(axes, rank->index, 0),
                                                  axes_position(axes, rank->index))));
     found = peers->list;
@@ -223,7 +215,7 @@ ShardcStatus communicators_join(ShardcRank *rank) {
   size_t bytes = (size_t)mesh_ranks(rank->world) * MOST_RECORD_BYTES;
   CUDA_TRY(cudaMalloc((void **)&peers->device_records, bytes));
   CUDA_TRY(cudaMallocHost((void **)&peers->host_records, bytes));
-  TRY(add_communicator(peers, &(AxisList){0}));
+  TRY(add_communicator(rank, &(AxisList){0}));
   peers->mesh = peers->list;
   TRY(status_within(abort_on_failure(rank, connect_mesh(rank)), "connecting the ranks"));
   return check_same_model(rank);
@@ -234,7 +226,7 @@ static ShardcStatus close_newest(ShardcRank *rank) {
   NCCL_TRY(ncclCommFinalize(peers->list->handle));
   TRY(poll_until_idle(rank, NULL));
   ncclCommDestroy(peers->list->handle);
-  forget_first(peers);
+  peers->list = peers->list->next;
   return NULL;
 }
 

@@ -1,6 +1,6 @@
-#include "runtime/cuda/generated.h"
-
+// The kernels that the compiler generated, which a model carries as PTX.
 #include "runtime/ops/generated.h"
+#include "runtime/cuda/backend.h"
 
 enum { BLOCK_THREADS = 256, MOST_BLOCKS_PER_MULTIPROCESSOR = 64 };
 
@@ -16,11 +16,6 @@ ShardcStatus generated_load(ShardcRank *rank) {
   for (int i = 0; i < library->kernel_count; i++)
     CUDA_TRY(cudaLibraryGetKernel(&gpu->kernels[i], gpu->generated, library->kernels[i].name));
   return NULL;
-}
-
-void generated_unload(Gpu *gpu) {
-  if (gpu->generated)
-    cudaLibraryUnload(gpu->generated);
 }
 
 static ShardcStatus cuda_kernel(ShardcRank *rank, const KernelStep *step) {

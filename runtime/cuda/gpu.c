@@ -4,7 +4,6 @@
 
 #include <nvtx3/nvToolsExt.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { SCRATCH_ALIGNMENT = 256, SMALLEST_SCRATCH_BLOCK = 1 << 16 };
@@ -31,14 +30,10 @@ ShardcStatus queue_zero(Queue *queue, void *memory, int64_t bytes) {
 static ShardcStatus add_scratch_block(ShardcRank *rank, ScratchBlock **end, int64_t bytes) {
   // Allocation may wait for the device, and would do so with no deadline.
   TRY(gpu_wait(rank));
-  ScratchBlock *block = calloc(1, sizeof *block);
-  if (!block)
-    return status_no_memory();
-  ShardcStatus status = CUDA_STATUS(cudaMalloc((void **)&block->memory, (size_t)bytes));
-  if (status) {
-    free(block);
-    return status_within(status, "%lld bytes of scratch memory", (long long)bytes);
-  }
+  ScratchBlock *block;
+  ALLOCATE(rank, block, 1);
+  TRY(status_within(CUDA_STATUS(cudaMalloc((void **)&block->memory, (size_t)bytes)),
+                    "%lld bytes of scratch memory", (long long)bytes));
   block->bytes = bytes;
   *end = block;
   return NULL;
@@ -64,12 +59,8 @@ void queue_reset_scratch(Queue *queue) {
 }
 
 void queue_free_scratch(Queue *queue) {
-  while (queue->scratch) {
-    ScratchBlock *block = queue->scratch;
-    queue->scratch = block->next;
+  for (ScratchBlock *block = queue->scratch; block; block = block->next)
     cudaFree(block->memory);
-    free(block);
-  }
 }
 
 ShardcStatus queue_follow(const Gpu *gpu, Queue *later, const Queue *earlier) {

@@ -1,9 +1,10 @@
+// Matrix products on cuBLASLt.
+//
 // cuBLASLt is column-major, so it computes the transposed product: its A is our b, and its B our a.
 // It caches its own heuristics, and a replayed graph skips all of this.
-#include "runtime/cuda/matmul.h"
-
-#include "runtime/cuda/kernels/kernels.h"
 #include "runtime/ops/matmul.h"
+#include "runtime/cuda/backend.h"
+#include "runtime/cuda/kernels/kernels.h"
 
 #include <cublasLt.h>
 #include <string.h>

@@ -1,5 +1,5 @@
-#include "runtime/cuda/placement.h"
-
+// Chooses this process's ranks and their GPUs, and finds the id with which NCCL connects them.
+#include "runtime/cuda/backend.h"
 #include "runtime/cuda/communicators.h"
 
 #include <stdlib.h>
@@ -83,10 +83,10 @@ static ShardcStatus open_rendezvous(World *world, ncclUniqueId *id) {
   TRY(given ? adopt_communicator(world, given) : place_ranks(world, devices));
   if (world->options.cuda_stream && world->rank_count > 1)
     return status_error("one stream cannot serve the %d ranks of this process", world->rank_count);
-  world->transport =
-      calloc(1, sizeof(Rendezvous) + (size_t)world->rank_count * sizeof(RendezvousSlot));
-  if (!world->transport)
-    return status_no_memory();
+  Rendezvous *rendezvous;
+  ALLOCATE(world, rendezvous, 1);
+  ALLOCATE(world, rendezvous->slots, world->rank_count);
+  world->transport = rendezvous;
   // Rank 0 broadcasts its id. Under torchrun, every process derives the same from NCCL_COMM_ID.
   if (!given && mesh_ranks(world) > 1 && (!world->broadcast || world->first_rank == 0))
     NCCL_TRY(ncclGetUniqueId(id));
@@ -104,8 +104,4 @@ ShardcStatus placement_open(World *world) {
   }
   ((Rendezvous *)world->transport)->id = id;
   return shared;
-}
-
-void placement_close(World *world) {
-  free(world->transport);
 }

@@ -14,8 +14,8 @@ typedef struct {
 
 typedef struct {
   ncclUniqueId id;
-  bool abandoned;         // a rank has given up its communicators; accessed atomically
-  RendezvousSlot slots[]; // one for each rank of this process
+  bool abandoned;        // a rank has given up its communicators; accessed atomically
+  RendezvousSlot *slots; // one for each rank of this process
 } Rendezvous;
 
 static inline Rendezvous *rendezvous_of(const ShardcRank *rank) {

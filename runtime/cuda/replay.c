@@ -48,31 +48,19 @@ void replays_destroy(Gpu *gpu) {
 
 // ---- Remembering calls
 
-static int buffer_count(const RankCall *call) {
-  return call->function->info->input_count + call->function->info->output_count;
-}
-
-static void *call_buffer(const RankCall *call, int index) {
-  int inputs = call->function->info->input_count;
-  return index < inputs ? call->inputs[index] : call->outputs[index - inputs];
-}
-
-static bool has_buffers(const Replay *replay, const RankCall *call) {
-  for (int i = 0; i < buffer_count(call); i++)
-    if (replay->buffers[i] != call_buffer(call, i))
-      return false;
-  return true;
+static size_t pointer_bytes(const RankCall *call) {
+  return (call->function->info->input_count + call->function->info->output_count) * sizeof(void *);
 }
 
 static ShardcStatus check_buffers(const ShardcRank *rank) {
   const ShardcFunctionInfo *function = rank->call.function->info;
-  for (int i = 0; i < buffer_count(&rank->call); i++) {
+  for (int i = 0; i < function->input_count + function->output_count; i++) {
     const ShardcTensorInfo *tensor = i < function->input_count
                                          ? &function->inputs[i]
                                          : &function->outputs[i - function->input_count];
     if (!rank->shard_shapes[tensor->layout].bytes)
       continue;
-    const void *buffer = call_buffer(&rank->call, i);
+    const void *buffer = rank->call.inputs[i];
     struct cudaPointerAttributes place;
     CUDA_TRY(cudaPointerGetAttributes(&place, buffer));
     if (place.type != cudaMemoryTypeManaged &&
@@ -89,11 +77,10 @@ static ShardcStatus remember(const ShardcRank *rank, Replay *replay) {
   const RankCall *call = &rank->call;
   TRY(check_buffers(rank));
   forget(replay);
-  replay->buffers = calloc((size_t)buffer_count(call) + 1, sizeof(void *));
+  replay->buffers = malloc(pointer_bytes(call) + 1);
   if (!replay->buffers)
     return status_no_memory();
-  for (int i = 0; i < buffer_count(call); i++)
-    replay->buffers[i] = call_buffer(call, i);
+  memcpy(replay->buffers, call->inputs, pointer_bytes(call));
   memcpy(replay->sizes, call->sizes, sizeof replay->sizes);
   replay->function = call->function;
   return NULL;
@@ -108,7 +95,7 @@ static ShardcStatus recall(const ShardcRank *rank, Replay **found, Proposal *pro
     bool alike = replay->function == call->function &&
                  memcmp(replay->sizes, call->sizes, sizeof replay->sizes) == 0;
     proposal->is_warm |= alike;
-    if (alike && has_buffers(replay, call)) {
+    if (alike && memcmp(replay->buffers, call->inputs, pointer_bytes(call)) == 0) {
       *found = replay;
       proposal->is_known = true;
       proposal->captured_in = replay->captured_in;

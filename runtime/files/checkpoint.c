@@ -1,6 +1,7 @@
 // Tensors by name from one safetensors file, or from several with a Hugging Face index.
 #include "runtime/files/checkpoint.h"
 
+#include "runtime/core/memory.h"
 #include "runtime/files/safetensors.h"
 #include "runtime/geometry/util.h"
 
@@ -28,6 +29,7 @@ struct ShardcTensorFile {
   CheckpointPart *parts;
   json_t *part_numbers; // by name in the index
   int part_count;
+  Heap *heap;
 };
 
 static ShardcStatus open_part(CheckpointPart *part, const char *path) {
@@ -39,13 +41,6 @@ static ShardcStatus open_part(CheckpointPart *part, const char *path) {
   return status_within(status, "%s", path);
 }
 
-static ShardcStatus allocate_parts(ShardcTensorFile *checkpoint, int count) {
-  if (!(checkpoint->parts = calloc(count + 1, sizeof(CheckpointPart))))
-    return status_no_memory();
-  checkpoint->part_count = count;
-  return NULL;
-}
-
 static ShardcStatus number_parts(ShardcTensorFile *checkpoint) {
   json_t *numbers = checkpoint->part_numbers = json_object(), *listed;
   const char *tensor;
@@ -55,7 +50,9 @@ static ShardcStatus number_parts(ShardcTensorFile *checkpoint) {
         json_object_set_new(numbers, name, json_integer((json_int_t)json_object_size(numbers))))
       return status_no_memory();
   }
-  return allocate_parts(checkpoint, (int)json_object_size(numbers));
+  ALLOCATE(checkpoint, checkpoint->parts, json_object_size(numbers));
+  checkpoint->part_count = (int)json_object_size(numbers);
+  return NULL;
 }
 
 static ShardcStatus read_index(ShardcTensorFile *checkpoint) {
@@ -107,7 +104,8 @@ static ShardcStatus open_checkpoint(ShardcTensorFile *checkpoint, const char *pa
     return status_no_memory();
   if (has_suffix(checkpoint->path, ".json"))
     return status_within(read_index(checkpoint), "%s", checkpoint->path);
-  TRY(allocate_parts(checkpoint, 1));
+  ALLOCATE(checkpoint, checkpoint->parts, 1);
+  checkpoint->part_count = 1;
   TRY(open_part(checkpoint->parts, checkpoint->path));
   checkpoint->metadata = json_object_get(checkpoint->parts->file.header, "__metadata__");
   return NULL;
@@ -141,7 +139,7 @@ void shardc_file_close(ShardcTensorFile *file) {
     safetensors_close(&file->parts[i].file);
     free(file->parts[i].path);
   }
-  free(file->parts);
+  heap_release(file->heap);
   json_decref(file->part_numbers);
   json_decref(file->index);
   free(file->path);
@@ -220,14 +218,9 @@ ShardcStatus shardc_file_find(ShardcTensorFile *file, const char *name, ShardcTe
   return check_unchanged(file, part, name, tensor);
 }
 
-static json_t *entries_of(const ShardcTensorFile *file) {
-  return file->index ? file->weight_map : file->parts->file.header;
-}
-
-ShardcStatus checkpoint_names(const ShardcTensorFile *file, const char ***names, int *count) {
-  json_t *entries = entries_of(file), *entry;
-  if (!(*names = calloc(json_object_size(entries) + 1, sizeof **names)))
-    return status_no_memory();
+ShardcStatus checkpoint_names(ShardcTensorFile *file, const char ***names, int *count) {
+  json_t *entries = file->index ? file->weight_map : file->parts->file.header, *entry;
+  ALLOCATE(file, *names, json_object_size(entries));
   *count = 0;
   const char *name;
   json_object_foreach(entries, name, entry) {

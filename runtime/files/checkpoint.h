@@ -8,8 +8,8 @@
 // Opens the weights that an export has written into `folder`, whatever else lies there.
 SHARDC_MUST_USE ShardcStatus checkpoint_open_export(const char *folder, ShardcTensorFile **file);
 
-// The names of all its tensors. The caller frees the list, and the file owns the strings.
-SHARDC_MUST_USE ShardcStatus checkpoint_names(const ShardcTensorFile *file, const char ***names,
+// The names of all its tensors. The file owns the list.
+SHARDC_MUST_USE ShardcStatus checkpoint_names(ShardcTensorFile *file, const char ***names,
                                               int *count);
 
 // Refuses the weights of an export that has replaced a library's by another program, or with

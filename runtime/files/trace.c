@@ -14,12 +14,9 @@ struct Trace {
   Event events[MAX_EVENTS];
 };
 
-ShardcStatus trace_create(Trace **trace) {
-  return memory_allocate(sizeof(Trace), (void **)trace);
-}
-
-void trace_destroy(Trace *trace) {
-  memory_release(trace, sizeof(Trace));
+ShardcStatus trace_create(ShardcRank *rank) {
+  ALLOCATE(rank, rank->trace, 1);
+  return NULL;
 }
 
 void trace_end(ShardcRank *rank, double begin, const char *category, const char *name) {

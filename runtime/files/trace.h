@@ -13,6 +13,5 @@ static inline double trace_begin(const ShardcRank *rank) {
 // Records what lasted from `begin` until now. The strings must last as long as the library.
 void trace_end(ShardcRank *rank, double begin, const char *category, const char *name);
 
-SHARDC_MUST_USE ShardcStatus trace_create(Trace **trace);
-void trace_destroy(Trace *trace);
+SHARDC_MUST_USE ShardcStatus trace_create(ShardcRank *rank);
 SHARDC_MUST_USE ShardcStatus trace_write(const ShardcRank *ranks, int count, const char *path);

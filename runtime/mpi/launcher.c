@@ -108,7 +108,6 @@ static void stop(World *world) {
   scratch_release(&peers->sent);
   scratch_release(&peers->received);
   scratch_release(&peers->terms);
-  free(peers->requests);
   free(peers->pending);
   free(peers);
 }

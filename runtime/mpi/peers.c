@@ -32,16 +32,14 @@ static ShardcStatus add_request(Peers *peers, struct Pending pending, MPI_Reques
   TRY(peers_usable(peers));
   if (peers->count == peers->capacity) {
     int capacity = 2 * peers->capacity + 16;
-    MPI_Request *requests = realloc(peers->requests, capacity * sizeof(MPI_Request));
-    peers->requests = requests ? requests : peers->requests;
-    struct Pending *grown = requests ? realloc(peers->pending, capacity * sizeof *grown) : NULL;
+    struct Pending *grown = realloc(peers->pending, capacity * sizeof *grown);
     if (!grown)
       return status_no_memory();
     peers->pending = grown;
     peers->capacity = capacity;
   }
   peers->pending[peers->count] = pending;
-  *request = &peers->requests[peers->count++];
+  *request = &peers->pending[peers->count++].request;
   **request = MPI_REQUEST_NULL;
   return NULL;
 }
@@ -118,7 +116,7 @@ static ShardcStatus missed_deadline(Peers *peers, int peer) {
 ShardcStatus peers_wait(Peers *peers, bool interruptible) {
   double start = seconds_now();
   for (int next = 0, done; next < peers->count; next += done) {
-    TRY(PEERS_CALL(peers, MPI_Test(&peers->requests[next], &done, MPI_STATUS_IGNORE)));
+    TRY(PEERS_CALL(peers, MPI_Test(&peers->pending[next].request, &done, MPI_STATUS_IGNORE)));
     if (done)
       continue;
     TRY(read_notices(peers));
@@ -164,9 +162,10 @@ static void send_notices(Peers *peers, ShardcStatus failure) {
 // A receive that has begun is waited for. A send that nobody takes is left to MPI.
 static ShardcStatus abandon_requests(Peers *peers) {
   for (int i = 0; i < peers->count; i++)
-    if (peers->requests[i] != MPI_REQUEST_NULL)
-      TRY(PEERS_CALL(peers, peers->pending[i].receives ? MPI_Cancel(&peers->requests[i])
-                                                       : MPI_Request_free(&peers->requests[i])));
+    if (peers->pending[i].request != MPI_REQUEST_NULL)
+      TRY(PEERS_CALL(peers, peers->pending[i].receives
+                                ? MPI_Cancel(&peers->pending[i].request)
+                                : MPI_Request_free(&peers->pending[i].request)));
   return peers_wait(peers, false);
 }
 

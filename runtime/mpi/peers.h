@@ -31,12 +31,11 @@ typedef struct {
   Ballot cast, largest; // of a vote
   Scratch sent, received, terms;
 
-  // Pending requests, with the peer that each waits for, or -1.
   int count, capacity;
-  MPI_Request *requests;
   struct Pending {
-    int peer;
+    int peer; // that the request waits for, or -1
     bool receives;
+    MPI_Request request;
   } *pending;
 } Peers;
 

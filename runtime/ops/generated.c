@@ -3,7 +3,8 @@
 #include "runtime/geometry/util.h"
 #include "runtime/ops/binder.h"
 
-// The lists are indices into the library's `cuts`. See "Generated kernels" in docs/manifest.md.
+// The lists are indices into the library's `shardings`. See "Generated kernels" in
+// docs/manifest.md.
 typedef struct {
   int kernel;
   int sharding_count, grid_count;

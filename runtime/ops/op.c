@@ -4,6 +4,7 @@
 #include "runtime/ops/binder.h"
 
 #include <ctype.h>
+#include <stddef.h>
 #include <string.h>
 
 // ---- Decoding
@@ -76,21 +77,11 @@ ShardcStatus step_decode(ShardcLibrary *library, Step *step) {
   if (op->signature)
     TRY(check_signature(library, step, op->signature));
   if (op->defaults) {
-    if (!(step->decoded = heap_allocate(&library->heap, op->decoded_bytes)))
+    if (!(step->decoded = heap_allocate(&library->heap, op->decoded_bytes, _Alignof(max_align_t))))
       return status_no_memory();
     memcpy(step->decoded, op->defaults, op->decoded_bytes);
   }
   return op->decode ? op->decode(library, step) : NULL;
-}
-
-ShardcStatus step_find_kernel(const ShardcLibrary *library, Step *step) {
-  const ShardcBackend *backend = library->model->backend;
-  if (!step->op->kernel)
-    return NULL;
-  step->kernel = backend->device->find_kernel(step->op->kernel);
-  REQUIRE(step->kernel, "the %s back end has no kernel '%s', which the model's %s needs",
-          backend->target, step->op->kernel, step->name);
-  return NULL;
 }
 
 // ---- Running

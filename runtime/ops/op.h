@@ -40,7 +40,6 @@ typedef struct RuntimeOp {
 
 const RuntimeOp *find_runtime_op(const char *name); // or NULL
 SHARDC_MUST_USE ShardcStatus step_decode(ShardcLibrary *library, Step *step);
-SHARDC_MUST_USE ShardcStatus step_find_kernel(const ShardcLibrary *library, Step *step);
 // Runs step `index` of the function that is being called, unless the call has failed.
 void run_step(ShardcRank *rank, const RuntimeOp *op, int32_t index);
 

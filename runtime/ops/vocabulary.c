@@ -7,9 +7,9 @@
 static ShardcStatus decode_vocabulary(const Step *step, const DimSharding *dim, const char *ignored,
                                       VocabularyShard *vocabulary) {
   REQUIRE(dim->count <= 1, "its vocabulary is in parts");
-  vocabulary->rule =
-      (IndexRule){strcmp(text_attribute(step, "out_of_range", "error"), "error") == 0,
-                  attribute(step, ignored) != NULL, json_integer_value(attribute(step, ignored))};
+  vocabulary->strict = strcmp(text_attribute(step, "out_of_range", "error"), "error") == 0;
+  vocabulary->has_ignored = attribute(step, ignored) != NULL;
+  vocabulary->ignored = json_integer_value(attribute(step, ignored));
   return NULL;
 }
 

@@ -4,21 +4,16 @@
 
 #include "runtime/ops/log_sum_exp.h"
 
-// How an op treats the indices of a vocabulary.
-typedef struct {
-  bool strict; // an index outside the vocabulary is a fault, and not just skipped
-  bool has_ignored;
-  int64_t ignored; // `ignore_index` or `padding_idx`
-} IndexRule;
-
 // This rank holds the entries from `start` to `start + count - 1` of `whole`.
 typedef struct {
   int64_t start, count, whole;
-  IndexRule rule;
+  bool strict; // an index outside the vocabulary is a fault, and not just skipped
+  bool has_ignored;
+  int64_t ignored; // `ignore_index` or `padding_idx`
 } VocabularyShard;
 
 HOST_AND_DEVICE static inline bool is_ignored(const VocabularyShard *vocabulary, int64_t index) {
-  return vocabulary->rule.has_ignored && index == vocabulary->rule.ignored;
+  return vocabulary->has_ignored && index == vocabulary->ignored;
 }
 
 HOST_AND_DEVICE static inline bool is_held(const VocabularyShard *vocabulary, int64_t index) {

@@ -103,7 +103,7 @@ static ShardcStatus call_on_shards(ShardcRank *rank, RankMemory *memory, const v
     if (!rank->shard_shapes[tensor->layout].bytes)
       memory->pointers[i] = rank->arena; // steps take NULL for an absent buffer
     REQUIRE(memory->pointers[i] && (uintptr_t)memory->pointers[i] % dtype_bytes(tensor->type) == 0,
-            "rank %d's share of '%s' is NULL or misaligned", rank->index, tensor->name);
+            "rank %d's shard of '%s' is NULL or misaligned", rank->index, tensor->name);
   }
   return run_call(rank, memory, NULL);
 }

@@ -6,7 +6,6 @@
 #include "runtime/session/parameters.h"
 #include "runtime/session/whole.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 // How the matmuls of all functions use a frozen parameter.
@@ -158,7 +157,6 @@ static ShardcStatus load_checkpoint(ShardcSession *session, const char *path, bo
   interruption_end(&session->world.interruption, false);
   status = run_load(session, &load, status);
   heap_release(load.heap);
-  free(names);
   shardc_file_close(file);
   return status;
 }

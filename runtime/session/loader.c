@@ -12,10 +12,11 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static ShardcStatus find_kernels(ShardcLibrary *library) {
-  for (int i = 0; i < library->info.function_count; i++)
-    for (int step = 0; step < library->functions[i].step_count; step++)
-      TRY(step_find_kernel(library, &library->functions[i].steps[step]));
+static ShardcStatus find_kernels(const ShardcBackend *backend, const Function *function) {
+  for (Step *step = function->steps; step < function->steps + function->step_count; step++)
+    REQUIRE(!step->op->kernel || (step->kernel = backend->device->find_kernel(step->op->kernel)),
+            "the %s back end has no kernel '%s', which the model's %s needs", backend->target,
+            step->op->kernel, step->name);
   return NULL;
 }
 
@@ -29,7 +30,8 @@ static ShardcStatus decode_model(ShardcLibrary *library, const ShardcModel *mode
   REQUIRE(strcmp(library->info.target, model->backend->target) == 0,
           "the model is for %s, but is linked with the %s back end", library->info.target,
           model->backend->target);
-  TRY(find_kernels(library));
+  for (int i = 0; i < library->info.function_count; i++)
+    TRY(find_kernels(model->backend, &library->functions[i]));
   return check_cpu_features(json_object_get(library->manifest, "cpu_features"));
 }
 
@@ -57,13 +59,12 @@ void shardc_library_destroy(ShardcLibrary *library) {
 
 // dlopen knows an open library by its path, even when the file has been replaced since. This
 // spells the file's inode number into an equivalent path, as "/." and "/" before its last part.
-static char *distinct_path(const char *path, ino_t inode) {
-  char spelling[16 * sizeof inode + 1], *end = spelling, *distinct;
-  for (*end = '\0'; inode; inode /= 2)
-    end = stpcpy(end, inode % 2 ? "/." : "/");
+static void distinct_path(const char *path, ino_t inode, char *distinct) {
   const char *name = strrchr(path, '/');
-  return asprintf(&distinct, "%.*s%s%s", (int)(name - path), path, spelling, name) < 0 ? NULL
-                                                                                       : distinct;
+  char *end = mempcpy(distinct, path, name - path);
+  for (; inode; inode /= 2)
+    end = stpcpy(end, inode % 2 ? "/." : "/");
+  strcpy(end, name);
 }
 
 void *open_beside_runtime(const char *name, int flags) {
@@ -90,17 +91,14 @@ static void *open_with_backend(const char *path) {
 
 static ShardcStatus open_shared_library(const char *path, void **handle) {
   struct stat info;
-  char *file = stat(path, &info) == 0 ? realpath(path, NULL) : NULL;
-  REQUIRE(file, "%s", strerror(errno));
+  char file[PATH_MAX], distinct[PATH_MAX + 16 * sizeof info.st_ino];
+  REQUIRE(stat(path, &info) == 0 && realpath(path, file), "%s", strerror(errno));
+  distinct_path(file, info.st_ino, distinct);
   void *open_already = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
-  char *name = open_already ? distinct_path(file, info.st_ino) : file;
-  *handle = name ? open_with_backend(name) : NULL;
-  ShardcStatus status = *handle ? NULL : name ? status_error("%s", dlerror()) : status_no_memory();
-  if (open_already) {
+  *handle = open_with_backend(open_already ? distinct : file);
+  ShardcStatus status = *handle ? NULL : status_error("%s", dlerror());
+  if (open_already)
     dlclose(open_already);
-    free(name);
-  }
-  free(file);
   return status;
 }
 

@@ -3,6 +3,7 @@
 #include "runtime/ops/op.h"
 #include "runtime/session/loader.h"
 
+#include <stddef.h>
 #include <string.h>
 
 static const int64_t MAX_BYTES = INT64_C(1) << 47; // of any tensor or arena
@@ -30,7 +31,8 @@ static ShardcStatus decode_list(Decoder *decoder, json_t *object, const char *ke
   json_t *list = json_object_get(object, key);
   REQUIRE(!list || json_is_array(list), "%s is not a list", key);
   *count = (int)json_array_size(list);
-  char *items = heap_allocate(&decoder->library->heap, *count * (int64_t)item_bytes);
+  char *items =
+      heap_allocate(&decoder->library->heap, *count * (int64_t)item_bytes, _Alignof(max_align_t));
   if (!items)
     return status_no_memory();
   memcpy(array, &items, sizeof items);

@@ -58,7 +58,7 @@ ShardcStatus session_refuse(ShardcSession *session, ShardcStatus status) {
 
 static void device_release(ShardcRank *rank, DeviceScratch *scratch) {
   if (scratch->data)
-    rank->backend->device->release(rank, scratch->data, scratch->capacity);
+    rank->backend->device->release(scratch->data, scratch->capacity);
   *scratch = (DeviceScratch){0};
 }
 
@@ -115,7 +115,7 @@ static ShardcStatus create_rank(ShardcRank *rank, RankMemory *memory, const void
   ALLOCATE(rank, memory->staged, session->most_arguments);
   ALLOCATE(rank, memory->pointers, session->most_arguments);
   if (rank->world->options.trace)
-    TRY(trace_create(&rank->trace));
+    TRY(trace_create(rank));
   memory->created = true;
   TRY(rank->backend->device->create(rank));
   int64_t arena_bytes = 0;
@@ -150,7 +150,6 @@ static void destroy_rank(void *context, int member) {
   }
   scratch_release(&memory->host);
   scratch_release(&memory->plan);
-  trace_destroy(rank->trace);
   binder_destroy(rank);
   heap_release(rank->heap);
 }
@@ -175,7 +174,6 @@ static ShardcStatus open_transport(ShardcSession *session) {
   int cores = available_cores();
   if (!options->threads)
     options->threads = cores;
-  session->transport_opened = true;
   if (session->backend.transport->open)
     TRY(session->backend.transport->open(world));
   world->oversubscribed |= larger(options->threads, world->rank_count) > cores;
@@ -183,21 +181,22 @@ static ShardcStatus open_transport(ShardcSession *session) {
 }
 
 static ShardcStatus allocate_tables(ShardcSession *session) {
-  const ShardcLibraryInfo *info = &session->world.library->info;
-  ALLOCATE(session, session->ranks, session->world.rank_count);
-  ALLOCATE(session, session->memory, session->world.rank_count);
-  ALLOCATE(session, session->contents, info->parameter_count);
-  ALLOCATE(session, session->results, info->function_count + 1); // ends in NULL
+  World *world = &session->world;
+  const ShardcLibraryInfo *info = &world->library->info;
+  ALLOCATE(world, session->ranks, world->rank_count);
+  ALLOCATE(world, session->memory, world->rank_count);
+  ALLOCATE(world, session->contents, info->parameter_count);
+  ALLOCATE(world, session->results, info->function_count + 1); // ends in NULL
   for (int i = 0; i < info->function_count; i++) {
     const ShardcFunctionInfo *function = &info->functions[i];
     session->most_arguments =
         (int)larger(session->most_arguments, function->input_count + function->output_count);
-    ALLOCATE(session, session->results[i], function->output_count);
+    ALLOCATE(world, session->results[i], function->output_count);
   }
   for (int i = 0; i < info->parameter_count; i++)
     if (session->world.library->traits[i].must_be_loaded)
       parameter_set_contents(session, i, CONTENTS_NOT_LOADED);
-  ALLOCATE(session, session->ranges, session->most_arguments);
+  ALLOCATE(world, session->ranges, session->most_arguments);
   return NULL;
 }
 
@@ -210,7 +209,7 @@ static ShardcStatus create_ranks(ShardcSession *session) {
                                      .index = world->first_rank + i,
                                      .library = world->library,
                                      .backend = &session->backend};
-  TRY(team_create(world->rank_count, world->oversubscribed, &session->team));
+  TRY(team_create(&world->heap, world->rank_count, world->oversubscribed, &session->team));
   return session_run(session, create_rank, session);
 }
 
@@ -247,8 +246,6 @@ void shardc_session_destroy(ShardcSession *session) {
   if (session->team)
     team_run(session->team, destroy_rank, session);
   team_destroy(session->team);
-  if (session->transport_opened && session->backend.transport->close)
-    session->backend.transport->close(&session->world);
   if (session->launcher)
     session->launcher->stop(&session->world);
   for (int i = 0; session->results && session->results[i]; i++)
@@ -258,7 +255,7 @@ void shardc_session_destroy(ShardcSession *session) {
     }
   shardc_status_free(session->world.failure);
   scratch_release(&session->state_read);
-  heap_release(session->heap);
+  heap_release(session->world.heap);
   free(session);
 }
 

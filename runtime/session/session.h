@@ -38,11 +38,10 @@ typedef enum {
 
 struct ShardcSession {
   World world;
-  Heap *heap;
   pid_t process; // a child of fork has none of the session's threads
   ShardcBackend backend;
   const Launcher *launcher;
-  bool transport_opened, joined;
+  bool joined;
   ThreadTeam *team;
   ShardcRank *ranks;
   RankMemory *memory; // by rank

@@ -62,7 +62,7 @@ static ShardcStatus write_results(TimedRun *run, bool writes) {
     *tensor = (ShardcTensor){NULL, state->type, state->rank};
     for (int dim = 0; dim < state->rank; dim++)
       tensor->shape[dim] = state->shape[dim];
-    if (!(tensor->data = heap_allocate(&run->heap, shardc_tensor_bytes(tensor))))
+    if (!(tensor->data = heap_allocate(&run->heap, shardc_tensor_bytes(tensor), 64)))
       return status_no_memory();
     TRY(shardc_session_read_state(run->session, state->name, tensor));
     run->names[function->output_count + i] = function->updates[i].name;

@@ -277,7 +277,7 @@ __device__ inline bool check_index(const VocabularyShard &vocabulary, int64_t in
                                    ShardcFault *fault) {
   if (index >= 0 && index < vocabulary.whole)
     return true;
-  if (vocabulary.rule.strict &&
+  if (vocabulary.strict &&
       atomicExch(reinterpret_cast<unsigned long long *>(&fault->raised), 1) == 0) {
     fault->index = index;
     fault->bound = vocabulary.whole;

@@ -1,5 +1,4 @@
-// What the .cu files offer to other files. Each function queues its kernels
-// and returns without waiting.
+// What the .cu files offer to other files. Each function queues its kernels and does not wait.
 #pragma once
 
 #include "runtime/cuda/gpu.h"

@@ -35,7 +35,7 @@ enum {
   PARTIAL_BYTES = MOST_ROW_LANES / WARP * 16, // each warp's statistics
 };
 
-// One thread's share of its row.
+// One thread's part of its row.
 template <class T, int INPUTS> class RowSweep {
   static constexpr int W = WIDTH<T>, UNROLL = LOADS_IN_FLIGHT / INPUTS;
   using Vector = Packed<T, W>;

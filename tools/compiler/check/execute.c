@@ -1,8 +1,9 @@
 #include "tools/compiler/check/execute.h"
 
 #include "lib/sharding/module.h"
-#include "tools/compiler/driver/compile.h"
+#include "runtime/core/status.h"
 #include "tools/compiler/driver/diagnostics.h"
+#include "tools/compiler/emit/emit.h"
 
 #include <unistd.h>
 
@@ -18,7 +19,7 @@ ShardcLibrary *build_library(const Program *program, const Options *options) {
   g_autofree char *path = g_build_filename(folder, "model.so", NULL);
   g_autoptr(Program) copy = program_clone(program);
   ShardcLibrary *library = NULL;
-  bool built = compile_program(copy, options, (EmitRequest){.path = path, .name = "checked"}) &&
+  bool built = emit_model(copy, options, &(EmitRequest){.path = path, .name = "checked"}) &&
                status_ok(program->context, shardc_library_open(path, &library));
   unlink(path);
   rmdir(folder);
@@ -31,13 +32,12 @@ GHashTable *results_create(void) {
 
 static ShardcStatus set_parameters(ShardcSession *session, const ShardcLibraryInfo *library,
                                    const Inputs *inputs, bool only_state) {
-  ShardcStatus status = NULL;
-  for (int i = 0; i < library->parameter_count && !status; i++) {
+  for (int i = 0; i < library->parameter_count; i++) {
     const ShardcTensor *tensor = inputs_find(inputs, library->parameters[i].name);
     if (tensor && (library->parameters[i].is_state || !only_state))
-      status = shardc_session_set_parameter(session, library->parameters[i].name, tensor);
+      TRY(shardc_session_set_parameter(session, library->parameters[i].name, tensor));
   }
-  return status;
+  return NULL;
 }
 
 static ShardcStatus call(ShardcSession *session, const ShardcFunctionInfo *function,
@@ -46,11 +46,11 @@ static ShardcStatus call(ShardcSession *session, const ShardcFunctionInfo *funct
   g_autofree ShardcTensor *outputs = g_new0(ShardcTensor, function->output_count);
   for (int i = 0; i < function->input_count; i++)
     arguments[i] = *inputs_find(inputs, function->inputs[i].name);
-  ShardcStatus status = shardc_session_call(session, function->name, arguments,
-                                            function->input_count, outputs, function->output_count);
-  for (int i = 0; i < function->output_count && !status; i++)
+  TRY(shardc_session_call(session, function->name, arguments, function->input_count, outputs,
+                          function->output_count));
+  for (int i = 0; i < function->output_count; i++)
     g_hash_table_insert(results, g_strdup(function->outputs[i].name), tensor_copy(&outputs[i]));
-  return status;
+  return NULL;
 }
 
 static ShardcStatus read_updates(ShardcSession *session, const ShardcLibraryInfo *library,
@@ -58,10 +58,7 @@ static ShardcStatus read_updates(ShardcSession *session, const ShardcLibraryInfo
   for (int i = 0; i < function->update_count; i++) {
     const ShardcUpdateInfo *update = &function->updates[i];
     ShardcTensor state = {0};
-    ShardcStatus status =
-        shardc_session_read_state(session, library->parameters[update->parameter].name, &state);
-    if (status)
-      return status;
+    TRY(shardc_session_read_state(session, library->parameters[update->parameter].name, &state));
     g_hash_table_insert(results, g_strdup(update->name), tensor_copy(&state));
   }
   return NULL;
@@ -72,15 +69,13 @@ ShardcStatus execute(const ShardcLibrary *library, const char *name, const Input
   const ShardcLibraryInfo *info = shardc_library_info(library);
   const ShardcFunctionInfo *function;
   g_autoptr(ShardcSession) session = NULL;
-  ShardcStatus status = shardc_library_function(library, name, &function);
-  if (!status)
-    status = shardc_session_create(library, &(ShardcOptions){SHARDC_LAUNCH_THREADS}, &session);
+  TRY(shardc_library_function(library, name, &function));
+  TRY(shardc_session_create(library, &(ShardcOptions){SHARDC_LAUNCH_THREADS}, &session));
   // On CUDA the first call is eager, the second captures a graph, and only the third replays it.
   int calls = g_str_equal(info->target, "cuda") ? 3 : 1;
-  for (int i = 0; i < calls && !status; i++) {
-    status = set_parameters(session, info, inputs, i > 0);
-    if (!status)
-      status = call(session, function, inputs, results);
+  for (int i = 0; i < calls; i++) {
+    TRY(set_parameters(session, info, inputs, i > 0));
+    TRY(call(session, function, inputs, results));
   }
-  return status ? status : read_updates(session, info, function, results);
+  return read_updates(session, info, function, results);
 }

@@ -1,26 +1,9 @@
-#include "tools/compiler/driver/compile.h"
 
-#include "shardc/runtime.h"
 #include "tools/compiler/driver/driver.h"
 #include "tools/compiler/driver/files.h"
+#include "tools/compiler/emit/emit.h"
 
-#include <dlfcn.h>
 #include <sys/stat.h>
-
-// The tools' rpath finds the runtime in a build folder, an installation or a wheel alike.
-static char *runtime_folder(void) {
-  Dl_info library;
-  dladdr((void *)shardc_library_open, &library);
-  g_autofree char *folder = g_path_get_dirname(library.dli_fname);
-  return g_canonicalize_filename(folder, NULL);
-}
-
-bool compile_program(Program *program, const Options *options, EmitRequest output) {
-  g_autofree char *folder = runtime_folder();
-  output.runtime_folder = folder;
-  return compile_to_stage(&(Compilation){program, options}, STAGE_LOWERED) &&
-         emit_model(program, options, &output);
-}
 
 static char *without_extension(const char *path) {
   const char *dot = strrchr(path, '.');
@@ -52,5 +35,5 @@ bool shardc_compile(const char *model, const ShardcCompileRequest *request,
       !driver_protect_model(driver, model, output.header_path))
     return false;
   g_autoptr(Program) program = driver_load(driver, model);
-  return program && compile_program(program, &driver->options, output);
+  return program && emit_model(program, &driver->options, &output);
 }

@@ -36,7 +36,7 @@ Driver *driver_create(const ShardcCompilerOptions *options) {
 
 void driver_destroy(Driver *driver) {
   mlirContextDestroy(driver->context);
-  sources_destroy(driver->sources);
+  g_hash_table_unref(driver->sources);
   g_free(driver);
 }
 

@@ -11,10 +11,6 @@ typedef struct {
   GPtrArray *lines; // where each starts, and then the text's end; made on first use
 } SourceFile;
 
-struct Sources {
-  GHashTable *by_name;
-};
-
 static void source_destroy(void *data) {
   SourceFile *source = data;
   g_string_free(source->text, true);
@@ -23,20 +19,13 @@ static void source_destroy(void *data) {
 }
 
 Sources *sources_create(void) {
-  Sources *sources = g_new(Sources, 1);
-  sources->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, source_destroy);
-  return sources;
-}
-
-void sources_destroy(Sources *sources) {
-  g_hash_table_unref(sources->by_name);
-  g_free(sources);
+  return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, source_destroy);
 }
 
 void sources_add(Sources *sources, const char *name, GString *text) {
   SourceFile *source = g_new0(SourceFile, 1);
   source->text = text;
-  g_hash_table_insert(sources->by_name, g_strdup(name), source);
+  g_hash_table_insert(sources, g_strdup(name), source);
 }
 
 // Only .py and .mlir files are quoted: a location may name any path, and HTML reports get shared.
@@ -63,9 +52,9 @@ static GPtrArray *line_starts(char *text) {
 static MlirStringRef find_line(Sources *sources, SourcePlace place) {
   if (!place.file || place.line < 1)
     return (MlirStringRef){0};
-  if (!g_hash_table_contains(sources->by_name, place.file))
+  if (!g_hash_table_contains(sources, place.file))
     sources_add(sources, place.file, read_source(place.file));
-  SourceFile *source = g_hash_table_lookup(sources->by_name, place.file);
+  SourceFile *source = g_hash_table_lookup(sources, place.file);
   if (!source->lines)
     source->lines = line_starts(source->text->str);
   if ((guint)place.line >= source->lines->len)

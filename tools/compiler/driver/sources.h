@@ -3,10 +3,9 @@
 
 #include "lib/ir/ir.h"
 
-typedef struct Sources Sources;
+typedef GHashTable Sources; // by file name
 
 Sources *sources_create(void);
-void sources_destroy(Sources *sources);
 // Takes the text of a file that is already read. Other files are read when first asked for.
 void sources_add(Sources *sources, const char *name, GString *text);
 

@@ -1,6 +1,7 @@
 #include "tools/compiler/emit/emit.h"
 
 #include "lib/target/symbols.h"
+#include "tools/compiler/driver/compilation.h"
 #include "tools/compiler/driver/files.h"
 #include "tools/compiler/emit/products.h"
 
@@ -23,6 +24,8 @@ static char *model_symbol(const char *name) {
 }
 
 bool emit_model(Program *program, const Options *options, const EmitRequest *output) {
+  if (!compile_to_stage(&(Compilation){program, options}, STAGE_LOWERED))
+    return false;
   MlirLocation location = op_location(module_op(program));
   if (!has_global(program, MANIFEST_SYMBOL) || !has_global(program, CONSTANTS_SYMBOL))
     return error_at(location, "the module is not what --spmd-lower-to-runtime leaves");
@@ -31,7 +34,7 @@ bool emit_model(Program *program, const Options *options, const EmitRequest *out
   g_autoptr(GString) object = compile_object(program, options, symbol, is_shared);
   g_autoptr(GString) library = NULL, header = NULL;
   if (!object || (output->header_path && !(header = write_header(program, symbol))) ||
-      (is_shared && !(library = link_library(object, options->target, output->runtime_folder,
+      (is_shared && !(library = link_library(object, options->target,
                                              file_location(program->context, output->path)))))
     return false;
   return write_output(program->context, output->path, is_shared ? library : object) &&

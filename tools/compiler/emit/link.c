@@ -1,8 +1,18 @@
 // Links an object against the runtime, with the system's C compiler as the driver.
 #include "lib/ir/ir.h"
+#include "shardc/runtime.h"
 #include "tools/compiler/emit/products.h"
 
+#include <dlfcn.h>
 #include <glib/gstdio.h>
+
+// The tools' rpath finds the runtime in a build folder, an installation or a wheel alike.
+static char *find_runtime(void) {
+  Dl_info library;
+  dladdr((void *)shardc_library_open, &library);
+  g_autofree char *folder = g_path_get_dirname(library.dli_fname);
+  return g_canonicalize_filename(folder, NULL);
+}
 
 static bool run_linker(char *object, char *library, char *backend, const char *folder,
                        GError **error) {
@@ -22,8 +32,8 @@ static bool run_linker(char *object, char *library, char *backend, const char *f
   return false;
 }
 
-GString *link_library(const GString *object, Target target, const char *runtime_folder,
-                      MlirLocation location) {
+GString *link_library(const GString *object, Target target, MlirLocation location) {
+  g_autofree char *runtime_folder = find_runtime();
   g_autofree char *cuda = g_build_filename(runtime_folder, "libshardc-cuda.so", NULL);
   if (target == TARGET_CUDA && !g_file_test(cuda, G_FILE_TEST_EXISTS)) {
     error_at(location, "this build has no CUDA back end: see docs/cuda.md");

@@ -9,6 +9,8 @@ function(shardc_add_runtime_library name)
   target_link_options(${name} PRIVATE LINKER:--version-script=${exports},--exclude-libs=ALL)
   # OpenMP, CUDA and NCCL keep threads and state that must outlive the last model.
   target_link_options(${name} PRIVATE LINKER:-z,nodelete)
+  # Nothing refers to the rows of the op and kernel tables by name, so lld would collect them.
+  target_link_options(${name} PRIVATE LINKER:--no-gc-sections)
   set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports} INSTALL_RPATH $ORIGIN)
 endfunction()
 

@@ -25,7 +25,7 @@ static Value build_summed_product(Builder *b, Op op, const MatmulEquation *equat
   Program *program = b->program;
   const char *output = equation->terms[MATMUL_RESULT], *lhs = equation->terms[MATMUL_LHS];
   const Layout *layout = value_layout(program, result(op, 0));
-  const Layout *wide = layout_retyped(program, layout, SHARDC_F32);
+  const Layout *wide = layout_retyped(program, layout, dtype_computed(layout->type));
   Term all;
   g_strlcpy(all, output, sizeof all);
   unsigned summed = 0;
@@ -37,7 +37,7 @@ static Value build_summed_product(Builder *b, Op op, const MatmulEquation *equat
   }
   Value factors[2];
   for (int i = 0; i < 2; i++)
-    factors[i] = build_local_aligned(b, build_local_cast(b, operand(op, i), SHARDC_F32),
+    factors[i] = build_local_aligned(b, build_local_cast(b, operand(op, i), wide->type),
                                      equation->terms[i], all);
   Value value = build_local(b, OP_MUL, factors, 2,
                             summed ? value_layout(program, factors[0]) : wide, NO_ATTRS);

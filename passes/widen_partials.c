@@ -30,7 +30,7 @@ typedef struct {
 } Widener;
 
 static bool is_half_part(Program *program, Value value) {
-  return dtype_of(value) == SHARDC_F16 && parts_need_f32(value_layout(program, value));
+  return parts_need_f32(value_layout(program, value));
 }
 
 // The f32 value that `value` was narrowed from, or NO_VALUE.
@@ -84,7 +84,7 @@ static bool scatters_narrow_sum(Program *program, Op op) {
   if (op_kind(op) != OP_SCATTER || !attr_is(op, "kind", "sum"))
     return false;
   DType type = dtype_of(result(op, 0));
-  return dtype_is_float(type) && type != SHARDC_F32 && is_zeros(operand(op, 0)) &&
+  return type != dtype_computed(type) && is_zeros(operand(op, 0)) &&
          updates_may_collide(program, op);
 }
 
@@ -103,11 +103,11 @@ static void widen_op(const Widener *w, Op op) {
     return;
   bool keeps_operands = !is_given_f32 && op_has(op, TRAIT_WIDENS);
   for (int i = 0; i < operand_count(op) && !keeps_operands; i++)
-    if (dtype_of(operand(op, i)) == SHARDC_F16)
+    if (dtype_has_short_range(dtype_of(operand(op, i))))
       widen_operand(w, op, i);
   for (int i = 0; i < result_count(op); i++)
     if (keeps_operands ? is_half_part(w->program, result(op, i))
-                       : dtype_of(result(op, i)) == SHARDC_F16)
+                       : dtype_has_short_range(dtype_of(result(op, i))))
       widen_result(w, op, i);
 }
 
@@ -137,7 +137,7 @@ static void finish_before_return(const Widener *w, Op exit, int index) {
   Value sum = build_reshard_step(
       &b, OP_ALL_REDUCE, parts, layout_finished(program, value_layout(program, parts)),
       "a result is a pending sum in f16, whose range the parts could exceed");
-  sum = build_sharded_cast(&b, sum, SHARDC_F16);
+  sum = build_sharded_cast(&b, sum, layout->type);
   mlirOperationSetOperand(exit, index, build_reshard_step(&b, OP_LOCAL_SLICE, sum, layout, NULL));
 }
 

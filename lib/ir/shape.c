@@ -45,32 +45,28 @@ int rank_of(Value value) {
 }
 
 bool dtype_from_mlir(MlirType element, DType *type) {
-  if (!mlirTypeIsAInteger(element)) {
-    *type = mlirTypeIsAF32(element)    ? SHARDC_F32
-            : mlirTypeIsABF16(element) ? SHARDC_BF16
-                                       : SHARDC_F16;
-    return *type != SHARDC_F16 || mlirTypeIsAF16(element);
-  }
-  for (*type = SHARDC_I1; *type < SHARDC_DTYPE_COUNT; ++*type)
-    if (mlirTypeEqual(element, dtype_to_mlir(mlirTypeGetContext(element), *type)))
+  bool is_float = mlirTypeIsAFloat(element);
+  if (!is_float && !mlirTypeIsAInteger(element))
+    return false;
+  int bits = (int)(is_float ? mlirFloatTypeGetWidth(element) : mlirIntegerTypeGetWidth(element));
+  for (*type = 0; *type < SHARDC_DTYPE_COUNT; ++*type)
+    if (dtype_bits(*type) == bits && dtype_is_float(*type) == is_float &&
+        mlirTypeEqual(element, dtype_to_mlir(mlirTypeGetContext(element), *type)))
       return true;
   return false;
 }
 
 MlirType dtype_to_mlir(MlirContext context, DType type) {
-  switch (type) {
-  case SHARDC_F32:
-    return mlirF32TypeGet(context);
-  case SHARDC_BF16:
-    return mlirBF16TypeGet(context);
-  case SHARDC_F16:
-    return mlirF16TypeGet(context);
-  case SHARDC_I1:
-    return mlirIntegerTypeGet(context, 1);
-  default:
-    return dtype_is_signed(type) ? mlirIntegerTypeGet(context, 8 * dtype_bytes(type))
-                                 : mlirIntegerTypeUnsignedGet(context, 8 * dtype_bytes(type));
-  }
+  if (dtype_info(type)->kind == DTYPE_UNSIGNED)
+    return mlirIntegerTypeUnsignedGet(context, dtype_bits(type));
+  if (!dtype_is_float(type))
+    return mlirIntegerTypeGet(context, dtype_bits(type));
+  // Parsing is slow, so the common floats go without it.
+  return type == SHARDC_F32    ? mlirF32TypeGet(context)
+         : type == SHARDC_BF16 ? mlirBF16TypeGet(context)
+         : type == SHARDC_F16
+             ? mlirF16TypeGet(context)
+             : mlirTypeParseGet(context, mlirStringRefCreateFromCString(dtype_name(type)));
 }
 
 bool same_dims(const Shape *a, const Shape *b) {

@@ -42,7 +42,7 @@ bool on_integers(RuleBuilder *r, Op op) {
 }
 
 int64_t wrapped(DType type, uint64_t bits) {
-  int spare = 64 - (type == SHARDC_I1 ? 1 : 8 * dtype_bytes(type));
+  int spare = 64 - dtype_bits(type);
   return dtype_is_signed(type) ? (int64_t)(bits << spare) >> spare
                                : (int64_t)(bits << spare >> spare);
 }

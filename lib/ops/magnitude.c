@@ -8,15 +8,16 @@ enum { MAX_DEPTH = 8 };
 
 // The numbers that a type holds without wrapping around or rounding to zero or infinity.
 static Magnitude safe_range(DType type) {
-  if (dtype_is_float(type))
-    return type == SHARDC_F16 ? (Magnitude){0x1p-14, 0x1p15} : (Magnitude){0x1p-126, 0x1p127};
-  return (Magnitude){1, type == SHARDC_I1 ? 1 : ldexp(1, 8 * dtype_bytes(type) - 2)};
+  if (!dtype_is_float(type))
+    return (Magnitude){1, ldexp(1, MAX(dtype_bits(type) - 2, 0))};
+  int bias = (1 << (dtype_info(type)->exponent_bits - 1)) - 1;
+  return (Magnitude){ldexp(1, 1 - bias), ldexp(1, bias)};
 }
 
 static Magnitude any_of(DType type) {
   if (dtype_is_float(type))
     return (Magnitude){0, INFINITY};
-  return (Magnitude){0, type == SHARDC_I1 ? 1 : ldexp(1, 8 * dtype_bytes(type))};
+  return (Magnitude){0, type == SHARDC_I1 ? 1 : ldexp(1, dtype_bits(type))};
 }
 
 static Magnitude rounded_to(DType type, Magnitude exact) {

@@ -42,7 +42,7 @@ static inline int count_steps(const Route *route, OpKind kind) {
 
 // Whether these are parts of an f16 sum or product, which --spmd-widen-partials holds in f32.
 static inline bool parts_need_f32(const Layout *layout) {
-  return layout->type == SHARDC_F16 && layout->pending.count &&
+  return dtype_has_short_range(layout->type) && layout->pending.count &&
          (layout->combiner == COMBINE_SUM || layout->combiner == COMBINE_PRODUCT);
 }
 

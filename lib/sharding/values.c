@@ -82,8 +82,7 @@ static bool decode_type(Program *program, MlirType type, MlirLocation location,
   if (!mlirTypeIsARankedTensor(type))
     return error_at(location, "values must be ranked tensors");
   if (!dtype_from_mlir(mlirShapedTypeGetElementType(type), &shape.type))
-    return error_at(location, "unsupported element type; the types are f32, bf16, f16, i1, and "
-                              "i8 to i64 and ui8 to ui64");
+    return error_at(location, "unsupported element type");
   if (mlirShapedTypeGetRank(type) > MAX_RANK)
     return error_at(location, "a tensor may have at most %d dimensions", MAX_RANK);
   shape.rank = (int)mlirShapedTypeGetRank(type);

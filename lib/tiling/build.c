@@ -124,7 +124,7 @@ static Value zeros(Tiler *t, const Layout *layout) {
 static DType sum_type(const Tiler *t, Value whole) {
   // The first tiles' sum could exceed the range of f16 where the total does not.
   DType type = dtype_of(whole);
-  return type == SHARDC_F16 || (t->tiling->wide_sums && type == SHARDC_BF16) ? SHARDC_F32 : type;
+  return dtype_has_short_range(type) || t->tiling->wide_sums ? dtype_computed(type) : type;
 }
 
 // x with zeros in the rows where `is_real`, of shape [tile size], is false.

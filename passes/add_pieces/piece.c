@@ -32,8 +32,7 @@ static bool match_scatter(Program *program, Op op, SparseTerm *piece) {
   bool may_collide = updates_may_collide(program, op);
   bool adds = attr_is(op, "kind", "sum") || (attr_is(op, "kind", "set") && !may_collide);
   DType type = dtype_of(result(op, 0));
-  if (!adds || !is_zeros(operand(op, 0)) ||
-      (may_collide && (type == SHARDC_F16 || type == SHARDC_BF16)))
+  if (!adds || !is_zeros(operand(op, 0)) || (may_collide && type != dtype_computed(type)))
     return false;
   Equation equation = equation_of(op);
   *piece = (SparseTerm){operand(op, 1), .out_of_range = attr(op, "out_of_range"),

@@ -90,7 +90,7 @@ static void split_reduction(Program *program, Op op) {
   const Layout *layout = value_layout(program, result(op, 0));
   Builder b = builder_before(program, op);
   Value x = build_local_reshape(&b, operand(op, 0), intern_layout(program, &steps.layout));
-  x = build_local_cast(&b, x, dtype_is_float(layout->type) ? SHARDC_F32 : layout->type);
+  x = build_local_cast(&b, x, dtype_computed(layout->type));
   x = reduce_step(&b, op, reduce_step(&b, op, x, steps.first), steps.second);
   Op totals = defining_op(x);
   x = build_local_reshape(&b, build_local_cast(&b, x, layout->type), layout);

@@ -4,13 +4,12 @@
 #include <math.h>
 #include <string.h>
 
-static int bits_of(DType type) {
-  return 8 * dtype_bytes(type);
-}
-
 static DType integer_of(int bits, bool is_signed) {
-  DType first = is_signed ? SHARDC_I8 : SHARDC_U8;
-  return first + g_bit_nth_lsf(bits / 8, -1);
+  DType type = 0;
+  while (dtype_bits(type) != bits ||
+         dtype_info(type)->kind != (is_signed ? DTYPE_SIGNED : DTYPE_UNSIGNED))
+    type++;
+  return type;
 }
 
 static Value build_bitcast(Builder *b, Value x, DType type) {
@@ -86,7 +85,7 @@ static bool convert_clamp(Importer *im, Source *s) {
 }
 
 Value build_total_order_key(Builder *b, Value x) {
-  int bits = bits_of(dtype_of(x));
+  int bits = dtype_bits(dtype_of(x));
   Value key = build_bitcast(b, x, integer_of(bits, true));
   Value negative = with_integer(b, OP_SHIFT_RIGHT_SIGNED, key, bits - 1);
   return build_binary(b, OP_XOR, key, with_integer(b, OP_SHIFT_RIGHT, negative, 1));
@@ -114,20 +113,20 @@ static bool convert_compare(Importer *im, Source *s) {
 static bool convert_bitcast(Importer *im, Source *s) {
   Builder *b = im->b;
   Shape from = source_shape(im, operand(s->op, 0)), to = s->shape;
-  int from_bits = bits_of(from.type), to_bits = bits_of(to.type);
+  int from_bits = dtype_bits(from.type), to_bits = dtype_bits(to.type);
   if (from_bits == to_bits) {
     s->results[0] = build_bitcast(b, s->inputs[0], to.type);
     return check_shape(im, s->op, "a result", to, shape_retyped(from, to.type));
   }
   bool splits = from_bits > to_bits;
   Shape wide = splits ? from : to, narrow = splits ? to : from;
-  int narrow_bits = bits_of(narrow.type), pieces = bits_of(wide.type) / narrow_bits;
+  int narrow_bits = dtype_bits(narrow.type), pieces = dtype_bits(wide.type) / narrow_bits;
   if (narrow.type == SHARDC_I1 || wide.rank == MAX_RANK)
     return op_error(s->op, "cannot convert between these types");
   if (!check_shape(im, s->op, "a tensor", narrow,
                    shape_appended(shape_retyped(wide, narrow.type), pieces)))
     return false;
-  DType word = integer_of(bits_of(wide.type), false), piece = integer_of(narrow_bits, false);
+  DType word = integer_of(dtype_bits(wide.type), false), piece = integer_of(narrow_bits, false);
   Value shifts = with_integer(b, OP_MUL, build_iota(b, (Shape){word, 1, {pieces}}, 0), narrow_bits);
   Value x = build_broadcast(b, s->inputs[0], from);
   if (splits) {
@@ -156,8 +155,8 @@ static bool convert_reduce_precision(Importer *im, Source *s) {
   if (exponent < 1 || mantissa < 0)
     return op_error(s->op, "needs at least one exponent bit, and no fewer than zero mantissa bits");
   DType type = dtype_of(s->inputs[0]);
-  int own_exponent = type == SHARDC_F16 ? 5 : 8;
-  bool rounds = mantissa < bits_of(type) - 1 - own_exponent, narrows = exponent < own_exponent;
+  bool rounds = mantissa < dtype_info(type)->mantissa_bits;
+  bool narrows = exponent < dtype_info(type)->exponent_bits;
   s->results[0] = s->inputs[0];
   if (!rounds && !narrows)
     return true;
@@ -186,14 +185,14 @@ static bool convert_next_after(Importer *im, Source *s) {
     return false;
   Builder *b = im->b;
   Value x = s->inputs[0], toward = s->inputs[1];
-  DType type = dtype_of(x), integer = integer_of(bits_of(type), true);
+  DType type = dtype_of(x), integer = integer_of(dtype_bits(type), true);
   Value zero = build_scalar(b, type, 0), bits = build_bitcast(b, x, integer);
   Value inward =
       build_binary(b, OP_XOR, build_compare(b, "gt", x, toward), build_compare(b, "lt", x, zero));
   Value next =
       build_where(b, inward, with_integer(b, OP_SUB, bits, 1), with_integer(b, OP_ADD, bits, 1));
   Value sign = with_integer(b, OP_AND, build_bitcast(b, toward, integer),
-                            -(INT64_C(1) << (bits_of(type) - 1)));
+                            -(INT64_C(1) << (dtype_bits(type) - 1)));
   next = build_where(b, build_compare(b, "eq", x, zero), with_integer(b, OP_OR, sign, 1), next);
   Value differ =
       build_binary(b, OP_OR, build_compare(b, "lt", x, toward), build_compare(b, "gt", x, toward));
@@ -208,12 +207,12 @@ static bool convert_high_product(Importer *im, Source *s) {
   DType type = dtype_of(s->inputs[0]);
   if (!check_same_types(s, 0))
     return false;
-  if (dtype_is_float(type) || type == SHARDC_I1 || bits_of(type) == 64)
+  if (dtype_is_float(type) || type == SHARDC_I1 || dtype_bits(type) == 64)
     return op_error(s->op, "needs integers of 8 to 32 bits");
-  DType wide = integer_of(2 * bits_of(type), dtype_is_signed(type));
+  DType wide = integer_of(2 * dtype_bits(type), dtype_is_signed(type));
   Value x = build_cast(b, s->inputs[0], wide), y = build_cast(b, s->inputs[1], wide);
   Value product = build_binary(b, OP_MUL, x, y);
-  s->results[0] = build_cast(b, with_integer(b, OP_SHIFT_RIGHT, product, bits_of(type)), type);
+  s->results[0] = build_cast(b, with_integer(b, OP_SHIFT_RIGHT, product, dtype_bits(type)), type);
   return true;
 }
 

@@ -33,7 +33,7 @@ static const char *type_fault(MlirType type) {
       mlirRankedTensorTypeGetEncoding(type).ptr)
     return "only tensors of a fixed shape can be imported";
   if (!dtype_from_mlir(mlirShapedTypeGetElementType(type), &element))
-    return "the element types are f32, bf16, f16, i1, and integers of 8 to 64 bits";
+    return "shardc lacks its element type";
   if (mlirShapedTypeGetRank(type) > MAX_RANK)
     return "it has too many dimensions";
   double elements = 1;

@@ -55,28 +55,21 @@ static void combine_floats(const Layout *layout, void *target, const void *const
     floats_narrow(element_at(target, type, at), type, total, count);
 }
 
-// Flipping the top bit makes unsigned values compare as signed ones do.
-static uint64_t order_flip(const Layout *layout) {
-  return layout->type == SHARDC_U64 && combiners[layout->combiner].selects ? UINT64_C(1) << 63 : 0;
-}
-
-static void widen_integers(const Layout *layout, int64_t *wide, const void *data, int64_t at,
-                           int64_t count) {
-  for (int64_t i = 0; i < count; i++)
-    wide[i] = (int64_t)(integer_at(data, layout->type, at + i) ^ order_flip(layout));
-}
-
 static void combine_integers(const Layout *layout, void *target, const void *const *terms,
                              int term_count, int64_t at, int64_t count) {
+  DType type = layout->type;
+  // Flipping the top bit makes unsigned values compare as signed ones do.
+  int64_t flip = !dtype_is_signed(type) && combiners[layout->combiner].selects ? INT64_MIN : 0;
   int64_t total[CHUNK], term[CHUNK];
-  widen_integers(layout, total, terms[0], at, count);
-  for (int i = 1; i < term_count; i++) {
-    widen_integers(layout, term, terms[i], at, count);
-    fold_integers(layout->combiner, total, total, term, count);
+  for (int i = 0; i < term_count; i++) {
+    for (int64_t j = 0; j < count; j++)
+      (i ? term : total)[j] = integer_at(terms[i], type, at + j) ^ flip;
+    if (i)
+      fold_integers(layout->combiner, total, total, term, count);
   }
   for (int64_t i = 0; i < count; i++) {
-    uint64_t value = layout->type == SHARDC_I1 ? total[i] != 0 : total[i] ^ order_flip(layout);
-    memcpy(element_at(target, layout->type, at + i), &value, dtype_bytes(layout->type));
+    uint64_t value = type == SHARDC_I1 ? total[i] != flip : total[i] ^ flip;
+    memcpy(element_at(target, type, at + i), &value, dtype_bytes(type));
   }
 }
 

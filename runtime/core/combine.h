@@ -2,7 +2,6 @@
 #pragma once
 
 #include "runtime/geometry/layout.h"
-#include "runtime/geometry/util.h"
 
 #include <math.h>
 

@@ -1,7 +1,5 @@
 #include "runtime/core/elements.h"
 
-#include "runtime/geometry/util.h"
-
 #include <string.h>
 
 typedef uint16_t __attribute__((aligned(1))) Half; // a tensor file need not be aligned

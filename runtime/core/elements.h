@@ -1,4 +1,4 @@
-// Elements of any type in host memory. Floats round to nearest even, and a NaN stays one.
+// Elements of any type in memory. Floats round to nearest even, and a NaN stays one.
 #pragma once
 
 #include "runtime/geometry/layout.h"
@@ -12,45 +12,40 @@ static inline void *element_at(const void *data, DType type, int64_t index) {
   return (char *)data + index * dtype_bytes(type);
 }
 
-static inline int64_t integer_at(const void *data, DType type, int64_t index) {
-  switch (type) {
-  case SHARDC_I8:
-    return ((const int8_t *)data)[index];
-  case SHARDC_I16:
-    return ((const int16_t *)data)[index];
-  case SHARDC_I32:
-    return ((const int32_t *)data)[index];
-  case SHARDC_U16:
-    return ((const uint16_t *)data)[index];
-  case SHARDC_U32:
-    return ((const uint32_t *)data)[index];
-  case SHARDC_I64:
-  case SHARDC_U64:
-    return ((const int64_t *)data)[index];
-  default:
-    return ((const uint8_t *)data)[index];
-  }
+// A ui64 keeps its bits.
+HOST_AND_DEVICE static inline int64_t integer_at(const void *data, DType type, int64_t index) {
+  int bytes = dtype_bytes(type), spare = dtype_is_signed(type) ? 64 - 8 * bytes : 0;
+  uint64_t bits = bytes == 8   ? ((const uint64_t *)data)[index]
+                  : bytes == 4 ? ((const uint32_t *)data)[index]
+                  : bytes == 2 ? ((const uint16_t *)data)[index]
+                               : ((const uint8_t *)data)[index];
+  return (int64_t)(bits << spare) >> spare;
+}
+
+// A key whose unsigned order is that of the integers.
+HOST_AND_DEVICE static inline uint64_t integer_key(int64_t value, DType type) {
+  return (uint64_t)value ^ (uint64_t)dtype_is_signed(type) << 63;
 }
 
 // What follows has no branches, so that loops over it become vector code.
 
-static inline uint32_t bits_of_float(float value) {
+HOST_AND_DEVICE static inline uint32_t bits_of_float(float value) {
   uint32_t bits;
   __builtin_memcpy(&bits, &value, sizeof bits);
   return bits;
 }
 
-static inline float float_of_bits(uint32_t bits) {
+HOST_AND_DEVICE static inline float float_of_bits(uint32_t bits) {
   float value;
   __builtin_memcpy(&value, &bits, sizeof value);
   return value;
 }
 
-static inline uint32_t choose_bits(bool condition, uint32_t yes, uint32_t no) {
+HOST_AND_DEVICE static inline uint32_t choose_bits(bool condition, uint32_t yes, uint32_t no) {
   return (yes & -(uint32_t)condition) | (no & ((uint32_t)condition - 1));
 }
 
-static inline float float_of_bf16(uint16_t half) {
+HOST_AND_DEVICE static inline float float_of_bf16(uint16_t half) {
   return float_of_bits((uint32_t)half << 16);
 }
 
@@ -59,7 +54,7 @@ static inline uint16_t bf16_of_float(float value) {
   return (uint16_t)(choose_bits((bits & 0x7fffffff) > 0x7f800000, bits | 0x400000, rounded) >> 16);
 }
 
-static inline float float_of_f16(uint16_t half) {
+HOST_AND_DEVICE static inline float float_of_f16(uint16_t half) {
   uint32_t magnitude = half & 0x7fff, rebiased = (magnitude << 13) + (112U << 23);
   uint32_t bits = choose_bits(magnitude >= 0x7c00, rebiased | 0x7f800000, rebiased);
   uint32_t subnormal = bits_of_float((float)(int32_t)magnitude * 0x1p-24f);
@@ -88,9 +83,18 @@ static inline void floats_narrow(void *target, DType type, const float *source, 
     __builtin_memmove(target, source, count * sizeof(float));
 }
 
-static inline float float_at(const void *data, DType type, int64_t index) {
+HOST_AND_DEVICE static inline float float_at(const void *data, DType type, int64_t index) {
   if (type == SHARDC_F32)
     return ((const float *)data)[index];
   uint16_t half = ((const uint16_t *)data)[index];
   return type == SHARDC_BF16 ? float_of_bf16(half) : float_of_f16(half);
+}
+
+// A key whose unsigned order is that of the elements. NaN is largest, and the zeros are equal.
+HOST_AND_DEVICE static inline uint64_t sort_key(const void *data, DType type, int64_t index) {
+  if (!dtype_is_float(type))
+    return integer_key(integer_at(data, type, index), type);
+  float value = float_at(data, type, index);
+  uint32_t bits = value == 0 ? 0 : bits_of_float(value);
+  return value != value ? UINT32_MAX : bits >> 31 ? ~bits : bits | 1U << 31;
 }

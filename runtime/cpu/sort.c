@@ -2,24 +2,11 @@
 #include "runtime/ops/sort.h"
 #include "runtime/core/elements.h"
 #include "runtime/cpu/pool.h"
-#include "runtime/geometry/util.h"
-
-#include <math.h>
 
 typedef struct {
   uint64_t key;
   int64_t index;
 } SortItem;
-
-// Keys compare as unsigned numbers.
-static uint64_t key_of(Buffer input, int64_t index) {
-  if (!dtype_is_float(input.type))
-    return (uint64_t)integer_at(input.data, input.type, index) ^
-           (uint64_t)dtype_is_signed(input.type) << 63;
-  float value = float_at(input.data, input.type, index);
-  uint32_t bits = bits_of_float(value + 0); // -0 becomes 0
-  return isnan(value) ? UINT32_MAX : bits >> 31 ? ~bits : bits | 1U << 31;
-}
 
 static void merge(SortItem *target, const SortItem *left, int64_t left_count, const SortItem *right,
                   int64_t right_count, int64_t kept) {
@@ -41,7 +28,9 @@ static ShardcStatus sort_rows(const void *context, Span rows, Worker *worker) {
   SortItem *runs = worker->scratch.data, *merged = runs + length;
   EACH_ITEM (row, rows) {
     for (int64_t i = 0; i < length; i++)
-      runs[i] = (SortItem){key_of(step->input, row * length + i) ^ -(uint64_t)step->descending, i};
+      runs[i] = (SortItem){sort_key(step->input.data, step->input.type, row * length + i) ^
+                               -(uint64_t)step->descending,
+                           i};
     for (int64_t width = 1; width < length; width *= 2) {
       for (int64_t left = 0; left < length; left += 2 * width) {
         int64_t right = smaller(left + width, length), end = smaller(right + width, length);

@@ -162,12 +162,19 @@ static const CollectiveAlgorithm NCCL_ALL_GATHER = {{prepare_gather, post_gather
 
 // ---- An all-reduce by NCCL
 
-// ncclNumTypes where NCCL has no such type.
-static const ncclDataType_t NCCL_TYPES[SHARDC_DTYPE_COUNT] = {
-    [SHARDC_F32] = ncclFloat32,  [SHARDC_BF16] = ncclBfloat16, [SHARDC_F16] = ncclFloat16,
-    [SHARDC_I1] = ncclNumTypes,  [SHARDC_I8] = ncclInt8,       [SHARDC_I16] = ncclNumTypes,
-    [SHARDC_I32] = ncclInt32,    [SHARDC_I64] = ncclInt64,     [SHARDC_U8] = ncclUint8,
-    [SHARDC_U16] = ncclNumTypes, [SHARDC_U32] = ncclUint32,    [SHARDC_U64] = ncclUint64};
+// The types that NCCL reduces. The others count as ncclNumTypes.
+static ncclDataType_t nccl_type(DType type) {
+  static const struct {
+    DType own;
+    ncclDataType_t nccl;
+  } pairs[] = {{SHARDC_F32, ncclFloat32}, {SHARDC_BF16, ncclBfloat16}, {SHARDC_F16, ncclFloat16},
+               {SHARDC_I8, ncclInt8},     {SHARDC_I32, ncclInt32},     {SHARDC_I64, ncclInt64},
+               {SHARDC_U8, ncclUint8},    {SHARDC_U32, ncclUint32},    {SHARDC_U64, ncclUint64}};
+  for (int i = 0; i < (int)COUNT_OF(pairs); i++)
+    if (pairs[i].own == type)
+      return pairs[i].nccl;
+  return ncclNumTypes;
+}
 
 static const ncclRedOp_t NCCL_OPERATIONS[] = {[COMBINE_SUM] = ncclSum,
                                               [COMBINE_PRODUCT] = ncclProd,
@@ -178,7 +185,7 @@ static ShardcStatus post_all_reduce(ActiveTransfer *active) {
   const Transfer *transfer = active->transfer;
   const Layout *from = transfer->exchange.from;
   NCCL_TRY(ncclAllReduce(transfer->source, transfer->target, (size_t)transfer->source_elements,
-                         NCCL_TYPES[from->type], NCCL_OPERATIONS[from->combiner],
+                         nccl_type(from->type), NCCL_OPERATIONS[from->combiner],
                          active->launch->communicator, active->launch->queue->stream));
   return NULL;
 }
@@ -284,7 +291,7 @@ static ShardcStatus post_reduce_scatter(ActiveTransfer *active) {
   const Layout *from = transfer->exchange.from;
   NCCL_TRY(ncclReduceScatter(active->outbox ? active->outbox : transfer->source,
                              room_for_result(active), (size_t)transfer->target_elements,
-                             NCCL_TYPES[from->type], NCCL_OPERATIONS[from->combiner],
+                             nccl_type(from->type), NCCL_OPERATIONS[from->combiner],
                              active->launch->communicator, active->launch->queue->stream));
   return NULL;
 }
@@ -309,13 +316,12 @@ static const CollectiveAlgorithm SCATTERED_TERMS = {
 
 // Whether NCCL would reduce the elements as the combiner says.
 static bool nccl_can_reduce(const GroupLaunch *launch, const Layout *layout) {
-  if (combiner_takes_records(layout->combiner))
+  if (combiner_takes_records(layout->combiner) || nccl_type(layout->type) == ncclNumTypes)
     return false;
-  if (!dtype_is_float(layout->type))
-    return NCCL_TYPES[layout->type] != ncclNumTypes;
   // A sum of two 16-bit terms is rounded only once.
-  return !combiners[layout->combiner].selects &&
-         (layout->type == SHARDC_F32 || launch->members == 2);
+  return !dtype_is_float(layout->type) ||
+         (!combiners[layout->combiner].selects &&
+          (layout->type == dtype_computed(layout->type) || launch->members == 2));
 }
 
 // The members of a reduce-scatter hold the same shard, so they have the same sends.

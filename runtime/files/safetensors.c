@@ -16,12 +16,6 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensor files are read
 
 enum { MAX_JSON_BYTES = 32 << 20 }; // room for 200,000 tensors
 
-static const char *const type_names[SHARDC_DTYPE_COUNT] = {
-    [SHARDC_F32] = "F32", [SHARDC_BF16] = "BF16", [SHARDC_F16] = "F16", [SHARDC_I1] = "BOOL",
-    [SHARDC_I8] = "I8",   [SHARDC_I16] = "I16",   [SHARDC_I32] = "I32", [SHARDC_I64] = "I64",
-    [SHARDC_U8] = "U8",   [SHARDC_U16] = "U16",   [SHARDC_U32] = "U32", [SHARDC_U64] = "U64",
-};
-
 static ShardcStatus map_descriptor(int descriptor, Mapping *mapping) {
   struct stat info;
   if (descriptor < 0 || fstat(descriptor, &info) != 0)
@@ -93,7 +87,7 @@ static ShardcStatus decode_entry(const Safetensors *file, json_t *entry, ShardcT
   if (json_unpack_ex(entry, &error, 0, "{ss so s[II!]}", "dtype", &type, "shape", &shape,
                      "data_offsets", &begin, &end))
     return status_error("%s", error.text);
-  while (strcmp(type, type_names[tensor->type]) != 0)
+  while (strcmp(type, dtype_info(tensor->type)->file_name) != 0)
     REQUIRE(++tensor->type != SHARDC_DTYPE_COUNT, "its type %s is not supported", type);
   if (!json_is_array(shape) || json_array_size(shape) > MAX_RANK)
     return status_error("its shape must be a list of at most %d sizes", MAX_RANK);
@@ -127,8 +121,8 @@ static ShardcStatus add_entry(json_t *header, const char *name, const ShardcTens
   int failed = 0;
   for (int dim = 0; dim < tensor->rank; dim++)
     failed |= json_array_append_new(shape, json_integer(tensor->shape[dim]));
-  json_t *entry = json_pack("{ss so s[II]}", "dtype", type_names[tensor->type], "shape", shape,
-                            "data_offsets", *offset, *offset + bytes);
+  json_t *entry = json_pack("{ss so s[II]}", "dtype", dtype_info(tensor->type)->file_name, "shape",
+                            shape, "data_offsets", *offset, *offset + bytes);
   *offset += bytes;
   if (json_object_set_new(header, name, entry) || failed)
     return status_error("tensor '%s': its name is not UTF-8, or memory ran out", name);

@@ -2,12 +2,6 @@
 
 #include <string.h>
 
-static const char *const dtypes[SHARDC_DTYPE_COUNT] = {
-    [SHARDC_F32] = "f32", [SHARDC_BF16] = "bf16", [SHARDC_F16] = "f16",  [SHARDC_I1] = "i1",
-    [SHARDC_I8] = "i8",   [SHARDC_I16] = "i16",   [SHARDC_I32] = "i32",  [SHARDC_I64] = "i64",
-    [SHARDC_U8] = "ui8",  [SHARDC_U16] = "ui16",  [SHARDC_U32] = "ui32", [SHARDC_U64] = "ui64",
-};
-
 const CombinerTraits combiners[COMBINER_COUNT] = {
     [COMBINE_NONE] = {"none"},
     [COMBINE_SUM] = {"sum"},
@@ -20,13 +14,9 @@ const CombinerTraits combiners[COMBINER_COUNT] = {
     [COMBINE_ARGMAX] = {"argmax", .selects = true, .record_type = SHARDC_I64, 2, 2},
 };
 
-const char *dtype_name(DType type) {
-  return dtypes[type];
-}
-
 bool dtype_parse(const char *name, DType *type) {
   for (*type = 0; *type < SHARDC_DTYPE_COUNT; ++*type)
-    if (strcmp(name, dtypes[*type]) == 0)
+    if (strcmp(name, dtype_name(*type)) == 0)
       return true;
   return false;
 }

@@ -5,42 +5,12 @@
 // its elements densely, in the order that they have in the whole tensor.
 #pragma once
 
-#include "shardc/dtype.h"
+#include "runtime/geometry/dtypes.h"
 
 #include <stdbool.h>
 #include <stdint.h>
 
 enum { MAX_RANK = 12, MAX_PARTS = 8, MAX_AXES = 12, MAX_SYMBOLS = 15, MAX_MESH_RANKS = 16384 };
-
-typedef ShardcDType DType;
-
-const char *dtype_name(DType type);              // as MLIR spells it: "f32", "ui8"
-bool dtype_parse(const char *name, DType *type); // the reverse
-
-static inline int dtype_bytes(DType type) {
-  switch (type) {
-  case SHARDC_I1:
-  case SHARDC_I8:
-  case SHARDC_U8:
-    return 1;
-  case SHARDC_BF16:
-  case SHARDC_F16:
-  case SHARDC_I16:
-  case SHARDC_U16:
-    return 2;
-  case SHARDC_I64:
-  case SHARDC_U64:
-    return 8;
-  default:
-    return 4;
-  }
-}
-static inline bool dtype_is_float(DType type) {
-  return type <= SHARDC_F16;
-}
-static inline bool dtype_is_signed(DType type) {
-  return type >= SHARDC_I8 && type <= SHARDC_I64;
-}
 
 // A constant times a set of symbols (sizes that vary by call), which are the bits from
 // SIZE_SYMBOL_SHIFT up. So a fixed size is its own value.

@@ -6,7 +6,8 @@
 #include <math.h>
 
 static bool describe_cast(RuleBuilder *r, Op op G_GNUC_UNUSED) {
-  r->rule.separately = dtype_is_float(r->shapes[0].type) && r->out->type == SHARDC_F32;
+  r->rule.separately =
+      dtype_is_float(r->out->type) && r->out->type == dtype_computed(r->shapes[0].type);
   return describe_broadcasting(r, 0, r->out->type);
 }
 

@@ -86,7 +86,7 @@ static bool describe_convolution(RuleBuilder *r, Op op) {
   DType type = t[INPUT].shape.type;
   if (type == SHARDC_I1)
     return op_error(op, "does not take i1");
-  bool widens = dtype_is_float(type) && r->out->type == SHARDC_F32;
+  bool widens = r->out->type == dtype_computed(type);
   // The planner sees only the expansion, so the rule needs no factors.
   return check_windows(op, t) && expect_shape(r, KERNEL, shape_retyped(t[KERNEL].shape, type)) &&
          (widens || expect_shape(r, OUTPUT, shape_retyped(*r->out, type)));

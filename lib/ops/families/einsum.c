@@ -34,7 +34,7 @@ static bool describe_einsum(RuleBuilder *r, Op op) {
     return op_error(op, "may use more than %d letters only on two float operands", MAX_RANK);
   r->rule.flops = 2;
   r->rule.separately = 3;
-  bool widens = dtype_is_float(type) && r->out->type == SHARDC_F32;
+  bool widens = r->out->type == dtype_computed(type);
   return bind_term(r, &letters, equation.count, equation.output) &&
          (widens || expect_shape(r, equation.count, shape_retyped(*r->out, type)));
 }
@@ -155,7 +155,7 @@ static bool expand_einsum(Builder *b, Op op, Value *results) {
   if (is_basic)
     return false;
   // The steps on the way could exceed the range of f16 where the result does not.
-  DType wide = type == SHARDC_F16 ? SHARDC_F32 : type;
+  DType wide = dtype_has_short_range(type) ? SHARDC_F32 : type;
   for (int i = 0; i < equation->count; i++) {
     p.values[i] = build_reduce(b, "sum", build_cast(b, operand(op, i), wide),
                                dims_missing_from(equation->inputs[i], kept[i]), false);

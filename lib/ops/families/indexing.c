@@ -34,7 +34,8 @@ static bool bind_lookup(RuleBuilder *r, const Equation *equation, Letters *lette
       return false;
   for (int i = 0; i < indices; i++) {
     const char *term = equation->inputs[i + 1];
-    if (r->shapes[first_index + i].type <= SHARDC_I1)
+    if (dtype_is_float(r->shapes[first_index + i].type) ||
+        r->shapes[first_index + i].type == SHARDC_I1)
       return op_error(r->op, "operand %d must hold integers", first_index + i);
     if (strspn(term, equation->output) != strlen(term))
       return op_error(r->op, "index term \"%s\" has a letter that \"%s\" lacks", term,

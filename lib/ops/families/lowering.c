@@ -35,7 +35,7 @@ static bool describe_matmul(RuleBuilder *r, Op op) {
          bind_term(r, &letters, 0, equation.terms[MATMUL_LHS]) &&
          bind_term(r, &letters, 1, equation.terms[MATMUL_RHS]) &&
          bind_term(r, &letters, r->rule.operands, equation.terms[MATMUL_RESULT]) &&
-         (r->out->type == SHARDC_F32 ||
+         (r->out->type == dtype_computed(type) ||
           expect_shape(r, r->rule.operands, shape_retyped(*r->out, type))) &&
          expect_addend(r, op);
 }

@@ -22,7 +22,7 @@ static int carried_index(Op loop, Value value) {
 }
 
 static bool type_holds(DType type, double number) {
-  int bits = type == SHARDC_I1 ? 1 : 8 * dtype_bytes(type) - dtype_is_signed(type);
+  int bits = dtype_bits(type) - dtype_is_signed(type);
   return number < ldexp(1, bits) && number >= (dtype_is_signed(type) ? -ldexp(1, bits) : 0);
 }
 

@@ -36,16 +36,16 @@ __device__ int64_t combine_integers(const Combination &work, int64_t a, int64_t 
   return less == (work.combiner == COMBINE_MAX) ? b : a;
 }
 
-__global__ void integers_kernel(Combination work, int element_bytes) {
+__global__ void integers_kernel(Combination work) {
   int64_t index = global_thread();
   if (index >= work.elements)
     return;
-  Buffer terms = {const_cast<void *>(work.terms), work.type};
-  int64_t result = load_integer(terms, index);
+  int64_t result = integer_at(work.terms, work.type, index);
   for (int term = 1; term < work.term_count; term++)
-    result = combine_integers(work, result, load_integer(terms, term * work.elements + index));
-  for (int byte = 0; byte < element_bytes; byte++)
-    static_cast<uint8_t *>(work.result)[index * element_bytes + byte] = result >> 8 * byte;
+    result = combine_integers(work, result,
+                              integer_at(work.terms, work.type, term * work.elements + index));
+  int bytes = dtype_bytes(work.type);
+  memcpy(static_cast<char *>(work.result) + index * bytes, &result, bytes);
 }
 
 // Field `field` of the combined record, given the first term's record.
@@ -102,8 +102,7 @@ ShardcStatus combine_terms(Queue *queue, const Combination *work) {
   if (combiner_takes_records(work->combiner))
     return launch(*queue, records_kernel, grid_for(work->elements), *work);
   if (!dtype_is_float(work->type))
-    return launch(*queue, integers_kernel, grid_for(work->elements), *work,
-                  dtype_bytes(work->type));
+    return launch(*queue, integers_kernel, grid_for(work->elements), *work);
   return with_float_type(work->type, [&](auto element) {
     using T = decltype(element);
     return launch(*queue, floats_kernel<T>, grid_for(divide_up(work->elements, WIDTH<T>)), *work);

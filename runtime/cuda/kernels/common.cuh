@@ -1,6 +1,7 @@
 // What all kernels share: launches, element types, 16-byte accesses and reductions within a warp.
 #pragma once
 
+#include "runtime/core/elements.h"
 #include "runtime/cuda/kernels/kernels.h"
 #include "runtime/ops/vocabulary.h"
 
@@ -92,30 +93,8 @@ __device__ inline void store_float(Buffer buffer, int64_t index, float value) {
     static_cast<float *>(buffer.data)[index] = value;
 }
 
-// A ui64 keeps its bits.
 __device__ inline int64_t load_integer(Buffer buffer, int64_t index) {
-  switch (buffer.type) {
-  case SHARDC_I8:
-    return static_cast<const int8_t *>(buffer.data)[index];
-  case SHARDC_I1:
-  case SHARDC_U8:
-    return static_cast<const uint8_t *>(buffer.data)[index];
-  case SHARDC_I16:
-    return static_cast<const int16_t *>(buffer.data)[index];
-  case SHARDC_U16:
-    return static_cast<const uint16_t *>(buffer.data)[index];
-  case SHARDC_I32:
-    return static_cast<const int32_t *>(buffer.data)[index];
-  case SHARDC_U32:
-    return static_cast<const uint32_t *>(buffer.data)[index];
-  default:
-    return static_cast<const int64_t *>(buffer.data)[index];
-  }
-}
-
-// A key whose unsigned order is that of the integers.
-__device__ inline uint64_t integer_key(int64_t value, DType type) {
-  return (uint64_t)value ^ (type == SHARDC_U64 ? 0 : uint64_t{1} << 63);
+  return integer_at(buffer.data, buffer.type, index);
 }
 
 // ---- Vectors

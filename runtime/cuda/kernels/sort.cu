@@ -13,15 +13,7 @@ struct Runs {
 };
 
 __device__ uint64_t key_of(const ArgsortStep &step, int64_t row, int64_t column) {
-  int64_t at = row * step.length + column;
-  uint64_t key;
-  if (step.input.type <= SHARDC_F16) {
-    float value = load_float(step.input, at);
-    unsigned bits = value == 0 ? 0 : __float_as_uint(value);
-    key = isnan(value) ? ~0U : bits >> 31 ? ~bits : bits | 1U << 31;
-  } else {
-    key = integer_key(load_integer(step.input, at), step.input.type);
-  }
+  uint64_t key = sort_key(step.input.data, step.input.type, row * step.length + column);
   return step.descending ? ~key : key;
 }
 

@@ -199,13 +199,12 @@ static bool check_function(Check check, const Libraries *libraries, const char *
 
 // The narrowest float in the program decides how far two orders of summation may drift apart.
 static double default_tolerance(Program *program) {
-  static const double of_type[SHARDC_DTYPE_COUNT] = {
-      [SHARDC_F32] = 2e-4, [SHARDC_F16] = 4e-3, [SHARDC_BF16] = 3e-2};
-  double tolerance = of_type[SHARDC_F32];
+  double tolerance = 2e-4;
   g_autoptr(GArray) ops = collect_ops(module_op(program));
   FOR_EACH_ITEM(Op, op, ops) {
     for (int j = 0; j < result_count(*op); j++)
-      tolerance = fmax(tolerance, of_type[dtype_of(result(*op, j))]);
+      if (dtype_is_float(dtype_of(result(*op, j))))
+        tolerance = fmax(tolerance, ldexp(4, -dtype_info(dtype_of(result(*op, j)))->mantissa_bits));
   }
   return tolerance;
 }

@@ -22,7 +22,7 @@ static void fill_random(ShardcTensor *tensor, Domain domain, uint32_t seed) {
   double low = domain.positive ? high / 8 : -high;
   bool is_integer = !dtype_is_float(tensor->type);
   if (is_integer) {
-    double type_limit = ldexp(1, 8 * dtype_bytes(tensor->type) - dtype_is_signed(tensor->type));
+    double type_limit = ldexp(1, dtype_bits(tensor->type) - dtype_is_signed(tensor->type));
     low = !domain.index_bound;
     high = fmin(domain.index_bound ? (double)domain.index_bound : SMALL_INTEGER + 1, type_limit);
   }

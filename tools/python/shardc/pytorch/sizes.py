@@ -11,22 +11,9 @@ from torch.utils._sympy import functions
 
 from ..spmd.builder import Builder
 from ..spmd.graph import Value
-from ..spmd.types import Size, Symbol, Type, Variable
+from ..spmd.types import ELEMENT_TYPES, Size, Symbol, Type, Variable
 
-DTYPES = {
-    torch.float32: "f32",
-    torch.bfloat16: "bf16",
-    torch.float16: "f16",
-    torch.bool: "i1",
-    torch.int8: "i8",
-    torch.int16: "i16",
-    torch.int32: "i32",
-    torch.int64: "i64",
-    torch.uint8: "ui8",
-    torch.uint16: "ui16",
-    torch.uint32: "ui32",
-    torch.uint64: "ui64",
-}
+DTYPES = {getattr(torch, name): dtype for dtype, name in ELEMENT_TYPES.items()}
 # By the class of a sympy expression, the op that combines its arguments.
 SIZE_ARITHMETIC = {
     sympy.Add: "add",

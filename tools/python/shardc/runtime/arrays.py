@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import Error
+from ..spmd.types import ELEMENT_TYPES
 from .binding import MAX_RANK, Tensor
 
-# In the order of ShardcDType.
-TYPE_NAMES = ["float32", "bfloat16", "float16", "bool", "int8", "int16", "int32", "int64"]
-TYPE_NAMES += ["uint8", "uint16", "uint32", "uint64"]
+TYPE_NAMES = list(ELEMENT_TYPES.values())
 # NumPy has no bfloat16, so a record holds its bits.
 BF16 = np.dtype([("bfloat16", np.int16)], align=True)
 DTYPES = [BF16 if name == "bfloat16" else np.dtype(name) for name in TYPE_NAMES]

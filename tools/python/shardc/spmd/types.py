@@ -3,8 +3,11 @@
 import math
 from dataclasses import dataclass
 
+# MLIR's name for each element type, and NumPy's and PyTorch's, in the order of ShardcDType.
+ELEMENT_TYPES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16", "i1": "bool"}
+ELEMENT_TYPES |= {f"{u}i{bits}": f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
+FLOATS = tuple(dtype for dtype, name in ELEMENT_TYPES.items() if "float" in name)
 HALVES = ("bf16", "f16")
-FLOATS = ("f32", *HALVES)
 
 
 @dataclass(frozen=True)

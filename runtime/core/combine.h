@@ -7,14 +7,14 @@
 
 // A record of COMBINE_LOSS describes some of a row's logits x. Only label smoothing has the last
 // two.
-enum {
+typedef enum {
   LOSS_MAX,
   LOSS_SUM,    // of exp(x - max)
   LOSS_TARGET, // its logit, or 0 if it is not among them
   LOSS_GAPS,   // the sum of weight * (max - x), where an infinite max counts as 0
   LOSS_WEIGHT, // the sum of the weights
   LOSS_FIELDS,
-};
+} LossField;
 
 // Combines `count` elements of the terms, in their order. `target` may be one of the terms.
 // `record` is as in Transfer, and divides `count`.

@@ -2,7 +2,7 @@
 //
 // Each rank has a clock that ticks twice per collective: when it has posted its buffers, and when
 // it is done with those of its peers. A small all-reduce saves the second wait: it posts a copy,
-// in one of two slots that take turns, and its second tick shows only with the next.
+// in one of two alternating slots, and publishes its second tick together with the next first one.
 #include "runtime/core/boxes.h"
 #include "runtime/core/combine.h"
 #include "runtime/core/counter.h"

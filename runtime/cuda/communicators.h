@@ -35,9 +35,8 @@ SHARDC_MUST_USE ShardcStatus peers_end_group(ShardcRank *rank, cudaStream_t stre
                                              ShardcStatus status);
 SHARDC_MUST_USE ShardcStatus peers_wait_for_stream(ShardcRank *rank, cudaStream_t stream);
 
-// Both gather a small record from every rank into peers_records.
-// The first takes device memory and follows the queued work; the second takes host memory and
-// waits.
+// Both gather a small record from every rank into peers_records. The first takes device memory and
+// follows the queued work; the second takes host memory and waits.
 SHARDC_MUST_USE ShardcStatus peers_queue_gather(ShardcRank *rank, const void *own, int bytes);
 SHARDC_MUST_USE ShardcStatus peers_gather(ShardcRank *rank, const void *own, int bytes);
 const void *peers_records(const ShardcRank *rank);

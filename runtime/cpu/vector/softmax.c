@@ -50,7 +50,7 @@ static void backward_row(const SoftmaxStep *step, const float *y, const float *d
     EACH_VECTOR(length, store(dx + at, load(y + at, lanes) * (load(dy + at, lanes) - sum), lanes));
 }
 
-// `grad` is NULL going forward.
+// `grad` is NULL in the forward direction.
 static void compute_row(const SoftmaxStep *step, int64_t row, const float *input, const float *grad,
                         float *result) {
   float *stats = step->stats ? step->stats + row * (grad ? 1 : 2) : NULL;

@@ -251,7 +251,7 @@ __device__ inline Floats<3> merge_moments(Floats<3> a, Floats<3> b) {
 
 // ---- Indices
 
-// Whether `index` is in the whole vocabulary. If not, a strict rule raises the fault.
+// Whether `index` is in the whole vocabulary. If not, a strict one raises the fault.
 __device__ inline bool check_index(const VocabularyShard &vocabulary, int64_t index,
                                    ShardcFault *fault) {
   if (index >= 0 && index < vocabulary.whole)

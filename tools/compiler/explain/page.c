@@ -79,7 +79,7 @@ static json_t *describe_dim(Page *page, const void *key) {
   const DimSharding *dim = key;
   const int64_t *symbols = page->program->symbols.max;
   json_t *parts = json_array();
-  for (const Part *part = dim->parts; part < dim->parts + dim->count; part++) {
+  EACH_PART (part, dim) {
     json_t *spans = json_array();
     for (int position = 0; position < axes_ranks(&part->axes); position++) {
       Span span = part_span(part, (Place){axes_member(&part->axes, 0, position), symbols});

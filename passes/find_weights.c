@@ -67,7 +67,7 @@ static void add_copies(ValueGraph *graph, Op op, Op owner) {
   for (int i = 0; i < MIN(operand_count(op), result_count(owner)); i++) {
     add_edge(graph, EDGE_COPIES, operand(op, i), result(owner, i), NO_VALUE);
     for (int region = 0; is_loop(owner) && region < region_count(owner); region++)
-      add_edge(graph, EDGE_COPIES, operand(op, i), mlirBlockGetArgument(op_block(owner, region), i),
+      add_edge(graph, EDGE_COPIES, operand(op, i), block_argument(op_block(owner, region), i),
                NO_VALUE);
   }
 }
@@ -159,7 +159,7 @@ static uint64_t find_trained(const ValueGraph *graph, const Update *updates, int
 
 static void mark_weights(Program *program, Op function) {
   g_autoptr(GHashTable) numbers = g_hash_table_new(NULL, NULL);
-  g_autoptr(GArray) edges = g_array_new(false, false, sizeof(Dependence));
+  g_autoptr(GArray) edges = NEW_ARRAY(Dependence);
   ValueGraph graph = {numbers, edges};
   g_autofree Update *updates = g_new(Update, port_count(function, SIDE_RESULT) + 1);
   int count = 0;
@@ -172,9 +172,8 @@ static void mark_weights(Program *program, Op function) {
   }
   if (!count)
     return;
-  g_autoptr(GArray) ops = collect_ops(function);
-  FOR_EACH_ITEM(Op, op, ops) {
-    add_op(&graph, *op);
+  FOR_EACH_NESTED_OP(op, function) {
+    add_op(&graph, op);
   }
 
   for (int first = 0; first < count && !graph.reductions_contract; first += BATCH)
@@ -192,9 +191,8 @@ static void mark_weights(Program *program, Op function) {
 }
 
 bool find_weights(Program *program, const Options *options G_GNUC_UNUSED) {
-  FOR_EACH_FUNCTION(function, program) {
-    if (function_is_entry(function))
-      mark_weights(program, function);
+  FOR_EACH_ENTRY(function, program) {
+    mark_weights(program, function);
   }
   return true;
 }

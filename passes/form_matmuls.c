@@ -4,7 +4,6 @@
 //   add(einsum "td,dn->tn" %x, %w), %b   ->   matmul "td,dn->tn" %x, %w, %b {addend = "bias"}
 #include "lib/ops/equation.h"
 #include "lib/ops/local.h"
-#include "lib/ops/ops.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
 #include "passes/passes.h"
@@ -28,13 +27,8 @@ static Value build_summed_product(Builder *b, Op op, const MatmulEquation *equat
   const Layout *wide = layout_retyped(program, layout, dtype_computed(layout->type));
   Term all;
   g_strlcpy(all, output, sizeof all);
-  unsigned summed = 0;
-  for (; *lhs; lhs++) {
-    if (!term_has(all, *lhs)) {
-      summed |= 1U << strlen(all);
-      term_append(all, *lhs);
-    }
-  }
+  term_extend(all, lhs);
+  unsigned summed = dims_missing_from(all, output);
   Value factors[2];
   for (int i = 0; i < 2; i++)
     factors[i] = build_local_aligned(b, build_local_cast(b, operand(op, i), wide->type),
@@ -59,7 +53,7 @@ static Value build_matmul(Builder *b, Op op, const MatmulEquation *given) {
   const Layout *layout = value_layout(b->program, result(op, 0));
   Value product =
       build_local(b, OP_MATMUL, operands, 2, layout_aligned(b->program, layout, wanted, output),
-                  ATTRS({"equation", string_attr(b->program->context, text)}));
+                  ATTRS(text_attr(b, "equation", text)));
   return build_local_aligned(b, product, output, wanted);
 }
 
@@ -147,13 +141,12 @@ static void fold_add(Program *program, Op add) {
 }
 
 bool form_matmuls(Program *program, const Options *options G_GNUC_UNUSED) {
-  g_autoptr(GArray) ops = collect_ops(module_op(program));
-  FOR_EACH_ITEM(Op, op, ops) {
-    OpKind kind = op_kind(*op);
-    if (kind == OP_EINSUM && !form_matmul(program, *op))
+  FOR_EACH_NESTED_OP(op, module_op(program)) {
+    OpKind kind = op_kind(op);
+    if (kind == OP_EINSUM && !form_matmul(program, op))
       return false;
     if (kind == OP_ADD)
-      fold_add(program, *op);
+      fold_add(program, op);
   }
   return true;
 }

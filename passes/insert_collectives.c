@@ -50,15 +50,13 @@ bool insert_collectives(Program *program, const Options *options) {
   if (!machine_init(&machine, program, options))
     return false;
   Op module = module_op(program);
-  g_autoptr(GArray) ops = collect_ops(module);
-  for (guint i = 0; i < ops->len; i++)
-    if (needs_split(program, g_array_index(ops, Op, i)))
-      split_op(program, g_array_index(ops, Op, i));
+  FOR_EACH_NESTED_OP(op, module) {
+    if (needs_split(program, op))
+      split_op(program, op);
+  }
   erase_unused_ops(mlirModuleGetBody(program->module));
 
-  g_autoptr(GArray) split_ops = collect_ops(module);
-  for (guint i = 0; i < split_ops->len; i++) {
-    Op op = g_array_index(split_ops, Op, i);
+  FOR_EACH_NESTED_OP(op, module) {
     if (op_has(op, TRAIT_REQUEST) && !expand_reshard(program, &machine, op))
       return false;
   }

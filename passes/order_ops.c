@@ -10,7 +10,7 @@
 
 // Whether an unscheduled reader of the buffer would be the last one in the program.
 static bool ends_with_next_reader(const LogicalBuffer *buffer, ScheduleDirection direction) {
-  return buffer->unscheduled_readers == (direction == FORWARD ? 1 : buffer->readers.count);
+  return buffer->unscheduled_readers == (direction == FORWARD ? 1 : buffer->readers.len);
 }
 
 // Whether to schedule an op as soon as the sweep can, ahead of its place in the old order.
@@ -39,7 +39,7 @@ static void consider(OpGraph *graph, OpNode *node, ScheduleDirection direction) 
 // Schedules the ops that have become urgent now that `node` is scheduled.
 static void release(OpGraph *graph, const OpNode *node, ScheduleDirection direction) {
   FOR_EACH_POINTER(LogicalBuffer, buffer, node->reads) {
-    if (--buffer->unscheduled_readers == (direction == FORWARD ? 1 : buffer->readers.count - 1))
+    if (--buffer->unscheduled_readers == (direction == FORWARD ? 1 : buffer->readers.len - 1))
       FOR_EACH_POINTER(OpNode, reader, buffer->readers) {
         consider(graph, reader, direction);
       }
@@ -75,9 +75,8 @@ static void order_block(Program *program, MlirBlock block) {
 }
 
 bool order_ops(Program *program, const Options *options G_GNUC_UNUSED) {
-  FOR_EACH_FUNCTION(function, program) {
-    if (function_is_entry(function))
-      order_block(program, op_block(function, 0));
+  FOR_EACH_ENTRY(function, program) {
+    order_block(program, op_block(function, 0));
   }
   return true;
 }

@@ -9,7 +9,6 @@
 #include "lib/cost/timing.h"
 #include "lib/cost/tuning.h"
 #include "lib/memory/storage.h"
-#include "lib/ops/ops.h"
 #include "lib/schedule/graph.h"
 #include "passes/passes.h"
 
@@ -112,22 +111,17 @@ static void slide(const Overlapper *o, int start, int direction, double seconds)
 // ---- Blocks
 
 static void build_wait(Program *program, Op launch) {
-  int count = result_count(launch);
-  g_autofree Value *values = g_new(Value, count);
-  g_autofree MlirType *types = g_new(MlirType, count);
-  for (int i = 0; i < count; i++)
-    types[i] = type_of(values[i] = result(launch, i));
+  g_autofree Value *values = g_new(Value, result_count(launch));
+  int count = copy_results(launch, values);
   Builder b = builder_after(program, launch);
-  Op wait = build_named(&b, kind_name(OP_WAIT), values, count, types, count, NO_ATTRS, 0);
-  for (int i = 0; i < count; i++) {
-    mlirValueReplaceAllUsesOfWith(values[i], result(wait, i));
-    mlirOperationSetOperand(wait, i, values[i]);
-  }
+  Op wait = build_forwarding(&b, OP_WAIT, values, count, NO_ATTRS, 0);
+  for (int i = 0; i < count; i++)
+    route_uses_through(wait, i);
 }
 
 static void erase_wait(Op wait) {
   for (int i = 0; i < result_count(wait); i++)
-    mlirValueReplaceAllUsesOfWith(result(wait, i), operand(wait, i));
+    replace_uses(result(wait, i), operand(wait, i));
   mlirOperationDestroy(wait);
 }
 
@@ -165,7 +159,7 @@ static void overlap_block(Overlapper *o, MlirBlock block) {
       slide(o, place, EARLIER, seconds_to_hide(o, order[place], place));
   for (int place = graph->count - 1; place >= 0; place--)
     if (order[place]->kind == OP_WAIT)
-      slide(o, place, LATER, seconds_to_hide(o, order[place]->inputs.at[0], place));
+      slide(o, place, LATER, seconds_to_hide(o, order[place]->inputs.pdata[0], place));
   op_graph_write_order(graph);
   for (int place = 1; place < graph->count; place++)
     if (order[place]->kind == OP_WAIT && !ends_an_overlap(order, place))
@@ -176,9 +170,8 @@ bool overlap_within(Program *program, const Options *options, int64_t spare_byte
   Overlapper o = {program, .spare_bytes = spare_bytes};
   if (!machine_init(&o.machine, program, options))
     return false;
-  FOR_EACH_FUNCTION(function, program) {
-    if (function_is_entry(function))
-      overlap_block(&o, op_block(function, 0));
+  FOR_EACH_ENTRY(function, program) {
+    overlap_block(&o, op_block(function, 0));
   }
   return true;
 }

@@ -43,7 +43,7 @@ static bool check_compatible(Program *program, Op op) {
 
 static void drop_shardings(Op op) {
   if (is_spmd_op(op))
-    set_attr(op, "sharding", mlirAttributeGetNull());
+    set_attr(op, "sharding", NO_ATTR);
   if (op_kind(op) != OP_FUNC || !op_block(op, 0).ptr)
     return;
   for (Side side = SIDE_ARGUMENT; side <= SIDE_RESULT; side++) {
@@ -55,7 +55,7 @@ static void drop_shardings(Op op) {
 
 bool partition(Program *program, const Options *options G_GNUC_UNUSED) {
   g_autoptr(GArray) ops = collect_ops(module_op(program));
-  g_autoptr(GArray) retypings = g_array_new(false, false, sizeof(Retyping));
+  g_autoptr(GArray) retypings = NEW_ARRAY(Retyping);
   for (guint i = 0; i < ops->len; i++) {
     Op op = g_array_index(ops, Op, i);
     if (op_kind(op) == OP_UNKNOWN)
@@ -67,12 +67,11 @@ bool partition(Program *program, const Options *options G_GNUC_UNUSED) {
     for (int region = 0; region < region_count(op); region++) {
       MlirBlock block = op_block(op, region);
       for (int j = 0; block.ptr && j < argument_count(block); j++)
-        note_layout(program, mlirBlockGetArgument(block, j), retypings);
+        note_layout(program, block_argument(block, j), retypings);
     }
   }
-  for (guint i = 0; i < retypings->len; i++) {
-    Retyping retyping = g_array_index(retypings, Retyping, i);
-    mlirValueSetType(retyping.value, layout_type(program, retyping.layout));
+  FOR_EACH_ITEM(Retyping, retyping, retypings) {
+    mlirValueSetType(retyping->value, layout_type(program, retyping->layout));
   }
   for (guint i = 0; i < ops->len; i++)
     drop_shardings(g_array_index(ops, Op, i));

@@ -3,7 +3,6 @@
 #include "lib/kernel/extent.h"
 #include "lib/memory/buffers.h"
 #include "lib/memory/packing.h"
-#include "lib/ops/ops.h"
 #include "lib/support/threshold.h"
 #include "passes/passes.h"
 
@@ -20,8 +19,7 @@ static int by_size(gconstpointer left, gconstpointer right) {
 // A result whose size varies may be too small on some rank or in some call.
 static GPtrArray *find_lenders(Program *program, Op function, const Buffers *buffers) {
   GPtrArray *lenders = g_ptr_array_new();
-  for (guint i = 0; i < buffers->all->len; i++) {
-    AssignedBuffer *buffer = buffers->all->pdata[i];
+  FOR_EACH_POINTER(AssignedBuffer, buffer, *buffers->all) {
     if (buffer->address.space == SPACE_RESULT && buffer->bytes >= SMALLEST_LENDER &&
         extent_is_fixed(
             value_extent(program, port_value(function, SIDE_RESULT, buffer->address.index))))
@@ -39,7 +37,7 @@ static bool needs_address(const AssignedBuffer *buffer) {
 // Packs into one range of addresses: [lender 0][gap][lender 1][gap]...[arena]. A lender is taken
 // from when its result is written, and a gap always is, so that no temporary straddles two.
 static int64_t place_temporaries(const Buffers *buffers, const GPtrArray *lenders) {
-  g_autoptr(GArray) allocations = g_array_new(false, false, sizeof(Allocation));
+  g_autoptr(GArray) allocations = NEW_ARRAY(Allocation);
   int64_t starts[MOST_LENDERS + 1] = {0}, arena = 0;
   int end = buffers->steps - 1;
   for (guint i = 0; i < lenders->len; i++) {
@@ -51,8 +49,7 @@ static int64_t place_temporaries(const Buffers *buffers, const GPtrArray *lender
     starts[i + 1] = starts[i] + room + BUFFER_ALIGNMENT;
   }
   guint next = allocations->len;
-  for (guint i = 0; i < buffers->all->len; i++) {
-    const AssignedBuffer *buffer = buffers->all->pdata[i];
+  FOR_EACH_POINTER(const AssignedBuffer, buffer, *buffers->all) {
     Allocation wanted = {op_index_at(buffer->interval.first), op_index_at(buffer->interval.last), 0,
                          aligned_bytes(buffer->bytes)};
     if (needs_address(buffer))
@@ -61,8 +58,7 @@ static int64_t place_temporaries(const Buffers *buffers, const GPtrArray *lender
   pack_allocations((Allocation *)allocations->data, (int)allocations->len, (int)next,
                    buffers->steps);
 
-  for (guint i = 0; i < buffers->all->len; i++) {
-    AssignedBuffer *buffer = buffers->all->pdata[i];
+  FOR_EACH_POINTER(AssignedBuffer, buffer, *buffers->all) {
     if (!needs_address(buffer))
       continue;
     Allocation given = g_array_index(allocations, Allocation, next++);
@@ -91,9 +87,7 @@ static void record_addresses(const Buffers *buffers, MlirBlock block) {
 }
 
 bool plan_memory(Program *program, const Options *options G_GNUC_UNUSED) {
-  FOR_EACH_FUNCTION(function, program) {
-    if (!function_is_entry(function))
-      continue;
+  FOR_EACH_ENTRY(function, program) {
     if (!check_runnable(op_block(function, 0)))
       return false;
     g_autoptr(Buffers) buffers = assign_buffers(program, function);

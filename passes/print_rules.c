@@ -3,9 +3,7 @@
 #include "passes/passes.h"
 
 bool print_rules(Program *program, const Options *options G_GNUC_UNUSED) {
-  g_autoptr(GArray) ops = collect_ops(module_op(program));
-  for (guint i = 0; i < ops->len; i++) {
-    Op op = g_array_index(ops, Op, i);
+  FOR_EACH_NESTED_OP(op, module_op(program)) {
     const Rule *rule = op_rule(program, op);
     if (rule)
       set_attr(op, "spmd.rule", string_attr(program->context, rule_text(program, rule)));

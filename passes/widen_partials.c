@@ -15,7 +15,6 @@
 #include "lib/ir/regions.h"
 #include "lib/ops/local.h"
 #include "lib/ops/lookup.h"
-#include "lib/ops/ops.h"
 #include "lib/sharding/assignment.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/reshard.h"
@@ -62,8 +61,7 @@ static void widen_value(const Widener *w, Builder b, Value value) {
   Shape shape = shape_retyped(shape_of(w->program, value), SHARDC_F32);
   mlirValueSetType(value, shape_type(w->program, &shape));
   Value narrow = build_sharded_cast(&b, value, type);
-  mlirValueReplaceAllUsesOfWith(value, narrow);
-  mlirOperationSetOperand(defining_op(narrow), 0, value);
+  route_uses_through(defining_op(narrow), 0);
   g_hash_table_add(w->narrowings, defining_op(narrow).ptr);
 }
 
@@ -156,7 +154,7 @@ static void widen_control_flow(const Widener *w, Op op) {
         continue;
       MlirBlock block = op_block(op, region);
       widen_value(w, builder_before(w->program, mlirBlockGetFirstOperation(block)),
-                  mlirBlockGetArgument(block, i));
+                  block_argument(block, i));
     }
   }
   for (int region = 0; region < region_count(op); region++)

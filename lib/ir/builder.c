@@ -8,6 +8,20 @@ Builder builder_after(Program *program, Op op) {
   return (Builder){program, parent_block(op), op_next(op), op_location(op)};
 }
 
+MlirBlock enter_region(Builder *b, Op op, int region) {
+  b->block = mlirBlockCreate(0, NULL, NULL);
+  b->before = NO_OP;
+  mlirRegionAppendOwnedBlock(mlirOperationGetRegion(op, region), b->block);
+  return b->block;
+}
+
+Attr dims_attr(Builder *b, unsigned dim_mask) {
+  Ints dims = {0};
+  for (; dim_mask; dim_mask &= dim_mask - 1)
+    dims.at[dims.count++] = __builtin_ctz(dim_mask);
+  return array_attr(b, "dims", dims.at, dims.count);
+}
+
 static Op insert(Builder *b, Op op) {
   mlirBlockInsertOwnedOperationBefore(b->block, b->before, op);
   return op;
@@ -35,6 +49,14 @@ Op build_named(Builder *b, const char *name, const Value *operands, int operand_
   return insert(b, mlirOperationCreate(&state));
 }
 
+Op build_forwarding(Builder *b, OpKind kind, const Value *operands, int count, const Attr *attrs,
+                    int attr_count, int regions) {
+  g_autofree MlirType *types = g_new(MlirType, count);
+  for (int i = 0; i < count; i++)
+    types[i] = type_of(operands[i]);
+  return build_named(b, kind_name(kind), operands, count, types, count, attrs, attr_count, regions);
+}
+
 static MlirWalkResult remap_operands(Op op, void *mapping) {
   for (int i = 0; i < operand_count(op); i++) {
     const void *replacement = g_hash_table_lookup(mapping, operand(op, i).ptr);
@@ -48,6 +70,6 @@ Op build_clone(Builder *b, Op op, GHashTable *mapping) {
   Op copy = insert(b, mlirOperationClone(op));
   mlirOperationWalk(copy, remap_operands, mapping, MlirWalkPreOrder);
   for (int i = 0; i < result_count(op); i++)
-    g_hash_table_insert(mapping, (void *)result(op, i).ptr, (void *)result(copy, i).ptr);
+    map_value(mapping, result(op, i), result(copy, i));
   return copy;
 }

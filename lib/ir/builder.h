@@ -13,6 +13,8 @@ typedef struct {
 
 Builder builder_before(Program *program, Op op); // takes the op's location
 Builder builder_after(Program *program, Op op);
+// Gives the region its block, and moves the builder there.
+MlirBlock enter_region(Builder *b, Op op, int region);
 
 typedef struct {
   const char *name;
@@ -29,6 +31,11 @@ static inline Attr array_attr(Builder *b, const char *name, const int64_t *value
   return (Attr){name, ints_attr(b->program->context, values, count)};
 }
 
+static inline Attr number_attr(Builder *b, const char *name, int64_t value) {
+  return (Attr){name, int_attr(b->program->context, value)};
+}
+Attr dims_attr(Builder *b, unsigned dim_mask); // `dims`, as attr_dim_mask reads it
+
 // Array arguments with their counts: build_op(b, OP_EXP, VALUES(x), SHAPES(shape), NO_ATTRS).
 #define COUNTED(type, ...)                                                                         \
   (const type[]){__VA_ARGS__}, (int)(sizeof((const type[]){__VA_ARGS__}) / sizeof(type))
@@ -42,6 +49,9 @@ static inline Attr array_attr(Builder *b, const char *name, const int64_t *value
 Op build_named(Builder *b, const char *name, const Value *operands, int operand_count,
                const MlirType *types, int type_count, const Attr *attrs, int attr_count,
                int regions);
+// The same where result i has the type of operand i, as in a barrier, a loop or a collective.
+Op build_forwarding(Builder *b, OpKind kind, const Value *operands, int count, const Attr *attrs,
+                    int attr_count, int regions);
 // A copy of `op`, regions included. `mapping` (Value.ptr to Value.ptr) replaces the values that
 // it uses, and gains its results.
 Op build_clone(Builder *b, Op op, GHashTable *mapping);

@@ -22,7 +22,7 @@ int port_count(Op function, Side side) {
 }
 
 Value port_value(Op function, Side side, int index) {
-  return side == SIDE_ARGUMENT ? mlirBlockGetArgument(op_block(function, 0), index)
+  return side == SIDE_ARGUMENT ? block_argument(op_block(function, 0), index)
                                : operand(function_return(function), index);
 }
 
@@ -93,9 +93,7 @@ int updated_argument(Op function, int result_index) {
 
 GHashTable *parameter_names(Program *program) {
   GHashTable *names = g_hash_table_new(g_str_hash, g_str_equal);
-  FOR_EACH_FUNCTION(function, program) {
-    if (!function_is_entry(function))
-      continue;
+  FOR_EACH_ENTRY(function, program) {
     for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++)
       if (argument_is_frozen(function, i))
         g_hash_table_add(names, (char *)port_name(program, function, SIDE_ARGUMENT, i));

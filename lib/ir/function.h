@@ -22,6 +22,9 @@ typedef enum {
   STATE_TRAINED,     // it must be loaded, and again once all state has been zeroed
 } StateKind;
 
+#define FOR_EACH_ENTRY(function, program)                                                          \
+  FOR_EACH_FUNCTION(function, program) if (function_is_entry(function))
+
 const char *function_name(Op function);
 bool function_is_entry(Op function); // public, with a body
 Op function_return(Op function);

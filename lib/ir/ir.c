@@ -92,9 +92,17 @@ static MlirWalkResult append_op(Op op, void *ops) {
 }
 
 GArray *collect_ops(Op root) {
-  GArray *ops = g_array_new(false, false, sizeof(Op));
+  GArray *ops = NEW_ARRAY(Op);
   mlirOperationWalk(root, append_op, ops, MlirWalkPreOrder);
   return g_array_remove_index(ops, 0);
+}
+
+GArray *block_ops(MlirBlock block) {
+  GArray *ops = NEW_ARRAY(Op);
+  FOR_EACH_OP(op, block) {
+    g_array_append_val(ops, op);
+  }
+  return ops;
 }
 
 GArray *ops_of_kind(Program *program, OpKind kind) {
@@ -109,7 +117,7 @@ GArray *ops_of_kind(Program *program, OpKind kind) {
 void replace_op(Op op, const Value *values) {
   for (int i = 0; i < result_count(op); i++)
     if (is_used(result(op, i)))
-      mlirValueReplaceAllUsesOfWith(result(op, i), values[i]);
+      replace_uses(result(op, i), values[i]);
   mlirOperationDestroy(op);
 }
 
@@ -120,11 +128,26 @@ bool has_used_result(Op op) {
   return false;
 }
 
+int copy_operands(Op op, Value *values) {
+  for (int i = 0; i < operand_count(op); i++)
+    values[i] = operand(op, i);
+  return operand_count(op);
+}
+
+int copy_results(Op op, Value *values) {
+  for (int i = 0; i < result_count(op); i++)
+    values[i] = result(op, i);
+  return result_count(op);
+}
+
+void route_uses_through(Op op, int index) {
+  Value value = operand(op, index);
+  replace_uses(value, result(op, index));
+  mlirOperationSetOperand(op, index, value);
+}
+
 void erase_unused_ops(MlirBlock block) {
-  g_autoptr(GArray) ops = g_array_new(false, false, sizeof(Op));
-  FOR_EACH_OP(op, block) {
-    g_array_append_val(ops, op);
-  }
+  g_autoptr(GArray) ops = block_ops(block);
   for (guint i = ops->len; i-- > 0;) {
     Op op = g_array_index(ops, Op, i);
     // Ops of other dialects may have effects that we do not know.
@@ -216,7 +239,7 @@ MlirAttribute float_attr(MlirContext context, double value) {
 }
 
 MlirAttribute string_attr(MlirContext context, const char *text) {
-  return text ? mlirStringAttrGet(context, ref(text)) : mlirAttributeGetNull();
+  return text ? mlirStringAttrGet(context, ref(text)) : NO_ATTR;
 }
 
 MlirAttribute ints_attr(MlirContext context, const int64_t *values, int count) {
@@ -224,5 +247,5 @@ MlirAttribute ints_attr(MlirContext context, const int64_t *values, int count) {
 }
 
 MlirAttribute flag_attr(MlirContext context, bool set) {
-  return set ? mlirUnitAttrGet(context) : mlirAttributeGetNull();
+  return set ? mlirUnitAttrGet(context) : NO_ATTR;
 }

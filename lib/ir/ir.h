@@ -12,6 +12,8 @@ typedef MlirValue Value;
 
 #define NO_OP ((Op){NULL})
 #define NO_VALUE ((Value){NULL})
+#define NO_ATTR ((MlirAttribute){NULL})
+#define NEW_ARRAY(Type) g_array_new(false, false, sizeof(Type))
 
 static inline MlirStringRef ref(const char *text) {
   return mlirStringRefCreateFromCString(text);
@@ -40,6 +42,12 @@ char *location_text(MlirLocation location);
 #define FOR_EACH_OP(op, block)                                                                     \
   for (Op op = mlirBlockGetFirstOperation(block), op##_following = op_next(op); op.ptr;            \
        op = op##_following, op##_following = op_next(op))
+// Every op in `root`, as collect_ops lists them before the loop starts.
+#define FOR_EACH_NESTED_OP(op, root)                                                               \
+  for (g_autoptr(GArray) op##_list = collect_ops(root); op##_list;                                 \
+       g_array_unref(g_steal_pointer(&op##_list)))                                                 \
+    for (Op op, *op##_at = (Op *)op##_list->data;                                                  \
+         op##_at < (Op *)op##_list->data + op##_list->len && (op = *op##_at).ptr; op##_at++)
 #define FOR_EACH_USE(use, value)                                                                   \
   for (MlirOpOperand use = mlirValueGetFirstUse(value); !mlirOpOperandIsNull(use);                 \
        use = mlirOpOperandGetNextUse(use))
@@ -49,6 +57,10 @@ char *location_text(MlirLocation location);
 #define FOR_EACH_ITEM(Type, item, array)                                                           \
   for (Type *item = (Type *)(array)->data; /* NOLINT(bugprone-macro-parentheses) */                \
        item && item != (Type *)(array)->data + (array)->len; item++)
+#define FOR_EACH_POINTER(Type, item, list)                                                         \
+  for (Type * item, **item##_at = (Type **)(list).pdata; /* NOLINT(bugprone-macro-parentheses) */  \
+       item##_at && item##_at < (Type **)(list).pdata + (list).len && (item = *item##_at);         \
+       item##_at++)
 
 static inline Op op_next(Op op) {
   return op.ptr ? mlirOperationGetNextInBlock(op) : op;
@@ -101,6 +113,19 @@ static inline Value result(Op op, int index) {
 static inline MlirBlock op_block(Op op, int region) {
   return mlirRegionGetFirstBlock(mlirOperationGetRegion(op, region));
 }
+static inline Value block_argument(MlirBlock block, int index) {
+  return mlirBlockGetArgument(block, index);
+}
+static inline void replace_uses(Value value, Value replacement) {
+  mlirValueReplaceAllUsesOfWith(value, replacement);
+}
+// For a table from values to values. An absent key gives NO_VALUE.
+static inline Value mapped_value(GHashTable *map, Value key) {
+  return (Value){g_hash_table_lookup(map, key.ptr)};
+}
+static inline void map_value(GHashTable *map, Value key, Value value) {
+  g_hash_table_insert(map, (void *)key.ptr, (void *)value.ptr);
+}
 static inline bool is_used(Value value) {
   return !mlirOpOperandIsNull(mlirValueGetFirstUse(value));
 }
@@ -110,16 +135,22 @@ MlirBlock defining_block(Value value);
 Op value_owner(Value value);
 int value_number(Value value);
 bool has_used_result(Op op);
+// Both store the op's values in an array that has room for them, and return how many.
+int copy_operands(Op op, Value *values);
+int copy_results(Op op, Value *values);
+// Makes all other users of operand `index` of `op` use its result `index` instead.
+void route_uses_through(Op op, int index);
 
 // How deep regions, and the brackets of their text, may nest. MLIR's parser recurses on them, and
 // overflows its stack at about 3,000.
 enum { MAX_NESTING = 512 };
 // How many ops enclose this one, the module included.
 int op_depth(Op op);
-OpKind op_kind(Op op);        // OP_UNKNOWN for NO_OP too
-Op defining_op(Value value);  // NO_OP for a block argument
-Op only_user(Value value);    // NO_OP unless the value has exactly one use
-GArray *collect_ops(Op root); // every op nested in `root`, in program order, parents first
+OpKind op_kind(Op op);              // OP_UNKNOWN for NO_OP too
+Op defining_op(Value value);        // NO_OP for a block argument
+Op only_user(Value value);          // NO_OP unless the value has exactly one use
+GArray *collect_ops(Op root);       // every op nested in `root`, in program order, parents first
+GArray *block_ops(MlirBlock block); // without the ops nested in them
 void replace_op(Op op, const Value *values);        // one value per result; erases the op
 GArray *ops_of_kind(Program *program, OpKind kind); // in program order
 void erase_unused_ops(MlirBlock block);             // also in nested regions

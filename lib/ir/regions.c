@@ -48,7 +48,7 @@ static bool verify_region(Op op, int region) {
   MlirBlock block = op_block(op, region);
   bool matches = argument_count(block) == (info.takes_operands ? operand_count(op) : 0);
   for (int i = 0; matches && i < argument_count(block); i++)
-    matches = same_type(mlirBlockGetArgument(block, i), operand(op, i));
+    matches = same_type(block_argument(block, i), operand(op, i));
   if (!matches)
     return op_error(op, "region %d must take %s", region,
                     info.takes_operands ? "the op's operands" : "nothing");

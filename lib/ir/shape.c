@@ -80,6 +80,13 @@ Size shape_elements(const Shape *shape) {
   return elements;
 }
 
+double shape_max_elements(const Program *program, Shape shape) {
+  double elements = 1;
+  for (int dim = 0; dim < shape.rank; dim++)
+    elements *= (double)size_max(program, shape.dims[dim]);
+  return elements;
+}
+
 Shape shape_retyped(Shape shape, DType type) {
   shape.type = type;
   return shape;

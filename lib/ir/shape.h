@@ -26,6 +26,7 @@ MlirType dtype_to_mlir(MlirContext context, DType type);
 
 bool same_dims(const Shape *a, const Shape *b);
 Size shape_elements(const Shape *shape); // exact unless a symbol stands in two dimensions
+double shape_max_elements(const Program *program, Shape shape); // at the largest sizes
 Shape shape_retyped(Shape shape, DType type);
 // Drops the dimensions in `mask`, or with `keep` makes them 1.
 Shape shape_reduced(Shape shape, unsigned mask, bool keep);

@@ -1,7 +1,6 @@
 #include "lib/memory/addresses.h"
 
 #include "lib/memory/storage.h"
-#include "lib/ops/ops.h"
 
 static const char *const space_names[] = {"arena", "result", "argument", "constant"};
 
@@ -20,7 +19,7 @@ void set_addresses(Op op, const Address *addresses) {
 static MlirAttribute list_element(MlirAttribute list, intptr_t index) {
   bool has_it =
       list.ptr && mlirAttributeIsAArray(list) && index < mlirArrayAttrGetNumElements(list);
-  return has_it ? mlirArrayAttrGetElement(list, index) : mlirAttributeGetNull();
+  return has_it ? mlirArrayAttrGetElement(list, index) : NO_ATTR;
 }
 
 static int64_t list_number(MlirAttribute list, intptr_t index) {

@@ -1,16 +1,13 @@
 #include "lib/memory/buffers.h"
 
 #include "lib/ir/regions.h"
-#include "lib/ops/build.h"
-#include "lib/ops/ops.h"
 #include "lib/sharding/values.h"
 
 typedef struct {
   Program *program;
   Lifetimes *lifetimes;
   Buffers *buffers;
-  GHashTable
-      *preferences; // by value: the buffer that it should be computed in, to save a copy at the end
+  GHashTable *preferences; // by value: the buffer to compute it in, which saves a final copy
 } Assigner;
 
 static void assign_block(Assigner *a, MlirBlock block, AssignedBuffer *const *destinations);
@@ -40,9 +37,7 @@ static void occupy(Assigner *a, AssignedBuffer *buffer, Value value, Interval in
 
 static void copy_operand(Assigner *a, Op op, int index, AssignedBuffer *buffer) {
   Builder b = builder_before(a->program, op);
-  Value value = operand(op, index);
-  MlirType type = type_of(value);
-  Value copy = result(build_named(&b, kind_name(OP_COPY), VALUES(value), &type, 1, NO_ATTRS, 0), 0);
+  Value copy = result(build_forwarding(&b, OP_COPY, VALUES(operand(op, index)), NO_ATTRS, 0), 0);
   int now = op_interval(a->lifetimes, op).first;
   occupy(a, buffer, copy, (Interval){now - 1, now});
   mlirOperationSetOperand(op, index, copy);
@@ -91,11 +86,10 @@ static void assign_loop(Assigner *a, Op loop, AssignedBuffer *const *carried) {
   for (int i = 0; i < result_count(loop); i++) {
     if (!carried[i])
       continue;
-    Value value = mlirBlockGetArgument(body, i);
+    Value value = block_argument(body, i);
     carried[i]->busy_until = MAX(tested + 1, value_interval(a->lifetimes, value).last);
     g_hash_table_insert(a->buffers->by_value, (void *)value.ptr, carried[i]);
-    g_hash_table_insert(a->buffers->by_value, (void *)mlirBlockGetArgument(condition, i).ptr,
-                        carried[i]);
+    g_hash_table_insert(a->buffers->by_value, (void *)block_argument(condition, i).ptr, carried[i]);
   }
   assign_block(a, condition, (AssignedBuffer *[]){NULL});
   assign_block(a, body, carried);
@@ -194,10 +188,7 @@ static void copy_to_destinations(Assigner *a, Op terminator, AssignedBuffer *con
 // There is a destination, or NULL, for each operand of the terminator.
 static void assign_block(Assigner *a, MlirBlock block, AssignedBuffer *const *destinations) {
   Op terminator = mlirBlockGetTerminator(block);
-  g_autoptr(GArray) ops = g_array_new(false, false, sizeof(Op));
-  FOR_EACH_OP(op, block) {
-    g_array_append_val(ops, op);
-  }
+  g_autoptr(GArray) ops = block_ops(block);
   // State goes first: a copy into it may need another, to save its old value.
   for (int is_state = 1; is_state >= 0; is_state--)
     for (int i = 0; i < operand_count(terminator); i++)

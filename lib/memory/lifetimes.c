@@ -1,7 +1,6 @@
 #include "lib/memory/lifetimes.h"
 
 #include "lib/ir/regions.h"
-#include "lib/ops/ops.h"
 
 static void define(Lifetimes *lifetimes, const void *key, Interval interval) {
   g_hash_table_insert(lifetimes->intervals, (void *)key, g_memdup2(&interval, sizeof interval));
@@ -9,7 +8,7 @@ static void define(Lifetimes *lifetimes, const void *key, Interval interval) {
 
 static void number_ops(Lifetimes *lifetimes, MlirBlock block, int start) {
   for (int i = 0; i < argument_count(block); i++)
-    define(lifetimes, mlirBlockGetArgument(block, i).ptr, (Interval){start, start});
+    define(lifetimes, block_argument(block, i).ptr, (Interval){start, start});
   FOR_EACH_OP(op, block) {
     g_array_append_val(lifetimes->ops, op);
     Interval interval = {(int)lifetimes->ops->len * TICK, (int)lifetimes->ops->len * TICK};
@@ -35,13 +34,11 @@ static void record_use(Lifetimes *lifetimes, Value value, Op user) {
 
 Lifetimes *lifetimes_new(Op function) {
   Lifetimes *lifetimes = g_new(Lifetimes, 1);
-  *lifetimes = (Lifetimes){g_array_new(false, false, sizeof(Op)),
-                           g_hash_table_new_full(NULL, NULL, NULL, g_free)};
+  *lifetimes = (Lifetimes){NEW_ARRAY(Op), g_hash_table_new_full(NULL, NULL, NULL, g_free)};
   number_ops(lifetimes, op_block(function, 0), 0);
-  for (guint i = 0; i < lifetimes->ops->len; i++) {
-    Op op = g_array_index(lifetimes->ops, Op, i);
-    for (int j = 0; j < operand_count(op); j++)
-      record_use(lifetimes, operand(op, j), op);
+  FOR_EACH_ITEM(Op, op, lifetimes->ops) {
+    for (int j = 0; j < operand_count(*op); j++)
+      record_use(lifetimes, operand(*op, j), *op);
   }
   return lifetimes;
 }

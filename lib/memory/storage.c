@@ -2,14 +2,13 @@
 
 #include "lib/ir/regions.h"
 #include "lib/kernel/body.h"
-#include "lib/sharding/values.h"
 
 // Whether an op's result is always its operand, as a loop's is if the body yields it unchanged.
 static bool passes_on(Op op, int index) {
   for (int region = 0; region < region_count(op); region++)
     if (region_info(op, region).yields_results &&
         !same_value(operand(region_yield(op, region), index),
-                    mlirBlockGetArgument(op_block(op, region), index)))
+                    block_argument(op_block(op, region), index)))
       return false;
   return true;
 }

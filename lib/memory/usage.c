@@ -12,8 +12,8 @@ int64_t arena_bytes(Op function) {
 int64_t parameter_bytes(Program *program) {
   g_autoptr(GHashTable) uncounted = parameter_names(program);
   int64_t bytes = 0;
-  FOR_EACH_FUNCTION(function, program) {
-    for (int i = 0; function_is_entry(function) && i < port_count(function, SIDE_ARGUMENT); i++)
+  FOR_EACH_ENTRY(function, program) {
+    for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++)
       if (g_hash_table_remove(uncounted, port_name(program, function, SIDE_ARGUMENT, i)))
         bytes += most_bytes(program, port_value(function, SIDE_ARGUMENT, i));
   }

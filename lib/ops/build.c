@@ -22,7 +22,7 @@ Op build_copy(Builder *b, Op model, const Shape *shapes) {
   Op op = mlirOperationClone(model);
   for (int i = 0; shapes && i < result_count(op); i++)
     mlirValueSetType(result(op, i), shape_type(b->program, &shapes[i]));
-  set_attr(op, "sharding", (MlirAttribute){NULL});
+  set_attr(op, "sharding", NO_ATTR);
   mlirBlockInsertOwnedOperationBefore(b->block, b->before, op);
   return op;
 }
@@ -34,8 +34,15 @@ Op rebuild_op(Builder *b, Op model, const Value *operands, int count, const Shap
 }
 
 Value build_constraint(Builder *b, Value x, MlirAttribute sharding) {
+  if (!sharding.ptr)
+    return x;
   return build(b, OP_CONSTRAINT, VALUES(x), shape_of(b->program, x),
                ATTRS({"sharding", mlirArrayAttrGet(b->program->context, 1, &sharding)}));
+}
+
+Value build_annotated_as(Builder *b, Value x, Op model, int index) {
+  MlirAttribute shardings = attr(model, "sharding");
+  return shardings.ptr ? build_constraint(b, x, mlirArrayAttrGetElement(shardings, index)) : x;
 }
 
 static Value build_constant(Builder *b, DType type, MlirAttribute element) {
@@ -91,10 +98,10 @@ Value build_full(Builder *b, Shape shape, double value) {
 }
 
 Value build_iota(Builder *b, Shape shape, int dim) {
-  return build(b, OP_IOTA, NO_VALUES, shape, ATTRS({"dim", int_attr(b->program->context, dim)}));
+  return build(b, OP_IOTA, NO_VALUES, shape, ATTRS(number_attr(b, "dim", dim)));
 }
 
-static Shape joint_shape(Builder *b, DType type, const Value *values, int count) {
+Shape joint_shape(Builder *b, DType type, const Value *values, int count) {
   Shape joint = {type};
   for (int i = 0; i < count; i++) {
     Shape shape = shape_of(b->program, values[i]);
@@ -113,6 +120,10 @@ Value build_binary(Builder *b, OpKind kind, Value x, Value y) {
 
 Value build_with_scalar(Builder *b, OpKind kind, Value x, double y) {
   return build_binary(b, kind, x, build_scalar(b, dtype_of(x), y));
+}
+
+Value with_integer(Builder *b, OpKind kind, Value x, int64_t y) {
+  return build_binary(b, kind, x, build_integer(b, dtype_of(x), y));
 }
 
 Value build_compare(Builder *b, const char *predicate, Value x, Value y) {
@@ -177,14 +188,11 @@ Value build_aligned(Builder *b, Value value, const char *term, const char *targe
 
 Value build_reduce(Builder *b, const char *kind, Value x, unsigned dim_mask, bool keep) {
   Shape shape = shape_of(b->program, x);
-  Ints dims = {0};
-  for (int dim = 0; dim < shape.rank; dim++)
-    if (dim_mask >> dim & 1)
-      dims.at[dims.count++] = dim;
-  if (dims.count == 0)
+  dim_mask &= (1U << shape.rank) - 1;
+  if (!dim_mask)
     return x;
   return build(b, OP_REDUCE, VALUES(x), shape_reduced(shape, dim_mask, keep),
-               ATTRS(text_attr(b, "kind", kind), array_attr(b, "dims", dims.at, dims.count)));
+               ATTRS(text_attr(b, "kind", kind), dims_attr(b, dim_mask)));
 }
 
 Value build_slice(Builder *b, Value x, int dim, int64_t start, Size size) {
@@ -197,14 +205,35 @@ Value build_slice(Builder *b, Value x, int dim, int64_t start, Size size) {
   return build(b, OP_SLICE, VALUES(x), shape, ATTRS(array_attr(b, "start", starts, shape.rank)));
 }
 
+// Leaves the attribute out if every value is the default.
+static Attr optional_attr(Builder *b, const char *name, const int64_t *values, int count,
+                          int64_t default_value) {
+  for (int i = 0; i < count; i++)
+    if (values[i] != default_value)
+      return array_attr(b, name, values, count);
+  return (Attr){name};
+}
+
+Value build_window(Builder *b, Value x, const int64_t *start, const int64_t *step, Shape shape) {
+  return build(b, OP_SLICE, VALUES(x), shape,
+               ATTRS(array_attr(b, "start", start, shape.rank),
+                     optional_attr(b, "step", step, shape.rank, 1)));
+}
+
+Value build_pad(Builder *b, Value x, Value fill, const int64_t *low, const int64_t *high,
+                const int64_t *interior, Shape shape) {
+  return build(b, OP_PAD, VALUES(x, fill), shape,
+               ATTRS(array_attr(b, "low", low, shape.rank), array_attr(b, "high", high, shape.rank),
+                     optional_attr(b, "interior", interior, shape.rank, 0)));
+}
+
 Value build_concatenate(Builder *b, const Value *inputs, int count, int dim) {
   Shape shape = shape_of(b->program, inputs[0]);
   int64_t total = 0;
   for (int i = 0; i < count; i++)
     total += size_constant(shape_of(b->program, inputs[i]).dims[dim]);
   shape.dims[dim] = size_make(total, size_symbols(shape.dims[dim]));
-  return build(b, OP_CONCATENATE, inputs, count, shape,
-               ATTRS({"dim", int_attr(b->program->context, dim)}));
+  return build(b, OP_CONCATENATE, inputs, count, shape, ATTRS(number_attr(b, "dim", dim)));
 }
 
 static Shape equation_shape(Builder *b, const char *text, const Value *operands, DType type) {
@@ -226,4 +255,14 @@ Value build_gather(Builder *b, const char *equation, Value x, const Value *indic
   return build(
       b, OP_GATHER, operands, count + 1, equation_shape(b, equation, operands, dtype_of(x)),
       ATTRS(text_attr(b, "equation", equation), text_attr(b, "out_of_range", out_of_range)));
+}
+
+Value build_scatter(Builder *b, const char *kind, const Equation *equation, Value x, Value updates,
+                    const Value *indices, int count, const char *out_of_range) {
+  Value operands[MAX_TERMS + 1] = {x, updates};
+  memcpy(operands + 2, indices, count * sizeof(Value));
+  return build(b, OP_SCATTER, operands, count + 2, shape_of(b->program, x),
+               ATTRS(text_attr(b, "kind", kind),
+                     text_attr(b, "equation", equation_text(b->program, equation)),
+                     text_attr(b, "out_of_range", out_of_range)));
 }

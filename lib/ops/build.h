@@ -3,6 +3,7 @@
 
 #include "lib/ir/builder.h"
 #include "lib/ir/constant.h"
+#include "lib/ops/equation.h"
 #include "lib/sharding/values.h"
 
 static inline Shape operand_shape(Builder *b, Op op, int index) {
@@ -23,7 +24,9 @@ Op rebuild_op(Builder *b, Op model, const Value *operands, int count, const Shap
 // The same on the model's own operands. NULL `shapes` keeps its result types.
 Op build_copy(Builder *b, Op model, const Shape *shapes);
 
-Value build_constraint(Builder *b, Value x, MlirAttribute sharding);
+Value build_constraint(Builder *b, Value x, MlirAttribute sharding); // x itself for NO_ATTR
+// x under the annotation of result `index` of `model`, if it has one.
+Value build_annotated_as(Builder *b, Value x, Op model, int index);
 Value build_scalar(Builder *b, DType type, double value);
 Value build_integer(Builder *b, DType type, int64_t value); // exact over all 64 bits
 Value build_size(Builder *b, DType type, Size size);
@@ -31,9 +34,11 @@ Value build_element_count(Builder *b, DType type, Shape shape);
 Value build_full(Builder *b, Shape shape, double value);
 Value build_iota(Builder *b, Shape shape, int dim);
 
+Shape joint_shape(Builder *b, DType type, const Value *values, int count); // by broadcasting
 Value build_unary(Builder *b, OpKind kind, Value x);
 Value build_binary(Builder *b, OpKind kind, Value x, Value y);
 Value build_with_scalar(Builder *b, OpKind kind, Value x, double y);
+Value with_integer(Builder *b, OpKind kind, Value x, int64_t y); // exact over all 64 bits
 Value build_compare(Builder *b, const char *predicate, Value x, Value y);
 Value build_fma(Builder *b, Value x, Value y, Value addend);
 Value build_where(Builder *b, Value condition, Value x, Value y);
@@ -49,7 +54,13 @@ Value build_slice(Builder *b, Value x, int dim, int64_t start, Size size);
 // letters.
 Value build_aligned(Builder *b, Value value, const char *term, const char *target);
 
+// `start`, `step`, `low`, `high` and `interior` have one entry per dimension.
+Value build_window(Builder *b, Value x, const int64_t *start, const int64_t *step, Shape shape);
+Value build_pad(Builder *b, Value x, Value fill, const int64_t *low, const int64_t *high,
+                const int64_t *interior, Shape shape);
 Value build_concatenate(Builder *b, const Value *inputs, int count, int dim);
 Value build_einsum(Builder *b, const char *equation, Value x, Value y, DType type);
 Value build_gather(Builder *b, const char *equation, Value x, const Value *indices, int count,
                    const char *out_of_range);
+Value build_scatter(Builder *b, const char *kind, const Equation *equation, Value x, Value updates,
+                    const Value *indices, int count, const char *out_of_range);

@@ -3,9 +3,8 @@
 #include "lib/ops/build.h"
 
 EquationDraft draft_of(Builder *b, Op op) {
-  EquationDraft draft = {b, op, equation_of(op), .count = operand_count(op)};
-  for (int i = 0; i < draft.count; i++)
-    draft.operands[i] = operand(op, i);
+  EquationDraft draft = {b, op, equation_of(op)};
+  draft.count = copy_operands(op, draft.operands);
   return draft;
 }
 
@@ -84,18 +83,15 @@ bool absorb_broadcast(EquationDraft *draft, int index, bool any) {
   Shape whole = result_shape(b, broadcast, 0);
   Shape source = shape_aligned(operand_shape(b, broadcast, 0), whole.rank);
   unsigned dropped = 0;
-  Term kept = "";
   for (int dim = 0; dim < whole.rank; dim++) {
     bool shared =
         term_has(draft->equation.output, term[dim]) && terms_with(&draft->equation, term[dim]) > 1;
     if (source.dims[dim] == 1 && (any || (shared && whole.dims[dim] != 1)))
       dropped |= 1U << dim;
-    else
-      term_append(kept, term[dim]);
   }
   if (!dropped)
     return false;
-  memcpy(term, kept, sizeof kept);
+  term_drop(term, dropped);
   Value small = build_reshape(b, operand(broadcast, 0), shape_reduced(source, dropped, false));
   draft->operands[index] = build_broadcast(b, small, shape_reduced(whole, dropped, false));
   return true;

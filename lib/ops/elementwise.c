@@ -90,11 +90,7 @@ static bool evaluate_scalars(Builder *b, Op op, Value *results) {
 enum { MAX_OPERANDS = 3 };
 
 static Value rebuilt(Builder *b, Op op, const Value *operands) {
-  Shape shape = {dtype_of(result(op, 0))};
-  for (int i = 0; i < operand_count(op); i++) {
-    Shape other = shape_of(b->program, operands[i]);
-    shape_broadcast(&shape, &other);
-  }
+  Shape shape = joint_shape(b, dtype_of(result(op, 0)), operands, operand_count(op));
   return result(rebuild_op(b, op, operands, operand_count(op), &shape), 0);
 }
 

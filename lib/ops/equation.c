@@ -14,6 +14,27 @@ void term_append(char *term, char letter) {
   term[length + 1] = 0;
 }
 
+unsigned dims_missing_from(const char *term, const char *other) {
+  unsigned dims = 0;
+  for (int dim = 0; term[dim]; dim++)
+    dims |= (unsigned)!term_has(other, term[dim]) << dim;
+  return dims;
+}
+
+void term_drop(char *term, unsigned dims) {
+  char *kept = term;
+  for (int dim = 0; term[dim]; dim++)
+    if (!(dims >> dim & 1))
+      *kept++ = term[dim];
+  *kept = 0;
+}
+
+void term_extend(char *term, const char *other) {
+  for (; *other; other++)
+    if (!term_has(term, *other))
+      term_append(term, *other);
+}
+
 const char *equation_parse(const char *text, Equation *equation) {
   *equation = (Equation){.count = 1};
   char *term = equation->inputs[0];

@@ -27,6 +27,9 @@ static inline bool term_has(const char *term, char letter) {
   return term_find(term, letter) >= 0;
 }
 void term_append(char *term, char letter);
+unsigned dims_missing_from(const char *term, const char *other); // of `term`, as bits
+void term_drop(char *term, unsigned dims);
+void term_extend(char *term, const char *other); // appends the letters that it lacks
 // The shape of `term`, with each letter's size taken from the operands that the equation names.
 Shape term_shape(Program *program, const Equation *equation, const Value *operands,
                  const char *term, DType type);

@@ -32,12 +32,8 @@ Value build_local_reshape(Builder *b, Value x, const Layout *layout) {
 
 Value build_local_reduce(Builder *b, const char *kind, Value x, unsigned dim_mask,
                          const Layout *layout) {
-  Ints dims = {0};
-  for (int dim = 0; dim < rank_of(x); dim++)
-    if (dim_mask >> dim & 1)
-      dims.at[dims.count++] = dim;
   return build_local(b, OP_REDUCE, VALUES(x), layout,
-                     ATTRS(text_attr(b, "kind", kind), array_attr(b, "dims", dims.at, dims.count)));
+                     ATTRS(text_attr(b, "kind", kind), dims_attr(b, dim_mask)));
 }
 
 const Layout *layout_aligned(Program *program, const Layout *layout, const char *term,

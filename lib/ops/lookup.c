@@ -63,9 +63,7 @@ static bool counts_up(Program *program, Value indices) {
 
 unsigned colliding_dims(Program *program, Op op) {
   Equation equation = equation_of(op);
-  unsigned dims = 0;
-  for (int dim = 0; equation.output[dim]; dim++)
-    dims |= (unsigned)!term_has(equation.inputs[0], equation.output[dim]) << dim;
+  unsigned dims = dims_missing_from(equation.output, equation.inputs[0]);
   for (int term = 1; term < equation.count && !attr_is(op, "out_of_range", "clamp"); term++)
     if (counts_up(program, operand(op, term + 1)))
       for (const char *letter = equation.inputs[term]; *letter; letter++)

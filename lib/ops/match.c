@@ -1,7 +1,7 @@
 #include "lib/ops/match.h"
 
 bool is_annotated(Op op) {
-  return !mlirAttributeIsNull(attr(op, "sharding"));
+  return attr_flag(op, "sharding");
 }
 
 static Op if_plain(Op op, OpKind kind) {
@@ -117,12 +117,10 @@ bool match_margins(Program *program, Value value, Margins *margins) {
 }
 
 Value with_margins(Builder *b, Value x, int dim, const Margins *margins, Shape shape) {
-  int64_t low[MAX_RANK] = {0}, high[MAX_RANK] = {0};
+  int64_t low[MAX_RANK] = {0}, high[MAX_RANK] = {0}, gaps[MAX_RANK] = {0};
   low[dim] = margins->low;
   high[dim] = margins->high;
-  return build(
-      b, OP_PAD, VALUES(x, build_scalar(b, shape.type, 0)), shape,
-      ATTRS(array_attr(b, "low", low, shape.rank), array_attr(b, "high", high, shape.rank)));
+  return build_pad(b, x, build_scalar(b, shape.type, 0), low, high, gaps, shape);
 }
 
 bool match_repeat(Program *program, Value value, Repeat *repeat) {

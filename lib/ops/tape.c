@@ -10,7 +10,7 @@ void activate(Tape *tape, Value value) {
 }
 
 Value cotangent(const Tape *tape, Value value) {
-  return (Value){g_hash_table_lookup(tape->cotangents, value.ptr)};
+  return mapped_value(tape->cotangents, value);
 }
 
 Value cotangent_or_zeros(Tape *tape, Value value) {
@@ -20,18 +20,16 @@ Value cotangent_or_zeros(Tape *tape, Value value) {
 
 void add_cotangent(Tape *tape, Value value, Value term) {
   if (term.ptr && is_active(tape, value))
-    g_hash_table_insert(tape->cotangents, (void *)value.ptr,
-                        (void *)plus(&tape->b, cotangent(tape, value), term).ptr);
+    map_value(tape->cotangents, value, plus(&tape->b, cotangent(tape, value), term));
 }
 
 GArray *captured_values(const Tape *tape, Op parent, CaptureFilter *keeps) {
-  GArray *captures = g_array_new(false, false, sizeof(Value));
+  GArray *captures = NEW_ARRAY(Value);
   g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL); // the inner blocks, and the captures
-  g_autoptr(GArray) ops = collect_ops(parent);
-  FOR_EACH_ITEM(Op, op, ops) {
-    g_hash_table_add(seen, parent_block(*op).ptr);
-    for (int i = 0; i < operand_count(*op); i++) {
-      Value value = operand(*op, i);
+  FOR_EACH_NESTED_OP(op, parent) {
+    g_hash_table_add(seen, parent_block(op).ptr);
+    for (int i = 0; i < operand_count(op); i++) {
+      Value value = operand(op, i);
       if (keeps(tape, value) && !g_hash_table_contains(seen, defining_block(value).ptr) &&
           g_hash_table_add(seen, (void *)value.ptr))
         g_array_append_val(captures, value);
@@ -63,7 +61,7 @@ void replay_with(Tape *tape, MlirBlock block, GHashTable *copies, Value *yielded
       record_op(tape, build_clone(&tape->b, op, copies), path);
   }
   for (int i = 0; i < operand_count(yield); i++) {
-    Value copy = {g_hash_table_lookup(copies, operand(yield, i).ptr)};
+    Value copy = mapped_value(copies, operand(yield, i));
     yielded[i] = copy.ptr ? copy : operand(yield, i);
   }
 }
@@ -71,8 +69,7 @@ void replay_with(Tape *tape, MlirBlock block, GHashTable *copies, Value *yielded
 void replay(Tape *tape, MlirBlock block, const Value *arguments, Value *yielded, GArray *path) {
   g_autoptr(GHashTable) copies = g_hash_table_new(NULL, NULL);
   for (int i = 0; i < argument_count(block); i++)
-    g_hash_table_insert(copies, (void *)mlirBlockGetArgument(block, i).ptr,
-                        (void *)arguments[i].ptr);
+    map_value(copies, block_argument(block, i), arguments[i]);
   replay_with(tape, block, copies, yielded, path);
 }
 

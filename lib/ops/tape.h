@@ -1,6 +1,5 @@
 // Reverse-mode differentiation of a sequence of ops. For y = exp(x), loss = sum(y): activate x,
-// record both ops, add the cotangent 1 to the loss, and pull back. The cotangent of x is then 1 *
-// y.
+// record both ops, add the cotangent 1 to the loss, and pull back. That of x is then 1 * y.
 #pragma once
 
 #include "lib/ops/gradient.h"

@@ -171,7 +171,7 @@ bool apply_layouts(const Graph *graph, const CostModel *model) {
     else if (result_count(*op))
       set_op_layouts(graph, *op);
   }
-  g_autoptr(GArray) copies = g_array_new(false, false, sizeof(Resharded));
+  g_autoptr(GArray) copies = NEW_ARRAY(Resharded);
   Applier applier = {graph, model, graph->program, .copies = copies};
   FOR_EACH_ITEM(Def, def, graph->defs) {
     if (!serve_uses(&applier, def))

@@ -133,7 +133,7 @@ void describe_classes(Graph *graph) {
     count += rank_of(def->value);
   }
   g_autofree ClassMember *members = g_new0(ClassMember, count + 1);
-  g_autoptr(GArray) nested = g_array_new(false, false, sizeof(NestedFactor));
+  g_autoptr(GArray) nested = NEW_ARRAY(NestedFactor);
   const Subfactors *plain =
       program_intern(graph->program, &(Subfactors){1, {{1, 1}}}, sizeof *plain);
   for (int member = 0; member < count; member++)

@@ -14,7 +14,7 @@ static const Layout *arriving_layout(const Graph *graph, Op op, int index) {
 static const Layout *layout_following(const Graph *graph, Op op, const Rule *rule, int first,
                                       int second) {
   int tensors = 2 + rule->results;
-  g_autoptr(GArray) slots = g_array_new(false, false, sizeof(Slot));
+  g_autoptr(GArray) slots = NEW_ARRAY(Slot);
   g_autofree const Layout **wholes = g_new(const Layout *, tensors);
   for (int i = 0; i < tensors; i++) {
     int tensor = i == 0 ? first : i == 1 ? second : rule->operands + i - 2;

@@ -121,7 +121,7 @@ static void record_sharded(const Timeline *t, const Def *def) {
 static Footprint sweep(const Graph *graph, const CostModel *model,
                        void (*record_value)(const Timeline *, const Def *)) {
   g_autofree Footprint *changes = g_new0(Footprint, graph->positions + 2);
-  g_autoptr(GArray) lifetimes = g_array_new(false, false, sizeof(Lifetime));
+  g_autoptr(GArray) lifetimes = NEW_ARRAY(Lifetime);
   FOR_EACH_ITEM(Def, def, graph->defs) {
     record_value(&(Timeline){graph, model, changes, lifetimes}, def);
   }

@@ -71,7 +71,7 @@ static bool read_block(Reader *r, MlirBlock block);
 static bool read_region(Reader *r, Op op, int region, int first_carrier) {
   MlirBlock block = op_block(op, region);
   for (int i = 0; i < argument_count(block); i++)
-    add_def(r, mlirBlockGetArgument(block, i), (End){first_carrier + i});
+    add_def(r, block_argument(block, i), (End){first_carrier + i});
   if (!read_block(r, block))
     return false;
   Op yield = mlirBlockGetTerminator(block);
@@ -242,14 +242,11 @@ static bool read_function(Reader *r, Op function) {
 
 // The op may compute its result in any way, and its users get it as annotated.
 static void move_shardings_to_constraints(Program *program, Op op) {
-  MlirAttribute shardings = op_info(op)->describe ? attr(op, "sharding") : mlirAttributeGetNull();
-  for (int i = 0; shardings.ptr && i < result_count(op); i++) {
+  if (!op_info(op)->describe || !attr_flag(op, "sharding"))
+    return;
+  for (int i = 0; i < result_count(op); i++) {
     Builder b = builder_after(program, op);
-    MlirAttribute sharding = mlirArrayAttrGetElement(shardings, i);
-    Value value = result(op, i);
-    Value constrained = build_constraint(&b, value, sharding);
-    mlirValueReplaceAllUsesOfWith(value, constrained);
-    mlirOperationSetOperand(defining_op(constrained), 0, value);
+    route_uses_through(defining_op(build_annotated_as(&b, result(op, i), op, i)), 0);
   }
 }
 
@@ -285,7 +282,7 @@ static double function_flops(Program *program, Op function) {
 // How often each function is called. A cheap one, such as a decoding step, is assumed to be called
 // so much more often that it weighs as much as the others in how parameters are sharded.
 static GArray *assume_calls(Program *program) {
-  GArray *calls = g_array_new(false, false, sizeof(double));
+  GArray *calls = NEW_ARRAY(double);
   int functions = 0;
   FOR_EACH_FUNCTION(function, program) {
     functions++;
@@ -304,19 +301,15 @@ static GArray *assume_calls(Program *program) {
 
 Graph *graph_create(Program *program) {
   Graph *graph = g_new(Graph, 1);
-  *graph = (Graph){program,
-                   g_array_new(false, false, sizeof(Node)),
-                   g_array_new(false, false, sizeof(Def)),
-                   g_array_new(false, false, sizeof(OperandUse)),
-                   g_array_new(false, false, sizeof(Edge)),
-                   g_hash_table_new(NULL, NULL)};
+  *graph = (Graph){program,         NEW_ARRAY(Node),
+                   NEW_ARRAY(Def),  NEW_ARRAY(OperandUse),
+                   NEW_ARRAY(Edge), g_hash_table_new(NULL, NULL)};
   return graph;
 }
 
 Graph *graph_build(Program *program, bool shares_copies) {
-  g_autoptr(GArray) ops = collect_ops(module_op(program));
-  FOR_EACH_ITEM(Op, op, ops) {
-    move_shardings_to_constraints(program, *op);
+  FOR_EACH_NESTED_OP(op, module_op(program)) {
+    move_shardings_to_constraints(program, op);
   }
   g_autoptr(Graph) graph = graph_create(program);
   g_autoptr(GHashTable) names = parameter_names(program);

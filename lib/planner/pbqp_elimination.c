@@ -3,8 +3,6 @@
 #include "lib/planner/pbqp_graph.h"
 #include "lib/support/threshold.h"
 
-#include <math.h>
-
 // Effort: the most nodes and costs in one table. Beyond them, a node is fixed at its first label.
 enum { MAX_SCOPE = 12 };
 #define MAX_TABLE threshold("elimination_table", 4096)

@@ -85,7 +85,7 @@ static bool add_candidate(GArray *candidates, Graph *graph, const CostModel *mod
 // Without a memory limit, the fastest plan stands unless it holds much excess (see footprint.h).
 // Then the price on excess rises, and the first plan wins whose peak is near the lowest.
 static void trade_memory(Graph *graph, CostModel *model) {
-  g_autoptr(GArray) candidates = g_array_new(false, false, sizeof(Candidate));
+  g_autoptr(GArray) candidates = NEW_ARRAY(Candidate);
   g_array_set_clear_func(candidates, candidate_clear);
   if (add_candidate(candidates, graph, model))
     return;

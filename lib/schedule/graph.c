@@ -13,19 +13,19 @@ static void *allocate(OpGraph *graph, size_t bytes) {
 
 // A list is full when its count is 0 or a power of two.
 static void list_add(OpGraph *graph, PointerList *list, void *item) {
-  if (!(list->count & (list->count - 1))) {
-    void **old = list->at;
-    list->at = (void **)allocate(graph, MAX(2 * list->count, 1) * sizeof item);
-    for (guint i = 0; i < list->count; i++)
-      list->at[i] = old[i];
+  if (!(list->len & (list->len - 1))) {
+    void **old = list->pdata;
+    list->pdata = (void **)allocate(graph, MAX(2 * list->len, 1) * sizeof item);
+    for (guint i = 0; i < list->len; i++)
+      list->pdata[i] = old[i];
   }
-  list->at[list->count++] = item;
+  list->pdata[list->len++] = item;
 }
 
 // Nodes are linked in program order, so if `node` is already in `list`, it is the last there.
 static void link_once(OpGraph *graph, PointerList *list, OpNode *node, PointerList *reverse,
                       void *owner) {
-  if (list->count && list->at[list->count - 1] == node)
+  if (list->len && list->pdata[list->len - 1] == node)
     return;
   list_add(graph, list, node);
   list_add(graph, reverse, owner);
@@ -118,7 +118,7 @@ void op_graph_find_buffers(OpGraph *graph, Program *program) {
     returned->bytes = 0;
     returned->is_update |= replaced >= 0;
     if (replaced >= 0)
-      buffer_for(graph, program, mlirBlockGetArgument(graph->block, replaced))->is_updated = true;
+      buffer_for(graph, program, block_argument(graph->block, replaced))->is_updated = true;
   }
   FOR_EACH_OP_NODE(node, graph) {
     node->is_free = kind_info(node->kind)->lowering == LOWER_VIEW || node->kind == OP_CONSTANT;
@@ -142,17 +142,17 @@ void op_graph_unschedule(OpGraph *graph, ScheduleDirection direction) {
   graph->scheduled = 0;
   FOR_EACH_OP_NODE(node, graph) {
     node->place = -1;
-    node->blockers = (int)(direction == FORWARD ? node->inputs : node->users).count;
+    node->blockers = (int)(direction == FORWARD ? node->inputs : node->users).len;
   }
   GHashTableIter buffers;
   g_hash_table_iter_init(&buffers, graph->buffers);
   for (LogicalBuffer *buffer; g_hash_table_iter_next(&buffers, NULL, (void **)&buffer);)
-    buffer->unscheduled_readers = buffer->readers.count;
+    buffer->unscheduled_readers = buffer->readers.len;
 }
 
 static bool is_last_reader(const OpNode *node, const LogicalBuffer *buffer) {
-  for (guint i = buffer->readers.count; i-- > 0;)
-    if (((const OpNode *)buffer->readers.at[i])->place > node->place)
+  for (guint i = buffer->readers.len; i-- > 0;)
+    if (((const OpNode *)buffer->readers.pdata[i])->place > node->place)
       return false;
   return true;
 }

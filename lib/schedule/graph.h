@@ -14,8 +14,8 @@
 #include "lib/ops/ops.h"
 
 typedef struct {
-  void **at;
-  guint count;
+  void **pdata; // named as in a GPtrArray, for FOR_EACH_POINTER
+  guint len;
 } PointerList;
 
 // The memory of a value and of its views.
@@ -59,10 +59,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(OpGraph, op_graph_free)
 
 #define FOR_EACH_OP_NODE(node, graph)                                                              \
   for (OpNode *node = (graph)->nodes; node <= (graph)->terminator; node++)
-#define FOR_EACH_POINTER(Type, item, list)                                                         \
-  for (Type * item, **item##_at = (Type **)(list).at; /* NOLINT(bugprone-macro-parentheses) */     \
-       item##_at && item##_at < (Type **)(list).at + (list).count && (item = *item##_at);          \
-       item##_at++)
 
 static inline OpNode *op_graph_find(const OpGraph *graph, Op op) { // NULL outside the block
   return g_hash_table_lookup(graph->by_op, op.ptr);

@@ -193,8 +193,7 @@ Value build_reshard_step(Builder *b, OpKind kind, Value value, const Layout *lay
   if (kind_info(kind)->traits & TRAIT_COLLECTIVE)
     attrs[0].value =
         axis_names(program, reshard_axes(&program->mesh, value_layout(program, value), layout));
-  MlirType type = type_of(value);
-  Op op = build_named(b, kind_name(kind), VALUES(value), &type, 1, attrs, 2, 0);
+  Op op = build_forwarding(b, kind, VALUES(value), attrs, 2, 0);
   set_result_layouts(program, op, &layout);
   return result(op, 0);
 }

@@ -16,6 +16,15 @@ bool expect_shape(RuleBuilder *r, int tensor, Shape shape) {
                   shape_text(r->program, &shape), shape_text(r->program, actual));
 }
 
+bool describe_parallel(RuleBuilder *r, Shape shape, unsigned whole_dims) {
+  if (!expect_shape(r, 1, shape))
+    return false;
+  Factors factors = rule_factors(r, &shape, whole_dims);
+  rule_map_leading(r, 0, factors);
+  rule_map_leading(r, 1, factors);
+  return true;
+}
+
 bool expect_float(RuleBuilder *r, int tensor) {
   DType type = r->shapes[tensor].type;
   return dtype_is_float(type) || op_error(r->op, "%s must hold floats, but holds %s",

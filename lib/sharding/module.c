@@ -126,9 +126,7 @@ static void respell(Program *program, Value value) {
 void respell_types(Program *program) {
   if (!program->symbols.count)
     return;
-  g_autoptr(GArray) ops = collect_ops(module_op(program));
-  for (guint i = 0; i < ops->len; i++) {
-    Op op = g_array_index(ops, Op, i);
+  FOR_EACH_NESTED_OP(op, module_op(program)) {
     if (op_kind(op) == OP_UNKNOWN || op_kind(op) == OP_CONSTANT)
       continue;
     for (int j = 0; j < result_count(op); j++)
@@ -136,7 +134,7 @@ void respell_types(Program *program) {
     for (int region = 0; region < region_count(op); region++) {
       MlirBlock block = op_block(op, region);
       for (int j = 0; block.ptr && j < argument_count(block); j++)
-        respell(program, mlirBlockGetArgument(block, j));
+        respell(program, block_argument(block, j));
     }
   }
   FOR_EACH_FUNCTION(function, program) {

@@ -97,6 +97,8 @@ void rule_map_trailing(RuleBuilder *r, int tensor, Factors factors);
 
 // Checks, which report an error and return false.
 bool expect_shape(RuleBuilder *r, int tensor, Shape shape);
+// An op from one tensor to one of `shape`, which are sharded alike but along `whole_dims`.
+bool describe_parallel(RuleBuilder *r, Shape shape, unsigned whole_dims);
 bool expect_float(RuleBuilder *r, int tensor);
 bool expect_index(RuleBuilder *r, int tensor); // i32 or i64
 bool expect_dim(RuleBuilder *r, int64_t dim, int rank);

@@ -28,8 +28,8 @@ MlirType layout_type(Program *program, const Layout *layout) {
     dims[dim] = uniform_size(layout->dims[dim]);
     is_plain &= dims[dim] >= 0;
   }
-  MlirAttribute extent = is_plain ? mlirAttributeGetNull()
-                                  : extent_attr_get(program->context, extent_text(program, layout));
+  MlirAttribute extent =
+      is_plain ? NO_ATTR : extent_attr_get(program->context, extent_text(program, layout));
   type = mlirRankedTensorTypeGet(layout->rank, dims, dtype_to_mlir(program->context, layout->type),
                                  extent);
   g_hash_table_insert(program->encoded, (void *)layout, (void *)type.ptr);
@@ -112,8 +112,7 @@ MlirType shape_type(Program *program, const Shape *shape) {
     if (size_symbols(shape->dims[dim]))
       return layout_type(program, whole_layout(program, shape));
   return mlirRankedTensorTypeGet(shape->rank, shape->dims,
-                                 dtype_to_mlir(program->context, shape->type),
-                                 mlirAttributeGetNull());
+                                 dtype_to_mlir(program->context, shape->type), NO_ATTR);
 }
 
 const Annotation *decode_annotation(Program *program, MlirAttribute sharding, MlirType type,
@@ -157,7 +156,7 @@ const Annotation *value_annotation(Program *program, Value value) {
   // A loop's block arguments have the shardings of its results.
   if (mlirValueIsABlockArgument(value) && !is_loop(owner))
     return NULL;
-  MlirAttribute list = is_spmd_op(owner) ? attr(owner, "sharding") : mlirAttributeGetNull();
+  MlirAttribute list = is_spmd_op(owner) ? attr(owner, "sharding") : NO_ATTR;
   return list.ptr ? annotation_of(program, mlirArrayAttrGetElement(list, index), value) : NULL;
 }
 

@@ -156,8 +156,8 @@ static bool verify_name_table(Program *program, GHashTable *parameters, const ch
 static bool verify_parameters(Program *program) {
   g_autoptr(GHashTable) names = parameter_names(program);
   g_autoptr(GHashTable) types = g_hash_table_new(g_str_hash, g_str_equal);
-  FOR_EACH_FUNCTION(function, program) {
-    for (int i = 0; function_is_entry(function) && i < port_count(function, SIDE_ARGUMENT); i++) {
+  FOR_EACH_ENTRY(function, program) {
+    for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++) {
       const char *name = port_name(program, function, SIDE_ARGUMENT, i);
       Value value = port_value(function, SIDE_ARGUMENT, i);
       if (!g_hash_table_contains(names, name))
@@ -203,9 +203,8 @@ bool program_verify(Program *program) {
     return false;
   g_autoptr(GArray) ops = collect_ops(module);
   // All types and shardings come first, so that an op's own check can rely on them.
-  for (guint i = 0; i < ops->len; i++) {
-    Op op = g_array_index(ops, Op, i);
-    if (op_kind(op) != OP_UNKNOWN && !verify_declarations(program, op))
+  FOR_EACH_ITEM(Op, op, ops) {
+    if (op_kind(*op) != OP_UNKNOWN && !verify_declarations(program, *op))
       return false;
   }
   bool is_valid = true;

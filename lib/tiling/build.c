@@ -169,7 +169,7 @@ static void build_tiled_op(Tiler *t, const TiledOp *tiled, Size count, Value is_
   Shape shapes[MAX_TILED_TENSORS];
   const Layout *layouts[MAX_TILED_TENSORS];
   for (int i = 0; i < inputs; i++) {
-    Value whole = operand(op, i), inner = {g_hash_table_lookup(tiles, whole.ptr)};
+    Value whole = operand(op, i), inner = mapped_value(tiles, whole);
     const Boundary *input = find_boundary(t->inputs, whole, tiled->row_dims[i]);
     operands[i] = inner.ptr ? inner : input ? input->tile : whole;
   }
@@ -186,7 +186,7 @@ static void build_tiled_op(Tiler *t, const TiledOp *tiled, Size count, Value is_
   Op copy = rebuild_op(&t->b, op, operands, inputs, shapes);
   set_result_layouts(t->b.program, copy, layouts);
   for (int i = 0; i < result_count(op); i++)
-    g_hash_table_insert(tiles, (void *)result(op, i).ptr, (void *)result(copy, i).ptr);
+    map_value(tiles, result(op, i), result(copy, i));
 }
 
 // Computes the outputs' tiles from the inputs', both in split layouts, and adds to the sums.
@@ -199,7 +199,7 @@ static void build_tile(Tiler *t, Size count, Value is_real) {
     build_tiled_op(t, tiled, count, is_real, tiles);
   }
   FOR_EACH_ITEM(Boundary, output, t->outputs) {
-    Value tile = {g_hash_table_lookup(tiles, output->whole.ptr)};
+    Value tile = mapped_value(tiles, output->whole);
     if (output->dim != NO_ROWS) {
       output->tile = split(t, tile, output, count);
       continue;
@@ -214,20 +214,15 @@ static void build_tile(Tiler *t, Size count, Value is_real) {
 
 // A barrier or a loop: its results have the types and layouts of its operands.
 static Op build_carrier(Tiler *t, OpKind kind, const Value *values, int count, int regions) {
-  g_autofree MlirType *types = g_new(MlirType, count);
   g_autofree const Layout **layouts = g_new(const Layout *, count);
-  for (int i = 0; i < count; i++) {
-    types[i] = type_of(values[i]);
+  for (int i = 0; i < count; i++)
     layouts[i] = layout_of(t, values[i]);
-  }
-  Op op = build_named(&t->b, kind_name(kind), values, count, types, count, NO_ATTRS, regions);
+  Op op = build_forwarding(&t->b, kind, values, count, NO_ATTRS, regions);
   set_result_layouts(t->b.program, op, layouts);
-  for (int i = 0; i < regions; i++) {
-    g_autofree MlirLocation *locations = g_new(MlirLocation, count);
-    for (int j = 0; j < count; j++)
-      locations[j] = t->b.location;
-    mlirRegionAppendOwnedBlock(mlirOperationGetRegion(op, i),
-                               mlirBlockCreate(count, types, locations));
+  for (int region = 0; region < regions; region++) {
+    MlirBlock block = enter_region(&(Builder){0}, op, region);
+    for (int i = 0; i < count; i++)
+      mlirBlockAddArgument(block, type_of(values[i]), t->b.location);
   }
   return op;
 }
@@ -276,39 +271,34 @@ static void build_unrolled(Tiler *t, int count) {
 }
 
 // The equation that looks up the inner rows of a value in its split layout.
-static const char *lookup_equation(const Tiler *t, const Boundary *p) {
-  Equation equation = lookup_along(rank_of(p->whole) + 1, p->dim + 1);
-  return equation_text(t->b.program, &equation);
+static Equation lookup_equation(const Boundary *p) {
+  return lookup_along(rank_of(p->whole) + 1, p->dim + 1);
 }
 
 // One trip of the loop, on the rows from `start`. `yielded` gets the next start and the new totals.
 static void build_trip(Tiler *t, Value start, Value end, Value *yielded) {
   Builder *b = &t->b;
-  MlirContext context = b->program->context;
   int64_t size = t->tiling->size;
   Value rows = build_binary(b, OP_ADD, build_iota(b, (Shape){SHARDC_I64, 1, {size}}, 0), start);
   Value read = build_binary(b, OP_MIN, rows, build_with_scalar(b, OP_SUB, end, 1));
   FOR_EACH_ITEM(Boundary, input, t->inputs) {
+    Equation equation = lookup_equation(input);
     input->tile = with_layout(
-        t, build_gather(b, lookup_equation(t, input), input->total, VALUES(read), "zero"),
+        t,
+        build_gather(b, equation_text(b->program, &equation), input->total, VALUES(read), "zero"),
         split_layout(t, input, size));
   }
   build_tile(t, size, build_compare(b, "lt", rows, end));
   yielded[0] = build_with_scalar(b, OP_ADD, start, (double)size);
   for (guint i = 0; i < t->outputs->len; i++) {
     Boundary *output = boundary(t->outputs, i);
-    const Layout *layout = layout_of(t, output->total);
-    yielded[i + 1] =
-        output->dim == NO_ROWS
-            ? output->total
-            : with_layout(
-                  t,
-                  build(b, OP_SCATTER, VALUES(output->total, output->tile, rows),
-                        layout_shape(layout),
-                        ATTRS({"kind", string_attr(context, "set")},
-                              {"equation", string_attr(context, lookup_equation(t, output))},
-                              {"out_of_range", string_attr(context, "drop")})),
-                  layout);
+    yielded[i + 1] = output->total;
+    if (output->dim == NO_ROWS)
+      continue;
+    Equation equation = lookup_equation(output);
+    Value total =
+        build_scatter(b, "set", &equation, output->total, output->tile, VALUES(rows), "drop");
+    yielded[i + 1] = with_layout(t, total, layout_of(t, output->total));
   }
 }
 
@@ -328,13 +318,13 @@ static void build_loop(Tiler *t) {
   Op loop = build_carrier(t, OP_WHILE, carried, count, 2);
 
   *b = (Builder){b->program, op_block(loop, 0), NO_OP, b->location};
-  Value more = build_compare(b, "lt", mlirBlockGetArgument(b->block, 0), end);
+  Value more = build_compare(b, "lt", block_argument(b->block, 0), end);
   build_op(b, OP_YIELD, VALUES(more), NULL, 0, NO_ATTRS);
 
   b->block = op_block(loop, 1);
   for (int i = 1; i < count; i++)
-    boundary(t->outputs, i - 1)->total = mlirBlockGetArgument(b->block, i);
-  build_trip(t, mlirBlockGetArgument(b->block, 0), end, carried);
+    boundary(t->outputs, i - 1)->total = block_argument(b->block, i);
+  build_trip(t, block_argument(b->block, 0), end, carried);
   build_op(b, OP_YIELD, carried, count, NULL, 0, NO_ATTRS);
 
   *b = outside;
@@ -343,8 +333,8 @@ static void build_loop(Tiler *t) {
 }
 
 void build_tiles(const TileRegion *region, Tiling tiling, MlirLocation location) {
-  g_autoptr(GArray) inputs = g_array_new(false, false, sizeof(Boundary));
-  g_autoptr(GArray) outputs = g_array_new(false, false, sizeof(Boundary));
+  g_autoptr(GArray) inputs = NEW_ARRAY(Boundary);
+  g_autoptr(GArray) outputs = NEW_ARRAY(Boundary);
   Op last = last_tiled_op(region);
   Tiler t = {builder_before(region->program, last), region, &tiling, inputs, outputs};
   t.b.location = location;
@@ -362,9 +352,9 @@ void build_tiles(const TileRegion *region, Tiling tiling, MlirLocation location)
     build_unrolled(&t, (int)count);
 
   FOR_EACH_ITEM(Boundary, output, outputs) {
-    mlirValueReplaceAllUsesOfWith(
-        output->whole, output->dim == NO_ROWS ? cast(&t, output->total, dtype_of(output->whole))
-                                              : merged(&t, output->total, output, tiling.inner));
+    replace_uses(output->whole, output->dim == NO_ROWS
+                                    ? cast(&t, output->total, dtype_of(output->whole))
+                                    : merged(&t, output->total, output, tiling.inner));
   }
   for (guint i = region->ops->len; i-- > 0;)
     mlirOperationDestroy(g_array_index(region->ops, TiledOp, i).op);

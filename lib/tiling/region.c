@@ -5,9 +5,7 @@
 #include "lib/tiling/tiling.h"
 
 TileRegion tile_region_new(Program *program) {
-  return (TileRegion){program, g_hash_table_new(NULL, NULL),
-                      g_array_new(false, false, sizeof(TiledOp)),
-                      g_array_new(false, false, sizeof(Op))};
+  return (TileRegion){program, g_hash_table_new(NULL, NULL), NEW_ARRAY(TiledOp), NEW_ARRAY(Op)};
 }
 
 void tile_region_clear(TileRegion *region) {
@@ -45,7 +43,7 @@ static bool add_users(const TileRegion *region, Op op, GHashTable *set) {
 
 void tile_region_close(TileRegion *region, MlirBlock block) {
   // The members and the ops that depend on them, up to the last member.
-  g_autoptr(GArray) span = g_array_new(false, false, sizeof(Op));
+  g_autoptr(GArray) span = NEW_ARRAY(Op);
   g_autoptr(GHashTable) reached = g_hash_table_new(NULL, NULL);
   guint left = g_hash_table_size(region->members);
   for (Op op = mlirBlockGetFirstOperation(block); left > 0; op = op_next(op)) {

@@ -12,7 +12,7 @@ static void trace_before(Tape *tape, Op request, Op last, GArray *path, GArray *
     trace_before(tape, request, parent, path, carried);
     bool exposed = uses_active(tape, parent);
     for (int i = 0; exposed && i < argument_count(block); i++) {
-      Value value = mlirBlockGetArgument(block, i);
+      Value value = block_argument(block, i);
       g_array_append_val(carried, value);
       activate(tape, value);
     }
@@ -27,8 +27,8 @@ static void trace_before(Tape *tape, Op request, Op last, GArray *path, GArray *
 static bool differentiate(Program *program, Op request) {
   g_autoptr(GHashTable) active = g_hash_table_new(NULL, NULL);
   g_autoptr(GHashTable) cotangents = g_hash_table_new(NULL, NULL);
-  g_autoptr(GArray) path = g_array_new(false, false, sizeof(Op));
-  g_autoptr(GArray) carried = g_array_new(false, false, sizeof(Value));
+  g_autoptr(GArray) path = NEW_ARRAY(Op);
+  g_autoptr(GArray) carried = NEW_ARRAY(Value);
   Tape tape = {builder_before(program, request), active, cotangents, &(int64_t){0}};
   trace_before(&tape, request, request, path, carried);
 
@@ -36,21 +36,17 @@ static bool differentiate(Program *program, Op request) {
   add_cotangent(&tape, loss, build_full(&tape.b, shape_of(program, loss), 1));
   if (!pull_back(&tape, path))
     return false;
-  for (guint i = 0; i < carried->len; i++) {
-    Value value = g_array_index(carried, Value, i);
-    if (cotangent(&tape, value).ptr)
+  FOR_EACH_ITEM(Value, value, carried) {
+    if (cotangent(&tape, *value).ptr)
       return op_error(request, "stands in a loop, and its loss depends on an input through the "
                                "earlier rounds");
   }
 
   tape.b.location = op_location(request);
-  MlirAttribute shardings = attr(request, "sharding");
   g_autofree Value *gradients = g_new(Value, result_count(request));
-  for (int i = 0; i < result_count(request); i++) {
-    gradients[i] = cotangent_or_zeros(&tape, operand(request, i + 1));
-    if (!mlirAttributeIsNull(shardings))
-      gradients[i] = build_constraint(&tape.b, gradients[i], mlirArrayAttrGetElement(shardings, i));
-  }
+  for (int i = 0; i < result_count(request); i++)
+    gradients[i] =
+        build_annotated_as(&tape.b, cotangent_or_zeros(&tape, operand(request, i + 1)), request, i);
   replace_op(request, gradients);
   return true;
 }
@@ -66,17 +62,15 @@ static void isolate_inputs(Program *program, Op request) {
     Op next = producer.ptr ? op_next(producer) : mlirBlockGetFirstOperation(defining_block(input));
     Builder b = builder_before(program, next);
     Value copy = build(&b, OP_RESHAPE, VALUES(input), shape_of(program, input), NO_ATTRS);
-    mlirValueReplaceAllUsesOfWith(input, copy);
-    mlirOperationSetOperand(defining_op(copy), 0, input);
+    route_uses_through(defining_op(copy), 0);
   }
 }
 
 bool has_inner_gradient_input(Program *program) {
   g_autoptr(GArray) requests = ops_of_kind(program, OP_GRADIENT);
-  for (guint i = 0; i < requests->len; i++) {
-    Op request = g_array_index(requests, Op, i);
-    for (int j = 1; j < operand_count(request); j++)
-      if (op_kind(value_owner(operand(request, j))) != OP_FUNC)
+  FOR_EACH_ITEM(Op, request, requests) {
+    for (int j = 1; j < operand_count(*request); j++)
+      if (op_kind(value_owner(operand(*request, j))) != OP_FUNC)
         return true;
   }
   // Inlining makes inner values of a callee's arguments.

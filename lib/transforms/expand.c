@@ -11,9 +11,8 @@ static bool expand_op(Program *program, Op op) {
   g_autofree Value *results = g_new0(Value, result_count(op));
   if (!expand(&b, op, results))
     return false;
-  MlirAttribute shardings = attr(op, "sharding");
-  for (int i = 0; shardings.ptr && i < result_count(op); i++)
-    results[i] = build_constraint(&b, results[i], mlirArrayAttrGetElement(shardings, i));
+  for (int i = 0; i < result_count(op); i++)
+    results[i] = build_annotated_as(&b, results[i], op, i);
   replace_op(op, results);
   return true;
 }
@@ -21,7 +20,7 @@ static bool expand_op(Program *program, Op op) {
 void expand_ops(Program *program) {
   for (bool changed = true; changed;) {
     g_autoptr(GArray) ops = collect_ops(module_op(program));
-    g_autoptr(GArray) holders = g_array_new(false, false, sizeof(Op));
+    g_autoptr(GArray) holders = NEW_ARRAY(Op);
     bool awaits_gradients = false;
     FOR_EACH_ITEM(Op, op, ops) {
       awaits_gradients |= op_kind(*op) == OP_GRADIENT;
@@ -36,8 +35,7 @@ void expand_ops(Program *program) {
       else
         changed |= expand_op(program, op);
     }
-    // Expanding an op destroys its regions, so such ops come last, and inner ones before outer
-    // ones.
+    // Expanding an op destroys its regions, so such ops come last, from the inside out.
     for (guint i = holders->len; i-- > 0;)
       changed |= expand_op(program, g_array_index(holders, Op, i));
   }

@@ -68,8 +68,7 @@ static bool measure(const Inliner *inliner, Callee *caller, int depth) {
 }
 
 static Value constrained(Builder *b, Value value, Op function, Side side, int index) {
-  MlirAttribute sharding = port_attr(function, side, index, "spmd.sharding");
-  return mlirAttributeIsNull(sharding) ? value : build_constraint(b, value, sharding);
+  return build_constraint(b, value, port_attr(function, side, index, "spmd.sharding"));
 }
 
 static void inline_within(const Inliner *inliner, Op root);
@@ -80,8 +79,8 @@ static void inline_call(const Inliner *inliner, Op call) {
   Builder b = builder_before(inliner->program, call);
   g_autoptr(GHashTable) mapping = g_hash_table_new(NULL, NULL);
   for (int i = 0; i < operand_count(call); i++)
-    g_hash_table_insert(mapping, (void *)mlirBlockGetArgument(body, i).ptr,
-                        (void *)constrained(&b, operand(call, i), function, SIDE_ARGUMENT, i).ptr);
+    map_value(mapping, block_argument(body, i),
+              constrained(&b, operand(call, i), function, SIDE_ARGUMENT, i));
 
   g_autoptr(GPtrArray) nested = g_ptr_array_new();
   Op end = function_return(function);
@@ -96,7 +95,7 @@ static void inline_call(const Inliner *inliner, Op call) {
 
   g_autofree Value *results = g_new(Value, result_count(call));
   for (int i = 0; i < result_count(call); i++) {
-    Value value = {g_hash_table_lookup(mapping, operand(end, i).ptr)};
+    Value value = mapped_value(mapping, operand(end, i));
     results[i] = constrained(&b, value, function, SIDE_RESULT, i);
   }
   replace_op(call, results);
@@ -109,10 +108,9 @@ static void inline_within(const Inliner *inliner, Op root) {
     inline_call(inliner, root);
     return;
   }
-  g_autoptr(GArray) ops = collect_ops(root);
-  FOR_EACH_ITEM(Op, op, ops) {
-    if (op_kind(*op) == OP_CALL)
-      inline_call(inliner, *op);
+  FOR_EACH_NESTED_OP(op, root) {
+    if (op_kind(op) == OP_CALL)
+      inline_call(inliner, op);
   }
 }
 
@@ -124,14 +122,13 @@ bool inline_calls(Program *program) {
     g_hash_table_insert(callees, (void *)function_name(function),
                         g_memdup2(&callee, sizeof callee));
   }
-  FOR_EACH_FUNCTION(function, program) {
-    if (function_is_entry(function) &&
-        !measure(&inliner, g_hash_table_lookup(callees, function_name(function)), 0))
+  FOR_EACH_ENTRY(function, program) {
+    if (!measure(&inliner, g_hash_table_lookup(callees, function_name(function)), 0))
       return false;
   }
-  FOR_EACH_FUNCTION(function, program) {
+  FOR_EACH_ENTRY(function, program) {
     const Callee *callee = g_hash_table_lookup(callees, function_name(function));
-    if (function_is_entry(function) && callee->depth)
+    if (callee->depth)
       inline_within(&inliner, function);
   }
   FOR_EACH_FUNCTION(function, program) {

@@ -118,7 +118,7 @@ static bool fold(Simplifier *sweep, Op op) {
     return false;
   for (int i = 0; i < result_count(op); i++)
     if (results[i].ptr)
-      mlirValueReplaceAllUsesOfWith(result(op, i), results[i]);
+      replace_uses(result(op, i), results[i]);
   return true;
 }
 
@@ -129,7 +129,7 @@ static bool merge_with_equal_op(Simplifier *sweep, Op op) {
     return false;
   }
   for (int i = 0; i < result_count(op); i++)
-    mlirValueReplaceAllUsesOfWith(result(op, i), result(equal, i));
+    replace_uses(result(op, i), result(equal, i));
   return true;
 }
 

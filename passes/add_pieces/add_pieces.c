@@ -133,7 +133,7 @@ static void rebuild_add(Program *program, Op add, Sum *sum, GHashTable *sparse) 
     if (is_piece_operand(sparse, add, side))
       sum->total = plus_term(&b, sum->total, operand(add, side));
   if (add.ptr == sum->root.ptr)
-    mlirValueReplaceAllUsesOfWith(result(add, 0), sum->total);
+    replace_uses(result(add, 0), sum->total);
 }
 
 bool add_pieces(Program *program, const Options *options G_GNUC_UNUSED) {

@@ -3,7 +3,6 @@
 #include "lib/kernel/extent.h"
 #include "lib/ops/local.h"
 #include "lib/ops/lookup.h"
-#include "lib/ops/ops.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
 
@@ -201,7 +200,7 @@ static Value build_positions(Builder *b, const SparseTerm *piece, const DimPosit
   Size count = shape.dims[term_find(piece->letters, position->letter)];
   Value positions = build_iota(b, (Shape){SHARDC_I64, 1, {count}}, 0);
   if (position->step != 1)
-    positions = build_binary(b, OP_MUL, positions, build_integer(b, SHARDC_I64, position->step));
+    positions = with_integer(b, OP_MUL, positions, position->step);
   return build_binary(b, OP_ADD, positions, start);
 }
 
@@ -227,8 +226,8 @@ Value build_piece_scatter(Builder *b, Value sum, const SparseTerm *piece) {
   MlirContext context = b->program->context;
   return build_local(
       b, OP_SCATTER, operands, equation.count + 1, value_layout(b->program, sum),
-      ATTRS({"kind", string_attr(context, "sum")},
-            {"equation", string_attr(context, equation_text(b->program, &equation))},
+      ATTRS(text_attr(b, "kind", "sum"),
+            text_attr(b, "equation", equation_text(b->program, &equation)),
             {"out_of_range",
              piece->out_of_range.ptr ? piece->out_of_range : string_attr(context, "error")}));
 }

@@ -3,7 +3,6 @@
 // much of the logits a rank holds.
 #include "lib/cost/tuning.h"
 #include "lib/ops/equation.h"
-#include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
 #include "passes/chunk_loss/head.h"
 #include "passes/passes.h"
@@ -60,7 +59,7 @@ static Value weights_of(const LossHead *head) {
 // The planner may have gathered the weights a second time for the backward pass. In chunks, that
 // pass follows right away, so both use the first copy.
 static void share_reshards(const LossHead *head) {
-  g_autoptr(GArray) reshards = g_array_new(false, false, sizeof(Value));
+  g_autoptr(GArray) reshards = NEW_ARRAY(Value);
   FOR_EACH_ITEM(TiledOp, tiled, head->region->ops) {
     Op op = tiled->op;
     for (int j = 0; j < operand_count(op); j++) {
@@ -151,7 +150,7 @@ static bool makes_many_classes(Program *program, Op einsum) {
 bool chunk_loss(Program *program, const Options *options) {
   // A loss on smoothed or soft labels is a sum over a log-softmax, or over x - logsumexp(x).
   static const OpKind kinds[] = {OP_CROSS_ENTROPY, OP_LOG_SOFTMAX, OP_SOFTMAX_STATS, OP_EINSUM};
-  g_autoptr(GArray) losses = g_array_new(false, false, sizeof(Op));
+  g_autoptr(GArray) losses = NEW_ARRAY(Op);
   for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++) {
     g_autoptr(GArray) found = ops_of_kind(program, kinds[i]);
     g_array_append_vals(losses, found->data, found->len);

@@ -2,18 +2,10 @@
 
 #include "lib/ops/ops.h"
 
-static double largest_element_count(Program *program, Value value) {
-  Shape shape = shape_of(program, value);
-  double count = 1;
-  for (int dim = 0; dim < shape.rank; dim++)
-    count *= (double)size_max(program, shape.dims[dim]);
-  return count;
-}
-
 // A "wide" value has at least as many elements as the logits.
 static bool is_wide(const LossHead *head, Value value) {
-  return largest_element_count(head->program, value) >=
-         largest_element_count(head->program, head->logits);
+  return shape_max_elements(head->program, shape_of(head->program, value)) >=
+         shape_max_elements(head->program, shape_of(head->program, head->logits));
 }
 
 static bool is_matmul(Op op) {
@@ -31,8 +23,8 @@ static bool computes_wide_value(const LossHead *head, Op op) {
 // Adds the producer and the users of the logits, and of all that is as wide, up to the matmuls.
 static bool add_wide_ops(LossHead *head, MlirBlock block) {
   g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-  g_autoptr(GArray) values = g_array_new(false, false, sizeof(Value));
-  g_autoptr(GArray) ops = g_array_new(false, false, sizeof(Op));
+  g_autoptr(GArray) values = NEW_ARRAY(Value);
+  g_autoptr(GArray) ops = NEW_ARRAY(Op);
   g_array_append_val(values, head->logits);
   for (guint next = 0; next < values->len; next++) {
     Value value = g_array_index(values, Value, next);

@@ -54,10 +54,9 @@ static void read_before(Program *program, Op scatter, GHashTable *early_reads) {
 
 GHashTable *read_before_updates(Program *program, Op function) {
   GHashTable *early_reads = g_hash_table_new(NULL, NULL);
-  g_autoptr(GArray) ops = collect_ops(function);
-  FOR_EACH_ITEM(Op, op, ops) {
-    if (op_kind(*op) == OP_SCATTER && op_kind(parent_op(*op)) != OP_KERNEL)
-      read_before(program, *op, early_reads);
+  FOR_EACH_NESTED_OP(op, function) {
+    if (op_kind(op) == OP_SCATTER && op_kind(parent_op(op)) != OP_KERNEL)
+      read_before(program, op, early_reads);
   }
   return early_reads;
 }

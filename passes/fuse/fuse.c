@@ -4,7 +4,6 @@
 //   %s = reduce "sum" %a    ->
 //   %y = div %a, %s               one loop nest over the rows of %x
 #include "lib/ir/regions.h"
-#include "lib/memory/storage.h"
 #include "lib/sharding/values.h"
 #include "passes/fuse/graph.h"
 #include "passes/passes.h"
@@ -79,8 +78,8 @@ static bool fuse_function(Program *program, MlirBlock body) {
 
 bool fuse(Program *program, const Options *options G_GNUC_UNUSED) {
   split_ops(program);
-  FOR_EACH_FUNCTION(function, program) {
-    if (function_is_entry(function) && !fuse_function(program, op_block(function, 0)))
+  FOR_EACH_ENTRY(function, program) {
+    if (!fuse_function(program, op_block(function, 0)))
       return false;
   }
   return true;

@@ -115,8 +115,7 @@ static void add_member(FusionGraph *graph, Vertex *vertex, GHashTable *last_read
 
 void form_groups(FusionGraph *graph) {
   g_autoptr(GHashTable) last_readers = g_hash_table_new(NULL, NULL);
-  for (guint i = 0; i < graph->vertices->len; i++) {
-    Vertex *vertex = graph->vertices->pdata[i];
+  FOR_EACH_POINTER(Vertex, vertex, *graph->vertices) {
     if (vertex->is_stored)
       add_member(graph, vertex, last_readers);
     for (int j = 0; !vertex->generator && j < operand_count(vertex->op); j++)

@@ -16,13 +16,13 @@ static Value add_operand(Outline *o, Value value) {
 }
 
 static Value copy_value(Outline *o, Value value) {
-  Value known = {g_hash_table_lookup(o->mapping, value.ptr)};
+  Value known = mapped_value(o->mapping, value);
   if (known.ptr)
     return known;
   const Vertex *vertex = vertex_of(o->graph, value);
   if (!vertex || (!vertex->is_inlined && vertex->group != o->group)) {
     known = add_operand(o, value);
-    g_hash_table_insert(o->mapping, (void *)value.ptr, (void *)known.ptr);
+    map_value(o->mapping, value, known);
     return known;
   }
   // What is updated in place gets an operand of its own, even if the kernel also reads it.
@@ -55,7 +55,7 @@ static MlirAttribute aligned_attr(const Outline *o) {
   for (guint i = 0; i < o->operands->len; i++)
     if (is_aligned(o->graph, o->group, g_array_index(o->operands, Value, i)))
       aligned[count++] = i;
-  return count ? ints_attr(o->graph->program->context, aligned, count) : mlirAttributeGetNull();
+  return count ? ints_attr(o->graph->program->context, aligned, count) : NO_ATTR;
 }
 
 static int by_time(gconstpointer a, gconstpointer b) {
@@ -69,7 +69,7 @@ static void outline(const FusionGraph *graph, const Group *group, GArray *replac
   Builder b = builder_before(graph->program, group->place->op);
   b.location = op_location(last->op);
   g_autoptr(GHashTable) mapping = g_hash_table_new(NULL, NULL);
-  g_autoptr(GArray) operands = g_array_new(false, false, sizeof(Value));
+  g_autoptr(GArray) operands = NEW_ARRAY(Value);
   Builder inside = {b.program, mlirBlockCreate(0, NULL, NULL), NO_OP, b.location};
   Outline o = {graph, group, inside, mapping, operands};
 
@@ -77,8 +77,7 @@ static void outline(const FusionGraph *graph, const Group *group, GArray *replac
   g_autofree Value *yielded = g_new(Value, group->members->len);
   g_autofree MlirType *types = g_new(MlirType, group->members->len);
   int count = 0;
-  for (guint i = 0; i < group->members->len; i++) {
-    const Vertex *member = group->members->pdata[i];
+  FOR_EACH_POINTER(const Vertex, member, *group->members) {
     originals[count] = result(member->op, 0);
     yielded[count] = copy_value(&o, originals[count]);
     types[count] = type_of(originals[count]);
@@ -93,8 +92,7 @@ static void outline(const FusionGraph *graph, const Group *group, GArray *replac
 }
 
 static void mark_exports(const FusionGraph *graph) {
-  for (guint i = 0; i < graph->vertices->len; i++) {
-    const Vertex *vertex = graph->vertices->pdata[i];
+  FOR_EACH_POINTER(const Vertex, vertex, *graph->vertices) {
     for (guint j = 0; vertex->reads && j < vertex->reads->len; j++) {
       Vertex *source = source_of(graph, g_array_index(vertex->reads, Input, j).value);
       if (source && source->group != vertex->group)
@@ -116,15 +114,14 @@ static void pull_views_after(Value value) {
 
 void outline_groups(FusionGraph *graph) {
   mark_exports(graph);
-  g_autoptr(GArray) replacements = g_array_new(false, false, sizeof(Value));
-  for (guint i = 0; i < graph->groups->len; i++) {
-    const Group *group = graph->groups->pdata[i];
+  g_autoptr(GArray) replacements = NEW_ARRAY(Value);
+  FOR_EACH_POINTER(const Group, group, *graph->groups) {
     if (group->members->len)
       outline(graph, group, replacements);
   }
   for (guint i = 0; i < replacements->len; i += 2) {
     Value value = g_array_index(replacements, Value, i + 1);
-    mlirValueReplaceAllUsesOfWith(g_array_index(replacements, Value, i), value);
+    replace_uses(g_array_index(replacements, Value, i), value);
     pull_views_after(value);
   }
 }

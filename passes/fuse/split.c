@@ -133,7 +133,7 @@ static Value join_pieces(Builder *b, Op op, int first, int count) {
   Layout layout = *value_layout(b->program, result(op, 0));
   layout.dims[attr_dim(op, layout.rank)] = joined_sharding(b->program, op, first, count);
   return build_local(b, OP_CONCATENATE, pieces, branches, intern_layout(b->program, &layout),
-                     ATTRS({"dim", attr(op, "dim")}));
+                     ATTRS(same_attr(op, "dim")));
 }
 
 static void split_concatenation(Program *program, Op op) {
@@ -146,10 +146,9 @@ static void split_concatenation(Program *program, Op op) {
 }
 
 void split_ops(Program *program) {
-  g_autoptr(GArray) ops = collect_ops(module_op(program));
-  FOR_EACH_ITEM(Op, op, ops) {
-    OpKind kind = op_kind(*op);
-    if ((kind == OP_REDUCE || kind == OP_CONCATENATE) && op_kind(parent_op(*op)) != OP_KERNEL)
-      (kind == OP_REDUCE ? split_reduction : split_concatenation)(program, *op);
+  FOR_EACH_NESTED_OP(op, module_op(program)) {
+    OpKind kind = op_kind(op);
+    if ((kind == OP_REDUCE || kind == OP_CONCATENATE) && op_kind(parent_op(op)) != OP_KERNEL)
+      (kind == OP_REDUCE ? split_reduction : split_concatenation)(program, op);
   }
 }

@@ -51,7 +51,7 @@ static void walk(FusionGraph *graph, Vertex *vertex, int visit, bool in_order,
 }
 
 Expression expression_of(FusionGraph *graph, Vertex *vertex) {
-  Expression expression = {g_array_new(false, false, sizeof(Input))};
+  Expression expression = {NEW_ARRAY(Input)};
   walk(graph, vertex, ++graph->visits, true, &expression);
   return expression;
 }
@@ -129,8 +129,7 @@ static bool is_worth_inlining(FusionGraph *graph, Vertex *vertex, const Uses *us
 }
 
 void choose_stores(FusionGraph *graph) {
-  for (guint i = 0; i < graph->vertices->len; i++) {
-    Vertex *vertex = graph->vertices->pdata[i];
+  FOR_EACH_POINTER(Vertex, vertex, *graph->vertices) {
     if (!vertex->generator)
       continue;
     if (vertex->generator->role == ROLE_VIEW) {

@@ -1,11 +1,6 @@
 // Calls, loops, branches, barriers and Shardy's ops.
 #include "passes/import/importer.h"
 
-static void take_results(Source *s, Op built) {
-  for (int i = 0; i < result_count(built); i++)
-    s->results[i] = result(built, i);
-}
-
 static MlirType *result_types(Op op) {
   MlirType *types = g_new0(MlirType, result_count(op) + 1);
   for (int i = 0; i < result_count(op); i++)
@@ -46,17 +41,10 @@ static bool convert_call(Importer *im, Source *s) {
   return true;
 }
 
-MlirBlock enter_region(Builder *b, Op op, int region) {
-  b->block = mlirBlockCreate(0, NULL, NULL);
-  b->before = NO_OP;
-  mlirRegionAppendOwnedBlock(mlirOperationGetRegion(op, region), b->block);
-  return b->block;
-}
-
 // Whether the loop's body changes value `index`. JAX also carries those that it only reads.
 static bool loop_changes(MlirBlock body, Op yield, int index) {
   return index >= argument_count(body) || index >= operand_count(yield) ||
-         !same_value(operand(yield, index), mlirBlockGetArgument(body, index));
+         !same_value(operand(yield, index), block_argument(body, index));
 }
 
 static bool convert_while(Importer *im, Source *s) {
@@ -64,7 +52,6 @@ static bool convert_while(Importer *im, Source *s) {
     return false;
   Builder *b = im->b, outer = *b;
   g_autofree MlirType *types = result_types(s->op);
-  g_autofree MlirType *carried_types = g_new0(MlirType, s->count + 1);
   g_autofree Value *carried = g_new0(Value, s->count + 1);
   g_autofree int *position = g_new0(int, s->count + 1);
   int total = 0;
@@ -72,17 +59,16 @@ static bool convert_while(Importer *im, Source *s) {
   Op yield = body_return(body);
   for (int i = 0; i < s->count; i++)
     if (loop_changes(body, yield, i)) {
-      carried_types[total] = types[i];
       carried[total] = s->inputs[i];
       position[total++] = i;
     }
-  Op loop = build_named(b, "spmd.while", carried, total, carried_types, total, NO_ATTRS, 2);
+  Op loop = build_forwarding(b, OP_WHILE, carried, total, NO_ATTRS, 2);
 
   g_autofree Value *state = g_memdup2(s->inputs, s->count * sizeof(Value));
   for (int region = 0; region < 2; region++) {
     MlirBlock block = enter_region(b, loop, region);
     for (int k = 0; k < total; k++)
-      state[position[k]] = mlirBlockAddArgument(block, carried_types[k], b->location);
+      state[position[k]] = mlirBlockAddArgument(block, types[position[k]], b->location);
     if (region == 0) {
       MlirType flag = shape_type(b->program, &(Shape){SHARDC_I1});
       if (!convert_region(im, s->op, 0, state, s->count, carried, &flag, 1))
@@ -119,7 +105,7 @@ static bool build_branches(Importer *im, Source *s, Value index) {
     build_op(b, OP_YIELD, s->results, total, NULL, 0, NO_ATTRS);
   }
   *b = outer;
-  take_results(s, branches);
+  copy_results(branches, s->results);
   return true;
 }
 
@@ -136,11 +122,8 @@ static bool convert_if(Importer *im, Source *s) {
 static bool convert_barrier(Importer *im, Source *s) {
   if (!check_results_like_operands(s->op))
     return false;
-  if (s->count == 0)
-    return true;
-  g_autofree MlirType *types = result_types(s->op);
-  take_results(
-      s, build_named(im->b, "spmd.barrier", s->inputs, s->count, types, s->count, NO_ATTRS, 0));
+  if (s->count > 0)
+    copy_results(build_forwarding(im->b, OP_BARRIER, s->inputs, s->count, NO_ATTRS, 0), s->results);
   return true;
 }
 

@@ -57,19 +57,16 @@ static bool convert_convolution(Importer *im, Source *s) {
       !read_reversed_dims(op, terms[KERNEL], spatial, &reversed))
     return false;
   Builder *b = im->b;
-  MlirContext context = b->program->context;
   Value x = s->inputs[0], kernel = build_reverse(b, s->inputs[1], &reversed);
   DType type = cast_factors(b, &x, &kernel, s->shape.type);
   g_autofree char *text = g_strdup_printf("%s,%s->%s", terms[INPUT], terms[KERNEL], terms[OUTPUT]);
-  Value y = build(b, OP_CONVOLUTION, VALUES(x, kernel), shape_retyped(s->shape, type),
-                  ATTRS(text_attr(b, "equation", text),
-                        {"strides", ints_attr(context, strides.at, spatial)},
-                        {"low", ints_attr(context, low.at, spatial)},
-                        {"high", ints_attr(context, high.at, spatial)},
-                        {"input_dilation", ints_attr(context, input_dilation.at, spatial)},
-                        {"kernel_dilation", ints_attr(context, kernel_dilation.at, spatial)},
-                        {"groups", int_attr(context, groups)},
-                        {"batch_groups", int_attr(context, batch_groups)}));
+  Value y =
+      build(b, OP_CONVOLUTION, VALUES(x, kernel), shape_retyped(s->shape, type),
+            ATTRS(text_attr(b, "equation", text), array_attr(b, "strides", strides.at, spatial),
+                  array_attr(b, "low", low.at, spatial), array_attr(b, "high", high.at, spatial),
+                  array_attr(b, "input_dilation", input_dilation.at, spatial),
+                  array_attr(b, "kernel_dilation", kernel_dilation.at, spatial),
+                  number_attr(b, "groups", groups), number_attr(b, "batch_groups", batch_groups)));
   s->results[0] = build_cast(b, y, s->shape.type);
   return op_rule(b->program, defining_op(y));
 }

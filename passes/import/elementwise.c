@@ -18,10 +18,6 @@ static Value build_bitcast(Builder *b, Value x, DType type) {
   return build(b, OP_BITCAST, VALUES(x), shape_retyped(shape_of(b->program, x), type), NO_ATTRS);
 }
 
-Value with_integer(Builder *b, OpKind kind, Value x, int64_t y) {
-  return build_binary(b, kind, x, build_integer(b, dtype_of(x), y));
-}
-
 static bool check_same_types(Source *s, int first) {
   for (int i = first + 1; i < s->count; i++)
     if (dtype_of(s->inputs[i]) != dtype_of(s->inputs[first]))

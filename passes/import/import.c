@@ -59,10 +59,6 @@ static bool look_up(Importer *im, Op user, int index, Value *value) {
   return value->ptr || op_error(user, "uses operand %d before it is defined", index);
 }
 
-static void bind(Importer *im, Value source, Value value) {
-  g_hash_table_insert(im->values, (void *)source.ptr, (void *)value.ptr);
-}
-
 static bool check_count(Op op, const char *what, int got, int wanted) {
   return wanted == ANY || got == wanted ||
          op_error(op, "has %d %s, but needs %d", got, what, wanted);
@@ -131,7 +127,7 @@ static bool convert_op(Importer *im, Op op) {
     return false;
   im->b->location = outer;
   for (int i = 0; i < results; i++)
-    bind(im, result(op, i), s.results[i]);
+    map_value(im->values, result(op, i), s.results[i]);
   return true;
 }
 
@@ -140,7 +136,7 @@ static bool bind_arguments(Importer *im, Op op, MlirBlock block, const Value *ar
   if (!check_count(op, "block arguments", argument_count(block), total))
     return false;
   for (int i = 0; i < total; i++) {
-    Value source = mlirBlockGetArgument(block, i);
+    Value source = block_argument(block, i);
     if (!check_type(im, source))
       return false;
     Shape declared = source_shape(im, source), given = source_shape(im, arguments[i]);
@@ -150,7 +146,7 @@ static bool bind_arguments(Importer *im, Op op, MlirBlock block, const Value *ar
       given = declared;
     if (!check_shape(im, op, "a block argument", declared, given))
       return false;
-    bind(im, source, arguments[i]);
+    map_value(im->values, source, arguments[i]);
   }
   return true;
 }
@@ -207,10 +203,9 @@ static bool import_ports(Importer *im, Op source, Op function, Side side) {
 static bool import_function(Importer *im, Op source) {
   Builder *b = im->b;
   *b = builder_before(b->program, source);
-  Op function = build_named(b, "func.func", NO_VALUES, NULL, 0,
-                            ATTRS({"sym_name", attr(source, "sym_name")},
-                                  {"function_type", attr(source, "function_type")}),
-                            1);
+  Op function =
+      build_named(b, "func.func", NO_VALUES, NULL, 0,
+                  ATTRS(same_attr(source, "sym_name"), same_attr(source, "function_type")), 1);
   im->entry = enter_region(b, function, 0);
   g_hash_table_remove_all(im->constants);
 
@@ -238,7 +233,7 @@ static bool import_function(Importer *im, Op source) {
 
 static bool import_module(Importer *im) {
   Program *program = im->b->program;
-  g_autoptr(GArray) sources = g_array_new(false, false, sizeof(Op));
+  g_autoptr(GArray) sources = NEW_ARRAY(Op);
   FOR_EACH_OP(op, mlirModuleGetBody(program->module)) {
     g_array_append_val(sources, op);
     if (op_kind(op) == OP_FUNC)

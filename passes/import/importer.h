@@ -67,8 +67,6 @@ const Converter *converter_of(Importer *im, Op op); // or NULL
 bool check_type(Importer *im, Value source);
 Shape source_shape(Importer *im, Value value);
 Value expand(Importer *im, Value value, Value source); // broadcasts to the shape of `source`
-// Gives the region its block, and moves the builder there.
-MlirBlock enter_region(Builder *b, Op op, int region);
 // Converts the region's block, with `arguments` in place of its block arguments. Checks that it
 // returns the `result_types`, and stores the returned values, which may be compact.
 bool convert_region(Importer *im, Op op, int region, const Value *arguments, int argument_total,
@@ -134,7 +132,6 @@ int body_sort_keys(Op op, SortKey *keys);
 // elementwise.c
 
 Convert convert_composition;
-Value with_integer(Builder *b, OpKind kind, Value x, int64_t y);
 // Signed integers that compare as IEEE 754's total order does.
 Value build_total_order_key(Builder *b, Value x);
 

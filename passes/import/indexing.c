@@ -109,18 +109,6 @@ static Value build_window_gather(Builder *b, const Windows *w, Value x) {
                       lookup.count, "clamp");
 }
 
-static Value build_scatter(Builder *b, const char *kind, const IndexedAccess *lookup, Value x,
-                           Value updates, const char *out_of_range) {
-  MlirContext context = b->program->context;
-  Value operands[MAX_RANK + 2] = {x, updates};
-  memcpy(operands + 2, lookup->indices, lookup->count * sizeof(Value));
-  return build(
-      b, OP_SCATTER, operands, lookup->count + 2, shape_of(b->program, x),
-      ATTRS({"kind", string_attr(context, kind)},
-            {"equation", string_attr(context, equation_text(b->program, &lookup->equation))},
-            {"out_of_range", string_attr(context, out_of_range)}));
-}
-
 static bool check_integers(Op op, Value indices) {
   DType type = dtype_of(indices);
   return (!dtype_is_float(type) && type != SHARDC_I1) || op_error(op, "needs integer indices");
@@ -230,7 +218,8 @@ static bool convert_scatter(Importer *im, Source *s) {
     s->results[i] = x;
     if (shape_elements(&w.outer) > 0) {
       IndexedAccess lookup = build_lookup(im->b, &w, true);
-      s->results[i] = build_scatter(im->b, kind, &lookup, x, updates, "drop");
+      s->results[i] = build_scatter(im->b, kind, &lookup.equation, x, updates, lookup.indices,
+                                    lookup.count, "drop");
     }
   }
   return true;
@@ -286,8 +275,8 @@ static bool convert_dynamic_update(Importer *im, Source *s) {
     if (has_runs && w.outer.dims[d] == 1)
       w.starts[d] = clamped(im->b, w.starts[d], w.operand.dims[d] - 1);
   IndexedAccess lookup = build_lookup(im->b, &w, false);
-  s->results[0] =
-      build_scatter(im->b, "set", &lookup, s->inputs[0], s->inputs[1], has_runs ? "drop" : "clamp");
+  s->results[0] = build_scatter(im->b, "set", &lookup.equation, s->inputs[0], s->inputs[1],
+                                lookup.indices, lookup.count, has_runs ? "drop" : "clamp");
   return true;
 }
 

@@ -160,7 +160,7 @@ static bool build_argmax(Importer *im, Source *s, const Ints *dims) {
   s->results[0] = build_reduce(b, smallest ? "min" : "max", x, 1U << dim, false);
   s->results[1] =
       build(b, OP_ARGMAX, VALUES(x), shape_retyped(source_shape(im, s->results[0]), index),
-            ATTRS({"dim", int_attr(context, dim)}, {"smallest", flag_attr(context, smallest)}));
+            ATTRS(number_attr(b, "dim", dim), {"smallest", flag_attr(context, smallest)}));
   return true;
 }
 
@@ -226,11 +226,10 @@ static bool build_scan(Importer *im, Source *s, const Window *w) {
   }
   if (dim < 0)
     return false;
-  MlirContext context = im->b->program->context;
-  s->results[0] =
-      build(im->b, OP_SCAN, VALUES(s->inputs[0]), shape,
-            ATTRS({"kind", string_attr(context, reducer->kind)}, {"dim", int_attr(context, dim)},
-                  {"reverse", flag_attr(context, w->high.at[dim] > 0)}));
+  Builder *b = im->b;
+  s->results[0] = build(b, OP_SCAN, VALUES(s->inputs[0]), shape,
+                        ATTRS(text_attr(b, "kind", reducer->kind), number_attr(b, "dim", dim),
+                              {"reverse", flag_attr(b->program->context, w->high.at[dim] > 0)}));
   return true;
 }
 

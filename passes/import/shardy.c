@@ -40,7 +40,7 @@ static bool read_mesh(Importer *im, const char **text, MlirLocation location) {
     if (im->mesh && strcmp(im->mesh, axes) != 0)
       return error_at(location, "a module has one mesh, but this one has %s and %s", im->mesh,
                       axes);
-    im->mesh = program_intern(im->b->program, axes, strlen(axes) + 1);
+    im->mesh = program_intern_text(im->b->program, axes);
     im->mesh_location = location;
   }
   *text = find(end, '>');

@@ -83,23 +83,11 @@ static bool convert_transpose(Importer *im, Source *s) {
   return true;
 }
 
-static MlirAttribute list_attr(Builder *b, const Ints *values) {
-  return ints_attr(b->program->context, values->at, values->count);
-}
-
-// The list, or a null attribute if every value is the default.
-static MlirAttribute optional_attr(Builder *b, const Ints *values, int64_t default_value) {
-  for (int i = 0; i < values->count; i++)
-    if (values->at[i] != default_value)
-      return list_attr(b, values);
-  return (MlirAttribute){NULL};
-}
-
 Value build_reverse(Builder *b, Value x, const Ints *dims) {
   if (dims->count == 0)
     return x;
   return build(b, OP_REVERSE, VALUES(x), shape_of(b->program, x),
-               ATTRS({"dims", list_attr(b, dims)}));
+               ATTRS(array_attr(b, "dims", dims->at, dims->count)));
 }
 
 static bool convert_reverse(Importer *im, Source *s) {
@@ -119,8 +107,7 @@ static Value build_block(Builder *b, Value x, const Ints *start, const Ints *ste
     return x;
   if (shape_elements(&shape) == 0)
     return build_full(b, shape, 0);
-  return build(b, OP_SLICE, VALUES(x), shape,
-               ATTRS({"start", list_attr(b, start)}, {"step", optional_attr(b, step, 1)}));
+  return build_window(b, x, start->at, step->at, shape);
 }
 
 Value build_strided_slice(Builder *b, Value x, int dim, int64_t start, int64_t step,
@@ -173,7 +160,7 @@ Value build_padded(Importer *im, Op op, Value x, Value fill, const Ints *low, co
                    const Ints *interior) {
   Builder *b = im->b;
   Shape shape = source_shape(im, x);
-  bool empty = shape_elements(&shape) == 0;
+  bool empty = shape_elements(&shape) == 0, pads = false;
   if (!check_shape(im, op, "a padding value", source_shape(im, fill), (Shape){shape.type}))
     return NO_VALUE;
   double elements = 1;
@@ -186,15 +173,12 @@ Value build_padded(Importer *im, Op op, Value x, Value fill, const Ints *low, co
       return NO_VALUE;
     }
     shape.dims[d] = (Size)size;
+    pads |= low->at[d] || high->at[d] || interior->at[d];
   }
-  MlirAttribute between = optional_attr(b, interior, 0);
-  if (!between.ptr && !optional_attr(b, low, 0).ptr && !optional_attr(b, high, 0).ptr)
+  if (!pads)
     return x;
-  if (empty)
-    return build_broadcast(b, fill, shape);
-  return build(
-      b, OP_PAD, VALUES(x, fill), shape,
-      ATTRS({"low", list_attr(b, low)}, {"high", list_attr(b, high)}, {"interior", between}));
+  return empty ? build_broadcast(b, fill, shape)
+               : build_pad(b, x, fill, low->at, high->at, interior->at, shape);
 }
 
 static bool convert_pad(Importer *im, Source *s) {

@@ -5,7 +5,7 @@
 
 static void number_value(GHashTable *numbers, GPtrArray *words, Value value) {
   g_hash_table_insert(numbers, (void *)value.ptr, GUINT_TO_POINTER(words->len));
-  g_ptr_array_add(words, (void *)mlirValueGetType(value).ptr);
+  g_ptr_array_add(words, (void *)type_of(value).ptr);
 }
 
 // Equal for kernels that differ only in their locations. MLIR interns types and attributes.
@@ -14,7 +14,7 @@ static const void *structure_of(Program *program, Op kernel) {
   g_autoptr(GHashTable) numbers = g_hash_table_new(NULL, NULL);
   MlirBlock block = op_block(kernel, 0);
   for (int i = 0; i < argument_count(block); i++)
-    number_value(numbers, words, mlirBlockGetArgument(block, i));
+    number_value(numbers, words, block_argument(block, i));
   FOR_EACH_OP(op, block) {
     g_ptr_array_add(words, (void *)op_name(op));
     for (intptr_t i = 0, count = mlirOperationGetNumAttributes(op); i < count; i++) {
@@ -64,7 +64,7 @@ static json_t *generate(Kernels *kernels, Op kernel) {
     return body ? json_object() : NULL;
   int number = (int)json_array_size(json_object_get(manifest->root, "kernels"));
   g_autofree char *name = g_strdup_printf(KERNEL_SYMBOL, number);
-  kernels->module.location = mlirOperationGetLocation(kernel);
+  kernels->module.location = op_location(kernel);
   KernelLaunch launch = kernels->define(&kernels->module, name, body);
   if (!launch.lanes)
     return NULL;

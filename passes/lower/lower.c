@@ -86,7 +86,7 @@ static bool lower_call(Lowerer *l, Op op) {
   if (is_wait)
     json_object_set_new(attributes, "launch",
                         json_integer(GPOINTER_TO_INT(g_hash_table_lookup(l->launches, op.ptr))));
-  const char *name = op_name(op) + strlen("spmd.");
+  const char *name = op_short_name(op);
   int step = manifest_step(l->manifest, name, op, is_wait ? 0 : operand_count(op),
                            is_wait ? 0 : result_count(op), attributes);
   if (wait.ptr)
@@ -98,7 +98,7 @@ static bool lower_call(Lowerer *l, Op op) {
 static bool lower_block(Lowerer *l, MlirBlock block) {
   FOR_EACH_OP(op, block) {
     const OpInfo *info = op_info(op);
-    l->b.location = mlirOperationGetLocation(op);
+    l->b.location = op_location(op);
     if ((info->kind == OP_WHILE && !lower_while(l, op)) ||
         (info->kind == OP_CASE && !lower_case(l, op)) ||
         ((info->lowering == LOWER_RUNTIME || info->kind == OP_WAIT) && !lower_call(l, op)))
@@ -119,7 +119,7 @@ static bool lower_function(Lowerer *l, Op function, int number) {
   set_attr(entry, "optimize_none", flag_attr(context, true));
   set_attr(entry, "no_inline", flag_attr(context, true));
   l->b = llvm_define(&l->module, entry);
-  l->rank = mlirBlockGetArgument(l->b.block, 0);
+  l->rank = block_argument(l->b.block, 0);
   bool is_lowered = lower_block(l, op_block(function, 0));
   llvm_return(&l->b);
   return is_lowered;
@@ -147,15 +147,15 @@ static Builder device_module(Builder *host) {
   Op module =
       build_named(host, "builtin.module", NO_VALUES, NULL, 0,
                   ATTRS({"sym_name", string_attr(host->program->context, DEVICE_SYMBOL)}), 1);
-  Builder device = {host->program, mlirBlockCreate(0, NULL, NULL), NO_OP, host->location};
-  mlirRegionAppendOwnedBlock(mlirOperationGetRegion(module, 0), device.block);
+  Builder device = *host;
+  enter_region(&device, module, 0);
   return device;
 }
 
 static bool lower_module(Lowerer *l) {
   int count = 0;
-  FOR_EACH_FUNCTION(function, l->module.program) {
-    if (function_is_entry(function) && !lower_function(l, function, count++))
+  FOR_EACH_ENTRY(function, l->module.program) {
+    if (!lower_function(l, function, count++))
       return false;
   }
   return define_data(&l->module, l->manifest);
@@ -163,15 +163,12 @@ static bool lower_module(Lowerer *l) {
 
 bool lower_to_runtime(Program *program, const Options *options) {
   MlirBlock body = mlirModuleGetBody(program->module);
-  MlirLocation location = mlirOperationGetLocation(mlirModuleGetOperation(program->module));
+  MlirLocation location = op_location(module_op(program));
   g_auto(GStrv) features = cpu_features(options, location);
   if (!features)
     return false;
   mlirContextGetOrLoadDialect(program->context, ref("llvm"));
-  g_autoptr(GArray) replaced = g_array_new(false, false, sizeof(Op));
-  FOR_EACH_OP(op, body) {
-    g_array_append_val(replaced, op);
-  }
+  g_autoptr(GArray) replaced = block_ops(body);
 
   bool is_cuda = options->target == TARGET_CUDA;
   g_autoptr(Manifest) manifest = manifest_new(program, is_cuda ? "cuda" : "cpu", features);

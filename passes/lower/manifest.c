@@ -3,7 +3,6 @@
 #include "lib/memory/addresses.h"
 #include "lib/memory/storage.h"
 #include "lib/memory/usage.h"
-#include "lib/ops/build.h"
 #include "lib/sharding/values.h"
 #include "lib/support/text.h"
 
@@ -155,7 +154,7 @@ json_t *step_attributes(Op op) {
 
 int manifest_step(Manifest *manifest, const char *name, Op op, int operands, int results,
                   json_t *attributes) {
-  g_autofree char *location = location_text(mlirOperationGetLocation(op));
+  g_autofree char *location = location_text(op_location(op));
   json_t *step = json_pack("{sss[]s[]soso}", "op", name, "operands", "results", "attributes",
                            attributes, "location", text_json(location));
   int number = manifest_append(manifest->function, "steps", step);
@@ -232,7 +231,7 @@ void release_json(gpointer json) {
 
 // A module's dictionary of strings, or NULL if it has none of that name.
 static json_t *names_json(Program *program, const char *attribute) {
-  MlirAttribute names = attr(mlirModuleGetOperation(program->module), attribute);
+  MlirAttribute names = attr(module_op(program), attribute);
   json_t *object = names.ptr ? json_object() : NULL;
   for (intptr_t i = 0; object && i < mlirDictionaryAttrGetNumElements(names); i++) {
     MlirNamedAttribute entry = mlirDictionaryAttrGetElement(names, i);
@@ -245,7 +244,7 @@ static json_t *names_json(Program *program, const char *attribute) {
 Manifest *manifest_new(Program *program, const char *target, char *const *cpu_features) {
   json_t *root = json_pack("{sss[]s[]s[]s[]s[]s[]s[]s[]}", "target", target, "cpu_features", "mesh",
                            "sizes", "cuts", "layouts", "parameters", "kernels", "functions");
-  const char *export_id = attr_string(mlirModuleGetOperation(program->module), "spmd.export");
+  const char *export_id = attr_string(module_op(program), "spmd.export");
   if (export_id)
     json_object_set_new(root, "export", text_json(export_id));
   json_object_set_new(root, "aliases", names_json(program, "spmd.aliases"));

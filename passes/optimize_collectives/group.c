@@ -88,8 +88,7 @@ static OpNode *take_first(GSequence *nodes) {
 }
 
 static void merge_ops(const Grouper *s, OpNode *const *group, int count) {
-  g_autoptr(GArray) operands = g_array_new(false, false, sizeof(Value));
-  g_autoptr(GArray) types = g_array_new(false, false, sizeof(MlirType));
+  g_autoptr(GArray) operands = NEW_ARRAY(Value);
   g_autoptr(GPtrArray) layouts = g_ptr_array_new();
   g_autofree MlirLocation *locations = g_new(MlirLocation, count);
   const OpNode *largest = group[0]; // it gives the launch its first location and its reason
@@ -103,9 +102,7 @@ static void merge_ops(const Grouper *s, OpNode *const *group, int count) {
     }
     for (int j = 0; j < result_count(node->op); j++) {
       Value value = operand(node->op, j);
-      MlirType type = type_of(value);
       g_array_append_val(operands, value);
-      g_array_append_val(types, type);
       g_ptr_array_add(layouts, (void *)value_layout(s->program, result(node->op, j)));
     }
   }
@@ -114,16 +111,15 @@ static void merge_ops(const Grouper *s, OpNode *const *group, int count) {
   g_autofree char *reason =
       why ? g_strdup_printf("%s (launched with %d more)", why, count - 1) : NULL;
   Builder b = builder_before(s->program, group[0]->op);
-  b.location = mlirLocationFusedGet(context, count, locations, mlirAttributeGetNull());
-  Op merged = build_named(
-      &b, op_name(largest->op), (Value *)operands->data, (int)operands->len,
-      (MlirType *)types->data, (int)types->len,
-      ATTRS({"axes", attr(largest->op, "axes")}, {"reason", string_attr(context, reason)}), 0);
+  b.location = mlirLocationFusedGet(context, count, locations, NO_ATTR);
+  Op merged =
+      build_forwarding(&b, largest->kind, (Value *)operands->data, (int)operands->len,
+                       ATTRS(same_attr(largest->op, "axes"), text_attr(&b, "reason", reason)), 0);
   set_result_layouts(s->program, merged, (const Layout *const *)layouts->pdata);
   for (int i = 0, next = 0; i < count; i++) {
     Op op = group[i]->op;
     for (int j = 0; j < result_count(op); j++)
-      mlirValueReplaceAllUsesOfWith(result(op, j), result(merged, next++));
+      replace_uses(result(op, j), result(merged, next++));
     mlirOperationDestroy(op);
   }
 }
@@ -186,14 +182,14 @@ static void launch(Grouper *s, LaunchQueue *queue) {
 
 // Launches the collectives that these nodes wait for, from the last, until all are scheduled.
 static void force(Grouper *s, PointerList nodes) {
-  g_autoptr(GArray) stack = g_array_new(false, false, sizeof(OpNode *));
-  g_array_append_vals(stack, (void *)nodes.at, nodes.count);
+  g_autoptr(GArray) stack = NEW_ARRAY(OpNode *);
+  g_array_append_vals(stack, (void *)nodes.pdata, nodes.len);
   while (stack->len) {
     OpNode *top = g_array_index(stack, OpNode *, stack->len - 1);
     if (is_scheduled(top))
       g_array_set_size(stack, stack->len - 1);
     else if (top->blockers)
-      g_array_append_vals(stack, (void *)top->inputs.at, top->inputs.count);
+      g_array_append_vals(stack, (void *)top->inputs.pdata, top->inputs.len);
     else
       launch(s, groupable(s, top)->queue);
   }

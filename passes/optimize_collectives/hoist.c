@@ -6,8 +6,7 @@
 typedef struct {
   Program *program;
   Op loop;
-  GHashTable
-      *invariant; // the ops of the loop's own blocks whose results are the same in every trip
+  GHashTable *invariant; // the loop's own ops whose results are the same in every trip
   int64_t budget;
 } Hoister;
 
@@ -40,7 +39,7 @@ static bool is_affordable(Hoister *h, Op op) {
 }
 
 static void hoist_from_block(Hoister *h, MlirBlock block) {
-  g_autoptr(GArray) candidates = g_array_new(false, false, sizeof(Op));
+  g_autoptr(GArray) candidates = NEW_ARRAY(Op);
   FOR_EACH_OP(op, block) {
     if (is_invariant(h, op) && (!op_has(op, TRAIT_COLLECTIVE) || is_affordable(h, op))) {
       g_hash_table_add(h->invariant, op.ptr);

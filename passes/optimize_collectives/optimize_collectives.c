@@ -25,11 +25,8 @@ static void scatter_if_sliced(Program *program, Op slice) {
 }
 
 bool optimize_collectives(Program *program, const Options *options) {
-  Op module = module_op(program);
-  g_autoptr(GArray) ops = collect_ops(module);
-  g_autoptr(GArray) blocks = g_array_new(false, false, sizeof(MlirBlock));
-  for (guint i = 0; i < ops->len; i++) {
-    Op op = g_array_index(ops, Op, i);
+  g_autoptr(GArray) blocks = NEW_ARRAY(MlirBlock);
+  FOR_EACH_NESTED_OP(op, module_op(program)) {
     for (int region = 0; op_kind(op) != OP_UNKNOWN && region < region_count(op); region++) {
       MlirBlock block = op_block(op, region);
       if (block.ptr)

@@ -183,8 +183,7 @@ static bool expand_backward(Builder *b, Op op, Value *results) {
   Value record = build_padded_lse(b, operand(op, lse));
   Op basic = build_copy(b, op, NULL);
   mlirOperationSetOperand(basic, lse, record);
-  for (int i = QUERY; i <= VALUE; i++)
-    results[i] = result(basic, i);
+  copy_results(basic, results);
   return true;
 }
 
@@ -193,8 +192,7 @@ static bool split_attention(Builder *b, Op op, Value *results) {
   int last = shape.rank - 1;
   Shape column = shape_reduced(shape, 1U << last, true);
   Value operands[5] = {0};
-  for (int i = 0; i < operand_count(op); i++)
-    operands[i] = operand(op, i);
+  copy_operands(op, operands);
   Value stats = build(b, OP_ATTENTION_STATS, operands, 5,
                       stats_shape(shape, last, SHARDC_F32, STAT_VALUES + shape.dims[last]),
                       ATTRS(same_attr(op, "equation"), same_attr(op, "scale"),
@@ -356,8 +354,7 @@ static bool group_heads(EquationDraft *draft, Value *results) {
   for (int i = 0; i < result_count(op); i++) {
     Value replaced = sums[i].ptr ? result(sums[i], 0) : result(op, i);
     if (is_used(replaced))
-      mlirValueReplaceAllUsesOfWith(
-          replaced, build_reshape(b, result(folded, i), shape_of(b->program, replaced)));
+      replace_uses(replaced, build_reshape(b, result(folded, i), shape_of(b->program, replaced)));
     if (sums[i].ptr) {
       Op reshape = defining_op(operand(sums[i], 0));
       mlirOperationDestroy(sums[i]);
@@ -394,13 +391,10 @@ static Op build_attention(const Pullback *p, OpKind kind, const Equation *equati
 static Op build_backward(const Pullback *p, Op forward, Value dy) {
   Value operands[MAX_OPERANDS];
   Shape shapes[MASK];
-  int count = operand_count(forward);
-  for (int i = 0; i < count; i++)
-    operands[i] = operand(forward, i);
+  int count = copy_operands(forward, operands);
   for (int i = 0; i < MASK; i++)
     shapes[i] = shape_of(p->b->program, operands[i]);
-  operands[count++] = result(forward, 0);
-  operands[count++] = result(forward, 1);
+  count += copy_results(forward, operands + count);
   operands[count++] = dy;
   Equation equation = equation_of(forward);
   return build_attention(p, OP_ATTENTION_BACKWARD, &equation, attr(forward, "fill"), operands,
@@ -424,8 +418,8 @@ static void add_lse_gradient(Pullback *p, const SavedLse *saved) {
     operands[i] = operand(p->op, i == VALUE ? KEY : i);
   Value q = build_aligned(b, operand(p->op, QUERY), query, equation.output);
   Shape shape = shape_of(b->program, q), record = result_shape(b, saved->op, 1);
-  Op mean_key = build_attention(p, OP_ATTENTION, &equation, mlirAttributeGetNull(), operands,
-                                operand_count(p->op), SHAPES(shape, record));
+  Op mean_key = build_attention(p, OP_ATTENTION, &equation, NO_ATTR, operands, operand_count(p->op),
+                                SHAPES(shape, record));
 
   Value factor = build_with_scalar(b, OP_MUL, saved->slope, attr_float(p->op, "scale", 1));
   if (attr_flag(p->op, "fill")) {
@@ -501,15 +495,10 @@ static Value mask_gradient(const Pullback *p, const SavedLse *saved) {
     score_slope =
         plus(b, score_slope, minus(b, per_key, build_reduce(b, "sum", products, last, true)));
   }
-  Term kept = "";
-  unsigned summed = 0;
-  for (int dim = 0; term[dim]; dim++)
-    if (term_has(e.inputs[MASK], term[dim]))
-      term_append(kept, term[dim]);
-    else
-      summed |= 1U << dim;
+  unsigned summed = dims_missing_from(term, e.inputs[MASK]);
+  term_drop(term, summed);
   Value dx = build_reduce(b, "sum", times(b, weights, score_slope), summed, false);
-  return build_cast(b, build_aligned(b, dx, kept, e.inputs[MASK]), dtype_of(operand(op, MASK)));
+  return build_cast(b, build_aligned(b, dx, term, e.inputs[MASK]), dtype_of(operand(op, MASK)));
 }
 
 static void gradient_attention(Pullback *p) {

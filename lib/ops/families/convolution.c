@@ -120,16 +120,7 @@ static Value build_padding(Builder *b, Op op, Value input, LetteredShape *x, int
   after[dim] = attr_ints(op, "high").at[i];
   between[dim] = attr_ints(op, "input_dilation").at[i] - 1;
   x->shape.dims[dim] += (x->shape.dims[dim] - 1) * between[dim] + before[dim] + after[dim];
-  MlirContext context = b->program->context;
-  int rank = x->shape.rank;
-  return build(
-      b, OP_PAD, VALUES(input, build_scalar(b, x->shape.type, 0)), x->shape,
-      ATTRS({"low", ints_attr(context, before, rank)}, {"high", ints_attr(context, after, rank)},
-            {"interior", between[dim] ? ints_attr(context, between, rank) : (MlirAttribute){0}}));
-}
-
-static Value build_multiples(Builder *b, Shape shape, int64_t step) {
-  return build_binary(b, OP_MUL, build_iota(b, shape, 0), build_integer(b, shape.type, step));
+  return build_pad(b, input, build_scalar(b, x->shape.type, 0), before, after, between, x->shape);
 }
 
 // Replaces spatial dimension i of the input by two: its windows, and the elements of each.
@@ -151,8 +142,10 @@ static Value build_windows(Builder *b, Op op, Value input, LetteredShape *t, int
   equation.inputs[0][dim] = 'x';
   split_letter(x, place, place, places, offset, size);
   g_strlcpy(equation.output, x->term, sizeof(Term));
-  Value starts = build_multiples(b, (Shape){SHARDC_I64, 2, {places, 1}}, stride);
-  Value offsets = build_multiples(b, (Shape){SHARDC_I64, 1, {size}}, dilation);
+  Value starts =
+      with_integer(b, OP_MUL, build_iota(b, (Shape){SHARDC_I64, 2, {places, 1}}, 0), stride);
+  Value offsets =
+      with_integer(b, OP_MUL, build_iota(b, (Shape){SHARDC_I64, 1, {size}}, 0), dilation);
   return build_gather(b, equation_text(b->program, &equation), input,
                       VALUES(build_binary(b, OP_ADD, starts, offsets)), "clamp");
 }

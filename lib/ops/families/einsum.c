@@ -84,13 +84,6 @@ static void needed_letters(const Equation *equation, int first, int second, char
   }
 }
 
-static unsigned dims_missing_from(const char *term, const char *kept) {
-  unsigned dims = 0;
-  for (int dim = 0; term[dim]; dim++)
-    dims |= (unsigned)!term_has(kept, term[dim]) << dim;
-  return dims;
-}
-
 // Contracts two operands into `term`. The matmul libraries take no integers.
 static Value contract(Builder *b, const Contraction *p, int first, int second, const char *term,
                       DType type) {
@@ -103,9 +96,7 @@ static Value contract(Builder *b, const Contraction *p, int first, int second, c
                         type);
   Term all;
   g_strlcpy(all, term, sizeof all);
-  for (const char *letter = pair.inputs[0]; *letter; letter++)
-    if (!term_has(all, *letter))
-      term_append(all, *letter);
+  term_extend(all, pair.inputs[0]);
   Value products = times(b, build_aligned(b, p->values[first], pair.inputs[0], all),
                          build_aligned(b, p->values[second], pair.inputs[1], all));
   return build_reduce(b, "sum", products, dims_missing_from(all, term), false);
@@ -120,10 +111,8 @@ static void contract_best_pair(Builder *b, Contraction *p, DType result_type) {
   for (int i = 0; i < equation->count; i++) {
     for (int j = i + 1; j < equation->count; j++) {
       needed_letters(equation, i, j, term);
-      Shape shape = term_shape(b->program, equation, p->values, term, result_type);
-      double elements = 1;
-      for (int dim = 0; dim < shape.rank; dim++)
-        elements *= (double)size_max(b->program, shape.dims[dim]);
+      double elements = shape_max_elements(
+          b->program, term_shape(b->program, equation, p->values, term, result_type));
       if (elements < least) {
         least = elements;
         first = i;
@@ -253,13 +242,10 @@ static bool absorb_sum(EquationDraft *draft, Op reduce) {
   unsigned mask = attr_dim_mask(reduce, (int)strlen(output));
   if (!attr_is(reduce, "kind", "sum"))
     return false;
-  Term kept = "";
   for (int dim = 0; output[dim]; dim++)
-    if (!(mask >> dim & 1))
-      term_append(kept, output[dim]);
-    else if (terms_with(&draft->equation, output[dim]) < draft->count)
+    if (mask >> dim & 1 && terms_with(&draft->equation, output[dim]) < draft->count)
       return false;
-  memcpy(output, kept, sizeof kept);
+  term_drop(output, mask);
   return true;
 }
 
@@ -267,19 +253,16 @@ static bool absorb_sum(EquationDraft *draft, Op reduce) {
 static bool multiply_instead(const EquationDraft *draft, Value *results) {
   Builder *b = draft->b;
   const Equation *equation = &draft->equation;
-  Term kept[2] = {"", ""};
+  Term kept[2];
   Shape shapes[2];
   for (int i = 0; i < 2; i++) {
     Shape shape = shape_of(b->program, draft->operands[i]);
-    shapes[i] = (Shape){shape.type};
-    for (int dim = 0; dim < shape.rank; dim++) {
-      if (term_has(equation->output, equation->inputs[i][dim])) {
-        term_append(kept[i], equation->inputs[i][dim]);
-        shapes[i] = shape_appended(shapes[i], shape.dims[dim]);
-      } else if (shape.dims[dim] != 1) {
-        return false;
-      }
-    }
+    unsigned summed = dims_missing_from(equation->inputs[i], equation->output);
+    Shape ones = shape_reduced(shape, summed, true);
+    if (!same_dims(&shape, &ones))
+      return false;
+    shapes[i] = shape_reduced(shape, summed, false);
+    term_drop(memcpy(kept[i], equation->inputs[i], sizeof(Term)), summed);
   }
   Value factors[2];
   for (int i = 0; i < 2; i++) {
@@ -333,16 +316,12 @@ static Value einsum_gradient(const Pullback *p, int index, Value dy) {
       memcpy(backward.inputs[backward.count++], forward.inputs[i], sizeof(Term));
     }
   const char *term = forward.inputs[index];
-  for (int dim = 0; term[dim]; dim++) {
-    bool known = false;
-    for (int i = 0; i < backward.count; i++)
-      known |= term_has(backward.inputs[i], term[dim]);
-    if (known)
+  for (int dim = 0; term[dim]; dim++)
+    if (terms_with(&backward, term[dim]))
       term_append(backward.output, term[dim]);
-  }
   Shape shape = term_shape(b->program, &backward, operands, backward.output, dtype_of(dy));
-  MlirAttribute equation = string_attr(b->program->context, equation_text(b->program, &backward));
-  Value dx = build(b, OP_EINSUM, operands, backward.count, shape, ATTRS({"equation", equation}));
+  Value dx = build(b, OP_EINSUM, operands, backward.count, shape,
+                   ATTRS(text_attr(b, "equation", equation_text(b->program, &backward))));
   return build_broadcast(b, build_aligned(b, dx, backward.output, term), primal_shape(p, index));
 }
 

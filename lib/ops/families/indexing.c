@@ -335,7 +335,7 @@ static void gradient_embedding_backward(Pullback *p) {
   Builder *b = p->b;
   Value table = p->dy[0];
   Shape shape = shape_of(b->program, table), rows = primal_shape(p, 0);
-  if (!mlirAttributeIsNull(attr(p->op, "padding_idx"))) {
+  if (attr_flag(p->op, "padding_idx")) {
     Value row = build_iota(b, (Shape){SHARDC_I64, 2, {shape.dims[0], 1}}, 0);
     Value padding = build_integer(b, SHARDC_I64, attr_int(p->op, "padding_idx", 0));
     table = dropped_where(b, build_compare(b, "eq", row, padding), table);

@@ -171,7 +171,7 @@ static Op build_basic(Builder *b, Op op, const Value *extra, int extra_count, co
   if (attr_is(op, "out_of_range", "clamp")) { // a clamped index may not become the ignored one
     operands[1] =
         masked(b, not_ignored(b, op), clamp_indices(b, operands[1], class_count(b, op)), -1);
-    ignored.value = mlirAttributeGetNull();
+    ignored.value = NO_ATTR;
   }
   if (attr_is(op, "out_of_range", "clamp") || attr_is(op, "out_of_range", "fill"))
     out_of_range = text_attr(b, "out_of_range", "zero");
@@ -297,9 +297,7 @@ static bool absorb_widening(Builder *b, Op op, Value *results) {
   Shape shape = result_shape(b, op, 0);
   if (op_kind(op) == OP_CROSS_ENTROPY) {
     Shape shapes[] = {shape, result_shape(b, op, 1)};
-    Op folded = rebuild_op(b, op, operands, operand_count(op), shapes);
-    results[0] = result(folded, 0);
-    results[1] = result(folded, 1);
+    copy_results(rebuild_op(b, op, operands, operand_count(op), shapes), results);
     return true;
   }
   Op narrowing = plain_user(result(op, 0), OP_CAST);
@@ -320,11 +318,10 @@ static bool fold_cross_entropy(Builder *b, Op op, Value *results) {
 static Value loss_backward(const Pullback *p, const char *reduction, bool smooths,
                            const Value operands[5]) {
   Op op = p->op;
-  return build(
-      p->b, OP_CROSS_ENTROPY_BACKWARD, operands, 5, shape_of(p->b->program, operands[0]),
-      ATTRS(text_attr(p->b, "reduction", reduction), same_attr(op, "ignore_index"),
-            {"label_smoothing", smooths ? attr(op, "label_smoothing") : (MlirAttribute){0}},
-            same_attr(op, "out_of_range")));
+  return build(p->b, OP_CROSS_ENTROPY_BACKWARD, operands, 5, shape_of(p->b->program, operands[0]),
+               ATTRS(text_attr(p->b, "reduction", reduction), same_attr(op, "ignore_index"),
+                     {"label_smoothing", smooths ? attr(op, "label_smoothing") : NO_ATTR},
+                     same_attr(op, "out_of_range")));
 }
 
 // Each class's share in each row's target, times `scale`. The backward op is the probabilities
@@ -361,7 +358,7 @@ static void gradient_cross_entropy(Pullback *p) {
   Op op = p->op;
   SavedLse saved = saved_lse(p, rank_of(operand(op, 0)));
   Value logits = operand(op, 0), lse = result(saved.op, 1);
-  Value weights = operand_count(op) > 2 ? operand(op, 2) : NO_VALUE;
+  Value weights = class_weights(op);
   if (p->dy[0].ptr)
     p->dx[0] = loss_backward(p, attr_string(op, "reduction"), true,
                              (Value[]){logits, operand(op, 1), lse, p->dy[0], weights});

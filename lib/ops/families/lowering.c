@@ -50,7 +50,7 @@ static bool verify_generated(Op op, Op kernel) {
     return op_error(op, "must give its kernel's only result");
   return generator->role != ROLE_UPDATE ||
          (operand_count(kernel) > 0 && only_user(operand(op, 0)).ptr &&
-          same_value(operand(op, 0), mlirBlockGetArgument(op_block(kernel, 0), 0))) ||
+          same_value(operand(op, 0), block_argument(op_block(kernel, 0), 0))) ||
          op_error(op, "must be the only user of its kernel's first operand");
 }
 

@@ -70,15 +70,10 @@ static void gradient_layer_norm(Pullback *p) {
 }
 
 static bool describe_moments(RuleBuilder *r, Op op G_GNUC_UNUSED) {
-  Shape input = r->shapes[0];
-  if (!expect_float(r, 0) || !expect_dim(r, -1, input.rank) ||
-      !expect_shape(r, 1, stats_shape(input, input.rank - 1, SHARDC_F32, MOMENTS)))
-    return false;
-  Factors factors = rule_factors(r, &input, 0);
-  rule_map_leading(r, 0, factors);
-  rule_map_leading(r, 1, factors_without(factors, 1U << (input.rank - 1)));
+  int rank = r->shapes[0].rank;
   r->rule.combiner = COMBINE_MOMENTS;
-  return true;
+  return expect_float(r, 0) && expect_dim(r, -1, rank) &&
+         describe_statistics(r, rank - 1, SHARDC_F32, MOMENTS);
 }
 
 const OpInfo norm_ops[] = {

@@ -67,30 +67,17 @@ static bool split_argmax(Builder *b, Op op, Value *results) {
 }
 
 static bool describe_argmax_stats(RuleBuilder *r, Op op) {
-  const Shape *input = &r->shapes[0];
-  int dim = attr_dim(op, input->rank);
-  if (!expect_dim(r, attr_int(op, "dim", 0), input->rank) ||
-      !expect_shape(r, 1, stats_shape(*input, dim, SHARDC_I64, 2)))
-    return false;
-  Factors factors = rule_factors(r, input, 0);
-  rule_map_leading(r, 0, factors);
-  rule_map_leading(r, 1, factors_without(factors, 1U << dim));
+  int rank = r->shapes[0].rank;
   r->rule.combiner = COMBINE_ARGMAX;
-  return true;
-}
-
-static bool describe_along(RuleBuilder *r, int dim, Shape shape) {
-  Factors factors = rule_factors(r, &shape, 1U << dim);
-  rule_map_leading(r, 0, factors);
-  rule_map_leading(r, 1, factors);
-  return expect_shape(r, 1, shape);
+  return expect_dim(r, attr_int(op, "dim", 0), rank) &&
+         describe_statistics(r, attr_dim(op, rank), SHARDC_I64, 2);
 }
 
 static bool describe_scan(RuleBuilder *r, Op op) {
   r->rule.separately = attr_is(op, "kind", "sum");
   return expect_choice(r, "kind", "sum product max min") && expect_combinable(r, op) &&
          expect_dim(r, attr_int(op, "dim", 0), r->shapes[0].rank) &&
-         describe_along(r, attr_dim(op, r->shapes[0].rank), r->shapes[0]);
+         describe_parallel(r, r->shapes[0], 1U << attr_dim(op, r->shapes[0].rank));
 }
 
 static bool describe_argsort(RuleBuilder *r, Op op) {
@@ -103,7 +90,7 @@ static bool describe_argsort(RuleBuilder *r, Op op) {
   if (r->out->rank == shape.rank &&
       size_max(r->program, r->out->dims[last]) <= size_min(r->program, shape.dims[last]))
     shape.dims[last] = r->out->dims[last];
-  return describe_along(r, last, shape);
+  return describe_parallel(r, shape, 1U << last);
 }
 
 // Folds
@@ -204,10 +191,8 @@ static Value running_extremum_gradient(const Pullback *p) {
     equation.output[i] = equation.inputs[1][i] = (char)('a' + i);
     equation.inputs[0][i] = (char)(i == dim ? 'z' : 'a' + i);
   }
-  return build(b, OP_SCATTER, VALUES(build_full(b, shape, 0), p->dy[0], sources), shape,
-               ATTRS(text_attr(b, "kind", "sum"),
-                     text_attr(b, "equation", equation_text(b->program, &equation)),
-                     text_attr(b, "out_of_range", "drop")));
+  return build_scatter(b, "sum", &equation, build_full(b, shape, 0), p->dy[0], VALUES(sources),
+                       "drop");
 }
 
 static void gradient_scan(Pullback *p) {

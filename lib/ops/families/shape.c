@@ -247,13 +247,9 @@ static Scalar transpose_element(Body *body, Op op, Position position, Scalar gua
 }
 
 static bool describe_reverse(RuleBuilder *r, Op op) {
-  if (!expect_shape(r, 1, r->shapes[0]) || !expect_dims(r, r->out->rank))
-    return false;
-  Factors factors = rule_factors(r, r->out, attr_dim_mask(op, r->out->rank));
-  rule_map_leading(r, 0, factors);
-  rule_map_leading(r, 1, factors);
   r->rule.separately = 1;
-  return true;
+  int rank = r->shapes[0].rank;
+  return expect_dims(r, rank) && describe_parallel(r, r->shapes[0], attr_dim_mask(op, rank));
 }
 
 static void gradient_reverse(Pullback *p) {

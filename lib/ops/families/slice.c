@@ -171,15 +171,6 @@ static SliceWindow window_of(Op slice) {
   return window;
 }
 
-static Value build_window(Builder *b, Value x, const SliceWindow *window, Shape shape) {
-  MlirAttribute step = {NULL};
-  for (int dim = 0; dim < shape.rank; dim++)
-    if (window->step.at[dim] != 1)
-      step = ints_attr(b->program->context, window->step.at, shape.rank);
-  return build(b, OP_SLICE, VALUES(x), shape,
-               ATTRS(array_attr(b, "start", window->start.at, shape.rank), {"step", step}));
-}
-
 // Slices along different dimensions compose at any size; along the same one, at fixed sizes.
 static bool slice_of_slice(Builder *b, Op op, Op inner, Value *results) {
   SliceWindow first = window_of(inner), second = window_of(op);
@@ -199,7 +190,7 @@ static bool slice_of_slice(Builder *b, Op op, Op inner, Value *results) {
     first.start.at[dim] += second.start.at[dim] * first.step.at[dim];
     first.step.at[dim] = to.dims[dim] > 1 ? first.step.at[dim] * second.step.at[dim] : 1;
   }
-  results[0] = build_window(b, operand(inner, 0), &first, to);
+  results[0] = build_window(b, operand(inner, 0), first.start.at, first.step.at, to);
   return true;
 }
 
@@ -212,7 +203,8 @@ static Value slice_before_broadcast(Builder *b, Op op, Value x) {
       small.dims[dim] = window.step.at[dim] = 1;
       window.start.at[dim] = 0;
     }
-  return build_broadcast(b, build_window(b, build_reshape(b, x, source), &window, small), to);
+  return build_broadcast(
+      b, build_window(b, build_reshape(b, x, source), window.start.at, window.step.at, small), to);
 }
 
 // Each slice of a concatenation walks along its operands. The bound keeps all those walks linear.
@@ -263,10 +255,7 @@ static Value spread(Builder *b, Value x, int dim, Size whole, int64_t start, int
     Equation equation = lookup_along(shape.rank, dim);
     shape.dims[dim] = whole;
     Value places = plus(b, times(b, counting(b, count), stride), first);
-    return build(b, OP_SCATTER, VALUES(build_full(b, shape, 0), x, places), shape,
-                 ATTRS(text_attr(b, "kind", "sum"),
-                       text_attr(b, "equation", equation_text(b->program, &equation)),
-                       text_attr(b, "out_of_range", "drop")));
+    return build_scatter(b, "sum", &equation, build_full(b, shape, 0), x, VALUES(places), "drop");
   }
   Value offset = minus(b, counting(b, whole), first);
   Value is_hit = compared(b, build_binary(b, OP_REM, offset, stride), "eq", 0);
@@ -287,7 +276,7 @@ static void gradient_slice(Pullback *p) {
   Shape whole = primal_shape(p, 0), part = shape_of(b->program, dx);
   Ints starts = attr_ints(p->op, "start"), steps = attr_ints(p->op, "step");
   int64_t low[MAX_RANK] = {0}, high[MAX_RANK] = {0}, gaps[MAX_RANK] = {0};
-  bool pads = false, has_gaps = false;
+  bool pads = false;
   for (int dim = 0; dim < whole.rank; dim++) {
     Size size = whole.dims[dim], taken = part.dims[dim];
     int64_t start = starts.at[dim], step = steps.count ? steps.at[dim] : 1;
@@ -303,14 +292,8 @@ static void gradient_slice(Pullback *p) {
     low[dim] = start < 0 ? start + size : start;
     high[dim] = size_max(b->program, size) - low[dim] - count - (count - 1) * gaps[dim];
     pads = true;
-    has_gaps |= gaps[dim] != 0;
   }
-  MlirAttribute interior =
-      has_gaps ? ints_attr(b->program->context, gaps, whole.rank) : mlirAttributeGetNull();
-  p->dx[0] = !pads ? dx
-                   : build(b, OP_PAD, VALUES(dx, scalar_like(b, dx, 0)), whole,
-                           ATTRS(array_attr(b, "low", low, whole.rank),
-                                 array_attr(b, "high", high, whole.rank), {"interior", interior}));
+  p->dx[0] = pads ? build_pad(b, dx, scalar_like(b, dx, 0), low, high, gaps, whole) : dx;
 }
 
 static Scalar local_start(Body *body, const DimSharding *sharding, int64_t start) {
@@ -511,10 +494,7 @@ static void gradient_pad(Pullback *p) {
     low.at[dim] = 0;
     steps.at[dim] = 1;
   }
-  MlirAttribute step =
-      steps.count ? ints_attr(b->program->context, steps.at, inner.rank) : mlirAttributeGetNull();
-  p->dx[0] = build(b, OP_SLICE, VALUES(dx), inner,
-                   ATTRS(array_attr(b, "start", low.at, inner.rank), {"step", step}));
+  p->dx[0] = build_window(b, dx, low.at, steps.at, inner);
   if (p->wanted[1]) {
     Value inside = build_full(b, shape_retyped(inner, SHARDC_I1), 0);
     outer.type = SHARDC_I1;

@@ -78,19 +78,15 @@ static bool describe_random(RuleBuilder *r, Op op G_GNUC_UNUSED) {
          expect_shape(r, 1, shape_retyped(*r->out, SHARDC_F32));
 }
 
-static Value with_word(Builder *b, OpKind kind, Value x, uint64_t word) {
-  return build_binary(b, kind, x, build_integer(b, SHARDC_I64, (int64_t)word));
-}
-
 static Value fold_down(Builder *b, Value x, int shift) {
-  return build_binary(b, OP_XOR, x, with_word(b, OP_SHIFT_RIGHT, x, shift));
+  return build_binary(b, OP_XOR, x, with_integer(b, OP_SHIFT_RIGHT, x, shift));
 }
 
 // SplitMix64: element `index` of the sequence that starts at `state`.
 static Value split_mix(Builder *b, Value state, Value index) {
-  Value x = with_word(b, OP_MUL, with_word(b, OP_ADD, index, 1), 0x9e3779b97f4a7c15);
-  x = with_word(b, OP_MUL, fold_down(b, plus(b, state, x), 30), 0xbf58476d1ce4e5b9);
-  x = with_word(b, OP_MUL, fold_down(b, x, 27), 0x94d049bb133111eb);
+  Value x = with_integer(b, OP_MUL, with_integer(b, OP_ADD, index, 1), (int64_t)0x9e3779b97f4a7c15);
+  x = with_integer(b, OP_MUL, fold_down(b, plus(b, state, x), 30), (int64_t)0xbf58476d1ce4e5b9);
+  x = with_integer(b, OP_MUL, fold_down(b, x, 27), (int64_t)0x94d049bb133111eb);
   return fold_down(b, x, 31);
 }
 
@@ -103,7 +99,7 @@ static bool expand_random(Builder *b, Op op, Value *results) {
   }
   Value stream = build_integer(b, SHARDC_I64, attr_int(op, "stream", 0));
   Value bits = split_mix(b, split_mix(b, operand(op, 0), stream), index);
-  Value top = build_cast(b, with_word(b, OP_SHIFT_RIGHT, bits, 40), SHARDC_I32);
+  Value top = build_cast(b, with_integer(b, OP_SHIFT_RIGHT, bits, 40), SHARDC_I32);
   results[0] = build_with_scalar(b, OP_MUL, widened(b, top), 0x1p-24);
   return true;
 }

@@ -114,8 +114,7 @@ static bool expand_checkpoint(Builder *b G_GNUC_UNUSED, Op op, Value *results) {
   Op yield = region_yield(op, 0);
   for (Op inner; (inner = mlirBlockGetFirstOperation(op_block(op, 0))).ptr != yield.ptr;)
     mlirOperationMoveBefore(inner, op);
-  for (int i = 0; i < result_count(op); i++)
-    results[i] = operand(yield, i);
+  copy_operands(yield, results);
   return true;
 }
 
@@ -138,7 +137,7 @@ static bool verify_custom_gradient(Program *program G_GNUC_UNUSED, Op op) {
   if (!same_type(operand(op, 0), result(op, 0)) || !dtype_is_float(dtype_of(result(op, 0))))
     return op_error(op, "must give a result of its value's float type");
   MlirBlock body = op_block(op, 0);
-  if (argument_count(body) != 1 || !same_type(mlirBlockGetArgument(body, 0), result(op, 0)))
+  if (argument_count(body) != 1 || !same_type(block_argument(body, 0), result(op, 0)))
     return op_error(op, "body must take one gradient, of the result's type");
   Op yield = mlirBlockGetTerminator(body);
   return (op_kind(yield) == OP_YIELD && operand_count(yield) == 1 &&
@@ -147,13 +146,8 @@ static bool verify_custom_gradient(Program *program G_GNUC_UNUSED, Op op) {
 }
 
 static bool describe_identity(RuleBuilder *r, Op op G_GNUC_UNUSED) {
-  if (!expect_shape(r, 1, r->shapes[0]))
-    return false;
-  Factors factors = rule_factors(r, r->out, 0);
-  rule_map_leading(r, 0, factors);
-  rule_map_leading(r, 1, factors);
   r->rule.separately = 1;
-  return true;
+  return describe_parallel(r, r->shapes[0], 0);
 }
 
 static bool expand_identity(Builder *b G_GNUC_UNUSED, Op op, Value *results) {
@@ -181,10 +175,9 @@ static void gradient_while(Pullback *p) {
     return;
   }
   *tape->unrolled_ops += rounds * ops->len;
-  g_autoptr(GArray) path = g_array_new(false, false, sizeof(Op));
+  g_autoptr(GArray) path = NEW_ARRAY(Op);
   g_autofree Value *carried = g_new(Value, operand_count(loop));
-  for (int i = 0; i < operand_count(loop); i++)
-    carried[i] = operand(loop, i);
+  copy_operands(loop, carried);
   while (rounds-- > 0)
     replay(tape, op_block(loop, 1), carried, carried, path);
   for (int i = 0; i < result_count(loop); i++)
@@ -192,19 +185,20 @@ static void gradient_while(Pullback *p) {
   p->failed = !pull_back(tape, path);
 }
 
-// Fills `block` with a branch of a case again, and with its gradients with respect to `captures`.
-static bool pull_back_branch(const Tape *outer, MlirBlock branch, const Value *dy,
-                             const GArray *captures, MlirBlock block) {
+// Fills a region of `backward` with that branch of the case again, and with its gradients with
+// respect to `captures`.
+static bool pull_back_branch(const Pullback *p, const GArray *captures, Op backward, int region) {
+  MlirBlock branch = op_block(p->op, region);
   g_autoptr(GHashTable) cotangents = g_hash_table_new(NULL, NULL);
-  g_autoptr(GArray) path = g_array_new(false, false, sizeof(Op));
-  Tape tape = *outer;
-  tape.b = (Builder){outer->b.program, block, NO_OP, outer->b.location};
+  g_autoptr(GArray) path = NEW_ARRAY(Op);
+  Tape tape = *p->tape;
+  enter_region(&tape.b, backward, region);
   tape.cotangents = cotangents;
   int count = operand_count(mlirBlockGetTerminator(branch));
   g_autofree Value *yielded = g_new(Value, count);
   replay(&tape, branch, NULL, yielded, path);
   for (int i = 0; i < count; i++)
-    add_cotangent(&tape, yielded[i], dy[i]);
+    add_cotangent(&tape, yielded[i], p->dy[i]);
   if (!pull_back(&tape, path))
     return false;
   g_autofree Value *gradients = g_new(Value, captures->len);
@@ -224,9 +218,7 @@ static void gradient_case(Pullback *p) {
   Op backward = build_named(&tape->b, op_name(op), VALUES(operand(op, 0)), types,
                             (int)captures->len, NO_ATTRS, region_count(op));
   for (int i = 0; i < region_count(op); i++) {
-    MlirBlock block = mlirBlockCreate(0, NULL, NULL);
-    mlirRegionAppendOwnedBlock(mlirOperationGetRegion(backward, i), block);
-    p->failed = !pull_back_branch(tape, op_block(op, i), p->dy, captures, block);
+    p->failed = !pull_back_branch(p, captures, backward, i);
     if (p->failed)
       return;
   }
@@ -239,7 +231,7 @@ static void gradient_custom(Pullback *p) {
   Op op = p->op;
   add_cotangent(tape, operand(op, 0), p->dy[0]);
   if (is_active(tape, operand(op, 1))) {
-    g_autoptr(GArray) unused_path = g_array_new(false, false, sizeof(Op));
+    g_autoptr(GArray) unused_path = NEW_ARRAY(Op);
     Value dx = NO_VALUE;
     replay(tape, op_block(op, 0), p->dy, &dx, unused_path);
     add_cotangent(tape, operand(op, 1), dx);
@@ -268,19 +260,16 @@ static void gradient_checkpoint(Pullback *p) {
   for (int i = 0; i < result_count(op); i++)
     if (p->dy[i].ptr)
       g_array_append_val(operands, p->dy[i]);
-  g_autofree MlirType *types = g_new(MlirType, operands->len);
-  for (guint i = 0; i < operands->len; i++)
-    types[i] = type_of(g_array_index(operands, Value, i));
-  Op barrier = build_named(&tape->b, kind_name(OP_BARRIER), (const Value *)operands->data,
-                           (int)operands->len, types, (int)operands->len, NO_ATTRS, 0);
+  Op barrier = build_forwarding(&tape->b, OP_BARRIER, (const Value *)operands->data,
+                                (int)operands->len, NO_ATTRS, 0);
 
   g_autoptr(GHashTable) copies = g_hash_table_new(NULL, NULL);
   for (int i = 0; i < input_count; i++) {
-    g_hash_table_insert(copies, (void *)operand(barrier, i).ptr, (void *)result(barrier, i).ptr);
+    map_value(copies, operand(barrier, i), result(barrier, i));
     if (is_active(tape, operand(barrier, i)))
       activate(tape, result(barrier, i));
   }
-  g_autoptr(GArray) path = g_array_new(false, false, sizeof(Op));
+  g_autoptr(GArray) path = NEW_ARRAY(Op);
   g_array_append_val(path, barrier);
   g_autofree Value *yielded = g_new(Value, result_count(op));
   replay_with(tape, op_block(op, 0), copies, yielded, path);

@@ -1,5 +1,6 @@
-// Every constant by which the compiler trades time against memory, or one kind of time against
-// another. Any values give a correct program. None is fitted to a machine: see machine.c for those.
+// The constants by which the passes trade time against memory, or one kind of time against another.
+// Any values give a correct program, and none is fitted to a machine: see machine.c for those.
+// Bounds on compile time stand beside their algorithms, and the shapes of loops in lib/kernel.
 #pragma once
 
 #include "lib/support/options.h"
@@ -83,17 +84,47 @@ enum { FARTHEST_SLIDE = 48, MOST_CROSSED_LAUNCHES = 2 };
 // 1/2 of the weights, or add 1/8 to the activations that are alive anyway.
 #define MAX_LOGITS_BYTES threshold("logits_bytes", 32 << 20)
 enum { CHUNK_WEIGHTS_DIVISOR = 2, CHUNK_SAVED_DIVISOR = 8 };
+// A layer with this many times more outputs than inputs may be a head, whatever its loss is.
+#define LEAST_WIDENING threshold("head_widening", 8)
+// More tiles than this form a loop, which takes less code but pads its last tile.
+#define MAX_UNROLLED_TILES threshold("unrolled_chunks", 32)
 
 // ---- Storing against recomputing (--spmd-fuse)
 
 // In additions per element, roughly: what may be recomputed many times per element, and what once
 // per user. Higher values store less and compute more.
 enum { TRIVIAL_COST = 8, RECOMPUTE_COST = 48 };
-// Recomputing a shared value may read this many bytes more than 1.25 times its own.
+// Recomputing a shared value may read 1/4 more than its own bytes, and FEW_BYTES beyond that. One
+// that is stored anyway, or used in an inner region, is recomputed only from 1/4 of its bytes.
+enum { REREAD_DIVISOR = 4 };
 #define FEW_BYTES threshold("reread_bytes", 4096)
 // Values are near each other if no more library calls than this lie between them. Fusing over a
 // longer way keeps operands alive for longer.
 #define NEAR_CALLS threshold("near_calls", 8)
+
+// ---- The sizes of kernels (--spmd-fuse, --spmd-add-pieces)
+
+// The code of one stored value and of one kernel, and a kernel's reads. More means fewer kernels,
+// which take longer to compile.
+#define MOST_EXPRESSION_CODE threshold("expression_code", 192)
+#define MOST_KERNEL_CODE threshold("kernel_code", 512)
+#define MOST_KERNEL_READS threshold("kernel_reads", 48)
+// A row this long fills a vector, so a value that is constant along it is computed once per row.
+#define LONG_ROW threshold("long_row", 16)
+// One thread or block handles a whole row. So a large elementwise result joins a reduction only if
+// the rows are many and long.
+#define FEW_ELEMENTS threshold("few_elements", 1 << 15)
+enum { ENOUGH_ROWS = 32 };
+// A reduction with too few results to occupy all threads is split into blocks of terms. A row is
+// summed by a whole vector or block of threads, but a column by one lane, so its blocks are
+// shorter.
+enum { ENOUGH_ROW_RESULTS = 128, ENOUGH_COLUMN_RESULTS = 1 << 17, FEWEST_BLOCKS = 4 };
+#define ROW_BLOCK threshold("row_block", 8192)
+#define COLUMN_BLOCK threshold("column_block", 128)
+// A kernel tests each piece of a concatenation for each vector, so more pieces become a tree.
+#define MOST_CONCATENATED threshold("concatenated_pieces", 8)
+// From this many padded pieces on, adding each in place beats one kernel over the whole sum.
+#define FEWEST_PIECES threshold("fewest_pieces", 4)
 
 // ---- --memory-limit
 

@@ -14,7 +14,6 @@
 
 typedef enum { SIDE_ARGUMENT, SIDE_RESULT } Side;
 
-// In the order of precedence, where functions disagree about one parameter.
 typedef enum {
   STATE_UNSPECIFIED, // it starts as zeros, unless --spmd-find-weights finds that it is trained
   STATE_ZEROS,       // it starts as zeros

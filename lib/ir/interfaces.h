@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lib/ir/builder.h"
+#include "runtime/geometry/exchange.h"
 
 typedef struct ControlFlow ControlFlow; // lib/ir/regions.h
 typedef struct RuleBuilder RuleBuilder; // lib/sharding/rule.h
@@ -76,6 +77,7 @@ typedef struct {
   const ControlFlow *control_flow; // every op with regions has one
   // The operands, as bits, whose memory the runtime lets the result take if it has their size.
   unsigned overwrites;
+  CollectiveKind collective; // with TRAIT_COLLECTIVE
 } OpInfo;
 
 const OpInfo *kind_info(OpKind kind);

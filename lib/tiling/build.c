@@ -1,15 +1,13 @@
 // Builds the tiles of a traced region, unrolled or as a loop.
 #include "lib/ops/build.h"
+#include "lib/cost/tuning.h"
 #include "lib/ops/equation.h"
 #include "lib/ops/local.h"
 #include "lib/sharding/assignment.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
-#include "lib/support/threshold.h"
 #include "lib/tiling/tiling.h"
 #include "runtime/geometry/util.h"
-
-#define MAX_UNROLLED_TILES threshold("unrolled_chunks", 32)
 
 // An input or an output of the region.
 typedef struct {

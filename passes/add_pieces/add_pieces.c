@@ -8,14 +8,12 @@
 //   %next = add %sum, %term                   ->   %next = scatter "sum" %sum, %piece at row 7
 //
 // The pass follows partitioning, so it has no effect on the plan.
+#include "lib/cost/tuning.h"
 #include "lib/ir/regions.h"
 #include "lib/ops/local.h"
 #include "lib/sharding/values.h"
-#include "lib/support/threshold.h"
 #include "passes/add_pieces/piece.h"
 #include "passes/passes.h"
-
-#define FEWEST_PIECES threshold("fewest_pieces", 4)
 
 // A tree of adds in one block, in which only the root has other users. At most one of its terms,
 // the base, is dense, so rebuilding it never reorders dense terms.

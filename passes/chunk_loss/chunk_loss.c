@@ -8,9 +8,6 @@
 #include "passes/passes.h"
 #include "runtime/geometry/util.h"
 
-// A layer with this many times more outputs than inputs may be a head, whatever its loss is.
-#define LEAST_WIDENING threshold("head_widening", 8)
-
 // Whether the traced rows that the head takes in are small beside the logits, even when gathered.
 static bool is_worth_gathering(const LossHead *head, const AxisList *axes) {
   double bytes = 0;

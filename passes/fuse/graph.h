@@ -10,9 +10,6 @@
 #include "lib/cost/tuning.h"
 #include "lib/kernel/generator.h"
 
-// A row this long fills a vector, so a value that is constant along it is computed once per row.
-#define LONG_ROW threshold("long_row", 16)
-
 typedef struct Group Group;
 
 typedef struct {

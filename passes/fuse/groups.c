@@ -4,13 +4,6 @@
 // join only if one can move to the other's place, so no cycle can form.
 #include "passes/fuse/graph.h"
 
-#define MOST_CODE threshold("kernel_code", 512)
-#define MOST_READS threshold("kernel_reads", 48)
-// One thread or block handles a whole row. So a large elementwise result joins a reduction only if
-// the rows are many and long.
-#define FEW_ELEMENTS threshold("few_elements", 1 << 15)
-enum { ENOUGH_ROWS = 32 };
-
 static Group *group_new(FusionGraph *graph, Vertex *vertex) {
   Program *program = graph->program;
   Expression expression = expression_of(graph, vertex);
@@ -68,8 +61,8 @@ static void try_join(FusionGraph *graph, Group *own, Group *other) {
   Group *late = early == own ? other : own;
   bool can_hoist;
   if (late->place->calls_before - early->place->calls_before > NEAR_CALLS ||
-      !same_block(own->place->op, other->place->op) || own->code + other->code > MOST_CODE ||
-      own->reads + other->reads > MOST_READS || !loops_agree(graph->program, own, other) ||
+      !same_block(own->place->op, other->place->op) || own->code + other->code > MOST_KERNEL_CODE ||
+      own->reads + other->reads > MOST_KERNEL_READS || !loops_agree(graph->program, own, other) ||
       !reads_agree(graph, early, late, &can_hoist) || (early->is_read && !can_hoist))
     return;
   own->place = early->is_read ? early->place : late->place;

@@ -8,18 +8,6 @@
 #include "lib/sharding/values.h"
 #include "passes/fuse/graph.h"
 
-typedef struct {
-  int64_t enough_results, block;
-} SplitLimits;
-
-// A row is summed by a whole vector or block of threads, but a column by one lane, so columns get
-// shorter blocks.
-#define ROW_LIMITS ((SplitLimits){128, threshold("row_block", 8192)})
-#define COLUMN_LIMITS ((SplitLimits){1 << 17, threshold("column_block", 128)})
-
-enum { FEWEST_BLOCKS = 4 };
-#define MOST_PIECES threshold("concatenated_pieces", 8)
-
 // The operand, and the dimensions that each step reduces.
 typedef struct {
   Layout layout;
@@ -52,17 +40,19 @@ static bool split_into_blocks(Program *program, TwoSteps *steps, int dim, int64_
 static bool choose_steps(Program *program, Op op, TwoSteps *steps) {
   const Layout *layout = value_layout(program, operand(op, 0));
   unsigned mask = attr_dim_mask(op, layout->rank);
-  SplitLimits limits = reduces_rows(program, op) ? ROW_LIMITS : COLUMN_LIMITS;
+  bool is_row = reduces_rows(program, op);
+  int64_t block = is_row ? ROW_BLOCK : COLUMN_BLOCK;
+  int64_t enough_results = is_row ? ENOUGH_ROW_RESULTS : ENOUGH_COLUMN_RESULTS;
   int64_t all = extent_bound(program, dims_extent(program, layout, mask)), terms = 1;
-  if (all < FEWEST_BLOCKS * limits.block ||
-      extent_bound(program, dims_extent(program, layout, ~mask)) >= limits.enough_results)
+  if (all < FEWEST_BLOCKS * block ||
+      extent_bound(program, dims_extent(program, layout, ~mask)) >= enough_results)
     return false;
   *steps = (TwoSteps){*layout, 0, mask};
-  for (int dim = layout->rank - 1; dim >= 0 && terms * 4 <= limits.block; dim--) {
+  for (int dim = layout->rank - 1; dim >= 0 && terms * 4 <= block; dim--) {
     if (!(mask >> dim & 1))
       continue;
     int64_t size = extent_bound(program, dim_extent(program, layout->dims[dim]));
-    if (terms * size > limits.block && split_into_blocks(program, steps, dim, limits.block / terms))
+    if (terms * size > block && split_into_blocks(program, steps, dim, block / terms))
       return true;
     if (terms * size == all)
       break;
@@ -124,7 +114,7 @@ static const DimSharding *joined_sharding(Program *program, Op op, int first, in
 static Value join_pieces(Builder *b, Op op, int first, int count) {
   if (count == 1)
     return operand(op, first);
-  int branches = (int)MIN(count, MOST_PIECES);
+  int branches = (int)MIN(count, MOST_CONCATENATED);
   g_autofree Value *pieces = g_new(Value, branches);
   for (int i = 0; i < branches; i++) {
     int from = count * i / branches, to = count * (i + 1) / branches;
@@ -140,7 +130,7 @@ static void split_concatenation(Program *program, Op op) {
   const Layout *layout = value_layout(program, result(op, 0));
   int count = operand_count(op);
   Builder b = builder_before(program, op);
-  if (count > MOST_PIECES &&
+  if (count > MOST_CONCATENATED &&
       joined_sharding(program, op, 0, count) == layout->dims[attr_dim(op, layout->rank)])
     replace_op(op, (Value[]){join_pieces(&b, op, 0, count)});
 }

@@ -3,8 +3,6 @@
 #include "lib/sharding/values.h"
 #include "passes/fuse/graph.h"
 
-#define MOST_CODE threshold("expression_code", 192) // in one expression
-
 // Whether broadcasting `value` to the result of `op` repeats only along the last dimensions.
 static bool repeats_in_order(Program *program, Op op, Value value) {
   const Layout *from = value_layout(program, value), *to = value_layout(program, result(op, 0));
@@ -109,7 +107,7 @@ static int64_t bytes_read(Program *program, const GArray *reads, int64_t most) {
 static bool is_worth_inlining(FusionGraph *graph, Vertex *vertex, const Uses *uses) {
   Expression expression = expression_of(graph, vertex);
   g_autoptr(GArray) reads = expression.reads;
-  if (expression.code > MOST_CODE)
+  if (expression.code > MOST_EXPRESSION_CODE)
     return false;
   if (!uses->need_memory && !uses->are_nested && !uses->are_several && !uses->are_far &&
       !uses->repeat)
@@ -120,12 +118,12 @@ static bool is_worth_inlining(FusionGraph *graph, Vertex *vertex, const Uses *us
   // A far user would keep all of what is read alive, and not only the part that it needs.
   int64_t read = bytes_read(graph->program, reads, uses->are_far ? INT64_MAX : elements);
   if (uses->need_memory || uses->are_nested)
-    return expression.cost <= TRIVIAL_COST && read <= own / 4;
+    return expression.cost <= TRIVIAL_COST && read <= own / REREAD_DIVISOR;
   // A value per row is small. If it is shared, some user may not work row by row, so store it.
   bool is_shared = uses->are_several || uses->are_far;
   bool is_recomputed_often = uses->repeat_apart || (uses->repeat && is_shared && elements > 1);
   return expression.cost <= (is_recomputed_often ? TRIVIAL_COST : RECOMPUTE_COST) &&
-         (!is_shared || read <= own + own / 4 + FEW_BYTES);
+         (!is_shared || read <= own + own / REREAD_DIVISOR + FEW_BYTES);
 }
 
 void choose_stores(FusionGraph *graph) {

@@ -84,17 +84,18 @@ static Scalar local_slice_element(Body *body, Op op, Position position, Scalar g
 }
 
 #define REQUEST (TRAIT_RESHARDS | TRAIT_REQUEST | TRAIT_REARRANGES)
-#define COLLECTIVE TRAIT_RESHARDS | TRAIT_COLLECTIVE, LOWER_RUNTIME, .verify = verify_step
+#define COLLECTIVE(kind)                                                                           \
+  TRAIT_RESHARDS | TRAIT_COLLECTIVE, LOWER_RUNTIME, .verify = verify_step, .collective = (kind)
 
 const OpInfo reshard_ops[] = {
     {OP_CONSTRAINT, REQUEST, .verify = verify_same_tensors, .gradient = gradient_identity},
     {OP_RESHARD, REQUEST | TRAIT_PINNED, .verify = verify_same_tensors},
     {OP_LOCAL_SLICE, TRAIT_RESHARDS, LOWER_GENERATED, .verify = verify_step,
      GENERATOR(ROLE_INDEX, .element = local_slice_element)},
-    {OP_ALL_REDUCE, COLLECTIVE},
-    {OP_REDUCE_SCATTER, COLLECTIVE},
-    {OP_ALL_GATHER, COLLECTIVE},
-    {OP_ALL_TO_ALL, COLLECTIVE},
-    {OP_PERMUTE, COLLECTIVE},
+    {OP_ALL_REDUCE, COLLECTIVE(COLLECTIVE_ALL_REDUCE)},
+    {OP_REDUCE_SCATTER, COLLECTIVE(COLLECTIVE_REDUCE_SCATTER)},
+    {OP_ALL_GATHER, COLLECTIVE(COLLECTIVE_ALL_GATHER)},
+    {OP_ALL_TO_ALL, COLLECTIVE(COLLECTIVE_ALL_TO_ALL)},
+    {OP_PERMUTE, COLLECTIVE(COLLECTIVE_PERMUTE)},
     {0},
 };

@@ -28,14 +28,9 @@ static int64_t add_product(int64_t total, int64_t a, int64_t b) {
 }
 
 static const Exchange *exchange_of(Program *program, Op op, int index) {
-  static const CollectiveKind kinds[OP_KIND_COUNT] = {
-      [OP_ALL_REDUCE] = COLLECTIVE_ALL_REDUCE, [OP_REDUCE_SCATTER] = COLLECTIVE_REDUCE_SCATTER,
-      [OP_ALL_GATHER] = COLLECTIVE_ALL_GATHER, [OP_ALL_TO_ALL] = COLLECTIVE_ALL_TO_ALL,
-      [OP_PERMUTE] = COLLECTIVE_PERMUTE,
-  };
   Exchange exchange;
   memset(&exchange, 0, sizeof exchange);
-  exchange.kind = kinds[op_kind(op)];
+  exchange.kind = op_info(op)->collective;
   exchange.from = value_layout(program, operand(op, index));
   exchange.to = value_layout(program, result(op, index));
   exchange.symbols = program->symbols.max;

@@ -32,10 +32,8 @@ double compute_seconds(Program *program, const Machine *machine, Op op) {
   if (op_info(op)->lowering != LOWER_RUNTIME || op_has(op, TRAIT_COLLECTIVE))
     return 0;
   double bytes = 0;
-  for (int i = 0; i < operand_count(op); i++)
-    bytes += (double)most_bytes(program, operand(op, i));
-  for (int i = 0; i < result_count(op); i++)
-    bytes += (double)most_bytes(program, result(op, i));
+  for (int i = 0; i < tensor_count(op); i++)
+    bytes += (double)most_bytes(program, tensor_of(op, i));
   double arithmetic = arithmetic_seconds(machine, op_flops(program, op));
   return machine->kernel_launch_seconds + MAX(arithmetic, bytes / machine->memory_bytes_per_second);
 }

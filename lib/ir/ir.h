@@ -110,6 +110,13 @@ static inline Value optional_operand(Op op, int index) {
 static inline Value result(Op op, int index) {
   return mlirOperationGetResult(op, index);
 }
+// An op's tensors are its operands, and then its results.
+static inline int tensor_count(Op op) {
+  return operand_count(op) + result_count(op);
+}
+static inline Value tensor_of(Op op, int tensor) {
+  return tensor < operand_count(op) ? operand(op, tensor) : result(op, tensor - operand_count(op));
+}
 static inline MlirBlock op_block(Op op, int region) {
   return mlirRegionGetFirstBlock(mlirOperationGetRegion(op, region));
 }

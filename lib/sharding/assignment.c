@@ -122,10 +122,9 @@ AxisList statistic_axes(const Mesh *mesh, const Rule *rule, const Assignment *as
 }
 
 static const Layout **op_layouts(Program *program, Op op) {
-  int operands = operand_count(op), count = operands + result_count(op);
-  const Layout **layouts = g_new(const Layout *, count);
-  for (int i = 0; i < count; i++)
-    layouts[i] = value_layout(program, i < operands ? operand(op, i) : result(op, i - operands));
+  const Layout **layouts = g_new(const Layout *, tensor_count(op));
+  for (int i = 0, count = tensor_count(op); i < count; i++)
+    layouts[i] = value_layout(program, tensor_of(op, i));
   return layouts;
 }
 

@@ -4,17 +4,9 @@
 #include "lib/sharding/rule.h"
 #include "lib/sharding/values.h"
 
-static bool verify_type(Program *program, Value value, MlirLocation location) {
-  return type_layout(program, type_of(value), location);
-}
-
 static bool verify_types(Program *program, Op op) {
-  MlirLocation location = op_location(op);
-  for (int i = 0; i < operand_count(op); i++)
-    if (!verify_type(program, operand(op, i), location))
-      return false;
-  for (int i = 0; i < result_count(op); i++)
-    if (!verify_type(program, result(op, i), location))
+  for (int i = 0, count = tensor_count(op); i < count; i++)
+    if (!type_layout(program, type_of(tensor_of(op, i)), op_location(op)))
       return false;
   return true;
 }
@@ -77,7 +69,7 @@ static bool verify_port(Program *program, Op function, Side side, int index, GHa
   MlirAttribute name = port_attr(function, side, index, "spmd.name");
   MlirAttribute sharding = port_attr(function, side, index, "spmd.sharding");
   if (!verify_port_attr_names(port_attrs(function, side, index), side, location) ||
-      !verify_type(program, value, location) ||
+      !type_layout(program, type_of(value), location) ||
       (sharding.ptr && !decode_annotation(program, sharding, type_of(value), location)))
     return false;
   if (name.ptr && !is_sound_name(name))

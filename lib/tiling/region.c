@@ -82,14 +82,6 @@ bool is_used_outside(const TileRegion *region, Value value) {
   return false;
 }
 
-static int tensor_count(Op op) {
-  return operand_count(op) + result_count(op);
-}
-
-static Value tensor_of(Op op, int tensor) {
-  return tensor < operand_count(op) ? operand(op, tensor) : result(op, tensor - operand_count(op));
-}
-
 // Finds the rows in all of an op's tensors, given where they are in one.
 static bool follow_rule(Program *program, TiledOp *tiled, int tensor, int dim) {
   Op op = tiled->op;

@@ -92,8 +92,6 @@ bool differentiate_program(Program *program) {
     if (!differentiate(program, *op))
       return false;
   }
-  FOR_EACH_FUNCTION(function, program) {
-    erase_unused_ops(op_block(function, 0));
-  }
+  erase_unused_ops(mlirModuleGetBody(program->module));
   return true;
 }

@@ -147,9 +147,7 @@ bool add_pieces(Program *program, const Options *options G_GNUC_UNUSED) {
       changed = true;
     }
   }
-  FOR_EACH_FUNCTION(function, program) {
-    if (changed && function_is_entry(function))
-      erase_unused_ops(op_block(function, 0));
-  }
+  if (changed)
+    erase_unused_ops(mlirModuleGetBody(program->module));
   return true;
 }

@@ -44,10 +44,8 @@ static bool add_wide_ops(LossHead *head, MlirBlock block) {
         return false;
       if (!tile_region_add(head->region, op) || is_matmul(op))
         continue;
-      for (int j = 0; j < operand_count(op); j++)
-        g_array_append_vals(values, (Value[]){operand(op, j)}, 1);
-      for (int j = 0; j < result_count(op); j++)
-        g_array_append_vals(values, (Value[]){result(op, j)}, 1);
+      for (int j = 0; j < tensor_count(op); j++)
+        g_array_append_vals(values, (Value[]){tensor_of(op, j)}, 1);
     }
   }
   return head->matmul.ptr;

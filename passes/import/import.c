@@ -42,7 +42,7 @@ static const char *type_fault(MlirType type) {
   return elements <= (double)MAX_ELEMENTS ? NULL : "it has too many elements";
 }
 
-bool check_type(Importer *im, Value source) {
+static bool check_type(Importer *im, Value source) {
   MlirType type = type_of(source);
   if (g_hash_table_contains(im->types, type.ptr))
     return true;
@@ -233,11 +233,9 @@ static bool import_function(Importer *im, Op source) {
 
 static bool import_module(Importer *im) {
   Program *program = im->b->program;
-  g_autoptr(GArray) sources = NEW_ARRAY(Op);
-  FOR_EACH_OP(op, mlirModuleGetBody(program->module)) {
-    g_array_append_val(sources, op);
-    if (op_kind(op) == OP_FUNC)
-      g_hash_table_insert(im->functions, (void *)function_name(op), op.ptr);
+  g_autoptr(GArray) sources = block_ops(mlirModuleGetBody(program->module));
+  FOR_EACH_FUNCTION(function, program) {
+    g_hash_table_insert(im->functions, (void *)function_name(function), function.ptr);
   }
   if (!survey(im) || !import_meshes(im))
     return false;

@@ -64,7 +64,6 @@ extern const Converter control_converters[], convolution_converters[], elementwi
 // The op's name, with the target of a custom call: "stablehlo.custom_call @cpu_lgamma_ffi".
 MlirIdentifier source_name(Op op);
 const Converter *converter_of(Importer *im, Op op); // or NULL
-bool check_type(Importer *im, Value source);
 Shape source_shape(Importer *im, Value value);
 Value expand(Importer *im, Value value, Value source); // broadcasts to the shape of `source`
 // Converts the region's block, with `arguments` in place of its block arguments. Checks that it

@@ -1,5 +1,6 @@
 // Replaces the module's contents by the LLVM dialect: the kernels, the manifest, the constants, and
 // for each function a sequence of runtime calls with native loops and branches around them.
+#include "lib/ir/regions.h"
 #include "lib/memory/addresses.h"
 #include "lib/memory/storage.h"
 #include "lib/ops/ops.h"
@@ -35,7 +36,7 @@ static Value read_condition(Lowerer *l, Op op) {
   return step < 0 ? NO_VALUE : call_step(l, "condition", step, llvm_type(&l->b, I32, 1));
 }
 
-static bool lower_while(Lowerer *l, Op op) {
+static bool lower_loop(Lowerer *l, Op op) {
   Builder *b = &l->b;
   MlirBlock head = llvm_block(b);
   llvm_jump(b, head);
@@ -52,7 +53,7 @@ static bool lower_while(Lowerer *l, Op op) {
   return is_lowered;
 }
 
-static bool lower_case(Lowerer *l, Op op) {
+static bool lower_branches(Lowerer *l, Op op) {
   Builder *b = &l->b;
   Value index = read_condition(l, op);
   if (!index.ptr)
@@ -99,8 +100,7 @@ static bool lower_block(Lowerer *l, MlirBlock block) {
   FOR_EACH_OP(op, block) {
     const OpInfo *info = op_info(op);
     l->b.location = op_location(op);
-    if ((info->kind == OP_WHILE && !lower_while(l, op)) ||
-        (info->kind == OP_CASE && !lower_case(l, op)) ||
+    if ((is_control_flow(op) && !(is_loop(op) ? lower_loop : lower_branches)(l, op)) ||
         ((info->lowering == LOWER_RUNTIME || info->kind == OP_WAIT) && !lower_call(l, op)))
       return false;
   }

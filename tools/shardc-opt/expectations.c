@@ -105,7 +105,7 @@ static MlirLogicalResult check(MlirDiagnostic diagnostic, void *data) {
 Expectations *expectations_begin(Driver *driver, const char *text, const char *name) {
   Expectations *expectations = g_new0(Expectations, 1);
   expectations->driver = driver;
-  expectations->list = g_array_new(false, false, sizeof(Expectation));
+  expectations->list = NEW_ARRAY(Expectation);
   g_array_set_clear_func(expectations->list, expectation_clear);
   read_comments(expectations->list, text, name);
   expectations->handler =

@@ -50,8 +50,7 @@ static void print_program(const Settings *settings, Program *program, GString *o
   mlirOpPrintingFlagsEnableDebugInfo(flags, settings->print_locations, false);
   if (settings->print_generic)
     mlirOpPrintingFlagsPrintGenericOpForm(flags);
-  mlirOperationPrintWithFlags(mlirModuleGetOperation(program->module), flags, append_to_string,
-                              out);
+  mlirOperationPrintWithFlags(module_op(program), flags, append_to_string, out);
   mlirOpPrintingFlagsDestroy(flags);
   g_string_append_c(out, '\n');
 }
@@ -91,8 +90,7 @@ static bool transform(Invocation *run, const GString *text) {
       return false;
   }
   if (settings->emit_bytecode)
-    mlirOperationWriteBytecode(mlirModuleGetOperation(program->module), append_to_string,
-                               run->output);
+    mlirOperationWriteBytecode(module_op(program), append_to_string, run->output);
   else
     print_program(settings, program, run->output);
   end_lap(run, "Output");
@@ -131,7 +129,7 @@ int main(int argc, char **argv) {
   settings_parse(&settings, argc, argv);
   g_autoptr(Driver) driver = driver_create(&settings.line.options);
   g_autoptr(GString) output = g_string_new(NULL);
-  g_autoptr(GArray) timers = g_array_new(false, false, sizeof(Timer));
+  g_autoptr(GArray) timers = NEW_ARRAY(Timer);
   Invocation run = {&settings, driver, output, timers, g_get_monotonic_time()};
   const GString *text = driver ? driver_read(driver, settings.line.file) : NULL;
   if (!text)

@@ -381,9 +381,8 @@ static char *last_place(Term term) {
 static Op build_attention(const Pullback *p, OpKind kind, const Equation *equation,
                           MlirAttribute fill, const Value *operands, int count, const Shape *shapes,
                           int shape_count) {
-  Program *program = p->b->program;
   return build_op(p->b, kind, operands, count, shapes, shape_count,
-                  ATTRS(text_attr(p->b, "equation", equation_text(program, equation)),
+                  ATTRS(text_attr(p->b, "equation", equation_text(p->b->program, equation)),
                         same_attr(p->op, "scale"), same_attr(p->op, "causal"), {"fill", fill},
                         same_attr(p->op, "causal_bias"), same_attr(p->op, "score_type")));
 }

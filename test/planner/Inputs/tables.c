@@ -8,7 +8,7 @@
 
 #include <stdio.h>
 
-static int tensor_count(const Node *node) {
+static int node_tensors(const Node *node) {
   return node->signature.rule->operands + node->signature.rule->results;
 }
 
@@ -23,7 +23,7 @@ static Choices last_axis_choices(const CostModel *model, const Node *node) {
   Choices all = list_choices(model, &usage, &query);
   for (int i = 0; i < all.count; i++) {
     bool is_chosen = true;
-    for (int tensor = 0; tensor < tensor_count(node); tensor++)
+    for (int tensor = 0; tensor < node_tensors(node); tensor++)
       is_chosen &= all.columns[tensor][i] == node->layouts[tensor];
     query.current = is_chosen ? all.strategies[i] : query.current;
   }
@@ -66,7 +66,7 @@ static void print_choices(const Graph *graph, int index, const Choices *own) {
   const Node *node = node_at(graph, index);
   for (int i = 0; i < own->count; i++) {
     printf("node %d %c %6.1f", index, 'A' + i, 1e6 * own->costs[i].seconds);
-    for (int tensor = 0; tensor < tensor_count(node); tensor++)
+    for (int tensor = 0; tensor < node_tensors(node); tensor++)
       printf("%s%s", tensor == node->signature.rule->operands ? " -> " : "  ",
              layout_text(graph->program, own->columns[tensor][i]));
     putchar('\n');

@@ -200,11 +200,10 @@ static bool check_function(Check check, const Libraries *libraries, const char *
 // The narrowest float in the program decides how far two orders of summation may drift apart.
 static double default_tolerance(Program *program) {
   double tolerance = 2e-4;
-  g_autoptr(GArray) ops = collect_ops(module_op(program));
-  FOR_EACH_ITEM(Op, op, ops) {
-    for (int j = 0; j < result_count(*op); j++)
-      if (dtype_is_float(dtype_of(result(*op, j))))
-        tolerance = fmax(tolerance, ldexp(4, -dtype_info(dtype_of(result(*op, j)))->mantissa_bits));
+  FOR_EACH_NESTED_OP(op, module_op(program)) {
+    for (int j = 0; j < result_count(op); j++)
+      if (dtype_is_float(dtype_of(result(op, j))))
+        tolerance = fmax(tolerance, ldexp(4, -dtype_info(dtype_of(result(op, j)))->mantissa_bits));
   }
   return tolerance;
 }

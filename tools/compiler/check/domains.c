@@ -41,8 +41,7 @@ static void pass_back(Analysis *analysis, Op op) {
   for (int i = 0; i < operand_count(op); i++) {
     Value input = operand(op, i);
     if (is_loop(op))
-      narrow(analysis->domains, input.ptr,
-             domain_of(analysis, mlirBlockGetArgument(op_block(op, 1), i)));
+      narrow(analysis->domains, input.ptr, domain_of(analysis, block_argument(op_block(op, 1), i)));
     if (result_count(op) == 0)
       continue;
     Domain domain = domain_of(analysis, result(op, forwards_operands(op) ? i : 0));
@@ -56,9 +55,7 @@ GHashTable *argument_domains(Program *program) {
   g_autoptr(GHashTable) by_value = g_hash_table_new_full(NULL, NULL, NULL, g_free);
   GHashTable *by_name = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
   Analysis analysis = {program, by_value};
-  FOR_EACH_FUNCTION(function, program) {
-    if (!function_is_entry(function))
-      continue;
+  FOR_EACH_ENTRY(function, program) {
     g_autoptr(GArray) ops = collect_ops(function);
     for (guint i = ops->len; i-- > 0;) {
       add_requirements(&analysis, g_array_index(ops, Op, i));

@@ -13,7 +13,7 @@ static void need_operands(GHashTable *needed, Op op) {
 GArray *values_feeding(Op function, int index) {
   g_autoptr(GHashTable) needed = g_hash_table_new(NULL, NULL);
   g_hash_table_add(needed, (void *)port_value(function, SIDE_RESULT, index).ptr);
-  g_autoptr(GArray) all = g_array_new(false, false, sizeof(Value));
+  g_autoptr(GArray) all = NEW_ARRAY(Value);
   FOR_EACH_OP(op, op_block(function, 0)) {
     for (int i = 0; i < result_count(op); i++)
       g_array_append_vals(all, (Value[]){result(op, i)}, 1);
@@ -23,7 +23,7 @@ GArray *values_feeding(Op function, int index) {
     if (g_hash_table_contains(needed, value.ptr))
       need_operands(needed, defining_op(value));
   }
-  GArray *values = g_array_new(false, false, sizeof(Value));
+  GArray *values = NEW_ARRAY(Value);
   FOR_EACH_ITEM(Value, value, all) {
     if (g_hash_table_contains(needed, value->ptr))
       g_array_append_val(values, *value);

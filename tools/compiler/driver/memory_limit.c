@@ -11,9 +11,7 @@
 static int64_t rank_peak_bytes(Program *program) {
   g_autoptr(GHashTable) parameters = parameter_names(program);
   int64_t most = 0;
-  FOR_EACH_FUNCTION(function, program) {
-    if (!function_is_entry(function))
-      continue;
+  FOR_EACH_ENTRY(function, program) {
     int64_t bytes = arena_bytes(function);
     for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++)
       if (!g_hash_table_contains(parameters, port_name(program, function, SIDE_ARGUMENT, i)))

@@ -81,16 +81,15 @@ static void note_function(Annotations *annotations, Program *program, Op functio
       g_hash_table_insert(annotations->by_result, result_key(function, i),
                           note_create(annotations, annotation, op_location(function)));
   }
-  g_autoptr(GArray) ops = collect_ops(function);
-  FOR_EACH_ITEM(Op, op, ops) {
-    for (int i = 0; i < result_count(*op) && attr(*op, "sharding").ptr; i++) {
-      const Annotation *annotation = value_annotation(program, result(*op, i));
-      MlirLocation location = op_location(*op);
+  FOR_EACH_NESTED_OP(op, function) {
+    for (int i = 0; i < result_count(op) && attr(op, "sharding").ptr; i++) {
+      const Annotation *annotation = value_annotation(program, result(op, i));
+      MlirLocation location = op_location(op);
       if (annotation)
-        note_value(annotations, result(*op, i), annotation, location);
+        note_value(annotations, result(op, i), annotation, location);
       // A constraint that already holds is erased, so its operand gets the note too.
-      if (annotation && op_kind(*op) == OP_CONSTRAINT)
-        note_value(annotations, operand(*op, 0), annotation, location);
+      if (annotation && op_kind(op) == OP_CONSTRAINT)
+        note_value(annotations, operand(op, 0), annotation, location);
     }
   }
 }
@@ -100,9 +99,8 @@ Annotations *annotations_note(Program *program) {
   *annotations = (Annotations){g_hash_table_new(NULL, NULL),
                                g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
                                g_ptr_array_new_with_free_func(g_free)};
-  FOR_EACH_FUNCTION(function, program) {
-    if (function_is_entry(function))
-      note_function(annotations, program, function);
+  FOR_EACH_ENTRY(function, program) {
+    note_function(annotations, program, function);
   }
   return annotations;
 }
@@ -134,7 +132,7 @@ static void add_node(Origins *origins, Program *program, Value value) {
 
 static void add_nodes(Origins *origins, Program *program, MlirBlock block) {
   for (int i = 0; i < argument_count(block); i++)
-    add_node(origins, program, mlirBlockGetArgument(block, i));
+    add_node(origins, program, block_argument(block, i));
   FOR_EACH_OP(op, block) {
     for (int i = 0; i < region_count(op); i++)
       add_nodes(origins, program, op_block(op, i));
@@ -165,7 +163,7 @@ typedef struct {
 } Ties;
 
 static GArray *index_array(GPtrArray *owner) {
-  GArray *array = g_array_new(false, false, sizeof(int));
+  GArray *array = NEW_ARRAY(int);
   g_ptr_array_add(owner, array);
   return array;
 }
@@ -184,7 +182,7 @@ static void tie_position(Ties *ties, Op op, int index) {
     join_last_tie(ties, operand(op, index));
   for (int region = 0; region < region_count(op); region++) {
     if (region_info(op, region).takes_operands)
-      join_last_tie(ties, mlirBlockGetArgument(op_block(op, region), index));
+      join_last_tie(ties, block_argument(op_block(op, region), index));
     if (region_info(op, region).yields_results)
       join_last_tie(ties, operand(region_yield(op, region), index));
   }
@@ -206,7 +204,7 @@ static void tie_op(Ties *ties, Op op) {
 // A breadth-first search from all annotations of the axis at once.
 static void trace_axis(Program *program, const Ties *ties, int axis) {
   const Origins *origins = ties->origins;
-  g_autoptr(GArray) queue = g_array_new(false, false, sizeof(int));
+  g_autoptr(GArray) queue = NEW_ARRAY(int);
   g_autofree bool *visited = g_new0(bool, ties->ties->len + 1);
   for (int i = 0; i < (int)origins->nodes->len; i++) {
     if (node_at(origins, i)->origin[axis] == ORIGIN_ANNOTATION)
@@ -231,7 +229,7 @@ static void trace_axis(Program *program, const Ties *ties, int axis) {
 }
 
 Origins origins_trace(Program *program, Op function, const Annotations *annotations) {
-  Origins origins = {g_array_new(false, false, sizeof(TracedValue)), g_hash_table_new(NULL, NULL)};
+  Origins origins = {NEW_ARRAY(TracedValue), g_hash_table_new(NULL, NULL)};
   add_nodes(&origins, program, op_block(function, 0));
   FOR_EACH_ITEM(TracedValue, node, origins.nodes) {
     const Note *note =
@@ -251,9 +249,8 @@ Origins origins_trace(Program *program, Op function, const Annotations *annotati
   Ties ties = {&origins, all, of_node};
   while (of_node->len < origins.nodes->len)
     index_array(of_node);
-  g_autoptr(GArray) ops = collect_ops(function);
-  FOR_EACH_ITEM(Op, op, ops) {
-    tie_op(&ties, *op);
+  FOR_EACH_NESTED_OP(op, function) {
+    tie_op(&ties, op);
   }
   for (int axis = 0; axis < program->mesh.count; axis++)
     trace_axis(program, &ties, axis);

@@ -104,7 +104,7 @@ static int busiest_rank(const Tally *tally) {
 static Summary plan_create(Program *program, Op function) {
   Summary plan = {.op = function,
                   .function = function_name(function),
-                  .collectives = g_array_new(false, false, sizeof(Collective)),
+                  .collectives = NEW_ARRAY(Collective),
                   .exact = true};
   g_autoptr(GHashTable) launches = g_hash_table_new_full(NULL, NULL, NULL, g_free);
   Tally tally = {program, &plan, launches};
@@ -129,7 +129,7 @@ static void plan_clear(void *plan) {
 }
 
 GArray *plans_create(Program *program, const char *only) {
-  GArray *plans = g_array_new(false, false, sizeof(Summary));
+  GArray *plans = NEW_ARRAY(Summary);
   g_array_set_clear_func(plans, plan_clear);
   FOR_EACH_FUNCTION(function, program) {
     if (function_is_selected(function, only)) {

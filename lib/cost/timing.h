@@ -19,4 +19,5 @@ Route find_route(Program *program, const Machine *machine, const Layout *from, c
 // the longer of its arithmetic and its memory traffic. Only the runtime's own ops count: generated
 // kernels, views and collectives give 0.
 double compute_seconds(Program *program, const Machine *machine, Op op);
+// An upper bound: the bytes that a ring sends on a very large group.
 double collective_seconds(Program *program, const Machine *machine, Op op);

@@ -6,7 +6,7 @@
 enum {
   VECTOR_WIDTH = 16,
   COLUMN_WIDTH = 64, // a walk down columns uses several cache lines of each row
-  SHORTEST_ROW = 5,
+  SHORTEST_ROW = 5,  // with shorter rows, a vector spans several rows
 };
 
 static int fitted_width(const Body *body, const LoopNest *nest, int width) {

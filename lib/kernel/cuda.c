@@ -10,12 +10,14 @@ enum {
   WARP = 32,
   BLOCK = 256,
   VECTOR_BYTES = 16,
-  SHORTEST_ROW = 17,
+  SHORTEST_ROW = 17,    // a shorter row would leave most of a warp idle, so one thread takes it
   MOST_ARGUMENTS = 510, // with the item count and the fault, 4 KiB of parameters
   GLOBAL_SPACE = 1,
   SHARED_SPACE = 3,
 };
+// A warp reduces a row of up to this length, and a whole block a longer one.
 #define LONGEST_WARP_ROW threshold("warp_row", 1024)
+// A thread takes several elements only while that leaves this many threads to fill the card.
 #define ENOUGH_THREADS threshold("enough_threads", 1 << 15)
 
 static Value special_register(Builder *b, const char *name) {

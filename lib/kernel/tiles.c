@@ -3,6 +3,7 @@
 #include "lib/kernel/position.h"
 #include "lib/support/threshold.h"
 
+// A tile of f32 is one cache line wide. Fewer items fit in the cache without tiles.
 enum { TILE_WIDTH = 16, TILE_HEIGHT = 64 };
 #define FEW_ITEMS threshold("tiled_items", 1 << 14)
 

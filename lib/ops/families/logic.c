@@ -70,13 +70,16 @@ static Value evaluate_compare(const Constants *in) {
 }
 
 static Scalar compare_body(Operands in) {
-  static const char *const names[] = {"eq", "ne", "lt", "le", "gt", "ge"};
-  Predicate predicate = EQ;
-  while (predicate < GE && !attr_is(in.op, "predicate", names[predicate]))
-    predicate++;
-  if (predicate >= LT && !is_float(in) && !dtype_is_signed(in.type))
-    predicate += ULT - LT;
-  return compare(in.body, predicate, in.x, in.y);
+  static const struct {
+    const char *name;
+    Predicate on_signed, on_unsigned;
+  } rows[] = {{"eq", EQ, EQ},  {"ne", NE, NE},  {"lt", LT, ULT},
+              {"le", LE, ULE}, {"gt", GT, UGT}, {"ge", GE, UGE}};
+  int i = 0;
+  while (!attr_is(in.op, "predicate", rows[i].name))
+    i++;
+  bool is_signed = is_float(in) || dtype_is_signed(in.type);
+  return compare(in.body, is_signed ? rows[i].on_signed : rows[i].on_unsigned, in.x, in.y);
 }
 
 static bool describe_where(RuleBuilder *r, Op op G_GNUC_UNUSED) {

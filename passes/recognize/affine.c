@@ -6,6 +6,12 @@
 // The limits on the ops that one query visits and on their constants keep an i32 sum from wrapping.
 enum { MAX_VISITS = 64, MAX_CONSTANT = 1 << 24 };
 
+// A sum with a run-time scalar may wrap around, so its form holds only modulo its type's range.
+typedef struct {
+  int visits;
+  bool ignores_wrapping; // such a form is followed through casts to i64 too
+} Query;
+
 static bool is_uniform(const Affine *form) {
   static const int64_t flat[MAX_RANK];
   return !form->scalar_count && memcmp(form->slopes, flat, sizeof flat) == 0;
@@ -26,17 +32,18 @@ static bool add_scalar(Affine *sum, Value scalar, int64_t weight) {
   return true;
 }
 
-static bool read_op(View view, Affine *form, int *visits);
+static bool read_op(View view, Affine *form, Query *query);
 
 // Adds factor * view to a sum whose slopes belong to `letters`.
-static bool add_view(Affine *sum, View view, int64_t factor, const char *letters, int *visits) {
+static bool add_view(Affine *sum, View view, int64_t factor, const char *letters, Query *query) {
   view = peel(view);
   DType type = dtype_of(view.value);
-  if ((*visits)++ >= MAX_VISITS || !(is_index_type(type) || type == SHARDC_I1))
+  if (query->visits++ >= MAX_VISITS || !(is_index_type(type) || type == SHARDC_I1))
     return false;
   Affine term = {0};
-  if (!read_op(view_of(view.program, view.value), &term, visits))
-    return type != SHARDC_I1 && letters_within(view.dims, "") &&
+  // A huge constant is no offset: it stands for "no limit", and negating it may overflow.
+  if (!read_op(view_of(view.program, view.value), &term, query))
+    return type != SHARDC_I1 && letters_within(view.dims, "") && view_kind(view) != OP_CONSTANT &&
            add_scalar(sum, view.value, factor);
   sum->constant += factor * term.constant;
   for (int d = 0; view.dims[d]; d++)
@@ -49,13 +56,13 @@ static bool add_view(Affine *sum, View view, int64_t factor, const char *letters
 }
 
 // Adds an operand along its own dimensions, for ops that do not broadcast.
-static bool add_operand(Affine *sum, View view, int index, int64_t factor, int *visits) {
+static bool add_operand(Affine *sum, View view, int index, int64_t factor, Query *query) {
   View input = view_of(view.program, operand(view_op(view), index));
-  return add_view(sum, input, factor, input.dims, visits);
+  return add_view(sum, input, factor, input.dims, query);
 }
 
-static bool read_slice(View view, Affine *form, int *visits) {
-  if (attr_flag(view_op(view), "step") || !add_operand(form, view, 0, 1, visits))
+static bool read_slice(View view, Affine *form, Query *query) {
+  if (attr_flag(view_op(view), "step") || !add_operand(form, view, 0, 1, query))
     return false;
   Ints start = attr_ints(view_op(view), "start");
   for (int d = 0; d < start.count; d++) {
@@ -67,12 +74,12 @@ static bool read_slice(View view, Affine *form, int *visits) {
 }
 
 // Two pieces of which the second continues the first, as in [p - 1] and [p, p + 1, p + 2].
-static bool read_concatenation(View view, Affine *form, int *visits) {
+static bool read_concatenation(View view, Affine *form, Query *query) {
   Op op = view_op(view);
-  if (operand_count(op) != 2 || !add_operand(form, view, 0, 1, visits))
+  if (operand_count(op) != 2 || !add_operand(form, view, 0, 1, query))
     return false;
   Affine gap = *form;
-  if (!add_operand(&gap, view, 1, -1, visits))
+  if (!add_operand(&gap, view, 1, -1, query))
     return false;
   int dim = attr_dim(op, rank_of(view.value));
   Size first = shape_of(view.program, operand(op, 0)).dims[dim];
@@ -87,10 +94,10 @@ static bool read_concatenation(View view, Affine *form, int *visits) {
 }
 
 // Where an index out of range is an error, looking up an affine table substitutes the indices.
-static bool read_gather(View view, Affine *form, int *visits) {
+static bool read_gather(View view, Affine *form, Query *query) {
   Op op = view_op(view);
   Affine table = {0};
-  if (!add_operand(&table, view, 0, 1, visits) || attr_is(op, "out_of_range", "zero") ||
+  if (!add_operand(&table, view, 0, 1, query) || attr_is(op, "out_of_range", "zero") ||
       (!checks_indices(op) && !is_uniform(&table)))
     return false;
   *form = table;
@@ -102,13 +109,13 @@ static bool read_gather(View view, Affine *form, int *visits) {
     if (kept >= 0)
       form->slopes[kept] += table.slopes[d];
     else if (table.slopes[d] && !add_view(form, view_as(view.program, operand(op, i), e.inputs[i]),
-                                          table.slopes[d], e.output, visits))
+                                          table.slopes[d], e.output, query))
       return false;
   }
   return true;
 }
 
-static bool read_op(View view, Affine *form, int *visits) {
+static bool read_op(View view, Affine *form, Query *query) {
   OpKind kind = view_kind(view);
   Op op = view_op(view);
   DType type = dtype_of(view.value);
@@ -123,34 +130,33 @@ static bool read_op(View view, Affine *form, int *visits) {
     form->constant = (int64_t)number;
     return true;
   case OP_ADD:
-  case OP_SUB: // A scalar of unknown size could make an i32 wrap.
-    return type != SHARDC_I1 && add_view(form, view_input(view, 0), 1, view.dims, visits) &&
-           add_view(form, view_input(view, 1), kind == OP_ADD ? 1 : -1, view.dims, visits) &&
-           (type == SHARDC_I64 || !form->scalar_count);
+  case OP_SUB:
+    return type != SHARDC_I1 && add_view(form, view_input(view, 0), 1, view.dims, query) &&
+           add_view(form, view_input(view, 1), kind == OP_ADD ? 1 : -1, view.dims, query);
   case OP_CAST:
-    return type != SHARDC_I1 && add_operand(form, view, 0, 1, visits) &&
-           (type == SHARDC_I64 || !form->scalar_count);
+    return type != SHARDC_I1 && add_operand(form, view, 0, 1, query) &&
+           (!form->scalar_count || (query->ignores_wrapping && type == SHARDC_I64));
   case OP_WHERE: // The test that wraps negative indices around is often a constant by now.
     return view_is_number(view_input(view, 0), &number) &&
-           add_view(form, view_input(view, number != 0 ? 1 : 2), 1, view.dims, visits);
+           add_view(form, view_input(view, number != 0 ? 1 : 2), 1, view.dims, query);
   case OP_GATHER:
-    return read_gather(view, form, visits);
+    return read_gather(view, form, query);
   case OP_SCAN:
-    return add_operand(form, view, 0, 1, visits) && is_uniform(form) && form->constant == 0;
+    return add_operand(form, view, 0, 1, query) && is_uniform(form) && form->constant == 0;
   case OP_SLICE:
-    return read_slice(view, form, visits);
+    return read_slice(view, form, query);
   case OP_CONCATENATE:
-    return type != SHARDC_I1 && read_concatenation(view, form, visits);
+    return type != SHARDC_I1 && read_concatenation(view, form, query);
   default:
     return false;
   }
 }
 
 bool match_difference(View left, View right, const char *letters, Affine *difference) {
-  int visits = 0;
+  Query query = {.ignores_wrapping = true};
   *difference = (Affine){0};
-  return add_view(difference, left, 1, letters, &visits) &&
-         add_view(difference, right, -1, letters, &visits);
+  return add_view(difference, left, 1, letters, &query) &&
+         add_view(difference, right, -1, letters, &query);
 }
 
 Value build_affine_offset(Builder *b, const Affine *form) {
@@ -165,8 +171,8 @@ Value build_affine_offset(Builder *b, const Affine *form) {
 
 char position_letter(View view) {
   Affine form = {0};
-  int visits = 0, dim = 0;
-  if (!add_view(&form, view, 1, view.dims, &visits) || form.constant != 0)
+  int dim = 0;
+  if (!add_view(&form, view, 1, view.dims, &(Query){0}) || form.constant != 0)
     return 0;
   while (view.dims[dim] && form.slopes[dim] != 1)
     dim++;
@@ -177,9 +183,14 @@ char position_letter(View view) {
 
 // Whether a comparison has the same outcome over the whole range of its operands' difference.
 static bool decide_comparison(View root, int64_t *outcome) {
-  Affine form;
-  if (!match_difference(view_input(root, 0), view_input(root, 1), root.dims, &form) ||
-      form.scalar_count)
+  const char *predicate = attr_string(view_op(root), "predicate");
+  bool is_ordered = *predicate == 'l' || *predicate == 'g';
+  Affine form = {0};
+  Query query = {0};
+  // p + 1 != p always holds, but p + 1 > p is a test for overflow.
+  if (!add_view(&form, view_input(root, 0), 1, root.dims, &query) ||
+      (is_ordered && form.scalar_count) ||
+      !add_view(&form, view_input(root, 1), -1, root.dims, &query) || form.scalar_count)
     return false;
   Shape shape = shape_of(root.program, root.value);
   int64_t low = form.constant, high = form.constant;
@@ -188,7 +199,6 @@ static bool decide_comparison(View root, int64_t *outcome) {
     *(reach < 0 ? &low : &high) += reach;
   }
   enum { LESS = 1, EQUAL = 2, GREATER = 4 };
-  const char *predicate = attr_string(view_op(root), "predicate");
   int possible = (low < 0) * LESS | (low <= 0 && high >= 0) * EQUAL | (high > 0) * GREATER;
   int accepted = *predicate == 'n' ? LESS | GREATER
                                    : (*predicate == 'l') * LESS | term_has(predicate, 'e') * EQUAL |
@@ -199,9 +209,8 @@ static bool decide_comparison(View root, int64_t *outcome) {
 
 Value uniform_rule(Builder *b, View root) {
   Affine form = {0};
-  int visits = 0;
   bool found = view_kind(root) == OP_COMPARE
                    ? decide_comparison(root, &form.constant)
-                   : add_view(&form, root, 1, root.dims, &visits) && is_uniform(&form);
+                   : add_view(&form, root, 1, root.dims, &(Query){0}) && is_uniform(&form);
   return found ? build_full(b, shape_of(b->program, root.value), (double)form.constant) : NO_VALUE;
 }

@@ -19,6 +19,7 @@ typedef struct {
 } Affine;
 
 // Reads left - right. Slope d belongs to letters[d], which must include the letters of both views.
+// It assumes that adding the scalars to the positions does not overflow.
 bool match_difference(View left, View right, const char *letters, Affine *difference);
 // The value at position 0, as an i64 scalar.
 Value build_affine_offset(Builder *b, const Affine *form);

@@ -161,12 +161,11 @@ static bool read_backward(Attention *a, Op backward);
 // The fused op must replace every use of the scores, or they would be computed twice.
 static bool read_uses(Attention *a, Value value, ReadUse *read, int budget) {
   FOR_EACH_USE(use, value) {
-    Op user = mlirOpOperandGetOwner(use);
+    Op user = use_owner(use);
     OpKind kind = op_kind(user);
-    int index = (int)mlirOpOperandGetOperandNumber(use);
+    int index = use_index(use);
     bool understood;
-    if (is_annotated(user) ||
-        !mlirBlockEqual(mlirOperationGetBlock(user), mlirOperationGetBlock(view_op(a->weights))))
+    if (is_annotated(user) || !same_block(user, view_op(a->weights)))
       understood = false;
     else if (kind == OP_EINSUM)
       understood = operand_count(user) == 2 && read(a, user, index);
@@ -254,12 +253,10 @@ Value repeated_heads_rule(Builder *b, View root) {
 void recognize_attention(Program *program, Op function, bool awaits_gradient) {
   g_autoptr(GArray) ops = collect_ops(function);
   g_autoptr(GHashTable) positions = g_hash_table_new(NULL, NULL);
-  for (guint i = 0; i < ops->len; i++)
-    g_hash_table_insert(positions, g_array_index(ops, Op, i).ptr, &g_array_index(ops, Op, i));
-  for (guint i = 0; i < ops->len; i++) {
-    Op op = g_array_index(ops, Op, i);
-    Attention a;
-    if (op_kind(op) == OP_SOFTMAX && !is_annotated(op) && match_attention(program, op, &a))
-      rewrite_attention(&a, positions, awaits_gradient);
-  }
+  FOR_EACH_ITEM(Op, op, ops)
+  g_hash_table_insert(positions, op->ptr, op);
+  Attention a;
+  FOR_EACH_ITEM(Op, op, ops)
+  if (op_kind(*op) == OP_SOFTMAX && !is_annotated(*op) && match_attention(program, *op, &a))
+    rewrite_attention(&a, positions, awaits_gradient);
 }

@@ -89,7 +89,7 @@ static bool is_rounded_to(Value value, DType type, int budget) {
   if (dtype_of(value) == type)
     return true;
   FOR_EACH_USE(use, value) {
-    Op user = mlirOpOperandGetOwner(use);
+    Op user = use_owner(use);
     OpKind kind = op_kind(user);
     bool keeps = kind == OP_CAST || kind == OP_RESHAPE || kind == OP_TRANSPOSE;
     if (!keeps || budget == 0 || !is_rounded_to(result(user, 0), type, budget - 1))
@@ -150,25 +150,25 @@ static Op build_attention_op(Builder *b, OpKind kind, const Attention *a, const 
   const ScoreSteps *steps = &a->steps;
   bool rounds = steps->score_type != SHARDC_F32 &&
                 (steps->bias.value.ptr || (steps->adds_fill && has_finite_fill(a)));
-  MlirAttribute fill = has_finite_fill(a) ? float_attr(context, a->steps.fill) : (MlirAttribute){0};
-  return build_op(
-      b, kind, call->operands, call->count, shapes, count,
-      ATTRS({"equation", string_attr(context, equation_text(b->program, &call->equation))},
-            {"scale", float_attr(context, a->steps.scale)},
-            {"causal", string_attr(context, *call->causal ? call->causal : NULL)},
-            {a->steps.adds_fill ? "causal_bias" : "fill", fill},
-            {"score_type", string_attr(context, rounds ? dtype_name(steps->score_type) : NULL)}));
+  MlirAttribute fill = has_finite_fill(a) ? float_attr(context, a->steps.fill) : NO_ATTR;
+  return build_op(b, kind, call->operands, call->count, shapes, count,
+                  ATTRS(text_attr(b, "equation", equation_text(b->program, &call->equation)),
+                        {"scale", float_attr(context, a->steps.scale)},
+                        text_attr(b, "causal", *call->causal ? call->causal : NULL),
+                        {a->steps.adds_fill ? "causal_bias" : "fill", fill},
+                        text_attr(b, "score_type", rounds ? dtype_name(steps->score_type) : NULL)));
 }
 
 static void replace_use(Builder *b, const EinsumUse *use, Value value, const char *letters) {
   if (!use->op.ptr)
     return;
   Value replacement = conform(b, view_as(b->program, value, letters), use->result);
-  mlirValueReplaceAllUsesOfWith(use->result.value, replacement);
+  replace_uses(use->result.value, replacement);
 }
 
 // Our op gives zeros to a query whose scores are all -inf, where the softmax gives NaN.
-static Value nan_where_empty(Builder *b, Value output, Value lse) {
+static Value nan_where_empty(Builder *b, Op forward) {
+  Value output = result(forward, 0), lse = result(forward, 1);
   lse = build_slice(b, lse, rank_of(lse) - 1, LSE_VALUE, 1);
   Value empty = build_compare(b, "eq", lse, build_scalar(b, SHARDC_F32, -INFINITY));
   return build_where(b, empty, build_scalar(b, dtype_of(output), NAN), output);
@@ -184,29 +184,18 @@ static bool is_ready(GHashTable *positions, View view, Op place) {
          (g_hash_table_contains(positions, op.ptr) && comes_before(positions, op, place));
 }
 
-// What the backward op needs of the forward one.
-typedef struct {
-  Value output, lse;
-} Saved;
-
-static Value build_forward(Builder *b, const Attention *a, const AttentionCall *call,
-                           Saved *saved) {
+static Op build_forward(Builder *b, const Attention *a, const AttentionCall *call) {
   const char *letters = call->equation.output;
   Shape output =
       term_shape(b->program, &call->equation, call->operands, letters, dtype_of(call->operands[0]));
   Shape lse = lse_record_shape(shape_reduced(output, 1U << (output.rank - 1), false));
-  Op forward = build_attention_op(b, OP_ATTENTION, a, call, SHAPES(output, lse));
-  *saved = (Saved){result(forward, 0), result(forward, 1)};
-  return call->may_be_empty ? nan_where_empty(b, saved->output, saved->lse) : saved->output;
+  return build_attention_op(b, OP_ATTENTION, a, call, SHAPES(output, lse));
 }
 
-static void replace_gradients(Builder *b, const Attention *a, AttentionCall *call,
-                              const Saved *saved) {
-  const char *letters = call->equation.output;
-  Value grad = arrange(b, a->grad, letters);
-  call->operands[call->count++] = saved->output;
-  call->operands[call->count++] = saved->lse;
-  call->operands[call->count++] = build_cast(b, grad, dtype_of(saved->output));
+static void replace_gradients(Builder *b, const Attention *a, AttentionCall *call, Op forward) {
+  Value grad = arrange(b, a->grad, call->equation.output);
+  call->count += copy_results(forward, call->operands + call->count);
+  call->operands[call->count++] = build_cast(b, grad, dtype_of(result(forward, 0)));
   Shape shapes[3];
   for (int i = 0; i < 3; i++)
     shapes[i] = shape_of(b->program, call->operands[i]);
@@ -238,12 +227,13 @@ void rewrite_attention(Attention *a, GHashTable *positions, bool awaits_gradient
     return;
 
   Builder b = builder_before(a->program, first);
-  b.location = mlirOperationGetLocation(view_op(a->weights));
+  b.location = op_location(view_op(a->weights));
   AttentionCall call = build_call(&b, a);
-  Saved saved;
-  replace_use(&b, &a->output, build_forward(&b, a, &call, &saved), call.equation.output);
+  Op forward = build_forward(&b, a, &call);
+  Value output = call.may_be_empty ? nan_where_empty(&b, forward) : result(forward, 0);
+  replace_use(&b, &a->output, output, call.equation.output);
   if (second.ptr) {
     b = builder_before(a->program, second);
-    replace_gradients(&b, a, &call, &saved);
+    replace_gradients(&b, a, &call, forward);
   }
 }

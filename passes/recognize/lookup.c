@@ -1,39 +1,34 @@
 // Finds batch dimensions and embeddings among gathers and scatters.
+#include "lib/ops/draft.h"
 #include "passes/recognize/rules.h"
-
-#include "lib/ops/build.h"
 
 #include <string.h>
 
 // In x[arange(n), t] the first index is a batch dimension, which can stay sharded at no cost:
 // "nc,r,r->r" becomes "rc,r->r".
 Value diagonal_rule(Builder *b, View root) {
-  Op op = view_op(root);
-  Equation equation = equation_of(op);
-  int count = operand_count(op), first = count - equation.count + 1;
-  Shape input = shape_of(b->program, operand(op, 0));
-  for (int dim = 0, i = 0; dim < input.rank && equation.count > 2; dim++) {
-    if (term_has(equation.output, equation.inputs[0][dim]))
+  EquationDraft draft = draft_of(b, view_op(root));
+  Equation *e = &draft.equation;
+  Value *operands = draft.operands + draft.count - e->count; // by term, but for the first
+  Shape input = operand_shape(b, draft.op, 0), shape = shape_of(b->program, root.value);
+  for (int dim = 0, i = 0; dim < input.rank && e->count > 2; dim++) {
+    if (term_has(e->output, e->inputs[0][dim]))
       continue;
-    View index = view_as(b->program, operand(op, first + i), equation.inputs[i + 1]);
-    char letter = position_letter(index);
     i++;
-    if (!letter || term_has(equation.inputs[0], letter) ||
+    View index = view_as(b->program, operands[i], e->inputs[i]);
+    char letter = position_letter(index);
+    if (!letter || term_has(e->inputs[0], letter) ||
         view_row(index, term_find(index.dims, letter)).size != input.dims[dim])
       continue;
-    Value operands[MAX_TERMS + 1];
-    for (int k = 0; k < count - 1; k++)
-      operands[k] = operand(op, k + (k >= first + i - 1));
     // The other indices have to carry the dimensions that only this one had.
-    for (const char *own = equation.inputs[i]; *own; own++)
-      if (*own != letter && !term_has(equation.inputs[i == 1 ? 2 : 1], *own))
+    for (const char *own = e->inputs[i]; *own; own++)
+      if (*own != letter && !term_has(e->inputs[i == 1 ? 2 : 1], *own))
         return NO_VALUE;
-    equation.inputs[0][dim] = letter;
-    memmove(equation.inputs[i], equation.inputs[i + 1], (--equation.count - i) * sizeof(Term));
-    Shape shape = shape_of(b->program, root.value);
-    Op paired = rebuild_op(b, op, operands, count - 1, &shape);
-    set_attr(paired, "equation",
-             string_attr(b->program->context, equation_text(b->program, &equation)));
+    e->inputs[0][dim] = letter;
+    draft.count--;
+    memmove(e->inputs[i], e->inputs[i + 1], (--e->count - i) * sizeof(Term));
+    memmove(&operands[i], &operands[i + 1], (e->count - i) * sizeof(Value));
+    Op paired = build_draft(&draft, &shape);
     Value further = diagonal_rule(b, view_of(b->program, result(paired, 0)));
     return further.ptr ? further : result(paired, 0);
   }
@@ -57,7 +52,7 @@ Value embedding_rule(Builder *b, View root) {
   if (!takes_rows(b->program, op))
     return NO_VALUE;
   return build(b, OP_EMBEDDING, VALUES(operand(op, 0), operand(op, 1)),
-               shape_of(b->program, root.value), ATTRS({"out_of_range", attr(op, "out_of_range")}));
+               shape_of(b->program, root.value), ATTRS(same_attr(op, "out_of_range")));
 }
 
 Value embedding_backward_rule(Builder *b, View root) {
@@ -66,5 +61,5 @@ Value embedding_backward_rule(Builder *b, View root) {
       !view_equals(view_of(b->program, operand(op, 0)), 0))
     return NO_VALUE;
   return build(b, OP_EMBEDDING_BACKWARD, VALUES(operand(op, 1), operand(op, 2)),
-               shape_of(b->program, root.value), ATTRS({"out_of_range", attr(op, "out_of_range")}));
+               shape_of(b->program, root.value), ATTRS(same_attr(op, "out_of_range")));
 }

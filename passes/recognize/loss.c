@@ -24,8 +24,7 @@ typedef struct {
 typedef enum { FOR_VALUE, FOR_GRADIENT } Need;
 
 static bool comes_after(Op op, Op earlier) {
-  return mlirBlockEqual(mlirOperationGetBlock(op), mlirOperationGetBlock(earlier)) &&
-         mlirOperationIsBeforeInBlock(earlier, op);
+  return same_block(op, earlier) && mlirOperationIsBeforeInBlock(earlier, op);
 }
 
 // The indices before they were clamped to the classes, perhaps more than once.
@@ -56,10 +55,9 @@ static bool is_loss_of(Builder *b, Op op, const Logits *logits, Targets targets,
 static Op find_loss(Builder *b, const Logits *logits, Targets targets, Need need,
                     const Loss *loss) {
   FOR_EACH_USE(use, logits->values.value) {
-    Op user = mlirOpOperandGetOwner(use);
+    Op user = use_owner(use);
     for (int i = 0; i < 2 && (op_kind(user) == OP_TRANSPOSE || op_kind(user) == OP_RESHAPE); i++)
-      user = is_used(result(user, 0)) ? mlirOpOperandGetOwner(mlirValueGetFirstUse(result(user, 0)))
-                                      : NO_OP;
+      user = is_used(result(user, 0)) ? use_owner(mlirValueGetFirstUse(result(user, 0))) : NO_OP;
     if (!is_loss_of(b, user, logits, targets, loss))
       continue;
     // A gradient that is NaN throughout a row with +inf may become 0 beside the infinity.
@@ -157,7 +155,7 @@ Value picked_log_probability_rule(Builder *b, View root) {
 
 static bool is_only_used_after(Value value, Op earlier) {
   FOR_EACH_USE(use, value) {
-    if (!comes_after(mlirOpOperandGetOwner(use), earlier))
+    if (!comes_after(use_owner(use), earlier))
       return false;
   }
   return true;
@@ -179,7 +177,7 @@ Value normalizer_loss_rule(Builder *b, View root) {
         !same_numbers(source, x) || !build_loss(b, &logits, targets, FOR_VALUE, &loss))
       continue;
     if (same_view(x, logits.values) && is_only_used_after(normalizer.value, loss.forward))
-      mlirValueReplaceAllUsesOfWith(
+      replace_uses(
           normalizer.value,
           conform(b, per_row(b, &loss, build_plain_lse(b, result(loss.forward, 1))), normalizer));
     Value gap = result(loss.forward, 0);

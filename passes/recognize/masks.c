@@ -1,4 +1,5 @@
 // Finds the causal part of a mask, which attention computes without storing it.
+#include "lib/ops/draft.h"
 #include "passes/recognize/rules.h"
 
 #include <string.h>
@@ -128,37 +129,48 @@ static ScoreLetters score_letters(Program *program, Op op, const Equation *equat
 // An attention op, or its backward op, whose boolean mask has a part that it need not read.
 Value attention_mask_rule(Builder *b, View root) {
   Op op = view_op(root);
-  Equation equation = equation_of(op);
-  if (equation.count == MASK || dtype_of(operand(op, MASK)) != SHARDC_I1)
+  EquationDraft draft = draft_of(b, op);
+  char *mask_term = draft.equation.inputs[MASK];
+  if (draft.equation.count == MASK || dtype_of(operand(op, MASK)) != SHARDC_I1)
     return NO_VALUE;
-  ScoreLetters letters = score_letters(b->program, op, &equation);
+  ScoreLetters letters = score_letters(b->program, op, &draft.equation);
   MaskParts parts = {{attr_flag(op, "causal") ? *attr_string(op, "causal") : '\0'}};
-  split_mask(b, (Mask){view_as(b->program, operand(op, MASK), equation.inputs[MASK])}, &letters,
-             &parts);
+  split_mask(b, (Mask){view_as(b->program, operand(op, MASK), mask_term)}, &letters, &parts);
   if (!parts.reduced)
     return NO_VALUE;
 
-  Value operands[8] = {operand(op, QUERY), operand(op, KEY), operand(op, VALUE)};
-  int count = MASK;
+  draft.count = MASK;
   if (parts.rest.ptr) {
     View rest = view_as(b->program, parts.rest, letters.all);
-    view_letters(rest, equation.inputs[MASK]);
-    operands[count++] = arrange(b, rest, equation.inputs[MASK]);
+    view_letters(rest, mask_term);
+    draft.operands[draft.count++] = arrange(b, rest, mask_term);
   }
-  equation.count = count;
-  operands[count] = build_causal_offset(b, &parts.causal);
-  count += operands[count].ptr != NULL;
+  draft.equation.count = draft.count;
+  draft.operands[draft.count] = build_causal_offset(b, &parts.causal);
+  draft.count += draft.operands[draft.count].ptr != NULL;
   for (int i = MASK + 1; i < operand_count(op); i++)
-    operands[count++] = operand(op, i);
+    draft.operands[draft.count++] = operand(op, i);
   Shape shapes[3];
   for (int i = 0; i < result_count(op); i++)
-    shapes[i] = shape_of(b->program, result(op, i));
-  Op split = rebuild_op(b, op, operands, count, shapes);
-  MlirContext context = b->program->context;
-  set_attr(split, "equation", string_attr(context, equation_text(b->program, &equation)));
-  if (parts.causal.query)
-    set_attr(split, "causal", string_attr(context, (char[]){parts.causal.query, letters.key, 0}));
+    shapes[i] = result_shape(b, op, i);
+  Op split = build_draft(&draft, shapes);
+  char causal[] = {parts.causal.query, letters.key, 0};
+  set_attr(split, "causal", string_attr(b->program->context, *causal ? causal : NULL));
   for (int i = 1; i < result_count(op); i++)
-    mlirValueReplaceAllUsesOfWith(result(op, i), result(split, i));
+    replace_uses(result(op, i), result(split, i));
   return result(split, 0);
+}
+
+// Where attention stays spelled out, where(causal & padding, x, c) selects twice. The two masks,
+// of [s, t] and [b, t], are far smaller than their conjunction, which would have to be stored.
+Value conjunction_rule(Builder *b, View root) {
+  View both = view_input(root, 0);
+  Value fill = view_input(root, 2).value, x = view_input(root, 1).value;
+  if (view_kind(both) != OP_AND || rank_of(fill) > 0 ||
+      letters_within(both.dims, view_input(both, 0).dims) ||
+      letters_within(both.dims, view_input(both, 1).dims) || !same_type(x, root.value))
+    return NO_VALUE;
+  for (int i = 0; i < 2; i++)
+    x = build_where(b, view_input(both, i).value, x, fill);
+  return x;
 }

@@ -9,7 +9,7 @@
 enum { MAX_DEPTH = 16 };
 
 static bool is_unit(Value value, int dim) {
-  return mlirShapedTypeGetDimSize(mlirValueGetType(value), dim) == 1;
+  return mlirShapedTypeGetDimSize(type_of(value), dim) == 1;
 }
 
 View no_view(void) {
@@ -187,10 +187,30 @@ View reduced_input(View view, const char *kind, Row row) {
   return rows == 1 ? input : no_view();
 }
 
+// Divides *size by a value that is a product of numbers and variable sizes, if that divides it.
+static bool divide_size(View view, Size *size) {
+  double number;
+  Size divisor = 0;
+  if (view_kind(view) == OP_MUL)
+    return divide_size(view_input(view, 0), size) && divide_size(view_input(view, 1), size);
+  if (view_kind(view) == OP_SIZE_VALUE)
+    divisor = size_make(1, 1U << find_symbol(view.program, attr_string(view_op(view), "name")));
+  else if (view_is_number(view, &number) && number > 1 && number <= (double)MAX_ELEMENTS)
+    divisor = (Size)number;
+  if (!divisor || !size_divides(divisor, *size))
+    return false;
+  *size = size_divide(*size, divisor);
+  return true;
+}
+
 View mean_input(View view, Row row) {
   Product product = product_of(view);
+  Size count = row.size; // What is left of it must be in the coefficient.
+  if (size_symbols(count) && product.count == 2 && product.powers[1] < 0 &&
+      !divide_size(input_of(take_factor(&product, 1), OP_CAST, 0), &count))
+    return no_view();
   // Loose enough for a reciprocal that was rounded to f32, but not for n - 1 in place of n.
-  if (!(fabs(product.coefficient * (double)row.size - 1) < MIN(1e-6, 0.5 / (double)row.size)))
+  if (!(fabs(product.coefficient * (double)count - 1) < MIN(1e-6, 0.5 / (double)count)))
     return no_view();
   product.coefficient = 1;
   return reduced_input(sole_factor(&product), "sum", row);

@@ -217,6 +217,6 @@ Value moments_rule(Builder *b, View root) {
   View fields[MOMENTS];
   for (int i = MOMENT_MEAN; i < MOMENTS; i++)
     fields[i] = view_as(b->program, stats_field(&early, stats, i, column), source.dims);
-  mlirValueReplaceAllUsesOfWith(mean.value, conform(&early, fields[MOMENT_MEAN], mean));
+  replace_uses(mean.value, conform(&early, fields[MOMENT_MEAN], mean));
   return conform(b, fields[MOMENT_SQUARES], root);
 }

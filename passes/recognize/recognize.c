@@ -55,10 +55,11 @@ static const RuleEntry compounds[] = {
     {0},
 };
 
-// These would hide x - logsumexp(x) from the loss's rules, and the einsums from attention's.
+// These would hide x - logsumexp(x) from the loss's rules, and einsums and masks from attention's.
 static const RuleEntry leftovers[] = {
     {OP_ADD, NEAR_EXPONENTIAL, log_sum_exp_rule, .is_final = true},
     {OP_EINSUM, ANYWHERE, repeated_heads_rule},
+    {OP_WHERE, ANYWHERE, conjunction_rule},
     {0},
 };
 
@@ -97,11 +98,9 @@ static Value apply_rules(Program *program, const RuleEntry *rules, Op op, OpKind
 
 // Replaced ops stay until the sweep ends, so that the list of ops stays valid.
 static void sweep(Program *program, Op function, const RuleEntry *rules, bool awaits_gradient) {
-  g_autoptr(GArray) ops = collect_ops(function);
   g_autoptr(GHashTable) near = g_hash_table_new(NULL, NULL); // the anchors of each value
   bool changed = false;
-  for (guint i = 0; i < ops->len; i++) {
-    Op op = g_array_index(ops, Op, i);
+  FOR_EACH_NESTED_OP(op, function) {
     OpKind kind = op_kind(op);
     if (result_count(op) == 0)
       continue;
@@ -111,7 +110,7 @@ static void sweep(Program *program, Op function, const RuleEntry *rules, bool aw
     Value value = result(op, 0),
           replacement = apply_rules(program, rules, op, kind, anchors, awaits_gradient);
     if (replacement.ptr) {
-      mlirValueReplaceAllUsesOfWith(value, replacement);
+      replace_uses(value, replacement);
       value = replacement;
       changed = true;
     }

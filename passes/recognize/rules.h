@@ -84,4 +84,4 @@ void split_mask(Builder *b, Mask mask, const ScoreLetters *letters, MaskParts *p
 // The op's offset operand, or NO_VALUE where it needs none.
 Value build_causal_offset(Builder *b, const Causal *causal);
 
-Recognizer attention_mask_rule;
+Recognizer attention_mask_rule, conjunction_rule;

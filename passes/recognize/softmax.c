@@ -61,7 +61,7 @@ static bool match_sum(View view, ShiftedExp *e) {
 // else, as for the backward loop of a scan, a softmax beside them would double the work.
 static bool stays_in_formulas(Program *program, Value value, int depth) {
   FOR_EACH_USE(use, value) {
-    Op user = mlirOpOperandGetOwner(use);
+    Op user = use_owner(use);
     OpKind kind = op_kind(user);
     if (kind != OP_MUL && kind != OP_DIV && kind != OP_REDUCE &&
         !(depth < 4 && only_reformats(program, user) &&
@@ -82,7 +82,7 @@ static View shared_row_op(Builder *b, OpKind kind, View input, Row row, bool kee
         attr_flag(op, "keeps_infinity") == keeps_infinity)
       return view_as(b->program, result(op, 0), input.dims);
   Value built = build(&after, kind, VALUES(input.value), shape_of(b->program, input.value),
-                      ATTRS({"dim", int_attr(b->program->context, dim)},
+                      ATTRS(number_attr(b, "dim", dim),
                             {"keeps_infinity", flag_attr(b->program->context, keeps_infinity)}));
   return view_as(b->program, built, input.dims);
 }
@@ -186,7 +186,7 @@ static Value build_backward(Builder *b, OpKind kind, View output, const Product 
   Shape shape = shape_of(b->program, output.value);
   Value g = conform_product(b, grad, output);
   Value dx =
-      build(b, kind, VALUES(output.value, g), shape, ATTRS({"dim", attr(view_op(output), "dim")}));
+      build(b, kind, VALUES(output.value, g), shape, ATTRS(same_attr(view_op(output), "dim")));
   return conform(b, view_as(b->program, dx, output.dims), root);
 }
 
@@ -358,16 +358,13 @@ Value log_sum_exp_rule(Builder *b, View root) {
   Shape rows =
       shape_retyped(shape_reduced(shape_of(b->program, x.value), 1U << dim, false), SHARDC_F32);
   Value stats = build(b, OP_SOFTMAX_STATS, VALUES(x.value), shape_appended(rows, 2),
-                      ATTRS({"dim", int_attr(b->program->context, dim)}));
+                      ATTRS(number_attr(b, "dim", dim)));
   Value max = build_slice(b, stats, rows.rank, 0, 1), sum = build_slice(b, stats, rows.rank, 1, 1);
   Value lse = build_binary(b, OP_ADD, max, build_unary(b, OP_LOG, sum));
   if (!logits.keeps_infinity) // An infinite maximum less itself is NaN.
     lse = build_binary(b, OP_ADD, lse, build_binary(b, OP_SUB, max, max));
-  Term letters = "";
-  for (int d = 0; d <= rows.rank; d++)
-    if (d != dim)
-      term_append(letters, x.dims[d]);
-  return conform(b, view_as(b->program, build_reshape(b, lse, rows), letters), root);
+  term_drop(x.dims, 1U << dim);
+  return conform(b, view_as(b->program, build_reshape(b, lse, rows), x.dims), root);
 }
 
 // 1 / (1 + exp(-x))

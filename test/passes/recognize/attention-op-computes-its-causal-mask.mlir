@@ -25,3 +25,27 @@ func.func @later_keys(%q: !q, %kv: !kv) -> !q {
   %y, %lse = spmd.attention "sd,td,te,st->se" %q, %kv, %kv, %mask scale 1.0 : (!q, !kv, !kv, tensor<4x6xi1>) -> (!q, tensor<4xf32>)
   return %y : !q
 }
+
+// CHECK-LABEL: func @offset_in_i32
+// CHECK: spmd.attention "sd,td,te->se" {{.*}} causal "st"
+func.func @offset_in_i32(%q: !q, %kv: !kv, %position: tensor<i32>) -> !q {
+  %rows = spmd.iota dim 0 : () -> tensor<4x1xi32>
+  %s = spmd.add %rows, %position : (tensor<4x1xi32>, tensor<i32>) -> tensor<4x1xi32>
+  %t = spmd.iota dim 0 : () -> tensor<6xi32>
+  %mask = spmd.compare "le" %t, %s : (tensor<6xi32>, tensor<4x1xi32>) -> tensor<4x6xi1>
+  %y, %lse = spmd.attention "sd,td,te,st->se" %q, %kv, %kv, %mask scale 1.0 : (!q, !kv, !kv, tensor<4x6xi1>) -> (!q, tensor<4xf32>)
+  return %y : !q
+}
+
+// Every key is seen. As an offset, the limit's negation would overflow and hide them all.
+// CHECK-LABEL: func @no_limit
+// CHECK-NOT: causal
+func.func @no_limit(%q: !q, %kv: !kv) -> !q {
+  %s = spmd.iota dim 0 : () -> tensor<4x1xi64>
+  %t = spmd.iota dim 0 : () -> tensor<6xi64>
+  %lowest = spmd.constant dense<-9223372036854775808> : tensor<i64>
+  %distance = spmd.sub %s, %t : (tensor<4x1xi64>, tensor<6xi64>) -> tensor<4x6xi64>
+  %mask = spmd.compare "ge" %distance, %lowest : (tensor<4x6xi64>, tensor<i64>) -> tensor<4x6xi1>
+  %y, %lse = spmd.attention "sd,td,te,st->se" %q, %kv, %kv, %mask scale 1.0 : (!q, !kv, !kv, tensor<4x6xi1>) -> (!q, tensor<4xf32>)
+  return %y : !q
+}

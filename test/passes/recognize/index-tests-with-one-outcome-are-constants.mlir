@@ -18,3 +18,12 @@ func.func @main(%p: tensor<1xi64>) -> (tensor<4xi1>, tensor<4xi1>, tensor<4xi1>)
   %follows = spmd.compare "eq" %steps, %one : (tensor<4xi64>, tensor<i64>) -> tensor<4xi1>
   return %negative, %positive, %follows : tensor<4xi1>, tensor<4xi1>, tensor<4xi1>
 }
+
+// CHECK-LABEL: func @test_for_overflow
+// CHECK: spmd.compare
+func.func @test_for_overflow(%p: tensor<i64>) -> tensor<i1> {
+  %one = spmd.constant dense<1> : tensor<i64>
+  %next = spmd.add %p, %one : (tensor<i64>, tensor<i64>) -> tensor<i64>
+  %grows = spmd.compare "gt" %next, %p : (tensor<i64>, tensor<i64>) -> tensor<i1>
+  return %grows : tensor<i1>
+}

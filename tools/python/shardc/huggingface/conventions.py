@@ -79,12 +79,12 @@ def derived_buffers(module: Any) -> dict[str, Any]:
             if x is not None and x.is_meta
         }
         if blank and all(parameter.is_meta for parameter in part.parameters()):
-            twin = copy.copy(part)
-            twin._buffers = part._buffers | blank
-            model._init_weights(twin)
+            filled = copy.copy(part)
+            filled._buffers = part._buffers | blank
+            model._init_weights(filled)
             # A buffer that it has not written keeps its lack of values.
             written = (
-                name for name, x in blank.items() if x._version or twin._buffers[name] is not x
+                name for name, x in blank.items() if x._version or filled._buffers[name] is not x
             )
-            found |= {f"{path}.{name}".lstrip("."): twin._buffers[name] for name in written}
+            found |= {f"{path}.{name}".lstrip("."): filled._buffers[name] for name in written}
     return found

@@ -5,6 +5,7 @@ import torch
 from ..spmd.builder import Builder
 from ..spmd.graph import Value, ancestors
 from ..spmd.types import Shape, Type
+from .ops.call import constant
 from .store import Store, Stored
 
 SEED = "random.seed"
@@ -22,13 +23,11 @@ class Draft:
         self._streams = 0
 
     def read(self, stored: Stored) -> Value:
+        type = stored.type  # This refuses an unsupported one.
         if stored.is_constant:
-            data = stored.values().reshape(-1).view(torch.uint8).numpy().tobytes()
-            if stored.type.shape:
-                return self.b.dense(data, stored.type)
-            return self.b.scalar(stored.tensor.item(), stored.type.dtype)
+            return constant(self.b, stored.values())
         if stored not in self.reads:
-            self.reads[stored] = self.b.argument(stored.type)
+            self.reads[stored] = self.b.argument(type)
         return self.reads[stored]
 
     def write(self, stored: Stored, value: Value) -> None:

@@ -59,10 +59,6 @@ def replaced(shape: Shape, dim: int, *sizes: Size) -> Shape:
     return (*shape[:dim], *sizes, *shape[dim:][1:])
 
 
-def without_ones(shape: Shape) -> Shape:
-    return tuple(size for size in shape if size != 1)
-
-
 @dataclass(frozen=True)
 class Type:
     dtype: str  # as MLIR spells it

@@ -1,6 +1,6 @@
 """The ATen ops that translate directly. PyTorch's decompositions reduce the others to these."""
 
-from . import (
+from . import (  # noqa: F401 (importing a module registers its translations)
     attention,
     contraction,
     elementwise,
@@ -15,19 +15,4 @@ from . import (
 )
 from .call import TRACED_GRADIENTS, TRANSLATIONS, Call
 
-__all__ = [
-    "TRACED_GRADIENTS",
-    "TRANSLATIONS",
-    "Call",
-    "attention",
-    "contraction",
-    "elementwise",
-    "indexing",
-    "margins",
-    "network",
-    "norms",
-    "reduction",
-    "resampling",
-    "shape",
-    "windows",
-]
+__all__ = ["TRACED_GRADIENTS", "TRANSLATIONS", "Call"]

@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons, activations and casts."""
+"""Arithmetic, comparisons and activations."""
 
 import math
 from collections.abc import Callable
@@ -188,14 +188,6 @@ FORMULAS: dict[str, Callable[..., Value]] = {
 @translates("elu leaky_relu", traced_gradient=True)
 def formula(call: Call, x: Value, *arguments: Any, **options: Any) -> Value:
     return FORMULAS[call.name](call.b, call.tensor(x, "f32"), *arguments, **options)
-
-
-@translates(
-    "to.dtype to.dtype_layout to.device to.other _to_copy type_as prims.convert_element_type"
-)
-@translates("alias clone contiguous detach lift_fresh_copy")
-def convert(call: Call, x: Value, *_: Any, **_options: Any) -> Value:
-    return x
 
 
 @translates("shardc.stop_gradient")

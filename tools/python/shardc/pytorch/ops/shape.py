@@ -12,11 +12,14 @@ from .call import Argument, Call, fixed, translates
 
 @translates("view _unsafe_view reshape view_as reshape_as flatten.using_ints unflatten.int")
 @translates("unsqueeze squeeze squeeze.dim squeeze.dims")
-def reshape(call: Call, x: Value, *_: Any) -> Value:
+@translates("to.dtype to.dtype_layout to.device to.other _to_copy prims.convert_element_type")
+@translates("type_as alias clone contiguous detach lift_fresh_copy")
+def convert(call: Call, x: Value, *_: Any, **_options: Any) -> Value:
+    """Every translation's result is cast and reshaped to the type that PyTorch gives it."""
     return x
 
 
-@translates("expand expand_as broadcast_to")
+@translates("expand expand_as broadcast_to scalar_tensor")
 def expand(call: Call, x: Argument, *_: Any, **_options: Any) -> Value:
     return call.b.broadcast(call.tensor(x), call.shape)
 
@@ -29,11 +32,6 @@ def fill(call: Call, _like: Any, value: Argument, *_: Any) -> Value:
 @translates("new_full")
 def new_full(call: Call, _like: Value, _shape: Any, value: Argument) -> Value:
     return expand(call, value)
-
-
-@translates("scalar_tensor")
-def scalar_tensor(call: Call, value: Argument) -> Value:
-    return call.tensor(value)
 
 
 @translates("zeros zeros_like new_zeros zero ones ones_like new_ones _efficientzerotensor")

@@ -98,6 +98,14 @@ def dropout_with_mask(call: Call, x: Value, p: float, train: bool | None) -> lis
     return [b.where(kept, scaled, 0), kept]
 
 
+@translates("bernoulli.p")
+def bernoulli(call: Call, x: Value, p: float = 0.5, generator: Any = None) -> Value:
+    """The mask that PyTorch draws for dropout in place, by channels, or of the alpha kind."""
+    if generator is not None:
+        raise Unsupported("a generator of its own")
+    return call.b.cast(call.b.compare("lt", call.random(x.shape), p), x.dtype)
+
+
 @translates("dropout")
 def dropout(call: Call, x: Value, p: float, train: bool) -> Value:
     return dropout_with_mask(call, x, p, train)[0]

@@ -103,6 +103,11 @@ def batch_norm(
     return result + _per_channel(b, bias, x) if bias else result
 
 
+@translates("_native_batch_norm_legit_functional")
+def batch_norm_in_training(_call: Call, *_: Any) -> list[Value]:
+    raise Unsupported("batch norm in training: call eval() on the layer")
+
+
 @translates("_native_batch_norm_legit_no_training")
 def batch_norm_with_statistics(call: Call, *arguments: Any) -> list[Value]:
     x, gain, bias, mean, variance, momentum, eps = arguments

@@ -15,6 +15,7 @@ typedef enum ShardcDType {
   SHARDC_U16,
   SHARDC_U32,
   SHARDC_U64,
+  SHARDC_F64,
   SHARDC_DTYPE_COUNT
 } ShardcDType;
 

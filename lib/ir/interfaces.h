@@ -63,6 +63,10 @@ typedef struct {
   Domain (*domain)(Program *program, Op op, int operand);
   // Replaces a convenient form by the basic ops that the planner and the kernels handle.
   Rewrite *expand;
+  // Replaces a fused op, in the form that `expand` leaves, by elementwise ops, reductions, einsums,
+  // gathers and scatters, or by fused ops that decompose in turn. It serves the element types that
+  // the op's kernels lack.
+  Rewrite *decompose;
   // Replaces the op by local statistics and a finish, for when a statistic factor is sharded.
   Rewrite *split;
   // Must bring the op nearer to the canonical form (lib/transforms/simplify.h), or simplification

@@ -64,8 +64,9 @@ MlirType dtype_to_mlir(MlirContext context, DType type) {
   // Parsing is slow, so the common floats go without it.
   return type == SHARDC_F32    ? mlirF32TypeGet(context)
          : type == SHARDC_BF16 ? mlirBF16TypeGet(context)
-         : type == SHARDC_F16
-             ? mlirF16TypeGet(context)
+         : type == SHARDC_F16  ? mlirF16TypeGet(context)
+         : type == SHARDC_F64
+             ? mlirF64TypeGet(context)
              : mlirTypeParseGet(context, mlirStringRefCreateFromCString(dtype_name(type)));
 }
 

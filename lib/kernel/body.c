@@ -13,7 +13,13 @@ static ScalarType bits_type(DType type) {
 }
 
 ScalarType computed_type(DType type) {
-  return dtype_is_float(type) ? F32 : type == SHARDC_I1 ? I1 : bits_type(type);
+  if (dtype_is_float(type))
+    return dtype_computed(type) == SHARDC_F64 ? F64 : F32;
+  return type == SHARDC_I1 ? I1 : bits_type(type);
+}
+
+static bool is_stored_as_float(DType type) {
+  return dtype_is_float(type) && type == dtype_computed(type);
 }
 
 Scalar element_bits(Body *body, DType type, Scalar x) {
@@ -60,7 +66,8 @@ Opcode combining_opcode(const char *kind, DType type) {
 }
 
 Scalar zero_element(Body *body, DType type) {
-  return dtype_is_float(type) ? real(body, F32, 0) : integer(body, computed_type(type), 0);
+  return dtype_is_float(type) ? real(body, computed_type(type), 0)
+                              : integer(body, computed_type(type), 0);
 }
 
 // An access that happens in each iteration of `nest`, whatever its offset depends on.
@@ -73,7 +80,7 @@ static ScalarNode result_access(Body *body, int index, int nest, Position positi
 
 static Scalar load(Body *body, ScalarNode access, DType type) {
   access.opcode = S_LOAD;
-  access.type = type == SHARDC_F32 ? F32 : bits_type(type);
+  access.type = is_stored_as_float(type) ? computed_type(type) : bits_type(type);
   return element_of_bits(body, type, make_node(body, access));
 }
 
@@ -86,7 +93,7 @@ void store_result(Body *body, int index, int nest, Position position, Scalar gua
   DType type = dtype_of(result(body->kernel, index));
   ScalarNode store = result_access(body, index, nest, position, guard);
   store.opcode = S_STORE;
-  store.args[2] = type == SHARDC_F32 ? value : element_bits(body, type, value);
+  store.args[2] = is_stored_as_float(type) ? value : element_bits(body, type, value);
   store.type = store.args[2]->type;
   g_ptr_array_add(body->stores, (gpointer)make_node(body, store));
 }

@@ -59,6 +59,9 @@ static ScalarType scalar_type_of(const Builder *b, Value value) {
 // The value of the thread whose number differs in the bit `distance`.
 static Value exchange(Builder *b, Value value, int distance) {
   ScalarType type = scalar_type_of(b, value);
+  if (type == F64)
+    return llvm_convert(b, S_BITCAST, F64,
+                        exchange(b, llvm_convert(b, S_BITCAST, I64, value), distance));
   if (type == I64) {
     Value shift = llvm_index(b, 32), upper = llvm_binary(b, S_LSHR, value, shift);
     Value low = exchange(b, llvm_convert(b, S_TRUNCATE, I32, value), distance);

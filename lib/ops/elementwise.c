@@ -61,7 +61,8 @@ bool is_less(DType type, Number x, Number y) {
 }
 
 Value float_result(const Constants *in, double real) {
-  return dtype_is_float(in->type) ? build_scalar(in->b, in->type, (float)real) : NO_VALUE;
+  return dtype_is_float(in->type) ? build_scalar(in->b, in->type, as_computed(in->type, real))
+                                  : NO_VALUE;
 }
 
 Value number_result(const Constants *in, double real, uint64_t bits) {

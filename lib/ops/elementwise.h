@@ -43,14 +43,18 @@ struct Constants {
 
 int64_t wrapped(DType type, uint64_t bits); // keeps the bits that `type` has, and extends them
 bool is_less(DType type, Number x, Number y);
+// Rounds to the precision in which kernels compute a float type.
+static inline double as_computed(DType type, double real) {
+  return dtype_computed(type) == SHARDC_F32 ? (float)real : real;
+}
 // A constant of the operands' type. The first gives NO_VALUE for integers.
 Value float_result(const Constants *in, double real);
 Value number_result(const Constants *in, double real, uint64_t bits);
 
-// Gradients of several steps work in f32 and round once.
+// Gradients of several steps work in f32, or f64, and round once.
 Value wide_operand(const Pullback *p, int index);
 Value wide_result(const Pullback *p);
-// The cotangent times an f32 slope, in the cotangent's type.
+// The cotangent times such a slope, in the cotangent's type.
 Value chain_rule(const Pullback *p, Value slope);
 
 static inline bool is_float(Operands in) {

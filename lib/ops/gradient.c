@@ -19,8 +19,8 @@ Value build_unbroadcast(Builder *b, Value x, Shape shape) {
 
 Multiplicand multiplicand_of(Builder *b, Value x) {
   Value is_zero = compared(b, x, "eq", 0);
-  return (Multiplicand){widened(b, is_zero),
-                        build_where(b, is_zero, build_scalar(b, SHARDC_F32, 1), widened(b, x))};
+  return (Multiplicand){build_cast(b, is_zero, wide_type(x)),
+                        build_where(b, is_zero, build_scalar(b, wide_type(x), 1), widened(b, x))};
 }
 
 Value product_of_others(Builder *b, Multiplicand all, Multiplicand own) {

@@ -4,6 +4,8 @@
 
 #include "lib/ops/ops.h"
 
+#include <math.h>
+
 // One op's step of the backward computation. A cotangent has the type of its value.
 struct Pullback {
   Builder *b;
@@ -31,8 +33,16 @@ Multiplicand multiplicand_of(Builder *b, Value x);
 // `all` holds the count of zeros and the product of the rest, `own` included.
 Value product_of_others(Builder *b, Multiplicand all, Multiplicand own);
 
+// The type in which a float computes: f64 for f64, and f32 for the others.
+static inline DType wide_type(Value x) {
+  return dtype_of(x) == SHARDC_F64 ? SHARDC_F64 : SHARDC_F32;
+}
 static inline Value widened(Builder *b, Value x) {
-  return build_cast(b, x, SHARDC_F32);
+  return build_cast(b, x, wide_type(x));
+}
+// 1 where x and y are equal and 0 elsewhere, in their wide type.
+static inline Value equal_indicator(Builder *b, Value x, Value y) {
+  return build_cast(b, build_compare(b, "eq", x, y), wide_type(x));
 }
 static inline Value times(Builder *b, Value x, Value y) {
   return build_binary(b, OP_MUL, x, y);
@@ -64,6 +74,15 @@ static inline Value kept_where(Builder *b, Value condition, Value x) {
 }
 static inline Value dropped_where(Builder *b, Value condition, Value x) {
   return build_where(b, condition, scalar_like(b, x, 0), x);
+}
+// The maximum along a dimension that an exponential is shifted by. No result depends on the shift,
+// so it passes no gradient.
+static inline Value shifting_max(Builder *b, Value x, int dim) {
+  x = build(b, OP_STOP_GRADIENT, VALUES(x), shape_of(b->program, x), NO_ATTRS);
+  return build_reduce(b, "max", x, 1U << dim, true);
+}
+static inline Value finite_or_zero(Builder *b, Value x) {
+  return dropped_where(b, compared(b, build_unary(b, OP_ABS, x), "eq", INFINITY), x);
 }
 static inline Shape primal_shape(const Pullback *p, int index) {
   return operand_shape(p->b, p->op, index);

@@ -1,7 +1,7 @@
 #include "lib/ops/lse.h"
 
 Shape lse_record_shape(Shape rows) {
-  return shape_appended(shape_retyped(rows, SHARDC_F32), LSE_FIELDS);
+  return shape_appended(shape_retyped(rows, dtype_computed(rows.type)), LSE_FIELDS);
 }
 
 bool expects_lse_record(const RuleBuilder *r, int tensor, int row_rank) {
@@ -13,7 +13,7 @@ Value build_lse_record(Builder *b, Value max, Value log_sum) {
   Value remainder = minus(b, log_sum, minus(b, lse, max));
   // Beside an infinite log-sum-exp it would be NaN.
   remainder = build_where(b, build_compare(b, "eq", remainder, remainder), remainder,
-                          build_scalar(b, SHARDC_F32, 0));
+                          scalar_like(b, lse, 0));
   return build_concatenate(b, VALUES(lse, remainder), rank_of(lse) - 1);
 }
 
@@ -39,7 +39,7 @@ Value build_plain_lse(Builder *b, Value record) {
 }
 
 Value build_minus_lse(Builder *b, Value x, Value record) {
-  x = minus(b, build_cast(b, x, SHARDC_F32), column_of(b, record, LSE_VALUE));
+  x = minus(b, widened(b, x), column_of(b, record, LSE_VALUE));
   return minus(b, x, column_of(b, record, LSE_REMAINDER));
 }
 

@@ -23,7 +23,7 @@ Op build_with_lse_record(Builder *b, Op forward);
 
 // The values alone, without the record's dimension.
 Value build_plain_lse(Builder *b, Value record);
-// x - lse, in f32. The last dimension of x runs along the row.
+// x - lse, in the record's type. The last dimension of x runs along the row.
 Value build_minus_lse(Builder *b, Value x, Value record);
 
 // For gradients: an attention or cross-entropy, as if its log-sum-exp were a record.

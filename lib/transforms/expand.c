@@ -2,14 +2,20 @@
 
 #include "lib/ops/ops.h"
 
+static bool lacks_kernel(Op op) {
+  return !dtype_has_kernels(dtype_of(operand(op, 0))) ||
+         !dtype_has_kernels(dtype_of(result(op, 0)));
+}
+
 // Replaces `op`, whose annotations become constraints on the new results.
 static bool expand_op(Program *program, Op op) {
-  Rewrite *expand = op_info(op)->expand;
-  if (!expand)
+  Rewrite *expand = op_info(op)->expand, *decompose = op_info(op)->decompose;
+  if (!expand && !decompose)
     return false;
   Builder b = builder_before(program, op);
   g_autofree Value *results = g_new0(Value, result_count(op));
-  if (!expand(&b, op, results))
+  if (!(expand && expand(&b, op, results)) &&
+      !(decompose && lacks_kernel(op) && decompose(&b, op, results)))
     return false;
   for (int i = 0; i < result_count(op); i++)
     results[i] = build_annotated_as(&b, results[i], op, i);

@@ -156,19 +156,20 @@ static bool convert_reduce_precision(Importer *im, Source *s) {
   s->results[0] = s->inputs[0];
   if (!rounds && !narrows)
     return true;
-  Value x = build_cast(b, s->inputs[0], SHARDC_F32), y = x;
+  DType wide = dtype_computed(type);
+  Value x = build_cast(b, s->inputs[0], wide), y = x;
   if (rounds) {
-    int64_t dropped = 23 - mantissa, unit = INT64_C(1) << dropped;
-    Value bits = build_bitcast(b, x, SHARDC_I32);
+    int64_t dropped = dtype_info(wide)->mantissa_bits - mantissa, unit = INT64_C(1) << dropped;
+    Value bits = build_bitcast(b, x, integer_of(dtype_bits(wide), true));
     Value odd = with_integer(b, OP_AND, with_integer(b, OP_SHIFT_RIGHT, bits, dropped), 1);
     bits = build_binary(b, OP_ADD, bits, with_integer(b, OP_ADD, odd, unit / 2 - 1));
-    y = build_bitcast(b, with_integer(b, OP_AND, bits, -unit), SHARDC_F32);
+    y = build_bitcast(b, with_integer(b, OP_AND, bits, -unit), wide);
   }
   if (narrows) {
     int bias = (1 << (exponent - 1)) - 1;
     Value size = build_unary(b, OP_ABS, y);
-    Value over = build_compare(b, "ge", size, build_scalar(b, SHARDC_F32, ldexp(2, bias)));
-    Value under = build_compare(b, "lt", size, build_scalar(b, SHARDC_F32, ldexp(2, -bias)));
+    Value over = build_compare(b, "ge", size, build_scalar(b, wide, ldexp(2, bias)));
+    Value under = build_compare(b, "lt", size, build_scalar(b, wide, ldexp(2, -bias)));
     y = build_where(b, under, build_with_scalar(b, OP_MUL, y, 0), y);
     y = build_where(b, over, build_with_scalar(b, OP_MUL, y, INFINITY), y);
   }
@@ -212,14 +213,16 @@ static bool convert_high_product(Importer *im, Source *s) {
   return true;
 }
 
-// Compositions work in f32, so that bf16 and f16 are rounded once.
+// Compositions work in f32 or f64, so that bf16 and f16 are rounded once.
 bool convert_composition(Importer *im, Source *s) {
   if (!check_floats(s))
     return false;
   Value inputs[2];
   for (int i = 0; i < s->count; i++)
-    inputs[i] = build_cast(im->b, s->inputs[i], SHARDC_F32);
+    inputs[i] = build_cast(im->b, s->inputs[i], dtype_computed(dtype_of(s->inputs[i])));
   Value y = converter_of(im, s->op)->compose(im->b, inputs);
+  if (!y.ptr)
+    return op_error(s->op, "is implemented only to the precision of f32");
   s->results[0] = dtype_of(y) == SHARDC_I1 ? y : build_cast(im->b, y, dtype_of(s->inputs[0]));
   return true;
 }

@@ -196,11 +196,13 @@ DType cast_factors(Builder *b, Value *x, Value *y, DType type) {
   DType common = dtype_of(*x);
   if (!dtype_is_float(common) || !dtype_is_float(dtype_of(*y)))
     common = type == SHARDC_I1 ? SHARDC_I32 : type;
+  else if (common == SHARDC_F64 || dtype_of(*y) == SHARDC_F64 || type == SHARDC_F64)
+    common = SHARDC_F64;
   else if (common != dtype_of(*y))
     common = SHARDC_F32;
   *x = build_cast(b, *x, common);
   *y = build_cast(b, *y, common);
-  return common == type || !dtype_is_float(common) ? common : SHARDC_F32;
+  return common == type ? common : dtype_computed(common);
 }
 
 // Gives the paired dimensions of both operands their next letters.

@@ -100,7 +100,8 @@ bool only_reformats(Program *program, Op op) {
   case OP_TRANSPOSE:
     return true;
   case OP_CAST:
-    return dtype_is_float(dtype_of(operand(op, 0))) && dtype_is_float(dtype_of(result(op, 0)));
+    return dtype_has_kernels(dtype_of(operand(op, 0))) &&
+           dtype_has_kernels(dtype_of(result(op, 0)));
   case OP_RESHAPE:
     return differ_in_units(shape_of(program, operand(op, 0)), shape_of(program, result(op, 0)));
   default:

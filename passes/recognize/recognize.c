@@ -102,7 +102,9 @@ static void sweep(Program *program, Op function, const RuleEntry *rules, bool aw
   bool changed = false;
   FOR_EACH_NESTED_OP(op, function) {
     OpKind kind = op_kind(op);
-    if (result_count(op) == 0)
+    // The fused ops would only be decomposed again, with their constants rounded to f32.
+    if (result_count(op) == 0 ||
+        (dtype_is_float(dtype_of(result(op, 0))) && !dtype_has_kernels(dtype_of(result(op, 0)))))
       continue;
     unsigned anchors = anchors_at(op, kind);
     for (int k = 0, count = operand_count(op); k < count; k++)

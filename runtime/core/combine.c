@@ -28,6 +28,11 @@ static void fold_floats(Combiner combiner, float *out, const float *total, const
   FOLD(float, isnan(term[i]));
 }
 
+static void fold_doubles(Combiner combiner, double *out, const double *total, const double *term,
+                         int64_t count) {
+  FOLD(double, isnan(term[i]));
+}
+
 static void fold_integers(Combiner combiner, int64_t *out, const int64_t *total,
                           const int64_t *term, int64_t count) {
   FOLD(uint64_t, false);
@@ -53,6 +58,15 @@ static void combine_floats(const Layout *layout, void *target, const void *const
   }
   if (total != element_at(target, type, at))
     floats_narrow(element_at(target, type, at), type, total, count);
+}
+
+static void combine_doubles(Combiner combiner, double *target, const double *const *terms,
+                            int term_count, int64_t at, int64_t count) {
+  double total[CHUNK];
+  memcpy(total, terms[0] + at, count * sizeof *total);
+  for (int i = 1; i < term_count; i++)
+    fold_doubles(combiner, total, total, terms[i] + at, count);
+  memcpy(target + at, total, count * sizeof *total);
 }
 
 static void combine_integers(const Layout *layout, void *target, const void *const *terms,
@@ -147,6 +161,9 @@ void combine(const Layout *layout, int record, void *target, const void *const *
       combine_losses(target, (const float *const *)terms, term_count, at, record);
     else if (combiner == COMBINE_SOFTMAX)
       combine_exponentials(target, (const float *const *)terms, term_count, at, record, record);
+    else if (layout->type == SHARDC_F64)
+      combine_doubles(combiner, target, (const double *const *)terms, term_count, at,
+                      smaller(CHUNK, count - at));
     else if (dtype_is_float(layout->type))
       combine_floats(layout, target, terms, term_count, at, smaller(CHUNK, count - at));
     else
@@ -163,7 +180,7 @@ void make_neutral(const Layout *layout, int record, void *value, int64_t count) 
   float first = combiner == COMBINE_PRODUCT ? 1 : -INFINITY;
   for (int64_t at = 0; at < count; at += record)
     if (dtype_is_float(layout->type))
-      floats_narrow(element_at(value, layout->type, at), layout->type, &first, 1);
+      set_double(value, layout->type, at, first);
     else
       *(uint8_t *)element_at(value, layout->type, at) = 1;
 }

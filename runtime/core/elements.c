@@ -2,7 +2,9 @@
 
 #include <string.h>
 
-typedef uint16_t __attribute__((aligned(1))) Half; // a tensor file need not be aligned
+// A tensor file need not be aligned.
+typedef uint16_t __attribute__((aligned(1))) Half;
+typedef double __attribute__((aligned(1))) Double;
 
 void floats_widen(float *target, const void *source, DType type, int64_t count) {
   const Half *halves = source;
@@ -12,8 +14,14 @@ void floats_widen(float *target, const void *source, DType type, int64_t count) 
   else if (type == SHARDC_F16)
     for (int64_t i = 0; i < count; i++)
       target[i] = float_of_f16(halves[i]);
-  else
+  else if (type == SHARDC_F64)
+    for (int64_t i = 0; i < count; i++)
+      target[i] = (float)((const Double *)source)[i];
+  else if (type == SHARDC_F32)
     memmove(target, source, count * sizeof(float));
+  else
+    for (int64_t i = 0; i < count; i++)
+      target[i] = float_at(source, type, i);
 }
 
 void elements_convert(void *target, DType target_type, const void *source, DType source_type,
@@ -26,6 +34,10 @@ void elements_convert(void *target, DType target_type, const void *source, DType
   for (int64_t at = 0; at < count; at += COUNT_OF(wide)) {
     int64_t length = smaller(COUNT_OF(wide), count - at);
     floats_widen(wide, element_at(source, source_type, at), source_type, length);
-    floats_narrow(element_at(target, target_type, at), target_type, wide, length);
+    if (target_type == SHARDC_F64)
+      for (int64_t i = 0; i < length; i++)
+        ((Double *)target)[at + i] = wide[i];
+    else
+      floats_narrow(element_at(target, target_type, at), target_type, wide, length);
   }
 }

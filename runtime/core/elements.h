@@ -8,7 +8,7 @@ void floats_widen(float *target, const void *source, DType type, int64_t count);
 void elements_convert(void *target, DType target_type, const void *source, DType source_type,
                       int64_t count);
 
-static inline void *element_at(const void *data, DType type, int64_t index) {
+HOST_AND_DEVICE static inline void *element_at(const void *data, DType type, int64_t index) {
   return (char *)data + index * dtype_bytes(type);
 }
 
@@ -49,7 +49,7 @@ HOST_AND_DEVICE static inline float float_of_bf16(uint16_t half) {
   return float_of_bits((uint32_t)half << 16);
 }
 
-static inline uint16_t bf16_of_float(float value) {
+HOST_AND_DEVICE static inline uint16_t bf16_of_float(float value) {
   uint32_t bits = bits_of_float(value), rounded = bits + 0x7fff + (bits >> 16 & 1);
   return (uint16_t)(choose_bits((bits & 0x7fffffff) > 0x7f800000, bits | 0x400000, rounded) >> 16);
 }
@@ -61,7 +61,7 @@ HOST_AND_DEVICE static inline float float_of_f16(uint16_t half) {
   return float_of_bits(choose_bits(magnitude < 0x400, subnormal, bits) | (half & 0x8000U) << 16);
 }
 
-static inline uint16_t f16_of_float(float value) {
+HOST_AND_DEVICE static inline uint16_t f16_of_float(float value) {
   uint32_t bits = bits_of_float(value), magnitude = bits & 0x7fffffff;
   uint32_t half = (magnitude - (112U << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
   // Beside 0.5, the last bit of an f32 weighs as much as that of a subnormal f16.
@@ -71,7 +71,8 @@ static inline uint16_t f16_of_float(float value) {
   return (uint16_t)(choose_bits(magnitude > 0x7f800000, 0x7e00, half) | (bits >> 16 & 0x8000));
 }
 
-static inline void floats_narrow(void *target, DType type, const float *source, int64_t count) {
+HOST_AND_DEVICE static inline void floats_narrow(void *target, DType type, const float *source,
+                                                 int64_t count) {
   uint16_t *halves = (uint16_t *)target;
   if (type == SHARDC_BF16)
     for (int64_t i = 0; i < count; i++)
@@ -79,8 +80,8 @@ static inline void floats_narrow(void *target, DType type, const float *source, 
   else if (type == SHARDC_F16)
     for (int64_t i = 0; i < count; i++)
       halves[i] = f16_of_float(source[i]);
-  else
-    __builtin_memmove(target, source, count * sizeof(float));
+  else if (target != source)
+    __builtin_memcpy(target, source, count * sizeof(float));
 }
 
 HOST_AND_DEVICE static inline float float_at(const void *data, DType type, int64_t index) {
@@ -90,11 +91,26 @@ HOST_AND_DEVICE static inline float float_at(const void *data, DType type, int64
   return type == SHARDC_BF16 ? float_of_bf16(half) : float_of_f16(half);
 }
 
+// These two take every float type. Those above take the ones that compute in f32.
+HOST_AND_DEVICE static inline double double_at(const void *data, DType type, int64_t index) {
+  return type == SHARDC_F64 ? ((const double *)data)[index] : float_at(data, type, index);
+}
+
+HOST_AND_DEVICE static inline void set_double(void *data, DType type, int64_t index, double value) {
+  float narrow = (float)value;
+  if (type == SHARDC_F64)
+    ((double *)data)[index] = value;
+  else
+    floats_narrow(element_at(data, type, index), type, &narrow, 1);
+}
+
 // A key whose unsigned order is that of the elements. NaN is largest, and the zeros are equal.
 HOST_AND_DEVICE static inline uint64_t sort_key(const void *data, DType type, int64_t index) {
   if (!dtype_is_float(type))
     return integer_key(integer_at(data, type, index), type);
-  float value = float_at(data, type, index);
-  uint32_t bits = value == 0 ? 0 : bits_of_float(value);
-  return value != value ? UINT32_MAX : bits >> 31 ? ~bits : bits | 1U << 31;
+  double value = double_at(data, type, index);
+  uint64_t bits = 0;
+  if (value != 0)
+    __builtin_memcpy(&bits, &value, sizeof bits);
+  return value != value ? UINT64_MAX : bits >> 63 ? ~bits : bits | UINT64_C(1) << 63;
 }

@@ -169,7 +169,8 @@ static ncclDataType_t nccl_type(DType type) {
     ncclDataType_t nccl;
   } pairs[] = {{SHARDC_F32, ncclFloat32}, {SHARDC_BF16, ncclBfloat16}, {SHARDC_F16, ncclFloat16},
                {SHARDC_I8, ncclInt8},     {SHARDC_I32, ncclInt32},     {SHARDC_I64, ncclInt64},
-               {SHARDC_U8, ncclUint8},    {SHARDC_U32, ncclUint32},    {SHARDC_U64, ncclUint64}};
+               {SHARDC_U8, ncclUint8},    {SHARDC_U32, ncclUint32},    {SHARDC_U64, ncclUint64},
+               {SHARDC_F64, ncclFloat64}};
   for (int i = 0; i < (int)COUNT_OF(pairs); i++)
     if (pairs[i].own == type)
       return pairs[i].nccl;

@@ -3,6 +3,7 @@
 // cuBLASLt is column-major, so it computes the transposed product: its A is our b, and its B our a.
 // It caches its own heuristics, and a replayed graph skips all of this.
 #include "runtime/ops/matmul.h"
+#include "runtime/core/elements.h"
 #include "runtime/cuda/backend.h"
 #include "runtime/cuda/kernels/kernels.h"
 
@@ -51,6 +52,8 @@ void matmul_close(Gpu *gpu) {
 }
 
 static cudaDataType blas_type(DType type) {
+  if (type == SHARDC_F64)
+    return CUDA_R_64F;
   return type == SHARDC_BF16 ? CUDA_R_16BF : type == SHARDC_F16 ? CUDA_R_16F : CUDA_R_32F;
 }
 
@@ -77,7 +80,10 @@ static ShardcStatus describe_operation(const BatchedGemm *product,
                                        cublasLtMatmulDesc_t *operation) {
   const Matmul *shape = &product->step->shape;
   // Not CUBLAS_COMPUTE_32F_FAST_TF32: f32 means f32, as on the CPU.
-  BLAS_TRY(cublasLtMatmulDescCreate(operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+  DType computed = dtype_computed(product->step->c.type);
+  BLAS_TRY(cublasLtMatmulDescCreate(
+      operation, computed == SHARDC_F64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+      blas_type(computed)));
   SET(MatmulDesc, *operation, CUBLASLT_MATMUL_DESC_TRANSA, int32_t,
       shape->b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   SET(MatmulDesc, *operation, CUBLASLT_MATMUL_DESC_TRANSB, int32_t,
@@ -133,7 +139,13 @@ static ShardcStatus choose_and_launch(const Gpu *gpu, const BatchedGemm *product
   *supported = status == CUBLAS_STATUS_SUCCESS && found > 0;
   if (!*supported)
     return NULL;
-  float alpha = 1, beta = product->addend ? 1 : 0;
+  union {
+    float narrow;
+    double wide;
+  } alpha, beta;
+  DType computed = dtype_computed(product->step->c.type);
+  set_double(&alpha, computed, 0, 1);
+  set_double(&beta, computed, 0, product->addend ? 1 : 0);
   BLAS_TRY(cublasLtMatmul(gpu->blas, all->operation, &alpha, product->b, all->b, product->a, all->a,
                           &beta, product->addend ? product->addend : product->c, all->c, product->c,
                           all->c, &best.algo, workspace, WORKSPACE_BYTES, gpu->compute.stream));

@@ -33,6 +33,7 @@ HOST_AND_DEVICE static inline const DTypeInfo *dtype_info(DType type) {
       {"ui16", "U16", DTYPE_UNSIGNED, 16, SHARDC_U16},
       {"ui32", "U32", DTYPE_UNSIGNED, 32, SHARDC_U32},
       {"ui64", "U64", DTYPE_UNSIGNED, 64, SHARDC_U64},
+      {"f64", "F64", DTYPE_FLOAT, 64, SHARDC_F64, 11, 52},
   };
   static_assert(sizeof rows / sizeof *rows == SHARDC_DTYPE_COUNT, "each type needs a row");
   return &rows[type];
@@ -56,6 +57,10 @@ HOST_AND_DEVICE static inline bool dtype_is_signed(DType type) {
 }
 static inline DType dtype_computed(DType type) {
   return dtype_info(type)->computed;
+}
+// Whether the runtime's fused kernels, such as softmax and attention, take the type.
+static inline bool dtype_has_kernels(DType type) {
+  return dtype_computed(type) == SHARDC_F32 && dtype_bits(type) >= 16;
 }
 // Whether a float overflows sooner than the type that it computes in, as f16 does.
 static inline bool dtype_has_short_range(DType type) {

@@ -19,6 +19,10 @@ static ShardcStatus decode_matmul(ShardcLibrary *library, Step *step) {
   for (int term = 0; term < MATMUL_TERMS; term++)
     TRY(check_term(library, step, term == MATMUL_RESULT ? step->operand_count : term,
                    equation->terms[term]));
+  DType computed = dtype_computed(layout_at(library, step, 0)->type);
+  for (int i = 1; i <= step->operand_count; i++)
+    REQUIRE(dtype_computed(layout_at(library, step, i)->type) == computed,
+            "tensor %d has the wrong type", i);
   if (step->operand_count == 3)
     matmul->addend =
         strcmp(text_attribute(step, "addend", ""), "bias") == 0 ? ADDEND_BIAS : ADDEND_FULL;
@@ -70,7 +74,7 @@ static ShardcStatus bind_matmul(ShardcRank *rank, const Step *step) {
   return step->kernel(rank, bound);
 }
 
-RUNTIME_OP(matmul, "ffF>f", decode_matmul, bind_matmul, "matmul",
+RUNTIME_OP(matmul, "rrR>r", decode_matmul, bind_matmul, "matmul",
            DECODED(MatmulAttributes, .addend = ADDEND_NONE));
 
 bool matmul_may_pack(const ShardcRank *rank, const Step *step, const Tensor *parameter,

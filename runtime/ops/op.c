@@ -26,7 +26,9 @@ const char *text_attribute(const Step *step, const char *name, const char *other
 static bool has_type(char code, DType type) {
   switch (tolower((unsigned char)code)) {
   case 'f':
-    return dtype_is_float(type);
+    return dtype_has_kernels(type);
+  case 'r':
+    return dtype_has_kernels(type) || type == SHARDC_F64;
   case 's':
     return type == SHARDC_F32;
   case 'i':

@@ -59,9 +59,10 @@ static inline const Layout *layout_at(const ShardcLibrary *library, const Step *
   return layout_of(library, step->operands[tensor]);
 }
 
-// A signature has a letter per tensor: f is any float, s an f32 statistic, i an i32 or i64 index,
-// n an i32, l an i64, c an i1 or i32 condition, and a any type. A capital is optional. So "fiS>s"
-// takes logits, targets and perhaps class weights, and returns statistics.
+// A signature has a letter per tensor: f is a float that has kernels, r that or f64, s an f32
+// statistic, i an i32 or i64 index, n an i32, l an i64, c an i1 or i32 condition, and a any type. A
+// capital is optional. So "fiS>s" takes logits, targets and perhaps class weights, and returns
+// statistics.
 SHARDC_MUST_USE ShardcStatus check_signature(const ShardcLibrary *library, const Step *step,
                                              const char *signature);
 // The tensor must have a dimension for each letter of an equation's term.

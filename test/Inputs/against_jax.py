@@ -13,7 +13,7 @@ from safetensors import deserialize
 from safetensors.numpy import save_file
 
 random = np.random.default_rng(0)
-TOLERANCES = {"float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
+TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
 
 
 def normal(*shape, dtype=np.float32):

@@ -13,7 +13,7 @@ sweep = np.concatenate([sweep, -sweep, 4 * normal(200)])
 
 suite = Suite()
 for type in FLOATS:
-    edges, ulps = edge_values(type).astype(float), 4 if type == "f32" else 1
+    edges, ulps = edge_values(type).astype(float), 4 if type in ("f32", "f64") else 1
     for name in (name for name, types in UNARY.items() if type in types):
         case = suite.case(name, type, ulps=0 if name in EXACT else ulps)
         case.op(name, case.input(np.concatenate([edges, sweep]), type))

@@ -5,9 +5,10 @@ import itertools
 
 import numpy as np
 from differential.cases import Suite, integers, normal
-from differential.program import FLOATS
+from differential.program import FLOATS, wide
 
 suite = Suite()
+HAS_STEPS = ("f32", "bf16", "f16")  # on f64, the ops are decomposed and never split
 
 for type, (shape, dim) in itertools.product(FLOATS, [((3, 133), -1), ((2, 17, 5), 1), ((), 0)]):
     for name in ("softmax", "log_softmax"):
@@ -16,7 +17,7 @@ for type, (shape, dim) in itertools.product(FLOATS, [((3, 133), -1), ((2, 17, 5)
         y = case.op(name, x, dim=dim)
         case.op(f"{name}_backward", y, grad, dim=dim)
         case.keep(y)
-        if shape:
+        if shape and type in HAS_STEPS:
             options = {"dim": dim, "log": name == "log_softmax"}
             stats = case.op("softmax_stats", x, type="f32", dim=dim)
             case.op("softmax_finish", x, stats, **options)
@@ -29,20 +30,23 @@ x = case.input([[1e30, 1e30, -1e30], [-np.inf, 2, -np.inf], [-1e4, -1e4, -1e4], 
 case.op("softmax", x, dim=1)
 case.op("softmax_stats", case.input([[-np.inf] * 3, [1, -np.inf, 1]]), dim=1)
 
-case = suite.case("rows_with_infinity", ulps=8)
 rows = normal(3, 600)
 rows[:, 7], rows[1, 400], rows[2, 500] = np.inf, np.inf, np.nan
-x = case.input(rows)
-case.op("softmax_stats", x, dim=1)
-for name, keeps_infinity in itertools.product(("softmax", "log_softmax"), (False, True)):
-    case.op(name, x, dim=1, keeps_infinity=keeps_infinity)
+for type in ("f32", "f64"):
+    case = suite.case("rows_with_infinity", type, ulps=8)
+    x = case.input(rows, type)
+    if type in HAS_STEPS:
+        case.op("softmax_stats", x, dim=1)
+    for name, keeps_infinity in itertools.product(("softmax", "log_softmax"), (False, True)):
+        case.op(name, x, dim=1, keeps_infinity=keeps_infinity)
 
 for type, rms in itertools.product(FLOATS, (False, True)):
     case = suite.case("layer_norm", type)
     x, gain, bias = (case.input(normal(*shape), type) for shape in [(2, 3, 77), (77,), (77,)])
     for affine in ([], [gain], [gain, bias]):
-        case.op("layer_norm", x, *affine, epsilon=0.25, rms=rms)
-    case.op("moments", x, type="f32")
+        case.op("layer_norm", x, *affine, epsilon=0.3, rms=rms)
+    if type in HAS_STEPS:
+        case.op("moments", x, type="f32")
 
 case = suite.case("variance_far_from_zero")
 x = case.input(1000 + normal(3, 500))
@@ -60,7 +64,9 @@ for type, policy in itertools.product(FLOATS, [None, "zero", "clamp", "fill"]):
     options["out_of_range"] = "drop" if policy in ("zero", "fill") else policy
     case.op("embedding_backward", case.input(normal(4, 10, 21), type), indices, **options)
 
-for type, weighted, smoothing in itertools.product(["f32", "bf16"], (False, True), (None, 0.25)):
+for type, weighted, smoothing in itertools.product(
+    ["f32", "bf16", "f64"], (False, True), (None, 0.3)
+):
     for reduction, ignored, policy in [
         ("none", None, None),
         ("sum", 3, "zero"),
@@ -71,7 +77,7 @@ for type, weighted, smoothing in itertools.product(["f32", "bf16"], (False, True
         case = suite.case("cross_entropy", type, reduction, policy)
         targets = np.array([[0, 3, 36, 5], [-1, 37, 3, -2] if policy else [1, 2, 3, 20]])
         inputs = case.input(2 * normal(2, 4, 37), type), case.input(targets, "i64")
-        weights = [case.input(1 + normal(37) ** 2)] if weighted else []
+        weights = [case.input(1 + normal(37) ** 2, wide(type))] if weighted else []
         options = {"reduction": reduction, "ignore_index": ignored, "out_of_range": policy}
         options["label_smoothing"] = smoothing
         loss, lse = case.op("cross_entropy", *inputs, *weights, **options)
@@ -79,7 +85,9 @@ for type, weighted, smoothing in itertools.product(["f32", "bf16"], (False, True
         case.op("cross_entropy_backward", *inputs, lse, grad, *weights, **options)
         case.keep(lse)
         if not policy:
-            case.op("cross_entropy_stats", *inputs, *weights, type="f32", label_smoothing=smoothing)
+            case.op(
+                "cross_entropy_stats", *inputs, *weights, type=wide(type), label_smoothing=smoothing
+            )
 
 case = suite.case("dropped_targets_keep_the_softmax")
 logits, targets = case.input(normal(4, 37)), case.input([3, -1, 37, 36], "i32")
@@ -109,20 +117,21 @@ for type in FLOATS:
         inputs = [case.input(data, type) for data in (q, k, v)]
         inputs += [case.input(data > 0 if mask_type == "i1" else data, mask_type) for data in mask]
         inputs += [] if offset is None else [case.input(offset, "i64")]
-        options = {"equation": equation, "scale": 0.25, "causal": causal}
+        options = {"equation": equation, "scale": 0.3, "causal": causal}
         output, lse = case.op("attention", *inputs, **options)
         grad = case.input(normal(*output.shape), type)
         case.op("attention_backward", *inputs, output, lse, grad, **options)
-        case.op("attention_stats", *inputs, type="f32", **options)
+        if type in HAS_STEPS:
+            case.op("attention_stats", *inputs, type="f32", **options)
         case.keep(output)
         case.keep(lse)
 
 # Each hidden key has some weight at -1.5. At -300 only those of the queries that see no key do.
-for (hiding, mask), constant in itertools.product(
-    [("fill", ""), ("fill", ",st"), ("causal_bias", "")], (-1.5, -300.0)
+for (hiding, mask), constant, type in itertools.product(
+    [("fill", ""), ("fill", ",st"), ("causal_bias", "")], (-1.5, -300.0), ("f32", "f64")
 ):
-    case = suite.case("attention", hiding)
-    inputs = [case.input(normal(2, length, 8)) for length in (100, 140, 140)]
+    case = suite.case("attention", hiding, type)
+    inputs = [case.input(normal(2, length, 8), type) for length in (100, 140, 140)]
     inputs += [case.input(np.tri(100, 140, -20) == 0, "i1")] if mask else []
     inputs += [case.input(-3, "i64")]
     options = {
@@ -132,7 +141,9 @@ for (hiding, mask), constant in itertools.product(
         hiding: constant,
     }
     output, lse = case.op("attention", *inputs, **options)
-    case.op("attention_backward", *inputs, output, lse, case.input(normal(2, 100, 8)), **options)
+    case.op(
+        "attention_backward", *inputs, output, lse, case.input(normal(2, 100, 8), type), **options
+    )
     case.keep(output)
 
 # The scores are small integers, so that rounding meets no near tie. Below -16 they overflow f16.

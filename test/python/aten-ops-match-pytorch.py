@@ -189,3 +189,14 @@ for table in (direct, decomposed, exact):
 # CHECK: direct: ok
 # CHECK-NEXT: decomposed: ok
 # CHECK-NEXT: exact: ok
+
+# One step in f32 would show at this tolerance.
+inputs = tuple(x.double() if x.is_floating_point() else x for x in inputs)
+for table in (direct, decomposed):
+    module, name = Table(table), f"{table.__name__}_f64"
+    model = shardc.export(module, inputs, scratch(name), mesh={"tp": 3}, shardings=shardings)
+    got = load(model)(*inputs)
+    wanted = {key: x for key, x in module(*inputs).items() if x.dtype == torch.float64}
+    compare(name, {key: got[key] for key in wanted}, wanted, 1e-12)
+# CHECK-NEXT: direct_f64: ok
+# CHECK-NEXT: decomposed_f64: ok

@@ -70,7 +70,7 @@ refused(model, x, 1)
 refused(load, "nonsense")
 refused(shardc.load, source)
 # CHECK-NEXT: refused: main takes the inputs (x, k), but got 1 by position
-# CHECK-NEXT: refused: x has type float64, but the model takes float32
+# CHECK-NEXT: refused: input 'x': expected f32[2, 3], got f64[2, 3]
 # CHECK-NEXT: refused: k cannot be read as a tensor of int32
 # CHECK-NEXT: refused: k cannot be read as a tensor of int32
 # CHECK-NEXT: refused: {{.*}}x{{.*}}2

@@ -2,7 +2,7 @@
 // RUN: shardc-opt --split-input-file --verify-diagnostics %s
 
 // expected-error @below {{unsupported element type}}
-func.func @f(%a: tensor<4xf64>) {
+func.func @f(%a: tensor<4xf80>) {
   return
 }
 

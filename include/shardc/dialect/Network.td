@@ -1,5 +1,14 @@
 // Along a sharded dimension these ops split into local statistics, one small all-reduce and a
-// local finish. Statistics are f32, and stand in a last dimension of their own.
+// local finish. Statistics are f32, and stand in a last dimension of their own. On f64 the ops are
+// replaced by basic ones, and all that is called f32 below is f64.
+
+// Read as an f64, and rounded to the type in which the op computes. The bits of an f32, written in
+// hexadecimal, would read as a subnormal number, so those are refused.
+def RealAttr : FloatAttrBase<F64, "float"> {
+  let predicate = CPred<"::llvm::isa<::mlir::FloatAttr>($_self) && "
+                        "std::fpclassify(::llvm::cast<::mlir::FloatAttr>($_self)"
+                        ".getValueAsDouble()) != FP_SUBNORMAL">;
+}
 
 class Spmd_Softmax<string mnemonic, dag options = (ins UnitAttr:$keeps_infinity)>
     : Spmd_Op<mnemonic, !con((ins Tensor:$input, I64Attr:$dim), options), "$input `dim` $dim">;
@@ -55,7 +64,7 @@ def Spmd_SoftmaxBackwardFinishOp : Spmd_Op<"softmax_backward_finish",
 }
 
 def Spmd_LayerNormOp : Spmd_Op<"layer_norm",
-    (ins Tensor:$input, Variadic<Tensor>:$affine, F32Attr:$epsilon, UnitAttr:$rms),
+    (ins Tensor:$input, Variadic<Tensor>:$affine, RealAttr:$epsilon, UnitAttr:$rms),
     "$input (`,` $affine^)? `epsilon` $epsilon"> {
   let summary = "Normalises the last dimension, then applies an optional gain and bias";
   let description = "With `rms` the mean is not subtracted. Gain and bias have the input's type.";
@@ -90,7 +99,7 @@ def Spmd_EmbeddingBackwardOp : Spmd_Op<"embedding_backward",
 }
 
 defvar LossOptions = (ins OptionalAttr<I64Attr>:$ignore_index,
-                          OptionalAttr<F32Attr>:$label_smoothing,
+                          OptionalAttr<RealAttr>:$label_smoothing,
                           OptionalAttr<StrAttr>:$out_of_range);
 
 def Spmd_CrossEntropyOp : Spmd_Op<"cross_entropy",
@@ -136,9 +145,9 @@ def Spmd_CrossEntropyBackwardOp : Spmd_Op<"cross_entropy_backward",
   }];
 }
 
-defvar AttentionInputs = (ins StrAttr:$equation, Variadic<Tensor>:$inputs, F32Attr:$scale,
-                              OptionalAttr<StrAttr>:$causal, OptionalAttr<F32Attr>:$fill,
-                              OptionalAttr<F32Attr>:$causal_bias,
+defvar AttentionInputs = (ins StrAttr:$equation, Variadic<Tensor>:$inputs, RealAttr:$scale,
+                              OptionalAttr<StrAttr>:$causal, OptionalAttr<RealAttr>:$fill,
+                              OptionalAttr<RealAttr>:$causal_bias,
                               OptionalAttr<StrAttr>:$score_type);
 defvar AttentionFormat = "$equation $inputs `scale` $scale (`causal` $causal^)?";
 

@@ -24,7 +24,7 @@ def Spmd_EinsumOp : Spmd_Op<"einsum", (ins StrAttr:$equation, Variadic<Tensor>:$
                             "$equation $inputs"> {
   let summary = "A contraction of one or more operands, such as `\"mk,kn->mn\"`";
   let description = [{
-    No letter repeats within a term. Operands share an element type. Floats accumulate in f32, and
+    No letter repeats within a term. Operands share an element type. bf16 and f16 sum in f32, and
     the result may be f32 where the operands are bf16 or f16.
   }];
 }

@@ -1,4 +1,5 @@
 // Elementwise arithmetic and rounding.
+#include "lib/kernel/math_f64.h"
 #include "lib/ops/elementwise.h"
 #include "lib/ops/families/families.h"
 #include "lib/ops/magnitude.h"
@@ -273,7 +274,7 @@ static Scalar fmod_f32(Body *b, Scalar x, Scalar y) {
 
 static Scalar rem_body(Operands in) {
   if (is_float(in))
-    return fmod_f32(in.body, in.x, in.y);
+    return (in.x->type == F64 ? fmod_f64 : fmod_f32)(in.body, in.x, in.y);
   return binary(in.body, S_SUB, in.x, binary(in.body, S_MUL, div_body(in), in.y));
 }
 
@@ -332,7 +333,8 @@ static void gradient_fma(Pullback *p) {
 
 static Scalar fma_body(Operands in) {
   return rounded(
-      in, make_node(in.body, (ScalarNode){{in.x, in.y, in.z}, .opcode = S_FMA, .type = F32}));
+      in,
+      make_node(in.body, (ScalarNode){{in.x, in.y, in.z}, .opcode = S_FMA, .type = in.x->type}));
 }
 
 const OpInfo arithmetic_ops[] = {

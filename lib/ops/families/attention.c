@@ -123,7 +123,7 @@ static bool bind_lse(RuleBuilder *r, AttentionLetters *roles, int tensor) {
         (Letter){.is_bound = true, .factor = WHOLE, .size = LSE_FIELDS};
     term_append(term, fields);
   }
-  return bind_typed(r, roles, tensor, term, SHARDC_F32);
+  return bind_typed(r, roles, tensor, term, dtype_computed(r->shapes[0].type));
 }
 
 static bool describe_attention(RuleBuilder *r, Op op) {
@@ -157,9 +157,9 @@ static bool describe_backward(RuleBuilder *r, Op op) {
   // Twice the forward op's products, and the scores once more.
   r->rule.flops = 2 * r->rule.flops + 2 * (double)roles.letters.at[(int)roles.depth].size;
   for (int i = QUERY; i <= VALUE; i++) {
-    bool widens = r->out[i].type == SHARDC_F32 && r->program->stage >= STAGE_COLLECTIVES;
+    bool widens = r->out[i].type == dtype_computed(type) && r->program->stage >= STAGE_COLLECTIVES;
     if (!bind_typed(r, &roles, r->rule.operands + i, roles.equation.inputs[i],
-                    widens ? SHARDC_F32 : type))
+                    widens ? r->out[i].type : type))
       return false;
   }
   return bind_typed(r, &roles, output, roles.equation.output, type) &&
@@ -447,21 +447,41 @@ static void score_term(const Equation *equation, Term term) {
 static Value contracted(Builder *b, Value x, const char *x_term, Value y, const char *y_term,
                         const char *term) {
   g_autofree char *equation = g_strdup_printf("%s,%s->%s", x_term, y_term, term);
-  return build_einsum(b, equation, x, y, SHARDC_F32);
+  return build_einsum(b, equation, x, y, wide_type(x));
 }
 
-static Value is_future(const Pullback *p, const char *scores, Shape shape, int named_operands) {
-  Builder *b = p->b;
-  const char *causal = attr_string(p->op, "causal");
+static Value is_future(Builder *b, Op op, const char *scores, Shape shape, int named_operands) {
+  const char *causal = attr_string(op, "causal");
   Value places[2];
   shape.type = SHARDC_I64;
   for (int i = 0; i < 2; i++) {
     int dim = term_find(scores, causal[i]);
     places[i] = build_iota(b, shape_reduced(shape, ~(1U << dim), true), dim);
   }
-  if (operand_count(p->op) > named_operands)
-    places[0] = plus(b, places[0], operand(p->op, named_operands));
+  if (operand_count(op) + (is_backward(op) ? SAVED_OUTPUT : 0) > named_operands)
+    places[0] = plus(b, places[0], operand(op, named_operands));
   return build_compare(b, "gt", places[1], places[0]);
+}
+
+static Value with_bias(Builder *b, Op op, Value scores, Value bias) {
+  Value sum = plus(b, scores, bias);
+  DType narrow;
+  if (!attr_flag(op, "score_type") || !dtype_parse(attr_string(op, "score_type"), &narrow))
+    return sum;
+  return build_where(b, compared(b, bias, "eq", 0), sum,
+                     build_cast(b, build_cast(b, sum, narrow), dtype_of(sum)));
+}
+
+// The scores with any added mask, before keys are hidden.
+static Value open_scores(Builder *b, Op op, const Equation *e, const char *term) {
+  Value scores =
+      contracted(b, operand(op, QUERY), e->inputs[QUERY], operand(op, KEY), e->inputs[KEY], term);
+  scores = build_with_scalar(b, OP_MUL, scores, attr_float(op, "scale", 1));
+  if (e->count == MASK || dtype_of(operand(op, MASK)) == SHARDC_I1)
+    return scores;
+  return with_bias(
+      b, op, scores,
+      build_aligned(b, build_cast(b, operand(op, MASK), dtype_of(scores)), e->inputs[MASK], term));
 }
 
 static Value mask_gradient(const Pullback *p, const SavedLse *saved) {
@@ -470,21 +490,14 @@ static Value mask_gradient(const Pullback *p, const SavedLse *saved) {
   Equation e = equation_of(op);
   Term term;
   score_term(&e, term);
-  Value scores =
-      contracted(b, operand(op, QUERY), e.inputs[QUERY], operand(op, KEY), e.inputs[KEY], term);
+  Value scores = open_scores(b, op, &e, term);
   Shape shape = shape_of(b->program, scores);
   unsigned last = 1U << (shape.rank - 1);
   Shape column = shape_reduced(shape, last, true);
-  Value mask = build_aligned(b, widened(b, operand(op, MASK)), e.inputs[MASK], term);
-  scores = plus(b, build_with_scalar(b, OP_MUL, scores, attr_float(op, "scale", 1)), mask);
-  DType narrow;
-  if (attr_flag(op, "score_type") && dtype_parse(attr_string(op, "score_type"), &narrow))
-    scores = build_where(b, compared(b, mask, "eq", 0), scores,
-                         widened(b, build_cast(b, scores, narrow)));
   Value lse = result(saved->op, 1);
   Value hidden = compared(b, build_reshape(b, build_plain_lse(b, lse), column), "eq", -INFINITY);
   if (attr_string(op, "causal"))
-    hidden = build_binary(b, OP_OR, hidden, is_future(p, term, shape, e.count));
+    hidden = build_binary(b, OP_OR, hidden, is_future(b, op, term, shape, e.count));
   Value weights = dropped_where(b, hidden, build_unary(b, OP_EXP, build_minus_lse(b, scores, lse)));
 
   Value score_slope = saved->slope;
@@ -513,11 +526,77 @@ static void gradient_attention(Pullback *p) {
     p->dx[MASK] = mask_gradient(p, &saved);
 }
 
+// Decompositions, which store the whole score matrix
+
+// `replaced` becomes where a key's score is -inf or the `fill`, or NO_VALUE.
+static Value all_scores(Builder *b, Op op, const Equation *e, const char *term, Value *replaced) {
+  Value scores = open_scores(b, op, e, term), hidden = NO_VALUE;
+  *replaced = NO_VALUE;
+  if (attr_flag(op, "causal"))
+    hidden = is_future(b, op, term, shape_of(b->program, scores), e->count);
+  if (attr_flag(op, "causal_bias"))
+    return with_bias(
+        b, op, scores,
+        kept_where(b, hidden, scalar_like(b, scores, attr_float(op, "causal_bias", 0))));
+  if (e->count > MASK && dtype_of(operand(op, MASK)) == SHARDC_I1) {
+    Value masked =
+        build_unary(b, OP_NOT, build_aligned(b, operand(op, MASK), e->inputs[MASK], term));
+    hidden = hidden.ptr ? build_binary(b, OP_OR, hidden, masked) : masked;
+  }
+  *replaced = hidden;
+  return hidden.ptr ? build_where(b, hidden,
+                                  scalar_like(b, scores, attr_float(op, "fill", -INFINITY)), scores)
+                    : scores;
+}
+
+static bool decompose_attention(Builder *b, Op op, Value *results) {
+  Equation e = equation_of(op);
+  Term term;
+  score_term(&e, term);
+  Value replaced, scores = all_scores(b, op, &e, term, &replaced);
+  int last = rank_of(scores) - 1;
+  Value max = shifting_max(b, scores, last);
+  Value powers = build_unary(b, OP_EXP, minus(b, scores, finite_or_zero(b, max)));
+  // The largest score alone adds 1, so this only changes a query that sees no key.
+  Value sum = build_with_scalar(b, OP_MAX, build_reduce(b, "sum", powers, 1U << last, true), 0.5);
+  Value values =
+      contracted(b, powers, term, widened(b, operand(op, VALUE)), e.inputs[VALUE], e.output);
+  results[0] = build_cast(b, over(b, values, sum), dtype_of(result(op, 0)));
+  results[1] = build_lse_record(b, max, build_unary(b, OP_LOG, sum));
+  return true;
+}
+
+static bool decompose_backward(Builder *b, Op op, Value *results) {
+  Equation e = equation_of(op);
+  Term term;
+  score_term(&e, term);
+  Value replaced, scores = all_scores(b, op, &e, term, &replaced), in[MASK], out[MASK];
+  for (int i = QUERY; i <= VALUE; i++)
+    in[i] = widened(b, operand(op, i));
+  int count = operand_count(op);
+  Value dy = widened(b, operand(op, count + OUTPUT_GRADIENT));
+  Value weights =
+      build_unary(b, OP_EXP, build_minus_lse(b, scores, operand(op, count + SAVED_LSE)));
+  weights = dropped_where(b, compared(b, scores, "eq", -INFINITY), weights);
+  Value products = times(b, dy, widened(b, operand(op, count + SAVED_OUTPUT)));
+  Value slope = minus(b, contracted(b, dy, e.output, in[VALUE], e.inputs[VALUE], term),
+                      build_reduce(b, "sum", products, 1U << (rank_of(dy) - 1), true));
+  slope = build_with_scalar(b, OP_MUL, times(b, weights, slope), attr_float(op, "scale", 1));
+  slope = replaced.ptr ? dropped_where(b, replaced, slope) : slope;
+  out[QUERY] = contracted(b, slope, term, in[KEY], e.inputs[KEY], e.inputs[QUERY]);
+  out[KEY] = contracted(b, slope, term, in[QUERY], e.inputs[QUERY], e.inputs[KEY]);
+  out[VALUE] = contracted(b, weights, term, dy, e.output, e.inputs[VALUE]);
+  for (int i = QUERY; i <= VALUE; i++)
+    results[i] = build_cast(b, out[i], dtype_of(result(op, i)));
+  return true;
+}
+
 const OpInfo attention_ops[] = {
     {OP_ATTENTION, 0, LOWER_RUNTIME, describe_attention, .expand = expand_attention,
-     .split = split_attention, .fold = fold_attention, .gradient = gradient_attention},
+     .decompose = decompose_attention, .split = split_attention, .fold = fold_attention,
+     .gradient = gradient_attention},
     {OP_ATTENTION_STATS, 0, LOWER_RUNTIME, describe_stats},
     {OP_ATTENTION_BACKWARD, TRAIT_WIDENS, LOWER_RUNTIME, describe_backward,
-     .expand = expand_backward, .fold = fold_attention},
+     .expand = expand_backward, .decompose = decompose_backward, .fold = fold_attention},
     {0},
 };

@@ -48,8 +48,9 @@ static Value evaluate_cast(const Constants *in) {
   if (type == SHARDC_I1)
     return build_integer(b, type, x.real != 0);
   if (dtype_is_float(type))
-    return dtype_is_float(in->type) || fabs(x.real) < 0x1p53 ? build_scalar(b, type, (float)x.real)
-                                                             : NO_VALUE;
+    return dtype_is_float(in->type) || fabs(x.real) < 0x1p53
+               ? build_scalar(b, type, as_computed(type, x.real))
+               : NO_VALUE;
   if (!dtype_is_float(in->type))
     return build_integer(b, type, wrapped(type, x.bits));
   bool fits = fabs(x.real) < 0x1p53 && wrapped(type, (int64_t)x.real) == (int64_t)x.real &&
@@ -81,7 +82,12 @@ static Scalar cast_body(Operands in) {
     return compare_with(b, NE, in.x, 0);
   if (!dtype_is_float(to))
     return is_float(in) ? saturate(b, in.x, to) : resize(b, computed_type(to), in.x, has_sign);
-  return round_to(b, to, convert(b, has_sign ? S_TO_FLOAT : S_UNSIGNED_TO_FLOAT, F32, in.x));
+  // An f64 reaches a 16-bit float by way of f32, as in PyTorch.
+  ScalarType type = computed_type(to);
+  return round_to(b, to,
+                  is_float(in)
+                      ? resize(b, type, in.x, true)
+                      : convert(b, has_sign ? S_TO_FLOAT : S_UNSIGNED_TO_FLOAT, type, in.x));
 }
 
 static bool describe_bitcast(RuleBuilder *r, Op op) {

@@ -160,6 +160,29 @@ static bool expand_table_lookup(Builder *b, Op op, Value *results) {
   return true;
 }
 
+static bool decompose_embedding_backward(Builder *b, Op op, Value *results) {
+  Shape table = result_shape(b, op, 0);
+  Shape wide = shape_retyped(table, wide_type(result(op, 0)));
+  Value grad = build_cast(b, operand(op, 0), wide.type), indices = operand(op, 1);
+  Equation equation = {2, {"zy"}};
+  for (int dim = 0; dim < rank_of(indices); dim++)
+    equation.inputs[1][dim] = equation.output[dim] = (char)('a' + dim);
+  term_append(equation.output, 'y');
+  if (attr_flag(op, "padding_idx")) {
+    Value column = build_reshape(b, indices, shape_appended(shape_of(b->program, indices), 1));
+    Value padding = build_integer(b, SHARDC_I64, attr_int(op, "padding_idx", 0));
+    grad =
+        dropped_where(b, build_compare(b, "eq", build_cast(b, column, SHARDC_I64), padding), grad);
+  }
+  Value start = operand_count(op) > 2 ? widened(b, operand(op, 2)) : build_full(b, wide, 0);
+  Value sum = build(b, OP_SCATTER, VALUES(start, grad, indices), wide,
+                    ATTRS(text_attr(b, "kind", "sum"),
+                          text_attr(b, "equation", equation_text(b->program, &equation)),
+                          same_attr(op, "out_of_range")));
+  results[0] = build_cast(b, sum, table.type);
+  return true;
+}
+
 // The last operands index the dimensions that the output lacks.
 static Domain lookup_domain(Program *program, Op op, int index) {
   Equation equation = equation_of(op);
@@ -302,8 +325,8 @@ static void scattered_product_gradient(Pullback *p) {
 static void scattered_extremum_gradient(Pullback *p) {
   Builder *b = p->b;
   Value best = result(p->op, 0);
-  Value input_wins = widened(b, build_compare(b, "eq", operand(p->op, 0), best));
-  Value update_wins = widened(b, build_compare(b, "eq", operand(p->op, 1), gathered(p, best)));
+  Value input_wins = equal_indicator(b, operand(p->op, 0), best);
+  Value update_wins = equal_indicator(b, operand(p->op, 1), gathered(p, best));
   Value share = over(b, widened(b, p->dy[0]), scattered(p, "sum", input_wins, update_wins));
   p->dx[0] = times(b, input_wins, share);
   p->dx[1] = times(b, update_wins, gathered(p, share));
@@ -467,7 +490,7 @@ const OpInfo indexing_ops[] = {
     {OP_EMBEDDING, TRAIT_SELECTS, LOWER_RUNTIME, describe_embedding, .expand = expand_table_lookup,
      .gradient = gradient_embedding, .domain = table_domain},
     {OP_EMBEDDING_BACKWARD, 0, LOWER_RUNTIME, describe_embedding_backward,
-     .expand = expand_table_lookup, .gradient = gradient_embedding_backward, .overwrites = 1 << 2,
-     .domain = table_domain},
+     .expand = expand_table_lookup, .decompose = decompose_embedding_backward,
+     .gradient = gradient_embedding_backward, .overwrites = 1 << 2, .domain = table_domain},
     {0},
 };

@@ -23,7 +23,7 @@ static int stat_count(Op op) {
 }
 
 static Shape loss_stats_shape(Op op, Shape logits) {
-  return stats_shape(logits, logits.rank - 1, SHARDC_F32, stat_count(op));
+  return stats_shape(logits, logits.rank - 1, dtype_computed(logits.type), stat_count(op));
 }
 
 static Shape row_shape(const RuleBuilder *r, DType type) {
@@ -40,7 +40,7 @@ static bool describe_inputs(RuleBuilder *r, Op op, int class_flags, Factors *fac
   double smoothing = attr_float(op, "label_smoothing", 0);
   if (!(smoothing >= 0 && smoothing <= 1))
     return op_error(op, "label_smoothing must lie between 0 and 1");
-  Shape weights = {SHARDC_F32, 1, {logits->dims[logits->rank - 1]}};
+  Shape weights = {dtype_computed(logits->type), 1, {logits->dims[logits->rank - 1]}};
   if (class_weights(op).ptr && !expect_shape(r, r->rule.operands - 1, weights))
     return false;
   *factors = rule_factors(r, logits, 0);
@@ -52,14 +52,15 @@ static bool describe_inputs(RuleBuilder *r, Op op, int class_flags, Factors *fac
 
 // The loss, or its gradient: one value per row or one in all, in f32 or the logits' type.
 static bool describe_loss_value(RuleBuilder *r, int tensor, Factors factors) {
-  DType type = r->shapes[tensor].type == SHARDC_F32 ? SHARDC_F32 : r->shapes[0].type;
+  DType wide = dtype_computed(r->shapes[0].type);
+  DType type = r->shapes[tensor].type == wide ? wide : r->shapes[0].type;
   rule_map_leading(r, tensor, factors);
   return expect_shape(r, tensor,
                       attr_is(r->op, "reduction", "none") ? row_shape(r, type) : (Shape){type});
 }
 
 static bool describe_lse(RuleBuilder *r, int tensor, Factors factors) {
-  Shape rows = row_shape(r, SHARDC_F32);
+  Shape rows = row_shape(r, dtype_computed(r->shapes[0].type));
   if (!expect_shape(r, tensor,
                     expects_lse_record(r, tensor, rows.rank) ? lse_record_shape(rows) : rows))
     return false;
@@ -143,12 +144,12 @@ static Value mean_divisor(Builder *b, Op op) {
   if (class_weights(op).ptr)
     return sum_all(b, masked(b, counted, target_weights(b, op), 0));
   if (counted.ptr)
-    return build_cast(b, sum_all(b, build_cast(b, counted, SHARDC_I64)), SHARDC_F32);
-  return build_element_count(b, SHARDC_F32, operand_shape(b, op, 1));
+    return build_cast(b, sum_all(b, build_cast(b, counted, SHARDC_I64)), wide_type(operand(op, 0)));
+  return build_element_count(b, wide_type(operand(op, 0)), operand_shape(b, op, 1));
 }
 
 static Shape rows_of(Builder *b, Op op) {
-  return shape_retyped(operand_shape(b, op, 1), SHARDC_F32);
+  return shape_retyped(operand_shape(b, op, 1), wide_type(operand(op, 0)));
 }
 
 static bool is_record(Op op, Value lse) {
@@ -156,8 +157,9 @@ static bool is_record(Op op, Value lse) {
 }
 
 static bool is_basic(Op op, Value loss, Value lse) {
-  return attr_is(op, "reduction", "none") && dtype_of(loss) == SHARDC_F32 && is_record(op, lse) &&
-         !attr_is(op, "out_of_range", "clamp") && !attr_is(op, "out_of_range", "fill");
+  return attr_is(op, "reduction", "none") && dtype_of(loss) == wide_type(operand(op, 0)) &&
+         is_record(op, lse) && !attr_is(op, "out_of_range", "clamp") &&
+         !attr_is(op, "out_of_range", "fill");
 }
 
 // The op per row, with the attributes that the kernels know. `extra` follow the targets.
@@ -188,8 +190,8 @@ static bool expand_cross_entropy(Builder *b, Op op, Value *results) {
   Value loss = result(basic, 0);
   if (attr_is(op, "out_of_range", "fill")) {
     Value bad = build_unary(b, OP_NOT, indices_in_range(b, operand(op, 1), class_count(b, op)));
-    loss = build_where(b, both_masks(b, not_ignored(b, op), bad), build_scalar(b, SHARDC_F32, NAN),
-                       loss);
+    loss = build_where(b, both_masks(b, not_ignored(b, op), bad),
+                       build_scalar(b, wide_type(operand(op, 0)), NAN), loss);
   }
   if (!attr_is(op, "reduction", "none"))
     loss = sum_all(b, loss);
@@ -218,7 +220,7 @@ static Value uniform_loss(Builder *b, Op op, Value stats, Value log_sum) {
   Shape rows = rows_of(b, op);
   Value sum = times(b, stats_field(b, stats, LOSS_WEIGHT, rows), log_sum);
   sum = plus(b, sum, stats_field(b, stats, LOSS_GAPS, rows));
-  return over(b, sum, build_size(b, SHARDC_F32, class_count(b, op)));
+  return over(b, sum, build_size(b, wide_type(operand(op, 0)), class_count(b, op)));
 }
 
 static bool split_cross_entropy(Builder *b, Op op, Value *results) {
@@ -232,7 +234,8 @@ static bool split_cross_entropy(Builder *b, Op op, Value *results) {
   Value log_sum = build_unary(b, OP_LOG, stats_field(b, stats, LOSS_SUM, rows));
   if (!attr_flag(op, "keeps_infinity"))
     log_sum =
-        masked(b, build_compare(b, "ne", max, build_scalar(b, SHARDC_F32, INFINITY)), log_sum, NAN);
+        masked(b, build_compare(b, "ne", max, build_scalar(b, wide_type(operand(op, 0)), INFINITY)),
+               log_sum, NAN);
   // Subtracting first keeps a small loss exact beside large logits.
   Value gap = minus(b, max, stats_field(b, stats, LOSS_TARGET, rows));
   Value loss = plus(b, gap, log_sum);
@@ -247,6 +250,64 @@ static bool split_cross_entropy(Builder *b, Op op, Value *results) {
   results[0] = masked(b, counted_rows(b, op), loss, 0);
   results[1] =
       build_lse_record(b, build_reshape(b, max, column), build_reshape(b, log_sum, column));
+  return true;
+}
+
+static Value all_class_weights(Builder *b, Op op) {
+  Shape shape = {wide_type(operand(op, 0)), 1, {class_count(b, op)}};
+  return class_weights(op).ptr ? class_weights(op) : build_full(b, shape, 1);
+}
+
+static bool decompose_stats(Builder *b, Op op, Value *results) {
+  Value x = widened(b, operand(op, 0));
+  int last = rank_of(x) - 1;
+  Shape column = shape_appended(rows_of(b, op), 1);
+  Value fields[LOSS_FIELDS] = {[LOSS_MAX] = shifting_max(b, x, last)};
+  Value shifted = minus(b, x, finite_or_zero(b, fields[LOSS_MAX]));
+  fields[LOSS_SUM] = build_reduce(b, "sum", build_unary(b, OP_EXP, shifted), 1U << last, true);
+
+  Equation equation = {2};
+  for (int dim = 0; dim < last; dim++)
+    equation.inputs[0][dim] = equation.inputs[1][dim] = equation.output[dim] = (char)('a' + dim);
+  equation.inputs[0][last] = 'z';
+  Value targets = masked(b, not_ignored(b, op), operand(op, 1), 0);
+  Value picked = build_gather(b, equation_text(b->program, &equation), x, VALUES(targets),
+                              attr_is(op, "out_of_range", "zero") ? "zero" : "error");
+  fields[LOSS_TARGET] = build_reshape(b, picked, column);
+  if (stat_count(op) == LOSS_FIELDS) {
+    Value weights = all_class_weights(b, op),
+          gaps = times(b, build_unary(b, OP_NEG, shifted), weights);
+    fields[LOSS_GAPS] = build_reduce(b, "sum", gaps, 1U << last, true);
+    fields[LOSS_WEIGHT] = build_broadcast(b, sum_all(b, weights), column);
+  }
+  results[0] = build_concatenate(b, fields, stat_count(op), last);
+  return true;
+}
+
+// grad * (softmax * the sum of the shares - the shares), where a class's share is its weight times
+// its part in the smoothed target.
+static bool decompose_backward(Builder *b, Op op, Value *results) {
+  Shape shape = operand_shape(b, op, 0), column = shape_appended(rows_of(b, op), 1);
+  Value classes = build_iota(b, (Shape){SHARDC_I64, 1, {class_count(b, op)}}, 0);
+  Value targets = build_reshape(b, build_cast(b, operand(op, 1), SHARDC_I64), column);
+  double smoothing = attr_float(op, "label_smoothing", 0);
+  Value total = build_scalar(b, column.type, 1 - smoothing);
+  if (class_weights(op).ptr)
+    total = times(b, total, build_reshape(b, target_weights(b, op), column));
+  Value shares = kept_where(b, build_compare(b, "eq", classes, targets), total);
+  if (smoothing > 0) {
+    Value part = scalar_over(b, smoothing, build_size(b, column.type, class_count(b, op)));
+    Value spread = times(b, all_class_weights(b, op), part);
+    shares = plus(b, shares, spread);
+    total = plus(b, total, sum_all(b, spread));
+  }
+  Value softmax = build_unary(b, OP_EXP, build_minus_lse(b, operand(op, 0), operand(op, 2)));
+  Value dx = times(b, minus(b, times(b, softmax, total), shares),
+                   build_reshape(b, operand(op, 3), column));
+  Value counted = counted_rows(b, op);
+  if (counted.ptr)
+    dx = kept_where(b, build_reshape(b, counted, column), dx);
+  results[0] = build_cast(b, dx, shape.type);
   return true;
 }
 
@@ -267,7 +328,8 @@ static bool absorb_flattening(Builder *b, Op op, Value *results) {
   if (!logits.ptr || runs.from[runs.count - 1] != rank_of(logits) - 1)
     return false;
   Shape whole = shape_of(b->program, logits);
-  Shape rows = shape_retyped(shape_reduced(whole, 1U << (whole.rank - 1), false), SHARDC_F32);
+  Shape rows =
+      shape_retyped(shape_reduced(whole, 1U << (whole.rank - 1), false), wide_type(operand(op, 0)));
   Shape shapes[] = {rows, lse_record_shape(rows)};
 
   Value operands[MAX_OPERANDS] = {logits, build_reshape(b, operand(op, TARGETS), rows)};
@@ -289,7 +351,7 @@ static bool absorb_flattening(Builder *b, Op op, Value *results) {
 static bool absorb_widening(Builder *b, Op op, Value *results) {
   Op widening = plain_producer(operand(op, 0), OP_CAST);
   if (!widening.ptr || dtype_of(result(widening, 0)) != SHARDC_F32 ||
-      !dtype_is_float(dtype_of(operand(widening, 0))))
+      !dtype_has_kernels(dtype_of(operand(widening, 0))))
     return false;
   Value operands[MAX_OPERANDS] = {operand(widening, 0)};
   for (int i = 1; i < operand_count(op); i++)
@@ -328,7 +390,7 @@ static Value loss_backward(const Pullback *p, const char *reduction, bool smooth
 // minus those shares, and an infinite log-sum-exp makes the probabilities zero.
 static Value target_shares(const Pullback *p, Value logits, Value scale, bool smooths) {
   Builder *b = p->b;
-  Shape rows = shape_retyped(primal_shape(p, 1), SHARDC_F32);
+  Shape rows = rows_of(b, p->op);
   Value negated = build_broadcast(b, build_unary(b, OP_NEG, scale), rows);
   return loss_backward(
       p, "none", smooths,
@@ -372,10 +434,12 @@ static void gradient_cross_entropy(Pullback *p) {
 
 const OpInfo loss_ops[] = {
     {OP_CROSS_ENTROPY, TRAIT_ALWAYS_SPLIT, LOWER_NEVER, describe_cross_entropy,
-     .expand = expand_cross_entropy, .split = split_cross_entropy, .fold = fold_cross_entropy,
-     .gradient = gradient_cross_entropy, .domain = target_domain},
-    {OP_CROSS_ENTROPY_STATS, 0, LOWER_RUNTIME, describe_stats, .domain = target_domain},
+     .expand = expand_cross_entropy, .decompose = split_cross_entropy, .split = split_cross_entropy,
+     .fold = fold_cross_entropy, .gradient = gradient_cross_entropy, .domain = target_domain},
+    {OP_CROSS_ENTROPY_STATS, 0, LOWER_RUNTIME, describe_stats, .decompose = decompose_stats,
+     .domain = target_domain},
     {OP_CROSS_ENTROPY_BACKWARD, 0, LOWER_RUNTIME, describe_backward, .expand = expand_backward,
-     .fold = fold_cross_entropy, .overwrites = 1, .domain = target_domain},
+     .decompose = decompose_backward, .fold = fold_cross_entropy, .overwrites = 1,
+     .domain = target_domain},
     {0},
 };

@@ -1,6 +1,8 @@
 // Transcendental functions. Kernels compute them without branches or library calls. Each is within
 // a few units in the last place of an f32, and follows C at zeros, infinities and NaN. log2, log10,
-// cbrt and pow work in f64, so they are exact wherever an f32 can hold the true result.
+// cbrt and pow work in f64, so they are exact wherever an f32 can hold the true result. An f64
+// operand goes to lib/kernel/math_f64.h wherever the formula depends on the width.
+#include "lib/kernel/math_f64.h"
 #include "lib/ops/elementwise.h"
 #include "lib/ops/families/families.h"
 
@@ -9,13 +11,6 @@
 // ln 2 in two pieces. The first has 9 bits, so its multiples are exact.
 static const double LN2_HIGH = 0.693359375, LN2_LOW = M_LN2 - 0.693359375;
 
-// Coefficients come lowest power first.
-static Scalar horner(Body *b, Scalar x, const double *coefficients, int count) {
-  Scalar sum = constant_like(b, x, coefficients[count - 1]);
-  for (int i = count - 2; i >= 0; i--)
-    sum = muladd(b, sum, x, constant_like(b, x, coefficients[i]));
-  return sum;
-}
 #define POLYNOMIAL(b, x, ...) horner(b, x, COUNTED(double, __VA_ARGS__))
 
 static Scalar square(Body *b, Scalar x) {
@@ -23,20 +18,11 @@ static Scalar square(Body *b, Scalar x) {
 }
 
 static Scalar bits_of(Body *b, Scalar x) {
-  return convert(b, S_BITCAST, I32, x);
+  return convert(b, S_BITCAST, x->type == F64 ? I64 : I32, x);
 }
 
 static Scalar has_sign_bit(Body *b, Scalar x) {
   return compare_with(b, LT, bits_of(b, x), 0);
-}
-
-// These keep NaN.
-static Scalar at_most(Body *b, Scalar x, double limit) {
-  return choose(b, compare_with(b, GT, x, limit), constant_like(b, x, limit), x);
-}
-
-static Scalar at_least(Body *b, Scalar x, double limit) {
-  return choose(b, compare_with(b, LT, x, limit), constant_like(b, x, limit), x);
 }
 
 static Scalar power_of_two(Body *b, Scalar n) {
@@ -59,7 +45,9 @@ static ExpParts exponential(Body *b, Scalar x) {
                     muladd(b, square(b, r), series, r)};
 }
 
-static Scalar exp_f32(Body *b, Scalar x) {
+static Scalar exp_of(Body *b, Scalar x) {
+  if (x->type == F64)
+    return exp_f64(b, x);
   // Below the limit the result is 0. Computing that by underflow is slow on some processors.
   Scalar vanishes = compare_with(b, LT, x, -104);
   ExpParts e = exponential(b, at_most(b, choose(b, vanishes, constant_like(b, x, 0), x), 89));
@@ -82,7 +70,9 @@ static Scalar bounded_expm1(Body *b, Scalar x) {
   return choose(b, compare_with(b, EQ, e.n, 0), e.rest, binary(b, S_ADD, half, half));
 }
 
-static Scalar expm1_f32(Body *b, Scalar x) {
+static Scalar expm1_of(Body *b, Scalar x) {
+  if (x->type == F64)
+    return expm1_f64(b, x);
   return binary(b, S_COPYSIGN, bounded_expm1(b, at_most(b, at_least(b, x, -20), 89)), x);
 }
 
@@ -90,8 +80,9 @@ static void gradient_expm1(Pullback *p) {
   p->dx[0] = chain_rule(p, build_with_scalar(p->b, OP_ADD, wide_result(p), 1));
 }
 
-static Scalar tanh_f32(Body *b, Scalar x) {
-  Scalar e = bounded_expm1(b, binary_with(b, S_MUL, at_most(b, unary(b, S_ABS, x), 10), 2));
+static Scalar tanh_of(Body *b, Scalar x) {
+  Scalar twice = binary_with(b, S_MUL, at_most(b, unary(b, S_ABS, x), x->type == F64 ? 20 : 10), 2);
+  Scalar e = x->type == F64 ? expm1_f64(b, twice) : bounded_expm1(b, twice);
   return binary(b, S_COPYSIGN, binary(b, S_DIV, e, binary_with(b, S_ADD, e, 2)), x);
 }
 
@@ -100,8 +91,8 @@ static void gradient_tanh(Pullback *p) {
   p->dx[0] = chain_rule(p, one_minus(p->b, times(p->b, y, y)));
 }
 
-static Scalar sigmoid_f32(Body *b, Scalar x) {
-  Scalar e = exp_f32(b, unary(b, S_NEG, unary(b, S_ABS, x)));
+static Scalar sigmoid_of(Body *b, Scalar x) {
+  Scalar e = exp_of(b, unary(b, S_NEG, unary(b, S_ABS, x)));
   return binary(b, S_DIV, choose(b, compare_with(b, GE, x, 0), constant_like(b, x, 1), e),
                 binary_with(b, S_ADD, e, 1));
 }
@@ -138,15 +129,21 @@ static Scalar logarithm(Body *b, Scalar x, ScalarType type) {
   return choose(b, compare_with(b, GE, x, 0), value, constant_like(b, k, NAN));
 }
 
-static Scalar log_f32(Body *b, Scalar x) {
+static Scalar log_of(Body *b, Scalar x) {
+  if (x->type == F64)
+    return log_f64(b, x);
   return logarithm(b, x, F32);
 }
 
-static Scalar log2_f32(Body *b, Scalar x) {
+static Scalar log2_of(Body *b, Scalar x) {
+  if (x->type == F64)
+    return log2_f64(b, x);
   return resize(b, F32, binary_with(b, S_MUL, logarithm(b, x, F64), M_LOG2E), true);
 }
 
-static Scalar log10_f32(Body *b, Scalar x) {
+static Scalar log10_of(Body *b, Scalar x) {
+  if (x->type == F64)
+    return log10_f64(b, x);
   return resize(b, F32, binary_with(b, S_MUL, logarithm(b, x, F64), M_LOG10E), true);
 }
 
@@ -160,10 +157,10 @@ static void gradient_log(Pullback *p) {
 }
 
 // The quotient makes up for what 1 + x rounds away.
-static Scalar log1p_f32(Body *b, Scalar x) {
+static Scalar log1p_of(Body *b, Scalar x) {
   Scalar sum = binary_with(b, S_ADD, x, 1);
   Scalar value =
-      binary(b, S_MUL, log_f32(b, sum), binary(b, S_DIV, x, binary_with(b, S_SUB, sum, 1)));
+      binary(b, S_MUL, log_of(b, sum), binary(b, S_DIV, x, binary_with(b, S_SUB, sum, 1)));
   Scalar exact = binary(b, S_OR, compare_with(b, EQ, sum, 1), compare_with(b, EQ, x, INFINITY));
   return choose(b, exact, x, value);
 }
@@ -173,7 +170,7 @@ static void gradient_log1p(Pullback *p) {
   p->dx[0] = chain_rule(p, scalar_over(b, 1, build_with_scalar(b, OP_ADD, wide_operand(p, 0), 1)));
 }
 
-static Scalar sqrt_f32(Body *b, Scalar x) {
+static Scalar sqrt_of(Body *b, Scalar x) {
   return unary(b, S_SQRT, x);
 }
 
@@ -185,8 +182,8 @@ static double reciprocal_sqrt(double x) {
   return 1 / sqrt(x);
 }
 
-static Scalar rsqrt_f32(Body *b, Scalar x) {
-  return binary(b, S_DIV, constant_like(b, x, 1), sqrt_f32(b, x));
+static Scalar rsqrt_of(Body *b, Scalar x) {
+  return binary(b, S_DIV, constant_like(b, x, 1), sqrt_of(b, x));
 }
 
 static void gradient_rsqrt(Pullback *p) {
@@ -198,6 +195,8 @@ static void gradient_rsqrt(Pullback *p) {
 // |x| to an f64 power, as 2^n exp(r) with a whole n and a small r. Only the result is rounded to
 // f32.
 static Scalar magnitude_power(Body *b, Scalar x, Scalar y) {
+  if (x->type == F64)
+    return magnitude_power_f64(b, x, y);
   Scalar t = binary(b, S_MUL, y, logarithm(b, unary(b, S_ABS, x), F64));
   t = at_most(b, at_least(b, t, -200), 200);
   // Adding 1.5 * 2^52 rounds to an integer, and leaves that integer in the low bits.
@@ -210,7 +209,9 @@ static Scalar magnitude_power(Body *b, Scalar x, Scalar y) {
   return resize(b, F32, binary(b, S_MUL, series, scale), true);
 }
 
-static Scalar cbrt_f32(Body *b, Scalar x) {
+static Scalar cbrt_of(Body *b, Scalar x) {
+  if (x->type == F64)
+    return cbrt_f64(b, x);
   return binary(b, S_COPYSIGN, magnitude_power(b, x, real(b, F64, 1. / 3)), x);
 }
 
@@ -223,7 +224,7 @@ static Scalar is_fraction(Body *b, Scalar x) {
   return compare(b, NE, unary(b, S_FLOOR, x), x);
 }
 
-static Scalar pow_f32(Body *b, Scalar x, Scalar y) {
+static Scalar pow_of(Body *b, Scalar x, Scalar y) {
   Scalar is_one =
       binary(b, S_OR, compare_with(b, EQ, y, 0), compare_with(b, EQ, unary(b, S_ABS, x), 1));
   Scalar value =
@@ -259,7 +260,7 @@ static Scalar pow_body(Operands in) {
     return integer_power(in);
   if (in.y->opcode == S_CONSTANT && real_value(in.y) == 3)
     return rounded(in, binary(b, S_MUL, binary(b, S_MUL, in.x, in.x), in.x));
-  return rounded(in, pow_f32(b, in.x, in.y));
+  return rounded(in, pow_of(b, in.x, in.y));
 }
 
 static Value evaluate_pow(const Constants *in) {
@@ -292,7 +293,9 @@ static void gradient_pow(Pullback *p) {
 }
 
 // The coefficients here and in atan2 are minimax fits.
-static Scalar erf_f32(Body *b, Scalar x) {
+static Scalar erf_of(Body *b, Scalar x) {
+  if (x->type == F64)
+    return erf_f64(b, x);
   Scalar size = at_most(b, unary(b, S_ABS, x), 4);
   Scalar small = POLYNOMIAL(b, square(b, size), 0.128379166, -0.376126258, 0.112835853,
                             -0.026853816, 0.00518833444, -0.000801024716, 7.85402481e-05);
@@ -315,6 +318,8 @@ static void gradient_erf(Pullback *p) {
 // sin(x + quarters * pi / 2). An f32 times 28 bits of 1 / (2 pi) is exact in f64, so whole turns
 // drop out of each product without error, however large x is.
 static Scalar shifted_sine(Body *b, Scalar x, int quarters) {
+  if (x->type == F64)
+    return shifted_sine_f64(b, x, quarters);
   static const double pieces[] = {0x28be60dp-28,  0xb939105p-56,  0x4a7f09dp-84, 0x5f47d4dp-112,
                                   0x377036dp-140, 0x8a5664fp-168, 0x10e4107p-196};
   Scalar wide = resize(b, F64, x, true), turns = NULL;
@@ -337,7 +342,7 @@ static Scalar shifted_sine(Body *b, Scalar x, int quarters) {
                 unary(b, S_NEG, value), value);
 }
 
-static Scalar sin_f32(Body *b, Scalar x) {
+static Scalar sin_of(Body *b, Scalar x) {
   return choose(b, compare_with(b, EQ, x, 0), x, shifted_sine(b, x, 0));
 }
 
@@ -345,7 +350,7 @@ static void gradient_sin(Pullback *p) {
   p->dx[0] = chain_rule(p, build_unary(p->b, OP_COS, wide_operand(p, 0)));
 }
 
-static Scalar cos_f32(Body *b, Scalar x) {
+static Scalar cos_of(Body *b, Scalar x) {
   return shifted_sine(b, x, 1);
 }
 
@@ -355,8 +360,8 @@ static void gradient_cos(Pullback *p) {
 }
 
 // The two share their range reduction, since equal nodes are one node.
-static Scalar tan_f32(Body *b, Scalar x) {
-  return binary(b, S_DIV, sin_f32(b, x), cos_f32(b, x));
+static Scalar tan_of(Body *b, Scalar x) {
+  return binary(b, S_DIV, sin_of(b, x), cos_of(b, x));
 }
 
 static void gradient_tan(Pullback *p) {
@@ -364,7 +369,7 @@ static void gradient_tan(Pullback *p) {
   p->dx[0] = chain_rule(p, build_with_scalar(p->b, OP_ADD, times(p->b, y, y), 1));
 }
 
-static Scalar atan2_f32(Body *b, Scalar y, Scalar x) {
+static Scalar atan2_of(Body *b, Scalar y, Scalar x) {
   Scalar run = unary(b, S_ABS, x), rise = unary(b, S_ABS, y);
   Scalar t = binary(b, S_DIV, binary(b, S_MIN, run, rise), binary(b, S_MAX, run, rise));
   Scalar diagonal = choose(b, compare_with(b, EQ, run, 0), run, constant_like(b, x, 1));
@@ -372,7 +377,8 @@ static Scalar atan2_f32(Body *b, Scalar y, Scalar x) {
   Scalar z = square(b, t);
   Scalar series = POLYNOMIAL(b, z, -0.33333167, 0.199941372, -0.142142087, 0.106789384,
                              -0.0758057338, 0.0435534771, -0.0165811425, 0.00297457937);
-  Scalar angle = muladd(b, binary(b, S_MUL, t, z), series, t);
+  Scalar angle =
+      t->type == F64 ? unit_atan_f64(b, t) : muladd(b, binary(b, S_MUL, t, z), series, t);
   angle = choose(b, compare(b, GT, rise, run), binary(b, S_SUB, constant_like(b, x, M_PI_2), angle),
                  angle);
   angle = choose(b, has_sign_bit(b, x), binary(b, S_SUB, constant_like(b, x, M_PI), angle), angle);
@@ -380,7 +386,7 @@ static Scalar atan2_f32(Body *b, Scalar y, Scalar x) {
 }
 
 static Scalar atan2_body(Operands in) {
-  return rounded(in, atan2_f32(in.body, in.x, in.y));
+  return rounded(in, atan2_of(in.body, in.x, in.y));
 }
 
 static void gradient_atan2(Pullback *p) {
@@ -393,37 +399,37 @@ static void gradient_atan2(Pullback *p) {
 }
 
 const OpInfo math_ops[] = {
-    ELEMENTWISE(OP_EXP, TRAIT_NEVER_NEGATIVE, on_floats, 12, .function = exp_f32, .c_function = exp,
+    ELEMENTWISE(OP_EXP, TRAIT_NEVER_NEGATIVE, on_floats, 12, .function = exp_of, .c_function = exp,
                 .gradient = gradient_exp),
-    ELEMENTWISE(OP_EXPM1, 0, on_floats, 14, .function = expm1_f32, .c_function = expm1,
+    ELEMENTWISE(OP_EXPM1, 0, on_floats, 14, .function = expm1_of, .c_function = expm1,
                 .gradient = gradient_expm1),
-    ELEMENTWISE(OP_TANH, TRAIT_UNIT_RANGE, on_floats, 18, .function = tanh_f32, .c_function = tanh,
+    ELEMENTWISE(OP_TANH, TRAIT_UNIT_RANGE, on_floats, 18, .function = tanh_of, .c_function = tanh,
                 .gradient = gradient_tanh),
     ELEMENTWISE(OP_SIGMOID, TRAIT_NEVER_NEGATIVE | TRAIT_UNIT_RANGE, on_floats, 16,
-                .function = sigmoid_f32, .gradient = gradient_sigmoid),
-    ELEMENTWISE(OP_LOG, 0, on_floats, 16, .function = log_f32, .c_function = log,
+                .function = sigmoid_of, .gradient = gradient_sigmoid),
+    ELEMENTWISE(OP_LOG, 0, on_floats, 16, .function = log_of, .c_function = log,
                 .gradient = gradient_log, .domain = first_is_positive),
-    ELEMENTWISE(OP_LOG2, 0, on_floats, 32, .function = log2_f32, .c_function = log2,
+    ELEMENTWISE(OP_LOG2, 0, on_floats, 32, .function = log2_of, .c_function = log2,
                 .gradient = gradient_log, .domain = first_is_positive),
-    ELEMENTWISE(OP_LOG10, 0, on_floats, 32, .function = log10_f32, .c_function = log10,
+    ELEMENTWISE(OP_LOG10, 0, on_floats, 32, .function = log10_of, .c_function = log10,
                 .gradient = gradient_log, .domain = first_is_positive),
-    ELEMENTWISE(OP_LOG1P, 0, on_floats, 22, .function = log1p_f32, .c_function = log1p,
+    ELEMENTWISE(OP_LOG1P, 0, on_floats, 22, .function = log1p_of, .c_function = log1p,
                 .gradient = gradient_log1p, .domain = first_is_positive),
-    ELEMENTWISE(OP_SQRT, 0, on_floats, 4, .function = sqrt_f32, .c_function = sqrt,
+    ELEMENTWISE(OP_SQRT, 0, on_floats, 4, .function = sqrt_of, .c_function = sqrt,
                 .gradient = gradient_sqrt, .domain = first_is_positive),
-    ELEMENTWISE(OP_RSQRT, 0, on_floats, 8, .function = rsqrt_f32, .c_function = reciprocal_sqrt,
+    ELEMENTWISE(OP_RSQRT, 0, on_floats, 8, .function = rsqrt_of, .c_function = reciprocal_sqrt,
                 .gradient = gradient_rsqrt, .domain = first_is_positive),
-    ELEMENTWISE(OP_CBRT, 0, on_floats, 60, .function = cbrt_f32, .c_function = cbrt,
+    ELEMENTWISE(OP_CBRT, 0, on_floats, 60, .function = cbrt_of, .c_function = cbrt,
                 .gradient = gradient_cbrt),
     ELEMENTWISE(OP_POW, 0, on_numbers, 60, pow_body, .evaluate = evaluate_pow, .fold = fold_pow,
                 .gradient = gradient_pow, .domain = first_is_positive),
-    ELEMENTWISE(OP_ERF, TRAIT_UNIT_RANGE, on_floats, 22, .function = erf_f32, .c_function = erf,
+    ELEMENTWISE(OP_ERF, TRAIT_UNIT_RANGE, on_floats, 22, .function = erf_of, .c_function = erf,
                 .gradient = gradient_erf),
-    ELEMENTWISE(OP_SIN, TRAIT_UNIT_RANGE, on_floats, 60, .function = sin_f32, .c_function = sin,
+    ELEMENTWISE(OP_SIN, TRAIT_UNIT_RANGE, on_floats, 60, .function = sin_of, .c_function = sin,
                 .gradient = gradient_sin),
-    ELEMENTWISE(OP_COS, TRAIT_UNIT_RANGE, on_floats, 60, .function = cos_f32, .c_function = cos,
+    ELEMENTWISE(OP_COS, TRAIT_UNIT_RANGE, on_floats, 60, .function = cos_of, .c_function = cos,
                 .gradient = gradient_cos),
-    ELEMENTWISE(OP_TAN, 0, on_floats, 70, .function = tan_f32, .c_function = tan,
+    ELEMENTWISE(OP_TAN, 0, on_floats, 70, .function = tan_of, .c_function = tan,
                 .gradient = gradient_tan),
     ELEMENTWISE(OP_ATAN2, 0, on_floats, 22, atan2_body, .gradient = gradient_atan2),
     {0},

@@ -20,12 +20,18 @@ static bool describe_layer_norm(RuleBuilder *r, Op op) {
   return true;
 }
 
-static bool split_layer_norm(Builder *b, Op op, Value *results) {
+static Value row_mean(Builder *b, Value x) {
+  return build_reduce(b, "mean", x, 1U << (rank_of(x) - 1), true);
+}
+
+// With `by_moments`, a sharded row takes one all-reduce in place of two.
+static Value build_normalized(Builder *b, Op op, bool by_moments) {
   Shape shape = operand_shape(b, op, 0);
   int last = shape.rank - 1;
   Shape column = shape_reduced(shape, 1U << last, true);
   Value x = widened(b, operand(op, 0)), squares;
-  if (attr_flag(op, "rms")) {
+  if (attr_flag(op, "rms") || !by_moments) {
+    x = attr_flag(op, "rms") ? x : minus(b, x, row_mean(b, x));
     squares = build_reduce(b, "sum", times(b, x, x), 1U << last, true);
   } else {
     Value stats = build(b, OP_MOMENTS, VALUES(operand(op, 0)),
@@ -33,17 +39,22 @@ static bool split_layer_norm(Builder *b, Op op, Value *results) {
     x = minus(b, x, stats_field(b, stats, MOMENT_MEAN, column));
     squares = stats_field(b, stats, MOMENT_SQUARES, column);
   }
-  Value variance = over(b, squares, build_size(b, SHARDC_F32, shape.dims[last]));
+  Value variance = over(b, squares, build_size(b, dtype_of(x), shape.dims[last]));
   variance = build_with_scalar(b, OP_ADD, variance, attr_float(op, "epsilon", 0));
   x = times(b, x, build_unary(b, OP_RSQRT, variance));
   for (int i = 1; i < operand_count(op); i++)
     x = build_binary(b, i == 1 ? OP_MUL : OP_ADD, x, widened(b, operand(op, i)));
-  results[0] = build_cast(b, x, shape.type);
+  return build_cast(b, x, shape.type);
+}
+
+static bool split_layer_norm(Builder *b, Op op, Value *results) {
+  results[0] = build_normalized(b, op, true);
   return true;
 }
 
-static Value row_mean(Builder *b, Value x) {
-  return build_reduce(b, "mean", x, 1U << (rank_of(x) - 1), true);
+static bool decompose_layer_norm(Builder *b, Op op, Value *results) {
+  results[0] = build_normalized(b, op, false);
+  return true;
 }
 
 static void gradient_layer_norm(Pullback *p) {
@@ -77,8 +88,8 @@ static bool describe_moments(RuleBuilder *r, Op op G_GNUC_UNUSED) {
 }
 
 const OpInfo norm_ops[] = {
-    {OP_LAYER_NORM, 0, LOWER_RUNTIME, describe_layer_norm, .split = split_layer_norm,
-     .gradient = gradient_layer_norm},
+    {OP_LAYER_NORM, 0, LOWER_RUNTIME, describe_layer_norm, .decompose = decompose_layer_norm,
+     .split = split_layer_norm, .gradient = gradient_layer_norm},
     {OP_MOMENTS, 0, LOWER_RUNTIME, describe_moments},
     {0},
 };

@@ -41,7 +41,8 @@ static bool expand_mean(Builder *b, Op op, Value *results) {
   unsigned dims = attr_dim_mask(op, shape.rank);
   Value sum = build_reduce(b, "sum", widened(b, operand(op, 0)), dims,
                            rank_of(result(op, 0)) == shape.rank);
-  Value count = build_element_count(b, SHARDC_F32, shape_reduced(shape, ~dims, false));
+  Value count =
+      build_element_count(b, dtype_computed(shape.type), shape_reduced(shape, ~dims, false));
   results[0] = build_cast(b, over(b, sum, count), shape.type);
   return true;
 }
@@ -140,7 +141,8 @@ static void gradient_reduce(Pullback *p) {
   Shape kept = shape_reduced(shape, mask, true);
   Value dx = build_reshape(b, p->dy[0], kept);
   if (attr_is(p->op, "kind", "mean")) {
-    Value count = build_element_count(b, SHARDC_F32, shape_reduced(shape, ~mask, false));
+    Value count =
+        build_element_count(b, dtype_computed(shape.type), shape_reduced(shape, ~mask, false));
     dx = over(b, widened(b, dx), count);
   } else if (attr_is(p->op, "kind", "product")) {
     Multiplicand own = multiplicand_of(b, x);
@@ -149,7 +151,7 @@ static void gradient_reduce(Pullback *p) {
     dx = times(b, widened(b, dx), product_of_others(b, all, own));
   } else if (!attr_is(p->op, "kind", "sum")) { // Ties share the gradient evenly.
     Value best = build_cast(b, build_reshape(b, result(p->op, 0), kept), shape.type);
-    Value wins = widened(b, build_compare(b, "eq", x, best));
+    Value wins = equal_indicator(b, x, best);
     dx = times(b, wins, over(b, widened(b, dx), build_reduce(b, "sum", wins, mask, true)));
   }
   p->dx[0] = build_broadcast(b, build_cast(b, dx, shape.type), shape);
@@ -292,8 +294,8 @@ static void scan_root(Body *body, Op op) {
 static Scalar order_key(Body *body, Scalar x, DType type, bool smallest) {
   Scalar key = x;
   if (dtype_is_float(type)) {
-    Scalar bits = element_bits(body, SHARDC_F32, x),
-           size = binary_with(body, S_AND, bits, INT32_MAX);
+    Scalar bits = element_bits(body, dtype_computed(type), x);
+    Scalar size = binary(body, S_AND, bits, identity(body, S_MIN, bits));
     key = choose(body, compare_with(body, LT, bits, 0), binary_with(body, S_MUL, size, -1), size);
   } else if (!dtype_is_signed(type)) {
     key = binary(body, S_XOR, x, identity(body, S_MAX, x));

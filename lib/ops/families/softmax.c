@@ -72,6 +72,29 @@ static bool split_softmax(Builder *b, Op op, Value *results) {
   return true;
 }
 
+static bool decompose_softmax(Builder *b, Op op, Value *results) {
+  int dim = attr_dim(op, rank_of(operand(op, 0)));
+  Value x = widened(b, operand(op, 0)), y;
+  if (op_kind(op) == OP_SOFTMAX_BACKWARD) {
+    Value g = widened(b, operand(op, 1));
+    y = times(b, x, minus(b, g, build_reduce(b, "sum", times(b, x, g), 1U << dim, true)));
+  } else if (op_kind(op) == OP_LOG_SOFTMAX_BACKWARD) {
+    Value g = widened(b, operand(op, 1));
+    y = minus(b, g,
+              times(b, build_unary(b, OP_EXP, x), build_reduce(b, "sum", g, 1U << dim, true)));
+  } else {
+    Value max = shifting_max(b, x, dim), shifted = minus(b, x, max);
+    Value powers = build_unary(b, OP_EXP, shifted),
+          sum = build_reduce(b, "sum", powers, 1U << dim, true);
+    if (attr_flag(op, "keeps_infinity"))
+      sum = build_where(b, compared(b, max, "eq", INFINITY), max, sum);
+    y = op_kind(op) == OP_SOFTMAX ? over(b, powers, sum)
+                                  : minus(b, shifted, build_unary(b, OP_LOG, sum));
+  }
+  results[0] = build_cast(b, y, dtype_of(result(op, 0)));
+  return true;
+}
+
 static void gradient_softmax(Pullback *p) {
   OpKind kind = op_kind(p->op) == OP_SOFTMAX ? OP_SOFTMAX_BACKWARD : OP_LOG_SOFTMAX_BACKWARD;
   p->dx[0] = build(p->b, kind, VALUES(result(p->op, 0), p->dy[0]), primal_shape(p, 0),
@@ -100,7 +123,9 @@ static void gradient_log_softmax_backward(Pullback *p) {
   p->dx[1] = minus(b, p->dy[0], row_sum(p, weighted));
 }
 
-#define SPLITTING LOWER_RUNTIME, describe_softmax, .expand = expand_scalar, .split = split_softmax
+#define SPLITTING                                                                                  \
+  LOWER_RUNTIME, describe_softmax, .expand = expand_scalar, .decompose = decompose_softmax,        \
+      .split = split_softmax
 
 const OpInfo softmax_ops[] = {
     {OP_SOFTMAX, TRAIT_UNIT_RANGE | TRAIT_NEVER_NEGATIVE, SPLITTING, .gradient = gradient_softmax,

@@ -31,7 +31,7 @@ static Scalar constant_element(Body *body, Op op, Position position G_GNUC_UNUSE
                                Scalar guard G_GNUC_UNUSED) {
   DType type = dtype_of(result(op, 0));
   MlirAttribute value = attr(op, "value");
-  return dtype_is_float(type) ? real(body, F32, constant_float(value, 0))
+  return dtype_is_float(type) ? real(body, computed_type(type), constant_float(value, 0))
                               : integer(body, computed_type(type), constant_integer(value, 0));
 }
 
@@ -69,7 +69,8 @@ static Scalar iota_element(Body *body, Op op, Position position, Scalar guard G_
     return resize(body, computed_type(layout->type), index, true);
   if (dim_whole_size(sharding, body->program->symbols.max) <= threshold("narrow_index", INT32_MAX))
     index = resize(body, I32, index, true);
-  return round_to(body, layout->type, convert(body, S_TO_FLOAT, F32, index));
+  return round_to(body, layout->type,
+                  convert(body, S_TO_FLOAT, computed_type(layout->type), index));
 }
 
 static bool describe_random(RuleBuilder *r, Op op G_GNUC_UNUSED) {

@@ -43,3 +43,6 @@ enum {
 void multiply(const Gemm *product, float *scratch);
 // Rearranges b[k, n] into panels of columns, each row-major. The last may be narrower.
 void pack_weights(void *target, MatrixView b, int64_t k, int64_t n);
+
+// The product of f64 matrices. `addend` and `c` stand for the f32 ones of `p`.
+void OF_VARIANT(multiply_doubles)(const Gemm *p, MatrixView addend, double *c);

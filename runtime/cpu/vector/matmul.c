@@ -53,6 +53,11 @@ static ShardcStatus multiply_block(const Blocks *blocks, MatmulBatch offsets, in
   else if (blocks->addend_kind == ADDEND_FULL)
     addend = view_of(blocks->addend, shape->c, corner);
 
+  if (step->c.type == SHARDC_F64) {
+    p.c_stride = shape->c.stride;
+    OF_VARIANT(multiply_doubles)(&p, addend, (double *)step->c.data + corner);
+    return NULL;
+  }
   bool narrows = step->c.type != SHARDC_F32;
   p.c = floats_for(step->c, corner, (float *)worker->scratch.data + PRODUCT_SCRATCH);
   p.c_stride = narrows ? p.n : shape->c.stride;
@@ -122,6 +127,8 @@ static ShardcStatus run_matmul(ShardcRank *rank, const MatmulStep *step) {
 }
 
 static ShardcStatus run_pack(ShardcRank *rank, const MatmulStep *use) {
+  if (!dtype_has_kernels(use->b.type))
+    return NULL;
   if (use->b.type == SHARDC_BF16 && onednn_takes(use->a.type, use->b.type))
     return NULL; // the machine has instructions for bf16, which only oneDNN uses
   int64_t bytes = use->shape.k * use->shape.n * dtype_bytes(use->b.type);

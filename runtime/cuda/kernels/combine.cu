@@ -3,7 +3,7 @@
 
 namespace {
 
-__device__ float combine_floats(Combiner combiner, float a, float b) {
+template <class T> __device__ T combine_floats(Combiner combiner, T a, T b) {
   if (combiner == COMBINE_SUM)
     return a + b;
   if (combiner == COMBINE_PRODUCT)
@@ -25,6 +25,18 @@ template <class T> __global__ void floats_kernel(Combination work) {
       result.at[i] = combine_floats(work.combiner, result.at[i], next.at[i]);
   }
   store_packed(static_cast<T *>(work.result) + first, narrow<T>(result), left);
+}
+
+// For the float types that have no vector code.
+__global__ void doubles_kernel(Combination work) {
+  int64_t index = global_thread();
+  if (index >= work.elements)
+    return;
+  double result = double_at(work.terms, work.type, index);
+  for (int term = 1; term < work.term_count; term++)
+    result = combine_floats(work.combiner, result,
+                            double_at(work.terms, work.type, term * work.elements + index));
+  set_double(work.result, work.type, index, result);
 }
 
 __device__ int64_t combine_integers(const Combination &work, int64_t a, int64_t b) {
@@ -103,6 +115,8 @@ ShardcStatus combine_terms(Queue *queue, const Combination *work) {
     return launch(*queue, records_kernel, grid_for(work->elements), *work);
   if (!dtype_is_float(work->type))
     return launch(*queue, integers_kernel, grid_for(work->elements), *work);
+  if (!dtype_has_kernels(work->type))
+    return launch(*queue, doubles_kernel, grid_for(work->elements), *work);
   return with_float_type(work->type, [&](auto element) {
     using T = decltype(element);
     return launch(*queue, floats_kernel<T>, grid_for(divide_up(work->elements, WIDTH<T>)), *work);

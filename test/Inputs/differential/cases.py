@@ -14,7 +14,7 @@ import numpy as np
 
 from .harness import Setup, check
 from .interpret import Interpreter
-from .program import FLOATS, TYPES, Argument, Op, Program, Result, Value, stored, widened
+from .program import FLOATS, TYPES, Argument, Op, Program, Result, Value, stored, wide, widened
 
 rng = np.random.default_rng(0)
 
@@ -76,7 +76,7 @@ class Case(Program):
         op = Op(name, list(operands), [Value(type, shape or ())], attrs)
         samples = [widened(np.zeros(x.shape, TYPES[x.type]), x.type) for x in operands]
         first, *rest = Interpreter(self.sizes).evaluate(op, samples)
-        types = ["f32"] if name in ("attention", "cross_entropy") else [type] * len(rest)
+        types = [wide(type)] if name in ("attention", "cross_entropy") else [type] * len(rest)
         op.results = [Value(type, first.shape)]
         op.results += [Value(t, array.shape) for t, array in zip(types, rest, strict=True)]
         op.shardings = [sharded] if isinstance(sharded, str) else sharded

@@ -64,7 +64,7 @@ class Generator:
         self.ops = self.program.ops  # of the block under construction
         self.pool = []  # the values that later ops may use
         self.depth = 0
-        self.float_type = self.choice(["f32"] * 6 + ["bf16", "f16"])
+        self.float_type = self.choice(["f32"] * 5 + ["f64", "bf16", "f16"])
         self.variable_share = self.choice([0, 0, 0, 0.3])
         self.annotated_share = self.choice([0, 0.15, 0.15, 0.6])
         # Large tensors reach vector loops, tiles and threads.

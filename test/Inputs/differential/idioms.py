@@ -6,7 +6,7 @@ Each step sometimes departs from the pattern, to catch rewrites that match too m
 import numpy as np
 
 from .makers import MAX_SCORES, any_dim, broadcast_shape, maker, partner, primes, with_size, without
-from .program import FLOATS, Value, is_fixed, product
+from .program import FLOATS, Value, is_fixed, product, wide
 
 
 def usually(g, usual, *others):
@@ -133,7 +133,7 @@ def attention(g):
     if g.chance(0.3):
         g.require(is_fixed([depth, width]))
         g.require_at_most(MAX_SCORES, (*q.shape[:-1], keys))
-        results = Value(q.type, (*q.shape[:-1], width)), Value("f32", q.shape[:-1])
+        results = Value(q.type, (*q.shape[:-1], width)), Value(wide(q.type), q.shape[:-1])
         options = {"equation": f"{b}hsd,htd,hte->{b}hse", "causal": g.choice([None, "st"])}
         g.emit("attention", [q, k, v], *results, scale=0.5, **options)
         return

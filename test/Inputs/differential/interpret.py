@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from . import reference
-from .program import FLOATS, Argument, concrete, widened
+from .program import FLOATS, Argument, concrete, wide, widened
 from .reference import Undefined, is_float
 
 # The relative error of one op. f32 allows for approximated functions and for long sums.
-ROUNDING = {"f32": 2**-21, "bf16": 2**-8, "f16": 2**-11}
-UNDERFLOW = {"f32": 1e-30, "bf16": 1e-30, "f16": 2**-24}
+ROUNDING = {"f32": 2**-21, "bf16": 2**-8, "f16": 2**-11, "f64": 2**-48}
+UNDERFLOW = {"f32": 1e-30, "bf16": 1e-30, "f16": 2**-24, "f64": 1e-290}
 SLACK = 3  # a value may be off by this many estimated errors
 STEP = 1e-4  # of finite differences
 # Unequal, so that the two slopes also differ by their error where a function is odd.
@@ -201,7 +201,7 @@ class Estimator(Interpreter):
                 size = np.abs(np.where(np.isfinite(data), data, 0))
                 nudge = error + rounds * ROUNDING[value.type] * size
                 errors += self.sensitivity(op, arrays, results, i, nudge)
-                errors += rounds * ROUNDING["f32"] * size.max(initial=0)
+                errors += rounds * ROUNDING[wide(value.type)] * size.max(initial=0)
         if sum(operand.error > 0 for operand in operands) > 1:  # a product of two near-zeros
             nudged = [
                 np.asarray(data + SLACK * error) if error else data for data, error in operands

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .program import FLOATS, INTEGERS, TYPES, Value, factors, is_fixed, product
+from .program import FLOATS, INTEGERS, TYPES, Value, factors, is_fixed, product, wide
 from .reference import COMBINERS, PREDICATES
 
 MAKERS = {}  # and how often each is drawn
@@ -183,7 +183,7 @@ def einsum(g):
     kept = [c for c in sizes if g.chance(0.9 if "".join(terms).count(c) == 1 else 0.3)]
     output = "".join(g.shuffled(kept) if g.chance(0.5) else kept)
     operands, terms = zip(*g.shuffled(list(zip(operands, terms, strict=True))), strict=True)
-    type = "f32" if type in FLOATS and g.chance(0.3) else type
+    type = wide(type) if type in FLOATS and g.chance(0.3) else type
     g.op("einsum", operands, type, shape_of(output, sizes), equation=f"{','.join(terms)}->{output}")
 
 
@@ -441,9 +441,14 @@ def cross_entropy(g):
     inputs = [logits, g.indices(rows, classes, options["out_of_range"])]
     weights = []
     if g.chance(0.3):
-        weights = [g.fresh("f32", [classes], g.data_rng.uniform(0.5, 2, g.concrete([classes])))]
+        weights = [
+            g.fresh(wide(logits.type), [classes], g.data_rng.uniform(0.5, 2, g.concrete([classes])))
+        ]
     shape = tuple(rows) if options["reduction"] == "none" else ()
-    results = Value(g.choice(["f32", logits.type]), shape), Value("f32", tuple(rows))
+    results = (
+        Value(g.choice([wide(logits.type), logits.type]), shape),
+        Value(wide(logits.type), tuple(rows)),
+    )
     loss, lse = g.emit("cross_entropy", inputs + weights, *results, **options)
     if g.chance(0.4):
         grad = g.operand(loss.type, shape)
@@ -474,7 +479,7 @@ def attention(g):
     if g.chance(0.3):
         hiding = "causal_bias" if causal and len(terms) == 3 and g.chance(0.5) else "fill"
         options[hiding] = g.choice([-1.5, -256.0])
-    results = Value(q.type, shape_of(out + "e", sizes)), Value("f32", shape_of(out, sizes))
+    results = Value(q.type, shape_of(out + "e", sizes)), Value(wide(q.type), shape_of(out, sizes))
     output, lse = g.emit("attention", operands, *results, **options)
     if g.chance(0.35):
         saved = [output, lse, g.operand(q.type, output.shape)]
@@ -534,7 +539,7 @@ def gradient(g):
     y = g.pick(FLOATS)
     if g.chance(0.8):  # a plain sum gives many ops a gradient of zero
         y = g.op("mul", [y, g.fresh(y.type, y.shape, g.data(y.type, y.shape))])
-    loss = total(g, y, "f32")
+    loss = total(g, y, wide(y.type))
     # Finite differences take two evaluations per element.
     small = [v for v in g.pool if v.type in FLOATS and math.prod(g.concrete(v.shape)) <= 100]
     depths = {value: len(g.estimator.path(value, loss)) for value in small}

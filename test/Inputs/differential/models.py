@@ -5,7 +5,7 @@ import numpy as np
 
 from .idioms import apply, comparison, iota, row_reduce, spelled_out_softmax
 from .makers import any_dim, range_policy, total, with_size
-from .program import SMALLEST, Value, concrete, product
+from .program import SMALLEST, Value, concrete, product, wide
 from .shardings import axis_text, braces, spelled
 
 
@@ -39,10 +39,10 @@ def row_losses(g, logits):
         reduction = g.choice(["none", "sum", "mean"])
         options = {"ignore_index": g.choice([None, 0]), "label_smoothing": g.choice([None, 0.125])}
         shape = tuple(rows) if reduction == "none" else ()
-        results = Value("f32", shape), Value("f32", tuple(rows))
+        results = Value(wide(logits.type), shape), Value(wide(logits.type), tuple(rows))
         options |= {"reduction": reduction, "out_of_range": policy}
         loss, lse = g.emit("cross_entropy", [logits, targets], *results, **options)
-        return apply(g, "add", loss, total(g, lse, "f32")) if g.chance(0.2) else loss
+        return apply(g, "add", loss, total(g, lse, lse.type)) if g.chance(0.2) else loss
     if form == "binary":
         return row_reduce(g, "sum", g.op("log1p", [g.op("exp", [logits])]), -1)
     if form in ("lse", "max"):
@@ -92,7 +92,7 @@ def head(g):
     losses = row_losses(g, logits)
     if losses.shape and g.chance(0.5):
         losses = apply(g, "mul", losses, weights(g, losses.type, losses.shape))
-    differentiate(g, total(g, losses, "f32"), inputs)
+    differentiate(g, total(g, losses, wide(losses.type)), inputs)
 
 
 def layers(g):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import ml_dtypes
 import numpy as np
 
-FLOATS = {"f32": np.float32, "bf16": ml_dtypes.bfloat16, "f16": np.float16}
+FLOATS = {"f32": np.float32, "bf16": ml_dtypes.bfloat16, "f16": np.float16, "f64": np.float64}
 INTEGERS = {f"i{bits}": np.dtype(f"int{bits}").type for bits in (8, 16, 32, 64)}
 INTEGERS |= {f"ui{bits}": np.dtype(f"uint{bits}").type for bits in (8, 16, 32, 64)}
 TYPES = FLOATS | INTEGERS | {"i1": np.bool_}
@@ -42,6 +42,11 @@ def concrete(shape, sizes):
 
 def is_fixed(shape):
     return all(isinstance(dim, int) for dim in shape)
+
+
+def wide(type):
+    """The type in which a float computes."""
+    return "f64" if type == "f64" else "f32"
 
 
 def stored(data, type):
@@ -173,7 +178,7 @@ def attribute_text(value, op):
         case int():
             return f"{value} : i64"
         case float():
-            return f"{np.float32(value):.9e} : f32"
+            return f"{value:.17e} : f64"
         case str():
             return f'"{value}"'
         case list():

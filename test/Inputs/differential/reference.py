@@ -5,6 +5,7 @@ of a Call, its operands and its attributes.
 """
 
 import math
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -76,6 +77,11 @@ def shift_right_signed(bits, x, y):
     return (x + half) % 2**bits - half >> min(y % 2**bits, bits)
 
 
+def fused(x, y, addend):
+    plain = x * y + addend
+    return float(Fraction(x) * Fraction(y) + Fraction(addend)) if math.isfinite(plain) else plain
+
+
 ELEMENTWISE = {
     "neg": np.negative,
     "abs": np.abs,
@@ -90,7 +96,7 @@ ELEMENTWISE = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "cbrt": np.cbrt,
     "tanh": np.tanh,
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
     "sin": np.sin,
     "cos": np.cos,
@@ -117,7 +123,7 @@ ELEMENTWISE = {
     "shift_right": on_integers(lambda bits, x, y: x % 2**bits >> min(y % 2**bits, bits)),
     "shift_right_signed": on_integers(shift_right_signed),
     "where": np.where,
-    "fma": lambda x, y, addend: x * y + addend,
+    "fma": np.vectorize(fused, otypes=[np.float64]),
     "lerp": lambda start, end, weight: start + weight * (end - start),
 }
 OPS |= {name: lambda call, *x, f=f: f(*x) for name, f in ELEMENTWISE.items()}

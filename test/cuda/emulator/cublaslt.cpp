@@ -47,6 +47,7 @@ struct Matrix : Attributes {
 };
 
 struct Operation : Attributes {
+  cudaDataType scale;
   const void *bias = nullptr;
 
   bool transposes(int attribute) const {
@@ -83,8 +84,8 @@ void require_shapes(const Operation &operation, const Matrix &a, const Matrix &b
 }
 
 // Each column of op(M), or each row, as contiguous f32.
-std::vector<float> lines_of(const Matrix &matrix, const void *data, int64_t batch, bool columns) {
-  std::vector<float> lines(matrix.rows * matrix.columns);
+std::vector<double> lines_of(const Matrix &matrix, const void *data, int64_t batch, bool columns) {
+  std::vector<double> lines(matrix.rows * matrix.columns);
   for (int64_t column = 0; column < matrix.columns; column++)
     for (int64_t row = 0; row < matrix.rows; row++)
       lines[columns ? column * matrix.rows + row : row * matrix.columns + column] =
@@ -92,8 +93,8 @@ std::vector<float> lines_of(const Matrix &matrix, const void *data, int64_t batc
   return lines;
 }
 
-float dot(const float *x, const float *y, int64_t count) {
-  float sum = 0;
+template <class Sum> Sum dot(const double *x, const double *y, int64_t count) {
+  Sum sum = 0;
 #pragma omp simd reduction(+ : sum)
   for (int64_t i = 0; i < count; i++)
     sum += x[i] * y[i];
@@ -147,8 +148,12 @@ cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *operation,
                                         cublasComputeType_t compute, cudaDataType_t scale) {
-  require(compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F, "a matmul that is not exact f32");
-  *operation = reinterpret_cast<cublasLtMatmulDesc_t>(new Operation);
+  require((compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F) ||
+              (compute == CUBLAS_COMPUTE_64F && scale == CUDA_R_64F),
+          "a matmul that is not exact f32 or f64");
+  auto *created = new Operation;
+  created->scale = scale;
+  *operation = reinterpret_cast<cublasLtMatmulDesc_t>(created);
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -232,8 +237,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
   Operation operation = as<Operation>(description);
   Matrix a = as<Matrix>(a_layout), b = as<Matrix>(b_layout);
   Matrix c = as<Matrix>(c_layout), d = as<Matrix>(d_layout);
-  float alpha = *static_cast<const float *>(alpha_pointer);
-  float beta = *static_cast<const float *>(beta_pointer);
+  double alpha = load_float(operation.scale, alpha_pointer, 0);
+  double beta = load_float(operation.scale, beta_pointer, 0);
+  bool is_f64 = operation.scale == CUDA_R_64F;
+  require(is_f64 == (a.type == CUDA_R_64F), "a compute type that does not fit the matrices");
   Algorithm algorithm;
   memcpy(&algorithm, algo, sizeof algorithm);
 
@@ -262,11 +269,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     int64_t depth = flip_a ? a.rows : a.columns;
     memset(workspace, 0xff, std::min<size_t>(workspace_bytes, 4096));
     for (int64_t batch = 0; batch < d.batches(); batch++) {
-      std::vector<float> rows = lines_of(a, a_data, batch, flip_a);
-      std::vector<float> columns = lines_of(b, b_data, batch, !flip_b);
+      std::vector<double> rows = lines_of(a, a_data, batch, flip_a);
+      std::vector<double> columns = lines_of(b, b_data, batch, !flip_b);
       for (int64_t j = 0; j < d.columns; j++)
         for (int64_t i = 0; i < d.rows; i++) {
-          float sum = alpha * dot(&rows[i * depth], &columns[j * depth], depth);
+          const double *x = &rows[i * depth], *y = &columns[j * depth];
+          double sum = alpha * (is_f64 ? dot<double>(x, y, depth) : dot<float>(x, y, depth));
           if (beta != 0)
             sum += beta * load_float(c.type, c_data, c.at(batch, i, j));
           if (operation.adds_bias())

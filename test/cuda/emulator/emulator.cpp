@@ -68,19 +68,24 @@ static int device_count() {
 }
 
 size_t type_bytes(cudaDataType type) {
-  return type == CUDA_R_32F ? 4 : 2;
+  return type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2;
 }
 
-float load_float(cudaDataType type, const void *data, int64_t index) {
+double load_float(cudaDataType type, const void *data, int64_t index) {
+  if (type == CUDA_R_64F)
+    return static_cast<const double *>(data)[index];
   if (type == CUDA_R_16BF)
-    return static_cast<const __nv_bfloat16 *>(data)[index];
+    return (float)static_cast<const __nv_bfloat16 *>(data)[index];
   if (type == CUDA_R_16F)
-    return static_cast<const __half *>(data)[index];
+    return (float)static_cast<const __half *>(data)[index];
   return static_cast<const float *>(data)[index];
 }
 
-void store_float(cudaDataType type, void *data, int64_t index, float value) {
-  if (type == CUDA_R_16BF)
+void store_float(cudaDataType type, void *data, int64_t index, double wide) {
+  auto value = (float)wide;
+  if (type == CUDA_R_64F)
+    static_cast<double *>(data)[index] = wide;
+  else if (type == CUDA_R_16BF)
     static_cast<__nv_bfloat16 *>(data)[index] = value;
   else if (type == CUDA_R_16F)
     static_cast<__half *>(data)[index] = value;

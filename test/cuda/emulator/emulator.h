@@ -74,8 +74,8 @@ cudaError_t launch(const void *function, dim3 grid, dim3 block, size_t shared_by
 
 // Elements of the floating-point types, by way of f32.
 size_t type_bytes(cudaDataType type);
-float load_float(cudaDataType type, const void *data, int64_t index);
-void store_float(cudaDataType type, void *data, int64_t index, float value);
+double load_float(cudaDataType type, const void *data, int64_t index);
+void store_float(cudaDataType type, void *data, int64_t index, double value);
 
 } // namespace emulator
 

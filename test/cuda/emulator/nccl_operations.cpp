@@ -30,7 +30,7 @@ struct Operation {
 
   size_t bytes() const {
     bool narrow = type == ncclFloat16 || type == ncclBfloat16;
-    bool wide = type == ncclInt64 || type == ncclUint64;
+    bool wide = type == ncclInt64 || type == ncclUint64 || type == ncclFloat64;
     return count * (type <= ncclUint8 ? 1 : narrow ? 2 : wide ? 8 : 4);
   }
   bool involves(int rank) const {
@@ -65,7 +65,7 @@ template <class T> void reduce_integers(const Operation &operation, char *sums, 
 
 void reduce_floats(const Operation &operation, cudaDataType type, char *sums, const char *terms) {
   for (size_t i = 0; i < operation.count; i++) {
-    float a = load_float(type, sums, i), b = load_float(type, terms, i);
+    double a = load_float(type, sums, i), b = load_float(type, terms, i);
     store_float(type, sums, i,
                 operation.reduction == ncclSum    ? a + b
                 : operation.reduction == ncclProd ? a * b
@@ -88,6 +88,8 @@ void reduce(const Operation &operation, char *sums, const char *terms) {
     return reduce_integers<int64_t>(operation, sums, terms);
   case ncclUint64:
     return reduce_integers<uint64_t>(operation, sums, terms);
+  case ncclFloat64:
+    return reduce_floats(operation, CUDA_R_64F, sums, terms);
   case ncclFloat16:
     return reduce_floats(operation, CUDA_R_16F, sums, terms);
   case ncclBfloat16:
@@ -187,8 +189,7 @@ ncclResult_t add(Operation operation, ncclComm_t communicator, cudaStream_t stre
   const Membership &own = *communicator->membership;
   require(own.device == current_device(), "%s on a communicator of another device", name);
   require(operation.peer >= 0 && operation.peer < own.ranks, "%s: no such peer", name);
-  require(operation.type <= ncclBfloat16 && operation.type != ncclFloat64 &&
-              operation.reduction <= ncclMin,
+  require(operation.type <= ncclBfloat16 && operation.reduction <= ncclMin,
           "%s: the type or reduction is not emulated", name);
   require_buffers(operation, own);
   require(open_group.operations.empty() ||

@@ -73,8 +73,8 @@ func.func @main(%x: tensor<4x6xf32>) -> tensor<4x6xf32> {
 // -----
 
 func.func @main(%x: tensor<4x6xf32>) {
-  // expected-error @below {{unsupported type tensor<4x6xf64>}}
-  %0 = "stablehlo.convert"(%x) : (tensor<4x6xf32>) -> tensor<4x6xf64>
+  // expected-error @below {{unsupported type tensor<4x6xf80>}}
+  %0 = "stablehlo.convert"(%x) : (tensor<4x6xf32>) -> tensor<4x6xf80>
   return
 }
 

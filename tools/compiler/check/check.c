@@ -199,13 +199,14 @@ static bool check_function(Check check, const Libraries *libraries, const char *
 
 // The narrowest float in the program decides how far two orders of summation may drift apart.
 static double default_tolerance(Program *program) {
-  double tolerance = 2e-4;
+  int fewest_bits = dtype_info(SHARDC_F64)->mantissa_bits;
   FOR_EACH_NESTED_OP(op, module_op(program)) {
     for (int j = 0; j < result_count(op); j++)
       if (dtype_is_float(dtype_of(result(op, j))))
-        tolerance = fmax(tolerance, ldexp(4, -dtype_info(dtype_of(result(op, j)))->mantissa_bits));
+        fewest_bits = MIN(fewest_bits, dtype_info(dtype_of(result(op, j)))->mantissa_bits);
   }
-  return tolerance;
+  return fewest_bits > dtype_info(SHARDC_F32)->mantissa_bits ? 1e-10
+                                                             : fmax(2e-4, ldexp(4, -fewest_bits));
 }
 
 // Both runs hold all arguments in this process, beside the copy that they start from.

@@ -14,17 +14,17 @@ int64_t tensor_elements(const ShardcTensor *tensor) {
 
 double tensor_get(const ShardcTensor *tensor, int64_t index) {
   if (dtype_is_float(tensor->type))
-    return float_at(tensor->data, tensor->type, index);
+    return double_at(tensor->data, tensor->type, index);
   int64_t value = integer_at(tensor->data, tensor->type, index);
   return tensor->type == SHARDC_U64 ? (double)(uint64_t)value : (double)value;
 }
 
 void tensor_set(ShardcTensor *tensor, int64_t index, double value) {
-  void *element = element_at(tensor->data, tensor->type, index);
   if (dtype_is_float(tensor->type))
-    floats_narrow(element, tensor->type, &(float){(float)value}, 1);
+    set_double(tensor->data, tensor->type, index, value);
   else // tensors are little-endian
-    memcpy(element, &(int64_t){(int64_t)value}, dtype_bytes(tensor->type));
+    memcpy(element_at(tensor->data, tensor->type, index), &(int64_t){(int64_t)value},
+           dtype_bytes(tensor->type));
 }
 
 ShardcTensor *tensor_copy(const ShardcTensor *tensor) {

@@ -14,7 +14,7 @@ from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimize
 from ..entry import Entry
 from ..errors import Error
 from ..spmd.graph import Operand, Value
-from ..spmd.types import Type
+from ..spmd.types import ELEMENT_TYPES, Type, wide_float
 from .draft import Draft
 from .store import Stored
 
@@ -126,7 +126,10 @@ def settings(draft: Draft, entry: Entry) -> list[Settings]:
         raise Error(f"the parameter groups cycle different betas: use scheduled={PER_GROUP!r}")
     found = []
     for index, group in enumerate(groups):
-        scale = scheduled("lr_scale", index) if entry.scheduled else b.scalar(1, "f32")
+        dtype = "f64" if any(p.dtype == torch.float64 for p in group["params"]) else "f32"
+        scale = (
+            b.cast(scheduled("lr_scale", index), dtype) if entry.scheduled else b.scalar(1, dtype)
+        )
         cycled = entry.scheduled and cycles[index]
         beta1 = scheduled("beta1", index) if cycled else float(group["betas"][0])
         found.append(Settings(group, scale * _base_rate(group), beta1))
@@ -144,11 +147,15 @@ def update(
     """Writes one parameter, its moments, and the counter of its steps."""
     b, group = draft.b, settings.group
     draft.write(counter, steps := draft.read(counter) + 1)
-    step = b.cast(steps, "f32")
+    wide = wide_float(stored.type.dtype)
+    step, rate = b.cast(steps, wide), b.cast(settings.rate, wide)
+    beta1 = b.cast(settings.beta1, wide) if isinstance(settings.beta1, Value) else settings.beta1
 
     def moment(key: str) -> Stored:
-        zeros = torch.empty(stored.tensor.shape, dtype=torch.float32, device="meta")
-        found = draft.store.state(f"{stored.name}.{key}", state.get(key, zeros).float())
+        zeros = torch.empty(
+            stored.tensor.shape, dtype=getattr(torch, ELEMENT_TYPES[wide]), device="meta"
+        )
+        found = draft.store.state(f"{stored.name}.{key}", state.get(key, zeros).to(zeros.dtype))
         found.follows, found.counter = stored, counter
         return found
 
@@ -167,15 +174,15 @@ def update(
     if group["maximize"]:
         gradient = b.apply("neg", gradient)
     if group["decoupled_weight_decay"]:
-        weight = weight * (1 - settings.rate * decay)
+        weight = weight * (1 - rate * decay)
     elif decay:
         gradient = gradient + weight * decay
 
     beta2 = float(group["betas"][1])
-    mean = unbiased(average("exp_avg", gradient, settings.beta1), settings.beta1)
+    mean = unbiased(average("exp_avg", gradient, beta1), beta1)
     square = average("exp_avg_sq", gradient * gradient, beta2)
     if group["amsgrad"]:
         square = b.apply("max", draft.read(moment("max_exp_avg_sq")), square)
         draft.write(moment("max_exp_avg_sq"), square)
     scale = b.apply("sqrt", unbiased(square, beta2)) + float(group["eps"])
-    draft.write(stored, b.cast(weight - mean * settings.rate / scale, stored.type.dtype))
+    draft.write(stored, b.cast(weight - mean * rate / scale, stored.type.dtype))

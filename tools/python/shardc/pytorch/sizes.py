@@ -106,15 +106,15 @@ class Sizes:
         named = size.subs({key: sympy.Symbol(symbol.name) for key, symbol in self.symbols.items()})
         return Unsupported(f"the size {named}, which is not a product of distinct variable sizes")
 
-    def value(self, b: Builder, number: Any) -> Value:
-        """A number that is computed from sizes, as an i64 scalar if it is whole, or else an f32."""
+    def value(self, b: Builder, number: Any, real: str = "f32") -> Value:
+        """A number that is computed from sizes: an i64 scalar if it is whole, or else a `real`."""
         size = sympy.sympify(expression(number))
-        dtype = "i64" if size.is_integer else "f32"
+        dtype = "i64" if size.is_integer else real
         if size.is_Number:
             return b.scalar(size, dtype)
         if size in self.symbols:
             return b.op("size_value", [], Type("i64", ()), symbol=self.symbols[size])
-        operands = [b.cast(self.value(b, operand), dtype) for operand in size.args]
+        operands = [b.cast(self.value(b, operand, real), dtype) for operand in size.args]
         if isinstance(size, functions.ToFloat):
             return operands[0]
         if isinstance(size, functions.OpaqueUnaryFn_sqrt):

@@ -32,6 +32,7 @@ AFTER_OPERANDS = (
 OPERAND_KEYWORDS = {("cross_entropy", 2): " weights ", ("gradient", 1): " wrt "}
 # MLIR has no literals for these: the bits of infinity, minus infinity and NaN.
 NON_FINITE = {
+    "f64": ("0x7FF0000000000000", "0xFFF0000000000000", "0x7FF8000000000000"),
     "f32": ("0x7F800000", "0xFF800000", "0x7FC00000"),
     "bf16": ("0x7F80", "0xFF80", "0x7FC0"),
     "f16": ("0x7C00", "0xFC00", "0x7E00"),
@@ -215,7 +216,7 @@ def _literal(value: Any) -> str:
 def _entry(key: str, value: Any) -> str:
     if value is True:
         return key
-    return f"{key} = {_literal(value)}" + (" : f32" if isinstance(value, float) else "")
+    return f"{key} = {_literal(value)}" + (" : f64" if isinstance(value, float) else "")
 
 
 def _constant_text(op: Op) -> str:

@@ -6,8 +6,14 @@ from dataclasses import dataclass
 # MLIR's name for each element type, and NumPy's and PyTorch's, in the order of ShardcDType.
 ELEMENT_TYPES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16", "i1": "bool"}
 ELEMENT_TYPES |= {f"{u}i{bits}": f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
+ELEMENT_TYPES |= {"f64": "float64"}
 FLOATS = tuple(dtype for dtype, name in ELEMENT_TYPES.items() if "float" in name)
 HALVES = ("bf16", "f16")
+
+
+def wide_float(dtype: str) -> str:
+    """The float type in which values of `dtype` are computed."""
+    return "f64" if dtype == "f64" else "f32"
 
 
 @dataclass(frozen=True)

@@ -27,9 +27,13 @@ def _with_stored_scores(
 ) -> Value:
     """For what the attention op lacks: dropout, and a head size or scale that varies."""
     b, batch = call.b, BATCH[: q.rank - 2]
-    scores = b.einsum([batch + "sd", batch + "td"], batch + "st", [q, k], "f32") * scale
+    scores = b.einsum([batch + "sd", batch + "td"], batch + "st", [q, k], call.wide) * scale
     for mask in masks:
-        scores = b.where(mask, scores, -math.inf) if mask.dtype == "i1" else scores + b.widen(mask)
+        scores = (
+            b.where(mask, scores, -math.inf)
+            if mask.dtype == "i1"
+            else scores + b.cast(mask, call.wide)
+        )
     blind = b.compare("eq", b.reduce("max", scores, [-1], keep=True), -math.inf)
     weights = b.op("softmax", [b.where(blind, 0, scores)], scores.type, dim=-1)
     weights = b.cast(dropout(call, b.where(blind, 0, weights), p, True), v.dtype)
@@ -62,7 +66,7 @@ def attention(
         if is_causal:
             rows = b.reshape(b.iota(q.shape[-2]), (q.shape[-2], 1))
             masks.append(b.compare("ge", rows, b.iota(k.shape[-2])))
-        return _with_stored_scores(call, q, k, v, masks, call.tensor(scale, "f32"), dropout_p)
+        return _with_stored_scores(call, q, k, v, masks, call.tensor(scale, call.wide), dropout_p)
 
     # Keys and values drop the leading dimensions along which they are broadcast.
     batch = BATCH[: len(leading)]
@@ -77,7 +81,7 @@ def attention(
     return b.results(
         "attention",
         operands,
-        [Type(q.dtype, call.shape), Type("f32", call.shape[:-1])],
+        [Type(q.dtype, call.shape), Type(call.wide, call.shape[:-1])],
         equation=equation(terms, batch + "se"),
         scale=float(scale),
         causal="st" if is_causal else None,

@@ -9,7 +9,7 @@ import torch
 
 from ...spmd.builder import Builder
 from ...spmd.graph import Value
-from ...spmd.types import Shape, Type
+from ...spmd.types import Shape, Type, wide_float
 from ..sizes import Sizes, Unsupported, dtype_name
 
 # A tensor, a Python number, or the sympy expression of a number that is computed from sizes.
@@ -57,6 +57,11 @@ class Call:
         return self.type.dtype
 
     @property
+    def wide(self) -> str:
+        """The float type in which the result is computed."""
+        return wide_float(self.dtype)
+
+    @property
     def shape(self) -> Shape:
         return self.type.shape
 
@@ -74,7 +79,7 @@ class Call:
         """`x` with the result's element type, or with `dtype`."""
         dtype = dtype or self.dtype
         if isinstance(x, torch.SymInt | sympy.Expr):
-            x = self.sizes.value(self.b, x)
+            x = self.sizes.value(self.b, x, wide_float(dtype))
         if isinstance(x, Value):
             return self.b.cast(x, dtype)
         if isinstance(x, int | float):

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...spmd.builder import Builder
 from ...spmd.graph import Value
-from ...spmd.types import FLOATS, HALVES
+from ...spmd.types import FLOATS, HALVES, wide_float
 from .call import Argument, Call, translates
 
 RENAMED = {
@@ -155,7 +155,7 @@ def isnan(call: Call, x: Value) -> Value:
 
 @translates("isinf")
 def isinf(call: Call, x: Value) -> Value:
-    return call.b.compare("eq", call.b.apply("abs", call.tensor(x, "f32")), math.inf)
+    return call.b.compare("eq", call.b.apply("abs", call.tensor(x, wide_float(x.dtype))), math.inf)
 
 
 def _gelu(b: Builder, x: Value, approximate: str = "none") -> Value:
@@ -187,7 +187,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
 @translates("gelu silu reciprocal exp2")
 @translates("elu leaky_relu", traced_gradient=True)
 def formula(call: Call, x: Value, *arguments: Any, **options: Any) -> Value:
-    return FORMULAS[call.name](call.b, call.tensor(x, "f32"), *arguments, **options)
+    return FORMULAS[call.name](call.b, call.tensor(x, call.wide), *arguments, **options)
 
 
 @translates("shardc.stop_gradient")

@@ -35,7 +35,7 @@ def multi_margin(
     b, x = call.b, _rows(call.b, call.b.widen(x))
     targets = b.reshape(targets, (x.shape[0], 1))
     chosen = b.gather(x, [targets], ["nc", "nt"], "nt")
-    losses = relu(call, call.tensor(margin, "f32") - chosen + x)
+    losses = relu(call, call.tensor(margin, call.wide) - chosen + x)
     losses = losses * losses if power == 2 else losses
     if weights:
         losses *= b.take(b.with_a_dimension(b.widen(weights)), 0, targets)

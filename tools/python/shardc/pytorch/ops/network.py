@@ -46,11 +46,11 @@ def cross_entropy(
     logits = b.move(logits, min(1, logits.rank - 1), -1)
     rows = logits.shape[:-1]
     operands = [logits, b.reshape(call.tensor(targets, "i64"), rows)]
-    operands += [call.tensor(weights, "f32")] if weights else []
+    operands += [call.tensor(weights, call.wide)] if weights else []
     return b.results(
         "cross_entropy",
         operands,
-        [Type("f32", () if reduction else rows), Type("f32", rows)],
+        [Type(call.wide, () if reduction else rows), Type(call.wide, rows)],
         reduction=REDUCTIONS[reduction],
         ignore_index=fixed(ignore_index, "an ignore_index"),
         label_smoothing=float(label_smoothing) or None,
@@ -71,7 +71,7 @@ def negative_log_likelihood(
     targets, rows = b.reshape(call.tensor(targets, "i64"), x.shape[:-1]), BATCH[: x.rank - 1]
     counts = b.compare("ne", targets, fixed(ignore_index, "an ignore_index"))
     targets = b.where(counts, targets, 0)
-    shares = b.cast(counts, "f32")
+    shares = b.cast(counts, call.wide)
     if weights:
         shares = shares * b.take(b.widen(weights), 0, targets)
     losses = b.where(counts, b.gather(x, [targets], [rows + "z", rows], rows) * shares * -1, 0)

@@ -77,7 +77,11 @@ def _per_channel(b: Builder, vector: Value, x: Value) -> Value:
 def rms_norm(
     call: Call, x: Value, shape: Sequence[int], gain: Value | None = None, eps: float | None = None
 ) -> Value:
-    eps = torch.finfo(torch.float32).eps if eps is None else eps
+    eps = (
+        torch.finfo(torch.float64 if call.wide == "f64" else torch.float32).eps
+        if eps is None
+        else eps
+    )
     return _normalize(call, x, len(shape), gain, None, eps, rms=True)
 
 

@@ -55,7 +55,7 @@ def variance(
 ) -> list[Value]:
     b, dims, x = call.b, _dims(x, dims), call.b.widen(x)
     mean = b.reduce("mean", x, dims, keep=True)
-    count = call.tensor(math.prod(call.example(0).shape[dim] for dim in dims), "f32")
+    count = call.tensor(math.prod(call.example(0).shape[dim] for dim in dims), call.wide)
     degrees = b.apply("max", count - (1 if correction is None else correction), 0)
     return [b.reduce("sum", (x - mean) * (x - mean), dims) / degrees, mean][: len(call.types)]
 
@@ -68,11 +68,11 @@ def deviation(call: Call, *arguments: Any, **options: Any) -> list[Value]:
 
 @translates("linalg_vector_norm", traced_gradient=True)
 def norm(call: Call, x: Value, order: float = 2, dims: Dims = None, _keep: bool = False) -> Value:
-    b, dims, x = call.b, _dims(x, dims), call.tensor(x, "f32")
+    b, dims, x = call.b, _dims(x, dims), call.tensor(x, call.wide)
     if order == 2:
         return b.apply("sqrt", b.reduce("sum", x * x, dims))
     if order == 0:
-        return b.reduce("sum", b.cast(b.compare("ne", x, 0), "f32"), dims)
+        return b.reduce("sum", b.cast(b.compare("ne", x, 0), call.wide), dims)
     if math.isinf(order):
         return b.reduce("max" if order > 0 else "min", b.apply("abs", x), dims)
     return b.apply(

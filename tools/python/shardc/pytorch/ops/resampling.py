@@ -10,7 +10,7 @@ import torch
 from torch.utils import _pytree
 
 from ...spmd.graph import Value
-from ...spmd.types import FLOATS, largest, replaced
+from ...spmd.types import ELEMENT_TYPES, FLOATS, largest, replaced
 from ..sizes import Unsupported, expression
 from .call import Call, constant, fixed, translates
 
@@ -54,7 +54,7 @@ def linear(call: Call, x: Value, _size: Any, align_corners: bool, *given: Any) -
     for i, (old, new) in enumerate(_sizes(call, x)):
         if old == new:
             continue
-        places = torch.arange(new, dtype=torch.float32, device="cpu")
+        places = torch.arange(new, dtype=getattr(torch, ELEMENT_TYPES[x.dtype]), device="cpu")
         if align_corners:
             places = places * ((old - 1) / max(new - 1, 1))
         else:

@@ -42,7 +42,7 @@ def uniform(call: Call, *_: Any) -> Value:
 
 @translates("arange arange.start arange.start_step")
 def arange(call: Call, *bounds: Argument) -> Value:
-    dtype = "f32" if call.dtype in FLOATS else "i64"
+    dtype = call.wide if call.dtype in FLOATS else "i64"
     values = call.b.cast(call.b.iota(call.shape[0]), dtype)
     if len(bounds) > 2 and expression(bounds[2]) != 1:
         values = values * call.tensor(bounds[2], dtype)

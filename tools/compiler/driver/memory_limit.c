@@ -28,8 +28,8 @@ static int64_t finish_trial(Program *trial, const Options *options, PassFunction
   while (pass->run != done)
     pass++;
   program_set_stage(trial, MAX(pass->earliest, pass->reaches));
-  while (trial->stage < STAGE_PLANNED)
-    if (pass_is_due(++pass, trial) && pass->run != overlap && !pass_run(pass, trial, options))
+  for (pass++; trial->stage < STAGE_PLANNED; pass++)
+    if (pass_is_due(pass, trial) && pass->run != overlap && !pass_run(pass, trial, options))
       return -1;
   return rank_peak_bytes(trial);
 }

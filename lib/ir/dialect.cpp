@@ -2,6 +2,7 @@
 
 #include "lib/ir/dialect.h"
 
+#include "mlir/Bytecode/BytecodeImplementation.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/CAPI/Registration.h"
 #include "mlir/IR/Builders.h"
@@ -11,6 +12,7 @@
 #include "mlir/Parser/Parser.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include "SpmdDialect.h.inc"
@@ -59,6 +61,48 @@ static ParseResult parseShardings(OpAsmParser &p, ArrayAttr &shardings) {
 static void printShardings(OpAsmPrinter &p, Operation *, ArrayAttr shardings) {
   llvm::interleaveComma(shardings.getAsRange<shardc::ShardingAttr>(), p,
                         [&](auto sharding) { sharding.print(p); });
+}
+
+// A decimal number is an f64. MLIR prints some floats as their bits, and an f32 has eight digits.
+static ParseResult parseReal(OpAsmParser &p, FloatAttr &value) {
+  const char *text = p.getCurrentLocation().getPointer();
+  bool isF32 = strncmp(text, "0x", 2) == 0 && strspn(text + 2, "0123456789ABCDEFabcdef") <= 8;
+  return p.parseAttribute(value, isF32 ? p.getBuilder().getF32Type() : p.getBuilder().getF64Type());
+}
+
+static void printReal(OpAsmPrinter &p, Operation *, FloatAttr value) {
+  p.printAttributeWithoutType(value);
+}
+
+// The bytecode of a Spmd_GrownOp, which Base.td describes.
+static LogicalResult readGrown(DialectBytecodeReader &reader, OperationState &state,
+                               StringRef first) {
+  for (StringRef name : llvm::split(first, ' ')) {
+    Attribute value;
+    if (failed(name.consume_front("?") ? reader.readOptionalAttribute(value)
+                                       : reader.readAttribute(value)))
+      return failure();
+    if (value)
+      state.addAttribute(name, value);
+  }
+  Attribute last;
+  if (failed(reader.readOptionalAttribute(last)))
+    return failure();
+  if (auto others = dyn_cast_if_present<DictionaryAttr>(last))
+    state.addAttributes(others.getValue());
+  else if (last)
+    state.addAttribute("sharding", last);
+  return success();
+}
+
+static void writeGrown(DialectBytecodeWriter &writer, Operation *op, StringRef first) {
+  NamedAttrList others(cast<DictionaryAttr>(op->getPropertiesAsAttribute()));
+  for (StringRef name : llvm::split(first, ' '))
+    if (name.consume_front("?"))
+      writer.writeOptionalAttribute(others.erase(name));
+    else
+      writer.writeAttribute(others.erase(name));
+  writer.writeOptionalAttribute(others.getDictionary(op->getContext()));
 }
 
 #include "SpmdDialect.cpp.inc"

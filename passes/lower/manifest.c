@@ -126,8 +126,8 @@ static json_t *attribute_json(MlirAttribute value) {
     return json_true();
   if (mlirAttributeIsAInteger(value))
     return json_integer(mlirIntegerAttrGetValueInt(value));
-  if (mlirAttributeIsAFloat(value))
-    return json_real(mlirFloatAttrGetValueDouble(value));
+  if (mlirAttributeIsAFloat(value)) // the kernels that take one compute in f32
+    return json_real((float)mlirFloatAttrGetValueDouble(value));
   return mlirAttributeIsAString(value) ? text_json(string_value(value)) : NULL;
 }
 
@@ -139,7 +139,7 @@ json_t *step_attributes(Op op) {
     if (!mlirOperationHasInherentAttributeByName(op, ref(name)) || g_str_equal(name, "reason"))
       continue;
     if (mlirAttributeIsAFloat(named.attribute) &&
-        !isfinite(mlirFloatAttrGetValueDouble(named.attribute))) {
+        !isfinite((float)mlirFloatAttrGetValueDouble(named.attribute))) {
       op_error(op, "needs a finite `%s`", name);
       json_decref(attributes);
       return NULL;

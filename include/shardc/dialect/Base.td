@@ -40,3 +40,20 @@ class Spmd_Op<string mnemonic, dag inputs, string format, list<Trait> traits = [
   let assemblyFormat = format # [{ (`sharded` custom<Shardings>($sharding)^)? attr-dict
                                    `:` functional-type(operands, results) }];
 }
+
+// Bytecode stores an op's attributes by position, so a new one would make stored files unreadable.
+// An op that gains one lists the `first` that it had, sorted, with "?" before the optional ones.
+// The others are stored by name, in the place of the shardings.
+class Spmd_GrownOp<string mnemonic, dag inputs, string format, string first>
+    : Spmd_Op<mnemonic, inputs, format> {
+  let useCustomPropertiesEncoding = 1;
+  let extraClassDefinition = [{
+    ::llvm::LogicalResult $cppClass::readProperties(::mlir::DialectBytecodeReader &reader,
+                                                    ::mlir::OperationState &state) {
+      return readGrown(reader, state, "}] # first # [{");
+    }
+    void $cppClass::writeProperties(::mlir::DialectBytecodeWriter &writer) {
+      writeGrown(writer, *this, "}] # first # [{");
+    }
+  }];
+}

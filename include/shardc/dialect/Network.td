@@ -2,16 +2,14 @@
 // local finish. Statistics are f32, and stand in a last dimension of their own. On f64 the ops are
 // replaced by basic ones, and all that is called f32 below is f64.
 
-// Read as an f64, and rounded to the type in which the op computes. The bits of an f32, written in
-// hexadecimal, would read as a subnormal number, so those are refused.
+// A float of any width, which is rounded to the type in which the op computes.
 def RealAttr : FloatAttrBase<F64, "float"> {
-  let predicate = CPred<"::llvm::isa<::mlir::FloatAttr>($_self) && "
-                        "std::fpclassify(::llvm::cast<::mlir::FloatAttr>($_self)"
-                        ".getValueAsDouble()) != FP_SUBNORMAL">;
+  let predicate = CPred<"::llvm::isa<::mlir::FloatAttr>($_self)">;
 }
 
 class Spmd_Softmax<string mnemonic, dag options = (ins UnitAttr:$keeps_infinity)>
-    : Spmd_Op<mnemonic, !con((ins Tensor:$input, I64Attr:$dim), options), "$input `dim` $dim">;
+    : Spmd_GrownOp<mnemonic, !con((ins Tensor:$input, I64Attr:$dim), options),
+                   "$input `dim` $dim", "dim">;
 
 class Spmd_SoftmaxBackward<string mnemonic>
     : Spmd_Op<mnemonic, (ins Tensor:$output, Tensor:$grad, I64Attr:$dim),
@@ -45,9 +43,9 @@ def Spmd_SoftmaxStatsOp : Spmd_Softmax<"softmax_stats", (ins)> {
   }];
 }
 
-def Spmd_SoftmaxFinishOp : Spmd_Op<"softmax_finish",
+def Spmd_SoftmaxFinishOp : Spmd_GrownOp<"softmax_finish",
     (ins Tensor:$input, Tensor:$stats, I64Attr:$dim, UnitAttr:$log, UnitAttr:$keeps_infinity),
-    "$input `,` $stats `dim` $dim"> {
+    "$input `,` $stats `dim` $dim", "dim ?log"> {
   let summary = "Softmax or `log`-softmax from combined statistics";
 }
 
@@ -65,7 +63,7 @@ def Spmd_SoftmaxBackwardFinishOp : Spmd_Op<"softmax_backward_finish",
 
 def Spmd_LayerNormOp : Spmd_Op<"layer_norm",
     (ins Tensor:$input, Variadic<Tensor>:$affine, RealAttr:$epsilon, UnitAttr:$rms),
-    "$input (`,` $affine^)? `epsilon` $epsilon"> {
+    "$input (`,` $affine^)? `epsilon` custom<Real>($epsilon)"> {
   let summary = "Normalises the last dimension, then applies an optional gain and bias";
   let description = "With `rms` the mean is not subtracted. Gain and bias have the input's type.";
 }
@@ -145,13 +143,14 @@ def Spmd_CrossEntropyBackwardOp : Spmd_Op<"cross_entropy_backward",
   }];
 }
 
-defvar AttentionInputs = (ins StrAttr:$equation, Variadic<Tensor>:$inputs, RealAttr:$scale,
-                              OptionalAttr<StrAttr>:$causal, OptionalAttr<RealAttr>:$fill,
-                              OptionalAttr<RealAttr>:$causal_bias,
-                              OptionalAttr<StrAttr>:$score_type);
-defvar AttentionFormat = "$equation $inputs `scale` $scale (`causal` $causal^)?";
+class Spmd_Attention<string mnemonic> : Spmd_GrownOp<mnemonic,
+    (ins StrAttr:$equation, Variadic<Tensor>:$inputs, RealAttr:$scale,
+         OptionalAttr<StrAttr>:$causal, OptionalAttr<RealAttr>:$fill,
+         OptionalAttr<RealAttr>:$causal_bias, OptionalAttr<StrAttr>:$score_type),
+    "$equation $inputs `scale` custom<Real>($scale) (`causal` $causal^)?",
+    "?causal equation scale">;
 
-def Spmd_AttentionOp : Spmd_Op<"attention", AttentionInputs, AttentionFormat> {
+def Spmd_AttentionOp : Spmd_Attention<"attention"> {
   let summary = "softmax(scale * q k + mask) v, and each query's f32 log-sum-exp";
   let description = [{
     The equation names the dimensions of q, k, v, an optional mask, and the output:
@@ -172,7 +171,7 @@ def Spmd_AttentionOp : Spmd_Op<"attention", AttentionInputs, AttentionFormat> {
   let results = (outs Tensor:$output, Tensor:$lse);
 }
 
-def Spmd_AttentionStatsOp : Spmd_Op<"attention_stats", AttentionInputs, AttentionFormat> {
+def Spmd_AttentionStatsOp : Spmd_Attention<"attention_stats"> {
   let summary = "Attention over a rank's own keys";
   let description = [{
     In place of the output's last dimension stand (max, sum of exp(score - max)) and then the
@@ -180,7 +179,7 @@ def Spmd_AttentionStatsOp : Spmd_Op<"attention_stats", AttentionInputs, Attentio
   }];
 }
 
-def Spmd_AttentionBackwardOp : Spmd_Op<"attention_backward", AttentionInputs, AttentionFormat> {
+def Spmd_AttentionBackwardOp : Spmd_Attention<"attention_backward"> {
   let summary = "The gradients of q, k and v";
   let description = [{
     Takes the forward op's equation and operands, followed by its output, its log-sum-exp and the

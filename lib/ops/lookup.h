@@ -9,6 +9,10 @@ Domain index_domain(Program *program, Value indexed, int dim);
 Value clamp_indices(Builder *b, Value indices, Size bound);
 Value indices_in_range(Builder *b, Value indices, Size bound);
 
+static inline bool checks_indices(Op lookup) {
+  return !attr_flag(lookup, "out_of_range") || attr_is(lookup, "out_of_range", "error");
+}
+
 // Whether a value is all zeros; also after planning, which may have resharded it.
 bool is_zeros(Value value);
 // The dimensions of a scatter's updates along which two of them may land on one

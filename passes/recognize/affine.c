@@ -10,6 +10,7 @@ enum { MAX_VISITS = 64, MAX_CONSTANT = 1 << 24 };
 typedef struct {
   int visits;
   bool ignores_wrapping; // such a form is followed through casts to i64 too
+  bool drops_checks;     // lookups are followed even if they would report an index out of range
 } Query;
 
 static bool is_uniform(const Affine *form) {
@@ -98,7 +99,7 @@ static bool read_gather(View view, Affine *form, Query *query) {
   Op op = view_op(view);
   Affine table = {0};
   if (!add_operand(&table, view, 0, 1, query) || attr_is(op, "out_of_range", "zero") ||
-      (!checks_indices(op) && !is_uniform(&table)))
+      (checks_indices(op) ? !query->drops_checks : !is_uniform(&table)))
     return false;
   *form = table;
   memset(form->slopes, 0, sizeof form->slopes);
@@ -153,7 +154,7 @@ static bool read_op(View view, Affine *form, Query *query) {
 }
 
 bool match_difference(View left, View right, const char *letters, Affine *difference) {
-  Query query = {.ignores_wrapping = true};
+  Query query = {.ignores_wrapping = true, .drops_checks = true};
   *difference = (Affine){0};
   return add_view(difference, left, 1, letters, &query) &&
          add_view(difference, right, -1, letters, &query);
@@ -182,11 +183,10 @@ char position_letter(View view) {
 }
 
 // Whether a comparison has the same outcome over the whole range of its operands' difference.
-static bool decide_comparison(View root, int64_t *outcome) {
+static bool decide_comparison(View root, Query query, int64_t *outcome) {
   const char *predicate = attr_string(view_op(root), "predicate");
   bool is_ordered = *predicate == 'l' || *predicate == 'g';
   Affine form = {0};
-  Query query = {0};
   // p + 1 != p always holds, but p + 1 > p is a test for overflow.
   if (!add_view(&form, view_input(root, 0), 1, root.dims, &query) ||
       (is_ordered && form.scalar_count) ||
@@ -207,10 +207,24 @@ static bool decide_comparison(View root, int64_t *outcome) {
   return !*outcome || !(possible & ~accepted);
 }
 
-Value uniform_rule(Builder *b, View root) {
+static bool read_uniform(View view, Query query, int64_t *number) {
+  if (view_kind(view) == OP_COMPARE)
+    return decide_comparison(view, query, number);
   Affine form = {0};
-  bool found = view_kind(root) == OP_COMPARE
-                   ? decide_comparison(root, &form.constant)
-                   : add_view(&form, root, 1, root.dims, &(Query){0}) && is_uniform(&form);
-  return found ? build_full(b, shape_of(b->program, root.value), (double)form.constant) : NO_VALUE;
+  bool found = add_view(&form, view, 1, view.dims, &query) && is_uniform(&form);
+  *number = form.constant;
+  return found;
+}
+
+bool mask_is_always(View test, bool outcome) {
+  int64_t number;
+  return read_uniform(view_of(test.program, test.value), (Query){.drops_checks = true}, &number) &&
+         number == outcome;
+}
+
+Value uniform_rule(Builder *b, View root) {
+  int64_t number;
+  return read_uniform(root, (Query){0}, &number)
+             ? build_full(b, shape_of(b->program, root.value), (double)number)
+             : NO_VALUE;
 }

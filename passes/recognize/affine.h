@@ -19,12 +19,18 @@ typedef struct {
 } Affine;
 
 // Reads left - right. Slope d belongs to letters[d], which must include the letters of both views.
-// It assumes that adding the scalars to the positions does not overflow.
+// It assumes that adding the scalars to the positions does not overflow, and that indices are in
+// range.
 bool match_difference(View left, View right, const char *letters, Affine *difference);
 // The value at position 0, as an i64 scalar.
 Value build_affine_offset(Builder *b, const Affine *form);
 // If each element is its own position along one dimension, that dimension's letter; otherwise 0.
 char position_letter(View view);
 
-// Replaces a comparison or a lookup of integers by a constant, if all its elements are equal.
+// Whether all elements of a part of attention's mask are `outcome`. It assumes that the indices of
+// any lookups in the mask are in range.
+bool mask_is_always(View test, bool outcome);
+
+// Replaces a comparison or a lookup of integers by a constant, if all its elements are equal. A
+// lookup that checks its indices stays.
 Recognizer uniform_rule;

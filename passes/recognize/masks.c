@@ -93,7 +93,7 @@ static void split_conjunction(Builder *b, Mask mask, const ScoreLetters *letters
   } else if (!parts->causal.query && match_causal(mask, letters, &causal)) {
     parts->causal = causal;
     parts->reduced = true;
-  } else if (view_equals(test, !mask.hides)) {
+  } else if (mask_is_always(test, !mask.hides)) {
     parts->reduced = true;
   } else {
     Value part = arrange(b, test, letters->all);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "lib/ops/equation.h"
+#include "lib/ops/lookup.h"
 #include "lib/ops/ops.h"
 
 enum { UNIT = '.' }; // the letter of every dimension of size 1
@@ -25,10 +26,6 @@ typedef struct {
 
 static inline bool is_index_type(DType type) {
   return type == SHARDC_I32 || type == SHARDC_I64;
-}
-
-static inline bool checks_indices(Op lookup) {
-  return !attr_flag(lookup, "out_of_range") || attr_is(lookup, "out_of_range", "error");
 }
 
 View view_of(Program *program, Value value);                      // with letters from 'a' on

@@ -396,7 +396,7 @@ static Scalar resolve_index(Body *body, Op op, Scalar index, bool has_sign, Scal
   if (attr_is(op, "out_of_range", "clamp"))
     return binary(body, S_UMIN, has_sign ? binary_with(body, S_MAX, index, 0) : index,
                   binary_with(body, S_SUB, bound, 1));
-  if (attr_string(op, "out_of_range") && !attr_is(op, "out_of_range", "error"))
+  if (!checks_indices(op))
     return index;
   return make_node(body, (ScalarNode){{index, guard, bound}, .opcode = S_CHECK, .type = I64});
 }

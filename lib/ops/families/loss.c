@@ -126,13 +126,17 @@ static Value counted_rows(Builder *b, Op op) {
                     drops ? indices_in_range(b, operand(op, 1), class_count(b, op)) : NO_VALUE);
 }
 
-static Value target_weights(Builder *b, Op op) {
+static Value weights_at(Builder *b, Value weights, Value targets, const char *out_of_range) {
   Equation equation = {2, {"v"}};
-  for (int dim = 0; dim < rank_of(operand(op, 1)); dim++)
+  for (int dim = 0; dim < rank_of(targets); dim++)
     equation.inputs[1][dim] = equation.output[dim] = (char)('a' + dim);
-  return build_gather(b, equation_text(b->program, &equation), class_weights(op),
-                      VALUES(operand(op, 1)),
-                      attr_is(op, "out_of_range", "clamp") ? "clamp" : "zero");
+  return build_gather(b, equation_text(b->program, &equation), weights, VALUES(targets),
+                      out_of_range);
+}
+
+static Value target_weights(Builder *b, Op op) {
+  return weights_at(b, class_weights(op), operand(op, 1),
+                    attr_is(op, "out_of_range", "clamp") ? "clamp" : "zero");
 }
 
 static Value sum_all(Builder *b, Value x) {
@@ -292,8 +296,11 @@ static bool decompose_backward(Builder *b, Op op, Value *results) {
   Value targets = build_reshape(b, build_cast(b, operand(op, 1), SHARDC_I64), column);
   double smoothing = attr_float(op, "label_smoothing", 0);
   Value total = build_scalar(b, column.type, 1 - smoothing);
-  if (class_weights(op).ptr)
-    total = times(b, total, build_reshape(b, target_weights(b, op), column));
+  // Even without weights, this lookup is what reports a target out of range.
+  Value weights =
+      weights_at(b, all_class_weights(b, op), masked(b, not_ignored(b, op), operand(op, 1), 0),
+                 checks_indices(op) ? "error" : "clamp");
+  total = times(b, total, build_reshape(b, weights, column));
   Value shares = kept_where(b, build_compare(b, "eq", classes, targets), total);
   if (smoothing > 0) {
     Value part = scalar_over(b, smoothing, build_size(b, column.type, class_count(b, op)));

@@ -31,6 +31,12 @@ bool expect_float(RuleBuilder *r, int tensor) {
                                           tensor_label(r, tensor), dtype_name(type));
 }
 
+bool expect_kernel_type(RuleBuilder *r, int tensor) {
+  DType type = r->shapes[tensor].type;
+  return dtype_has_kernels(type) ||
+         op_error(r->op, "has no kernel for %s; use the op that it is a step of", dtype_name(type));
+}
+
 bool expect_index(RuleBuilder *r, int tensor) {
   DType type = r->shapes[tensor].type;
   return type == SHARDC_I32 || type == SHARDC_I64 ||

@@ -100,7 +100,8 @@ bool expect_shape(RuleBuilder *r, int tensor, Shape shape);
 // An op from one tensor to one of `shape`, which are sharded alike but along `whole_dims`.
 bool describe_parallel(RuleBuilder *r, Shape shape, unsigned whole_dims);
 bool expect_float(RuleBuilder *r, int tensor);
-bool expect_index(RuleBuilder *r, int tensor); // i32 or i64
+bool expect_kernel_type(RuleBuilder *r, int tensor); // for the steps that fused ops split into
+bool expect_index(RuleBuilder *r, int tensor);       // i32 or i64
 bool expect_dim(RuleBuilder *r, int64_t dim, int rank);
 bool expect_dims(RuleBuilder *r, int rank);                   // `dims` are in range and distinct
 bool expect_list(RuleBuilder *r, const char *name, int rank); // one entry per dimension, if present

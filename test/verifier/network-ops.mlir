@@ -82,3 +82,16 @@ func.func @main(%x: tensor<4x6xf32>, %k: tensor<5x6xf32>, %i: tensor<4xi32>, %r:
       : (tensor<4x6xf32>, tensor<5x6xf32>, tensor<5x6xf32>) -> (tensor<4x6xf32>, tensor<5x6xf32>, tensor<5x6xf32>)
   return
 }
+
+func.func @steps_without_kernels(%x: tensor<4x6xf64>, %s: tensor<4x2xf32>) {
+  // expected-error @below {{has no kernel for f64}}
+  spmd.softmax_stats %x dim 1 : (tensor<4x6xf64>) -> tensor<4x2xf32>
+  // expected-error @below {{has no kernel for f64}}
+  spmd.softmax_finish %x, %s dim 1 : (tensor<4x6xf64>, tensor<4x2xf32>) -> tensor<4x6xf64>
+  // expected-error @below {{has no kernel for f64}}
+  spmd.moments %x : (tensor<4x6xf64>) -> tensor<4x3xf32>
+  // expected-error @below {{has no kernel for f64}}
+  spmd.attention_stats "sd,td,te->se" %x, %x, %x scale 1.0
+      : (tensor<4x6xf64>, tensor<4x6xf64>, tensor<4x6xf64>) -> tensor<4x8xf32>
+  return
+}

@@ -141,7 +141,7 @@ static bool describe_attention(RuleBuilder *r, Op op) {
 
 static bool describe_stats(RuleBuilder *r, Op op) {
   AttentionLetters roles;
-  if (!describe_inputs(r, op, r->rule.operands, 0, &roles))
+  if (!describe_inputs(r, op, r->rule.operands, 0, &roles) || !expect_kernel_type(r, QUERY))
     return false;
   roles.letters.at[(int)roles.width].size += STAT_VALUES;
   r->rule.combiner = COMBINE_SOFTMAX;

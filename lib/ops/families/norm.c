@@ -83,7 +83,7 @@ static void gradient_layer_norm(Pullback *p) {
 static bool describe_moments(RuleBuilder *r, Op op G_GNUC_UNUSED) {
   int rank = r->shapes[0].rank;
   r->rule.combiner = COMBINE_MOMENTS;
-  return expect_float(r, 0) && expect_dim(r, -1, rank) &&
+  return expect_float(r, 0) && expect_kernel_type(r, 0) && expect_dim(r, -1, rank) &&
          describe_statistics(r, rank - 1, SHARDC_F32, MOMENTS);
 }
 

@@ -36,11 +36,11 @@ static bool describe_softmax(RuleBuilder *r, Op op) {
 
 static bool describe_stats(RuleBuilder *r, Op op) {
   r->rule.combiner = is_backward(op) ? COMBINE_SUM : COMBINE_SOFTMAX;
-  return describe_rows(r, op, r->rule.operands);
+  return describe_rows(r, op, r->rule.operands) && expect_kernel_type(r, 0);
 }
 
 static bool describe_finish(RuleBuilder *r, Op op) {
-  return describe_rows(r, op, r->rule.operands - 1);
+  return describe_rows(r, op, r->rule.operands - 1) && expect_kernel_type(r, 0);
 }
 
 // The kernels want a dimension to run along, which a scalar lacks.

@@ -24,10 +24,11 @@ class Model(nn.Module):
 module, batches = randomized(Model().double()), torch.randint(11, (3, 5, 7))
 optimizer = torch.optim.AdamW(module.parameters(), lr=0.1)
 shardings = {"ids": ("x", None), "table.weight": ("x", None), "head.weight": ("x", None)}
-options = {"optimizer": optimizer, "mesh": {"x": 3}, "shardings": shardings}
+options = {"optimizer": optimizer, "mesh": {"x": 3}, "shardings": shardings, "scheduled": True}
 trainer = load(shardc.export(module, (batches[0],), scratch(), **options))
+optimizer.param_groups[0]["lr"] *= 0.3
 for ids in batches:
-    trainer(ids)
+    trainer(ids, lr_scale=0.3)
     optimizer.zero_grad()
     module(ids).backward()
     optimizer.step()

@@ -108,10 +108,11 @@ def _check_schedule(entry: Entry) -> None:
 def settings(draft: Draft, entry: Entry) -> list[Settings]:
     """Returns each parameter group's settings, and adds a schedule's inputs to the function."""
     b, groups = draft.b, entry.optimizer.param_groups
+    dtype = "f64" if any(p.dtype == torch.float64 for g in groups for p in g["params"]) else "f32"
 
     def scheduled(name: str, index: int) -> Value:
         per_group = entry.scheduled == PER_GROUP
-        x = draft.inputs.get(name) or b.argument(Type("f32", (len(groups),) if per_group else ()))
+        x = draft.inputs.get(name) or b.argument(Type(dtype, (len(groups),) if per_group else ()))
         draft.inputs[name] = x
         return b.reshape(b.slice(x, 0, index, 1), ()) if per_group else x
 
@@ -126,10 +127,7 @@ def settings(draft: Draft, entry: Entry) -> list[Settings]:
         raise Error(f"the parameter groups cycle different betas: use scheduled={PER_GROUP!r}")
     found = []
     for index, group in enumerate(groups):
-        dtype = "f64" if any(p.dtype == torch.float64 for p in group["params"]) else "f32"
-        scale = (
-            b.cast(scheduled("lr_scale", index), dtype) if entry.scheduled else b.scalar(1, dtype)
-        )
+        scale = scheduled("lr_scale", index) if entry.scheduled else b.scalar(1, dtype)
         cycled = entry.scheduled and cycles[index]
         beta1 = scheduled("beta1", index) if cycled else float(group["betas"][0])
         found.append(Settings(group, scale * _base_rate(group), beta1))

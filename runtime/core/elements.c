@@ -17,11 +17,8 @@ void floats_widen(float *target, const void *source, DType type, int64_t count) 
   else if (type == SHARDC_F64)
     for (int64_t i = 0; i < count; i++)
       target[i] = (float)((const Double *)source)[i];
-  else if (type == SHARDC_F32)
-    memmove(target, source, count * sizeof(float));
   else
-    for (int64_t i = 0; i < count; i++)
-      target[i] = float_at(source, type, i);
+    memmove(target, source, count * sizeof(float));
 }
 
 void elements_convert(void *target, DType target_type, const void *source, DType source_type,

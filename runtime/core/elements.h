@@ -108,9 +108,13 @@ HOST_AND_DEVICE static inline void set_double(void *data, DType type, int64_t in
 HOST_AND_DEVICE static inline uint64_t sort_key(const void *data, DType type, int64_t index) {
   if (!dtype_is_float(type))
     return integer_key(integer_at(data, type, index), type);
-  double value = double_at(data, type, index);
-  uint64_t bits = 0;
-  if (value != 0)
+  if (type == SHARDC_F64) {
+    double value = ((const double *)data)[index] + 0;
+    uint64_t bits;
     __builtin_memcpy(&bits, &value, sizeof bits);
-  return value != value ? UINT64_MAX : bits >> 63 ? ~bits : bits | UINT64_C(1) << 63;
+    return value != value ? UINT64_MAX : bits >> 63 ? ~bits : bits | UINT64_C(1) << 63;
+  }
+  float value = float_at(data, type, index);
+  uint32_t bits = bits_of_float(value + 0); // -0 becomes 0
+  return value != value ? UINT32_MAX : bits >> 31 ? ~bits : bits | 1U << 31;
 }

@@ -26,11 +26,11 @@ static ShardcStatus sort_rows(const void *context, Span rows, Worker *worker) {
   const ArgsortStep *step = context;
   int64_t length = step->length, kept = step->kept;
   SortItem *runs = worker->scratch.data, *merged = runs + length;
+  Buffer input = step->input; // a copy, so that the loop need not look its type up again
+  uint64_t flip = -(uint64_t)step->descending;
   EACH_ITEM (row, rows) {
     for (int64_t i = 0; i < length; i++)
-      runs[i] = (SortItem){sort_key(step->input.data, step->input.type, row * length + i) ^
-                               -(uint64_t)step->descending,
-                           i};
+      runs[i] = (SortItem){sort_key(input.data, input.type, row * length + i) ^ flip, i};
     for (int64_t width = 1; width < length; width *= 2) {
       for (int64_t left = 0; left < length; left += 2 * width) {
         int64_t right = smaller(left + width, length), end = smaller(right + width, length);

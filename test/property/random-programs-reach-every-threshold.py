@@ -21,6 +21,7 @@ NEEDS = {
     "unrolled_chunks": "logits_bytes",
     "head_widening": "logits_bytes",
     "symmetry_radius": "merged_from_nodes",
+    "merged_from_nodes": "symmetry_radius",  # merging nodes that are truly alike keeps the plan
     "piece_fraction": "fewest_pieces",
     "keep_budget": "near_positions",
     "row_block": "long_row",

@@ -24,7 +24,7 @@ LOW_VALUES = {
     "fewest_pieces": [1, 2],
     # Fusion
     "row_block": [4, 8, 16],
-    "column_block": [2, 4],
+    "column_block": [4, 8],
     "long_row": [2, 4],
     "concatenated_pieces": [2, 3],
     "near_calls": [0, 1],

@@ -60,6 +60,7 @@ def syntax(op: Record) -> str:
     """The op's declarative format in the notation of the introduction."""
     text = op["assemblyFormat"].split("(`sharded`")[0]
     shown = {"sharding", *re.findall(r"\$(\w+)", text)}
+    text = re.sub(r"custom<\w+>\((.*?)\)", r"\1", text)
     text = re.sub(r"attr-dict|\^| `:` type\(\$\w+\)", "", text)
     text = re.sub(r"(?<!`)\((.*?)\)\?", r"[\1]", text)
     text = re.sub(r"\$(\w+)", lambda m: spell(m[1], op["fields"][m[1]]), text).replace("`", "")

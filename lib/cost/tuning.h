@@ -1,7 +1,6 @@
 // The constants by which the passes trade time against memory, or one kind of time against another.
 // Any values give a correct program, and none is fitted to a machine: see machine.c for those.
 // Bounds on compile time stand beside their algorithms, and the shapes of loops in lib/kernel.
-// The widths of vectors, warps and tiles stand beside their code generators in lib/kernel.
 #pragma once
 
 #include "lib/support/options.h"

@@ -1,0 +1,54 @@
+"""A program's arguments and results, in DTensor's terms."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import Partial, Placement, Replicate, Shard
+from torch.distributed.tensor.placement_types import _StridedShard
+
+from ...spmd.types import ELEMENT_TYPES
+
+DTYPES: dict[str, torch.dtype] = {key: getattr(torch, name) for key, name in ELEMENT_TYPES.items()}
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    dtype: torch.dtype
+    shape: tuple[int, ...]  # of the whole tensor
+    placements: tuple[Placement, ...]
+    local_shape: tuple[int, ...]  # of this rank's shard, as a DTensor holds it: without padding
+    is_backward: bool
+
+
+def read_port(port: Mapping[str, Any], mesh: DeviceMesh) -> Port:
+    """`port["dims"]` lists the mesh dimensions that shard each dimension, major first."""
+    coordinates = mesh.get_coordinate()
+    assert coordinates is not None
+    placements: list[Placement] = [Replicate()] * mesh.ndim
+    for axis in port["pending"]:
+        placements[axis] = Partial(port["reduction"])
+    local_shape = []
+    for dim, (size, axes) in enumerate(zip(port["shape"], port["dims"], strict=True)):
+        for index, axis in enumerate(axes):
+            # DTensor splits in the mesh's order. An axis that is to split later says how many
+            # pieces the dimension has by then.
+            pieces = math.prod(mesh.size(major) for major in axes[:index] if major > axis)
+            placements[axis] = (
+                Shard(dim) if pieces == 1 else _StridedShard(dim, split_factor=pieces)
+            )
+            block = -(-size // mesh.size(axis))
+            size = max(0, min(block, size - block * coordinates[axis]))
+        local_shape.append(size)
+    return Port(
+        port["name"],
+        DTYPES[port["dtype"]],
+        tuple(port["shape"]),
+        tuple(placements),
+        tuple(local_shape),
+        port["backward"],
+    )

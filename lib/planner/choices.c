@@ -1,5 +1,6 @@
 #include "lib/planner/choices.h"
 
+#include "lib/sharding/host.h"
 #include "lib/sharding/layouts.h"
 
 // Effort: an axis is tried at every position among up to this many others on a dimension.
@@ -16,12 +17,37 @@ typedef struct {
   const Layout **layouts; // a row per choice
 } Listing;
 
+// Whether the port's host can name what the strategy adds to the annotation. All axes count, also
+// those that the descent has not reached, so that a strategy once allowed stays allowed.
+//
+// JAX compiles again whenever a result comes back as an argument in a new sharding. So there, as in
+// Shardy, a port gains only axes that annotations put on its dimensions: a gradient that is pending
+// over the batch's axis is all-reduced, although scattering it would send less.
+static bool suits_host(Program *program, const Signature *signature, const Strategy *strategy) {
+  if (signature->host == HOST_NONE)
+    return true;
+  Assignment assignment;
+  if (!strategy_assignment(program, signature->rule, strategy, UINT_MAX, &assignment))
+    return false;
+  FOR_EACH_PLACEMENT(placed, strategy) {
+    if (placed->target >= MAX_FACTORS)
+      continue;
+    const DimSharding *sharding = assignment.shardings[placed->target];
+    bool is_wanted = signature->wanted_axes >> mesh_axis_of(&program->mesh, placed->axis) & 1;
+    if (sharding != signature->annotation->layout->dims[placed->target] &&
+        (!host_can_name(signature->host, &program->mesh, sharding) ||
+         (signature->host == HOST_JAX && !placed->is_given && !is_wanted)))
+      return false;
+  }
+  return true;
+}
+
 static void add_choice(Listing *l, const Strategy *strategy) {
   Program *program = l->model->program;
   const Layout **row = l->layouts + (ptrdiff_t)l->count * l->tensors;
   unsigned active = l->query->active_axes;
   Assignment assignment;
-  if (l->count == MAX_CHOICES ||
+  if (l->count == MAX_CHOICES || (l->count > 0 && !suits_host(program, l->signature, strategy)) ||
       !strategy_assignment(program, l->signature->rule, strategy, active, &assignment) ||
       !assignment_layouts(program, l->signature->rule, &assignment, row))
     return;

@@ -2,6 +2,7 @@
 
 #include "lib/ir/regions.h"
 #include "lib/ops/build.h"
+#include "lib/sharding/host.h"
 #include "lib/sharding/layouts.h"
 
 typedef struct {
@@ -36,9 +37,14 @@ static const Annotation *blank_annotation(const Reader *r, Value value, bool is_
   return program_intern(r->program, &blank, sizeof blank);
 }
 
-static End add_annotation(Reader *r, Value value, const Annotation *given, bool is_open) {
-  return add_identity(r, NODE_ANNOTATION, value,
-                      given ? given : blank_annotation(r, value, is_open));
+static End add_annotation(Reader *r, Value value, const Annotation *given) {
+  return add_identity(r, NODE_ANNOTATION, value, given ? given : blank_annotation(r, value, false));
+}
+
+static End add_port(Reader *r, NodeKind kind, Value value, const Annotation *given) {
+  End end = add_identity(r, kind, value, given ? given : blank_annotation(r, value, true));
+  node_at(r->graph, end.node)->signature.host = program_host(r->program);
+  return end;
 }
 
 static void add_def(Reader *r, Value value, End source) {
@@ -63,7 +69,7 @@ static void add_use(Reader *r, Op user, int index, End end) {
 }
 
 static void add_replicated_use(Reader *r, Op user) {
-  add_use(r, user, 0, add_annotation(r, operand(user, 0), NULL, false));
+  add_use(r, user, 0, add_annotation(r, operand(user, 0), NULL));
 }
 
 static bool read_block(Reader *r, MlirBlock block);
@@ -122,11 +128,11 @@ static bool read_carrying_op(Reader *r, Op op) {
 static void read_resharding_op(Reader *r, Op op) {
   for (int i = 0; i < result_count(op); i++) {
     Value from = operand(op, i), to = result(op, i);
-    End source = add_annotation(r, to, value_annotation(r->program, to), false);
+    End source = add_annotation(r, to, value_annotation(r->program, to));
     add_use(r, op, i,
             op_has(op, TRAIT_REQUEST)
                 ? source
-                : add_annotation(r, from, value_annotation(r->program, from), false));
+                : add_annotation(r, from, value_annotation(r->program, from)));
     add_def(r, to, source);
   }
 }
@@ -209,8 +215,7 @@ static bool read_argument(Reader *r, Op function, int index) {
       function_is_entry(function) && g_hash_table_contains(r->parameter_names, name);
   void *known = NULL;
   if (!is_parameter || !g_hash_table_lookup_extended(r->parameter_nodes, name, NULL, &known)) {
-    known = GINT_TO_POINTER(
-        add_identity(r, NODE_ARGUMENT, value, blank_annotation(r, value, true)).node);
+    known = GINT_TO_POINTER(add_port(r, NODE_ARGUMENT, value, NULL).node);
     if (is_parameter)
       g_hash_table_insert(r->parameter_nodes, (char *)name, known);
   }
@@ -234,7 +239,7 @@ static bool read_function(Reader *r, Op function) {
     if (updated >= 0 && !annotate_parameter(r, function, updated, annotation))
       return false;
     add_use(r, exit, i,
-            updated < 0 ? add_annotation(r, operand(exit, i), annotation, true)
+            updated < 0 ? add_port(r, NODE_ANNOTATION, operand(exit, i), annotation)
                         : def_of(r->graph, port_value(function, SIDE_ARGUMENT, updated))->source);
   }
   return true;

@@ -19,7 +19,8 @@ typedef struct {
   const Annotation *annotation;        // NULL leaves everything open, pending sums too
   const Subfactors *const *subfactors; // of each factor
   uint32_t wanted_axes;                // the mesh axes over which annotations spread this work
-  uint16_t is_frozen;
+  uint8_t is_frozen;
+  uint8_t host;            // the Host that has to name this tensor's sharding, if it is a port
   uint16_t needs_finished; // linear operands, as bits, in which a sum may not stay pending
   double memory_price;
 } Signature;

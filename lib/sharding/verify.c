@@ -1,5 +1,6 @@
 // Checks what TableGen cannot: types, shardings, each op's shapes, and the entry functions' ports.
 #include "lib/ir/regions.h"
+#include "lib/sharding/host.h"
 #include "lib/sharding/module.h"
 #include "lib/sharding/rule.h"
 #include "lib/sharding/values.h"
@@ -193,6 +194,8 @@ bool program_verify(Program *program) {
   Op module = module_op(program);
   if (!mlirOperationVerify(module))
     return false;
+  if (program_host(program) == HOST_COUNT)
+    return op_error(module, "spmd.host must be \"jax\" or \"pytorch\"");
   g_autoptr(GArray) ops = collect_ops(module);
   // All types and shardings come first, so that an op's own check can rely on them.
   FOR_EACH_ITEM(Op, op, ops) {

@@ -248,7 +248,8 @@ static bool import_module(Importer *im) {
   }
 
   Op module = module_op(program);
-  static const char *const kept[] = {"spmd.export", "spmd.aliases", "spmd.counters", NULL};
+  static const char *const kept[] = {"spmd.export", "spmd.aliases", "spmd.counters", "spmd.host",
+                                     NULL};
   for (intptr_t i = mlirOperationGetNumDiscardableAttributes(module); i-- > 0;) {
     MlirStringRef name = mlirIdentifierStr(mlirOperationGetDiscardableAttribute(module, i).name);
     if (!g_strv_contains(kept, name.data))

@@ -76,6 +76,10 @@ bool argument_is_frozen(Op function, int index) {
   return port_attr(function, SIDE_ARGUMENT, index, "spmd.frozen").ptr;
 }
 
+bool port_is_backward(Op function, Side side, int index) {
+  return port_attr(function, side, index, "spmd.backward").ptr;
+}
+
 StateKind argument_state(Op function, int index) {
   static const char *const names[] = {
       [STATE_ZEROS] = "zeros", [STATE_LOADED] = "loaded", [STATE_TRAINED] = "trained"};

@@ -5,6 +5,7 @@
 //   spmd.frozen               an argument that is loaded once and never changes
 //   spmd.updates = 2          a result that replaces argument 2, in place
 //   spmd.state = "loaded"     how an updated argument starts; see StateKind
+//   spmd.backward             a port of the backward pass, which an engine may call separately
 //
 // Frozen and updated arguments are parameters: they persist between calls, and all functions
 // share the parameter of one name.
@@ -37,6 +38,7 @@ void set_port_attrs(Op function, Side side, const char *name, const MlirAttribut
 
 const char *port_name(Program *program, Op function, Side side, int index);
 bool argument_is_frozen(Op function, int index);
+bool port_is_backward(Op function, Side side, int index);
 StateKind argument_state(Op function, int index);
 int updated_argument(Op function, int result_index); // or -1
 // The names of the module's parameters, as a set. The caller frees it.

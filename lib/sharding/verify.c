@@ -47,9 +47,10 @@ static bool verify_op_attr_names(Op op) {
 }
 
 static bool verify_port_attr_names(MlirAttribute attrs, Side side, MlirLocation location) {
-  static const char *const of_arguments[] = {"spmd.name", "spmd.sharding", "spmd.frozen",
-                                             "spmd.state", NULL};
-  static const char *const of_results[] = {"spmd.name", "spmd.sharding", "spmd.updates", NULL};
+  static const char *const of_arguments[] = {"spmd.name",  "spmd.sharding", "spmd.frozen",
+                                             "spmd.state", "spmd.backward", NULL};
+  static const char *const of_results[] = {"spmd.name", "spmd.sharding", "spmd.updates",
+                                           "spmd.backward", NULL};
   const char *const *known = side == SIDE_ARGUMENT ? of_arguments : of_results;
   for (intptr_t i = 0; attrs.ptr && i < mlirDictionaryAttrGetNumElements(attrs); i++)
     if (!verify_attr_name(mlirDictionaryAttrGetElement(attrs, i), known, location))

@@ -112,7 +112,7 @@ static void writeGrown(DialectBytecodeWriter &writer, Operation *op, StringRef f
 #include "SpmdOps.cpp.inc"
 
 void shardc::SpmdDialect::initialize() {
-  addAttributes<ShardingAttr, ExtentAttr, MeshAttr>();
+  addAttributes<ShardingAttr, ExtentAttr, MeshAttr, AxesAttr>();
   addOperations<
 #define GET_OP_LIST
 #include "SpmdOps.cpp.inc"
@@ -142,3 +142,4 @@ void register_llvm_translation(MlirContext context) {
 EXPOSE_TEXT_ATTRIBUTE(sharding, ShardingAttr)
 EXPOSE_TEXT_ATTRIBUTE(extent, ExtentAttr)
 EXPOSE_TEXT_ATTRIBUTE(mesh, MeshAttr)
+EXPOSE_TEXT_ATTRIBUTE(axes, AxesAttr)

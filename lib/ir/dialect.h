@@ -21,6 +21,8 @@ MlirAttribute extent_attr_get(MlirContext context, const char *text);
 const char *extent_attr_text(MlirAttribute attribute);
 MlirAttribute mesh_attr_get(MlirContext context, const char *text);
 const char *mesh_attr_text(MlirAttribute attribute);
+MlirAttribute axes_attr_get(MlirContext context, const char *text);
+const char *axes_attr_text(MlirAttribute attribute);
 
 #ifdef __cplusplus
 }

@@ -9,6 +9,7 @@ typedef struct ControlFlow ControlFlow; // lib/ir/regions.h
 typedef struct RuleBuilder RuleBuilder; // lib/sharding/rule.h
 typedef struct Generator Generator;     // lib/kernel/generator.h
 typedef struct Pullback Pullback;       // lib/ops/gradient.h
+typedef struct LocalOp LocalOp;         // lib/ops/localization.h
 typedef struct Constants Constants;     // lib/ops/elementwise.h
 
 typedef enum {
@@ -69,6 +70,9 @@ typedef struct {
   Rewrite *decompose;
   // Replaces the op by local statistics and a finish, for when a statistic factor is sharded.
   Rewrite *split;
+  // Builds what one rank computes from its padded shares. An op needs none if it does the same to a
+  // share as to a whole tensor.
+  void (*localize)(LocalOp *local);
   // Must bring the op nearer to the canonical form (lib/transforms/simplify.h), or simplification
   // would not end. It may also replace and erase the op's users, and leave unset a result that is
   // then unused. It never changes an earlier op.

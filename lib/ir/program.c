@@ -2,8 +2,9 @@
 
 #include "lib/ir/ir.h"
 
-static const char *const stage_names[STAGE_COUNT] = {
-    "source", "propagated", "collectives", "partitioned", "fused", "planned", "lowered"};
+static const char *const stage_names[STAGE_COUNT] = {"source",      "propagated", "collectives",
+                                                     "partitioned", "fused",      "planned",
+                                                     "lowered",     "localized"};
 
 const char *stage_name(Stage stage) {
   return stage_names[stage];

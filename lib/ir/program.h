@@ -28,8 +28,9 @@ typedef enum {
   STAGE_COLLECTIVES, // collectives have replaced spmd.reshard
   STAGE_PARTITIONED, // types are local, and carry the layouts
   STAGE_FUSED,
-  STAGE_PLANNED, // every value has a place in memory
-  STAGE_LOWERED, // the LLVM dialect
+  STAGE_PLANNED,   // every value has a place in memory
+  STAGE_LOWERED,   // the LLVM dialect
+  STAGE_LOCALIZED, // branches off STAGE_PARTITIONED: one rank's program, for another engine
   STAGE_COUNT
 } Stage;
 

@@ -167,6 +167,11 @@ static bool parse_axes(Parser *p, AxisList *axes, bool *open) {
   return expect(p, '}');
 }
 
+bool parse_axis_list(Program *program, const char *text, MlirLocation location, AxisList *axes) {
+  Parser p = {program, "axes", text, text, location};
+  return parse_axes(&p, axes, NULL) && expect_end(&p);
+}
+
 static bool multiply(Parser *p, Size *product, Size size) {
   if (size_symbols(*product) & size_symbols(size))
     return fail(p, "a variable size stands twice in one dimension");
@@ -302,6 +307,12 @@ static void print_axes(GString *text, const Mesh *mesh, const AxisList *axes, bo
                              axis.size);
   }
   g_string_append(text, !open ? "}" : axes->count ? ", ?}" : "?}");
+}
+
+const char *axis_list_text(Program *program, const AxisList *axes) {
+  g_autoptr(GString) text = g_string_new(NULL);
+  print_axes(text, &program->mesh, axes, false);
+  return program_intern_text(program, text->str);
 }
 
 static void print_dim(GString *text, Program *program, const DimSharding *sharding, bool sized,

@@ -14,6 +14,10 @@ bool parse_mesh(Program *program, const char *text, MlirLocation location);
 const char *mesh_text(Program *program, const int64_t *sizes); // NULL: the mesh's own sizes
 int find_mesh_axis(const Mesh *mesh, const char *name);        // or -1
 
+// `{"dp", "tp":(1)2}`
+bool parse_axis_list(Program *program, const char *text, MlirLocation location, AxisList *axes);
+const char *axis_list_text(Program *program, const AxisList *axes);
+
 bool parse_sharding(Program *program, const char *text, const Shape *shape, MlirLocation location,
                     Annotation *annotation);
 const char *sharding_text(Program *program, const Annotation *annotation);

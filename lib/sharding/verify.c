@@ -1,6 +1,8 @@
 // Checks what TableGen cannot: types, shardings, each op's shapes, and the entry functions' ports.
 #include "lib/ir/regions.h"
+#include "lib/sharding/groups.h"
 #include "lib/sharding/host.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/module.h"
 #include "lib/sharding/rule.h"
 #include "lib/sharding/values.h"
@@ -48,9 +50,10 @@ static bool verify_op_attr_names(Op op) {
 
 static bool verify_port_attr_names(MlirAttribute attrs, Side side, MlirLocation location) {
   static const char *const of_arguments[] = {"spmd.name",  "spmd.sharding", "spmd.frozen",
-                                             "spmd.state", "spmd.backward", NULL};
-  static const char *const of_results[] = {"spmd.name", "spmd.sharding", "spmd.updates",
-                                           "spmd.backward", NULL};
+                                             "spmd.state", "spmd.backward", "spmd.extent",
+                                             NULL};
+  static const char *const of_results[] = {"spmd.name",     "spmd.sharding", "spmd.updates",
+                                           "spmd.backward", "spmd.extent",   NULL};
   const char *const *known = side == SIDE_ARGUMENT ? of_arguments : of_results;
   for (intptr_t i = 0; attrs.ptr && i < mlirDictionaryAttrGetNumElements(attrs); i++)
     if (!verify_attr_name(mlirDictionaryAttrGetElement(attrs, i), known, location))
@@ -64,6 +67,22 @@ static bool is_sound_name(MlirAttribute name) {
   return text && *text && g_utf8_validate_len(text, mlirStringAttrGetValue(name).length, NULL);
 }
 
+static bool verify_extent(Program *program, Op function, Side side, int index,
+                          MlirLocation location) {
+  if (program->stage != STAGE_LOCALIZED)
+    return !port_attr(function, side, index, "spmd.extent").ptr ||
+           error_at(location, "spmd.extent stands only in a module that is localized");
+  const Layout *layout = port_layout(program, function, side, index);
+  if (!layout)
+    return false;
+  Shape whole = layout_shape(layout);
+  if (size_symbols(shape_elements(&whole)))
+    return error_at(location, "spmd.extent must have fixed sizes");
+  Shape padded = padded_shape(layout), own = shape_of(program, port_value(function, side, index));
+  return same_dims(&padded, &own) ||
+         error_at(location, "spmd.extent gives each rank %s", shape_text(program, &padded));
+}
+
 static bool verify_port(Program *program, Op function, Side side, int index, GHashTable *names) {
   Value value = port_value(function, side, index);
   MlirLocation location =
@@ -72,6 +91,7 @@ static bool verify_port(Program *program, Op function, Side side, int index, GHa
   MlirAttribute sharding = port_attr(function, side, index, "spmd.sharding");
   if (!verify_port_attr_names(port_attrs(function, side, index), side, location) ||
       !type_layout(program, type_of(value), location) ||
+      !verify_extent(program, function, side, index, location) ||
       (sharding.ptr && !decode_annotation(program, sharding, type_of(value), location)))
     return false;
   if (name.ptr && !is_sound_name(name))

@@ -44,7 +44,7 @@ bool explained(Quiet *quiet, bool succeeded) {
 
 void run_all_stages(Quiet *quiet, Program *program) {
   Compilation compilation = {program, &(Options){0}};
-  for (Stage stage = program->stage; stage < STAGE_COUNT; stage++) {
+  for (Stage stage = program->stage; stage <= STAGE_LOWERED; stage++) {
     if (!explained(quiet, compile_to_stage(&compilation, stage)))
       return;
     if (!program_verify(program))

@@ -28,6 +28,10 @@ def Spmd_MeshAttr : Spmd_TextAttr<"Mesh", "mesh"> {
   let summary = "Named axes, major first: `<[\"dp\"=2, \"tp\"=4]>`";
 }
 
+def Spmd_AxesAttr : Spmd_TextAttr<"Axes", "axes"> {
+  let summary = "Mesh axes, or pieces of them: `<{\"dp\", \"tp\":(1)2}>`";
+}
+
 def Spmd_Shardings : TypedArrayAttrBase<Spmd_ShardingAttr, "one sharding per result">;
 
 defvar Tensor = AnyRankedTensor;

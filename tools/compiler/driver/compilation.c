@@ -10,10 +10,16 @@ static bool run_one(const Compilation *c, Pass pass) {
 }
 
 static bool run_until(Compilation *c, const Pass *end, Stage last) {
-  for (const Pass *pass = &pipeline[c->next_pass];
-       pass->flag && pass != end && pass->reaches <= last; pass++, c->next_pass++)
-    if (pass_is_due(pass, c->program) && !run_one(c, *pass))
+  for (const Pass *next = &pipeline[c->next_pass]; next->flag && next != end;
+       next++, c->next_pass++) {
+    Pass pass = *next;
+    // An optional pass is the only way to the stage that it reaches.
+    pass.is_optional &= pass.reaches == STAGE_SOURCE || pass.reaches != last;
+    if (!pass.is_optional && pass.reaches > last)
+      break;
+    if (pass_is_due(&pass, c->program) && !run_one(c, pass))
       return false;
+  }
   return true;
 }
 
@@ -22,10 +28,12 @@ bool compile_to_stage(Compilation *c, Stage last) {
 }
 
 bool compile_with_pass(Compilation *c, const Pass *pass) {
+  if (c->program->stage < pass->earliest && !run_until(c, pass, pass->earliest))
+    return false;
   Stage stage = c->program->stage;
-  if (stage > pass->latest)
+  if (stage < pass->earliest || stage > pass->latest)
     return error_at(op_location(module_op(c->program)),
                     "--%s comes too late: the module is at stage \"%s\"", pass->flag,
                     stage_name(stage));
-  return (stage >= pass->earliest || run_until(c, pass, pass->earliest)) && run_one(c, *pass);
+  return run_one(c, *pass);
 }

@@ -3,7 +3,7 @@
 import json
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,14 +34,25 @@ def compile(model: PathLike, output: PathLike | None = None, **options: Any) -> 
     """
     library = Path(model).with_suffix(".so") if output is None else Path(output)
     with progress.step(f"Compiling {library}"):
-        _run("compile", model, options | {"output": library})
+        _run(["shardc", "compile", Path(model).absolute()], options | {"output": library})
     return library
 
 
 def explain(model: PathLike, **options: Any) -> dict[str, Any]:
     """What `shardc explain --json` prints. The options are as for `compile`."""
     with progress.step(f"Planning {model}"):
-        return dict(json.loads(_run("explain", model, options | {"json": True})))
+        words = ["shardc", "explain", str(Path(model).absolute())]
+        return dict(json.loads(_run(words, options | {"json": True})))
+
+
+def run_passes(text: str, passes: Sequence[str], options: Mapping[str, Any]) -> str:
+    """What `shardc-opt` makes of a module's text. The options are as for `compile`."""
+    return _run(["shardc-opt", *(f"--{name}" for name in passes)], options, text)
+
+
+def explain_text(text: str, options: Mapping[str, Any]) -> str:
+    """What `shardc explain` prints for a module's text."""
+    return _run(["shardc", "explain", "-"], options, text)
 
 
 def _flags(name: str, value: Any) -> list[str]:
@@ -53,10 +64,11 @@ def _flags(name: str, value: Any) -> list[str]:
     return [f"{flag}={item}" for item in (value if isinstance(value, list | tuple) else [value])]
 
 
-def _run(command: str, model: PathLike, options: Mapping[str, Any]) -> str:
+def _run(words: Sequence[str | Path], options: Mapping[str, Any], text: str | None = None) -> str:
+    """Runs one of the programs, with `text` as its standard input."""
     flags = [flag for name, value in options.items() for flag in _flags(name, value)]
-    line: list[str | Path] = [prefix() / "bin" / "shardc", command, Path(model).absolute(), *flags]
-    done = subprocess.run(line, capture_output=True, encoding="utf-8", errors="replace")
+    line = [prefix() / "bin" / words[0], *words[1:], *flags]
+    done = subprocess.run(line, input=text, capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode:
-        raise Error(done.stderr.strip() or f"shardc {command} ended with status {done.returncode}")
+        raise Error(done.stderr.strip() or f"{words[0]} ended with status {done.returncode}")
     return done.stdout

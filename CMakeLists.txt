@@ -3,6 +3,7 @@ project(shardc VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SHARDC_COMPILER "Build the compiler, which needs MLIR; off builds the runtime alone" ON)
 option(SHARDC_TESTS "Build the programs that the tests run" ON)
+option(SHARDC_PORTABLE "Link the compiler so that it also runs on glibc 2.34" OFF)
 option(SHARDC_WERROR "Treat warnings as errors" OFF)
 set(SHARDC_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

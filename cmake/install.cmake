@@ -2,6 +2,14 @@
 
 include(CMakePackageConfigHelpers)
 
+# A wheel keeps its bin, lib and share in a folder of its own. `pip install --target` drops a
+# wheel's lib, and also its bin if another package has made one.
+set(own_folder "")
+if(SKBUILD)
+  set(own_folder libexec/shardc/)
+endif()
+set(destinations RUNTIME DESTINATION ${own_folder}bin LIBRARY DESTINATION ${own_folder}lib)
+
 set(libraries shardc-runtime)
 set(programs shardc-run)
 if(SHARDC_CPU)
@@ -22,9 +30,22 @@ foreach(library IN LISTS libraries)
   string(REGEX REPLACE "^shardc-|-api$" "" name ${library})
   set_target_properties(${library} PROPERTIES EXPORT_NAME ${name})
 endforeach()
-install(TARGETS ${libraries} ${programs} EXPORT shardc-targets INCLUDES DESTINATION include)
+install(TARGETS ${libraries} ${programs} EXPORT shardc-targets ${destinations}
+        INCLUDES DESTINATION include)
 if(TARGET shardc-mpi) # the runtime opens it when needed, so nothing links it
-  install(TARGETS shardc-mpi)
+  install(TARGETS shardc-mpi ${destinations})
+endif()
+if(SKBUILD)
+  foreach(program IN LISTS programs)
+    install(PROGRAMS cmake/launcher.sh DESTINATION bin RENAME ${program})
+  endforeach()
+endif()
+
+if(SHARDC_COMPILER)
+  install(DIRECTORY examples DESTINATION ${own_folder}share/shardc PATTERN __pycache__ EXCLUDE)
+  # The build folder has them at the same place, for `python -m shardc example`.
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/shardc)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/examples ${PROJECT_BINARY_DIR}/share/shardc/examples SYMBOLIC)
 endif()
 
 install(EXPORT shardc-targets NAMESPACE shardc:: DESTINATION lib/cmake/shardc)

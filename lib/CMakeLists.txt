@@ -41,7 +41,9 @@ target_include_directories(shardc-dialect SYSTEM PUBLIC ${mlir_includes} ${PROJE
 # Loading libMLIR and libLLVM takes longer than planning most models, so their archives are linked.
 # Their CMake targets insist on the shared libLLVM. LLD needs them in no order, and takes a second.
 file(GLOB archives ${LLVM_LIBRARY_DIR}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a)
-target_link_libraries(shardc-dialect PUBLIC ${archives} z zstd stdc++)
+target_link_libraries(shardc-dialect PUBLIC ${archives} z zstd)
+# LLVM's archives use a function of libstdc++ that the systems with glibc 2.34 lack.
+target_link_libraries(shardc-dialect PUBLIC $<IF:$<BOOL:${SHARDC_PORTABLE}>,-l:libstdc++.a,stdc++>)
 target_link_options(shardc-dialect PUBLIC -B${LLVM_TOOLS_BINARY_DIR} -fuse-ld=lld
                     LINKER:--gc-sections,--as-needed)
 

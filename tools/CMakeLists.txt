@@ -13,6 +13,12 @@ if(SHARDC_CPU) # the models that it compiles link a back end
   add_dependencies(shardc shardc-cpu)
 endif()
 
+if(SHARDC_PORTABLE)
+  foreach(holds_llvm shardc-opt shardc-compiler-api)
+    target_sources(${holds_llvm} PRIVATE common/arc4random.c)
+  endforeach()
+endif()
+
 # It keeps a function's ops close together, which saves a fifth of the time on deep models.
 if(NOT SHARDC_SANITIZE)
   find_library(MIMALLOC_LIBRARY mimalloc REQUIRED)

@@ -82,7 +82,9 @@ static void *open_with_backend(const char *path) {
   static const char *const backends[] = {"libshardc-cpu.so", "libshardc-cuda.so"};
   void *handle = NULL;
   for (int i = 0; i < COUNT_OF(backends) && !handle; i++) {
-    open_beside_runtime(backends[i], RTLD_LAZY | RTLD_LOCAL);
+    // All of its symbols are bound at once. Otherwise a PyTorch that is imported later would supply
+    // omp_set_num_threads from its own OpenMP, which is not the one that oneDNN is bound to.
+    open_beside_runtime(backends[i], RTLD_NOW | RTLD_LOCAL);
     // Lazy binding lets a model of another version get as far as the version check.
     handle = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
   }

@@ -9,5 +9,8 @@ add_library(shardc-compiler-api SHARED driver/compile.c explain/explain.c check/
 # The runtime comes first, so that its API is not taken from the archive of its helpers.
 target_link_libraries(shardc-compiler-api PRIVATE shardc-runtime shardc-compiler)
 target_link_options(shardc-compiler-api PRIVATE LINKER:--exclude-libs=ALL
-  LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/exports.map,-z,pack-relative-relocs)
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/exports.map)
+if(NOT SHARDC_PORTABLE) # it loads sooner, but only on glibc 2.36 and later
+  target_link_options(shardc-compiler-api PRIVATE LINKER:-z,pack-relative-relocs)
+endif()
 set_target_properties(shardc-compiler-api PROPERTIES OUTPUT_NAME shardc-compiler)

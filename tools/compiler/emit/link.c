@@ -39,6 +39,13 @@ GString *link_library(const GString *object, Target target, MlirLocation locatio
     error_at(location, "this build has no CUDA back end: see docs/cuda.md");
     return NULL;
   }
+  g_autofree char *driver = g_find_program_in_path("cc");
+  if (!driver) {
+    error_at(location,
+             "linking a library needs a C compiler, and there is no 'cc' on PATH: install "
+             "gcc or clang, or compile to a file that ends in .o");
+    return NULL;
+  }
   g_autoptr(GError) error = NULL;
   g_autofree char *folder = g_dir_make_tmp("shardc-XXXXXX", &error), *bytes = NULL;
   gsize length = 0;

@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from .errors import Error
+from .examples import add_parser as add_example_parser
 from .huggingface.command import add_parser as add_build_parser
 from .stablehlo.command import add_parser as add_convert_parser
 
@@ -14,6 +15,7 @@ def main() -> None:
     # Each command adds a parser here and sets `run`, which imports the framework that it needs.
     add_build_parser(commands)
     add_convert_parser(commands)
+    add_example_parser(commands)
     options = parser.parse_args()
     try:
         options.run(options)

@@ -17,13 +17,15 @@ PACKAGE = Path(__file__).resolve().parent
 def prefix() -> Path:
     """The folder with bin/ and lib/: the wheel's own, that of `shardc` on PATH, or the build's."""
     on_path = shutil.which("shardc")
-    # pip puts the package in PREFIX/lib/python3.N/site-packages.
-    folders = [PACKAGE.parents[3]] if PACKAGE.parent.name.endswith("-packages") else []
-    folders += [Path(on_path).resolve().parent.parent] if on_path else []
-    folders += [PACKAGE.parent.parent.parent / "build"]
-    for folder in folders:
-        if (folder / "bin" / "shardc").is_file():
-            return folder
+    # pip puts the package in ROOT with --target, and otherwise in ROOT/lib/python3.N/site-packages.
+    roots = [PACKAGE.parent]
+    roots += PACKAGE.parents[3:4] if PACKAGE.parent.name.endswith("-packages") else []
+    roots += [Path(on_path).resolve().parent.parent] if on_path else []
+    roots += [PACKAGE.parent.parent.parent / "build"]
+    for root in roots:
+        for folder in (root / "libexec" / "shardc", root):  # a wheel's, then CMake's
+            if (folder / "bin" / "shardc").is_file():
+                return folder
     raise Error("the program shardc is not on PATH: install it, or run ./dev build")
 
 

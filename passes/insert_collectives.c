@@ -47,7 +47,7 @@ static bool expand_reshard(Program *program, const Machine *machine, Op op) {
 
 bool insert_collectives(Program *program, const Options *options) {
   Machine machine;
-  if (!machine_init(&machine, program, options))
+  if (!machine_init_for_planning(&machine, program, options))
     return false;
   Op module = module_op(program);
   FOR_EACH_NESTED_OP(op, module) {

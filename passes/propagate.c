@@ -6,7 +6,7 @@
 
 bool propagate_at_price(Program *program, const Options *options, MemoryPrice price) {
   CostModel model = {program, options, price.keep_budget, price.seconds_per_byte};
-  if (!machine_init(&model.machine, program, options))
+  if (!machine_init_for_planning(&model.machine, program, options))
     return false;
   expand_ops(program);
   g_autoptr(Graph) graph = graph_build(program, !options->strict);

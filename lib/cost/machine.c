@@ -1,19 +1,28 @@
 #include "lib/cost/machine.h"
 
+#include "lib/cost/tuning.h"
 #include "lib/sharding/notation.h"
 
 #include <math.h>
 
 // One row per machine. Its first link serves all mesh axes.
 static const Machine machines[] = {
-    // A core that talks through shared memory.
+    // A core that talks through shared memory. Each launch waits for the slowest thread, however
+    // long that takes.
     [TARGET_CPU] = {.flops_per_second = 200e9,
                     .memory_bytes_per_second = 10e9,
+                    .repeated_work_factor = 1,
+                    .extra_launch_bytes = G_MAXFLOAT,
                     .links = {{2e-6, 4e9}}},
-    // A GPU with NVLink.
+    // A GPU with NVLink. Only large products of narrow floats reach its rate, so a byte that is
+    // sent
+    // buys just 10 repeated operations. A launch takes as long as 250 kB do between hosts.
     [TARGET_CUDA] = {.flops_per_second = 400e12,
                      .memory_bytes_per_second = 2e12,
+                     .memory_bytes = 80e9,
                      .kernel_launch_seconds = 2e-6,
+                     .repeated_work_factor = 200,
+                     .extra_launch_bytes = 250e3,
                      .links = {{5e-6, 200e9}}},
 };
 
@@ -34,12 +43,26 @@ static bool override_link(Machine *machine, const Program *program, const char *
   return true;
 }
 
-bool machine_init(Machine *machine, const Program *program, const Options *options) {
-  *machine = machines[options->target];
+static bool set_links(Machine *machine, const Program *program, const Options *options) {
   for (int axis = 1; axis < MAX_MESH_AXES; axis++)
     machine->links[axis] = machine->links[0];
   for (char *const *link = options->links; link && *link; link++)
     if (!override_link(machine, program, *link))
       return false;
   return true;
+}
+
+bool machine_init(Machine *machine, const Program *program, const Options *options) {
+  *machine = machines[options->target];
+  return set_links(machine, program, options);
+}
+
+bool machine_init_for_planning(Machine *machine, const Program *program, const Options *options) {
+  *machine = machines[options->target];
+  Interconnect *link = &machine->links[0];
+  machine->flops_per_second /= machine->repeated_work_factor;
+  machine->memory_bytes_per_second = PLANNED_TOUCHES_PER_BYTE * link->bytes_per_second;
+  link->latency_seconds =
+      MIN(link->latency_seconds, PLANNED_LATENCY_BYTES / link->bytes_per_second);
+  return set_links(machine, program, options);
 }

@@ -8,11 +8,14 @@
 
 // ---- The planner's costs
 
-// Seconds per byte that an op touches. It is meant only to break ties toward smaller shards. If it
-// were near the real figure, plans would add collectives just to spread cheap ops.
-#define TIE_BYTE_SECONDS 1e-13
-// The same per byte that a step of a route writes, so that even a local slice is not free.
-#define STEP_BYTE_SECONDS (3 * TIE_BYTE_SECONDS)
+// Unless --link describes a link, its latency counts as at most this many bytes. The real link may
+// be far slower than the machine's, so the search saves bytes, and bounds launches separately.
+#define PLANNED_LATENCY_BYTES 8192
+// An op touches this many bytes for the price of sending one. That only breaks ties toward smaller
+// shards. At the real figure, plans would add collectives just to spread cheap ops.
+#define PLANNED_TOUCHES_PER_BYTE 2500
+// The touches of a byte that a step of a route writes, so that even a local slice is not free.
+#define STEP_TOUCHES 3
 // In bytes touched, where a pending axis counts 1: each step toward a minor dimension that is
 // sharded. It orders layouts of equal size.
 #define MINOR_DIM_BYTES 0.01
@@ -52,10 +55,12 @@ enum { SPARE_LAUNCHES = 1 };
 static inline int64_t keep_budget(const Options *options) {
   return options->keep_budget ? options->keep_budget : threshold("keep_budget", 1 << 30);
 }
+// On a device, more copies may wait while the plan's peak stays within this share of its memory.
+#define FREELY_USED_SHARE 0.4
 // A copy always waits for a user within this many ops, whatever the budget.
 #define NEAR_POSITIONS threshold("near_positions", 24)
 // How much more than the smallest plan a faster one may hold, as a share of that plan's peak or of
-// the keep budget, whichever is larger.
+// the keep budget, whichever is larger. On a device the default budget does not count.
 #define SPARE_MEMORY_SHARE 0.25
 // The first price of holding an excess byte, in times of sending one. A value that is not held is
 // commonly sent twice more: for the backward pass, and for recomputation.
@@ -133,7 +138,7 @@ enum { ENOUGH_ROW_RESULTS = 128, ENOUGH_COLUMN_RESULTS = 1 << 17, FEWEST_BLOCKS 
 #define OFF_PEAK_SHARE 0.1
 // Grouping and hoisting may each hold 1/64 of the limit beyond what the plan holds.
 enum { SLACK_DIVISOR = 64 };
-// Resharded copies that wait for a later user may hold 1/8 of the limit.
+// Resharded copies that wait for a later user may hold 1/8 of the limit, or of a device's memory.
 enum { KEEP_DIVISOR = 8 };
 // The search tries these prices, in seconds per byte. The highest outweighs any collective.
 #define LOWEST_LIMIT_PRICE 1e-14

@@ -38,7 +38,7 @@ Cost node_cost(const CostModel *model, const Signature *signature, const Strateg
   Program *program = model->program;
   const Rule *rule = signature->rule;
   Assignment assignment;
-  double cost = 0, statistics = 0;
+  double cost = 0, statistics = 0, touch = 1 / model->machine.memory_bytes_per_second;
   // Only the axes that annotations put on this op's dimensions lower its arithmetic. So no plan
   // sends data just to spread work that the annotations leave replicated.
   if (rule->flops > 0 && strategy_assignment(program, rule, strategy,
@@ -50,9 +50,8 @@ Cost node_cost(const CostModel *model, const Signature *signature, const Strateg
       strategy_assignment(program, rule, strategy, active_axes, &assignment))
     statistics = statistic_cost(model, rule, &assignment);
   for (int tensor = 0; tensor < rule->operands + rule->results; tensor++) {
-    double price = TIE_BYTE_SECONDS + (tensor >= rule->operands ? signature->memory_price : 0);
-    cost += price * typical_bytes(program, layouts[tensor]) +
-            TIE_BYTE_SECONDS * complexity(layouts[tensor]);
+    double price = touch + (tensor >= rule->operands ? signature->memory_price : 0);
+    cost += price * typical_bytes(program, layouts[tensor]) + touch * complexity(layouts[tensor]);
   }
   return (Cost){cost + statistics, statistics > 0};
 }
@@ -66,7 +65,7 @@ Cost edge_cost(const CostModel *model, const Layout *from, const Layout *to, boo
   double bytes = typical_bytes(model->program, to), cost = route.seconds;
   if (bytes > (double)model->keep_budget && bytes > typical_bytes(model->program, from))
     cost *= OVERSIZED_GATHER_FACTOR;
-  cost += STEP_BYTE_SECONDS * (bytes + 1) * route.count;
+  cost += STEP_TOUCHES * (bytes + 1) * route.count / model->machine.memory_bytes_per_second;
   return (Cost){cost + (is_strict && route.exchanges ? CONFLICT_SECONDS : 0),
                 route.count - count_steps(&route, OP_LOCAL_SLICE),
                 (int16_t)count_steps(&route, OP_ALL_REDUCE),

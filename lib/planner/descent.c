@@ -127,6 +127,10 @@ static Move move_at(const Descent *d, int index) {
   return g_array_index(d->moves, Move, index % d->moves->len);
 }
 
+static bool is_progress(double before, double after) {
+  return after < before * (1 - LEAST_PROGRESS);
+}
+
 // The axes become active one by one, from the `first` move on.
 static double descend_from(const Descent *d, int first) {
   for (int node = 0; node < d->count; node++)
@@ -140,7 +144,7 @@ static double descend_from(const Descent *d, int first) {
     double before = turn < count ? INFINITY : cost;
     active |= move.axes;
     cost = move_axes(d, active, move);
-    unchanged = cost < before * (1 - LEAST_PROGRESS) ? 1 : unchanged + 1;
+    unchanged = is_progress(before, cost) ? 1 : unchanged + 1;
   }
   return cost;
 }
@@ -184,6 +188,7 @@ static double record_layouts(const Descent *d) {
       g_ptr_array_add(row, (void *)only->columns[tensor][0]);
     node->layouts = (const Layout *const *)program_intern(
         d->graph->program, (const void *)row->pdata, row->len * sizeof(void *));
+    node->strategy = d->nodes[index].current;
     node->combines_statistics = only->costs->launches > 0;
     cost += node->repeats * only->costs->seconds;
   }
@@ -195,9 +200,13 @@ static double record_layouts(const Descent *d) {
   return cost;
 }
 
-double descend(Descent *d, LaunchPenalty penalty) {
+static void set_penalty(Descent *d, LaunchPenalty penalty) {
   d->penalty = penalty;
   g_hash_table_remove_all(d->tables);
+}
+
+double descend(Descent *d, LaunchPenalty penalty) {
+  set_penalty(d, penalty);
   double least = INFINITY;
   int best_start = 0;
   for (int first = 0; first < (int)d->moves->len; first++) {
@@ -214,6 +223,33 @@ double descend(Descent *d, LaunchPenalty penalty) {
     d->nodes[node].current = d->nodes[node].best;
   if (can_move_jointly(d))
     move_axes(d, d->all_axes, (Move){d->all_axes});
+  return record_layouts(d);
+}
+
+// Moves the prime sub-axes of a move's axis, the minor one first, for as long as each gains.
+// Without its minor sub-axis, a shard is the union of its neighbours, which one all-gather
+// provides.
+static double move_primes(const Descent *d, Move move, double cost) {
+  Axis rest = move.sub_axis;
+  for (double before = INFINITY; rest.size > 1 && is_progress(before, cost);) {
+    int prime = smallest_prime_factor(rest.size);
+    if (prime == move.sub_axis.size)
+      break;
+    before = cost;
+    cost = move_axes(d, d->all_axes, (Move){move.axes, {rest.stride, prime}});
+    rest = (Axis){rest.stride * prime, rest.size / prime};
+  }
+  return cost;
+}
+
+double split_axes(Descent *d, const Node *start, LaunchPenalty penalty) {
+  set_penalty(d, penalty);
+  for (int node = 0; node < d->count; node++)
+    d->nodes[node].current = start[node].strategy;
+  double cost = move_axes(d, d->all_axes, (Move){0});
+  FOR_EACH_ITEM(Move, move, d->moves) {
+    cost = move_primes(d, *move, cost);
+  }
   return record_layouts(d);
 }
 

@@ -21,6 +21,11 @@ typedef struct {
 // penalty. The first call tries several axes as the first to place; later calls keep the best.
 double descend(Descent *descent, LaunchPenalty penalty);
 
+// The same from the decided nodes `start` on, by moving parts of axes. An axis of 8 that shards
+// heads may become 4 on the heads and 2 on the batch. That halves the activations that a rank
+// reduces, and doubles the weights that it needs.
+double split_axes(Descent *descent, const Node *start, LaunchPenalty penalty);
+
 // How many routes the search has priced so far, which is most of its work.
 int priced_routes(const Descent *descent);
 

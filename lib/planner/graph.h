@@ -29,6 +29,7 @@ typedef struct {
   NodeKind kind;
   Signature signature;
   double repeats;               // per call
+  const Strategy *strategy;     // once decided
   const Layout *const *layouts; // of each tensor, once decided
   bool combines_statistics;     // across ranks, once decided
 } Node;

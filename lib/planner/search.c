@@ -8,12 +8,13 @@
 
 // Effort. Smaller graphs are searched as they are, since merging could lose their best plan.
 #define MERGED_FROM_NODES threshold("merged_from_nodes", 600)
-// Effort: how many launch penalties are tried, and the factor from one memory price to the next.
-enum { PENALTY_TRIALS = 3, PRICE_STEP = 16 };
+// Effort: how many launch penalties are tried, how often axes are split further, and the factor
+// from one memory price to the next.
+enum { PENALTY_TRIALS = 3, SPLIT_ROUNDS = 2, PRICE_STEP = 16 };
 
 typedef struct {
   GArray *nodes;
-  double cost, excess_price, peak_bytes;
+  double cost, excess_price, peak_bytes, launch_penalty;
   Traffic traffic;
 } Candidate;
 
@@ -22,38 +23,88 @@ static void candidate_clear(void *candidate) {
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Candidate, candidate_clear)
 
-static Candidate find_plan(Descent *descent, const Graph *graph, const CostModel *model,
-                           LaunchPenalty penalty) {
-  double cost = descend(descent, penalty);
-  return (Candidate){g_array_copy(graph->nodes), cost, .traffic = estimate_traffic(graph, model)};
+// On the slowest link.
+static double byte_seconds(const CostModel *model) {
+  unsigned all_axes = (1U << model->program->mesh.count) - 1;
+  return transfer_seconds(&model->machine, all_axes, 1 << 30) / (1 << 30);
 }
 
-// Returns the nodes of the cheapest plan that takes no more launches than the baseline. The machine
-// model does not see that a blocking collective ends a fused kernel and makes all ranks wait.
+// The search for the best trade between a plan's cost and its launches.
+typedef struct {
+  Graph *graph;
+  const CostModel *model;
+  Descent *descent;
+  double allowed_launches, extra_launch_seconds; // each launch beyond those allowed costs this
+  Candidate chosen;
+} LaunchTrade;
+
+// The plan that the descent has just left in the graph.
+static Candidate found_plan(const LaunchTrade *t, double cost, LaunchPenalty penalty) {
+  return (Candidate){g_array_copy(t->graph->nodes), cost, .launch_penalty = penalty.per_launch,
+                     .traffic = estimate_traffic(t->graph, t->model)};
+}
+
+static Candidate find_plan(const LaunchTrade *t, LaunchPenalty penalty) {
+  return found_plan(t, descend(t->descent, penalty), penalty);
+}
+
+static double cost_with_launches(const LaunchTrade *t, const Candidate *plan) {
+  return plan->cost +
+         t->extra_launch_seconds * MAX(0, plan->traffic.launches - t->allowed_launches);
+}
+
+static void choose_if_better(LaunchTrade *t, const Candidate *plan) {
+  if (cost_with_launches(t, plan) >= cost_with_launches(t, &t->chosen))
+    return;
+  candidate_clear(&t->chosen);
+  t->chosen = *plan;
+  g_array_ref(plan->nodes);
+}
+
+// Bisects for the lowest penalty whose plan takes no more launches than are allowed.
+static void try_penalties(LaunchTrade *t, const Candidate *cheapest, double high) {
+  double low = 0, slight = SLIGHT_SAVING * cheapest->traffic.seconds;
+  for (int i = 0; i < PENALTY_TRIALS && low < t->extra_launch_seconds &&
+                  cost_with_launches(t, &t->chosen) - cheapest->cost > slight;
+       i++) {
+    double middle = MIN(low + (high - low) / 3, t->extra_launch_seconds);
+    g_auto(Candidate) plan = find_plan(t, (LaunchPenalty){middle});
+    *(plan.traffic.launches <= t->allowed_launches ? &high : &low) = middle;
+    choose_if_better(t, &plan);
+  }
+}
+
+static void try_split_axes(LaunchTrade *t, double slight_saving) {
+  LaunchPenalty penalty = {MIN(t->chosen.launch_penalty, t->extra_launch_seconds)};
+  for (int round = 0; round < SPLIT_ROUNDS; round++) {
+    double before = cost_with_launches(t, &t->chosen);
+    double cost = split_axes(t->descent, (const Node *)t->chosen.nodes->data, penalty);
+    g_auto(Candidate) plan = found_plan(t, cost, penalty);
+    choose_if_better(t, &plan);
+    if (before - cost_with_launches(t, &t->chosen) <= slight_saving)
+      break;
+  }
+}
+
+// Returns the nodes of the cheapest plan, where launches beyond the baseline's cost extra. The
+// descent does not see that a blocking collective ends a fused kernel and makes all ranks wait.
 static GArray *trade_launches(Graph *graph, const CostModel *model) {
   g_autoptr(Descent) descent = descent_create(graph, model);
-  g_auto(Candidate) cheapest = find_plan(descent, graph, model, (LaunchPenalty){0});
+  LaunchTrade t = {graph, model, descent};
+  g_auto(Candidate) cheapest = find_plan(&t, (LaunchPenalty){0});
   Traffic traffic = cheapest.traffic;
   if (traffic.launches <= 1 + SPARE_LAUNCHES)
     return g_array_ref(cheapest.nodes);
-  double high = BASELINE_LAUNCH_PENALTY * traffic.seconds / traffic.launches, low = 0;
-  g_auto(Candidate) chosen = find_plan(descent, graph, model, (LaunchPenalty){high, true});
-  double allowed = chosen.traffic.baseline_launches + SPARE_LAUNCHES;
-  double saving = chosen.cost - cheapest.cost;
-  if (saving > DECISIVE_SAVING * traffic.seconds || (saving > 0 && traffic.launches <= allowed))
-    return g_array_ref(cheapest.nodes);
-  for (int i = 0;
-       i < PENALTY_TRIALS && chosen.cost - cheapest.cost > SLIGHT_SAVING * traffic.seconds; i++) {
-    double middle = low + (high - low) / 3;
-    g_auto(Candidate) plan = find_plan(descent, graph, model, (LaunchPenalty){middle});
-    bool is_allowed = plan.traffic.launches <= allowed;
-    *(is_allowed ? &high : &low) = middle;
-    if (is_allowed && plan.cost < chosen.cost) {
-      candidate_clear(&chosen);
-      chosen = (Candidate){g_array_ref(plan.nodes), plan.cost};
-    }
-  }
-  return g_array_ref(chosen.nodes);
+  double high = BASELINE_LAUNCH_PENALTY * traffic.seconds / traffic.launches;
+  t.chosen = find_plan(&t, (LaunchPenalty){high, true});
+  t.allowed_launches = t.chosen.traffic.baseline_launches + SPARE_LAUNCHES;
+  t.extra_launch_seconds = model->machine.extra_launch_bytes * byte_seconds(model);
+  if (t.chosen.cost - cheapest.cost > DECISIVE_SAVING * traffic.seconds)
+    t.allowed_launches = MAX(t.allowed_launches, traffic.launches);
+  choose_if_better(&t, &cheapest);
+  try_penalties(&t, &cheapest, high);
+  try_split_axes(&t, SLIGHT_SAVING * traffic.seconds);
+  return t.chosen.nodes;
 }
 
 static void search_at_memory_price(Graph *graph, const CostModel *model) {
@@ -68,8 +119,14 @@ static void search_at_memory_price(Graph *graph, const CostModel *model) {
         g_array_index(decided, Node, merged ? images[node] : node).layouts;
 }
 
+// Whether the plan's size sets what it may hold, and not a keep budget.
+static bool is_memory_scarce(const CostModel *model) {
+  return model->machine.memory_bytes > 0 && !model->options->keep_budget;
+}
+
 static bool is_far_above(const CostModel *model, double peak, double least) {
-  return peak - least > SPARE_MEMORY_SHARE * MAX((double)model->keep_budget, least);
+  double smallest_base = is_memory_scarce(model) ? 0 : (double)model->keep_budget;
+  return peak - least > SPARE_MEMORY_SHARE * MAX(smallest_base, least);
 }
 
 // Whether the new candidate holds so little excess that no higher price is worth a try.
@@ -82,23 +139,31 @@ static bool add_candidate(GArray *candidates, Graph *graph, const CostModel *mod
   return !is_far_above(model, candidate.peak_bytes, held.share);
 }
 
+// Gathering a weight again saves memory that nothing needs while the device is half empty.
+static void widen_keep_budget(CostModel *model, double peak_bytes) {
+  double memory = model->machine.memory_bytes;
+  double spare = MIN(FREELY_USED_SHARE * memory - peak_bytes, memory / KEEP_DIVISOR);
+  if (is_memory_scarce(model))
+    model->keep_budget = MAX(model->keep_budget, (int64_t)spare);
+}
+
 // Without a memory limit, the fastest plan stands unless it holds much excess (see footprint.h).
 // Then the price on excess rises, and the first plan wins whose peak is near the lowest.
 static void trade_memory(Graph *graph, CostModel *model) {
   g_autoptr(GArray) candidates = NEW_ARRAY(Candidate);
   g_array_set_clear_func(candidates, candidate_clear);
-  if (add_candidate(candidates, graph, model))
+  if (add_candidate(candidates, graph, model)) {
+    widen_keep_budget(model, g_array_index(candidates, Candidate, 0).peak_bytes);
     return;
+  }
   price_loop_entries(graph);
-  unsigned all_axes = (1U << graph->program->mesh.count) - 1;
-  double byte_seconds = transfer_seconds(&model->machine, all_axes, 1 << 30) / (1 << 30);
   // At the highest price, sending a value in every trip of every loop costs less than holding it.
   double highest = FIRST_EXCESS_PRICE, least = G_MAXDOUBLE;
   FOR_EACH_ITEM(Node, node, graph->nodes) {
     highest = MAX(highest, FIRST_EXCESS_PRICE * node->repeats);
   }
   for (double price = FIRST_EXCESS_PRICE;; price = MIN(price * PRICE_STEP, highest)) {
-    model->excess_price = price * byte_seconds;
+    model->excess_price = price * byte_seconds(model);
     if (add_candidate(candidates, graph, model) || price == highest)
       break;
   }

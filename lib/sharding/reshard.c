@@ -17,13 +17,6 @@ typedef struct {
   Digit at[16]; // each at least halves the mesh
 } Digits;
 
-static int smallest_prime_factor(int number) {
-  int factor = 2;
-  while (number % factor != 0)
-    factor++;
-  return factor;
-}
-
 static void add_part_digits(Digits *digits, int dim, Size outer, const Part *part) {
   Size rest = part->size;
   for (int i = 0, depth = 0; i < part->axes.count; i++) {

@@ -55,3 +55,11 @@ int list_routes(Program *program, const Layout *from, const Layout *to, Route ro
 // Whether one op of this kind can take `from` to `to`, and the named axes that data then crosses.
 bool reshard_step_is_valid(Program *program, OpKind kind, const Layout *from, const Layout *to);
 unsigned reshard_axes(const Mesh *mesh, const Layout *from, const Layout *to);
+
+// For splitting an axis of two or more ranks into sub-axes.
+static inline int smallest_prime_factor(int number) {
+  int factor = 2;
+  while (number % factor != 0)
+    factor++;
+  return factor;
+}

@@ -11,7 +11,7 @@ Problem *problem_create(const char *text) {
   Program *program = program_parse(p->context, text, strlen(text), "input");
   g_assert(program && program_verify(program));
   p->model = (CostModel){program, &options, INT64_MAX};
-  machine_init(&p->model.machine, program, &options);
+  machine_init_for_planning(&p->model.machine, program, &options);
   p->graph = graph_build(program, true);
   describe_classes(p->graph);
   p->descent = descent_create(p->graph, &p->model);

@@ -1,11 +1,11 @@
 #include "lib/ir/builder.h"
 
 Builder builder_before(Program *program, Op op) {
-  return (Builder){program, parent_block(op), op, op_location(op)};
+  return (Builder){program, parent_block(op), op, op_location(op), attr(op, "precision")};
 }
 
 Builder builder_after(Program *program, Op op) {
-  return (Builder){program, parent_block(op), op_next(op), op_location(op)};
+  return (Builder){program, parent_block(op), op_next(op), op_location(op), attr(op, "precision")};
 }
 
 MlirBlock enter_region(Builder *b, Op op, int region) {
@@ -46,7 +46,10 @@ Op build_named(Builder *b, const char *name, const Value *operands, int operand_
     MlirRegion region = mlirRegionCreate();
     mlirOperationStateAddOwnedRegions(&state, 1, &region);
   }
-  return insert(b, mlirOperationCreate(&state));
+  Op op = mlirOperationCreate(&state);
+  if (b->precision.ptr && mlirOperationHasInherentAttributeByName(op, ref("precision")))
+    set_attr(op, "precision", b->precision);
+  return insert(b, op);
 }
 
 Op build_forwarding(Builder *b, OpKind kind, const Value *operands, int count, const Attr *attrs,

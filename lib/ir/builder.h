@@ -9,9 +9,11 @@ typedef struct {
   MlirBlock block;
   Op before; // NO_OP appends to the block
   MlirLocation location;
+  MlirAttribute precision; // for the ops that take one; null is full precision
 } Builder;
 
-Builder builder_before(Program *program, Op op); // takes the op's location
+// Both take the op's location and precision, so that the ops which replace it keep them.
+Builder builder_before(Program *program, Op op);
 Builder builder_after(Program *program, Op op);
 // Gives the region its block, and moves the builder there.
 MlirBlock enter_region(Builder *b, Op op, int region);

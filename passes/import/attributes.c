@@ -127,6 +127,21 @@ bool read_field(Op op, const char *name, const char *field, Ints *values) {
   }
 }
 
+void import_precision(Op op, Op contraction) {
+  MlirAttribute config = attr(op, "precision_config");
+  const char *precision = "default";
+  if (attr(op, "algorithm").ptr || (config.ptr && !mlirAttributeIsAArray(config)))
+    return;
+  for (intptr_t i = 0; config.ptr && i < mlirArrayAttrGetNumElements(config); i++) {
+    const char *text = opaque_text(mlirArrayAttrGetElement(config, i));
+    if (text && g_str_has_suffix(text, " HIGH"))
+      precision = "high";
+    else if (!text || !g_str_has_suffix(text, " DEFAULT"))
+      return;
+  }
+  set_attr(contraction, "precision", string_attr(mlirOperationGetContext(op), precision));
+}
+
 bool claim_dims(Op op, const char *name, const Ints *dims, int rank, unsigned *mask) {
   for (int i = 0; i < dims->count; i++) {
     int64_t dim = dims->at[i];

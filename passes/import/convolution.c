@@ -67,6 +67,7 @@ static bool convert_convolution(Importer *im, Source *s) {
                   array_attr(b, "input_dilation", input_dilation.at, spatial),
                   array_attr(b, "kernel_dilation", kernel_dilation.at, spatial),
                   number_attr(b, "groups", groups), number_attr(b, "batch_groups", batch_groups)));
+  import_precision(op, defining_op(y));
   s->results[0] = build_cast(b, y, s->shape.type);
   return op_rule(b->program, defining_op(y));
 }

@@ -96,6 +96,8 @@ const char *opaque_text(MlirAttribute attribute);
 const char *skip_space(const char *text);
 // The last word of an attribute such as #stablehlo<comparison_direction LT>, or "".
 const char *enum_word(Op op, const char *name);
+// Gives `contraction` the higher of the source op's two precisions. An `algorithm` makes it exact.
+void import_precision(Op op, Op contraction);
 // Checks that `dims` are below `rank`, distinct and not yet in *mask, and adds them to it.
 bool claim_dims(Op op, const char *name, const Ints *dims, int rank, unsigned *mask);
 bool check_shape(Importer *im, Op op, const char *what, Shape got, Shape wanted);

@@ -220,6 +220,8 @@ static bool convert_scatter(Importer *im, Source *s) {
       IndexedAccess lookup = build_lookup(im->b, &w, true);
       s->results[i] = build_scatter(im->b, kind, &lookup.equation, x, updates, lookup.indices,
                                     lookup.count, "drop");
+      set_attr(defining_op(s->results[i]), "any_order",
+               flag_attr(im->b->program->context, g_str_equal(kind, "set")));
     }
   }
   return true;

@@ -251,6 +251,7 @@ static bool convert_dot(Importer *im, Source *s) {
   Value lhs = s->inputs[0], rhs = s->inputs[1];
   DType type = cast_factors(im->b, &lhs, &rhs, s->shape.type);
   Value product = build_einsum(im->b, equation_text(program, &equation), lhs, rhs, type);
+  import_precision(s->op, defining_op(product));
   s->results[0] = build_cast(im->b, product, s->shape.type);
   return true;
 }

@@ -144,6 +144,16 @@ static AttentionCall build_call(Builder *b, const Attention *a) {
   return call;
 }
 
+// The precision that all of the attention's einsums allow, if they agree.
+static MlirAttribute common_precision(const Attention *a) {
+  MlirAttribute precision = attr(view_op(a->steps.end), "precision");
+  const Op others[] = {a->output.op, a->dq.op, a->dk.op, a->dv.op};
+  for (size_t i = 0; i < G_N_ELEMENTS(others); i++)
+    if (others[i].ptr && attr(others[i], "precision").ptr != precision.ptr)
+      return NO_ATTR;
+  return precision;
+}
+
 static Op build_attention_op(Builder *b, OpKind kind, const Attention *a, const AttentionCall *call,
                              const Shape *shapes, int count) {
   MlirContext context = b->program->context;
@@ -151,6 +161,7 @@ static Op build_attention_op(Builder *b, OpKind kind, const Attention *a, const 
   bool rounds = steps->score_type != SHARDC_F32 &&
                 (steps->bias.value.ptr || (steps->adds_fill && has_finite_fill(a)));
   MlirAttribute fill = has_finite_fill(a) ? float_attr(context, a->steps.fill) : NO_ATTR;
+  b->precision = common_precision(a);
   return build_op(b, kind, call->operands, call->count, shapes, count,
                   ATTRS(text_attr(b, "equation", equation_text(b->program, &call->equation)),
                         {"scale", float_attr(context, a->steps.scale)},

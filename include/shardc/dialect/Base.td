@@ -34,6 +34,11 @@ def Spmd_AxesAttr : Spmd_TextAttr<"Axes", "axes"> {
 
 def Spmd_Shardings : TypedArrayAttrBase<Spmd_ShardingAttr, "one sharding per result">;
 
+def Spmd_Precision : StringBasedAttr<
+    CPred<[{::llvm::isa<::mlir::StringAttr>($_self) &&
+            ::llvm::is_contained({"default", "high"}, ::llvm::cast<::mlir::StringAttr>($_self))}]>,
+    "`default` or `high`">;
+
 defvar Tensor = AnyRankedTensor;
 
 // An op on tensors: `format`, then optional shardings, then the functional type.
@@ -47,17 +52,20 @@ class Spmd_Op<string mnemonic, dag inputs, string format, list<Trait> traits = [
 
 // Bytecode stores an op's attributes by position, so a new one would make stored files unreadable.
 // An op that gains one lists the `first` that it had, sorted, with "?" before the optional ones.
-// The others are stored by name, in the place of the shardings.
-class Spmd_GrownOp<string mnemonic, dag inputs, string format, string first>
+// Those that sort after "sharding" are the `last`. The others are stored by name, in the place of
+// the shardings.
+class Spmd_GrownOp<string mnemonic, dag inputs, string format, string first,
+                   string last = "">
     : Spmd_Op<mnemonic, inputs, format> {
+  defvar names = first # " sharding" # !if(!empty(last), "", " " # last);
   let useCustomPropertiesEncoding = 1;
   let extraClassDefinition = [{
     ::llvm::LogicalResult $cppClass::readProperties(::mlir::DialectBytecodeReader &reader,
                                                     ::mlir::OperationState &state) {
-      return readGrown(reader, state, "}] # first # [{");
+      return readGrown(reader, state, "}] # names # [{");
     }
     void $cppClass::writeProperties(::mlir::DialectBytecodeWriter &writer) {
-      writeGrown(writer, *this, "}] # first # [{");
+      writeGrown(writer, *this, "}] # names # [{");
     }
   }];
 }

@@ -146,7 +146,8 @@ def Spmd_CrossEntropyBackwardOp : Spmd_Op<"cross_entropy_backward",
 class Spmd_Attention<string mnemonic> : Spmd_GrownOp<mnemonic,
     (ins StrAttr:$equation, Variadic<Tensor>:$inputs, RealAttr:$scale,
          OptionalAttr<StrAttr>:$causal, OptionalAttr<RealAttr>:$fill,
-         OptionalAttr<RealAttr>:$causal_bias, OptionalAttr<StrAttr>:$score_type),
+         OptionalAttr<RealAttr>:$causal_bias, OptionalAttr<StrAttr>:$score_type,
+         OptionalAttr<Spmd_Precision>:$precision),
     "$equation $inputs `scale` custom<Real>($scale) (`causal` $causal^)?",
     "?causal equation scale">;
 

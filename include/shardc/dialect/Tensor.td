@@ -20,22 +20,27 @@ def Spmd_RandomOp : Spmd_Op<"random", (ins Tensor:$seed, I64Attr:$stream),
   }];
 }
 
-def Spmd_EinsumOp : Spmd_Op<"einsum", (ins StrAttr:$equation, Variadic<Tensor>:$inputs),
-                            "$equation $inputs"> {
+def Spmd_EinsumOp : Spmd_GrownOp<"einsum",
+    (ins StrAttr:$equation, Variadic<Tensor>:$inputs, OptionalAttr<Spmd_Precision>:$precision),
+    "$equation $inputs", "equation"> {
   let summary = "A contraction of one or more operands, such as `\"mk,kn->mn\"`";
   let description = [{
     No letter repeats within a term. Operands share an element type. bf16 and f16 sum in f32, and
     the result may be f32 where the operands are bf16 or f16.
+
+    f32 is multiplied in f32, unless a `precision` of `default` or `high` allows XLA what those words
+    allow in StableHLO, such as TF32 on a GPU. Convolution and attention take it too.
   }];
 }
 
-def Spmd_ConvolutionOp : Spmd_Op<"convolution",
+def Spmd_ConvolutionOp : Spmd_GrownOp<"convolution",
     (ins StrAttr:$equation, Tensor:$input, Tensor:$kernel, DenseI64ArrayAttr:$strides,
          DenseI64ArrayAttr:$low, DenseI64ArrayAttr:$high, DenseI64ArrayAttr:$input_dilation,
          DenseI64ArrayAttr:$kernel_dilation, OptionalAttr<I64Attr>:$groups,
-         OptionalAttr<I64Attr>:$batch_groups),
+         OptionalAttr<I64Attr>:$batch_groups, OptionalAttr<Spmd_Precision>:$precision),
     [{$equation $input `,` $kernel `strides` $strides `low` $low `high` $high
-      `input_dilation` $input_dilation `kernel_dilation` $kernel_dilation}]> {
+      `input_dilation` $input_dilation `kernel_dilation` $kernel_dilation}],
+    "?batch_groups equation ?groups high input_dilation kernel_dilation low", "strides"> {
   let summary = "A convolution over up to four spatial dimensions, as in StableHLO";
   let description = [{
     The equation orders the dimensions: `b` is the batch, `i` and `o` are the input and output
@@ -139,13 +144,14 @@ def Spmd_GatherOp : Spmd_Op<"gather", (ins StrAttr:$equation, Tensor:$input,
   }];
 }
 
-def Spmd_ScatterOp : Spmd_Op<"scatter", (ins StrAttr:$kind, StrAttr:$equation, Tensor:$input,
-                                             Tensor:$updates, Variadic<Tensor>:$indices,
-                                             OptionalAttr<StrAttr>:$out_of_range),
-                             "$kind $equation $input `,` $updates `,` $indices"> {
+def Spmd_ScatterOp : Spmd_GrownOp<"scatter",
+    (ins StrAttr:$kind, StrAttr:$equation, Tensor:$input, Tensor:$updates, Variadic<Tensor>:$indices,
+         OptionalAttr<StrAttr>:$out_of_range, UnitAttr:$any_order),
+    "$kind $equation $input `,` $updates `,` $indices", "equation kind ?out_of_range"> {
   let summary = "Writes elements by index, by `set`, `sum`, `product`, `max` or `min`";
   let description = [{
     The equation is that of the `gather` that would read the updates back. Updates apply in
-    row-major order. `out_of_range` is `error` (the default), `drop` or `clamp`.
+    row-major order; `any_order` lets XLA choose another. `out_of_range` is `error` (the default),
+    `drop` or `clamp`.
   }];
 }

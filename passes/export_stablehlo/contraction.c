@@ -1,0 +1,100 @@
+// Einsums as dots.
+#include "lib/ops/match.h"
+#include "passes/export_stablehlo/exporter.h"
+#include "passes/export_stablehlo/indices.h"
+
+// Only f32 has faster and coarser products, such as a GPU's TF32.
+Attr precision_config(Builder *b, Op contraction) {
+  if (dtype_of(operand(contraction, 0)) != SHARDC_F32)
+    return (Attr){"precision_config"};
+  const char *precision = attr_string(contraction, "precision");
+  g_autofree char *word = g_ascii_strup(precision ? precision : "highest", -1);
+  MlirAttribute each = hlo_attr(b, "precision %s", word);
+  return (Attr){"precision_config",
+                mlirArrayAttrGet(b->program->context, 2, (MlirAttribute[]){each, each})};
+}
+
+// The letters of a dot's result: those that both operands keep, then the left's, then the right's.
+static void dot_term(const char *left, const char *right, const char *output, Term term) {
+  *term = '\0';
+  for (const char *letter = output; *letter; letter++)
+    if (term_has(left, *letter) && term_has(right, *letter))
+      term_append(term, *letter);
+  for (int side = 0; side < 2; side++)
+    for (const char *letter = side ? right : left; *letter; letter++)
+      if (term_has(output, *letter) && !term_has(term, *letter))
+        term_append(term, *letter);
+}
+
+static Value build_dot(Builder *b, const Equation *equation, const Value *operands, DType type,
+                       Attr precision) {
+  Term term;
+  dot_term(equation->inputs[1], equation->inputs[0], equation->output, term);
+  int left = g_str_equal(term, equation->output); // with the operands swapped, if that fits
+  const char *terms[] = {equation->inputs[left], equation->inputs[!left]};
+  dot_term(terms[0], terms[1], equation->output, term);
+  Ints batching[2] = {0}, contracting[2] = {0};
+  for (int side = 0; side < 2; side++) {
+    for (const char *letter = term; *letter; letter++)
+      if (term_has(terms[0], *letter) && term_has(terms[1], *letter))
+        append_int(&batching[side], term_find(terms[side], *letter));
+    for (const char *letter = terms[0]; *letter; letter++)
+      if (!term_has(term, *letter))
+        append_int(&contracting[side], term_find(terms[side], *letter));
+  }
+  MlirAttribute numbers =
+      hlo_attr(b,
+               "dot<lhs_batching_dimensions = %s, rhs_batching_dimensions = %s, "
+               "lhs_contracting_dimensions = %s, rhs_contracting_dimensions = %s>",
+               list_text(b, &batching[0]), list_text(b, &batching[1]),
+               list_text(b, &contracting[0]), list_text(b, &contracting[1]));
+  Value dot = build_hlo(b, "stablehlo.dot_general", VALUES(operands[left], operands[!left]),
+                        term_shape(b->program, equation, operands, term, type),
+                        ATTRS({"dot_dimension_numbers", numbers}, precision));
+  return build_aligned(b, dot, term, equation->output);
+}
+
+bool spell_einsum(Builder *b, Op op, Value *results) {
+  Equation equation = equation_of(op);
+  results[0] = build_convolution(b, op);
+  if (!results[0].ptr)
+    results[0] = build_dot(b, &equation, (Value[]){operand(op, 0), operand(op, 1)},
+                           dtype_of(result(op, 0)), precision_config(b, op));
+  return true;
+}
+
+// An einsum of integers expands to a broadcast product and a sum. XLA would not use its matrix
+// units for that, as it does for a dot of i8.
+Value build_integer_dot(Builder *b, Op reduce) {
+  Op product = defining_op(operand(reduce, 0));
+  Shape shape = operand_shape(b, reduce, 0);
+  if (shape.type != SHARDC_I32 || !attr_is(reduce, "kind", "sum") || op_kind(product) != OP_MUL)
+    return NO_VALUE;
+  unsigned summed = attr_dim_mask(reduce, shape.rank);
+  Equation equation = {2};
+  Value factors[2];
+  Shape kept[2] = {0};
+  bool are_bytes = true;
+  for (int side = 0; side < 2; side++) {
+    factors[side] = operand(product, side);
+    Shape own = shape_aligned(shape_of(b->program, factors[side]), shape.rank);
+    for (int dim = 0; dim < shape.rank; dim++) {
+      if (own.dims[dim] == shape.dims[dim]) {
+        term_append(equation.inputs[side], (char)('a' + dim));
+        kept[side] = shape_appended(kept[side], own.dims[dim]);
+      } else if (summed >> dim & 1) {
+        return NO_VALUE;
+      }
+    }
+    are_bytes &= range_within(range_of(b->program, factors[side]), INT8_MIN, INT8_MAX);
+  }
+  if (kept[0].rank == shape.rank || kept[1].rank == shape.rank)
+    return NO_VALUE; // no element is used twice
+  for (int dim = 0; dim < shape.rank; dim++)
+    if (!(summed >> dim & 1))
+      term_append(equation.output, (char)('a' + dim));
+  for (int side = 0; side < 2; side++)
+    factors[side] = build_cast(b, build_reshape(b, factors[side], kept[side]),
+                               are_bytes ? SHARDC_I8 : shape.type);
+  return build_dot(b, &equation, factors, shape.type, (Attr){0});
+}

@@ -1,0 +1,67 @@
+// What the files of --spmd-export-stablehlo share.
+//
+// A block is rewritten from its last op to its first. So when an op's turn comes, the ops that
+// compute its operands are still spmd ops, and it may match them. What replaces the op may mix
+// StableHLO with simpler spmd ops, whose turn comes next.
+#pragma once
+
+#include "lib/ops/ops.h"
+
+typedef struct {
+  OpKind kind;    // OP_UNKNOWN ends a table
+  Rewrite *spell; // returns false after reporting an error
+} Spelling;
+
+extern const Spelling collective_spellings[], control_spellings[], indexing_spellings[],
+    reduction_spellings[], tensor_spellings[];
+Rewrite spell_elementwise;
+Rewrite spell_einsum;
+
+// hlo.c: StableHLO is not a registered dialect, so nothing here verifies its ops.
+
+// An op with one result and no region.
+Value build_hlo(Builder *b, const char *name, const Value *operands, int count, Shape shape,
+                const Attr *attrs, int attr_count);
+// `name`, with the result types and the regions of `op`, which loses those regions.
+Op build_hlo_like(Builder *b, const char *name, Op op, const Value *operands, int count,
+                  const Attr *attrs, int attr_count);
+// An attribute of the StableHLO dialect, from the text that follows `#stablehlo.`.
+MlirAttribute hlo_attr(Builder *b, const char *format, ...) G_GNUC_PRINTF(2, 3);
+// "[0, 2]". It lives as long as the program.
+const char *list_text(Builder *b, const Ints *list);
+Attr list_attr(Builder *b, const char *name, const Ints *list);
+// A table of i64 in row-major order, such as the padding of each dimension.
+Attr table_attr(Builder *b, const char *name, const int64_t *values, int64_t rows, int64_t columns);
+Attr bool_attr(Builder *b, const char *name, bool value);
+
+// Opens the op's only region with one scalar argument for each type. Returns a builder there.
+Builder enter_scalar_region(const Builder *b, Op op, const DType *types, int count);
+void build_return(Builder *b, const Value *values, int count);
+// x and y combined by `sum`, `product`, `max` or `min`; y itself for `set`.
+Value build_combined(Builder *b, const char *kind, Value x, Value y);
+// Fills the op's only region with that function of two scalars.
+void add_combiner_region(const Builder *b, Op op, const char *kind, DType type);
+
+static inline void append_int(Ints *list, int64_t value) {
+  list->at[list->count++] = value;
+}
+
+// contraction.c
+
+// Spells a sum of products of integers as a dot, if `reduce` is one.
+Value build_integer_dot(Builder *b, Op reduce);
+Attr precision_config(Builder *b, Op contraction);
+
+// convolution.c
+
+// Spells an einsum over gathered windows as the convolution that it came from; else NO_VALUE.
+Value build_convolution(Builder *b, Op einsum);
+
+// regather.c
+
+void separate_repeated_gathers(Program *program, MlirBlock block);
+
+// sort.c
+
+// Replaces an argsort, and the gathers that put tensors in its order.
+void export_argsort(Program *program, Op argsort);

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from .generate import random_program, random_setup
-from .harness import check
+from .harness import ENGINES, check, has_fixed_sizes
 from .shrink import shrink
 
 BATCH = 25  # programs that share a mesh and a compiled library
@@ -18,14 +18,18 @@ BATCH = 25  # programs that share a mesh and a compiled library
 
 def describe(failure, setup, folder):
     text = f"{failure.program.name}: {failure.kind}\n{failure.detail.rstrip()}\n"
-    command = [*setup.environment(), "shardc", "compile", str(folder / "model.mlir"), *setup.flags]
+    tool = ["shardc", "compile"] if setup.engine == "native" else ["shardc-opt"]
+    command = [*setup.environment(), *tool, str(folder / "model.mlir"), *setup.flags]
     return text + f"// {' '.join(command)}\n{failure.program}"
 
 
 def run_batch(options, numbers):
     setup = random_setup(numbers[0] // BATCH, options.thorough, options.lowered)
     setup.flags += options.flags
+    setup.engine = options.engine
     programs = [random_program(f"p{number}", setup.mesh) for number in numbers]
+    if setup.engine != "native":
+        programs = list(filter(has_fixed_sizes, programs))
     work = options.folder / f"batch{numbers[0]}"
     failures, reports = check(programs, setup, work), []
     shutil.rmtree(work)
@@ -40,13 +44,16 @@ def run_batch(options, numbers):
         else:
             failure = shrink(alone[0], setup, folder) if options.shrink else alone[0]
         reports.append(describe(failure, setup, folder))
-    return reports, Counter(op.name for program in programs for op in program.walk())
+    return len(programs), reports, Counter(op.name for program in programs for op in program.walk())
 
 
 def main():
     parser = argparse.ArgumentParser(prog="differential", description=__doc__)
     parser.add_argument("--programs", type=int, default=1000, help="how many (%(default)s)")
     parser.add_argument("--first", type=int, default=0, help="a program's number is its seed")
+    parser.add_argument(
+        "--engine", choices=ENGINES, default="native", help="the others skip variable sizes"
+    )
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--folder", type=Path, default="build/property", help="gets the failures")
     parser.add_argument(
@@ -70,16 +77,16 @@ def main():
     end = options.first + options.programs
     starts = range(options.first // BATCH * BATCH, end, BATCH)
     batches = [range(max(start, options.first), min(start + BATCH, end)) for start in starts]
-    failed, ops = 0, Counter()
+    ran, failed, ops = 0, 0, Counter()
     with ProcessPoolExecutor(options.jobs) as pool:
         outcomes = pool.map(partial(run_batch, options), batches)
-        for batch, (reports, counts) in zip(batches, outcomes, strict=True):
-            failed, ops = failed + len(reports), ops + counts
+        for batch, (count, reports, counts) in zip(batches, outcomes, strict=True):
+            ran, failed, ops = ran + count, failed + len(reports), ops + counts
             for report in reports:
                 print(report, flush=True)
             if batch.stop % 100 == 0:
                 print(f"up to {batch.stop}: {failed} failed", file=sys.stderr)
-    print(f"{options.programs} programs, {ops.total()} ops of {len(ops)} kinds, {failed} failed")
+    print(f"{ran} programs, {ops.total()} ops of {len(ops)} kinds, {failed} failed")
     return failed > 0
 
 

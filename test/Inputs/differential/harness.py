@@ -1,6 +1,8 @@
 """Compiles a batch of programs into one library, runs it, and lists what went wrong."""
 
+import importlib
 import json
+import os
 import re
 import subprocess
 from dataclasses import dataclass, field, replace
@@ -18,14 +20,19 @@ from .program import (
     LARGEST,
     Program,
     concrete,
+    is_fixed,
     module_text,
     stored,
     substituted,
     widened,
 )
 from .reference import BadIndex, Undefined
+from .shares import ReplicasDiffer
 
 TIMEOUT_SECONDS = 600
+# Each engine but the native one is a module of this package, like xla.py. It has PASS, the flag of
+# its export, and run(exported text, mesh, programs).
+ENGINES = ["native", "xla"]
 
 
 @dataclass
@@ -35,6 +42,7 @@ class Setup:
     check_ir: bool = False  # parse the IR after every pass back
     also_one_rank: bool = True
     thresholds: dict = field(default_factory=dict)  # see thresholds.py
+    engine: str = os.environ.get("DIFFERENTIAL_ENGINE", "native")
 
     def environment(self):
         """The words that go before a command of the compiler."""
@@ -196,7 +204,51 @@ class Run:
             yield "explain and the runtime disagree", f"planned: {planned}; counted: {counted}"
 
 
+def has_fixed_sizes(program):
+    values = [*program.arguments, *(value for op in program.walk() for value in op.results)]
+    reads_size = any(op.name == "size_value" for op in program.walk())
+    return not reads_size and all(is_fixed(value.shape) for value in values)
+
+
+def engine_faults(where, model, setup, mesh, calls):
+    engine = importlib.import_module(f".{setup.engine}", __package__)
+    sizes = ",".join(f"{axis}={size}" for axis, size in mesh.items())
+    command = ["shardc-opt", model, *setup.flags, "--mesh", sizes, engine.PASS]
+    text = run_tool(f"exporting for {where}", *setup.environment(), *command).stdout
+    model.with_name("exported.txt").write_text(text)
+    outputs = iter(engine.run(text, mesh, [call.program for call in calls]))
+    for call in calls:
+        program = call.program
+        for i, result in enumerate(program.results):
+            port, shares = next(outputs)
+            try:
+                fault = difference(
+                    port.join(shares), call.expected[i], result.value.type, program.ulps
+                )
+            except ReplicasDiffer as error:
+                fault = str(error)
+            if fault:
+                yield Failure(program, f"wrong values on {where}", f"result {i} {fault}")
+
+
+def check_on_engine(programs, setup, folder):
+    """The other engines take only fixed sizes, and do not report a bad index."""
+    calls = [Call(program, "own") for program in filter(has_fixed_sizes, programs)]
+    calls = [call for call in calls if call.expected is not None]
+    model = folder / "model.mlir"
+    model.write_text(module_text([call.program for call in calls], setup.mesh))
+    meshes, failures = {"one rank": dict.fromkeys(setup.mesh, 1)}, {}
+    if setup.mesh != meshes["one rank"]:
+        meshes = (meshes if setup.also_one_rank else {}) | {"the mesh": setup.mesh}
+    for where, mesh in meshes.items() if calls else []:
+        for failure in engine_faults(where, model, setup, mesh, calls):
+            failures.setdefault(failure.program.name, failure)
+    return list(failures.values())
+
+
 def check_together(programs, setup, folder):
+    if setup.engine != "native":
+        return check_on_engine(programs, setup, folder)
     model = folder / "model.mlir"
     model.write_text(module_text(programs, setup.mesh))
     calls = [call for program in programs for call in calls_of(program)]

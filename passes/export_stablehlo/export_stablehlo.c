@@ -79,6 +79,10 @@ static void export_ports(Program *program, Op function, Side side) {
                              extent_text(program, port_layout(program, function, side, i)));
   set_port_attrs(function, side, "spmd.extent", values);
   set_port_attrs(function, side, "shardc.extent", extents);
+  // XLA's partitioner leaves alone a program whose ports are manual.
+  for (int i = 0; i < port_count(function, side) && program->mesh.ranks > 1; i++)
+    values[i] = string_attr(program->context, "{manual}");
+  set_port_attrs(function, side, "mhlo.sharding", values);
 }
 
 static void export_mesh(Program *program) {

@@ -526,7 +526,8 @@ static void gradient_attention(Pullback *p) {
     p->dx[MASK] = mask_gradient(p, &saved);
 }
 
-// Decompositions, which store the whole score matrix
+// Decompositions, which store the whole score matrix. Weights and slopes are rounded to the type of
+// q before they are multiplied, since a GPU's products of 16 bits are several times as fast.
 
 // `replaced` becomes where a key's score is -inf or the `fill`, or NO_VALUE.
 static Value all_scores(Builder *b, Op op, const Equation *e, const char *term, Value *replaced) {
@@ -559,8 +560,9 @@ static bool decompose_attention(Builder *b, Op op, Value *results) {
   Value powers = build_unary(b, OP_EXP, minus(b, scores, finite_or_zero(b, max)));
   // The largest score alone adds 1, so this only changes a query that sees no key.
   Value sum = build_with_scalar(b, OP_MAX, build_reduce(b, "sum", powers, 1U << last, true), 0.5);
+  Value v = operand(op, VALUE);
   Value values =
-      contracted(b, powers, term, widened(b, operand(op, VALUE)), e.inputs[VALUE], e.output);
+      contracted(b, build_cast(b, powers, dtype_of(v)), term, v, e.inputs[VALUE], e.output);
   results[0] = build_cast(b, over(b, values, sum), dtype_of(result(op, 0)));
   results[1] = build_lse_record(b, max, build_unary(b, OP_LOG, sum));
   return true;
@@ -572,17 +574,19 @@ static bool decompose_backward(Builder *b, Op op, Value *results) {
   score_term(&e, term);
   Value replaced, scores = all_scores(b, op, &e, term, &replaced), in[MASK], out[MASK];
   for (int i = QUERY; i <= VALUE; i++)
-    in[i] = widened(b, operand(op, i));
+    in[i] = operand(op, i);
   int count = operand_count(op);
-  Value dy = widened(b, operand(op, count + OUTPUT_GRADIENT));
+  Value dy = operand(op, count + OUTPUT_GRADIENT);
   Value weights =
       build_unary(b, OP_EXP, build_minus_lse(b, scores, operand(op, count + SAVED_LSE)));
   weights = dropped_where(b, compared(b, scores, "eq", -INFINITY), weights);
-  Value products = times(b, dy, widened(b, operand(op, count + SAVED_OUTPUT)));
+  Value products = times(b, widened(b, dy), widened(b, operand(op, count + SAVED_OUTPUT)));
   Value slope = minus(b, contracted(b, dy, e.output, in[VALUE], e.inputs[VALUE], term),
                       build_reduce(b, "sum", products, 1U << (rank_of(dy) - 1), true));
   slope = build_with_scalar(b, OP_MUL, times(b, weights, slope), attr_float(op, "scale", 1));
   slope = replaced.ptr ? dropped_where(b, replaced, slope) : slope;
+  slope = build_cast(b, slope, dtype_of(dy));
+  weights = build_cast(b, weights, dtype_of(dy));
   out[QUERY] = contracted(b, slope, term, in[KEY], e.inputs[KEY], e.inputs[QUERY]);
   out[KEY] = contracted(b, slope, term, in[QUERY], e.inputs[QUERY], e.inputs[KEY]);
   out[VALUE] = contracted(b, weights, term, dy, e.output, e.inputs[VALUE]);

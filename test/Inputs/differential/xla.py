@@ -45,7 +45,7 @@ def read_ports(text, mesh):
         module = ir.Module.parse(text)
         for function in module.body:
             for side, found in ports.items():
-                listed = function.attributes[side] if side in function.attributes else []
+                listed = dict(function.attributes).get(side, [])
                 found += [Port(attrs["shardc.extent"].value, mesh) for attrs in listed]
             shapes += [tuple(ir.RankedTensorType(type).shape) for type in function.type.results]
     return *ports.values(), shapes

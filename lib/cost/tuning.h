@@ -131,6 +131,12 @@ enum { ENOUGH_ROW_RESULTS = 128, ENOUGH_COLUMN_RESULTS = 1 << 17, FEWEST_BLOCKS 
 // From this many padded pieces on, adding each in place beats one kernel over the whole sum.
 #define FEWEST_PIECES threshold("fewest_pieces", 4)
 
+// ---- --spmd-localize
+
+// A permute sends each block straight to its rank, in one launch per block that a rank receives,
+// unless they are more than this. An all-to-all and a single permute then send twice the bytes.
+#define MOST_PERMUTE_ROUNDS threshold("permute_rounds", 8)
+
 // ---- --memory-limit
 
 // The share of the memory price that a value pays if it is dead at the peak. At 0, the plan could

@@ -75,6 +75,10 @@ static inline Value kept_where(Builder *b, Value condition, Value x) {
 static inline Value dropped_where(Builder *b, Value condition, Value x) {
   return build_where(b, condition, scalar_like(b, x, 0), x);
 }
+// Either mask may be NO_VALUE, which holds everywhere.
+static inline Value both_masks(Builder *b, Value x, Value y) {
+  return !x.ptr ? y : !y.ptr ? x : build_binary(b, OP_AND, x, y);
+}
 // The maximum along a dimension that an exponential is shifted by. No result depends on the shift,
 // so it passes no gradient.
 static inline Value shifting_max(Builder *b, Value x, int dim) {

@@ -12,3 +12,10 @@ Shape stats_shape(Shape shape, int dim, DType type, Size record);
 bool describe_statistics(RuleBuilder *r, int dim, DType type, Size record);
 // One field of each record, in the given shape.
 Value stats_field(Builder *b, Value stats, int field, Shape shape);
+// The reverse: records of `shape`, from one tensor per field that has one element per record.
+Value build_records(Builder *b, const Value *fields, int count, Shape shape);
+
+// A signed integer of at least 32 bits that is larger for a larger element, or with `smallest` for
+// a smaller one. NaN is best, and the zeros are equal.
+Value build_order_key(Builder *b, Value x, bool smallest);
+Value build_float_of_key(Builder *b, Value key, DType type); // the reverse, without `smallest`

@@ -1,8 +1,10 @@
 // Attention, its backward op, and the statistics that it splits into where keys are sharded.
 #include "lib/ops/draft.h"
 #include "lib/ops/families/families.h"
+#include "lib/ops/localization.h"
 #include "lib/ops/lse.h"
 #include "lib/ops/statistics.h"
+#include "lib/sharding/layouts.h"
 
 #include <math.h>
 
@@ -187,20 +189,27 @@ static bool expand_backward(Builder *b, Op op, Value *results) {
   return true;
 }
 
+// Attention or its statistics, with the operands and attributes of `op`.
+static Op build_forward_as(Builder *b, Op op, OpKind kind, const Shape *shapes, int shape_count) {
+  Value operands[MAX_OPERANDS];
+  int count = copy_operands(op, operands);
+  return build_op(b, kind, operands, count, shapes, shape_count,
+                  ATTRS(same_attr(op, "equation"), same_attr(op, "scale"), same_attr(op, "causal"),
+                        same_attr(op, "fill"), same_attr(op, "causal_bias"),
+                        same_attr(op, "score_type")));
+}
+
 static bool split_attention(Builder *b, Op op, Value *results) {
   Shape shape = result_shape(b, op, 0);
   int last = shape.rank - 1;
   Shape column = shape_reduced(shape, 1U << last, true);
-  Value operands[5] = {0};
-  copy_operands(op, operands);
-  Value stats = build(b, OP_ATTENTION_STATS, operands, 5,
-                      stats_shape(shape, last, SHARDC_F32, STAT_VALUES + shape.dims[last]),
-                      ATTRS(same_attr(op, "equation"), same_attr(op, "scale"),
-                            same_attr(op, "causal"), same_attr(op, "fill"),
-                            same_attr(op, "causal_bias"), same_attr(op, "score_type")));
+  Value stats = result(build_forward_as(b, op, OP_ATTENTION_STATS,
+                                        SHAPES(stats_shape(shape, last, SHARDC_F32,
+                                                           STAT_VALUES + shape.dims[last]))),
+                       0);
   Value sum = stats_field(b, stats, STAT_SUM, column);
-  // The largest score alone adds 1, so this only changes a query that sees no key.
-  Value divisor = build_with_scalar(b, OP_MAX, sum, 0.5);
+  // The sum is about 1 or more, so this only changes a query that sees no key.
+  Value divisor = build_with_scalar(b, OP_MAX, sum, 0x1p-64);
   Value values = build_slice(b, stats, last, STAT_VALUES, shape.dims[last]);
   results[0] = build_cast(b, over(b, values, divisor), shape.type);
   results[1] =
@@ -550,11 +559,16 @@ static Value all_scores(Builder *b, Op op, const Equation *e, const char *term, 
                     : scores;
 }
 
-static bool decompose_attention(Builder *b, Op op, Value *results) {
+// In both decompositions, the keys that are not `held` are padding. NO_VALUE means that none is.
+static Value without_padding(Builder *b, Value scores, Value held) {
+  return held.ptr ? build_where(b, held, scores, scalar_like(b, scores, -INFINITY)) : scores;
+}
+
+static void build_decomposed(Builder *b, Op op, Value held, Value *results) {
   Equation e = equation_of(op);
   Term term;
   score_term(&e, term);
-  Value replaced, scores = all_scores(b, op, &e, term, &replaced);
+  Value replaced, scores = without_padding(b, all_scores(b, op, &e, term, &replaced), held);
   int last = rank_of(scores) - 1;
   Value max = shifting_max(b, scores, last);
   Value powers = build_unary(b, OP_EXP, minus(b, scores, finite_or_zero(b, max)));
@@ -565,14 +579,14 @@ static bool decompose_attention(Builder *b, Op op, Value *results) {
       contracted(b, build_cast(b, powers, dtype_of(v)), term, v, e.inputs[VALUE], e.output);
   results[0] = build_cast(b, over(b, values, sum), dtype_of(result(op, 0)));
   results[1] = build_lse_record(b, max, build_unary(b, OP_LOG, sum));
-  return true;
 }
 
-static bool decompose_backward(Builder *b, Op op, Value *results) {
+static void build_decomposed_backward(Builder *b, Op op, Value held, Value *results) {
   Equation e = equation_of(op);
   Term term;
   score_term(&e, term);
-  Value replaced, scores = all_scores(b, op, &e, term, &replaced), in[MASK], out[MASK];
+  Value replaced, scores = without_padding(b, all_scores(b, op, &e, term, &replaced), held),
+                  in[MASK], out[MASK];
   for (int i = QUERY; i <= VALUE; i++)
     in[i] = operand(op, i);
   int count = operand_count(op);
@@ -592,15 +606,93 @@ static bool decompose_backward(Builder *b, Op op, Value *results) {
   out[VALUE] = contracted(b, weights, term, dy, e.output, e.inputs[VALUE]);
   for (int i = QUERY; i <= VALUE; i++)
     results[i] = build_cast(b, out[i], dtype_of(result(op, i)));
+}
+
+static bool decompose_attention(Builder *b, Op op, Value *results) {
+  build_decomposed(b, op, NO_VALUE, results);
   return true;
+}
+
+static bool decompose_backward(Builder *b, Op op, Value *results) {
+  build_decomposed_backward(b, op, NO_VALUE, results);
+  return true;
+}
+
+// Localization: attention stays fused, unless some of its keys are padding
+
+static const DimSharding *letter_sharding(const LocalOp *l, int index, char letter) {
+  Equation equation = equation_of(l->op);
+  return l->layouts[index]->dims[term_find(equation.inputs[index], letter)];
+}
+
+static Value held_keys(const LocalOp *l) {
+  Equation equation = equation_of(l->op);
+  Term term;
+  score_term(&equation, term);
+  return own_mask(l->positions, letter_sharding(l, KEY, last_letter(term)));
+}
+
+// Masks what is reduced, and moves the causal offset by the starts of the rank's queries and keys.
+static void localize_operands(LocalOp *l) {
+  Op op = l->op;
+  for (int i = 0; i < operand_count(op); i++)
+    mask_operand(l, i, COMBINE_SUM);
+  const char *causal = attr_string(op, "causal");
+  if (!causal)
+    return;
+  Value operands[MAX_OPERANDS], offset = NO_VALUE;
+  int count = copy_operands(op, operands), named = equation_of(op).count;
+  for (int i = QUERY; i <= KEY; i++) {
+    const DimSharding *sharding = letter_sharding(l, i, causal[i]);
+    if (dim_is_whole(sharding))
+      continue;
+    Value start = own_span(l->positions, &sharding->parts[0]).start;
+    offset = plus(l->b, offset, i == QUERY ? start : build_unary(l->b, OP_NEG, start));
+  }
+  if (!offset.ptr)
+    return;
+  if (count + (is_backward(op) ? SAVED_OUTPUT : 0) > named)
+    offset = plus(l->b, offset, operands[named]);
+  else
+    memmove(operands + named + 1, operands + named, (count++ - named) * sizeof(Value));
+  operands[named] = offset;
+  mlirOperationSetOperands(op, count, operands);
+}
+
+// Attention over the rank's own keys gives the statistics, with its log-sum-exp as their maximum.
+// The exponentials then add up to exp(remainder), which is about 1.
+static void localize_stats(LocalOp *l) {
+  Builder *b = l->b;
+  Op op = l->op;
+  localize_operands(l);
+  Value held = held_keys(l), own[2];
+  Shape output = shape_retyped(result_shape(b, op, 0), dtype_of(operand(op, QUERY)));
+  int last = output.rank - 1;
+  output.dims[last] -= STAT_VALUES;
+  Shape lse = lse_record_shape(shape_reduced(output, 1U << last, false));
+  if (held.ptr)
+    build_decomposed(b, op, held, own);
+  else
+    copy_results(build_forward_as(b, op, OP_ATTENTION, SHAPES(output, lse)), own);
+  Value sum = build_unary(b, OP_EXP, build_slice(b, own[1], last, LSE_REMAINDER, 1));
+  Value max = build_slice(b, own[1], last, LSE_VALUE, 1);
+  l->results[0] = build_concatenate(b, VALUES(max, sum, times(b, widened(b, own[0]), sum)), last);
+}
+
+static void localize_backward(LocalOp *l) {
+  localize_operands(l);
+  Value held = held_keys(l);
+  if (held.ptr)
+    build_decomposed_backward(l->b, l->op, held, l->results);
 }
 
 const OpInfo attention_ops[] = {
     {OP_ATTENTION, 0, LOWER_RUNTIME, describe_attention, .expand = expand_attention,
-     .decompose = decompose_attention, .split = split_attention, .fold = fold_attention,
-     .gradient = gradient_attention},
-    {OP_ATTENTION_STATS, 0, LOWER_RUNTIME, describe_stats},
+     .decompose = decompose_attention, .split = split_attention, .localize = localize_operands,
+     .fold = fold_attention, .gradient = gradient_attention},
+    {OP_ATTENTION_STATS, 0, LOWER_RUNTIME, describe_stats, .localize = localize_stats},
     {OP_ATTENTION_BACKWARD, TRAIT_WIDENS, LOWER_RUNTIME, describe_backward,
-     .expand = expand_backward, .decompose = decompose_backward, .fold = fold_attention},
+     .expand = expand_backward, .decompose = decompose_backward, .localize = localize_backward,
+     .fold = fold_attention},
     {0},
 };

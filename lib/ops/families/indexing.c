@@ -1,6 +1,7 @@
 // Ops that read or write by index: gather, scatter, and embedding with its backward op.
 #include "lib/kernel/body.h"
 #include "lib/ops/families/families.h"
+#include "lib/ops/localization.h"
 #include "lib/ops/lookup.h"
 #include "lib/ops/match.h"
 
@@ -369,6 +370,66 @@ static void gradient_embedding_backward(Pullback *p) {
   p->dx[0] = build_cast(b, found, rows.type);
 }
 
+// Localization
+
+static void localize_gather(LocalOp *l) {
+  Equation equation = equation_of(l->op);
+  Value operands[MAX_TERMS];
+  copy_operands(l->op, operands);
+  l->results[0] = build_local_gather(l, &equation, operands[0], l->layouts[0], operands + 1);
+}
+
+// An update that lands in the padding does no harm.
+static void localize_scatter(LocalOp *l) {
+  Equation equation = equation_of(l->op);
+  mask_operand(l, 1, COMBINE_SUM);
+  for (int dim = 0, next = 2; equation.inputs[0][dim]; dim++) {
+    if (term_has(equation.output, equation.inputs[0][dim]))
+      continue;
+    Value indices = shift_indices(l, operand(l->op, next), l->layouts[0]->dims[dim]);
+    mlirOperationSetOperand(l->op, next++, indices);
+  }
+  set_attr(l->op, "out_of_range", string_attr(l->b->program->context, "drop"));
+}
+
+static Value as_column(Builder *b, Value x) {
+  return x.ptr ? build_reshape(b, x, shape_appended(shape_of(b->program, x), 1)) : x;
+}
+
+static void localize_embedding(LocalOp *l) {
+  Builder *b = l->b;
+  const DimSharding *rows = l->layouts[0]->dims[0];
+  Shape shape = result_shape(b, l->op, 0);
+  LocalIndices found = localize_indices(l, operand(l->op, 1), rows);
+  Value elements =
+      padded_size(rows)
+          ? build(b, OP_EMBEDDING, VALUES(operand(l->op, 0), found.indices), shape, NO_ATTRS)
+          : build_full(b, shape, 0);
+  Value held = as_column(b, found.held);
+  found.exists = same_value(found.exists, found.held) ? held : as_column(b, found.exists);
+  found.held = held;
+  l->results[0] = keep_held(b, elements, found);
+}
+
+static void localize_embedding_backward(LocalOp *l) {
+  Builder *b = l->b;
+  Op op = l->op;
+  const DimSharding *rows = local_result_layout(l, 0)->dims[0];
+  Shape shape = result_shape(b, op, 0);
+  LocalIndices found = localize_indices(l, operand(op, 1), rows);
+  if (attr_flag(op, "padding_idx")) {
+    Value padding = build_integer(b, SHARDC_I64, attr_int(op, "padding_idx", 0));
+    Value indices = build_cast(b, operand(op, 1), SHARDC_I64);
+    found.held = both_masks(b, found.held, build_compare(b, "ne", indices, padding));
+  }
+  Value grad = keep_held(b, mask_operand(l, 0, COMBINE_SUM),
+                         (LocalIndices){.held = as_column(b, found.held)});
+  Value table = padded_size(rows)
+                    ? build(b, OP_EMBEDDING_BACKWARD, VALUES(grad, found.indices), shape, NO_ATTRS)
+                    : build_full(b, shape, 0);
+  l->results[0] = plus(b, optional_operand(op, 2), table);
+}
+
 // Generated code
 
 static bool does_not_fill(Op op) {
@@ -481,16 +542,17 @@ static void scatter_root(Body *body, Op op) {
 
 const OpInfo indexing_ops[] = {
     {OP_GATHER, TRAIT_SELECTS, LOWER_GENERATED, describe_gather, .expand = expand_gather,
-     .fold = fold_gather, .gradient = gradient_gather,
+     .localize = localize_gather, .fold = fold_gather, .gradient = gradient_gather,
      GENERATOR(ROLE_INDEX, 3, .element = gather_element, .accepts = does_not_fill),
      .domain = lookup_domain},
-    {OP_SCATTER, 0, LOWER_GENERATED, describe_scatter, .fold = fold_scatter,
-     .gradient = gradient_scatter, GENERATOR(ROLE_UPDATE, 6, .root = scatter_root),
-     .domain = lookup_domain},
+    {OP_SCATTER, 0, LOWER_GENERATED, describe_scatter, .localize = localize_scatter,
+     .fold = fold_scatter, .gradient = gradient_scatter,
+     GENERATOR(ROLE_UPDATE, 6, .root = scatter_root), .domain = lookup_domain},
     {OP_EMBEDDING, TRAIT_SELECTS, LOWER_RUNTIME, describe_embedding, .expand = expand_table_lookup,
-     .gradient = gradient_embedding, .domain = table_domain},
+     .localize = localize_embedding, .gradient = gradient_embedding, .domain = table_domain},
     {OP_EMBEDDING_BACKWARD, 0, LOWER_RUNTIME, describe_embedding_backward,
      .expand = expand_table_lookup, .decompose = decompose_embedding_backward,
-     .gradient = gradient_embedding_backward, .overwrites = 1 << 2, .domain = table_domain},
+     .localize = localize_embedding_backward, .gradient = gradient_embedding_backward,
+     .overwrites = 1 << 2, .domain = table_domain},
     {0},
 };

@@ -1,10 +1,12 @@
 // Cross-entropy. The kernels give per-row statistics and the logits' gradient; class weights,
 // smoothing and reductions are finished with ordinary ops on one value per row.
 #include "lib/ops/families/families.h"
+#include "lib/ops/localization.h"
 #include "lib/ops/lookup.h"
 #include "lib/ops/lse.h"
 #include "lib/ops/match.h"
 #include "lib/ops/statistics.h"
+#include "lib/sharding/layouts.h"
 #include "runtime/core/combine.h"
 
 #include <math.h>
@@ -104,11 +106,7 @@ static bool describe_backward(RuleBuilder *r, Op op) {
          expect_shape(r, r->rule.operands, r->shapes[0]);
 }
 
-// Masks of rows are NO_VALUE where they hold for all.
-static Value both_masks(Builder *b, Value x, Value y) {
-  return !x.ptr ? y : !y.ptr ? x : build_binary(b, OP_AND, x, y);
-}
-
+// Masks are NO_VALUE where they hold for all.
 static Value masked(Builder *b, Value mask, Value x, double otherwise) {
   return mask.ptr ? build_where(b, mask, x, scalar_like(b, x, otherwise)) : x;
 }
@@ -120,16 +118,25 @@ static Value not_ignored(Builder *b, Op op) {
                        build_integer(b, SHARDC_I64, attr_int(op, "ignore_index", 0)));
 }
 
-static Value counted_rows(Builder *b, Op op) {
+static Value counted_rows(Builder *b, Op op, Size classes) {
   bool drops = attr_is(op, "out_of_range", "zero");
   return both_masks(b, not_ignored(b, op),
-                    drops ? indices_in_range(b, operand(op, 1), class_count(b, op)) : NO_VALUE);
+                    drops ? indices_in_range(b, operand(op, 1), classes) : NO_VALUE);
+}
+
+// The gather of each row's target: from that row's logits, or from one vector for all rows.
+static Equation target_lookup(Value targets, bool per_row) {
+  Equation equation = {2};
+  for (int dim = 0; dim < rank_of(targets); dim++)
+    equation.inputs[1][dim] = equation.output[dim] = (char)('a' + dim);
+  if (per_row)
+    term_extend(equation.inputs[0], equation.output);
+  term_append(equation.inputs[0], 'z');
+  return equation;
 }
 
 static Value weights_at(Builder *b, Value weights, Value targets, const char *out_of_range) {
-  Equation equation = {2, {"v"}};
-  for (int dim = 0; dim < rank_of(targets); dim++)
-    equation.inputs[1][dim] = equation.output[dim] = (char)('a' + dim);
+  Equation equation = target_lookup(targets, false);
   return build_gather(b, equation_text(b->program, &equation), weights, VALUES(targets),
                       out_of_range);
 }
@@ -144,7 +151,7 @@ static Value sum_all(Builder *b, Value x) {
 }
 
 static Value mean_divisor(Builder *b, Op op) {
-  Value counted = counted_rows(b, op);
+  Value counted = counted_rows(b, op, class_count(b, op));
   if (class_weights(op).ptr)
     return sum_all(b, masked(b, counted, target_weights(b, op), 0));
   if (counted.ptr)
@@ -251,71 +258,106 @@ static bool split_cross_entropy(Builder *b, Op op, Value *results) {
     loss = plus(b, build_with_scalar(b, OP_MUL, loss, 1 - smoothing),
                 build_with_scalar(b, OP_MUL, uniform, smoothing));
   }
-  results[0] = masked(b, counted_rows(b, op), loss, 0);
+  results[0] = masked(b, counted_rows(b, op, class_count(b, op)), loss, 0);
   results[1] =
       build_lse_record(b, build_reshape(b, max, column), build_reshape(b, log_sum, column));
   return true;
 }
 
-static Value all_class_weights(Builder *b, Op op) {
-  Shape shape = {wide_type(operand(op, 0)), 1, {class_count(b, op)}};
+static Value all_class_weights(Builder *b, Op op, Size classes) {
+  Shape shape = {wide_type(operand(op, 0)), 1, {classes}};
   return class_weights(op).ptr ? class_weights(op) : build_full(b, shape, 1);
 }
 
-static bool decompose_stats(Builder *b, Op op, Value *results) {
+// `weights` are those of the logits at hand. Those that are not `held` are -inf.
+static Value build_stats(Builder *b, Op op, Value target_logits, Value weights, Value held) {
   Value x = widened(b, operand(op, 0));
   int last = rank_of(x) - 1;
-  Shape column = shape_appended(rows_of(b, op), 1);
   Value fields[LOSS_FIELDS] = {[LOSS_MAX] = shifting_max(b, x, last)};
   Value shifted = minus(b, x, finite_or_zero(b, fields[LOSS_MAX]));
   fields[LOSS_SUM] = build_reduce(b, "sum", build_unary(b, OP_EXP, shifted), 1U << last, true);
-
-  Equation equation = {2};
-  for (int dim = 0; dim < last; dim++)
-    equation.inputs[0][dim] = equation.inputs[1][dim] = equation.output[dim] = (char)('a' + dim);
-  equation.inputs[0][last] = 'z';
-  Value targets = masked(b, not_ignored(b, op), operand(op, 1), 0);
-  Value picked = build_gather(b, equation_text(b->program, &equation), x, VALUES(targets),
-                              attr_is(op, "out_of_range", "zero") ? "zero" : "error");
-  fields[LOSS_TARGET] = build_reshape(b, picked, column);
+  fields[LOSS_TARGET] = widened(b, target_logits);
   if (stat_count(op) == LOSS_FIELDS) {
-    Value weights = all_class_weights(b, op),
-          gaps = times(b, build_unary(b, OP_NEG, shifted), weights);
+    Value gaps = masked(b, held, times(b, build_unary(b, OP_NEG, shifted), weights), 0);
     fields[LOSS_GAPS] = build_reduce(b, "sum", gaps, 1U << last, true);
-    fields[LOSS_WEIGHT] = build_broadcast(b, sum_all(b, weights), column);
+    fields[LOSS_WEIGHT] =
+        build_broadcast(b, sum_all(b, masked(b, held, weights, 0)), rows_of(b, op));
   }
-  results[0] = build_concatenate(b, fields, stat_count(op), last);
+  return build_records(b, fields, stat_count(op), result_shape(b, op, 0));
+}
+
+static bool decompose_stats(Builder *b, Op op, Value *results) {
+  Value targets = masked(b, not_ignored(b, op), operand(op, 1), 0);
+  Equation equation = target_lookup(targets, true);
+  Value picked =
+      build_gather(b, equation_text(b->program, &equation), operand(op, 0), VALUES(targets),
+                   attr_is(op, "out_of_range", "zero") ? "zero" : "error");
+  results[0] = build_stats(b, op, picked, all_class_weights(b, op, class_count(b, op)), NO_VALUE);
   return true;
 }
 
+static const DimSharding *class_sharding(const LocalOp *l) {
+  return l->layouts[0]->dims[l->layouts[0]->rank - 1];
+}
+
+static void localize_stats(LocalOp *l) {
+  Builder *b = l->b;
+  Op op = l->op;
+  const DimSharding *classes = class_sharding(l);
+  Equation equation = target_lookup(operand(op, 1), true);
+  Value picked =
+      build_local_gather(l, &equation, operand(op, 0), l->layouts[0], (Value[]){operand(op, 1)});
+  Value weights = build_take(b, all_class_weights(b, op, dim_size(classes)), 0,
+                             own_indices(l->positions, classes));
+  mask_operand(l, 0, COMBINE_MAX);
+  l->results[0] = build_stats(b, op, picked, weights, own_mask(l->positions, classes));
+}
+
 // grad * (softmax * the sum of the shares - the shares), where a class's share is its weight times
-// its part in the smoothed target.
-static bool decompose_backward(Builder *b, Op op, Value *results) {
-  Shape shape = operand_shape(b, op, 0), column = shape_appended(rows_of(b, op), 1);
-  Value classes = build_iota(b, (Shape){SHARDC_I64, 1, {class_count(b, op)}}, 0);
+// its part in the smoothed target. The logits at hand are those of `classes`, out of `count`.
+static Value build_backward(Builder *b, Op op, Value classes, Size count, Value target_weight) {
+  Shape column = shape_appended(rows_of(b, op), 1);
   Value targets = build_reshape(b, build_cast(b, operand(op, 1), SHARDC_I64), column);
   double smoothing = attr_float(op, "label_smoothing", 0);
-  Value total = build_scalar(b, column.type, 1 - smoothing);
-  // Even without weights, this lookup is what reports a target out of range.
-  Value weights =
-      weights_at(b, all_class_weights(b, op), masked(b, not_ignored(b, op), operand(op, 1), 0),
-                 checks_indices(op) ? "error" : "clamp");
-  total = times(b, total, build_reshape(b, weights, column));
+  Value total =
+      build_with_scalar(b, OP_MUL, build_reshape(b, target_weight, column), 1 - smoothing);
   Value shares = kept_where(b, build_compare(b, "eq", classes, targets), total);
   if (smoothing > 0) {
-    Value part = scalar_over(b, smoothing, build_size(b, column.type, class_count(b, op)));
-    Value spread = times(b, all_class_weights(b, op), part);
-    shares = plus(b, shares, spread);
+    Value part = scalar_over(b, smoothing, build_size(b, column.type, count));
+    Value spread = times(b, all_class_weights(b, op, count), part);
+    shares = plus(b, shares, build_take(b, spread, 0, classes));
     total = plus(b, total, sum_all(b, spread));
   }
   Value softmax = build_unary(b, OP_EXP, build_minus_lse(b, operand(op, 0), operand(op, 2)));
   Value dx = times(b, minus(b, times(b, softmax, total), shares),
                    build_reshape(b, operand(op, 3), column));
-  Value counted = counted_rows(b, op);
+  Value counted = counted_rows(b, op, count);
   if (counted.ptr)
     dx = kept_where(b, build_reshape(b, counted, column), dx);
-  results[0] = build_cast(b, dx, shape.type);
+  return build_cast(b, dx, dtype_of(operand(op, 0)));
+}
+
+static bool decompose_backward(Builder *b, Op op, Value *results) {
+  Size count = class_count(b, op);
+  // Even without weights, this lookup is what reports a target out of range.
+  Value weight = weights_at(b, all_class_weights(b, op, count),
+                            masked(b, not_ignored(b, op), operand(op, 1), 0),
+                            checks_indices(op) ? "error" : "clamp");
+  results[0] = build_backward(b, op, build_count_up(b, count), count, weight);
   return true;
+}
+
+static void localize_backward(LocalOp *l) {
+  Builder *b = l->b;
+  Op op = l->op;
+  Size count = dim_size(class_sharding(l));
+  Value targets = operand(op, 1), weight = build_full(b, rows_of(b, op), 1);
+  if (class_weights(op).ptr && count > 0)
+    weight = weights_at(b, class_weights(op), clamp_indices(b, targets, count), NULL);
+  if (checks_indices(op))
+    weight = masked(b, indices_in_range(b, targets, count), weight, NAN);
+  l->results[0] =
+      build_backward(b, op, own_indices(l->positions, class_sharding(l)), count, weight);
 }
 
 static Domain target_domain(Program *program, Op op, int index) {
@@ -444,9 +486,9 @@ const OpInfo loss_ops[] = {
      .expand = expand_cross_entropy, .decompose = split_cross_entropy, .split = split_cross_entropy,
      .fold = fold_cross_entropy, .gradient = gradient_cross_entropy, .domain = target_domain},
     {OP_CROSS_ENTROPY_STATS, 0, LOWER_RUNTIME, describe_stats, .decompose = decompose_stats,
-     .domain = target_domain},
+     .localize = localize_stats, .domain = target_domain},
     {OP_CROSS_ENTROPY_BACKWARD, 0, LOWER_RUNTIME, describe_backward, .expand = expand_backward,
-     .decompose = decompose_backward, .fold = fold_cross_entropy, .overwrites = 1,
-     .domain = target_domain},
+     .decompose = decompose_backward, .localize = localize_backward, .fold = fold_cross_entropy,
+     .overwrites = 1, .domain = target_domain},
     {0},
 };

@@ -1,5 +1,6 @@
 // Layer norm and RMS norm, and the moments that they split into.
 #include "lib/ops/families/families.h"
+#include "lib/ops/localization.h"
 #include "lib/ops/statistics.h"
 
 static bool describe_layer_norm(RuleBuilder *r, Op op) {
@@ -87,9 +88,26 @@ static bool describe_moments(RuleBuilder *r, Op op G_GNUC_UNUSED) {
          describe_statistics(r, rank - 1, SHARDC_F32, MOMENTS);
 }
 
+static void localize_moments(LocalOp *l) {
+  Builder *b = l->b;
+  int last = l->layouts[0]->rank - 1;
+  const DimSharding *row = l->layouts[0]->dims[last];
+  Value held = own_mask(l->positions, row), x = widened(b, mask_operand(l, 0, COMBINE_SUM));
+  Value count = held.ptr ? build_reduce(b, "sum", widened(b, held), 1, false)
+                         : build_size(b, SHARDC_F32, padded_size(row));
+  Value mean =
+      over(b, build_reduce(b, "sum", x, 1U << last, true), build_with_scalar(b, OP_MAX, count, 1));
+  Value gaps = held.ptr ? kept_where(b, held, minus(b, x, mean)) : minus(b, x, mean);
+  Value fields[] = {[MOMENT_COUNT] = build_broadcast(b, count, shape_of(b->program, mean)),
+                    [MOMENT_MEAN] = mean,
+                    [MOMENT_SQUARES] =
+                        build_reduce(b, "sum", times(b, gaps, gaps), 1U << last, true)};
+  l->results[0] = build_records(b, fields, MOMENTS, result_shape(b, l->op, 0));
+}
+
 const OpInfo norm_ops[] = {
     {OP_LAYER_NORM, 0, LOWER_RUNTIME, describe_layer_norm, .decompose = decompose_layer_norm,
      .split = split_layer_norm, .gradient = gradient_layer_norm},
-    {OP_MOMENTS, 0, LOWER_RUNTIME, describe_moments},
+    {OP_MOMENTS, 0, LOWER_RUNTIME, describe_moments, .localize = localize_moments},
     {0},
 };

@@ -2,8 +2,10 @@
 #include "lib/kernel/body.h"
 #include "lib/ops/equation.h"
 #include "lib/ops/families/families.h"
+#include "lib/ops/localization.h"
 #include "lib/ops/match.h"
 #include "lib/ops/statistics.h"
+#include "lib/sharding/layouts.h"
 
 #include <math.h>
 
@@ -72,6 +74,34 @@ static bool describe_argmax_stats(RuleBuilder *r, Op op) {
   r->rule.combiner = COMBINE_ARGMAX;
   return expect_dim(r, attr_int(op, "dim", 0), rank) &&
          describe_statistics(r, attr_dim(op, rank), SHARDC_I64, 2);
+}
+
+// Padding takes the worst value. It then loses even a tie, to the share's first element.
+static void localize_argmax_stats(LocalOp *l) {
+  Builder *b = l->b;
+  Op op = l->op;
+  int dim = attr_dim(op, l->layouts[0]->rank);
+  const DimSharding *sharding = l->layouts[0]->dims[dim];
+  bool smallest = attr_flag(op, "smallest");
+  Combiner extremum = smallest ? COMBINE_MIN : COMBINE_MAX;
+  Value x = mask_operand(l, 0, extremum), held = own_mask(l->positions, sharding);
+  Value best = build_reduce(b, combiner_name(extremum), x, 1U << dim, false);
+  Value key = build_cast(b, build_order_key(b, best, smallest), SHARDC_I64);
+  Shape rows = shape_of(b->program, key), flat = {SHARDC_I64, 1, {shape_elements(&rows)}};
+  Value none = build_integer(b, SHARDC_I64, INT64_MAX), index = build_broadcast(b, none, rows);
+  if (padded_size(sharding) > 0)
+    index = build(b, OP_ARGMAX, VALUES(x), rows,
+                  ATTRS(same_attr(op, "dim"), same_attr(op, "smallest")));
+  if (!dim_is_whole(sharding)) {
+    index = build_take(b, own_indices(l->positions, sharding), 0, build_reshape(b, index, flat));
+    index = build_reshape(b, index, rows);
+  }
+  if (held.ptr) {
+    Value has_any = build_reduce(b, "max", held, 1, false);
+    key = build_where(b, has_any, key, build_integer(b, SHARDC_I64, INT64_MIN));
+    index = build_where(b, has_any, index, none);
+  }
+  l->results[0] = build_records(b, VALUES(key, index), result_shape(b, op, 0));
 }
 
 static bool describe_scan(RuleBuilder *r, Op op) {
@@ -333,7 +363,7 @@ const OpInfo reduction_ops[] = {
      .gradient = gradient_reduce,
      GENERATOR(ROLE_REDUCE, 1, .element = reduce_element, .accepts = is_no_mean)},
     {OP_ARGMAX, TRAIT_ALWAYS_SPLIT, LOWER_NEVER, describe_argmax, .split = split_argmax},
-    {OP_ARGMAX_STATS, 0, LOWER_GENERATED, describe_argmax_stats,
+    {OP_ARGMAX_STATS, 0, LOWER_GENERATED, describe_argmax_stats, .localize = localize_argmax_stats,
      GENERATOR(ROLE_ROOT, 4, .root = argmax_root)},
     {OP_SCAN, 0, LOWER_GENERATED, describe_scan, .gradient = gradient_scan,
      GENERATOR(ROLE_ROOT, 1, .root = scan_root)},

@@ -2,6 +2,7 @@
 #include "lib/kernel/body.h"
 #include "lib/ops/equation.h"
 #include "lib/ops/families/families.h"
+#include "lib/ops/localization.h"
 #include "lib/ops/match.h"
 #include "lib/sharding/layouts.h"
 
@@ -322,6 +323,23 @@ static Scalar slice_element(Body *body, Op op, Position position, Scalar guard) 
   return input_at(body, op, &coordinates, guard);
 }
 
+// A slice of a sharded dimension takes whole pieces, which each rank holds the same share of.
+static void localize_slice(LocalOp *l) {
+  Ints start = attr_ints(l->op, "start");
+  for (int dim = 0; dim < start.count; dim++) {
+    const DimSharding *sharding = l->layouts[0]->dims[dim];
+    Size whole = dim_size(sharding);
+    int64_t first = start.at[dim] < 0 ? start.at[dim] + whole : start.at[dim];
+    int64_t piece = size_gcd(whole, first);
+    start.at[dim] = first ? first / piece * padded_size(sharding) / (whole / piece) : 0;
+  }
+  set_attr(l->op, "start", ints_attr(l->b->program->context, start.at, start.count));
+  // Statistics that no collective combines need not be packed into a record.
+  Op concatenate = plain_producer(operand(l->op, 0), OP_CONCATENATE);
+  if (concatenate.ptr)
+    l->results[0] = sliced_piece(l->b->program, l->op, concatenate);
+}
+
 // Concatenate
 
 static bool sizes_add_up(RuleBuilder *r, int dim) {
@@ -528,8 +546,9 @@ static Scalar pad_element(Body *body, Op op, Position position, Scalar guard) {
 }
 
 const OpInfo slice_ops[] = {
-    {OP_SLICE, TRAIT_REARRANGES, LOWER_GENERATED, describe_slice, .fold = fold_slice,
-     .gradient = gradient_slice, GENERATOR(ROLE_INDEX, .element = slice_element)},
+    {OP_SLICE, TRAIT_REARRANGES, LOWER_GENERATED, describe_slice, .localize = localize_slice,
+     .fold = fold_slice, .gradient = gradient_slice,
+     GENERATOR(ROLE_INDEX, .element = slice_element)},
     {OP_CONCATENATE, 0, LOWER_GENERATED, describe_concatenate, .fold = fold_concatenate,
      .gradient = gradient_concatenate, GENERATOR(ROLE_INDEX, 2, .element = concatenate_element)},
     {OP_PAD, 0, LOWER_GENERATED, describe_pad, .fold = fold_pad, .gradient = gradient_pad,

@@ -1,5 +1,6 @@
 // Softmax and log-softmax, their backward ops, and the steps that all four split into.
 #include "lib/ops/families/families.h"
+#include "lib/ops/localization.h"
 #include "lib/ops/statistics.h"
 
 static bool is_backward(Op op) {
@@ -95,6 +96,56 @@ static bool decompose_softmax(Builder *b, Op op, Value *results) {
   return true;
 }
 
+// Localization: the steps become plain ops
+
+static void localize_stats(LocalOp *l) {
+  Builder *b = l->b;
+  unsigned along = 1U << attr_dim(l->op, l->layouts[0]->rank);
+  Value x = widened(b, mask_operand(l, 0, COMBINE_MAX));
+  Value max = build_reduce(b, "max", x, along, true);
+  Value powers = build_unary(b, OP_EXP, minus(b, x, finite_or_zero(b, max)));
+  l->results[0] = build_records(b, VALUES(max, build_reduce(b, "sum", powers, along, true)),
+                                result_shape(b, l->op, 0));
+}
+
+// A field of the statistics, which broadcasts along the rows.
+static Value row_statistic(const LocalOp *l, int field) {
+  Shape shape = operand_shape(l->b, l->op, 0);
+  return stats_field(l->b, operand(l->op, operand_count(l->op) - 1), field,
+                     shape_reduced(shape, 1U << attr_dim(l->op, shape.rank), true));
+}
+
+static void localize_finish(LocalOp *l) {
+  Builder *b = l->b;
+  Value x = operand(l->op, 0), max = row_statistic(l, 0), sum = row_statistic(l, 1);
+  if (!attr_flag(l->op, "keeps_infinity"))
+    sum = build_where(b, compared(b, max, "eq", INFINITY), scalar_like(b, sum, NAN), sum);
+  Value shifted = minus(b, widened(b, x), max);
+  Value y = attr_flag(l->op, "log") ? minus(b, shifted, build_unary(b, OP_LOG, sum))
+                                    : over(b, build_unary(b, OP_EXP, shifted), sum);
+  l->results[0] = build_cast(b, y, dtype_of(x));
+}
+
+static void localize_backward_stats(LocalOp *l) {
+  Builder *b = l->b;
+  Value terms = widened(b, mask_operand(l, 1, COMBINE_SUM));
+  if (!attr_flag(l->op, "log"))
+    terms = times(b, terms, widened(b, mask_operand(l, 0, COMBINE_SUM)));
+  Value sum = build_reduce(b, "sum", terms, 1U << attr_dim(l->op, rank_of(terms)), true);
+  l->results[0] = build_records(b, VALUES(sum), result_shape(b, l->op, 0));
+}
+
+static void localize_backward_finish(LocalOp *l) {
+  Builder *b = l->b;
+  Value y = widened(b, operand(l->op, 0)), g = widened(b, operand(l->op, 1));
+  Value sum = row_statistic(l, 0);
+  Value dx = attr_flag(l->op, "log") ? minus(b, g, times(b, build_unary(b, OP_EXP, y), sum))
+                                     : times(b, y, minus(b, g, sum));
+  l->results[0] = build_cast(b, dx, dtype_of(result(l->op, 0)));
+}
+
+// Gradients
+
 static void gradient_softmax(Pullback *p) {
   OpKind kind = op_kind(p->op) == OP_SOFTMAX ? OP_SOFTMAX_BACKWARD : OP_LOG_SOFTMAX_BACKWARD;
   p->dx[0] = build(p->b, kind, VALUES(result(p->op, 0), p->dy[0]), primal_shape(p, 0),
@@ -134,9 +185,12 @@ const OpInfo softmax_ops[] = {
     {OP_SOFTMAX_BACKWARD, 0, SPLITTING, .gradient = gradient_softmax_backward, .overwrites = 3},
     {OP_LOG_SOFTMAX_BACKWARD, 0, SPLITTING, .gradient = gradient_log_softmax_backward,
      .overwrites = 3},
-    {OP_SOFTMAX_STATS, 0, LOWER_RUNTIME, describe_stats},
-    {OP_SOFTMAX_FINISH, 0, LOWER_RUNTIME, describe_finish, .overwrites = 1},
-    {OP_SOFTMAX_BACKWARD_STATS, 0, LOWER_RUNTIME, describe_stats},
-    {OP_SOFTMAX_BACKWARD_FINISH, 0, LOWER_RUNTIME, describe_finish, .overwrites = 3},
+    {OP_SOFTMAX_STATS, 0, LOWER_RUNTIME, describe_stats, .localize = localize_stats},
+    {OP_SOFTMAX_FINISH, 0, LOWER_RUNTIME, describe_finish, .localize = localize_finish,
+     .overwrites = 1},
+    {OP_SOFTMAX_BACKWARD_STATS, 0, LOWER_RUNTIME, describe_stats,
+     .localize = localize_backward_stats},
+    {OP_SOFTMAX_BACKWARD_FINISH, 0, LOWER_RUNTIME, describe_finish,
+     .localize = localize_backward_finish, .overwrites = 3},
     {0},
 };

@@ -1,6 +1,8 @@
 // Ops that make a tensor from nothing.
 #include "lib/kernel/body.h"
 #include "lib/ops/families/families.h"
+#include "lib/ops/localization.h"
+#include "lib/sharding/layouts.h"
 #include "lib/support/threshold.h"
 
 static bool describe_constant(RuleBuilder *r G_GNUC_UNUSED, Op op) {
@@ -73,6 +75,17 @@ static Scalar iota_element(Body *body, Op op, Position position, Scalar guard G_
                   convert(body, S_TO_FLOAT, computed_type(layout->type), index));
 }
 
+static void localize_iota(LocalOp *l) {
+  Builder *b = l->b;
+  Shape shape = result_shape(b, l->op, 0);
+  int dim = attr_dim(l->op, shape.rank);
+  const DimSharding *sharding = l->layouts[0]->dims[dim];
+  if (dim_is_whole(sharding))
+    return;
+  Value indices = build_cast(b, own_indices(l->positions, sharding), shape.type);
+  l->results[0] = build_broadcast(b, build_along(b, indices, dim, shape.rank), shape);
+}
+
 static bool describe_random(RuleBuilder *r, Op op G_GNUC_UNUSED) {
   rule_map_leading(r, 1, rule_factors(r, r->out, 0));
   return expect_shape(r, 0, (Shape){SHARDC_I64}) &&
@@ -110,7 +123,8 @@ const OpInfo source_ops[] = {
      GENERATOR(ROLE_INDEX, .element = constant_element, .accepts = is_splat)},
     {OP_SIZE_VALUE, 0, LOWER_GENERATED, describe_size_value,
      GENERATOR(ROLE_INDEX, .element = size_element)},
-    {OP_IOTA, 0, LOWER_GENERATED, describe_iota, GENERATOR(ROLE_INDEX, .element = iota_element)},
+    {OP_IOTA, 0, LOWER_GENERATED, describe_iota, .localize = localize_iota,
+     GENERATOR(ROLE_INDEX, .element = iota_element)},
     {OP_RANDOM, 0, LOWER_NEVER, describe_random, .expand = expand_random},
     {0},
 };

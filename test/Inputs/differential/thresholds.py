@@ -39,6 +39,8 @@ LOW_VALUES = {
     "narrow_counter": [0, 16],
     "narrow_index": [0, 4],
     "lender_bytes": [1, 64],
+    # Only with --spmd-localize
+    "permute_rounds": [0],
     # Only with --target=cuda
     "warp_row": [0, 20],
     "enough_threads": [1, 32],

@@ -246,10 +246,13 @@ double split_axes(Descent *d, const Node *start, LaunchPenalty penalty) {
   set_penalty(d, penalty);
   for (int node = 0; node < d->count; node++)
     d->nodes[node].current = start[node].strategy;
-  double cost = move_axes(d, d->all_axes, (Move){0});
+  double before = move_axes(d, d->all_axes, (Move){0}), cost = before;
   FOR_EACH_ITEM(Move, move, d->moves) {
-    cost = move_primes(d, *move, cost);
+    move_primes(d, *move, cost);
+    cost = move_axes(d, d->all_axes, *move);
   }
+  for (guint i = 0; i < d->moves->len && is_progress(before, cost); i++)
+    cost = move_primes(d, move_at(d, (int)i), cost);
   return record_layouts(d);
 }
 

@@ -8,13 +8,12 @@
 
 // Effort. Smaller graphs are searched as they are, since merging could lose their best plan.
 #define MERGED_FROM_NODES threshold("merged_from_nodes", 600)
-// Effort: how many launch penalties are tried, how often axes are split further, and the factor
-// from one memory price to the next.
-enum { PENALTY_TRIALS = 3, SPLIT_ROUNDS = 2, PRICE_STEP = 16 };
+// Effort: how many launch penalties are tried, and the factor from one memory price to the next.
+enum { PENALTY_TRIALS = 3, PRICE_STEP = 16 };
 
 typedef struct {
   GArray *nodes;
-  double cost, excess_price, peak_bytes, launch_penalty;
+  double cost, excess_price, peak_bytes;
   Traffic traffic;
 } Candidate;
 
@@ -39,13 +38,13 @@ typedef struct {
 } LaunchTrade;
 
 // The plan that the descent has just left in the graph.
-static Candidate found_plan(const LaunchTrade *t, double cost, LaunchPenalty penalty) {
-  return (Candidate){g_array_copy(t->graph->nodes), cost, .launch_penalty = penalty.per_launch,
+static Candidate found_plan(const LaunchTrade *t, double cost) {
+  return (Candidate){g_array_copy(t->graph->nodes), cost,
                      .traffic = estimate_traffic(t->graph, t->model)};
 }
 
 static Candidate find_plan(const LaunchTrade *t, LaunchPenalty penalty) {
-  return found_plan(t, descend(t->descent, penalty), penalty);
+  return found_plan(t, descend(t->descent, penalty));
 }
 
 static double cost_with_launches(const LaunchTrade *t, const Candidate *plan) {
@@ -74,16 +73,13 @@ static void try_penalties(LaunchTrade *t, const Candidate *cheapest, double high
   }
 }
 
-static void try_split_axes(LaunchTrade *t, double slight_saving) {
-  LaunchPenalty penalty = {MIN(t->chosen.launch_penalty, t->extra_launch_seconds)};
-  for (int round = 0; round < SPLIT_ROUNDS; round++) {
-    double before = cost_with_launches(t, &t->chosen);
-    double cost = split_axes(t->descent, (const Node *)t->chosen.nodes->data, penalty);
-    g_auto(Candidate) plan = found_plan(t, cost, penalty);
-    choose_if_better(t, &plan);
-    if (before - cost_with_launches(t, &t->chosen) <= slight_saving)
-      break;
-  }
+// This starts from the baseline. The all-to-alls of a cheaper plan would each have to be undone
+// before a part of an axis could move.
+static void try_split_axes(LaunchTrade *t, const GArray *baseline, double high) {
+  LaunchPenalty penalty = {MIN(high, t->extra_launch_seconds)};
+  double cost = split_axes(t->descent, (const Node *)baseline->data, penalty);
+  g_auto(Candidate) plan = found_plan(t, cost);
+  choose_if_better(t, &plan);
 }
 
 // Returns the nodes of the cheapest plan, where launches beyond the baseline's cost extra. The
@@ -97,13 +93,14 @@ static GArray *trade_launches(Graph *graph, const CostModel *model) {
     return g_array_ref(cheapest.nodes);
   double high = BASELINE_LAUNCH_PENALTY * traffic.seconds / traffic.launches;
   t.chosen = find_plan(&t, (LaunchPenalty){high, true});
+  g_autoptr(GArray) baseline = g_array_ref(t.chosen.nodes);
   t.allowed_launches = t.chosen.traffic.baseline_launches + SPARE_LAUNCHES;
   t.extra_launch_seconds = model->machine.extra_launch_bytes * byte_seconds(model);
   if (t.chosen.cost - cheapest.cost > DECISIVE_SAVING * traffic.seconds)
     t.allowed_launches = MAX(t.allowed_launches, traffic.launches);
   choose_if_better(&t, &cheapest);
   try_penalties(&t, &cheapest, high);
-  try_split_axes(&t, SLIGHT_SAVING * traffic.seconds);
+  try_split_axes(&t, baseline, high);
   return t.chosen.nodes;
 }
 

@@ -23,6 +23,15 @@ typedef void ShardcEntry(ShardcRank *rank);
 typedef void ShardcKernel(void *const *buffers, const int64_t *sizes, int64_t begin, int64_t end,
                           ShardcFault *fault);
 
+// A function that the user links, for a custom op. shardc/custom.h defines its argument.
+typedef struct ShardcCustomCall ShardcCustomCall;
+typedef const char *ShardcCustomFunction(const ShardcCustomCall *call);
+
+typedef struct ShardcCustomEntry {
+  const char *name; // NULL ends a table
+  ShardcCustomFunction *function;
+} ShardcCustomEntry;
+
 // A model named NAME exports `const ShardcModel NAME_model`. A shared library also exports the
 // same data as `shardc_model`, for programs that open it by path.
 typedef struct ShardcModel {
@@ -32,8 +41,9 @@ typedef struct ShardcModel {
   const void *constants;
   int64_t constant_bytes;
   ShardcEntry *const *entries;
-  ShardcKernel *const *kernels; // CPU only
-  const char *ptx;              // CUDA only
+  ShardcKernel *const *kernels;              // CPU only
+  const char *ptx;                           // CUDA only
+  const ShardcCustomEntry *custom_functions; // read only if the manifest has a `custom` step
 } ShardcModel;
 
 extern const ShardcBackend shardc_cpu_backend;  // in libshardc-cpu

@@ -24,6 +24,7 @@ typedef struct ShardcCompilerOptions {
   int64_t keep_budget;  // bytes per rank for resharded copies that wait for a later user
   char **links;         // NULL-terminated "AXIS=LATENCY_US,GB_PER_S"
   FILE *errors;         // stderr by default
+  char **link_with;     // NULL-terminated arguments for `cc` that define the custom ops' functions
 } ShardcCompilerOptions;
 
 // ---- Compile

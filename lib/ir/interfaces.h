@@ -100,6 +100,19 @@ static inline bool op_has(Op op, unsigned trait) {
 static inline const char *op_short_name(Op op) {
   return strchr(op_name(op), '.') + 1;
 }
+// The same, but a custom op goes by its target.
+static inline const char *op_label(Op op) {
+  return op_kind(op) == OP_CUSTOM ? attr_string(op, "target") : op_short_name(op);
+}
+static inline bool lacks_rule(Op op) {
+  return op_kind(op) == OP_CUSTOM && !attr_flag(op, "rule");
+}
+// Whether it is of a dialect that --spmd-import-stablehlo reads.
+static inline bool is_stablehlo_op(Op op) {
+  const char *name = op_name(op);
+  return g_str_has_prefix(name, "stablehlo.") || g_str_has_prefix(name, "chlo.") ||
+         g_str_has_prefix(name, "sdy.");
+}
 static inline bool is_spmd_op(Op op) {
   return strncmp(kind_name(op_kind(op)), "spmd.", 5) == 0;
 }

@@ -45,7 +45,7 @@ static char *describe_value(Program *program, Value value) {
   while (op_has(defining_op(value), TRAIT_REQUEST))
     value = operand(defining_op(value), 0);
   if (defining_op(value).ptr)
-    return g_strdup_printf("the result of %s", op_short_name(defining_op(value)));
+    return g_strdup_printf("the result of %s", op_label(defining_op(value)));
   Op owner = value_owner(value);
   int index = value_number(value);
   return op_kind(owner) == OP_FUNC ? g_strdup(port_name(program, owner, SIDE_ARGUMENT, index))
@@ -55,12 +55,12 @@ static char *describe_value(Program *program, Value value) {
 static char *describe_need(const Applier *a, const OperandUse *use, const Layout *from,
                            const Layout *to) {
   g_autofree char *value = describe_value(a->program, a->def->value);
-  const char *user =
-      op_kind(use->user) == OP_CONSTRAINT ? "an annotation" : op_short_name(use->user);
+  const char *user = op_kind(use->user) == OP_CONSTRAINT ? "an annotation" : op_label(use->user);
   if (op_kind(use->user) == OP_RETURN)
     user = port_name(a->program, parent_op(use->user), SIDE_RESULT, use->operand);
-  return g_strdup_printf("%s is <%s>, and %s needs <%s>", value, layout_text(a->program, from),
-                         user, layout_text(a->program, to));
+  return g_strdup_printf("%s is <%s>, and %s needs <%s>%s", value, layout_text(a->program, from),
+                         user, layout_text(a->program, to),
+                         lacks_rule(use->user) ? ", as it has no sharding rule" : "");
 }
 
 static double sending_cost(const Applier *a, const Layout *from, const Layout *to) {

@@ -52,12 +52,21 @@ static bool enters_by(const Rule *rule, int way, int operand) {
                              : way == operand && rule->separately & operand_bit(operand);
 }
 
+// Only native libraries have variable sizes, and those pad nothing.
+static bool is_even(const DimSharding *sharding) {
+  EACH_PART (part, sharding)
+    if (!size_symbols(part->size) && part->size % axes_ranks(&part->axes) != 0)
+      return false;
+  return true;
+}
+
 static bool is_allowed(const Mesh *mesh, const Rule *rule, const Assignment *assignment) {
   AxisList used = {0};
   for (int i = 0; i < rule->factor_count; i++) {
     const DimSharding *sharding = assignment->shardings[i];
     if (!add_sharding_axes(mesh, &used, sharding) ||
-        (sharding && sharding->count > 1 && rule->factors[i].flags & FACTOR_CONTIGUOUS))
+        (sharding && sharding->count > 1 && rule->factors[i].flags & FACTOR_CONTIGUOUS) ||
+        (sharding && rule->factors[i].flags & FACTOR_EVEN && !is_even(sharding)))
       return false;
   }
   for (int way = 0; way < PASS_WAYS; way++) {

@@ -174,7 +174,10 @@ bool rule_looks_up(const Rule *rule) {
   return false;
 }
 
-static const char factor_letters[] = G_CSET_a_2_z G_CSET_A_2_Z;
+char factor_letter(int index) {
+  static const char letters[] = G_CSET_a_2_z G_CSET_A_2_Z "_";
+  return letters[MIN(index, (int)sizeof letters - 2)];
+}
 
 static void print_tensor(GString *text, const Rule *rule, int tensor) {
   SlotRange slots = tensor_slots(rule, tensor);
@@ -182,7 +185,7 @@ static void print_tensor(GString *text, const Rule *rule, int tensor) {
     bool continues = slot > slots.begin && slot[-1].dim == slot->dim;
     bool is_continued = slot + 1 < slots.end && slot[1].dim == slot->dim;
     g_string_append(text, is_continued && !continues ? "(" : "");
-    g_string_append_c(text, slot->factor == WHOLE ? '_' : factor_letters[slot->factor]);
+    g_string_append_c(text, slot->factor == WHOLE ? '_' : factor_letter(slot->factor));
     g_string_append(text, continues && !is_continued ? ")" : "");
   }
 }
@@ -196,7 +199,7 @@ const char *rule_text(Program *program, const Rule *rule) {
                  rule, tensor);
   for (int i = 0; i < rule->factor_count; i++)
     if (rule->factors[i].flags & FACTOR_STATISTIC)
-      g_string_append_printf(text, " statistic(%c)", factor_letters[i]);
+      g_string_append_printf(text, " statistic(%c)", factor_letter(i));
   if (rule->combiner != COMBINE_SUM)
     g_string_append_printf(text, " %s", combiner_name(rule->combiner));
   const char *separator = " linear(";

@@ -16,6 +16,8 @@ enum {
   FACTOR_STATISTIC = 1 << 0,
   // The op looks positions up, so a rank must hold one run of them.
   FACTOR_CONTIGUOUS = 1 << 1,
+  // The op must never see padding, so all ranks hold equally much of a fixed size.
+  FACTOR_EVEN = 1 << 2,
 };
 
 typedef struct {
@@ -60,6 +62,7 @@ typedef struct {
 
 SlotRange tensor_slots(const Rule *rule, int tensor);
 bool rule_looks_up(const Rule *rule); // whether some factor is FACTOR_CONTIGUOUS
+char factor_letter(int index);        // `_` once the letters have run out
 const char *rule_text(Program *program, const Rule *rule);
 // The floating-point operations of an op's contractions on the busiest rank, after propagation.
 double op_flops(Program *program, Op op);

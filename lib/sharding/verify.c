@@ -211,6 +211,12 @@ static bool verify_declarations(Program *program, Op op) {
   return verify_op_attr_names(op) && verify_types(program, op) && verify_shardings(program, op);
 }
 
+// Inside StableHLO, calls may pass types that only the importer knows what to do with.
+static bool is_left_to_importer(Op op) {
+  return op_kind(op) == OP_FUNC ? !function_is_entry(op)
+                                : op_kind(op) == OP_CALL || op_kind(op) == OP_RETURN;
+}
+
 bool program_verify(Program *program) {
   Op module = module_op(program);
   if (!mlirOperationVerify(module))
@@ -218,9 +224,14 @@ bool program_verify(Program *program) {
   if (program_host(program) == HOST_COUNT)
     return op_error(module, "spmd.host must be \"jax\" or \"pytorch\"");
   g_autoptr(GArray) ops = collect_ops(module);
+  bool is_stablehlo = false;
+  FOR_EACH_ITEM(Op, op, ops) {
+    is_stablehlo |= op_kind(*op) == OP_UNKNOWN && is_stablehlo_op(*op);
+  }
   // All types and shardings come first, so that an op's own check can rely on them.
   FOR_EACH_ITEM(Op, op, ops) {
-    if (op_kind(*op) != OP_UNKNOWN && !verify_declarations(program, *op))
+    if (op_kind(*op) != OP_UNKNOWN && !(is_stablehlo && is_left_to_importer(*op)) &&
+        !verify_declarations(program, *op))
       return false;
   }
   bool is_valid = true;

@@ -13,4 +13,5 @@ typedef struct {
   int64_t memory_limit; // bytes per rank for parameters plus arena; 0 is no limit
   int64_t keep_budget; // bytes per rank for resharded copies that wait for a later user; 0: default
   char **links;        // NULL-terminated "AXIS=LATENCY_US,GB_PER_S" overrides of the machine model
+  char **link_with;    // NULL-terminated arguments for `cc` that define the custom ops' functions
 } Options;

@@ -1,13 +1,6 @@
 // Calls, loops, branches, barriers and Shardy's ops.
 #include "passes/import/importer.h"
 
-static MlirType *result_types(Op op) {
-  MlirType *types = g_new0(MlirType, result_count(op) + 1);
-  for (int i = 0; i < result_count(op); i++)
-    types[i] = type_of(result(op, i));
-  return types;
-}
-
 static bool check_results_like_operands(Op op) {
   bool alike = operand_count(op) == result_count(op);
   for (int i = 0; alike && i < operand_count(op); i++)
@@ -143,15 +136,15 @@ static bool drop_hint(Importer *im G_GNUC_UNUSED, Source *s) {
 }
 
 const Converter control_converters[] = {
-    {"func.call", convert_call, ANY, ANY, 0, ANY_SHAPE, OP_CALL},
-    {"stablehlo.composite", convert_call, ANY, ANY, 0, ANY_SHAPE, OP_CALL},
-    {"stablehlo.while", convert_while, ANY, ANY, 2},
-    {"stablehlo.case", convert_case, 1, ANY, ANY},
-    {"stablehlo.if", convert_if, 1, ANY, 2},
-    {"stablehlo.optimization_barrier", convert_barrier, ANY, ANY},
-    {"sdy.sharding_constraint", convert_constraint, 1, 1, 0, ANY_SHAPE},
-    {"sdy.reshard", convert_constraint, 1, 1, 0, ANY_SHAPE},
-    {"sdy.propagation_barrier", drop_hint, 1, 1},
-    {"sdy.sharding_group", drop_hint, 1, 0},
+    {"func.call", convert_call, ANY, ANY, 0, ANY_SHAPE | ANY_TYPE, OP_CALL},
+    {"stablehlo.composite", convert_call, ANY, ANY, 0, ANY_SHAPE | ANY_TYPE, OP_CALL},
+    {"stablehlo.while", convert_while, ANY, ANY, 2, ANY_TYPE},
+    {"stablehlo.case", convert_case, 1, ANY, ANY, ANY_TYPE},
+    {"stablehlo.if", convert_if, 1, ANY, 2, ANY_TYPE},
+    {"stablehlo.optimization_barrier", convert_barrier, ANY, ANY, 0, ANY_TYPE},
+    {"sdy.sharding_constraint", convert_constraint, 1, 1, 0, ANY_SHAPE | ANY_TYPE},
+    {"sdy.reshard", convert_constraint, 1, 1, 0, ANY_SHAPE | ANY_TYPE},
+    {"sdy.propagation_barrier", drop_hint, 1, 1, 0, ANY_TYPE},
+    {"sdy.sharding_group", drop_hint, 1, 0, 0, ANY_TYPE},
     {NULL},
 };

@@ -204,8 +204,10 @@ static bool convert_high_product(Importer *im, Source *s) {
   DType type = dtype_of(s->inputs[0]);
   if (!check_same_types(s, 0))
     return false;
-  if (dtype_is_float(type) || type == SHARDC_I1 || dtype_bits(type) == 64)
-    return op_error(s->op, "needs integers of 8 to 32 bits");
+  if (dtype_is_float(type) || type == SHARDC_I1)
+    return op_error(s->op, "needs integers");
+  if (dtype_bits(type) == 64)
+    return convert_to_custom(im, s);
   DType wide = integer_of(2 * dtype_bits(type), dtype_is_signed(type));
   Value x = build_cast(b, s->inputs[0], wide), y = build_cast(b, s->inputs[1], wide);
   Value product = build_binary(b, OP_MUL, x, y);
@@ -221,8 +223,8 @@ bool convert_composition(Importer *im, Source *s) {
   for (int i = 0; i < s->count; i++)
     inputs[i] = build_cast(im->b, s->inputs[i], dtype_computed(dtype_of(s->inputs[i])));
   Value y = converter_of(im, s->op)->compose(im->b, inputs);
-  if (!y.ptr)
-    return op_error(s->op, "is implemented only to the precision of f32");
+  if (!y.ptr) // It is implemented only to the precision of f32.
+    return convert_to_custom(im, s);
   s->results[0] = dtype_of(y) == SHARDC_I1 ? y : build_cast(im->b, y, dtype_of(s->inputs[0]));
   return true;
 }

@@ -3,6 +3,7 @@
 //   %0 = broadcast_in_dim %bias, dims = [1]   (8 to 4x8)
 //   %1 = add %x, %0                      ->   %1 = spmd.add %x, %bias   (4x8 and 8)
 #include "lib/ir/dialect.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/module.h"
 #include "passes/import/importer.h"
 #include "passes/passes.h"
@@ -20,7 +21,27 @@ const Converter *converter_of(Importer *im, Op op) {
 }
 
 Shape source_shape(Importer *im, Value value) {
-  return shape_of(im->b->program, value);
+  return layout_shape(
+      type_layout(im->b->program, carrier_type(type_of(value)), mlirValueGetLocation(value)));
+}
+
+MlirType *result_types(Op op) {
+  MlirType *types = g_new0(MlirType, result_count(op) + 1);
+  for (int i = 0; i < result_count(op); i++)
+    types[i] = carrier_type(type_of(result(op, i)));
+  return types;
+}
+
+bool body_lifts(Importer *im, Op op) {
+  FOR_EACH_NESTED_OP(inner, op) {
+    if (!op_next(inner).ptr) // a return
+      continue;
+    const Converter *converter = converter_of(im, inner);
+    if (!converter || !(converter->flags & LIFTS) || has_carried_tensor(inner) ||
+        (converter->kind == OP_CALL && !body_lifts(im, callee_of(im, inner))))
+      return false;
+  }
+  return true;
 }
 
 Value expand(Importer *im, Value value, Value source) {
@@ -46,7 +67,7 @@ static bool check_type(Importer *im, Value source) {
   MlirType type = type_of(source);
   if (g_hash_table_contains(im->types, type.ptr))
     return true;
-  const char *fault = type_fault(type);
+  const char *fault = type_fault(carrier_type(type));
   if (!fault)
     return g_hash_table_add(im->types, (void *)type.ptr);
   g_autoptr(GString) text = g_string_new("");
@@ -110,7 +131,10 @@ static bool check_results(Importer *im, const Source *s, unsigned flags) {
 }
 
 static bool convert_op(Importer *im, Op op) {
+  static const Converter custom = {"", convert_to_custom, ANY, ANY, ANY};
   const Converter *converter = converter_of(im, op);
+  if (!converter || (!(converter->flags & ANY_TYPE) && has_carried_tensor(op)))
+    converter = &custom;
   if (!check_signature(im, op, converter))
     return false;
   int count = operand_count(op), results = result_count(op);
@@ -152,7 +176,7 @@ static bool bind_arguments(Importer *im, Op op, MlirBlock block, const Value *ar
 }
 
 bool convert_region(Importer *im, Op op, int region, const Value *arguments, int argument_total,
-                    Value *results, const MlirType *result_types, int result_total) {
+                    Value *results, const MlirType *types, int result_total) {
   MlirBlock block = op_block(op, region);
   if (!bind_arguments(im, op, block, arguments, argument_total))
     return false;
@@ -165,7 +189,7 @@ bool convert_region(Importer *im, Op op, int region, const Value *arguments, int
   for (int i = 0; i < result_total; i++) {
     if (!look_up(im, inner, i, &results[i]))
       return false;
-    if (!mlirTypeEqual(type_of(operand(inner, i)), result_types[i]))
+    if (!mlirTypeEqual(carrier_type(type_of(operand(inner, i))), types[i]))
       return op_error(inner, "returns a value of the wrong type in position %d", i);
   }
   return true;
@@ -265,9 +289,7 @@ static bool import_module(Importer *im) {
 }
 
 static MlirWalkResult find_source_op(Op op, void *found) {
-  const char *name = op_name(op);
-  *(bool *)found = g_str_has_prefix(name, "stablehlo.") || g_str_has_prefix(name, "chlo.") ||
-                   g_str_has_prefix(name, "sdy.");
+  *(bool *)found = is_stablehlo_op(op);
   return *(bool *)found ? MlirWalkResultInterrupt : MlirWalkResultAdvance;
 }
 

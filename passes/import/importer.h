@@ -7,6 +7,7 @@
 // and broadcasts to it as in NumPy. So most broadcasts are never built.
 #pragma once
 
+#include "lib/ir/carrier.h"
 #include "lib/ir/function.h"
 #include "lib/ops/build.h"
 
@@ -45,6 +46,7 @@ enum {
   LIFTS = 1 << 1,         // the op may stand in a reduction's body; see Importer.lifted
   ANY_SHAPE = TAKES_COMPACT | LIFTS,
   ELEMENTWISE = ANY_SHAPE | 1 << 2,
+  ANY_TYPE = 1 << 3, // it only passes values on, so they may be carriers (lib/ir/carrier.h)
 };
 
 typedef struct {
@@ -64,19 +66,33 @@ extern const Converter control_converters[], convolution_converters[], elementwi
 // The op's name, with the target of a custom call: "stablehlo.custom_call @cpu_lgamma_ffi".
 MlirIdentifier source_name(Op op);
 const Converter *converter_of(Importer *im, Op op); // or NULL
-Shape source_shape(Importer *im, Value value);
+Shape source_shape(Importer *im, Value value);      // of its carrier, if it has one
+MlirType *result_types(Op op);                      // the same; the caller frees them
+// Whether the ops of a reduction's body can all be applied to whole tensors.
+bool body_lifts(Importer *im, Op op);
 Value expand(Importer *im, Value value, Value source); // broadcasts to the shape of `source`
 // Converts the region's block, with `arguments` in place of its block arguments. Checks that it
-// returns the `result_types`, and stores the returned values, which may be compact.
+// returns the `types`, and stores the returned values, which may be compact.
 bool convert_region(Importer *im, Op op, int region, const Value *arguments, int argument_total,
-                    Value *results, const MlirType *result_types, int result_total);
+                    Value *results, const MlirType *types, int result_total);
 
 // survey.c
 
-// Reports every op without a converter in what the entry functions reach, and calls that cannot be
-// inlined. Afterwards each region has one block, which ends in a return.
+// Reports every op that cannot be imported in what the entry functions reach, and calls that cannot
+// be inlined. Afterwards each region has one block, which ends in a return.
 bool survey(Importer *im);
 Op callee_of(Importer *im, Op call); // NO_OP if the module lacks it
+
+// custom.c and custom_rules.c
+
+// Keeps the op as it is, in an spmd.custom. A converter calls it for a form that it does not cover.
+Convert convert_to_custom;
+const char *why_not_custom(Op op); // NULL if the op may become one
+bool has_carried_tensor(Op op);
+// Adds the functions that the op's attributes name, unless the array has them.
+void add_callees(Importer *im, Op op, GPtrArray *callees);
+// Leaves *rule alone if the op has none. The caller frees it. False after reporting an error.
+bool find_custom_rule(Importer *im, Op op, char **rule);
 
 // attributes.c: each reader returns false after reporting a missing or malformed attribute.
 

@@ -208,7 +208,7 @@ static bool convert_scatter(Importer *im, Source *s) {
     Windows w = {source_shape(im, x), source_shape(im, updates)};
     const char *kind = body_combiner(s->op, i);
     if (!kind)
-      return op_error(s->op, "can set, add, subtract, multiply, or take the maximum or minimum");
+      return convert_to_custom(im, s);
     if (!read_windows(im, s->op, &names, s->inputs[count], &w))
       return false;
     if (strcmp(kind, "subtract") == 0) {
@@ -324,8 +324,7 @@ static bool convert_sort(Importer *im, Source *s) {
   g_autofree SortKey *keys = g_new0(SortKey, s->count);
   int key_count = body_sort_keys(s->op, keys);
   if (key_count == 0)
-    return op_error(s->op,
-                    "needs a comparator that orders operands by `<` or `>`, one after another");
+    return convert_to_custom(im, s);
   Value order = NO_VALUE;
   for (const SortKey *key = keys + key_count; key-- > keys;) {
     Value x = s->results[key->input];

@@ -172,6 +172,8 @@ static bool all_bodies_known(const Source *s) {
 }
 
 static bool convert_reduce(Importer *im, Source *s) {
+  if (!body_lifts(im, s->op))
+    return convert_to_custom(im, s);
   Builder *b = im->b;
   Ints dims;
   unsigned mask = 0;
@@ -241,6 +243,8 @@ static int64_t window_count(int64_t length, int64_t size, int64_t dilation, int6
 }
 
 static bool convert_reduce_window(Importer *im, Source *s) {
+  if (!body_lifts(im, s->op))
+    return convert_to_custom(im, s);
   if (!check_inputs(im, s))
     return false;
   int rank = rank_of(s->inputs[0]), count = result_count(s->op);

@@ -109,7 +109,17 @@ bool import_sharding(Importer *im, MlirAttribute shardy, MlirLocation location,
   return read_sharding(im, &text, location, sharding);
 }
 
+// Adds the last dimension of a complex tensor's carrier.
+static MlirAttribute with_whole_dim(Importer *im, MlirAttribute sharding) {
+  const char *text = sharding_attr_text(sharding), *end = find(text, ']');
+  g_autofree char *longer = g_strdup_printf("%.*s%s{}%s", (int)(end - text), text,
+                                            find(text, '{') < end ? ", " : "", end);
+  return sharding_attr_get(im->b->program->context, longer);
+}
+
 static Value constrained(Importer *im, MlirAttribute sharding, Value source, Value value) {
+  if (carrying_of(type_of(source)) == CARRIED_AS_PAIR)
+    sharding = with_whole_dim(im, sharding);
   return im->lifted ? value : build_constraint(im->b, expand(im, value, source), sharding);
 }
 

@@ -25,10 +25,10 @@ Op callee_of(Importer *im, Op call) {
   return (Op){g_hash_table_lookup(im->functions, mlirFlatSymbolRefAttrGetValue(name).data)};
 }
 
-static void report_unsupported(Survey *s, Op op) {
+static void report_unsupported(Survey *s, Op op, const char *reason) {
   const char *name = mlirIdentifierStr(source_name(op)).data;
   if (g_hash_table_add(s->reported, (void *)name))
-    error_at(op_location(op), "%s is not supported", name);
+    error_at(op_location(op), "%s is not supported: %s", name, reason);
 }
 
 static bool too_deep(Op op) {
@@ -52,12 +52,24 @@ static bool survey_function(Survey *s, Op function, Op user, int depth, InlinedS
   return depth + known->nesting <= MAX_CALL_DEPTH || too_deep(user);
 }
 
-static bool survey_op(Survey *s, Op op, int depth, InlinedSize *size) {
-  const Converter *converter = converter_of(s->im, op);
-  if (!converter) {
-    report_unsupported(s, op);
+static bool survey_custom(Survey *s, Op op, int depth, InlinedSize *size) {
+  const char *refusal = why_not_custom(op);
+  if (refusal) {
+    report_unsupported(s, op, refusal);
     return true;
   }
+  g_autoptr(GPtrArray) callees = g_ptr_array_new();
+  add_callees(s->im, op, callees);
+  for (guint i = 0; i < callees->len; i++)
+    if (!survey_function(s, (Op){callees->pdata[i]}, op, depth, size))
+      return false;
+  return survey_regions(s, op, depth, size);
+}
+
+static bool survey_op(Survey *s, Op op, int depth, InlinedSize *size) {
+  const Converter *converter = converter_of(s->im, op);
+  if (!converter)
+    return survey_custom(s, op, depth, size);
   if (converter->kind != OP_CALL)
     return survey_regions(s, op, depth, size);
   Op callee = callee_of(s->im, op);
@@ -97,7 +109,7 @@ bool survey(Importer *im) {
     InlinedSize size;
     if (op_kind(op) != OP_FUNC) {
       if (strcmp(op_name(op), "sdy.mesh") != 0)
-        report_unsupported(&s, op);
+        report_unsupported(&s, op, "it stands outside a function");
     } else if (function_is_entry(op) && !survey_function(&s, op, op, 0, &size)) {
       return false;
     }

@@ -6,6 +6,7 @@
 #include "lib/ops/ops.h"
 #include "lib/target/codegen.h"
 #include "lib/target/symbols.h"
+#include "passes/lower/custom.h"
 #include "passes/lower/kernels.h"
 #include "passes/passes.h"
 
@@ -73,7 +74,9 @@ static bool lower_branches(Lowerer *l, Op op) {
 
 static bool lower_call(Lowerer *l, Op op) {
   OpKind kind = op_kind(op);
-  json_t *attributes = kind == OP_KERNEL ? kernel_attributes(&l->kernels, op) : step_attributes(op);
+  json_t *attributes = kind == OP_KERNEL   ? kernel_attributes(&l->kernels, op)
+                       : kind == OP_CUSTOM ? custom_attributes(op)
+                                           : step_attributes(op);
   if (!attributes)
     return false;
   if (kind == OP_KERNEL && json_object_size(attributes) == 0) {
@@ -179,7 +182,7 @@ bool lower_to_runtime(Program *program, const Options *options) {
   g_autoptr(GHashTable) steps = g_hash_table_new_full(NULL, NULL, NULL, release_json);
   l.kernels = is_cuda ? (Kernels){manifest, device_module(&l.module), define_cuda_kernel, steps}
                       : (Kernels){manifest, l.module, define_cpu_kernel, steps};
-  bool is_lowered = lower_module(&l);
+  bool is_lowered = declare_custom_functions(&l.module, options) && lower_module(&l);
   for (guint i = 0; is_lowered && i < replaced->len; i++)
     mlirOperationDestroy(g_array_index(replaced, Op, i));
   return is_lowered;

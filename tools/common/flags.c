@@ -67,6 +67,8 @@ static GOptionGroup *compiler_flags(ShardcCompilerOptions *options) {
        "Memory for resharded copies that wait for a later user", "SIZE"},
       {"link", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &options->links,
        "An axis's latency in us and bandwidth in GB/s; may be repeated", "AXIS=US,GBPS"},
+      {"link-with", 0, 0, G_OPTION_ARG_FILENAME_ARRAY, &options->link_with,
+       "An object or library with the C functions of custom ops; may be repeated", "FILE"},
       {NULL}};
   GOptionGroup *group = g_option_group_new("compiler", "Compiler Options:", "", options, NULL);
   g_option_group_add_entries(group, entries);
@@ -111,4 +113,5 @@ void command_line_clear(CommandLine *line) {
   g_free((char *)line->options.target);
   g_free((char *)line->options.cpu);
   g_strfreev(line->options.links);
+  g_strfreev(line->options.link_with);
 }

@@ -22,7 +22,8 @@ Driver *driver_create(const ShardcCompilerOptions *options) {
                                  .strict = options->strict,
                                  .memory_limit = options->memory_limit,
                                  .keep_budget = options->keep_budget,
-                                 .links = options->links},
+                                 .links = options->links,
+                                 .link_with = options->link_with},
                      .mesh = options->mesh};
   mlirContextAttachDiagnosticHandler(driver->context, print, driver, NULL);
   if (g_strcmp0(options->target, "cuda") == 0) {

@@ -30,12 +30,14 @@ bool emit_model(Program *program, const Options *options, const EmitRequest *out
   if (!has_global(program, MANIFEST_SYMBOL) || !has_global(program, CONSTANTS_SYMBOL))
     return error_at(location, "the module is not what --spmd-lower-to-runtime leaves");
   bool is_shared = !g_str_has_suffix(output->path, ".o");
+  // The user links an object, but a trial link tells now whether a custom op's function is missing.
+  bool links = is_shared || options->link_with;
   g_autofree char *symbol = model_symbol(output->name);
   g_autoptr(GString) object = compile_object(program, options, symbol, is_shared);
   g_autoptr(GString) library = NULL, header = NULL;
   if (!object || (output->header_path && !(header = write_header(program, symbol))) ||
-      (is_shared && !(library = link_library(object, options->target,
-                                             file_location(program->context, output->path)))))
+      (links && !(library = link_library(program, object, options,
+                                         file_location(program->context, output->path)))))
     return false;
   return write_output(program->context, output->path, is_shared ? library : object) &&
          (!header || write_output(program->context, output->header_path, header));

@@ -1,5 +1,6 @@
 // Links an object against the runtime, with the system's C compiler as the driver.
 #include "lib/ir/ir.h"
+#include "lib/target/symbols.h"
 #include "shardc/runtime.h"
 #include "tools/compiler/emit/products.h"
 
@@ -14,13 +15,19 @@ static char *find_runtime(void) {
   return g_canonicalize_filename(folder, NULL);
 }
 
-static bool run_linker(char *object, char *library, char *backend, const char *folder,
-                       GError **error) {
+static bool run_linker(const char *object, const char *library, const Options *options,
+                       const char *folder, GError **error) {
   // No shell sees these, and -Xlinker lets a folder have commas.
-  char *command[] = {
-      "cc",    "-shared",          "-o",  library,    object,   "-L",       (char *)folder,
-      backend, "-lshardc-runtime", "-lm", "-Xlinker", "-rpath", "-Xlinker", (char *)folder,
-      NULL};
+  g_autoptr(GStrvBuilder) words = g_strv_builder_new();
+  g_strv_builder_add_many(words, "cc", "-shared", "-o", library, object, NULL);
+  if (options->link_with) {
+    g_strv_builder_addv(words, (const char **)options->link_with);
+    g_strv_builder_add(words, "-Wl,--no-undefined");
+  }
+  g_strv_builder_add_many(
+      words, "-L", folder, options->target == TARGET_CUDA ? "-lshardc-cuda" : "-lshardc-cpu",
+      "-lshardc-runtime", "-lm", "-Xlinker", "-rpath", "-Xlinker", folder, NULL);
+  g_auto(GStrv) command = g_strv_builder_end(words);
   g_autofree char *messages = NULL;
   int status;
   if (!g_spawn_sync(NULL, command, NULL, G_SPAWN_SEARCH_PATH | G_SPAWN_STDOUT_TO_DEV_NULL, NULL,
@@ -32,10 +39,28 @@ static bool run_linker(char *object, char *library, char *backend, const char *f
   return false;
 }
 
-GString *link_library(const GString *object, Target target, MlirLocation location) {
+// Reports, at its op, each custom op's function that the linker misses. False if there is none.
+static bool report_missing_functions(Program *program, const char *messages) {
+  bool found = false;
+  FOR_EACH_OP(op, mlirModuleGetBody(program->module)) {
+    const char *name = attr_string(op, "sym_name");
+    if (!name || !g_str_has_prefix(name, CUSTOM_PREFIX))
+      continue;
+    g_autofree char *pattern = g_strdup_printf("undefined.*\\b%s\\b", name);
+    if (g_regex_match_simple(pattern, messages, G_REGEX_RAW, 0)) {
+      error_at(op_location(op),
+               "this op calls the C function %s, which no file of --link-with defines", name);
+      found = true;
+    }
+  }
+  return found;
+}
+
+GString *link_library(Program *program, const GString *object, const Options *options,
+                      MlirLocation location) {
   g_autofree char *runtime_folder = find_runtime();
   g_autofree char *cuda = g_build_filename(runtime_folder, "libshardc-cuda.so", NULL);
-  if (target == TARGET_CUDA && !g_file_test(cuda, G_FILE_TEST_EXISTS)) {
+  if (options->target == TARGET_CUDA && !g_file_test(cuda, G_FILE_TEST_EXISTS)) {
     error_at(location, "this build has no CUDA back end: see docs/cuda.md");
     return NULL;
   }
@@ -52,9 +77,8 @@ GString *link_library(const GString *object, Target target, MlirLocation locatio
   if (folder) {
     g_autofree char *input = g_build_filename(folder, "model.o", NULL);
     g_autofree char *output = g_build_filename(folder, "model.so", NULL);
-    char *backend = target == TARGET_CUDA ? "-lshardc-cuda" : "-lshardc-cpu";
     if (g_file_set_contents(input, object->str, (gssize)object->len, &error) &&
-        run_linker(input, output, backend, runtime_folder, &error))
+        run_linker(input, output, options, runtime_folder, &error))
       g_file_get_contents(output, &bytes, &length, &error);
     g_remove(input);
     g_remove(output);
@@ -62,6 +86,8 @@ GString *link_library(const GString *object, Target target, MlirLocation locatio
   }
   if (!error)
     return g_string_new_len(bytes, (gssize)length);
-  error_at(location, "cannot link (an output that ends in .o needs no linker): %s", error->message);
+  if (!report_missing_functions(program, error->message))
+    error_at(location, "cannot link (an output that ends in .o needs no linker): %s",
+             error->message);
   return NULL;
 }

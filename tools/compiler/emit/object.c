@@ -33,6 +33,29 @@ static LLVMValueRef define_table(LLVMModuleRef module, const char *name, const c
                 LLVMInternalLinkage);
 }
 
+// A ShardcCustomEntry for each function that the module declares for a custom op, and one of zeros.
+static LLVMValueRef define_custom_functions(LLVMModuleRef module) {
+  LLVMContextRef context = LLVMGetModuleContext(module);
+  g_autoptr(GPtrArray) fields = g_ptr_array_new();
+  for (LLVMValueRef function = LLVMGetFirstFunction(module); function;
+       function = LLVMGetNextFunction(function)) {
+    size_t length;
+    const char *name = LLVMGetValueName2(function, &length);
+    if (!g_str_has_prefix(name, CUSTOM_PREFIX))
+      continue;
+    g_ptr_array_add(fields,
+                    define(module, "name", LLVMConstStringInContext2(context, name, length, false),
+                           LLVMInternalLinkage));
+    g_ptr_array_add(fields, function);
+  }
+  LLVMTypeRef pointer = LLVMPointerTypeInContext(context, 0);
+  g_ptr_array_add(fields, LLVMConstNull(pointer));
+  g_ptr_array_add(fields, LLVMConstNull(pointer));
+  return define(module, "custom_functions",
+                LLVMConstArray2(pointer, (LLVMValueRef *)fields->pdata, fields->len),
+                LLVMInternalLinkage);
+}
+
 // In the order of ShardcModel's fields. `ptx` is NULL for the CPU.
 static LLVMValueRef model_fields(LLVMModuleRef module, const GString *ptx) {
   LLVMContextRef context = LLVMGetModuleContext(module);
@@ -50,6 +73,7 @@ static LLVMValueRef model_fields(LLVMModuleRef module, const GString *ptx) {
       ptx ? define(module, "ptx", LLVMConstStringInContext2(context, ptx->str, ptx->len, false),
                    LLVMInternalLinkage)
           : none,
+      define_custom_functions(module),
   };
   return LLVMConstStructInContext(context, fields, G_N_ELEMENTS(fields), false);
 }

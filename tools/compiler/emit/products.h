@@ -6,7 +6,8 @@
 // `symbol` names the ShardcModel. A shared library also calls it shardc_model.
 GString *compile_object(Program *program, const Options *options, const char *symbol,
                         bool is_shared);
-GString *link_library(const GString *object, Target target, MlirLocation location);
+GString *link_library(Program *program, const GString *object, const Options *options,
+                      MlirLocation location);
 GString *write_header(Program *program, const char *symbol);
 
 // The op of that name in a lowered module, or NO_OP.

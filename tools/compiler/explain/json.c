@@ -31,6 +31,16 @@ json_t *collective_json(const Collective *collective) {
                    "scope", collective->scope ? text_json(collective->scope) : NULL);
 }
 
+static json_t *unruled_ops_json(const Summary *plan) {
+  json_t *list = json_array();
+  FOR_EACH_ITEM(const UnruledOp, op, plan->unruled_ops) {
+    g_autofree char *location = location_text(op->location);
+    json_array_append_new(
+        list, json_pack("{so so}", "op", text_json(op->target), "location", text_json(location)));
+  }
+  return list;
+}
+
 static json_t *plan_json(const Summary *plan) {
   json_t *list = json_array();
   FOR_EACH_ITEM(const Collective, collective, plan->collectives) {
@@ -46,6 +56,8 @@ static json_t *plan_json(const Summary *plan) {
   }
   json_t *object = totals_json(plan);
   json_object_set_new(object, "collectives", list);
+  if (plan->unruled_ops->len)
+    json_object_set_new(object, "ops_without_rule", unruled_ops_json(plan));
   return object;
 }
 

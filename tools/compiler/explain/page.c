@@ -112,8 +112,8 @@ static json_t *describe_node(Page *page, const TracedValue *node) {
   for (int axis = 0; axis < page->program->mesh.count; axis++)
     json_array_append_new(origins, json_integer(node->origin[axis]));
   Op op = defining_op(node->value);
-  json_t *value = json_pack("{ss si si so}", "op", op.ptr ? op_short_name(op) : "carried value",
-                            "place", place_index(page, mlirValueGetLocation(node->value)), "layout",
+  json_t *value = json_pack("{ss si si so}", "op", op.ptr ? op_label(op) : "carried value", "place",
+                            place_index(page, mlirValueGetLocation(node->value)), "layout",
                             shared_index(page, &page->layouts, node->layout, describe_layout),
                             "origins", origins);
   if (node->annotation) {

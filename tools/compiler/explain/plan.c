@@ -65,6 +65,15 @@ static void add_collective(Tally *tally, Op op, Repeats repeats) {
   }
 }
 
+static void add_unruled_op(Summary *plan, Op op) {
+  UnruledOp unruled = {op_label(op), op_location(op)};
+  FOR_EACH_ITEM(UnruledOp, known, plan->unruled_ops) {
+    if (g_str_equal(known->target, unruled.target))
+      return;
+  }
+  g_array_append_val(plan->unruled_ops, unruled);
+}
+
 static void tally_block(Tally *tally, MlirBlock block, Repeats repeats) {
   Summary *plan = tally->plan;
   FOR_EACH_OP(op, block) {
@@ -72,6 +81,8 @@ static void tally_block(Tally *tally, MlirBlock block, Repeats repeats) {
     int64_t flops = (int64_t)MIN(op_flops(tally->program, op), 0x1p62);
     if (sends)
       add_collective(tally, op, repeats);
+    if (lacks_rule(op) && operand_count(op) > 0)
+      add_unruled_op(plan, op);
     plan->flops = add_product(plan->flops, flops, repeats.count);
     plan->exact &= repeats.exact || !(sends || flops);
     for (int i = 0; i < region_count(op); i++) {
@@ -105,6 +116,7 @@ static Summary plan_create(Program *program, Op function) {
   Summary plan = {.op = function,
                   .function = function_name(function),
                   .collectives = NEW_ARRAY(Collective),
+                  .unruled_ops = NEW_ARRAY(UnruledOp),
                   .exact = true};
   g_autoptr(GHashTable) launches = g_hash_table_new_full(NULL, NULL, NULL, g_free);
   Tally tally = {program, &plan, launches};
@@ -126,6 +138,7 @@ static Summary plan_create(Program *program, Op function) {
 
 static void plan_clear(void *plan) {
   g_array_unref(((Summary *)plan)->collectives);
+  g_array_unref(((Summary *)plan)->unruled_ops);
 }
 
 GArray *plans_create(Program *program, const char *only) {

@@ -19,10 +19,17 @@ typedef struct {
   bool exact;
 } Collective;
 
+// A custom op that runs on whole tensors, on every rank, because it has no rule.
+typedef struct {
+  const char *target;
+  MlirLocation location; // of the first
+} UnruledOp;
+
 typedef struct {
   Op op; // the function; valid until the next pass, and again after plans_add_memory
   const char *function;
   GArray *collectives; // in program order
+  GArray *unruled_ops; // one for each target
   int64_t launches, bytes_sent, flops, argument_bytes, temporary_bytes;
   bool exact;
 } Summary;

@@ -117,6 +117,13 @@ static void append_totals(const Summary *plan, GString *out) {
                          "  memory per rank:   %s of arguments, %s of temporaries\n",
                          sent, plan->launches, plan->launches == 1 ? "" : "s", flops, arguments,
                          temporaries);
+  FOR_EACH_ITEM(const UnruledOp, op, plan->unruled_ops) {
+    g_autofree char *place = location_text(op->location);
+    g_autofree char *line = g_strdup_printf(
+        "%s (%s) has no sharding rule, so every rank runs it on whole tensors.", op->target, place);
+    g_autofree char *printable = printable_text(line);
+    g_string_append_printf(out, "  %s\n", printable);
+  }
   if (!plan->exact)
     g_string_append(out, "  (?) The data decides how often some ops run; those count once.\n");
 }

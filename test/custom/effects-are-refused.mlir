@@ -1,0 +1,22 @@
+// RUN: shardc-opt %s --spmd-import-stablehlo --verify-diagnostics --split-input-file
+
+!x = tensor<4xf32>
+func.func @main(%x: !x, %s: tensor<f32>, %n: tensor<1xi64>) {
+  // expected-error @below {{@log is not supported: it has a side effect}}
+  "stablehlo.custom_call"(%x) <{call_target_name = "log", has_side_effect = true}> : (!x) -> ()
+  // expected-error @below {{stablehlo.rng is not supported: it has a side effect}}
+  %0 = "stablehlo.rng"(%s, %s, %n) : (tensor<f32>, tensor<f32>, tensor<1xi64>) -> !x
+  // expected-error @below {{it belongs to a program that is partitioned by hand}}
+  %1 = "stablehlo.all_gather"(%x) : (!x) -> !x
+  return
+}
+
+// -----
+
+module attributes {spmd.rules = {tpu_custom_call = "a->a"}} {
+func.func @main(%x: tensor<4xf32>) {
+  // expected-error @below {{tpu_custom_call can have no sharding rule: its kernel was compiled for a grid}}
+  %0 = "stablehlo.custom_call"(%x) <{call_target_name = "tpu_custom_call"}> : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+}

@@ -4,7 +4,19 @@ from .entry import Entry
 from .errors import Error
 from .exporting import export
 from .huggingface.plan import tp_plan
+from .jitting import jit
 from .runtime.model import Function, Model, load
 from .toolchain import compile, explain
 
-__all__ = ["Entry", "Error", "Function", "Model", "compile", "explain", "export", "load", "tp_plan"]
+__all__ = [
+    "Entry",
+    "Error",
+    "Function",
+    "Model",
+    "compile",
+    "explain",
+    "export",
+    "jit",
+    "load",
+    "tp_plan",
+]

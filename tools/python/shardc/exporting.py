@@ -21,7 +21,9 @@ def export(model: Any, args: Any, folder: PathLike, **options: Any) -> Path:
         return export_module(model, args, folder, **options)
     if "jax" in sys.modules and isinstance(model, sys.modules["jax"].stages.Wrapped):
         from .stablehlo.export import export_function
+        from .xla.jitted import Jitted
 
-        return export_function(model, args, folder, **options)
+        function = model.unplanned() if isinstance(model, Jitted) else model
+        return export_function(function, args, folder, **options)
     kind = type(model).__name__
     raise Error(f"cannot export a {kind}: it is not a torch.nn.Module or a jitted JAX function")

@@ -1,7 +1,6 @@
 """Exports a jitted JAX function: lowers it, annotates its signature, and writes the files."""
 
 import inspect
-import re
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -11,7 +10,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import source_info_util
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 from safetensors.numpy import save_file
@@ -21,10 +19,7 @@ from ..errors import Error
 from ..export_folder import BLANK_ID, ID_ATTRIBUTE, write_export
 from ..spmd.printer import dimensions_text, quoted
 from ..spmd.sharding import Patterns, Spec, checked_mesh
-from .text import generic_form
-
-# Source lines in messages and plans are the user's, not this package's.
-source_info_util.register_exclusion(str(Path(files.__file__).parent))
+from .text import dotted, generic_form, result_name
 
 # The states that optax initialises to zeros throughout.
 OPTAX_ZEROS = {"EmaState", "FactoredState", "TraceState"} | {
@@ -103,11 +98,6 @@ def _lower(function: Any, args: Sequence[Any], kwargs: Any, mesh: Mapping[str, i
         return module.operation.clone(ip=False)
 
 
-def _dotted(path: str) -> str:
-    """`params['layers'][0].q` as `params.layers.0.q`."""
-    return re.sub(r"\['(.*?)'\]|\[(.*?)\]", lambda key: f".{key[key.lastindex or 0]}", path)
-
-
 def _tensors(main: Any) -> tuple[list[IoTensor], list[IoTensor]]:
     def attributes(key: str, index: int) -> dict[str, Any]:
         listed = main.attributes[key][index] if key in main.attributes else ()
@@ -115,13 +105,12 @@ def _tensors(main: Any) -> tuple[list[IoTensor], list[IoTensor]]:
 
     arguments, results = [], []
     for i, value in enumerate(main.arguments):
-        name = _dotted(value.location.name_str) if isinstance(value.location, ir.NameLoc) else ""
+        name = dotted(value.location.name_str) if isinstance(value.location, ir.NameLoc) else ""
         arguments.append(IoTensor(name or f"arg{i}", value.type, attributes("arg_attrs", i)))
     for i, type in enumerate(main.type.results):
         own = attributes("res_attrs", i)
-        path = _dotted(own["jax.result_info"].value) if "jax.result_info" in own else ""
-        path = path.removeprefix("result").removeprefix(".") or str(i)
-        results.append(IoTensor(f"result{path}" if path[0].isdecimal() else path, type, own))
+        path = own["jax.result_info"].value if "jax.result_info" in own else ""
+        results.append(IoTensor(result_name(path, i), type, own))
     for tensor in arguments + results:
         tensor.attributes["spmd.name"] = ir.StringAttr.get(tensor.name)
     return arguments, results
@@ -226,7 +215,7 @@ def _mark_state(state: Sequence[IoTensor], values: Mapping[str, Any], zeros: Seq
 
 def _leaves(name: str, tree: Any, is_leaf: Any = None) -> Iterator[tuple[str, Any]]:
     for path, leaf in jax.tree.leaves_with_path(tree, is_leaf):
-        yield _dotted(name + jax.tree_util.keystr(path)), leaf
+        yield dotted(name + jax.tree_util.keystr(path)), leaf
 
 
 def _optax_zeros(examples: Mapping[str, Any]) -> set[str]:

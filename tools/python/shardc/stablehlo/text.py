@@ -1,15 +1,32 @@
-"""Reads StableHLO in any of its forms, and prints the generic one."""
+"""Reads StableHLO in any of its forms, prints the generic one, and names its tensors."""
 
+import re
 from pathlib import Path
 from typing import Any
 
+from jax.extend import source_info_util
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
+from .. import files
 from ..errors import Error
 
+# Source lines in messages and plans are the user's, not this package's.
+source_info_util.register_exclusion(str(Path(files.__file__).parent))
+
 BYTECODE_MAGIC = b"ML\xefR"
+
+
+def dotted(path: str) -> str:
+    """`params['layers'][0].q` as `params.layers.0.q`."""
+    return re.sub(r"\['(.*?)'\]|\[(.*?)\]", lambda key: f".{key[key.lastindex or 0]}", path)
+
+
+def result_name(path: str, index: int) -> str:
+    """`result[1]['embed']` as `result1.embed`, and `result['loss']` as `loss`."""
+    name = dotted(path).removeprefix("result").removeprefix(".") or str(index)
+    return f"result{name}" if name[0].isdecimal() else name
 
 
 def generic_form(module: Any) -> str:

@@ -1,0 +1,35 @@
+"""`shardc.jit`, which imports JAX only when it is called."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, overload
+
+if TYPE_CHECKING:
+    from .xla.jitted import Jitted
+
+
+@overload
+def jit(fun: Callable[..., Any], /, **options: Any) -> "Jitted": ...
+@overload
+def jit(**options: Any) -> "Callable[[Callable[..., Any]], Jitted]": ...
+def jit(
+    fun: Callable[..., Any] | None = None,
+    /,
+    *,
+    memory_limit: int | str | None = None,
+    machine: str | None = None,
+    links: Mapping[str, tuple[float, float]] | None = None,
+    **options: Any,
+) -> Any:
+    """Like `jax.jit`, whose options it takes, but shardc plans the shardings. See docs/jit.md.
+
+    `memory_limit` is in bytes per device, or a size such as "20GiB". `machine` is "cpu" or "cuda",
+    and by default follows the devices. `links` maps a mesh axis to its latency in microseconds and
+    its bandwidth in GB/s.
+    """
+    if fun is None:
+        return partial(jit, memory_limit=memory_limit, machine=machine, links=links, **options)
+    from .xla.jitted import Jitted
+    from .xla.traced import Planning
+
+    return Jitted(fun, Planning(memory_limit, machine, dict(links or {})), options)

@@ -1,0 +1,11 @@
+"""The JAX engine: `shardc.jit` plans a function, and XLA runs each device's part of it.
+
+jitted.py       the object that users call: a real jax.jit around one primitive
+primitive.py    that primitive, and what JAX's transformations make of it
+traced.py       its parameter: a jaxpr with the shardings of its ports
+state.py        which results are the next values of arguments
+refusals.py     what cannot be planned
+lowering.py     runs the compiler when JAX lowers the primitive
+source.py       the StableHLO that the compiler is given
+shardings.py    converts between JAX's, Shardy's and the compiler's notations
+"""

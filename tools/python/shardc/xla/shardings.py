@@ -1,0 +1,134 @@
+"""Converts shardings between JAX's objects, Shardy's attributes and the compiler's extents."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import sdy
+
+from ..spmd.printer import dimensions_text, quoted
+from ..spmd.sharding import OPEN, Sharding
+
+MeshShape = tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True)
+class Annotation:
+    mesh: MeshShape
+    dims: Sharding
+    replicated: tuple[str, ...] = ()  # axes that the open dimensions may not gain
+
+    def is_sharded(self) -> bool:
+        return any(axis != OPEN for axes in self.dims for axis in axes)
+
+    def is_open(self) -> bool:
+        return any(OPEN in axes for axes in self.dims)
+
+    def is_even(self, shape: Sequence[int]) -> bool:
+        return all(_divides(dict(self.mesh), *dim) for dim in zip(self.dims, shape, strict=True))
+
+    def text(self) -> str:
+        """As in `#sdy.sharding<...>`."""
+        replicated = ", ".join(map(quoted, self.replicated))
+        ending = f", replicated={{{replicated}}}" if replicated else ""
+        return f"<mesh{mesh_text(self.mesh)}, {dimensions_text(self.dims)}{ending}>"
+
+
+def mesh_text(mesh: MeshShape) -> str:
+    return f"<[{', '.join(f'{quoted(name)}={size}' for name, size in mesh)}]>"
+
+
+def _axes(entry: Any) -> tuple[str, ...]:
+    if entry is PartitionSpec.UNCONSTRAINED:
+        return (OPEN,)
+    return tuple(map(str, entry if isinstance(entry, tuple) else () if entry is None else (entry,)))
+
+
+def _divides(sizes: Mapping[str, int], axes: Sequence[str], size: int) -> bool:
+    return size % math.prod(sizes[axis] for axis in axes if axis != OPEN) == 0
+
+
+def mesh_shape(mesh: Any) -> MeshShape:
+    return tuple((str(name), size) for name, size in mesh.shape_tuple)
+
+
+def even_part(sharding: NamedSharding, shape: Sequence[int]) -> NamedSharding:
+    """`sharding` itself if its shards are even, and otherwise without the uneven dimensions."""
+    sizes = dict(mesh_shape(sharding.mesh))
+    spec = list(sharding.spec)
+    for dim, size in enumerate(shape[: len(spec)]):
+        spec[dim] = spec[dim] if _divides(sizes, _axes(spec[dim]), size) else None
+    return sharding if spec == list(sharding.spec) else sharding.update(spec=PartitionSpec(*spec))
+
+
+def from_named(sharding: NamedSharding, rank: int) -> Annotation:
+    dims = [_axes(entry) for entry in sharding.spec]
+    return Annotation(mesh_shape(sharding.mesh), (*dims, *[()] * (rank - len(dims))))
+
+
+def from_type(aval: Any, rank: int) -> Annotation | None:
+    """A type says what the Explicit axes do, and leaves the Auto ones open."""
+    mesh = aval.sharding.mesh
+    types = dict(zip(map(str, mesh.axis_names), mesh.axis_types, strict=True))
+    explicit = [axis for axis, type in types.items() if type == AxisType.Explicit]
+    if not explicit:
+        return None
+    closed = from_named(aval.sharding, rank)
+    if len(explicit) == len(types):
+        return closed
+    dims = [(*axes, OPEN) if dim < aval.ndim else axes for dim, axes in enumerate(closed.dims)]
+    unused = [axis for axis in explicit if not any(axis in axes for axes in dims)]
+    return Annotation(closed.mesh, tuple(dims), tuple(unused))
+
+
+def from_mesh_attribute(attribute: Any) -> MeshShape:
+    axes = map(sdy.MeshAxisAttr, sdy.MeshAttr(attribute).axes)
+    return tuple((axis.name, axis.size) for axis in axes)
+
+
+def _from_attribute(attribute: Any) -> Annotation | None:
+    """None for what a NamedSharding on the program's own order of devices cannot say."""
+    sharding = sdy.TensorShardingAttr(attribute)
+    mesh = sharding.mesh_or_ref
+    if not sdy.MeshAttr.isinstance(mesh) or sdy.MeshAttr(mesh).device_ids:
+        return None
+    dims = []
+    for dim in map(sdy.DimensionShardingAttr, sharding.dimension_shardings):
+        axes = list(map(sdy.AxisRefAttr, dim.axes))
+        if any(axis.sub_axis_info for axis in axes):
+            return None
+        dims.append(tuple([axis.name for axis in axes] + [OPEN] * (not dim.is_closed)))
+    return Annotation(from_mesh_attribute(mesh), tuple(dims))
+
+
+def from_value(value: Any) -> Annotation | None:
+    """What the module around a call says of an operand, before Shardy has propagated anything."""
+    if isinstance(value.owner, ir.Block):
+        attributes = value.owner.owner.attributes
+        number = ir.BlockArgument(value).arg_number
+        own = attributes["arg_attrs"][number] if "arg_attrs" in attributes else ()
+        return _from_attribute(own["sdy.sharding"]) if "sdy.sharding" in own else None
+    op = value.owner.operation
+    if op.name == "sdy.manual_computation":
+        shardings = sdy.TensorShardingPerValueAttr(op.attributes["out_shardings"]).shardings
+        return _from_attribute(shardings[ir.OpResult(value).result_number])
+    if op.name != "sdy.sharding_constraint":
+        return None
+    constraint = _from_attribute(op.attributes["sharding"])
+    return (
+        from_value(op.operands[0]) or constraint
+        if constraint and constraint.is_open()
+        else constraint
+    )
+
+
+def from_extent(extent: str, mesh: MeshShape) -> Annotation:
+    """Reads `[8{"dp", "tp"}, 64]`. Ports have no factors under `spmd.host`."""
+    names = {quoted(name): name for name, _ in mesh}
+    name = r'"[^"]*"'
+    dims = re.findall(rf"\d+((?:\{{(?:{name}(?:, )?)*\}})?)", extent)
+    return Annotation(mesh, tuple(tuple(names[n] for n in re.findall(name, dim)) for dim in dims))

@@ -1,7 +1,6 @@
 // Einsums as dots.
 #include "lib/ops/match.h"
 #include "passes/export_stablehlo/exporter.h"
-#include "passes/export_stablehlo/indices.h"
 
 // Only f32 has faster and coarser products, such as a GPU's TF32.
 Attr precision_config(Builder *b, Op contraction) {
@@ -63,6 +62,16 @@ bool spell_einsum(Builder *b, Op op, Value *results) {
   return true;
 }
 
+// The i8 tensor that was cast to give this one, rearranged as this one is; else NO_VALUE.
+static Value build_uncast(Builder *b, Value value) {
+  Op op = defining_op(value);
+  if (op_kind(op) == OP_CAST)
+    return dtype_of(operand(op, 0)) == SHARDC_I8 ? operand(op, 0) : NO_VALUE;
+  Value bytes = op_has(op, TRAIT_REARRANGES) ? build_uncast(b, operand(op, 0)) : NO_VALUE;
+  Shape shape = shape_retyped(shape_of(b->program, value), SHARDC_I8);
+  return bytes.ptr ? result(rebuild_op(b, op, &bytes, 1, &shape), 0) : NO_VALUE;
+}
+
 // An einsum of integers expands to a broadcast product and a sum. XLA would not use its matrix
 // units for that, as it does for a dot of i8.
 Value build_integer_dot(Builder *b, Op reduce) {
@@ -74,7 +83,6 @@ Value build_integer_dot(Builder *b, Op reduce) {
   Equation equation = {2};
   Value factors[2];
   Shape kept[2] = {0};
-  bool are_bytes = true;
   for (int side = 0; side < 2; side++) {
     factors[side] = operand(product, side);
     Shape own = shape_aligned(shape_of(b->program, factors[side]), shape.rank);
@@ -86,15 +94,16 @@ Value build_integer_dot(Builder *b, Op reduce) {
         return NO_VALUE;
       }
     }
-    are_bytes &= range_within(range_of(b->program, factors[side]), INT8_MIN, INT8_MAX);
   }
   if (kept[0].rank == shape.rank || kept[1].rank == shape.rank)
     return NO_VALUE; // no element is used twice
   for (int dim = 0; dim < shape.rank; dim++)
     if (!(summed >> dim & 1))
       term_append(equation.output, (char)('a' + dim));
+  Value bytes[] = {build_uncast(b, factors[0]), NO_VALUE};
+  bytes[1] = build_uncast(b, factors[1]);
   for (int side = 0; side < 2; side++)
-    factors[side] = build_cast(b, build_reshape(b, factors[side], kept[side]),
-                               are_bytes ? SHARDC_I8 : shape.type);
+    factors[side] =
+        build_reshape(b, bytes[0].ptr && bytes[1].ptr ? bytes[side] : factors[side], kept[side]);
   return build_dot(b, &equation, factors, shape.type, (Attr){0});
 }

@@ -122,7 +122,10 @@ static Value composed(Builder *b, Op op) {
 }
 
 bool spell_elementwise(Builder *b, Op op, Value *results) {
-  if ((results[0] = composed(b, op)).ptr)
+  results[0] = build_pooling(b, op);
+  if (!results[0].ptr)
+    results[0] = composed(b, op);
+  if (results[0].ptr)
     return true;
   if (!names[op_kind(op)])
     return op_error(op, "has no form in StableHLO");

@@ -2,6 +2,7 @@
 #include "lib/sharding/groups.h"
 #include "lib/sharding/notation.h"
 #include "passes/export_stablehlo/exporter.h"
+#include "passes/export_stablehlo/indices.h"
 #include "passes/passes.h"
 
 typedef struct {
@@ -79,10 +80,6 @@ static void export_ports(Program *program, Op function, Side side) {
                              extent_text(program, port_layout(program, function, side, i)));
   set_port_attrs(function, side, "spmd.extent", values);
   set_port_attrs(function, side, "shardc.extent", extents);
-  // XLA's partitioner leaves alone a program whose ports are manual.
-  for (int i = 0; i < port_count(function, side) && program->mesh.ranks > 1; i++)
-    values[i] = string_attr(program->context, "{manual}");
-  set_port_attrs(function, side, "mhlo.sharding", values);
 }
 
 static void export_mesh(Program *program) {
@@ -101,12 +98,13 @@ static void export_mesh(Program *program) {
 
 bool export_stablehlo(Program *program, const Options *options G_GNUC_UNUSED) {
   HloExporter e = {program};
-  const Spelling *const tables[] = {collective_spellings, control_spellings, indexing_spellings,
-                                    reduction_spellings, tensor_spellings};
+  const Spelling *const tables[] = {collective_spellings, control_spellings,   embedding_spellings,
+                                    indexing_spellings,   reduction_spellings, tensor_spellings};
   for (size_t t = 0; t < G_N_ELEMENTS(tables); t++)
     for (const Spelling *row = tables[t]; row->kind; row++)
       e.spellings[row->kind] = row->spell;
 
+  drop_needless_clamps(program);
   g_autoptr(GArray) sorts = ops_of_kind(program, OP_ARGSORT);
   FOR_EACH_ITEM(Op, sort, sorts) {
     export_argsort(program, *sort);

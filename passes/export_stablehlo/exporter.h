@@ -12,8 +12,8 @@ typedef struct {
   Rewrite *spell; // returns false after reporting an error
 } Spelling;
 
-extern const Spelling collective_spellings[], control_spellings[], indexing_spellings[],
-    reduction_spellings[], tensor_spellings[];
+extern const Spelling collective_spellings[], control_spellings[], embedding_spellings[],
+    indexing_spellings[], reduction_spellings[], tensor_spellings[];
 Rewrite spell_elementwise;
 Rewrite spell_einsum;
 
@@ -56,6 +56,17 @@ Attr precision_config(Builder *b, Op contraction);
 
 // Spells an einsum over gathered windows as the convolution that it came from; else NO_VALUE.
 Value build_convolution(Builder *b, Op einsum);
+
+// pooling.c
+
+// Spells an elementwise op that ends the reduction of sliding windows as that; else NO_VALUE.
+Value build_pooling(Builder *b, Op op);
+
+// reduction.c
+
+// A reduce or a reduce_window of x by `sum`, `product`, `max` or `min`.
+Value build_reduction(Builder *b, const char *name, const char *kind, Value x, Shape shape,
+                      const Attr *attrs, int attr_count);
 
 // regather.c
 

@@ -1,4 +1,4 @@
-// Gather, scatter and embedding. Indices that count along a run become a window again, and a single
+// Gather and scatter. Indices that count along a run become a window again, and a single
 // window is a dynamic slice, which XLA reads and updates in place.
 //
 //   gather "xd,s->sd" %cache, clamp(%position) + iota   ->   dynamic_slice %cache, %position, 0
@@ -279,19 +279,8 @@ static bool spell_scatter(Builder *b, Op op, Value *results) {
   return true;
 }
 
-static bool spell_embedding(Builder *b, Op op, Value *results) {
-  Equation equation = {2, {"zy"}};
-  for (int dim = 0; dim < rank_of(operand(op, 1)); dim++)
-    equation.inputs[1][dim] = equation.output[dim] = (char)('a' + dim);
-  term_append(equation.output, 'y');
-  results[0] = build_gather(b, equation_text(b->program, &equation), operand(op, 0),
-                            VALUES(operand(op, 1)), NULL);
-  return true;
-}
-
 const Spelling indexing_spellings[] = {
     {OP_GATHER, spell_gather},
     {OP_SCATTER, spell_scatter},
-    {OP_EMBEDDING, spell_embedding},
     {0},
 };

@@ -7,10 +7,17 @@
 // Indices come from a few ops. The bound keeps a search through shared operands short.
 enum { MAX_DEPTH = 10 };
 
+static const IntegerRange unbounded = {-INFINITY, INFINITY};
+
 static IntegerRange type_range(DType type) {
   double count = ldexp(1, dtype_bits(type));
   return dtype_is_signed(type) ? (IntegerRange){-count / 2, count / 2 - 1}
                                : (IntegerRange){0, count - 1};
+}
+
+// Doubles hold only small integers exactly.
+static bool is_exact(IntegerRange range) {
+  return range_within(range, -0x1p52, 0x1p52);
 }
 
 static IntegerRange range_at(Program *program, Value value, int depth);
@@ -22,25 +29,32 @@ static IntegerRange unwrapped_range(Program *program, Op op, int depth) {
     Shape shape = shape_of(program, result(op, 0));
     return (IntegerRange){0, (double)shape.dims[attr_dim(op, shape.rank)] - 1};
   }
-  if (op_has(op, TRAIT_REARRANGES) ||
-      (kind == OP_CAST && !dtype_is_float(dtype_of(operand(op, 0)))))
+  if (kind == OP_ARGSORT) {
+    Shape shape = shape_of(program, operand(op, 0));
+    return (IntegerRange){0, (double)shape.dims[shape.rank - 1] - 1};
+  }
+  if (op_has(op, TRAIT_REARRANGES))
     return range_at(program, operand(op, 0), depth);
-  if (kind != OP_ADD && kind != OP_MUL && kind != OP_MIN && kind != OP_MAX)
-    return (IntegerRange){-INFINITY, INFINITY};
+  if (kind == OP_CAST && !dtype_is_float(dtype_of(operand(op, 0)))) {
+    IntegerRange x = range_at(program, operand(op, 0), depth);
+    return is_exact(x) ? x : unbounded;
+  }
+  if (kind != OP_ADD && kind != OP_SUB && kind != OP_MUL && kind != OP_MIN && kind != OP_MAX)
+    return unbounded;
   IntegerRange x = range_at(program, operand(op, 0), depth);
   IntegerRange y = range_at(program, operand(op, 1), depth);
-  if (kind == OP_ADD) {
-    // Doubles hold only small integers exactly.
-    bool is_exact = range_within(x, -0x1p52, 0x1p52) && range_within(y, -0x1p52, 0x1p52);
-    return is_exact ? (IntegerRange){x.least + y.least, x.most + y.most}
-                    : (IntegerRange){-INFINITY, INFINITY};
+  if (kind == OP_MIN || kind == OP_MAX) {
+    double (*pick)(double, double) = kind == OP_MIN ? fmin : fmax;
+    return (IntegerRange){pick(x.least, y.least), pick(x.most, y.most)};
   }
-  if (kind == OP_MUL)
-    return range_within(x, 0, 0x1p26) && range_within(y, 0, 0x1p26)
-               ? (IntegerRange){x.least * y.least, x.most * y.most}
-               : (IntegerRange){-INFINITY, INFINITY};
-  double (*pick)(double, double) = kind == OP_MIN ? fmin : fmax;
-  return (IntegerRange){pick(x.least, y.least), pick(x.most, y.most)};
+  IntegerRange range = unbounded;
+  if (kind == OP_ADD)
+    range = (IntegerRange){x.least + y.least, x.most + y.most};
+  else if (kind == OP_SUB)
+    range = (IntegerRange){x.least - y.most, x.most - y.least};
+  else if (x.least >= 0 && y.least >= 0)
+    range = (IntegerRange){x.least * y.least, x.most * y.most};
+  return is_exact(x) && is_exact(y) && is_exact(range) ? range : unbounded;
 }
 
 static IntegerRange range_at(Program *program, Value value, int depth) {
@@ -56,6 +70,17 @@ static IntegerRange range_at(Program *program, Value value, int depth) {
 
 IntegerRange range_of(Program *program, Value integers) {
   return range_at(program, integers, 0);
+}
+
+void drop_needless_clamps(Program *program) {
+  FOR_EACH_NESTED_OP(op, module_op(program)) {
+    if ((op_kind(op) != OP_MIN && op_kind(op) != OP_MAX) ||
+        dtype_is_float(dtype_of(result(op, 0))) || !same_type(operand(op, 0), result(op, 0)))
+      continue;
+    IntegerRange x = range_of(program, operand(op, 0)), bound = range_of(program, operand(op, 1));
+    if (is_exact(x) && (op_kind(op) == OP_MIN ? x.most <= bound.least : x.least >= bound.most))
+      replace_op(op, (Value[]){operand(op, 0)});
+  }
 }
 
 static bool is_small_constant(Value value, int64_t *integer) {
@@ -83,19 +108,10 @@ static bool is_counter(Program *program, Value value, int *dim) {
   return false;
 }
 
-// Whether the op is a maximum or a minimum that always gives its first operand.
-static bool clamps_nothing(Program *program, Op op) {
-  if (op_kind(op) != OP_MIN && op_kind(op) != OP_MAX)
-    return false;
-  IntegerRange x = range_of(program, operand(op, 0)), bound = range_of(program, operand(op, 1));
-  return range_within(x, -0x1p52, 0x1p52) &&
-         (op_kind(op) == OP_MIN ? x.most <= bound.least : x.least >= bound.most);
-}
-
 // Adds a term of a sum of the given rank. Returns false if that would take a second start.
 static bool add_term(Program *program, Value term, int rank, int depth, Progression *sum) {
   Op op = defining_op(term);
-  if (op_kind(op) == OP_BROADCAST || clamps_nothing(program, op))
+  if (op_kind(op) == OP_BROADCAST)
     return add_term(program, operand(op, 0), rank, depth, sum);
   int64_t number, step = 1;
   if (is_small_constant(term, &number)) {

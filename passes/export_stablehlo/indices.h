@@ -13,6 +13,10 @@ static inline bool range_within(IntegerRange range, double least, double most) {
   return least <= range.least && range.most <= most;
 }
 
+// Removes each maximum and minimum of integers that always gives its first operand. Localization
+// clamps indices, which would hide where they come from.
+void drop_needless_clamps(Program *program);
+
 // The element at (i, j, ...) is start + constant + steps[0] * i + steps[1] * j + ..., in the
 // tensor's own wrapping arithmetic. `clamp(%position) + iota`, which reads a run of rows, has that
 // start and the step 1.

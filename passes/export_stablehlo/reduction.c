@@ -13,19 +13,23 @@ static Value build_identity(Builder *b, const char *kind, DType type) {
   return build_integer(b, type, (int64_t)(combiner == COMBINE_MAX ? lowest : highest));
 }
 
-// A reduce or a reduce_window of the op's operand. XLA accumulates in the operand's type, so 16-bit
-// floats are widened first.
+Value build_reduction(Builder *b, const char *name, const char *kind, Value x, Shape shape,
+                      const Attr *attrs, int attr_count) {
+  MlirType type = shape_type(b->program, &shape);
+  Op hlo = build_named(b, name, VALUES(x, build_identity(b, kind, shape.type)), &type, 1, attrs,
+                       attr_count, 1);
+  add_combiner_region(b, hlo, kind, shape.type);
+  return result(hlo, 0);
+}
+
+// The same of the op's operand. XLA accumulates in that type, so 16-bit floats are widened first.
 static Value build_accumulation(Builder *b, const char *name, Op op, Shape shape, const Attr *attrs,
                                 int attr_count) {
   const char *kind = attr_string(op, "kind");
   DType type = combiners[combiner_parse(kind)].selects ? shape.type : dtype_computed(shape.type);
-  Value x = build_cast(b, operand(op, 0), type);
-  Shape wide = shape_retyped(shape, type);
-  MlirType wide_type = shape_type(b->program, &wide);
-  Op hlo = build_named(b, name, VALUES(x, build_identity(b, kind, type)), &wide_type, 1, attrs,
-                       attr_count, 1);
-  add_combiner_region(b, hlo, kind, type);
-  return build_cast(b, result(hlo, 0), shape.type);
+  Value wide = build_reduction(b, name, kind, build_cast(b, operand(op, 0), type),
+                               shape_retyped(shape, type), attrs, attr_count);
+  return build_cast(b, wide, shape.type);
 }
 
 static bool spell_reduce(Builder *b, Op op, Value *results) {

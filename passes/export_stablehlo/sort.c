@@ -29,71 +29,82 @@ static void add_comparator(const Builder *b, Op sort, bool descending) {
                                         (Shape){SHARDC_I1}, ATTRS(direction, order))));
 }
 
-// Whether `gather` puts all of a tensor in the order of `argsort`, which can already read it.
+// Whether `gather` puts a tensor of the keys' shape in the order of `argsort`.
 static bool takes_in_order(Program *program, Op gather, Op argsort) {
   if (op_kind(gather) != OP_GATHER || operand_count(gather) != 2 ||
       !same_value(operand(gather, 1), result(argsort, 0)))
     return false;
   Equation equation = equation_of(gather);
   Shape keys = shape_of(program, operand(argsort, 0)), data = shape_of(program, operand(gather, 0));
-  Op source = defining_op(operand(gather, 0));
-  return same_dims(&keys, &data) && same_type(operand(gather, 0), result(gather, 0)) &&
-         g_str_equal(equation.inputs[1], equation.output) &&
-         strncmp(equation.inputs[0], equation.output, keys.rank - 1) == 0 &&
-         same_block(gather, argsort) && source.ptr != argsort.ptr &&
-         (!same_block(source, argsort) || mlirOperationIsBeforeInBlock(source, argsort));
+  return same_dims(&keys, &data) && g_str_equal(equation.inputs[1], equation.output) &&
+         strncmp(equation.inputs[0], equation.output, keys.rank - 1) == 0;
 }
 
-static Value build_top_indices(Builder *b, Value x, Shape shape) {
-  x = dtype_of(x) == SHARDC_I1 ? build_cast(b, x, SHARDC_I8) : canonical(b, x);
-  Shape values = shape_retyped(shape, dtype_of(x));
-  Op top = build_named(
-      b, "chlo.top_k", VALUES(x),
-      COUNTED(MlirType, shape_type(b->program, &values), shape_type(b->program, &shape)),
-      ATTRS(number_attr(b, "k", shape.dims[shape.rank - 1])), 0);
-  return result(top, 1);
+static bool is_known_before(Value value, Op op) {
+  Op source = defining_op(value);
+  return same_block(source, op)
+             ? mlirOperationIsBeforeInBlock(source, op)
+             : !source.ptr && mlirBlockEqual(defining_block(value), parent_block(op));
 }
 
-static Value build_sorted_indices(Builder *b, Op argsort) {
-  Value keys = operand(argsort, 0);
-  Shape whole = shape_retyped(shape_of(b->program, keys), SHARDC_I32);
-  int last = whole.rank - 1;
-  g_autoptr(GArray) gathers = NEW_ARRAY(Op);
-  g_autoptr(GArray) operands = NEW_ARRAY(Value);
-  g_array_append_vals(operands, VALUES(keys, build_iota(b, whole, last)));
-  FOR_EACH_USE(use, result(argsort, 0)) {
-    if (takes_in_order(b->program, use_owner(use), argsort))
-      g_array_append_vals(gathers, COUNTED(Op, use_owner(use)));
-  }
-  FOR_EACH_ITEM(Op, gather, gathers) {
-    if (!same_value(operand(*gather, 0), keys))
-      g_array_append_vals(operands, VALUES(operand(*gather, 0)));
-  }
-  g_autofree MlirType *types = g_new(MlirType, operands->len);
-  for (guint i = 0; i < operands->len; i++)
-    types[i] = type_of(g_array_index(operands, Value, i));
-  Op sort =
-      build_named(b, "stablehlo.sort", (const Value *)operands->data, (int)operands->len, types,
-                  (int)operands->len,
-                  ATTRS(number_attr(b, "dimension", last), bool_attr(b, "is_stable", true)), 1);
-  add_comparator(b, sort, attr_flag(argsort, "descending"));
-  int next = 2;
-  FOR_EACH_ITEM(Op, gather, gathers) {
-    replace_op(*gather,
-               (Value[]){result(sort, same_value(operand(*gather, 0), keys) ? 0 : next++)});
-  }
-  return build_slice(b, result(sort, 1), last, 0, result_shape(b, argsort, 0).dims[last]);
+// Its results are the largest keys and their indices. A key of -0 comes out as 0.
+static Op build_top_k(Builder *b, Value keys, Shape indices) {
+  Shape values = shape_retyped(indices, dtype_of(keys));
+  return build_named(
+      b, "chlo.top_k", VALUES(canonical(b, keys)),
+      COUNTED(MlirType, shape_type(b->program, &values), shape_type(b->program, &indices)),
+      ATTRS(number_attr(b, "k", indices.dims[indices.rank - 1])), 0);
 }
+
+static Op build_sort(Builder *b, const GArray *tensors, bool descending) {
+  const Value *operands = (const Value *)tensors->data;
+  int count = (int)tensors->len;
+  g_autofree MlirType *types = g_new(MlirType, count);
+  for (int i = 0; i < count; i++)
+    types[i] = type_of(operands[i]);
+  Op sort = build_named(
+      b, "stablehlo.sort", operands, count, types, count,
+      ATTRS(number_attr(b, "dimension", rank_of(operands[0]) - 1), bool_attr(b, "is_stable", true)),
+      1);
+  add_comparator(b, sort, descending);
+  return sort;
+}
+
+// An op that a result of the sort replaces.
+typedef struct {
+  Op op;
+  int result;
+} SortedOp;
 
 void export_argsort(Program *program, Op argsort) {
   Builder b = builder_before(program, argsort);
-  Shape keys = operand_shape(&b, argsort, 0), shape = result_shape(&b, argsort, 0);
-  Value indices;
+  Value keys = operand(argsort, 0);
+  Shape whole = operand_shape(&b, argsort, 0), shape = result_shape(&b, argsort, 0);
   if (shape_elements(&shape) == 0)
-    indices = build_full(&b, shape, 0);
-  else if (attr_flag(argsort, "descending") && !same_dims(&keys, &shape))
-    indices = build_top_indices(&b, operand(argsort, 0), shape);
-  else
-    indices = build_sorted_indices(&b, argsort);
-  replace_op(argsort, &indices);
+    return; // it becomes an empty constant
+  int last = shape.rank - 1;
+  bool descending = attr_flag(argsort, "descending");
+  bool is_top_k = descending && shape.dims[last] < whole.dims[last] && whole.type != SHARDC_I1;
+
+  g_autoptr(GArray) tensors = NEW_ARRAY(Value);
+  g_autoptr(GArray) replaced = NEW_ARRAY(SortedOp);
+  g_array_append_vals(tensors,
+                      VALUES(keys, build_iota(&b, shape_retyped(whole, SHARDC_I32), last)));
+  FOR_EACH_USE(use, result(argsort, 0)) {
+    Op gather = use_owner(use);
+    if (use_index(use) != 1 || !takes_in_order(program, gather, argsort))
+      continue;
+    if (same_value(operand(gather, 0), keys)) {
+      g_array_append_vals(replaced, &(SortedOp){gather, 0}, 1);
+    } else if (!is_top_k && is_known_before(operand(gather, 0), argsort)) {
+      g_array_append_vals(replaced, &(SortedOp){gather, (int)tensors->len}, 1);
+      g_array_append_vals(tensors, VALUES(operand(gather, 0)));
+    }
+  }
+  g_array_append_vals(replaced, &(SortedOp){argsort, 1}, 1);
+  Op sort = is_top_k ? build_top_k(&b, keys, shape) : build_sort(&b, tensors, descending);
+  FOR_EACH_ITEM(SortedOp, sorted, replaced) {
+    Value kept = build_slice(&b, result(sort, sorted->result), last, 0, shape.dims[last]);
+    replace_op(sorted->op, &kept);
+  }
 }

@@ -161,13 +161,16 @@ static Op build_attention_op(Builder *b, OpKind kind, const Attention *a, const 
   bool rounds = steps->score_type != SHARDC_F32 &&
                 (steps->bias.value.ptr || (steps->adds_fill && has_finite_fill(a)));
   MlirAttribute fill = has_finite_fill(a) ? float_attr(context, a->steps.fill) : NO_ATTR;
+  DType scores = dtype_of(result(view_op(steps->end), 0));
+  bool is_narrow = scores == dtype_of(call->operands[0]) && scores != dtype_computed(scores);
   b->precision = common_precision(a);
   return build_op(b, kind, call->operands, call->count, shapes, count,
                   ATTRS(text_attr(b, "equation", equation_text(b->program, &call->equation)),
                         {"scale", float_attr(context, a->steps.scale)},
                         text_attr(b, "causal", *call->causal ? call->causal : NULL),
                         {a->steps.adds_fill ? "causal_bias" : "fill", fill},
-                        text_attr(b, "score_type", rounds ? dtype_name(steps->score_type) : NULL)));
+                        text_attr(b, "score_type", rounds ? dtype_name(steps->score_type) : NULL),
+                        {"narrow_scores", flag_attr(context, is_narrow)}));
 }
 
 static void replace_use(Builder *b, const EinsumUse *use, Value value, const char *letters) {

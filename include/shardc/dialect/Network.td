@@ -147,7 +147,7 @@ class Spmd_Attention<string mnemonic> : Spmd_GrownOp<mnemonic,
     (ins StrAttr:$equation, Variadic<Tensor>:$inputs, RealAttr:$scale,
          OptionalAttr<StrAttr>:$causal, OptionalAttr<RealAttr>:$fill,
          OptionalAttr<RealAttr>:$causal_bias, OptionalAttr<StrAttr>:$score_type,
-         OptionalAttr<Spmd_Precision>:$precision),
+         OptionalAttr<Spmd_Precision>:$precision, UnitAttr:$narrow_scores),
     "$equation $inputs `scale` custom<Real>($scale) (`causal` $causal^)?",
     "?causal equation scale">;
 
@@ -167,7 +167,8 @@ def Spmd_AttentionOp : Spmd_Attention<"attention"> {
     instead, and pass no gradient to q and k. A finite `causal_bias` is added to the scores of the
     keys that `causal` would hide; it excludes a mask and a `fill`. The kernels skip hidden keys
     only where their weight is exactly 0 in f32. With a `score_type` of `bf16` or `f16`, a score is
-    rounded to that type when a mask or bias other than 0 is added to it.
+    rounded to that type when a mask or bias other than 0 is added to it. `narrow_scores` allows an
+    engine that stores q k to round it to the type of q.
   }];
   let results = (outs Tensor:$output, Tensor:$lse);
 }

@@ -196,7 +196,7 @@ static Op build_forward_as(Builder *b, Op op, OpKind kind, const Shape *shapes, 
   return build_op(b, kind, operands, count, shapes, shape_count,
                   ATTRS(same_attr(op, "equation"), same_attr(op, "scale"), same_attr(op, "causal"),
                         same_attr(op, "fill"), same_attr(op, "causal_bias"),
-                        same_attr(op, "score_type")));
+                        same_attr(op, "score_type"), same_attr(op, "narrow_scores")));
 }
 
 static bool split_attention(Builder *b, Op op, Value *results) {
@@ -481,10 +481,18 @@ static Value with_bias(Builder *b, Op op, Value scores, Value bias) {
                      build_cast(b, build_cast(b, sum, narrow), dtype_of(sum)));
 }
 
+// One product for each query and key, in the wide type.
+static Value pairwise(Builder *b, Op op, Value x, const char *x_term, Value y, const char *y_term,
+                      const char *term) {
+  g_autofree char *equation = g_strdup_printf("%s,%s->%s", x_term, y_term, term);
+  DType stored = attr_flag(op, "narrow_scores") ? dtype_of(x) : wide_type(x);
+  return widened(b, build_einsum(b, equation, x, y, stored));
+}
+
 // The scores with any added mask, before keys are hidden.
 static Value open_scores(Builder *b, Op op, const Equation *e, const char *term) {
   Value scores =
-      contracted(b, operand(op, QUERY), e->inputs[QUERY], operand(op, KEY), e->inputs[KEY], term);
+      pairwise(b, op, operand(op, QUERY), e->inputs[QUERY], operand(op, KEY), e->inputs[KEY], term);
   scores = build_with_scalar(b, OP_MUL, scores, attr_float(op, "scale", 1));
   if (e->count == MASK || dtype_of(operand(op, MASK)) == SHARDC_I1)
     return scores;
@@ -591,19 +599,28 @@ static void build_decomposed_backward(Builder *b, Op op, Value held, Value *resu
     in[i] = operand(op, i);
   int count = operand_count(op);
   Value dy = operand(op, count + OUTPUT_GRADIENT);
-  Value weights =
-      build_unary(b, OP_EXP, build_minus_lse(b, scores, operand(op, count + SAVED_LSE)));
-  weights = dropped_where(b, compared(b, scores, "eq", -INFINITY), weights);
+  // The exponentials are those of the forward op, so an engine that merges equal ops keeps them.
+  Value max = shifting_max(b, scores, rank_of(scores) - 1);
+  Value powers = build_unary(b, OP_EXP, minus(b, scores, finite_or_zero(b, max)));
+  Value share = build_unary(b, OP_EXP, build_minus_lse(b, max, operand(op, count + SAVED_LSE)));
+  share = dropped_where(b, compared(b, max, "eq", -INFINITY), share);
   Value products = times(b, widened(b, dy), widened(b, operand(op, count + SAVED_OUTPUT)));
-  Value slope = minus(b, contracted(b, dy, e.output, in[VALUE], e.inputs[VALUE], term),
+  Value slope = minus(b, pairwise(b, op, dy, e.output, in[VALUE], e.inputs[VALUE], term),
                       build_reduce(b, "sum", products, 1U << (rank_of(dy) - 1), true));
-  slope = build_with_scalar(b, OP_MUL, times(b, weights, slope), attr_float(op, "scale", 1));
-  slope = replaced.ptr ? dropped_where(b, replaced, slope) : slope;
-  slope = build_cast(b, slope, dtype_of(dy));
-  weights = build_cast(b, weights, dtype_of(dy));
+  // The weights are powers * share. Moving the share to the other factors spares a matrix, except
+  // in 16 bits, where the weights are stored for their product anyway and dy could underflow.
+  DType type = dtype_of(dy);
+  if (type == dtype_of(powers)) {
+    slope = times(b, slope, share);
+    dy = times(b, dy, share);
+  } else {
+    powers = times(b, powers, share);
+  }
+  slope = build_with_scalar(b, OP_MUL, times(b, powers, slope), attr_float(op, "scale", 1));
+  slope = build_cast(b, replaced.ptr ? dropped_where(b, replaced, slope) : slope, type);
   out[QUERY] = contracted(b, slope, term, in[KEY], e.inputs[KEY], e.inputs[QUERY]);
   out[KEY] = contracted(b, slope, term, in[QUERY], e.inputs[QUERY], e.inputs[KEY]);
-  out[VALUE] = contracted(b, weights, term, dy, e.output, e.inputs[VALUE]);
+  out[VALUE] = contracted(b, build_cast(b, powers, type), term, dy, e.output, e.inputs[VALUE]);
   for (int i = QUERY; i <= VALUE; i++)
     results[i] = build_cast(b, out[i], dtype_of(result(op, i)));
 }

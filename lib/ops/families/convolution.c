@@ -133,7 +133,8 @@ static Value build_windows(Builder *b, Op op, Value input, LetteredShape *t, int
   int dim = term_find(x->term, place);
   bool tiles = (size == 1 || dilation == 1) && (places == 1 || stride == size);
   // In the convolution that gives the kernel's gradient, places and offsets are exchanged.
-  if (tiles || (stride == 1 && dilation == places))
+  // A dilated input is a copy anyway. Gathering it lets the export to StableHLO find its zeros.
+  if (attr_ints(op, "input_dilation").at[i] == 1 && (tiles || (stride == 1 && dilation == places)))
     return build_reshape(b, build_slice(b, input, dim, 0, places * size),
                          tiles ? split_letter(x, place, place, places, offset, size)
                                : split_letter(x, place, offset, size, place, places));

@@ -81,6 +81,10 @@ static inline int64_t keep_budget(const Options *options) {
 // How many ops, and how many other collectives among them, a collective's start or wait may
 // slide past. Its buffers stay alive all that while.
 enum { FARTHEST_SLIDE = 48, MOST_CROSSED_LAUNCHES = 2 };
+// On PyTorch: the bytes of gathers that run ahead of their users, and those of reductions whose
+// results no arithmetic needs yet. Beyond them, either kind may have two launches in flight.
+#define IN_FLIGHT_BYTES threshold("in_flight_bytes", 64 << 20)
+enum { LEAST_IN_FLIGHT = 2 };
 
 // ---- The loss in chunks
 

@@ -82,5 +82,7 @@ void program_destroy(Program *program) {
   g_hash_table_unref(program->interned);
   g_hash_table_unref(program->decoded);
   g_hash_table_unref(program->encoded);
+  if (program->exported)
+    g_string_free(program->exported, true);
   g_free(program);
 }

@@ -43,6 +43,7 @@ typedef struct Program {
   GHashTable *interned; // see program_intern
   GHashTable *decoded;  // what types and attributes mean, by their address
   GHashTable *encoded;  // the local type and the attribute of each layout
+  GString *exported;    // what a pass has made of the module, where that is not MLIR; or NULL
 } Program;
 
 // Takes ownership of the module, but does not read it: lib/sharding/module.h does.

@@ -4,6 +4,7 @@
 #include "lib/cost/tuning.h"
 #include "lib/ops/equation.h"
 #include "lib/sharding/values.h"
+#include "passes/chunk_loss/early_gradient.h"
 #include "passes/chunk_loss/head.h"
 #include "passes/passes.h"
 #include "runtime/geometry/util.h"
@@ -162,7 +163,8 @@ bool chunk_loss(Program *program, const Options *options) {
     g_auto(TileRegion) region = tile_region_new(program);
     LossHead head = {program, &region, logits};
     Tiling tiling;
-    if (!find_head(&head, !is_matmul) || !plan_chunks(&head, options, &tiling))
+    if (!find_head(&head, !is_matmul) || !plan_chunks(&head, options, &tiling) ||
+        !detach_from_backward_call(&head))
       continue;
     // The head takes along any other loss on its logits.
     for (guint later = losses->len; --later > i;)

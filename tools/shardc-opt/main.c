@@ -46,6 +46,10 @@ static void print_timing(const GArray *timers) {
 }
 
 static void print_program(const Settings *settings, Program *program, GString *out) {
+  if (program->exported) {
+    g_string_append(out, program->exported->str);
+    return;
+  }
   MlirOpPrintingFlags flags = mlirOpPrintingFlagsCreate();
   mlirOpPrintingFlagsEnableDebugInfo(flags, settings->print_locations, false);
   if (settings->print_generic)
@@ -89,7 +93,7 @@ static bool transform(Invocation *run, const GString *text) {
     if (!run_pass(run, &compilation, settings->passes->pdata[i]))
       return false;
   }
-  if (settings->emit_bytecode)
+  if (settings->emit_bytecode && !program->exported)
     mlirOperationWriteBytecode(module_op(program), append_to_string, run->output);
   else
     print_program(settings, program, run->output);

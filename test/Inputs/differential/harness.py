@@ -32,7 +32,7 @@ from .shares import ReplicasDiffer
 TIMEOUT_SECONDS = 600
 # Each engine but the native one is a module of this package, like xla.py. It has PASS, the flag of
 # its export, and run(exported text, mesh, programs).
-ENGINES = ["native", "xla"]
+ENGINES = ["native", "xla", "pytorch"]
 
 
 @dataclass

@@ -1,13 +1,18 @@
 """Builds FX graphs from the listing of `--spmd-export-fx`."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.distributed.device_mesh import DeviceMesh
 from torch.fx import GraphModule
 
-from .ports import Port
+from ... import toolchain
+from ...errors import Error
+from .ports import DTYPES, Port, read_port
+from .reader import Reader
 
 
 @dataclass(frozen=True)
@@ -44,4 +49,32 @@ def build_graphs(text: str, mesh: DeviceMesh, **options: Any) -> Graphs:
     Each option is a flag of `shardc-opt`, such as `memory_limit="20G"`. All ranks of the mesh must
     call this together, since it may make process groups.
     """
-    raise NotImplementedError
+    options.setdefault("target", "cuda" if mesh.device_type == "cuda" else "cpu")
+    return read_listing(toolchain.run_passes(text, ["spmd-export-fx"], options), mesh)
+
+
+def read_listing(text: str, mesh: DeviceMesh) -> Graphs:
+    """The graphs for this rank, from what `--spmd-export-fx` printed."""
+    module = json.loads(text)
+    if len(module["functions"]) != 1:
+        raise Error(f"the module must have one public function, not {len(module['functions'])}")
+    (listing,) = module["functions"]
+    if (module["mesh"] or [1] * mesh.ndim) != list(mesh.shape):
+        raise Error(f"the program's mesh has the shape {module['mesh']}, not {list(mesh.shape)}")
+    if mesh.get_coordinate() is None:
+        raise Error("this rank is not in the mesh")
+    with unset_fake_temporarily():
+        arguments, results = (
+            tuple(read_port(port, mesh) for port in listing[side])
+            for side in ("arguments", "results")
+        )
+        reader = Reader(mesh, [port.local_shape for port in results])
+        forward = reader.module(listing["forward"])
+        backward = reader.module(listing["backward"]) if "backward" in listing else None
+    saved = tuple(
+        SavedValue(DTYPES[value["dtype"]], tuple(value["shape"]), None)
+        if (index := value["argument"]) is None
+        else SavedValue(arguments[index].dtype, arguments[index].local_shape, index)
+        for value in listing["saved"]
+    )
+    return Graphs(arguments, results, saved, forward, backward)

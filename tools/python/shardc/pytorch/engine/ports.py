@@ -10,6 +10,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Partial, Placement, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
 
+from ...errors import Error
 from ...spmd.types import ELEMENT_TYPES
 
 DTYPES: dict[str, torch.dtype] = {key: getattr(torch, name) for key, name in ELEMENT_TYPES.items()}
@@ -26,14 +27,17 @@ class Port:
 
 
 def read_port(port: Mapping[str, Any], mesh: DeviceMesh) -> Port:
-    """`port["dims"]` lists the mesh dimensions that shard each dimension, major first."""
+    """A placement's "dims" lists the mesh dimensions that shard each dimension, major first."""
+    placement = port["placement"]
+    if placement is None:
+        raise Error(f"{port['name']} is sharded as {port['extent']}, which a DTensor cannot be")
     coordinates = mesh.get_coordinate()
     assert coordinates is not None
     placements: list[Placement] = [Replicate()] * mesh.ndim
-    for axis in port["pending"]:
-        placements[axis] = Partial(port["reduction"])
+    for axis in placement["pending"]:
+        placements[axis] = Partial(placement["reduction"])
     local_shape = []
-    for dim, (size, axes) in enumerate(zip(port["shape"], port["dims"], strict=True)):
+    for dim, (size, axes) in enumerate(zip(port["shape"], placement["dims"], strict=True)):
         for index, axis in enumerate(axes):
             # DTensor splits in the mesh's order. An axis that is to split later says how many
             # pieces the dimension has by then.

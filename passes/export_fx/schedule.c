@@ -1,0 +1,200 @@
+// Launches collectives early and waits for them late. PyTorch runs a collective beside the ops
+// between its launch and its wait, on any back end.
+//
+//   gather w1, use w1, gather w2, use w2, reduce dw2, dw1 = ..., reduce dw1, return
+//   gather w1, gather w2, wait w1, use w1, wait w2, use w2, reduce dw2, dw1 = ..., reduce dw1,
+//   wait...
+//
+// It goes through the ops in their order. Before each, it launches those of the next collectives
+// whose operands are at hand. A wait is put off until an op needs it, and so are the cheap ops that
+// only lead from it to the block's results. Nothing here depends on the speed of a link, which may
+// be far below the machine model's: only memory bounds how much is in flight.
+#include "lib/cost/tuning.h"
+#include "lib/schedule/graph.h"
+#include "lib/sharding/values.h"
+#include "passes/export_fx/kernel_op.h"
+#include "passes/export_fx/steps.h"
+
+// How many collectives ahead, and through how many cheap ops, to look for one that can start.
+enum { LOOKAHEAD = 16, MOST_PREPARING_OPS = 1024 };
+
+typedef struct {
+  Program *program;
+  OpGraph *graph;
+  OpNode *cursor;       // the ops before it are scheduled or put off
+  bool *is_tail;        // of each node: no heavy op depends on it
+  GPtrArray *launches;  // the collectives, in program order
+  guint next_launch;    // those before it are scheduled
+  GPtrArray *in_flight; // the unscheduled waits of scheduled launches, oldest first
+  int64_t budget;
+  int least_in_flight;
+} Scheduler;
+
+static bool is_heavy(const OpNode *node) {
+  return node->kind == OP_EINSUM || node->kind == OP_ATTENTION ||
+         node->kind == OP_ATTENTION_BACKWARD || region_count(node->op) || is_kernel_op(node->op);
+}
+
+static bool is_tail(const Scheduler *s, const OpNode *node) {
+  return s->is_tail[node - s->graph->nodes];
+}
+
+static int64_t launch_bytes(const Scheduler *s, const OpNode *launch) {
+  int64_t bytes = 0;
+  for (int i = 0; i < operand_count(launch->op); i++)
+    bytes += MAX(most_bytes(s->program, operand(launch->op, i)),
+                 most_bytes(s->program, result(launch->op, i)));
+  return bytes;
+}
+
+// Schedules the node after all that it needs.
+static void schedule(Scheduler *s, OpNode *node) {
+  g_autoptr(GPtrArray) stack = g_ptr_array_new();
+  g_ptr_array_add(stack, node);
+  while (stack->len) {
+    OpNode *top = stack->pdata[stack->len - 1];
+    guint height = stack->len;
+    for (guint i = top->inputs.len; i-- > 0;)
+      if (!is_scheduled(top->inputs.pdata[i]))
+        g_ptr_array_add(stack, top->inputs.pdata[i]);
+    if (stack->len > height)
+      continue;
+    g_ptr_array_remove_index(stack, height - 1);
+    if (is_scheduled(top))
+      continue;
+    op_graph_append(s->graph, top);
+    if (is_group_op(top->op))
+      g_ptr_array_add(s->in_flight, top->users.pdata[0]);
+    else if (top->kind == OP_WAIT)
+      g_ptr_array_remove(s->in_flight, top);
+  }
+}
+
+// Whether all that the node lacks are a few views and casts.
+static bool is_at_hand(const OpNode *node, int *budget) {
+  FOR_EACH_POINTER(OpNode, input, node->inputs) {
+    if (is_scheduled(input))
+      continue;
+    bool prepares = input->kind == OP_CAST || input->kind == OP_CONSTANT || input->kind == OP_PAD ||
+                    input->kind == OP_SLICE || node_has(input, TRAIT_REARRANGES);
+    if (!prepares || --*budget < 0 || !is_at_hand(input, budget))
+      return false;
+  }
+  return true;
+}
+
+// Whether the launches in flight that are tails, or those that are not, leave room for more bytes.
+static bool has_room(const Scheduler *s, bool of_tails, int64_t bytes, int launches) {
+  FOR_EACH_POINTER(OpNode, wait, *s->in_flight) {
+    if (is_tail(s, wait) == of_tails) {
+      bytes += launch_bytes(s, wait->inputs.pdata[0]);
+      launches++;
+    }
+  }
+  return launches <= s->least_in_flight || bytes <= s->budget;
+}
+
+static void launch_early(Scheduler *s) {
+  while (s->next_launch < s->launches->len && is_scheduled(s->launches->pdata[s->next_launch]))
+    s->next_launch++;
+  bool may_gather = true; // Gathers keep their order, so that the first needed is the first sent.
+  for (guint i = s->next_launch; i < MIN(s->launches->len, s->next_launch + LOOKAHEAD); i++) {
+    OpNode *launch = s->launches->pdata[i];
+    if (is_scheduled(launch) || !is_at_hand(launch, &(int){MOST_PREPARING_OPS}))
+      continue;
+    if (launch->kind == OP_GROUP_ALL_GATHER)
+      may_gather = may_gather && has_room(s, is_tail(s, launch), launch_bytes(s, launch), 1);
+    if (launch->kind != OP_GROUP_ALL_GATHER || may_gather)
+      schedule(s, launch);
+  }
+}
+
+// Schedules the ops that were put off and waited only for this node.
+static void release_users(Scheduler *s, const OpNode *node) {
+  for (OpNode *user = (OpNode *)node + 1; user < s->cursor; user++) {
+    bool is_ready = !is_scheduled(user) && user->kind != OP_WAIT;
+    for (guint i = 0; is_ready && i < user->inputs.len; i++)
+      is_ready = is_scheduled(user->inputs.pdata[i]);
+    if (is_ready)
+      schedule(s, user);
+  }
+}
+
+// A reduction in flight holds its operand, such as a whole gradient.
+static void finish_old_tails(Scheduler *s) {
+  while (!has_room(s, true, 0, 0)) {
+    OpNode **oldest = (OpNode **)s->in_flight->pdata;
+    while (!is_tail(s, *oldest))
+      oldest++;
+    OpNode *wait = *oldest;
+    schedule(s, wait);
+    release_users(s, wait);
+  }
+}
+
+static bool may_put_off(const Scheduler *s, const OpNode *node) {
+  bool lacks_input = false;
+  FOR_EACH_POINTER(OpNode, input, node->inputs) {
+    lacks_input |= !is_scheduled(input);
+  }
+  return node->kind == OP_WAIT ||
+         (lacks_input && !is_heavy(node) && (is_tail(s, node) || node_has(node, TRAIT_REARRANGES)));
+}
+
+static void build_wait(Program *program, Op launch) {
+  g_autofree Value *values = g_new(Value, result_count(launch));
+  int count = copy_results(launch, values);
+  Builder b = builder_after(program, launch);
+  Op wait = build_forwarding(&b, OP_WAIT, values, count, NO_ATTRS, 0);
+  for (int i = 0; i < count; i++)
+    route_uses_through(wait, i);
+}
+
+void overlap_collectives(Program *program, const Options *options, MlirBlock block) {
+  FOR_EACH_OP(op, block) {
+    for (int region = 0; region < region_count(op); region++)
+      overlap_collectives(program, options, op_block(op, region));
+    if (is_group_op(op))
+      build_wait(program, op);
+  }
+  g_autoptr(OpGraph) graph = op_graph_new(block);
+  g_autofree bool *tails = g_new(bool, graph->count);
+  g_autoptr(GPtrArray) launches = g_ptr_array_new();
+  g_autoptr(GPtrArray) in_flight = g_ptr_array_new();
+  Scheduler s = {program, graph,     graph->nodes,    tails,          launches,
+                 0,       in_flight, IN_FLIGHT_BYTES, LEAST_IN_FLIGHT};
+  if (options->memory_limit) {
+    s.budget = MIN(s.budget, options->memory_limit / SLACK_DIVISOR);
+    s.least_in_flight = 1;
+  }
+  for (int i = graph->count; i-- > 0;) {
+    tails[i] = !is_heavy(&graph->nodes[i]);
+    FOR_EACH_POINTER(OpNode, user, graph->nodes[i].users) {
+      tails[i] &= is_tail(&s, user);
+    }
+  }
+  FOR_EACH_OP_NODE(node, graph) {
+    if (is_group_op(node->op))
+      g_ptr_array_add(launches, node);
+  }
+
+  op_graph_unschedule(graph, FORWARD);
+  for (; s.cursor < graph->terminator; s.cursor++) {
+    if (is_scheduled(s.cursor) || may_put_off(&s, s.cursor))
+      continue;
+    if (is_heavy(s.cursor)) {
+      FOR_EACH_POINTER(OpNode, input, s.cursor->inputs) {
+        launch_early(&s);
+        schedule(&s, input);
+      }
+      launch_early(&s);
+      finish_old_tails(&s);
+    }
+    schedule(&s, s.cursor);
+  }
+  launch_early(&s);
+  FOR_EACH_OP_NODE(node, graph) {
+    schedule(&s, node);
+  }
+  op_graph_write_order(graph);
+}

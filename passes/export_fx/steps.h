@@ -1,0 +1,31 @@
+// The steps of --spmd-export-fx that rewrite the IR, in their order. export_fx.c then spells it.
+#pragma once
+
+#include "lib/ir/function.h"
+#include "lib/support/options.h"
+
+// Decomposes the fused ops that PyTorch lacks, and puts its fused kernels in place of the formulas
+// that they compute. See kernel_op.h.
+void choose_kernels(Program *program);
+void form_convolutions(Program *program);
+
+// Two blocks within the function, which use its arguments. The forward block yields its results and
+// then the saved values. Those are all that the backward block uses of it.
+typedef struct {
+  MlirBlock forward, backward;
+  GArray *saved; // of Value
+} Passes;
+
+// Returns false after reporting a forward result that needs an argument of the backward pass.
+bool split_passes(Program *program, Op function, Passes *passes);
+void passes_clear(Passes *passes);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Passes, passes_clear)
+
+// Gives each collective an spmd.wait, and moves the two apart. It also works on nested blocks.
+void overlap_collectives(Program *program, const Options *options, MlirBlock block);
+
+static inline bool is_group_op(Op op) {
+  OpKind kind = op_kind(op);
+  return kind == OP_GROUP_ALL_REDUCE || kind == OP_GROUP_ALL_GATHER ||
+         kind == OP_GROUP_REDUCE_SCATTER || kind == OP_GROUP_ALL_TO_ALL || kind == OP_GROUP_PERMUTE;
+}

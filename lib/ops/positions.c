@@ -93,6 +93,10 @@ void positions_free(Positions *p) {
   g_free(p);
 }
 
+Builder *preamble_builder(Positions *p) {
+  return &p->b;
+}
+
 static const void *part_key(Program *program, Size size, const AxisList *axes) {
   Part key;
   memset(&key, 0, sizeof key);

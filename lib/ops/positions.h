@@ -22,6 +22,7 @@ Positions *positions_new(Program *program, Op function);
 void positions_free(Positions *positions);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Positions, positions_free)
 
+Builder *preamble_builder(Positions *positions); // adds to that start
 Value own_position(Positions *positions, const AxisList *axes);
 SpanValues own_span(Positions *positions, const Part *part);
 // For each place of a padded share, its index in the whole dimension. Those of the padding mean

@@ -25,7 +25,7 @@ typedef struct {
       gathered[MAX_INDEX_DIGITS];
   AxisList group; // the named axes on which anything changes
   bool permutes;
-  Rounds *rounds; // in place of all of the above, where digits do not serve
+  Value *messages; // of rounds, which replace all of the above where digits do not serve
 } DigitExchange;
 
 static bool same_axis(Axis a, Axis b) {
@@ -217,16 +217,18 @@ void localize_exchanges(GroupLauncher *l, MovedTensor *tensors, int count) {
   for (int i = 0; i < count; i++) {
     exchanges[i].tensor = &tensors[i];
     if (!plan_steps(&l->b->program->mesh, &exchanges[i]))
-      exchanges[i].rounds = start_rounds(l, &tensors[i]);
+      exchanges[i].messages = start_rounds(l, &tensors[i]);
   }
   for (size_t step = 0; step < G_N_ELEMENTS(steps); step++) {
     for (DigitExchange *e = exchanges; e < exchanges + count; e++)
-      if (!e->rounds)
+      if (!e->messages)
         steps[step](l, e);
     launch_requests(l);
   }
-  for (DigitExchange *e = exchanges; e < exchanges + count; e++)
-    e->tensor->value = count_once(l, e->tensor,
-                                  e->rounds ? finish_rounds(l, e->rounds)
-                                            : join_share(l, &e->share, e->tensor->to));
+  for (DigitExchange *e = exchanges; e < exchanges + count; e++) {
+    Value share = e->messages ? finish_rounds(l, e->tensor, e->messages)
+                              : join_share(l, &e->share, e->tensor->to);
+    e->tensor->value = count_once(l, e->tensor, share);
+    g_free(e->messages);
+  }
 }

@@ -9,6 +9,7 @@ typedef struct {
   Builder *b;
   Positions *positions;
   const Machine *machine;
+  GHashTable *known_rounds; // of GArray, for rounds.c
   GArray *requests;
 } GroupLauncher;
 

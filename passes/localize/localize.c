@@ -86,7 +86,7 @@ static void pad_types(Program *program, Op op) {
       pad_type(program, block_argument(op_block(op, region), i));
 }
 
-static void localize_reshard(const LocalOp *l, const Machine *machine) {
+static void localize_reshard(const LocalOp *l, GroupLauncher *launcher) {
   Op op = l->op;
   int count = 0;
   g_autofree MovedTensor *tensors = g_new(MovedTensor, result_count(op));
@@ -97,20 +97,19 @@ static void localize_reshard(const LocalOp *l, const Machine *machine) {
     else
       tensors[count++] = (MovedTensor){l->layouts[i], local_result_layout(l, i), operand(op, i)};
   }
-  GroupLauncher launcher = {l->b, l->positions, machine};
   if (op_kind(op) == OP_ALL_REDUCE || op_kind(op) == OP_REDUCE_SCATTER)
-    localize_reductions(&launcher, tensors, count);
+    localize_reductions(launcher, tensors, count);
   else
-    localize_exchanges(&launcher, tensors, count);
+    localize_exchanges(launcher, tensors, count);
   for (int i = 0, next = 0; i < result_count(op); i++)
     if (!l->results[i].ptr)
       l->results[i] = tensors[next++].value;
 }
 
-static void localize_op(LocalOp *l, const Machine *machine) {
+static void localize_op(LocalOp *l, GroupLauncher *launcher) {
   g_autofree Value *results = l->results = g_new0(Value, result_count(l->op) + 1);
   if (op_has(l->op, TRAIT_RESHARDS))
-    localize_reshard(l, machine);
+    localize_reshard(l, launcher);
   else if (op_info(l->op)->localize)
     op_info(l->op)->localize(l);
   else if (l->rule)
@@ -142,12 +141,15 @@ static bool localize_function(Program *program, const Machine *machine, Op funct
   function_update_type(function);
 
   g_autoptr(Positions) positions = positions_new(program, function);
+  g_autoptr(GHashTable) rounds =
+      g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
   FOR_EACH_ITEM(PartitionedOp, read, ops) {
     if (result_count(read->op) == 0)
       continue;
     Builder b = builder_before(program, read->op);
     const Layout *const *own = (const Layout *const *)layouts->pdata + read->first_layout;
-    localize_op(&(LocalOp){&b, read->op, read->rule, own, positions}, machine);
+    localize_op(&(LocalOp){&b, read->op, read->rule, own, positions},
+                &(GroupLauncher){&b, positions, machine, rounds});
   }
   return true;
 }

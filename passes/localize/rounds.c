@@ -2,269 +2,120 @@
 
 #include "lib/ops/gradient.h"
 #include "lib/sharding/layouts.h"
+#include "passes/localize/schedule.h"
 
+// What a rank does in one round. The vectors are by dimension, and NO_VALUE where that stays.
 typedef struct {
-  int64_t *sources, *targets; // by member; -1 is none
-  int64_t sizes[MAX_RANK];    // of the largest message, along each dimension that changes
-  Value message;
-} PermuteRound;
-
-struct Rounds {
-  const MovedTensor *tensor;
-  unsigned dims;     // those that change
-  AxisList group;    // the named axes that shard them
-  AxisList replicas; // the pieces of those on which the old shares are equal
-  GArray *rounds;    // of PermuteRound; the first stays on each rank
-};
-
-typedef struct {
-  int source, target; // a rank that has the elements, and the member that needs them
-  int64_t elements, sizes[MAX_RANK];
-} RoundMessage;
-
-// Scheduling
-
-// Where index `at` of a dimension lies.
-typedef struct {
-  int rank;    // the first that holds it
-  int64_t run; // how many indices from it on lie there too, at least
-} IndexOwner;
-
-static IndexOwner owner_of(const DimSharding *dim, int64_t at) {
-  int64_t stride = dim_size(dim);
-  IndexOwner owner = {0, stride - at};
-  EACH_PART (part, dim) {
-    stride /= part->size;
-    int64_t index = at / stride % part->size, count = part->size;
-    for (int i = 0; i < part->axes.count; i++) {
-      Axis axis = part->axes.axes[i];
-      int64_t block = (count + axis.size - 1) / axis.size, coordinate = index / block;
-      owner.rank += (int)coordinate * axis.stride;
-      index -= coordinate * block;
-      count = MIN(count - coordinate * block, block);
-    }
-    if (part->axes.count)
-      owner.run = (count - index) * stride - at % stride;
-  }
-  return owner;
-}
-
-static AxisList dim_axes(const DimSharding *dim) {
-  AxisList axes = {0};
-  EACH_PART (part, dim)
-    for (int i = 0; i < part->axes.count; i++)
-      axes_append(&axes, part->axes.axes[i]);
-  return axes;
-}
-
-typedef struct {
-  int source; // a position on the axes of the old sharding
-  int64_t count;
-} ShardOverlap;
-
-// For each position on the axes of `to`, an array of the old shards that overlap its new one.
-static GPtrArray *find_overlaps(const DimSharding *from, const DimSharding *to) {
-  AxisList from_axes = dim_axes(from), to_axes = dim_axes(to);
-  GPtrArray *overlaps = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref);
-  for (int i = 0; i < axes_ranks(&to_axes); i++)
-    g_ptr_array_add(overlaps, NEW_ARRAY(ShardOverlap));
-  for (int64_t at = 0; at < dim_size(from);) {
-    IndexOwner old = owner_of(from, at), new = owner_of(to, at);
-    GArray *list = overlaps->pdata[axes_position(&to_axes, new.rank)];
-    ShardOverlap overlap = {axes_position(&from_axes, old.rank), MIN(old.run, new.run)};
-    guint i = list->len;
-    while (i > 0 && g_array_index(list, ShardOverlap, i - 1).source != overlap.source)
-      i--;
-    if (i > 0)
-      g_array_index(list, ShardOverlap, i - 1).count += overlap.count;
-    else
-      g_array_append_val(list, overlap);
-    at += overlap.count;
-  }
-  return overlaps;
-}
-
-static int by_falling_size(gconstpointer a, gconstpointer b) {
-  int64_t first = ((const RoundMessage *)a)->elements, second = ((const RoundMessage *)b)->elements;
-  return (first < second) - (first > second);
-}
-
-// Starts with one message for each member, and splits them all along one dimension after another.
-static GArray *list_messages(const Rounds *r) {
-  GArray *messages = NEW_ARRAY(RoundMessage);
-  for (int i = 0; i < axes_ranks(&r->group); i++) {
-    RoundMessage message = {axes_member(&r->group, 0, i), i, 1};
-    g_array_append_val(messages, message);
-  }
-  for (unsigned dims = r->dims; dims; dims &= dims - 1) {
-    int dim = __builtin_ctz(dims);
-    const DimSharding *from = r->tensor->from->dims[dim], *to = r->tensor->to->dims[dim];
-    AxisList from_axes = dim_axes(from), to_axes = dim_axes(to);
-    g_autoptr(GPtrArray) overlaps = find_overlaps(from, to);
-    g_autoptr(GArray) unsplit = messages;
-    messages = NEW_ARRAY(RoundMessage);
-    FOR_EACH_ITEM(RoundMessage, whole, unsplit) {
-      GArray *list =
-          overlaps->pdata[axes_position(&to_axes, axes_member(&r->group, 0, whole->target))];
-      FOR_EACH_ITEM(ShardOverlap, overlap, list) {
-        RoundMessage message = *whole;
-        message.source = axes_member(&from_axes, whole->source, overlap->source);
-        message.sizes[dim] = overlap->count;
-        message.elements *= overlap->count;
-        g_array_append_val(messages, message);
-      }
-    }
-  }
-  g_array_sort(messages, by_falling_size);
-  return messages;
-}
-
-static PermuteRound *round_at(Rounds *r, guint index) {
-  if (index == r->rounds->len) {
-    int members = axes_ranks(&r->group);
-    PermuteRound round = {g_new(int64_t, members), g_new(int64_t, members)};
-    for (int i = 0; i < members; i++)
-      round.sources[i] = round.targets[i] = -1;
-    g_array_append_val(r->rounds, round);
-  }
-  return &g_array_index(r->rounds, PermuteRound, index);
-}
-
-// Adds the message to a round, if its target and some replica of its source are idle there.
-static bool join_round(const Rounds *r, PermuteRound *round, const RoundMessage *message) {
-  int replicas = axes_ranks(&r->replicas), nearest = axes_position(&r->replicas, message->source);
-  for (int i = 0; i < replicas && round->sources[message->target] < 0; i++) {
-    int rank = axes_member(&r->replicas, message->source, (nearest + i) % replicas);
-    int source = axes_position(&r->group, rank);
-    if (round->targets[source] >= 0)
-      continue;
-    round->sources[message->target] = source;
-    round->targets[source] = message->target;
-    for (int dim = 0; dim < MAX_RANK; dim++)
-      round->sizes[dim] = MAX(round->sizes[dim], message->sizes[dim]);
-    return true;
-  }
-  return false;
-}
-
-// The largest messages come first, so that those of a round are about as large as each other.
-static void schedule_rounds(Rounds *r) {
-  g_autoptr(GArray) messages = list_messages(r);
-  round_at(r, 0);
-  FOR_EACH_ITEM(RoundMessage, message, messages) {
-    guint index = axes_position(&r->group, message->source) != message->target;
-    while (!join_round(r, round_at(r, index), message))
-      index++;
-  }
-}
-
-// Building
+  GroupCall permute;
+  Value picks[MAX_RANK];   // for each place of the message, where it is in the old share
+  Value slots[MAX_RANK];   // for each place of the new share, where it is in the message,
+  Value arrives[MAX_RANK]; // and whether it is there at all
+} RoundIndices;
 
 // This rank's entry in a table of members, as a rank that agrees with it on the group's axes. It is
 // -1 for none.
-static Value own_peer(const GroupLauncher *l, const Rounds *r, const int64_t *peers) {
-  Builder *b = l->b;
-  Shape shape = {SHARDC_I64, 1, {axes_ranks(&r->group)}};
+static Value own_peer(Positions *positions, const AxisList *group, const int64_t *peers) {
+  Builder *b = preamble_builder(positions);
+  Shape shape = {SHARDC_I64, 1, {axes_ranks(group)}};
   g_autofree int64_t *ranks = g_new(int64_t, shape.dims[0]);
   for (int i = 0; i < shape.dims[0]; i++)
-    ranks[i] = peers[i] < 0 ? -1 : axes_member(&r->group, 0, (int)peers[i]);
+    ranks[i] = peers[i] < 0 ? -1 : axes_member(group, 0, (int)peers[i]);
   MlirAttribute dense =
       mlirDenseElementsAttrInt64Get(shape_type(b->program, &shape), shape.dims[0], ranks);
   Value table = build(b, OP_CONSTANT, NO_VALUES, shape, ATTRS({"value", dense}));
-  return build_take(b, table, 0, own_position(l->positions, &r->group));
+  return build_take(b, table, 0, own_position(positions, group));
 }
 
-// The places of this rank's share that are in a message, and where each stands in it.
-typedef struct {
-  Value is_sent, slots;
-} MessagePlaces;
+// Which places of this rank's share under `own` the peer has under `other`.
+static Value shared_with(Positions *positions, const DimSharding *own, const DimSharding *other,
+                         Value peer) {
+  Builder *b = preamble_builder(positions);
+  Value shared = build_holds(b, other, peer, own_indices(positions, own));
+  shared = both_masks(b, shared, compared(b, peer, "ge", 0));
+  return both_masks(b, shared, own_mask(positions, own));
+}
 
-static MessagePlaces message_places(const GroupLauncher *l, const DimSharding *own,
-                                    const DimSharding *other, Value peer) {
-  Builder *b = l->b;
-  Value shared = build_holds(b, other, peer, own_indices(l->positions, own));
-  shared = both_masks(b, shared, own_mask(l->positions, own));
-  Value ones = build_cast(b, shared, SHARDC_I64);
+// Numbers the true elements from 0. The others get `otherwise`.
+static Value numbered(Builder *b, Value mask, int64_t otherwise) {
+  Value ones = build_cast(b, mask, SHARDC_I64);
   Value counts = build(b, OP_SCAN, VALUES(ones), shape_of(b->program, ones),
                        ATTRS(text_attr(b, "kind", "sum"), number_attr(b, "dim", 0)));
-  return (MessagePlaces){shared, minus(b, counts, ones)};
+  return build_where(b, mask, minus(b, counts, ones), build_integer(b, SHARDC_I64, otherwise));
 }
 
-static Value pack(const GroupLauncher *l, const Rounds *r, const PermuteRound *round) {
-  Builder *b = l->b;
-  Value message = r->tensor->value, peer = own_peer(l, r, round->targets);
+static RoundIndices build_round(Positions *positions, const RoundSchedule *schedule,
+                                const PermuteRound *round) {
+  Builder *b = preamble_builder(positions);
+  const AxisList *group = &schedule->group;
+  RoundIndices indices = {
+      {OP_GROUP_PERMUTE, *group,
+       .sources = ints_attr(b->program->context, round->sources, axes_ranks(group))}};
+  Value source = own_peer(positions, group, round->sources);
+  Value target = own_peer(positions, group, round->targets);
   Equation equation = lookup_along(1, 0);
-  for (unsigned dims = r->dims; dims; dims &= dims - 1) {
+  for (unsigned dims = schedule->dims; dims; dims &= dims - 1) {
     int dim = __builtin_ctz(dims);
-    const DimSharding *from = r->tensor->from->dims[dim];
-    MessagePlaces places = message_places(l, from, r->tensor->to->dims[dim], peer);
-    Value slots = build_where(b, places.is_sent, places.slots, build_integer(b, SHARDC_I64, -1));
-    Value picks = build_full(b, (Shape){SHARDC_I64, 1, {round->sizes[dim]}}, 0);
-    picks = build_scatter(b, "set", &equation, picks, build_count_up(b, padded_size(from)),
-                          VALUES(slots), "drop");
-    message = build_take(b, message, dim, picks);
+    const DimSharding *from = schedule->from->dims[dim], *to = schedule->to->dims[dim];
+    Value slots = numbered(b, shared_with(positions, from, to, target), -1);
+    Value zeros = build_full(b, (Shape){SHARDC_I64, 1, {round->sizes[dim]}}, 0);
+    indices.picks[dim] = build_scatter(b, "set", &equation, zeros,
+                                       build_count_up(b, padded_size(from)), VALUES(slots), "drop");
+    indices.arrives[dim] = shared_with(positions, to, from, source);
+    indices.slots[dim] = numbered(b, indices.arrives[dim], 0);
   }
-  return message;
+  return indices;
 }
 
-static Value unpack(const GroupLauncher *l, const Rounds *r, const PermuteRound *round,
-                    Value share) {
-  Builder *b = l->b;
-  const Layout *to = r->tensor->to;
-  Value message = round->message, peer = own_peer(l, r, round->sources);
-  Value arrives = compared(b, peer, "ge", 0);
-  for (unsigned dims = r->dims; dims; dims &= dims - 1) {
-    int dim = __builtin_ctz(dims);
-    MessagePlaces places = message_places(l, to->dims[dim], r->tensor->from->dims[dim], peer);
-    message =
-        build_take(b, message, dim, with_integer(b, OP_MIN, places.slots, round->sizes[dim] - 1));
-    arrives = both_masks(b, arrives, build_along(b, places.is_sent, dim, to->rank));
-  }
-  // What the first round does not bring, a later one does, or it is padding.
-  return share.ptr ? build_where(b, arrives, message, share) : message;
-}
-
-static void find_group(const Mesh *mesh, Rounds *r) {
-  const Layout *from = r->tensor->from, *to = r->tensor->to;
-  unsigned named = 0;
-  for (unsigned dims = r->dims; dims; dims &= dims - 1) {
-    AxisList old = dim_axes(from->dims[__builtin_ctz(dims)]);
-    AxisList new = dim_axes(to->dims[__builtin_ctz(dims)]);
-    named |= mesh_axes_of(mesh, &old) | mesh_axes_of(mesh, &new);
-  }
-  r->group = whole_axes(mesh, named);
-  r->replicas = axes_without(r->group, &from->pending);
-  for (int dim = 0; dim < from->rank; dim++) {
-    AxisList used = dim_axes(from->dims[dim]);
-    r->replicas = axes_without(r->replicas, &used);
-  }
-}
-
-Rounds *start_rounds(GroupLauncher *l, const MovedTensor *tensor) {
+// All tensors of a function that make the same change share one array of RoundIndices.
+static GArray *rounds_of(const GroupLauncher *l, const MovedTensor *tensor) {
   Program *program = l->b->program;
-  Rounds *r = g_new(Rounds, 1);
-  *r =
-      (Rounds){tensor, differing_dims(tensor->from, tensor->to), .rounds = NEW_ARRAY(PermuteRound)};
-  find_group(&program->mesh, r);
-  schedule_rounds(r);
-  // Rank 0 holds the first element in any layout, so round 0 is never empty.
-  FOR_EACH_ITEM(PermuteRound, round, r->rounds) {
-    round->message = pack(l, r, round);
-    MlirAttribute sources = ints_attr(program->context, round->sources, axes_ranks(&r->group));
-    if (round != round_at(r, 0))
-      request(l, (GroupCall){OP_GROUP_PERMUTE, r->group, .sources = sources}, &round->message);
+  const Layout *pair[] = {tensor->from, tensor->to};
+  const void *key = program_intern(program, (const void *)pair, sizeof pair);
+  GArray *rounds = g_hash_table_lookup(l->known_rounds, key);
+  if (rounds)
+    return rounds;
+  rounds = NEW_ARRAY(RoundIndices);
+  g_auto(RoundSchedule) schedule = schedule_rounds(&program->mesh, tensor->from, tensor->to);
+  FOR_EACH_ITEM(PermuteRound, round, schedule.rounds) {
+    RoundIndices indices = build_round(l->positions, &schedule, round);
+    g_array_append_val(rounds, indices);
   }
-  return r;
+  g_hash_table_insert(l->known_rounds, (void *)key, rounds);
+  return rounds;
 }
 
-Value finish_rounds(const GroupLauncher *l, Rounds *r) {
-  Value share = NO_VALUE;
-  FOR_EACH_ITEM(PermuteRound, round, r->rounds) {
-    share = unpack(l, r, round, share);
-    g_free(round->sources);
-    g_free(round->targets);
+static Value take_all(Builder *b, Value x, const Value indices[MAX_RANK]) {
+  for (int dim = 0; dim < MAX_RANK; dim++)
+    if (indices[dim].ptr)
+      x = build_take(b, x, dim, indices[dim]);
+  return x;
+}
+
+Value *start_rounds(GroupLauncher *l, const MovedTensor *tensor) {
+  GArray *rounds = rounds_of(l, tensor);
+  Value *messages = g_new(Value, rounds->len);
+  for (guint i = 0; i < rounds->len; i++) {
+    const RoundIndices *round = &g_array_index(rounds, RoundIndices, i);
+    messages[i] = take_all(l->b, tensor->value, round->picks);
+    if (i > 0)
+      request(l, round->permute, &messages[i]);
   }
-  g_array_unref(r->rounds);
-  g_free(r);
+  return messages;
+}
+
+Value finish_rounds(const GroupLauncher *l, const MovedTensor *tensor, const Value *messages) {
+  Builder *b = l->b;
+  GArray *rounds = rounds_of(l, tensor);
+  // What the first round does not bring, a later one does, or it is padding.
+  Value share = take_all(b, messages[0], g_array_index(rounds, RoundIndices, 0).slots);
+  for (guint i = 1; i < rounds->len; i++) {
+    const RoundIndices *round = &g_array_index(rounds, RoundIndices, i);
+    Value arrives = NO_VALUE;
+    for (int dim = 0; dim < tensor->to->rank; dim++)
+      if (round->arrives[dim].ptr)
+        arrives =
+            both_masks(b, arrives, build_along(b, round->arrives[dim], dim, tensor->to->rank));
+    share = build_where(b, arrives, take_all(b, messages[i], round->slots), share);
+  }
   return share;
 }

@@ -11,6 +11,9 @@
 
 #include <math.h>
 
+// The forward op has any class weights in the place of LSE.
+enum { LOGITS, TARGETS, LSE, GRAD, WEIGHTS, MAX_OPERANDS };
+
 static Value class_weights(Op op) {
   return optional_operand(op, op_kind(op) == OP_CROSS_ENTROPY_BACKWARD ? 4 : 2);
 }
@@ -270,13 +273,13 @@ static Value all_class_weights(Builder *b, Op op, Size classes) {
 }
 
 // `weights` are those of the logits at hand. Those that are not `held` are -inf.
-static Value build_stats(Builder *b, Op op, Value target_logits, Value weights, Value held) {
+static Value build_stats(Builder *b, Op op, Value picked, Value weights, Value held) {
   Value x = widened(b, operand(op, 0));
   int last = rank_of(x) - 1;
   Value fields[LOSS_FIELDS] = {[LOSS_MAX] = shifting_max(b, x, last)};
   Value shifted = minus(b, x, finite_or_zero(b, fields[LOSS_MAX]));
   fields[LOSS_SUM] = build_reduce(b, "sum", build_unary(b, OP_EXP, shifted), 1U << last, true);
-  fields[LOSS_TARGET] = widened(b, target_logits);
+  fields[LOSS_TARGET] = widened(b, picked);
   if (stat_count(op) == LOSS_FIELDS) {
     Value gaps = masked(b, held, times(b, build_unary(b, OP_NEG, shifted), weights), 0);
     fields[LOSS_GAPS] = build_reduce(b, "sum", gaps, 1U << last, true);
@@ -300,13 +303,18 @@ static const DimSharding *class_sharding(const LocalOp *l) {
   return l->layouts[0]->dims[l->layouts[0]->rank - 1];
 }
 
+// Each row's, or 0 if another rank has it.
+static Value target_logits(const LocalOp *l) {
+  Value targets = operand(l->op, TARGETS);
+  Equation equation = target_lookup(targets, true);
+  return build_local_gather(l, &equation, operand(l->op, LOGITS), l->layouts[LOGITS], &targets);
+}
+
 static void localize_stats(LocalOp *l) {
   Builder *b = l->b;
   Op op = l->op;
   const DimSharding *classes = class_sharding(l);
-  Equation equation = target_lookup(operand(op, 1), true);
-  Value picked =
-      build_local_gather(l, &equation, operand(op, 0), l->layouts[0], (Value[]){operand(op, 1)});
+  Value picked = target_logits(l);
   Value weights = build_take(b, all_class_weights(b, op, dim_size(classes)), 0,
                              own_indices(l->positions, classes));
   mask_operand(l, 0, COMBINE_MAX);
@@ -347,17 +355,48 @@ static bool decompose_backward(Builder *b, Op op, Value *results) {
   return true;
 }
 
+// The same without smoothing, in half as many passes over the logits, which counts on an engine
+// that runs op by op. All but the target get exp(logit - lse) times one number per row.
+static Value build_unsmoothed_backward(const LocalOp *l, Value classes, Value target_weight) {
+  Builder *b = l->b;
+  Op op = l->op;
+  Shape column = shape_appended(rows_of(b, op), 1);
+  Value logits = operand(op, LOGITS), targets = operand(op, TARGETS);
+  Value share = build_reshape(b, times(b, target_weight, operand(op, GRAD)), column);
+  Value lse = stats_field(b, operand(op, LSE), LSE_VALUE, column);
+  Value remainder = stats_field(b, operand(op, LSE), LSE_REMAINDER, column);
+  Value scale = over(b, share, build_unary(b, OP_EXP, remainder));
+  Value dx[] = {logits,
+                build_reshape(b, target_logits(l), column)}; // of the others, and the target
+  for (int i = 0; i < 2; i++)
+    dx[i] = times(b, build_unary(b, OP_EXP, minus(b, widened(b, dx[i]), lse)), scale);
+  dx[1] = minus(b, dx[1], share);
+
+  Value picks =
+      build_compare(b, "eq", classes, build_reshape(b, build_cast(b, targets, SHARDC_I64), column));
+  Value counted = counted_rows(b, op, dim_size(class_sharding(l)));
+  if (counted.ptr) { // the other rows get a zero from dx[1] throughout
+    counted = build_reshape(b, counted, column);
+    picks = build_binary(b, OP_OR, picks, build_unary(b, OP_NOT, counted));
+    dx[1] = kept_where(b, counted, dx[1]);
+  }
+  return build_where(b, picks, build_cast(b, dx[1], dtype_of(logits)),
+                     build_cast(b, dx[0], dtype_of(logits)));
+}
+
 static void localize_backward(LocalOp *l) {
   Builder *b = l->b;
   Op op = l->op;
   Size count = dim_size(class_sharding(l));
-  Value targets = operand(op, 1), weight = build_full(b, rows_of(b, op), 1);
+  Value targets = operand(op, TARGETS), weight = build_full(b, rows_of(b, op), 1);
   if (class_weights(op).ptr && count > 0)
     weight = weights_at(b, class_weights(op), clamp_indices(b, targets, count), NULL);
   if (checks_indices(op))
     weight = masked(b, indices_in_range(b, targets, count), weight, NAN);
-  l->results[0] =
-      build_backward(b, op, own_indices(l->positions, class_sharding(l)), count, weight);
+  Value classes = own_indices(l->positions, class_sharding(l));
+  l->results[0] = attr_float(op, "label_smoothing", 0) > 0
+                      ? build_backward(b, op, classes, count, weight)
+                      : build_unsmoothed_backward(l, classes, weight);
 }
 
 static Domain target_domain(Program *program, Op op, int index) {
@@ -367,9 +406,6 @@ static Domain target_domain(Program *program, Op op, int index) {
 }
 
 // Folds: both ops take their logits in any shape and float type
-
-// The forward op has any class weights in the place of LSE.
-enum { LOGITS, TARGETS, LSE, GRAD, WEIGHTS, MAX_OPERANDS };
 
 static bool absorb_flattening(Builder *b, Op op, Value *results) {
   ReshapeRuns runs;

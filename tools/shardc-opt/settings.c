@@ -65,6 +65,17 @@ static gboolean on_print(const char *flag, const char *text, void *data, GError 
   return true;
 }
 
+static void add_pass_flags(GOptionGroup *group, bool optional) {
+  FOR_EACH_PASS(pass) {
+    const GOptionEntry entry[] = {
+        {pass->flag, 0, G_OPTION_FLAG_NO_ARG, G_OPTION_ARG_CALLBACK, on_pass, pass->summary},
+        {NULL}};
+    // The pipeline runs some passes twice.
+    if (pass->is_optional == optional && find_pass(pass->flag) == pass)
+      g_option_group_add_entries(group, entry);
+  }
+}
+
 static GOptionGroup *own_flags(Settings *s) {
   const GOptionEntry entries[] = {
       {"output", 'o', 0, G_OPTION_ARG_FILENAME, &s->output, "Write the result here", "FILE"},
@@ -87,13 +98,8 @@ static GOptionGroup *own_flags(Settings *s) {
       {"mlir-timing", 0, 0, G_OPTION_ARG_NONE, &s->timing, "Report the time of each pass"},
       {NULL}};
   GOptionGroup *group = flag_group(entries, s);
-  FOR_EACH_PASS(pass) {
-    const GOptionEntry entry[] = {
-        {pass->flag, 0, G_OPTION_FLAG_NO_ARG, G_OPTION_ARG_CALLBACK, on_pass, pass->summary},
-        {NULL}};
-    if (find_pass(pass->flag) == pass) // the pipeline runs some passes twice
-      g_option_group_add_entries(group, entry);
-  }
+  add_pass_flags(group, false); // so that the help lists the pipeline first, in its order
+  add_pass_flags(group, true);
   return group;
 }
 

@@ -31,41 +31,9 @@ static Attr groups_attr(Builder *b, Op op) {
   return table_attr(b, "replica_groups", table, ranks / members, members);
 }
 
-// A collective with the groups of `op`, and its reduction if it has one.
-static Op build_launch(Builder *b, const char *name, Op op, const Value *operands,
-                       const MlirType *types, int count, Attr dimension) {
-  const char *kind = attr_string(op, "kind");
-  Op launch = build_named(b, name, operands, count, types, count,
-                          ATTRS(groups_attr(b, op), channel_attr(b), dimension,
-                                {"use_global_device_ids", flag_attr(b->program->context, true)}),
-                          kind != NULL);
-  if (kind)
-    add_combiner_region(b, launch, kind, dtype_of(operands[0]));
-  return launch;
-}
-
-static bool spell_variadic(Builder *b, const char *name, Op op, Attr dimension, Value *results) {
-  g_autofree Value *operands = g_new(Value, operand_count(op));
-  g_autofree MlirType *types = g_new(MlirType, operand_count(op));
-  int count = copy_operands(op, operands);
-  for (int i = 0; i < count; i++)
-    types[i] = type_of(result(op, i));
-  copy_results(build_launch(b, name, op, operands, types, count, dimension), results);
-  return true;
-}
-
-static bool spell_all_reduce(Builder *b, Op op, Value *results) {
-  return spell_variadic(b, "stablehlo.all_reduce", op, (Attr){0}, results);
-}
-
-static bool spell_all_gather(Builder *b, Op op, Value *results) {
-  return spell_variadic(b, "stablehlo.all_gather", op, number_attr(b, "all_gather_dim", 0),
-                        results);
-}
-
-// The other collectives take one tensor. Several operands become the columns of a matrix, whose
-// `rows` are the blocks of their first dimension: 8x3 and 4x5 in four rows give 4x6 and 4x5, so
-// 4x11.
+// A launch takes one tensor: StableHLO's reduce_scatter has no other form, and XLA fails on the
+// other variadic collectives under shard_map. So several operands become the columns of a matrix,
+// whose `rows` are the blocks of their first dimension: 8x3 and 4x5 in four rows are 4x6 and 4x5.
 static Value build_packed(Builder *b, Op op, int rows) {
   if (operand_count(op) == 1)
     return operand(op, 0);
@@ -90,15 +58,46 @@ static bool unpack(Builder *b, Op op, Value packed, Value *results) {
   return true;
 }
 
+// A collective on `packed` whose result has `rows`, with the groups and any reduction of `op`.
+static Value build_launch(Builder *b, const char *name, Op op, Value packed, Size rows,
+                          Attr dimension) {
+  const char *kind = attr_string(op, "kind");
+  Shape shape = shape_of(b->program, packed);
+  shape.dims[0] = rows;
+  Op launch =
+      build_named(b, name, VALUES(packed), COUNTED(MlirType, shape_type(b->program, &shape)),
+                  ATTRS(groups_attr(b, op), channel_attr(b), dimension,
+                        {"use_global_device_ids", flag_attr(b->program->context, true)}),
+                  kind != NULL);
+  if (kind)
+    add_combiner_region(b, launch, kind, shape.type);
+  return result(launch, 0);
+}
+
+static Size rows_of(Builder *b, Value packed) {
+  return shape_of(b->program, packed).dims[0];
+}
+
+static bool spell_all_reduce(Builder *b, Op op, Value *results) {
+  Value packed = build_packed(b, op, 1);
+  Value total = build_launch(b, "stablehlo.all_reduce", op, packed, rows_of(b, packed), (Attr){0});
+  return unpack(b, op, total, results);
+}
+
+static bool spell_all_gather(Builder *b, Op op, Value *results) {
+  Value packed = build_packed(b, op, 1);
+  Value all =
+      build_launch(b, "stablehlo.all_gather", op, packed, rows_of(b, packed) * member_count(b, op),
+                   number_attr(b, "all_gather_dim", 0));
+  return unpack(b, op, all, results);
+}
+
 static bool spell_reduce_scatter(Builder *b, Op op, Value *results) {
   int members = member_count(b, op);
   Value packed = build_packed(b, op, members);
-  Shape block = shape_of(b->program, packed);
-  block.dims[0] /= members;
-  MlirType type = shape_type(b->program, &block);
-  Op launch = build_launch(b, "stablehlo.reduce_scatter", op, &packed, &type, 1,
-                           number_attr(b, "scatter_dimension", 0));
-  return unpack(b, op, result(launch, 0), results);
+  Value block = build_launch(b, "stablehlo.reduce_scatter", op, packed,
+                             rows_of(b, packed) / members, number_attr(b, "scatter_dimension", 0));
+  return unpack(b, op, block, results);
 }
 
 static bool spell_all_to_all(Builder *b, Op op, Value *results) {

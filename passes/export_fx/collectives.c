@@ -151,7 +151,7 @@ static Call *spell_wait(Speller *s, Op wait) {
   return call_of(s, result(wait, 0));
 }
 
-const SpellingRow collective_spellings[] = {
+const SpellingRow fx_collective_spellings[] = {
     {OP_GROUP_ALL_REDUCE, spell_launch},
     {OP_GROUP_ALL_GATHER, spell_launch},
     {OP_GROUP_REDUCE_SCATTER, spell_launch},

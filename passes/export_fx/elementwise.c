@@ -164,7 +164,7 @@ static Call *spell_bitcast(Speller *s, Op op) {
   return as_view(emit(s->listing, shape, ".view", "%v, %t", operand_call(s, op, 0), shape.type));
 }
 
-const SpellingRow elementwise_spellings[] = {
+const SpellingRow fx_elementwise_spellings[] = {
     {OP_ADD, spell_add},
     {OP_MUL, spell_method},
     {OP_SUB, spell_method},

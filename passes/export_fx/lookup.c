@@ -195,7 +195,7 @@ static Call *spell_embedding_backward(Speller *s, Op op) {
   return emit_convert(s->listing, sum, shape.type);
 }
 
-const SpellingRow lookup_spellings[] = {
+const SpellingRow fx_lookup_spellings[] = {
     {OP_GATHER, spell_gather},
     {OP_SCATTER, spell_scatter},
     {OP_EMBEDDING, spell_embedding},

@@ -208,7 +208,7 @@ static Call *spell_attention_backward(Speller *s, Op op) {
   return call_of(s, result(op, QUERY));
 }
 
-const SpellingRow network_spellings[] = {
+const SpellingRow fx_network_spellings[] = {
     {OP_SOFTMAX, spell_softmax},
     {OP_LOG_SOFTMAX, spell_softmax},
     {OP_SOFTMAX_BACKWARD, spell_softmax_backward},

@@ -95,9 +95,9 @@ static Call *spell_kernel(Speller *s, Op op) {
 }
 
 static Spelling *find_spelling(Op op) {
-  static const SpellingRow *const tables[] = {elementwise_spellings, tensor_spellings,
-                                              lookup_spellings, network_spellings,
-                                              collective_spellings};
+  static const SpellingRow *const tables[] = {fx_elementwise_spellings, fx_tensor_spellings,
+                                              fx_lookup_spellings, fx_network_spellings,
+                                              fx_collective_spellings};
   OpKind kind = op_kind(op);
   for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
     for (const SpellingRow *row = tables[i]; row->spell; row++)

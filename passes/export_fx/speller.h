@@ -24,8 +24,8 @@ typedef struct {
   Spelling *spell; // NULL ends a table
 } SpellingRow;
 
-extern const SpellingRow elementwise_spellings[], tensor_spellings[], lookup_spellings[],
-    network_spellings[], collective_spellings[];
+extern const SpellingRow fx_elementwise_spellings[], fx_tensor_spellings[], fx_lookup_spellings[],
+    fx_network_spellings[], fx_collective_spellings[];
 
 Call *call_of(Speller *s, Value value);
 void define_value(Speller *s, Value value, Call *call);

@@ -183,7 +183,7 @@ static Call *spell_argsort(Speller *s, Op op) {
   return emit_convert(s->listing, x, shape.type);
 }
 
-const SpellingRow tensor_spellings[] = {
+const SpellingRow fx_tensor_spellings[] = {
     {OP_CONSTANT, spell_constant},
     {OP_RANK, spell_rank},
     {OP_IOTA, spell_iota},

@@ -13,8 +13,8 @@ MODULE = """
 !rows = tensor<4x2xf32>
 !logits = tensor<4x10xf32>
 spmd.mesh <["x"=4]>
-func.func @main(%table: !table {spmd.sharding = #spmd.sharding<[{AXIS}, {}]>}, %ids: !ids,
-                %logits: !logits {spmd.sharding = #spmd.sharding<[{}, {AXIS}]>})
+func.func @lookups(%table: !table {spmd.sharding = #spmd.sharding<[{AXIS}, {}]>}, %ids: !ids,
+                   %logits: !logits {spmd.sharding = #spmd.sharding<[{}, {AXIS}]>})
     -> (!rows, !table, tensor<4xf32>) {
   %rows = spmd.embedding %table, %ids : (!table, !ids) -> !rows
   %sums = spmd.embedding_backward %rows, %ids : (!rows, !ids) -> !table

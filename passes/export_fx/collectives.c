@@ -52,13 +52,13 @@ static Call *emit_reordered(Speller *s, Op op, Call *x, bool to_members) {
                       group_json(s, op, "order")));
 }
 
-static Call *emit_contiguous(Listing *listing, Call *x) {
+static Call *emit_contiguous(CallListing *listing, Call *x) {
   return as_view(emit(listing, x->shape, ".contiguous", "%v", x));
 }
 
 // The tensors travel side by side, in a matrix with a row for each block.
 static Call *launch_exchange(Speller *s, Op op, Call **inputs) {
-  Listing *listing = s->listing;
+  CallListing *listing = s->listing;
   bool permutes = op_kind(op) == OP_GROUP_PERMUTE;
   int members = member_count(s, op), count = operand_count(op);
   Shape shape = {sent_type(op), 2, {permutes ? 1 : members, 0}};
@@ -80,7 +80,7 @@ static Call *launch_exchange(Speller *s, Op op, Call **inputs) {
 }
 
 static Call *launch_coalesced(Speller *s, Op op, Call **inputs) {
-  Listing *listing = s->listing;
+  CallListing *listing = s->listing;
   int members = member_count(s, op), count = operand_count(op);
   const char *kind = attr_string(op, "kind"), *group = group_json(s, op, "group");
   for (int i = 0; i < count; i++) {
@@ -108,7 +108,7 @@ static Call *spell_launch(Speller *s, Op op) {
   return holding_inputs((is_exchange(s, op) ? launch_exchange : launch_coalesced)(s, op, inputs));
 }
 
-static Call *emit_wait(Listing *listing, Call *x) {
+static Call *emit_wait(CallListing *listing, Call *x) {
   return as_view(emit(listing, x->shape, "_c10d_functional.wait_tensor", "%v", x));
 }
 
@@ -129,7 +129,7 @@ static Call *finish_exchange(Speller *s, Op launch) {
 }
 
 static Call *spell_wait(Speller *s, Op wait) {
-  Listing *listing = s->listing;
+  CallListing *listing = s->listing;
   Op launch = defining_op(operand(wait, 0));
   Call *matrix = is_exchange(s, launch) ? finish_exchange(s, launch) : NULL;
   int64_t column = 0;

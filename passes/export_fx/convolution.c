@@ -41,7 +41,7 @@ static bool read_padding(Op op, int64_t *padding) {
 
 // Extends the way by one op, on the side of the windows.
 static bool extend(Program *program, Unfolding *u, Op op, Value windows) {
-  Windows found;
+  WindowGrid found;
   int64_t padding[MAX_RANK];
   Shape from = shape_of(program, u->windows), to = shape_of(program, windows);
   if (op_kind(op) == OP_PAD || op_kind(op) == OP_SLICE) {

@@ -24,11 +24,11 @@ static bool is_held_signed(DType type) {
   return held_type(type) != type;
 }
 
-static Call *emit_binary(Listing *listing, Shape shape, const char *method, Call *x, Call *y) {
+static Call *emit_binary(CallListing *listing, Shape shape, const char *method, Call *x, Call *y) {
   return as_in_place(emit(listing, shape, method, "%v, %o", x, y));
 }
 
-Call *emit_order_flip(Listing *listing, Call *x, DType type) {
+Call *emit_order_flip(CallListing *listing, Call *x, DType type) {
   if (!is_held_signed(type))
     return x;
   int64_t top_bit = (int64_t)(UINT64_C(1) << (dtype_bits(type) - 1));

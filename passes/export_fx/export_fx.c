@@ -95,7 +95,7 @@ typedef struct {
   GHashTable *unpadded; // the placeholder of each argument
 } GraphPrinter;
 
-static Call *emit_type_view(Listing *listing, Call *x, DType type) {
+static Call *emit_type_view(CallListing *listing, Call *x, DType type) {
   return as_view(emit(listing, x->shape, ".view", "%v, '$%s'", x, dtype_name(type)));
 }
 
@@ -130,7 +130,7 @@ static Call *emit_result(GraphPrinter *p, Value value, int index, GHashTable *re
 
 static bool print_graph(Program *program, const Options *options, Op function, const Passes *passes,
                         bool backward, GString *out) {
-  g_auto(Listing) listing = listing_new(program);
+  g_auto(CallListing) listing = listing_new(program);
   g_autoptr(GHashTable) calls = g_hash_table_new(NULL, NULL);
   g_autoptr(GHashTable) unpadded = g_hash_table_new(NULL, NULL);
   GraphPrinter p = {{program, options->target, &listing, calls}, function, unpadded};

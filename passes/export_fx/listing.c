@@ -14,11 +14,11 @@ static void call_free(void *item) {
   g_free(call);
 }
 
-Listing listing_new(Program *program) {
-  return (Listing){program, g_ptr_array_new_with_free_func(call_free)};
+CallListing listing_new(Program *program) {
+  return (CallListing){program, g_ptr_array_new_with_free_func(call_free)};
 }
 
-void listing_clear(Listing *listing) {
+void listing_clear(CallListing *listing) {
   g_ptr_array_unref(listing->calls);
 }
 
@@ -124,7 +124,7 @@ static void append_argument(Program *program, Call *call, char directive, va_lis
   }
 }
 
-Call *emit(Listing *listing, Shape shape, const char *target, const char *format, ...) {
+Call *emit(CallListing *listing, Shape shape, const char *target, const char *format, ...) {
   Call *call = g_new(Call, 1);
   *call = (Call){shape, target, g_string_new("["), g_ptr_array_new(), .storage = call};
   va_list values;
@@ -172,13 +172,13 @@ Call *holding_inputs(Call *call) {
 
 // ---- Views, and other small calls
 
-Call *emit_item(Listing *listing, Call *tuple, int index, Shape shape) {
+Call *emit_item(CallListing *listing, Call *tuple, int index, Shape shape) {
   Call *item = emit(listing, shape, "operator.getitem", "%v, %d", tuple, index);
   item->is_shared = tuple->is_shared;
   return item;
 }
 
-Call *emit_reshape(Listing *listing, Call *x, Shape shape) {
+Call *emit_reshape(CallListing *listing, Call *x, Shape shape) {
   shape.type = x->shape.type;
   if (!same_dims(&x->shape, &shape) && g_str_equal(x->target, ".reshape"))
     x = input_of(x, 0);
@@ -195,7 +195,7 @@ Call *emit_reshape(Listing *listing, Call *x, Shape shape) {
   return as_view(emit(listing, shape, ".reshape", "%v, %S", x, &shape));
 }
 
-Call *emit_expand(Listing *listing, Call *x, Shape shape) {
+Call *emit_expand(CallListing *listing, Call *x, Shape shape) {
   shape.type = x->shape.type;
   if (shape_elements(&shape) == shape_elements(&x->shape))
     return emit_reshape(listing, x, shape);
@@ -204,7 +204,7 @@ Call *emit_expand(Listing *listing, Call *x, Shape shape) {
   return call;
 }
 
-Call *emit_permute(Listing *listing, Call *x, const int64_t *dims) {
+Call *emit_permute(CallListing *listing, Call *x, const int64_t *dims) {
   Shape shape = x->shape;
   bool moves = false;
   for (int64_t dim = 0, previous = -1; dim < shape.rank; dim++) {
@@ -218,7 +218,7 @@ Call *emit_permute(Listing *listing, Call *x, const int64_t *dims) {
                : emit_reshape(listing, x, shape);
 }
 
-Call *emit_slice(Listing *listing, Call *x, int dim, int64_t start, int64_t count, int64_t step) {
+Call *emit_slice(CallListing *listing, Call *x, int dim, int64_t start, int64_t count, int64_t step) {
   if (count == x->shape.dims[dim])
     return x;
   Shape shape = x->shape;
@@ -230,13 +230,13 @@ Call *emit_slice(Listing *listing, Call *x, int dim, int64_t start, int64_t coun
                       start + (count - 1) * step + 1, step));
 }
 
-Call *emit_convert(Listing *listing, Call *x, DType type) {
+Call *emit_convert(CallListing *listing, Call *x, DType type) {
   return held_type(type) == held_type(x->shape.type)
              ? x
              : emit(listing, shape_retyped(x->shape, type), ".to", "%v, %t", x, type);
 }
 
-Call *emit_aligned(Listing *listing, Call *x, const char *term, const char *target) {
+Call *emit_aligned(CallListing *listing, Call *x, const char *term, const char *target) {
   int64_t dims[MAX_RANK];
   Shape shape = {x->shape.type, (int)strlen(target)};
   for (int dim = 0, count = 0; dim < shape.rank; dim++) {
@@ -248,14 +248,14 @@ Call *emit_aligned(Listing *listing, Call *x, const char *term, const char *targ
   return emit_reshape(listing, emit_permute(listing, x, dims), shape);
 }
 
-Call *emit_full(Listing *listing, Shape shape, const char *literal) {
+Call *emit_full(CallListing *listing, Shape shape, const char *literal) {
   Call *call = emit(listing, shape, "torch.full", "%S, %s; 'dtype': %t, 'device': '$device'",
                     &shape, literal, shape.type);
   call->literal = shape.rank ? NULL : literal;
   return call;
 }
 
-Call *emit_range(Listing *listing, int64_t count) {
+Call *emit_range(CallListing *listing, int64_t count) {
   return emit(listing, (Shape){SHARDC_I64, 1, {count}}, "torch.arange", "%l; 'device': '$device'",
               count);
 }
@@ -264,8 +264,10 @@ Call *emit_range(Listing *listing, int64_t count) {
 
 static bool may_overwrite(const Call *call, guint index) {
   const Call *input = input_of(call, index), *storage = input->storage;
-  FOR_EACH_POINTER(Call, other, *call->inputs) {
-    if (other != input && other->storage == storage)
+  for (guint i = 0; i < call->inputs->len; i++) {
+    // x * x reads each element only where it writes it, but x + x @ w does not.
+    bool is_harmless = i == index || (input_of(call, i) == input && call->in_place == OVER_EITHER);
+    if (input_of(call, i)->storage == storage && !is_harmless)
       return false;
   }
   return !storage->is_shared && storage->last_reader == call && !input->overlaps &&
@@ -284,7 +286,7 @@ static bool choose_in_place(Call *call) {
   return true;
 }
 
-void listing_print(Listing *listing, Call **results, int count, GString *out) {
+void listing_print(CallListing *listing, Call **results, int count, GString *out) {
   emit(listing, (Shape){0}, "output", "[%V]", results, count)->is_used = true;
   for (guint i = listing->calls->len; i-- > 0;) {
     Call *call = listing->calls->pdata[i];

@@ -28,11 +28,11 @@ struct Call {
 typedef struct {
   Program *program;
   GPtrArray *calls;
-} Listing;
+} CallListing;
 
-Listing listing_new(Program *program);
-void listing_clear(Listing *listing);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Listing, listing_clear)
+CallListing listing_new(Program *program);
+void listing_clear(CallListing *listing);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(CallListing, listing_clear)
 
 // Appends a call that returns new memory. `format` is the JSON of its arguments, with ' for a
 // quote, and after any semicolon that of its keyword arguments. It may hold:
@@ -42,7 +42,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Listing, listing_clear)
 //   %d  an int      %l  an int64_t       %S  a Shape *: its dimensions
 //   %f  a double    %b  a bool           %t  a DType
 //   %s  text that is JSON already        %q  any text, as a string
-Call *emit(Listing *listing, Shape shape, const char *target, const char *format, ...);
+Call *emit(CallListing *listing, Shape shape, const char *target, const char *format, ...);
 
 // Each of these says more about a call, and returns it.
 Call *as_view(Call *call);        // it may return the memory of its first input
@@ -51,18 +51,18 @@ Call *as_in_place(Call *call);    // with "_" after its target, it would overwri
 Call *holding_inputs(Call *call); // it may read or return its inputs' memory later
 
 // Result `index` of a call that returns several tensors.
-Call *emit_item(Listing *listing, Call *tuple, int index, Shape shape);
+Call *emit_item(CallListing *listing, Call *tuple, int index, Shape shape);
 
 // These return `x` itself where they would change nothing.
-Call *emit_reshape(Listing *listing, Call *x, Shape shape); // keeps x's element type
-Call *emit_expand(Listing *listing, Call *x, Shape shape);  // likewise
-Call *emit_permute(Listing *listing, Call *x, const int64_t *dims);
-Call *emit_slice(Listing *listing, Call *x, int dim, int64_t start, int64_t count, int64_t step);
-Call *emit_convert(Listing *listing, Call *x, DType type); // as PyTorch converts
+Call *emit_reshape(CallListing *listing, Call *x, Shape shape); // keeps x's element type
+Call *emit_expand(CallListing *listing, Call *x, Shape shape);  // likewise
+Call *emit_permute(CallListing *listing, Call *x, const int64_t *dims);
+Call *emit_slice(CallListing *listing, Call *x, int dim, int64_t start, int64_t count, int64_t step);
+Call *emit_convert(CallListing *listing, Call *x, DType type); // as PyTorch converts
 // `x`, whose dimensions `term` names, in the order of `target` and with 1 for its other letters.
-Call *emit_aligned(Listing *listing, Call *x, const char *term, const char *target);
-Call *emit_full(Listing *listing, Shape shape, const char *literal);
-Call *emit_range(Listing *listing, int64_t count); // 0, 1, ... as i64
+Call *emit_aligned(CallListing *listing, Call *x, const char *term, const char *target);
+Call *emit_full(CallListing *listing, Shape shape, const char *literal);
+Call *emit_range(CallListing *listing, int64_t count); // 0, 1, ... as i64
 
 // A number of this type as JSON, which lives as long as the program.
 const char *float_literal(Program *program, double value);
@@ -73,4 +73,4 @@ const char *integer_literal(Program *program, DType type, int64_t value);
 DType held_type(DType type);
 
 // Appends the calls that `results` need, and an "output" that returns those.
-void listing_print(Listing *listing, Call **results, int count, GString *out);
+void listing_print(CallListing *listing, Call **results, int count, GString *out);

@@ -29,7 +29,7 @@ static Shape shape_in_order(Shape shape, const char *term, const char *order) {
   return ordered;
 }
 
-static Call *emit_pair(Listing *listing, const char *method, Call *x, Call *y) {
+static Call *emit_pair(CallListing *listing, const char *method, Call *x, Call *y) {
   Shape shape = x->shape;
   shape_broadcast(&shape, &y->shape);
   return emit(listing, shape, method, "%v, %v", x, y);
@@ -39,7 +39,7 @@ static Call *emit_pair(Listing *listing, const char *method, Call *x, Call *y) {
 // indices may vary along.
 static void merge_indices(Speller *s, Op op, const char *merged, const char *places, Shape shape,
                           FlatLookup *flat) {
-  Listing *listing = s->listing;
+  CallListing *listing = s->listing;
   Equation equation = equation_of(op);
   Shape input = shape_of(s->program, operand(op, 0));
   for (int term = 1; *merged; merged++) {
@@ -105,13 +105,13 @@ static Shape looked_up_shape(const FlatLookup *flat) {
 }
 
 // The order of the letters that PyTorch's unfold gives: the offset comes last.
-static void unfolded_term(const Equation *equation, const Windows *windows, Term term) {
+static void unfolded_term(const Equation *equation, const WindowGrid *windows, Term term) {
   g_strlcpy(term, equation->inputs[0], sizeof(Term));
   term[windows->dim] = windows->place;
   term_append(term, windows->offset);
 }
 
-static Call *spell_windows(Speller *s, Op op, const Windows *windows) {
+static Call *spell_windows(Speller *s, Op op, const WindowGrid *windows) {
   Equation equation = equation_of(op);
   Term term;
   unfolded_term(&equation, windows, term);
@@ -127,7 +127,7 @@ static Call *spell_windows(Speller *s, Op op, const Windows *windows) {
 }
 
 static Call *spell_gather(Speller *s, Op op) {
-  Windows windows;
+  WindowGrid windows;
   if (match_windows(s->program, op, &windows))
     return spell_windows(s, op, &windows);
   Call *x = operand_call(s, op, 0);
@@ -141,12 +141,12 @@ static Call *spell_gather(Speller *s, Op op) {
 }
 
 static Call *spell_scatter(Speller *s, Op op) {
-  Listing *listing = s->listing;
+  CallListing *listing = s->listing;
   Equation equation = equation_of(op);
   Shape shape = spelled_shape(s, op);
   Call *updates = operand_call(s, op, 1);
   bool adds = attr_is(op, "kind", "sum");
-  Windows windows;
+  WindowGrid windows;
   if (!shape_elements(&updates->shape))
     return operand_call(s, op, 0);
   if (adds && dtype_is_float(shape.type) && is_zeros(operand(op, 0)) &&

@@ -24,7 +24,7 @@ static int64_t letters_size(const Multiplied *x, const char *letters) {
 }
 
 // The operand as [batch, first, second], without the batch if that has one element.
-static Call *emit_matrix(Listing *listing, const Multiplied *x, const char *batch,
+static Call *emit_matrix(CallListing *listing, const Multiplied *x, const char *batch,
                          const char *first, const char *second) {
   // Merging letters that lie in order is a view, and the matrix is then transposed as a whole.
   bool is_transposed =
@@ -44,7 +44,7 @@ static Call *emit_matrix(Listing *listing, const Multiplied *x, const char *batc
 }
 
 // Adds up the letters that only this operand has.
-static void sum_own_letters(Listing *listing, Multiplied *x, const char *other,
+static void sum_own_letters(CallListing *listing, Multiplied *x, const char *other,
                             const char *output) {
   unsigned own = dims_missing_from(x->term, other) & dims_missing_from(x->term, output);
   for (int dim = x->call->shape.rank; dim-- > 0;)
@@ -81,7 +81,7 @@ static MatmulLetters sort_letters(Multiplied *sides, const char *output) {
 }
 
 Call *spell_as_matmul(Speller *s, Op op) {
-  Listing *listing = s->listing;
+  CallListing *listing = s->listing;
   Equation equation = equation_of(op);
   Shape shape = spelled_shape(s, op);
   Multiplied sides[2];

@@ -84,7 +84,7 @@ static int64_t letter_size(const HeadLetters *h, char letter) {
 // and along the letters that it lacks in another group it is repeated.
 static Call *emit_grouped(const HeadLetters *h, Call *x, const char *term,
                           const char *const groups[4]) {
-  Listing *listing = h->speller->listing;
+  CallListing *listing = h->speller->listing;
   Term order = "";
   Shape apart = {0}, merged = {x->shape.type, 4, {1, 1, 1, 1}};
   for (int i = 0; i < 4; i++)
@@ -118,7 +118,7 @@ static Call *emit_unheaded(const HeadLetters *h, Call *x, const char *term, Shap
   Shape apart = shape;
   for (int dim = 0; dim < shape.rank; dim++)
     apart.dims[dim] = shape.dims[term_find(term, order[dim])];
-  Listing *listing = h->speller->listing;
+  CallListing *listing = h->speller->listing;
   x = emit_aligned(listing, emit_reshape(listing, x, apart), order, term);
   return emit_convert(listing, x, shape.type);
 }
@@ -172,7 +172,7 @@ static AttentionInputs spell_inputs(const HeadLetters *h) {
 }
 
 static Call *spell_attention(Speller *s, Op op) {
-  Listing *listing = s->listing;
+  CallListing *listing = s->listing;
   HeadLetters h = sort_letters(s, op);
   AttentionInputs in = spell_inputs(&h);
   Shape output = in.tensors[QUERY]->shape, column = shape_retyped(output, SHARDC_F32);

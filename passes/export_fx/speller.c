@@ -8,7 +8,7 @@ void define_value(Speller *s, Value value, Call *call) {
   g_hash_table_insert(s->calls, (void *)value.ptr, call);
 }
 
-Call *emit_placeholder(Listing *listing, Shape shape) {
+Call *emit_placeholder(CallListing *listing, Shape shape) {
   return as_shared(emit(listing, shape, "placeholder", ""));
 }
 
@@ -43,7 +43,7 @@ Call *define_items(Speller *s, Op op, Call *tuple) {
 
 // The pair of a region's graph, and the values from outside that it takes after its arguments.
 static Call *spell_region(Speller *s, Op op, int region) {
-  g_auto(Listing) listing = listing_new(s->program);
+  g_auto(CallListing) listing = listing_new(s->program);
   g_autoptr(GHashTable) calls = g_hash_table_new(NULL, NULL);
   g_autoptr(GPtrArray) captures = g_ptr_array_new();
   Speller inner = {s->program, s->target, &listing, calls, s, captures};

@@ -10,7 +10,7 @@
 typedef struct Speller {
   Program *program;
   Target target;
-  Listing *listing;
+  CallListing *listing;
   GHashTable *calls;     // the Call of each value that has been spelled
   struct Speller *outer; // that of the block around this one, or NULL
   GPtrArray *captures;   // the outer listing's calls that this one takes as further arguments
@@ -41,13 +41,13 @@ static inline Shape spelled_shape(Speller *s, Op op) {
 // Defines each of the op's results as an item of `tuple`, and returns the first.
 Call *define_items(Speller *s, Op op, Call *tuple);
 
-Call *emit_placeholder(Listing *listing, Shape shape);
+Call *emit_placeholder(CallListing *listing, Shape shape);
 // Spells all ops but the terminator. Returns false after reporting one that it cannot.
 bool spell_block(Speller *s, MlirBlock block);
 
 // `x` with the top bit flipped if `type` is held in a signed type. Signed comparisons then order
 // it as `type` is ordered. Flipping again restores it.
-Call *emit_order_flip(Listing *listing, Call *x, DType type);
+Call *emit_order_flip(CallListing *listing, Call *x, DType type);
 
 Spelling spell_as_matmul;
 // For an add whose operand is a matmul: one call of addmm that does both. Otherwise NULL.

@@ -97,7 +97,7 @@ static bool is_worth_repeating(Program *program, Op op) {
   case OP_RESHAPE: // After a transpose it makes a copy.
     return op_kind(defining_op(operand(op, 0))) != OP_TRANSPOSE;
   case OP_GATHER:
-    return match_windows(program, op, &(Windows){0});
+    return match_windows(program, op, &(WindowGrid){0});
   case OP_CAST:
     return dtype_bytes(dtype_of(result(op, 0))) > dtype_bytes(dtype_of(operand(op, 0)));
   default:

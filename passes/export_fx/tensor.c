@@ -53,7 +53,7 @@ static Call *spell_transpose(Speller *s, Op op) {
   return emit_permute(s->listing, operand_call(s, op, 0), dims.at);
 }
 
-static Call *emit_flip(Listing *listing, Call *x, const int64_t *dims, int count) {
+static Call *emit_flip(CallListing *listing, Call *x, const int64_t *dims, int count) {
   return emit(listing, x->shape, ".flip", "%v, %L", x, dims, count);
 }
 
@@ -114,7 +114,7 @@ static const char *identity_literal(Program *program, Op op, DType type) {
 }
 
 static Call *spell_reduce(Speller *s, Op op) {
-  Listing *listing = s->listing;
+  CallListing *listing = s->listing;
   Call *x = operand_call(s, op, 0);
   Shape shape = spelled_shape(s, op);
   Ints dims = attr_ints(op, "dims");
@@ -139,7 +139,7 @@ static Call *spell_reduce(Speller *s, Op op) {
 }
 
 static Call *spell_scan(Speller *s, Op op) {
-  Listing *listing = s->listing;
+  CallListing *listing = s->listing;
   Shape shape = spelled_shape(s, op), wide = shape_retyped(shape, dtype_computed(shape.type));
   int64_t dim = attr_dim(op, shape.rank);
   Call *x = operand_call(s, op, 0);

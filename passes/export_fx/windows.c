@@ -77,7 +77,7 @@ static bool find_plane(Program *program, Value value, const Shape *matrix, int d
   }
 }
 
-bool match_windows(Program *program, Op lookup, Windows *windows) {
+bool match_windows(Program *program, Op lookup, WindowGrid *windows) {
   Equation equation = equation_of(lookup);
   const char *input = equation.inputs[0], *letters = equation.inputs[1];
   if (equation.count != 2 || strlen(letters) != 2 || strpbrk(letters, input) ||
@@ -90,7 +90,7 @@ bool match_windows(Program *program, Op lookup, Windows *windows) {
     return false;
   for (int i = 0; i < 2; i++)
     plane.slopes[i] = matrix.dims[i] == 1 ? 1 : plane.slopes[i];
-  *windows = (Windows){__builtin_ctz(dims_missing_from(input, equation.output)),
+  *windows = (WindowGrid){__builtin_ctz(dims_missing_from(input, equation.output)),
                        letters[0],
                        letters[1],
                        matrix.dims[0],

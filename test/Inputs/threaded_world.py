@@ -11,6 +11,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.testing._internal.distributed.multi_threaded_pg import _install_threaded_pg
 
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+os.environ["TORCH_FR_BUFFER_SIZE"] = "0"  # The flight recorder expects one rank per process.
 torch._C._distributed_c10d._set_thread_isolation_mode(True)
 _install_threaded_pg()  # Each thread then has process groups of its own.
 
@@ -18,7 +19,7 @@ _install_threaded_pg()  # Each thread then has process groups of its own.
 class World:
     def __init__(self, size):
         self.threads = [ThreadPoolExecutor(1) for _ in range(size)]
-        options = dict(store=dist.HashStore(), world_size=size, timeout=timedelta(seconds=30))
+        options = {"store": dist.HashStore(), "world_size": size, "timeout": timedelta(seconds=30)}
         self.run(lambda rank: dist.init_process_group("gloo", rank=rank, **options))
 
     def run(self, function):

@@ -58,12 +58,10 @@ static bool unpack(Builder *b, Op op, Value packed, Value *results) {
   return true;
 }
 
-// A collective on `packed` whose result has `rows`, with the groups and any reduction of `op`.
-static Value build_launch(Builder *b, const char *name, Op op, Value packed, Size rows,
+// A collective with the groups of `op`, and its reduction if it has one.
+static Value build_launch(Builder *b, const char *name, Op op, Value packed, Shape shape,
                           Attr dimension) {
   const char *kind = attr_string(op, "kind");
-  Shape shape = shape_of(b->program, packed);
-  shape.dims[0] = rows;
   Op launch =
       build_named(b, name, VALUES(packed), COUNTED(MlirType, shape_type(b->program, &shape)),
                   ATTRS(groups_attr(b, op), channel_attr(b), dimension,
@@ -74,29 +72,28 @@ static Value build_launch(Builder *b, const char *name, Op op, Value packed, Siz
   return result(launch, 0);
 }
 
-static Size rows_of(Builder *b, Value packed) {
-  return shape_of(b->program, packed).dims[0];
-}
-
+// XLA joins independent all-reduces into one launch by itself, and needs no copy for that.
 static bool spell_all_reduce(Builder *b, Op op, Value *results) {
-  Value packed = build_packed(b, op, 1);
-  Value total = build_launch(b, "stablehlo.all_reduce", op, packed, rows_of(b, packed), (Attr){0});
-  return unpack(b, op, total, results);
+  for (int i = 0; i < operand_count(op); i++)
+    results[i] = build_launch(b, "stablehlo.all_reduce", op, operand(op, i), result_shape(b, op, i), (Attr){0});
+  return true;
 }
 
 static bool spell_all_gather(Builder *b, Op op, Value *results) {
   Value packed = build_packed(b, op, 1);
-  Value all =
-      build_launch(b, "stablehlo.all_gather", op, packed, rows_of(b, packed) * member_count(b, op),
-                   number_attr(b, "all_gather_dim", 0));
+  Shape shape = shape_of(b->program, packed);
+  shape.dims[0] *= member_count(b, op);
+  Value all = build_launch(b, "stablehlo.all_gather", op, packed, shape, number_attr(b, "all_gather_dim", 0));
   return unpack(b, op, all, results);
 }
 
 static bool spell_reduce_scatter(Builder *b, Op op, Value *results) {
   int members = member_count(b, op);
   Value packed = build_packed(b, op, members);
-  Value block = build_launch(b, "stablehlo.reduce_scatter", op, packed,
-                             rows_of(b, packed) / members, number_attr(b, "scatter_dimension", 0));
+  Shape shape = shape_of(b->program, packed);
+  shape.dims[0] /= members;
+  Value block = build_launch(b, "stablehlo.reduce_scatter", op, packed, shape,
+                             number_attr(b, "scatter_dimension", 0));
   return unpack(b, op, block, results);
 }
 

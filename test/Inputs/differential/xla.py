@@ -15,6 +15,8 @@ from .program import TYPES
 from .shares import Port
 
 PASS = "--spmd-export-stablehlo"
+# XLA's own passes all run, but not LLVM's.
+FAST_COMPILATION = {"xla_backend_optimization_level": 0}
 
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_enable_x64", True)
@@ -60,7 +62,7 @@ def run_shares(text, ranks, arguments, results):
 
     mesh, spec = Mesh(jax.devices()[:ranks], "ranks"), PartitionSpec("ranks")
     mapped = jax.shard_map(on_each_rank, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
-    return list(map(np.asarray, jax.jit(mapped)(*arguments)))
+    return list(map(np.asarray, jax.jit(mapped, compiler_options=FAST_COMPILATION)(*arguments)))
 
 
 def run(text, mesh, programs):

@@ -67,7 +67,8 @@ static bool reads_as(const ArgumentNames *names, Value value, const char *form) 
   return strcmp(text->str, form) == 0;
 }
 
-const char *body_combiner(Op op, int index) {
+// The combiner that makes `value` of two arguments of a body, for elements of this type.
+static const char *combiner_of(ArgumentNames names, Value value, DType type) {
   static const struct {
     const char *form, *kind, *boolean_kind;
   } known[] = {
@@ -80,19 +81,32 @@ const char *body_combiner(Op op, int index) {
       {"b", "set", "set"},
       {"subtract(a,b)", "subtract", NULL},
   };
+  g_autoptr(GString) text = g_string_new("");
+  spell(&names, value, text);
+  if (!g_str_has_prefix(text->str, "subtract")) // the others commute
+    g_string_replace(text, "(b,a)", "(a,b)", 1);
+  for (size_t i = 0; i < G_N_ELEMENTS(known); i++)
+    if (strcmp(text->str, known[i].form) == 0)
+      return type == SHARDC_I1 ? known[i].boolean_kind : known[i].kind;
+  return NULL;
+}
+
+const char *body_combiner(Op op, int index) {
   int count = result_count(op);
   ArgumentNames names = {op_block(op, 0), {index, count + index, -1, -1}};
   Op yield = body_return(names.block);
   if (operand_count(yield) != count || argument_count(names.block) != 2 * count)
     return NULL;
-  g_autoptr(GString) text = g_string_new("");
-  spell(&names, operand(yield, index), text);
-  if (!g_str_has_prefix(text->str, "subtract")) // the others commute
-    g_string_replace(text, "(b,a)", "(a,b)", 1);
-  for (size_t i = 0; i < G_N_ELEMENTS(known); i++)
-    if (strcmp(text->str, known[i].form) == 0)
-      return dtype_of(result(op, index)) == SHARDC_I1 ? known[i].boolean_kind : known[i].kind;
-  return NULL;
+  return combiner_of(names, operand(yield, index), dtype_of(result(op, index)));
+}
+
+const char *scan_body_combiner(Op op) {
+  ArgumentNames names = {op_block(op, 0), {0, 1, -1, -1}};
+  Op yield = body_return(names.block);
+  if (result_count(op) != 2 || operand_count(yield) != 2 || argument_count(names.block) != 2 ||
+      operand(yield, 0).ptr != operand(yield, 1).ptr)
+    return NULL;
+  return combiner_of(names, operand(yield, 0), dtype_of(result(op, 0)));
 }
 
 bool body_is_argmax(Op op, bool *smallest) {

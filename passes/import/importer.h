@@ -135,6 +135,7 @@ Op body_return(MlirBlock body); // mlirBlockGetTerminator does not find an unreg
 // How the op's region computes result `index`: a kind of spmd.reduce, "subtract", "set" if it
 // returns its second argument, or NULL for anything else.
 const char *body_combiner(Op op, int index);
+const char *scan_body_combiner(Op op); // the same for a chlo.scan of one tensor
 bool body_is_argmax(Op op, bool *smallest);
 
 typedef struct {

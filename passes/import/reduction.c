@@ -276,8 +276,34 @@ static bool convert_reduce_window(Importer *im, Source *s) {
   return combine(im, s, initial, s->results, s->results);
 }
 
+// JAX's cumsum for a GPU. The body returns its result twice: as the element, and as the carry.
+static bool convert_chlo_scan(Importer *im, Source *s) {
+  const Reducer *reducer = reducer_named(scan_body_combiner(s->op));
+  if (!reducer || s->count != 2)
+    return convert_to_custom(im, s);
+  Builder *b = im->b;
+  Shape shape = source_shape(im, s->inputs[0]);
+  int dim;
+  if (!read_dim(s->op, "dimension", shape.rank, &dim) ||
+      !check_shape(im, s->op, "an initial value", source_shape(im, s->inputs[1]),
+                   shape_reduced(shape, 1U << dim, false)))
+    return false;
+  MlirAttribute order = attr(s->op, "is_reverse");
+  bool is_reverse = order.ptr && mlirAttributeIsABool(order) && mlirBoolAttrGetValue(order);
+  Value x = s->inputs[0], initial = s->inputs[1];
+  Value scan = build(b, OP_SCAN, VALUES(x), shape,
+                     ATTRS(text_attr(b, "kind", reducer->kind), number_attr(b, "dim", dim),
+                           {"reverse", flag_attr(b->program->context, is_reverse)}));
+  Value first = build_reshape(b, initial, shape_reduced(shape, 1U << dim, true));
+  s->results[0] = with_initial(b, reducer, scan, first);
+  s->results[1] =
+      with_initial(b, reducer, build_reduce(b, reducer->kind, x, 1U << dim, false), initial);
+  return true;
+}
+
 const Converter reduction_converters[] = {
     {"stablehlo.reduce", convert_reduce, ANY, ANY, 1},
     {"stablehlo.reduce_window", convert_reduce_window, ANY, ANY, 1},
+    {"chlo.scan", convert_chlo_scan, ANY, ANY, 1},
     {NULL},
 };

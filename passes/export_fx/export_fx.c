@@ -4,6 +4,8 @@
 #include "lib/sharding/groups.h"
 #include "lib/sharding/layouts.h"
 #include "lib/support/text.h"
+#include "lib/transforms/indices.h"
+#include "lib/transforms/simplify.h"
 #include "passes/export_fx/speller.h"
 #include "passes/export_fx/steps.h"
 #include "passes/passes.h"
@@ -134,8 +136,8 @@ static bool print_graph(Program *program, const Options *options, Op function, c
   g_autoptr(GHashTable) calls = g_hash_table_new(NULL, NULL);
   g_autoptr(GHashTable) unpadded = g_hash_table_new(NULL, NULL);
   GraphPrinter p = {{program, options->target, &listing, calls}, function, unpadded};
-  for (guint i = 0; backward && i < passes->saved->len; i++)
-    define_input(&p, g_array_index(passes->saved, Value, i));
+  for (int i = 0; backward && i < passes->saved_count; i++)
+    define_input(&p, saved_value(passes, i));
   for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++)
     if (port_is_backward(function, SIDE_ARGUMENT, i) == backward)
       define_input(&p, port_value(function, SIDE_ARGUMENT, i));
@@ -161,10 +163,10 @@ static bool print_graph(Program *program, const Options *options, Op function, c
   return true;
 }
 
-static void print_saved(Program *program, const GArray *saved, GString *out) {
+static void print_saved(Program *program, const Passes *passes, GString *out) {
   g_string_append(out, "\"saved\": [");
-  for (guint i = 0; i < saved->len; i++) {
-    Value value = g_array_index(saved, Value, i);
+  for (int i = 0; i < passes->saved_count; i++) {
+    Value value = saved_value(passes, i);
     Shape shape = shape_of(program, value);
     json_t *argument = defining_op(value).ptr ? json_null() : json_integer(value_number(value));
     append_line(out,
@@ -180,10 +182,10 @@ static bool print_function(Program *program, const Options *options, Op function
   if (!print_ports(program, function, SIDE_ARGUMENT, out) ||
       !print_ports(program, function, SIDE_RESULT, out))
     return false;
-  g_auto(Passes) passes = {0};
+  Passes passes;
   if (!split_passes(program, function, &passes))
     return false;
-  print_saved(program, passes.saved, out);
+  print_saved(program, &passes, out);
   bool has_backward = operand_count(mlirBlockGetTerminator(passes.backward)) > 0;
   if (!print_graph(program, options, function, &passes, false, out) ||
       (has_backward && !print_graph(program, options, function, &passes, true, out)))
@@ -193,6 +195,9 @@ static bool print_function(Program *program, const Options *options, Op function
 }
 
 bool export_fx(Program *program, const Options *options) {
+  drop_needless_clamps(program);
+  if (!simplify_program(program))
+    return false;
   choose_kernels(program);
   form_convolutions(program);
   g_autoptr(GString) out = g_string_new("{\"mesh\": [");

@@ -218,7 +218,8 @@ Call *emit_permute(CallListing *listing, Call *x, const int64_t *dims) {
                : emit_reshape(listing, x, shape);
 }
 
-Call *emit_slice(CallListing *listing, Call *x, int dim, int64_t start, int64_t count, int64_t step) {
+Call *emit_slice(CallListing *listing, Call *x, int dim, int64_t start, int64_t count,
+                 int64_t step) {
   if (count == x->shape.dims[dim])
     return x;
   Shape shape = x->shape;

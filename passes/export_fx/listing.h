@@ -57,7 +57,8 @@ Call *emit_item(CallListing *listing, Call *tuple, int index, Shape shape);
 Call *emit_reshape(CallListing *listing, Call *x, Shape shape); // keeps x's element type
 Call *emit_expand(CallListing *listing, Call *x, Shape shape);  // likewise
 Call *emit_permute(CallListing *listing, Call *x, const int64_t *dims);
-Call *emit_slice(CallListing *listing, Call *x, int dim, int64_t start, int64_t count, int64_t step);
+Call *emit_slice(CallListing *listing, Call *x, int dim, int64_t start, int64_t count,
+                 int64_t step);
 Call *emit_convert(CallListing *listing, Call *x, DType type); // as PyTorch converts
 // `x`, whose dimensions `term` names, in the order of `target` and with 1 for its other letters.
 Call *emit_aligned(CallListing *listing, Call *x, const char *term, const char *target);

@@ -3,6 +3,7 @@
 //
 //   "tv,t->t" logits, targets     looks up t * V + targets in the logits as [T * V]
 #include "lib/ops/lookup.h"
+#include "lib/transforms/indices.h"
 #include "passes/export_fx/speller.h"
 #include "passes/export_fx/windows.h"
 
@@ -126,6 +127,30 @@ static Call *spell_windows(Speller *s, Op op, const WindowGrid *windows) {
   return emit_aligned(s->listing, x, term, equation.output);
 }
 
+// Whether this is a take-along-axis, as in "tv,t->t". Then `term` becomes the input's letters, with
+// the result's new letter, if it has one, in the place of the one that is looked up.
+static bool is_along_axis(const Equation *equation, Term term, int *dim) {
+  const char *input = equation->inputs[0];
+  unsigned added = dims_missing_from(equation->output, input);
+  if (equation->count != 2 || !strpbrk(equation->inputs[1], input) || __builtin_popcount(added) > 1)
+    return false;
+  g_strlcpy(term, input, sizeof(Term));
+  *dim = __builtin_ctz(dims_missing_from(input, equation->output));
+  if (added)
+    term[*dim] = equation->output[__builtin_ctz(added)];
+  return true;
+}
+
+// The index of a take-along-axis as PyTorch wants it, with an element for each that is `found`.
+static Call *emit_full_index(Speller *s, Op op, const char *term, int dim, Shape found) {
+  Equation equation = equation_of(op);
+  Shape shape = shape_of(s->program, operand(op, 0));
+  int added = term_find(equation.output, term[dim]);
+  shape.dims[dim] = added < 0 ? 1 : found.dims[added];
+  Call *index = emit_convert(s->listing, operand_call(s, op, operand_count(op) - 1), SHARDC_I64);
+  return emit_expand(s->listing, emit_aligned(s->listing, index, equation.inputs[1], term), shape);
+}
+
 static Call *spell_gather(Speller *s, Op op) {
   WindowGrid windows;
   if (match_windows(s->program, op, &windows))
@@ -133,11 +158,23 @@ static Call *spell_gather(Speller *s, Op op) {
   Call *x = operand_call(s, op, 0);
   if (!shape_elements(&x->shape))
     return emit_full(s->listing, spelled_shape(s, op), "0");
+  Equation equation = equation_of(op);
+  Term term;
+  int dim;
+  if (is_along_axis(&equation, term, &dim)) {
+    Call *index = emit_full_index(s, op, term, dim, spelled_shape(s, op));
+    x = emit(s->listing, shape_retyped(index->shape, x->shape.type), ".gather", "%v, %d, %v", x,
+             dim, index);
+    unsigned dropped = dims_missing_from(term, equation.output);
+    term_drop(term, dropped);
+    x = emit_reshape(s->listing, x, shape_reduced(x->shape, dropped, false));
+    return emit_aligned(s->listing, x, term, equation.output);
+  }
   FlatLookup flat = flatten_lookup(s, op, spelled_shape(s, op));
   x = emit(s->listing, looked_up_shape(&flat), ".index_select", "%v, %d, %v", flat.table, flat.dim,
            flat.index);
   return emit_aligned(s->listing, emit_reshape(s->listing, x, flat.found_shape), flat.found_term,
-                      equation_of(op).output);
+                      equation.output);
 }
 
 static Call *spell_scatter(Speller *s, Op op) {
@@ -147,16 +184,24 @@ static Call *spell_scatter(Speller *s, Op op) {
   Call *updates = operand_call(s, op, 1);
   bool adds = attr_is(op, "kind", "sum");
   WindowGrid windows;
+  Term term;
+  int dim;
   if (!shape_elements(&updates->shape))
     return operand_call(s, op, 0);
   if (adds && dtype_is_float(shape.type) && is_zeros(operand(op, 0)) &&
       match_windows(s->program, op, &windows) && windows.dilation == 1) {
-    Term term;
     unfolded_term(&equation, &windows, term);
     return emit(listing, shape, "aten.unfold_backward", "%v, %S, %d, %l, %l",
                 emit_aligned(listing, updates, equation.output, term), &shape, windows.dim,
                 windows.size, windows.stride);
   }
+
+  if (adds && is_along_axis(&equation, term, &dim) &&
+      range_within(range_of(s->program, operand(op, 2)), 0, (double)shape.dims[dim] - 1))
+    return as_in_place(emit(listing, shape, ".scatter_add", "%v, %d, %v, %v",
+                            operand_call(s, op, 0), dim,
+                            emit_full_index(s, op, term, dim, updates->shape),
+                            emit_aligned(listing, updates, equation.output, term)));
 
   FlatLookup flat = flatten_lookup(s, op, updates->shape);
   updates = emit_aligned(listing, updates, equation.output, flat.found_term);

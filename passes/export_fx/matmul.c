@@ -124,6 +124,16 @@ static Call *sole_mm(Speller *s, Op add, int side) {
   return g_str_equal(call->target, "torch.mm") ? call : NULL;
 }
 
+// The matmul moves to the add. That must not be far, or its operands would stay alive for longer,
+// nor past a collective that it is meant to hide.
+static bool follows_closely(Op add, int side) {
+  enum { FARTHEST = 6 };
+  Op op = defining_op(operand(add, side));
+  for (int i = 0; i < FARTHEST && op.ptr != add.ptr && op_kind(op) != OP_WAIT; i++)
+    op = op_next(op);
+  return op.ptr == add.ptr;
+}
+
 Call *spell_as_addmm(Speller *s, Op add) {
   Shape shape = spelled_shape(s, add);
   for (int side = 1; side >= 0; side--) {
@@ -132,9 +142,7 @@ Call *spell_as_addmm(Speller *s, Op add) {
       continue;
     bool is_bias = addend->shape.rank == 1 && addend->shape.dims[0] == mm->shape.dims[1] &&
                    addend->shape.dims[0] == shape.dims[shape.rank - 1];
-    // The add has to follow closely, or the matmul's operands would stay alive for longer.
-    bool is_next = op_next(defining_op(operand(add, side))).ptr == add.ptr;
-    if (!is_bias && !(is_next && same_dims(&addend->shape, &shape)))
+    if (!is_bias && !(same_dims(&addend->shape, &shape) && follows_closely(add, side)))
       continue;
     addend = is_bias ? addend : emit_reshape(s->listing, addend, mm->shape);
     Call *sum =

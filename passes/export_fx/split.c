@@ -120,14 +120,15 @@ static bool is_made_of_constants(Program *program, Value value, int *budget) {
 typedef struct {
   Program *program;
   Op function;
-  Passes *passes;
+  MlirBlock forward;
+  GArray *saved;         // of Value
   GHashTable *available; // what stands for each value of the forward pass in the backward pass
 } Saver;
 
 static bool comes_from_forward(const Saver *s, Value value) {
   if (value_owner(value).ptr == s->function.ptr)
     return !port_is_backward(s->function, SIDE_ARGUMENT, value_number(value));
-  return mlirBlockEqual(defining_block(value), s->passes->forward);
+  return mlirBlockEqual(defining_block(value), s->forward);
 }
 
 static Value make_available(Saver *s, Value value, Op user) {
@@ -139,7 +140,7 @@ static Value make_available(Saver *s, Value value, Op user) {
   bool is_index = dtype_of(value) == SHARDC_I64 &&
                   is_made_of_constants(s->program, value, &(int){MOST_INDEX_OPS});
   if (!is_index && !is_worth_repeating(s->program, op)) {
-    g_array_append_val(s->passes->saved, value);
+    g_array_append_val(s->saved, value);
     map_value(s->available, value, value);
     return value;
   }
@@ -164,7 +165,7 @@ bool split_passes(Program *program, Op function, Passes *passes) {
   MlirBlock body = op_block(function, 0);
   Builder b = builder_before(program, function_return(function));
   Op holder = build_named(&b, "shardc.passes", NO_VALUES, NULL, 0, NO_ATTRS, 2);
-  *passes = (Passes){enter_region(&b, holder, 0), enter_region(&b, holder, 1), NEW_ARRAY(Value)};
+  *passes = (Passes){enter_region(&b, holder, 0), enter_region(&b, holder, 1)};
 
   g_autoptr(GHashTable) forward = yield_results(program, function, false, passes->forward);
   move_needed_ops(program, body, forward, passes->forward);
@@ -180,18 +181,16 @@ bool split_passes(Program *program, Op function, Passes *passes) {
   erase_barriers(holder);
   erase_unused_ops(passes->backward);
   g_autoptr(GHashTable) available = g_hash_table_new(NULL, NULL);
-  Saver saver = {program, function, passes, available};
+  g_autoptr(GArray) saved = NEW_ARRAY(Value);
+  Saver saver = {program, function, passes->forward, saved, available};
   FOR_EACH_OP(op, passes->backward) {
     save_operands(&saver, op, op);
   }
   Op yield = mlirBlockGetTerminator(passes->forward);
   g_autoptr(GArray) returned = g_array_set_size(NEW_ARRAY(Value), operand_count(yield));
   copy_operands(yield, (Value *)returned->data);
-  g_array_append_vals(returned, passes->saved->data, passes->saved->len);
+  g_array_append_vals(returned, saved->data, saved->len);
+  passes->saved_count = (int)saved->len;
   mlirOperationSetOperands(yield, returned->len, (Value *)returned->data);
   return true;
-}
-
-void passes_clear(Passes *passes) {
-  g_clear_pointer(&passes->saved, g_array_unref);
 }

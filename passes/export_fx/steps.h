@@ -13,13 +13,16 @@ void form_convolutions(Program *program);
 // then the saved values. Those are all that the backward block uses of it.
 typedef struct {
   MlirBlock forward, backward;
-  GArray *saved; // of Value
+  int saved_count;
 } Passes;
 
 // Returns false after reporting a forward result that needs an argument of the backward pass.
 bool split_passes(Program *program, Op function, Passes *passes);
-void passes_clear(Passes *passes);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Passes, passes_clear)
+
+static inline Value saved_value(const Passes *passes, int index) {
+  Op yield = mlirBlockGetTerminator(passes->forward);
+  return operand(yield, operand_count(yield) - passes->saved_count + index);
+}
 
 // Gives each collective an spmd.wait, and moves the two apart. It also works on nested blocks.
 void overlap_collectives(Program *program, const Options *options, MlirBlock block);

@@ -9,8 +9,8 @@
 // Going up from the einsum, the gather gives the stride of 2, and the pad the padding. The other
 // letters take their roles from the terms that have them.
 #include "lib/ops/match.h"
+#include "lib/transforms/indices.h"
 #include "passes/export_stablehlo/exporter.h"
-#include "passes/export_stablehlo/indices.h"
 
 enum { MAX_SPATIAL = 3 }; // as in cuDNN
 

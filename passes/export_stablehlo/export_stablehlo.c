@@ -1,8 +1,8 @@
 // --spmd-export-stablehlo spells one rank's program, as --spmd-localize leaves it, in StableHLO.
 #include "lib/sharding/groups.h"
 #include "lib/sharding/notation.h"
+#include "lib/transforms/indices.h"
 #include "passes/export_stablehlo/exporter.h"
-#include "passes/export_stablehlo/indices.h"
 #include "passes/passes.h"
 
 typedef struct {

@@ -5,8 +5,8 @@
 #include "lib/ops/gradient.h"
 #include "lib/ops/lookup.h"
 #include "lib/ops/match.h"
+#include "lib/transforms/indices.h"
 #include "passes/export_stablehlo/exporter.h"
-#include "passes/export_stablehlo/indices.h"
 
 // A gather or scatter in StableHLO's terms. The *outer* tensor is the gather's result or the
 // scatter's updates. Its *batch* letters say which window, and the others where in the window.

@@ -1,6 +1,7 @@
-#include "passes/export_stablehlo/indices.h"
+#include "lib/transforms/indices.h"
 
 #include "lib/ir/interfaces.h"
+#include "lib/ops/build.h"
 
 #include <math.h>
 
@@ -25,9 +26,9 @@ static IntegerRange range_at(Program *program, Value value, int depth);
 // The range of the op's exact result, which its type may not hold.
 static IntegerRange unwrapped_range(Program *program, Op op, int depth) {
   OpKind kind = op_kind(op);
-  if (kind == OP_IOTA) {
-    Shape shape = shape_of(program, result(op, 0));
-    return (IntegerRange){0, (double)shape.dims[attr_dim(op, shape.rank)] - 1};
+  if (kind == OP_IOTA || kind == OP_ARGMAX) {
+    Shape shape = shape_of(program, tensor_of(op, 0));
+    return (IntegerRange){0, (double)MAX(shape.dims[attr_dim(op, shape.rank)], 1) - 1};
   }
   if (kind == OP_ARGSORT) {
     Shape shape = shape_of(program, operand(op, 0));
@@ -74,6 +75,13 @@ IntegerRange range_of(Program *program, Value integers) {
 
 void drop_needless_clamps(Program *program) {
   FOR_EACH_NESTED_OP(op, module_op(program)) {
+    // An index is tested by comparing it with its clamped self.
+    if (op_kind(op) == OP_COMPARE && attr_is(op, "predicate", "eq") &&
+        same_value(operand(op, 0), operand(op, 1)) && !dtype_is_float(dtype_of(operand(op, 0)))) {
+      Builder b = builder_before(program, op);
+      replace_op(op, (Value[]){build_full(&b, result_shape(&b, op, 0), 1)});
+      continue;
+    }
     if ((op_kind(op) != OP_MIN && op_kind(op) != OP_MAX) ||
         dtype_is_float(dtype_of(result(op, 0))) || !same_type(operand(op, 0), result(op, 0)))
       continue;

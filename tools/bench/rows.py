@@ -164,6 +164,14 @@ ROWS = [
         [Target("under 3 us", lambda r: r.ours.seconds < 3e-6)],
     ),
     Row(
+        "jit-call",
+        "A call of shardc.jit with 16 small arrays",
+        Workload("jit-call", Job("dispatch.prepare")),
+        Job("dispatch.call", {"ours": True}),
+        {"jax.jit": Job("dispatch.call", {"ours": False})},
+        [Target("within 10 us", lambda r: r.ours.seconds - r.measured["jax.jit"].seconds < 1e-5)],
+    ),
+    Row(
         "startup",
         "GPT-2, process start to first token",
         Workload("startup", Job("startup.prepare")),

@@ -50,6 +50,7 @@ def run(tools: Path, folder: Path) -> bool:
         return False
     print("\nValues", flush=True)
     held = score.values(tools, folder)
+    held &= run_module("jit", log=folder / "jit.log")
     print("\nPlans, against XLA's GPU pipeline", flush=True)
     held &= score.plans(tools, folder, target=1, pipeline="xla_gpu.json")
     print("\nPlans, against its CPU pipeline", flush=True)

@@ -1,0 +1,91 @@
+# RUN: %python %s
+
+import jax
+import jax.numpy as jnp
+import shardc
+from jax.sharding import AxisType, Mesh
+from jit_checks import compilations, is_sharded, mesh, named, normal, regions, same
+
+
+@jax.custom_vjp
+def clipped(x):
+    return x
+
+
+clipped.defvjp(lambda x: (x, None), lambda _, g: (jnp.clip(g, -0.5, 0.5),))
+
+
+def layer(x, w):
+    return jnp.tanh(x @ w)
+
+
+def loss(x, w):
+    y = jax.checkpoint(layer)(x, w)
+    y, _ = jax.lax.scan(lambda y, _: (jnp.sin(y), None), y, length=2)
+    return (clipped(y) ** 2).sum(), y.argmax(1)
+
+
+x, w = normal((8, 6), named("x")), normal((6, 4), named(None, "y"))
+ours = shardc.jit(layer)
+given = shardc.jit(layer, in_shardings=(named("x"), named(None, "y")), out_shardings=named("x"))
+
+
+def agrees(transform, *args, function=layer, planned=ours):
+    same(transform(planned)(*args), jax.jit(transform(function))(*args))
+
+
+# Inside jax.jit it finds its operands' shardings, or brings its own, and so the devices.
+def outer(f):
+    return jax.jit(lambda x, w: f(x, w) + 1)
+
+
+agrees(outer, x, w)
+assert regions(outer(ours).lower(x, w)) == 1
+agrees(outer, normal((8, 6)), normal((6, 4)), planned=given)
+agrees(lambda f: shardc.jit(lambda x, w: f(x, w) + 1), x, w, planned=given)
+agrees(
+    lambda f: lambda x, w: jax.lax.map(lambda x: f(x, w), x), normal((2, 8, 6)), w, planned=given
+)
+same(jax.jit(lambda x, w: shardc.jit(lambda x: layer(x, w))(x))(x, w), layer(x, w))
+
+
+# Both halves of a derivative are planned, and compiled once.
+def gradient(f):
+    return jax.value_and_grad(f, (0, 1), has_aux=True)
+
+
+planned = shardc.jit(loss)
+agrees(gradient, x, w, function=loss, planned=planned)
+with compilations(0):
+    _, gradients = gradient(planned)(x, w)
+is_sharded(gradients[1], w.sharding)
+agrees(lambda f: jax.jit(gradient(f)), x, w, function=loss, planned=planned)
+assert regions(jax.jit(gradient(planned)).lower(x, w)) == 2
+
+
+def by_weight(f):
+    return jax.grad(lambda x, w: f(x, w).sum(), 1)
+
+
+agrees(by_weight, x, w, planned=given)
+agrees(lambda f: jax.jit(by_weight(by_weight(jax.checkpoint(f)))), x, w)
+agrees(lambda f: lambda *args: jax.jvp(f, args, args), x, w)
+agrees(lambda f: jax.jit(jax.jacfwd(f)), x, w)
+
+# vmap, with a result that has no batch dimension, and over a mesh axis.
+batch = normal((8, 2, 6), named("x"))
+agrees(lambda f: jax.vmap(f, (1, None)), batch, w, planned=given)
+agrees(lambda f: jax.jit(jax.vmap(by_weight(f), (1, None))), batch, w)
+pair = shardc.jit(lambda x, w: (layer(x, w), w * 2))
+same(jax.vmap(pair, (1, None), (0, None))(batch, w)[1], w * 2)
+columns = shardc.jit(layer, out_shardings=named(None, "y"))
+spread = jax.jit(jax.vmap(columns, (1, None), spmd_axis_name="x"))
+is_sharded(spread(batch, w), named("x", None, "y"))
+
+# The same on Explicit axes.
+explicit = Mesh(mesh.devices, mesh.axis_names, (AxisType.Explicit,) * 2)
+x, w = jax.device_put((x, w), (named("x", on=explicit), named(None, "y", on=explicit)))
+batch = jax.device_put(batch, named("x", on=explicit))
+with jax.set_mesh(explicit):
+    agrees(lambda f: jax.jit(by_weight(f)), x, w)
+    agrees(lambda f: jax.vmap(f, (0, None)), batch, w)

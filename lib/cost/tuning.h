@@ -138,7 +138,7 @@ enum { ENOUGH_ROW_RESULTS = 128, ENOUGH_COLUMN_RESULTS = 1 << 17, FEWEST_BLOCKS 
 // ---- --spmd-localize
 
 // A permute sends each block straight to its rank, in one launch per block that a rank receives,
-// unless they are more than this. An all-to-all and a single permute then send twice the bytes.
+// unless they are more than this. It then takes a detour with few launches and more bytes.
 #define MOST_PERMUTE_ROUNDS threshold("permute_rounds", 8)
 
 // ---- --memory-limit

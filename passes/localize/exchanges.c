@@ -10,10 +10,14 @@
 // [8{"x"}, 8] to [8, 8{"x"}] with x=2 and y=2 it is an all-to-all. From 8{"x"} to 8{"y"} with x=4
 // and y=2, the major digit moves from x to y by the permute. The minor one is then gathered on a
 // piece of x, which the second layout leaves free.
+//
+// Steps 2 and 3 together would send a block twice. So where a rank trades only a few blocks, each
+// goes straight to its rank by a permute of its own.
 #include "lib/cost/tuning.h"
 #include "lib/ops/gradient.h"
 #include "lib/sharding/layouts.h"
 #include "passes/localize/digits.h"
+#include "passes/localize/itinerary.h"
 #include "passes/localize/rounds.h"
 
 typedef struct {
@@ -23,9 +27,12 @@ typedef struct {
   // The carriers, by digit. An axis of size 0 is none. A traded axis stands at both of its digits.
   Axis picked[MAX_INDEX_DIGITS], traded_away[MAX_INDEX_DIGITS], traded_for[MAX_INDEX_DIGITS],
       gathered[MAX_INDEX_DIGITS];
+  DigitOrder away; // the gained digits that are traded, as `trading` numbers them
+  AxisList trading;
   AxisList group; // the named axes on which anything changes
   bool permutes;
-  Value *messages; // of rounds, which replace all of the above where digits do not serve
+  Value *blocks;   // the traded ones, where each has its own permute
+  Value *messages; // of rounds, which replace all of the above where there are no digits
 } DigitExchange;
 
 static bool same_axis(Axis a, Axis b) {
@@ -103,18 +110,6 @@ static void choose_carriers(DigitExchange *e, bool picks_any) {
     e->permutes |= !is_own_carrier(e, i);
 }
 
-// An all-to-all and a permute send a block twice. Rounds send it once, but take a launch for each
-// block that a rank receives.
-static bool rounds_are_cheaper(const DigitExchange *e) {
-  int64_t blocks = 1;
-  bool trades = false;
-  for (int i = 0; i < e->digits.count; i++) {
-    blocks *= e->digits.at[i].role == DIGIT_LOST ? e->digits.at[i].radix : 1;
-    trades |= e->traded_for[i].size > 0;
-  }
-  return e->permutes && trades && blocks <= MOST_PERMUTE_ROUNDS;
-}
-
 static bool plan_steps(const Mesh *mesh, DigitExchange *e) {
   if (!find_index_digits(e->tensor->from, e->tensor->to, &e->digits))
     return false;
@@ -129,70 +124,113 @@ static bool plan_steps(const Mesh *mesh, DigitExchange *e) {
   choose_carriers(e, false);
   if (e->permutes)
     choose_carriers(e, true);
-  return !rounds_are_cheaper(e);
+  e->away = digits_on_axes(&e->digits, e->traded_away, mesh, &e->trading);
+  return true;
 }
 
-// Numbers the block that a rank has before the permute, or needs after it.
-static int block_number(const DigitExchange *e, int rank, bool after) {
-  int number = axes_position(&e->tensor->from->pending, rank);
+// Numbers the block that a rank needs after the permute, or has before it. Of its traded blocks, it
+// then has the one that is `turn` places after its own.
+static int block_number(const DigitExchange *e, int rank, bool after, int turn) {
+  int number = axes_position(&e->tensor->from->pending, rank), traded = 0;
   for (int i = 0; i < e->digits.count; i++) {
     const IndexDigit *digit = &e->digits.at[i];
     Axis axis = after ? digit->to : digit->from;
-    if (digit->role == DIGIT_GAINED && !after)
-      axis = e->picked[i].size ? e->picked[i] : e->traded_away[i];
+    if (digit->role == DIGIT_GAINED && (!after || !e->picked[i].size))
+      axis = e->picked[i];
     if (digit->role == DIGIT_LOST && (after || !e->gathered[i].size))
       axis = e->gathered[i];
     if (axis.size)
       number = number * axis.size + axis_coordinate(axis, rank);
   }
-  return number;
+  for (int i = 0; i < e->away.count; i++) {
+    Axis axis = after ? e->digits.at[e->away.at[i]].to : e->traded_away[e->away.at[i]];
+    traded = traded * axis.size + axis_coordinate(axis, rank);
+  }
+  int blocks = axes_ranks(&e->trading);
+  return number * blocks + (traded + turn) % blocks;
 }
 
 // As many members have each block as need it. One that has its own keeps it.
-static MlirAttribute permute_sources(Program *program, const DigitExchange *e) {
+static void request_permute(GroupLauncher *l, const DigitExchange *e, int turn, Value *value) {
+  Program *program = l->b->program;
   int members = axes_ranks(&e->group);
   g_autofree int64_t *sources = g_new(int64_t, members);
   // For each block a list of the members that can send it, numbered from 1.
   g_autofree int *first = g_new0(int, program->mesh.ranks), *next = g_new(int, members);
   g_autofree int *needs = g_new(int, members);
   for (int i = members; i-- > 0;) {
-    int rank = axes_member(&e->group, 0, i), has = block_number(e, rank, false);
-    needs[i] = block_number(e, rank, true);
+    int rank = axes_member(&e->group, 0, i), has = block_number(e, rank, false, turn);
+    needs[i] = block_number(e, rank, true, 0);
     sources[i] = has == needs[i] ? i : -1;
     if (has != needs[i]) {
       next[i] = first[has];
       first[has] = i + 1;
     }
   }
+  bool sends = false;
   for (int i = 0; i < members; i++)
     if (sources[i] < 0) {
       sources[i] = first[needs[i]] - 1;
       first[needs[i]] = next[sources[i]];
+      sends = true;
     }
-  return ints_attr(program->context, sources, members);
+  MlirAttribute table = ints_attr(program->context, sources, members);
+  if (sends)
+    request(l, (GroupCall){OP_GROUP_PERMUTE, e->group, .sources = table}, value);
+}
+
+// Sends the traded blocks one by one, each rank starting with its own.
+static void start_turns(GroupLauncher *l, DigitExchange *e) {
+  Builder *b = l->b;
+  int count = axes_ranks(&e->trading);
+  Shape shape = shape_of(b->program, e->share.value);
+  Value blocks = build_reshape(b, e->share.value,
+                               (Shape){shape.type, 2, {count, shape_elements(&shape) / count}});
+  Value turns = plus(b, build_count_up(b, count), own_position(l->positions, &e->trading));
+  blocks = build_take(b, blocks, 0, with_integer(b, OP_REM, turns, count));
+  e->blocks = g_new(Value, count);
+  for (int turn = 0; turn < count; turn++) {
+    e->blocks[turn] = build_slice(b, blocks, 0, turn, 1);
+    request_permute(l, e, turn, &e->blocks[turn]);
+  }
+}
+
+// A rank that needs traded block q got it from position p in turn q - p.
+static void finish_turns(GroupLauncher *l, DigitExchange *e) {
+  Builder *b = l->b;
+  int count = axes_ranks(&e->trading);
+  AxisList needed = {0};
+  for (int i = 0; i < e->away.count; i++)
+    axes_append(&needed, e->digits.at[e->away.at[i]].to);
+  Value own = with_integer(b, OP_ADD, own_position(l->positions, &needed), count);
+  Value turns = with_integer(b, OP_REM, minus(b, own, build_count_up(b, count)), count);
+  e->share.value = build_take(b, build_concatenate(b, e->blocks, count, 0), 0, turns);
+  g_free(e->blocks);
 }
 
 // The steps. Each asks for its collective, if it has one.
 
 static void start_all_to_all(GroupLauncher *l, DigitExchange *e) {
   const Mesh *mesh = &l->b->program->mesh;
-  AxisList axes, gathering;
+  AxisList axes;
   e->share = split_share(l, &e->digits, e->tensor->value);
   pick_digits(l, &e->share, e->picked);
-  DigitOrder gathered = digits_on_axes(&e->digits, e->gathered, mesh, &gathering);
-  DigitOrder away = digits_on_axes(&e->digits, e->traded_away, mesh, &axes);
+  DigitOrder gathered = digits_on_axes(&e->digits, e->gathered, mesh, &axes);
   DigitOrder received = digits_on_axes(&e->digits, e->traded_for, mesh, &axes);
   const DigitOrder *joined = gathered.count ? &gathered : &received;
-  lead_with(l->b, &e->share, &away, joined->count ? e->digits.at[joined->at[0]].dim : -1);
-  replace_leading(&e->share, away.count, &received);
-  request(l, (GroupCall){OP_GROUP_ALL_TO_ALL, axes}, &e->share.value);
+  lead_with(l->b, &e->share, &e->away, joined->count ? e->digits.at[joined->at[0]].dim : -1);
+  replace_leading(&e->share, e->away.count, &received);
+  if (e->permutes && e->away.count && axes_ranks(&e->trading) <= MOST_PERMUTE_ROUNDS)
+    start_turns(l, e);
+  else
+    request(l, (GroupCall){OP_GROUP_ALL_TO_ALL, e->trading}, &e->share.value);
 }
 
 static void start_permute(GroupLauncher *l, DigitExchange *e) {
-  if (e->permutes)
-    request(l,
-            (GroupCall){OP_GROUP_PERMUTE, e->group, .sources = permute_sources(l->b->program, e)},
-            &e->share.value);
+  if (e->blocks)
+    finish_turns(l, e);
+  else if (e->permutes)
+    request_permute(l, e, 0, &e->share.value);
 }
 
 static void start_all_gather(GroupLauncher *l, DigitExchange *e) {
@@ -210,7 +248,7 @@ static Value count_once(const GroupLauncher *l, const MovedTensor *tensor, Value
   return kept_where(l->b, compared(l->b, own_position(l->positions, &added), "eq", 0), share);
 }
 
-void localize_exchanges(GroupLauncher *l, MovedTensor *tensors, int count) {
+static void exchange_all(GroupLauncher *l, MovedTensor *tensors, int count) {
   static void (*const steps[])(GroupLauncher *, DigitExchange *) = {start_all_to_all, start_permute,
                                                                     start_all_gather};
   g_autofree DigitExchange *exchanges = g_new0(DigitExchange, count);
@@ -230,5 +268,24 @@ void localize_exchanges(GroupLauncher *l, MovedTensor *tensors, int count) {
                               : join_share(l, &e->share, e->tensor->to);
     e->tensor->value = count_once(l, e->tensor, share);
     g_free(e->messages);
+  }
+}
+
+void localize_exchanges(GroupLauncher *l, MovedTensor *tensors, int count) {
+  g_autofree Itinerary *itineraries = g_new(Itinerary, count);
+  g_autofree MovedTensor *legs = g_new(MovedTensor, count);
+  for (int i = 0; i < count; i++)
+    itineraries[i] = find_itinerary(l->b->program, tensors[i].from, tensors[i].to);
+  for (int stop = 1; stop < ITINERARY_STOPS; stop++) {
+    int moved = 0;
+    for (int i = 0; i < count; i++) {
+      const Layout *const *at = itineraries[i].layouts + stop;
+      if (at[-1] != at[0])
+        legs[moved++] = (MovedTensor){at[-1], at[0], tensors[i].value};
+    }
+    exchange_all(l, legs, moved);
+    for (int i = count; i-- > 0;)
+      if (itineraries[i].layouts[stop - 1] != itineraries[i].layouts[stop])
+        tensors[i].value = legs[--moved].value;
   }
 }

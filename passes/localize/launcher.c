@@ -86,3 +86,11 @@ AxisList whole_axes(const Mesh *mesh, unsigned named) {
       axes_append(&axes, mesh->axes[i]);
   return axes;
 }
+
+AxisList dim_axes(const DimSharding *dim) {
+  AxisList axes = {0};
+  EACH_PART (part, dim)
+    for (int i = 0; i < part->axes.count; i++)
+      axes_append(&axes, part->axes.axes[i]);
+  return axes;
+}

@@ -39,5 +39,6 @@ void localize_exchanges(GroupLauncher *launcher, MovedTensor *tensors, int count
 
 // The axes of `set` that are not in `removed`, which must lie in it.
 AxisList axes_without(AxisList set, const AxisList *removed);
+AxisList dim_axes(const DimSharding *dim); // of all its parts, in order
 // The named axes, given as bits, in full.
 AxisList whole_axes(const Mesh *mesh, unsigned named);

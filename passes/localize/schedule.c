@@ -33,14 +33,6 @@ static IndexOwner owner_of(const DimSharding *dim, int64_t at) {
   return owner;
 }
 
-static AxisList dim_axes(const DimSharding *dim) {
-  AxisList axes = {0};
-  EACH_PART (part, dim)
-    for (int i = 0; i < part->axes.count; i++)
-      axes_append(&axes, part->axes.axes[i]);
-  return axes;
-}
-
 typedef struct {
   int source; // a position on the axes of the old sharding
   int64_t count;

@@ -27,7 +27,7 @@ func.func @nested(%a: tensor<10xf32> {spmd.sharding = #spmd.sharding<[{"z"}]>})
 }
 
 // CHECK-LABEL: @rotate
-// ROUNDS-COUNT-2: spmd.group_permute {{.*}} (tensor<4x4x4xf32>)
+// ROUNDS-COUNT-2: spmd.group_permute {{.*}} (tensor<1x64xf32>)
 // TWICE: spmd.group_all_to_all
 // TWICE: spmd.group_permute
 func.func @rotate(%a: tensor<8x8x8xf32> {spmd.sharding = #spmd.sharding<[{"x"}, {"y"}, {}]>})

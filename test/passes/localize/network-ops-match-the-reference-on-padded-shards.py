@@ -2,32 +2,38 @@
 # and 5 give it an empty one.
 # RUN: %python %s %t
 
+import sys
+from pathlib import Path
+
 import numpy as np
 from differential.cases import Suite, along, integers, normal
+from differential.harness import run_tool
 
 suite = Suite({"x": 4})
 suite.setup.engine, suite.setup.also_one_rank = "xla", False
 COLUMNS = along(2, x=1)
+# Rows this long are not worth moving, so the ranks combine statistics.
+LONG = '[{}, 5{"x"}*32]'
 
 for name in ("softmax", "log_softmax"):
     case = suite.case(name)
-    x, grad = (case.input(3 * normal(3, 5), sharding=COLUMNS) for _ in range(2))
-    y = case.op(name, x, dim=1, sharded=COLUMNS)
-    case.op(f"{name}_backward", y, grad, dim=1, sharded=COLUMNS)
+    x, grad = (case.input(3 * normal(3, 160), sharding=LONG) for _ in range(2))
+    y = case.op(name, x, dim=1, sharded=LONG)
+    case.op(f"{name}_backward", y, grad, dim=1, sharded=LONG)
     case.keep(y)
 
 case = suite.case("extremes", ulps=8)
 rows = np.tile([1.0, -3, 7, 7, -3], (6, 1))
 rows[1, 4], rows[2, 3], rows[3, :4], rows[4], rows[5] = np.inf, np.nan, -np.inf, -np.inf, np.inf
-x = case.input(rows, sharding=COLUMNS)
+x = case.input(rows.repeat(32, axis=1), sharding=LONG)
 for flag in (False, True):
-    case.op("softmax", x, dim=1, keeps_infinity=flag, sharded=COLUMNS)
+    case.op("softmax", x, dim=1, keeps_infinity=flag, sharded=LONG)
     case.op("argmax", x, dim=1, smallest=flag, type="i32")
     case.op("reduce", x, kind="min" if flag else "max", dims=[1])
 
 case = suite.case("variance_far_from_zero")
-x = case.input(1000 + normal(3, 5), sharding=COLUMNS)
-case.op("layer_norm", x, epsilon=1e-5, sharded=COLUMNS)
+x = case.input(1000 + normal(3, 160), sharding=LONG)
+case.op("layer_norm", x, epsilon=1e-5, sharded=LONG)
 
 case = suite.case("random")
 case.op("random", case.input(7, "i64"), stream=1, type="f32", shape=(3, 10), sharded=COLUMNS)
@@ -41,10 +47,10 @@ for policy in ("zero", "clamp"):
     options["out_of_range"] = "drop" if policy == "zero" else policy
     case.op("embedding_backward", case.input(normal(30, 3)), indices, **options)
 
-for classes, smoothing, type in [(5, None, "f32"), (10, None, "bf16"), (5, 0.3, "f32")]:
+for classes, smoothing, type in [(5, None, "f32"), (201, None, "bf16"), (201, 0.3, "f32")]:
     case = suite.case("cross_entropy", type)
     logits = case.input(2 * normal(6, classes), type, COLUMNS)
-    inputs = logits, case.input([0, 4, 3, -1, classes, 2], "i64")
+    inputs = logits, case.input([0, classes - 1, 3, -1, classes, 2], "i64")
     weights = case.input(1 + normal(classes) ** 2)
     options = {"reduction": "none", "ignore_index": 3, "out_of_range": "zero"}
     options["label_smoothing"] = smoothing
@@ -71,3 +77,8 @@ for queries, keys, sharded, extra in [
     case.op("attention_backward", *inputs, output, lse, grad, **options)
     case.keep(output, of_queries)
 suite.run()
+
+model = Path(sys.argv[1], "model.mlir")
+plan = run_tool("planning", "shardc-opt", model, "--spmd-partition", *suite.setup.flags).stdout
+for combiner in ("softmax", "loss", "moments", "argmax", "max", "min"):
+    assert f', {combiner}{{"x"}}' in plan, f"no case leaves {combiner} pending"

@@ -38,7 +38,7 @@ def random_layout(cuts, shape):
     return ", ".join(texts), unused
 
 
-for (mesh, cuts), rounds in zip(MESHES, [8, 8, 8, 0], strict=True):
+for (mesh, cuts), rounds in zip(MESHES, [8, 0, 1, 8], strict=True):
     suite = Suite(mesh)
     suite.setup.engine, suite.setup.also_one_rank = "xla", False
     suite.setup.thresholds = {"permute_rounds": rounds}

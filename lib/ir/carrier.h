@@ -11,5 +11,9 @@ typedef enum {
   CARRIED_WIDENED, // an integer of 2 or 4 bits is an i8
 } Carrying;
 
+// Under JAX a port may be a carrier too. This attribute of the port then has the type that it
+// holds.
+#define CARRIED_ATTRIBUTE "shardc.carried"
+
 Carrying carrying_of(MlirType type);
 MlirType carrier_type(MlirType type); // the type itself for CARRIED_AS_IS

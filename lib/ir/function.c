@@ -9,7 +9,9 @@ const char *function_name(Op function) {
 
 bool function_is_entry(Op function) {
   const char *visibility = attr_string(function, "sym_visibility");
-  return (!visibility || g_str_equal(visibility, "public")) && op_block(function, 0).ptr;
+  // JAX leaves public the comparator of a custom call, which ends in a stablehlo.return.
+  return (!visibility || g_str_equal(visibility, "public")) && op_block(function, 0).ptr &&
+         function_return(function).ptr;
 }
 
 Op function_return(Op function) {

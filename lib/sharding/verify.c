@@ -211,9 +211,9 @@ static bool verify_declarations(Program *program, Op op) {
   return verify_op_attr_names(op) && verify_types(program, op) && verify_shardings(program, op);
 }
 
-// Inside StableHLO, calls may pass types that only the importer knows what to do with.
-static bool is_left_to_importer(Op op) {
-  return op_kind(op) == OP_FUNC ? !function_is_entry(op)
+// Inside StableHLO, calls may pass types that the importer puts in carriers, and so may JAX.
+static bool is_left_to_importer(Program *program, Op op) {
+  return op_kind(op) == OP_FUNC ? !function_is_entry(op) || program_host(program) == HOST_JAX
                                 : op_kind(op) == OP_CALL || op_kind(op) == OP_RETURN;
 }
 
@@ -230,7 +230,7 @@ bool program_verify(Program *program) {
   }
   // All types and shardings come first, so that an op's own check can rely on them.
   FOR_EACH_ITEM(Op, op, ops) {
-    if (op_kind(*op) != OP_UNKNOWN && !(is_stablehlo && is_left_to_importer(*op)) &&
+    if (op_kind(*op) != OP_UNKNOWN && !(is_stablehlo && is_left_to_importer(program, *op)) &&
         !verify_declarations(program, *op))
       return false;
   }

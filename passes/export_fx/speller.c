@@ -103,7 +103,7 @@ static Spelling *find_spelling(Op op) {
     for (const SpellingRow *row = tables[i]; row->spell; row++)
       if (row->kind == kind)
         return row->spell;
-  return is_kernel_op(op) ? spell_kernel : NULL;
+  return kind == OP_CUSTOM ? spell_custom_call : is_kernel_op(op) ? spell_kernel : NULL;
 }
 
 static bool makes_nothing(Speller *s, Op op) {

@@ -49,6 +49,7 @@ bool spell_block(Speller *s, MlirBlock block);
 // it as `type` is ordered. Flipping again restores it.
 Call *emit_order_flip(CallListing *listing, Call *x, DType type);
 
+Spelling spell_custom_call;
 Spelling spell_as_matmul;
 // For an add whose operand is a matmul: one call of addmm that does both. Otherwise NULL.
 Spelling spell_as_addmm;

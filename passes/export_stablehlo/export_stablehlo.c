@@ -77,7 +77,7 @@ static void export_ports(Program *program, Op function, Side side) {
   g_autofree MlirAttribute *extents = g_new(MlirAttribute, port_count(function, side));
   for (int i = 0; i < port_count(function, side); i++)
     extents[i] = string_attr(program->context,
-                             extent_text(program, port_layout(program, function, side, i)));
+                             extent_text(program, carried_port_layout(program, function, side, i)));
   set_port_attrs(function, side, "spmd.extent", values);
   set_port_attrs(function, side, "shardc.extent", extents);
 }
@@ -97,7 +97,7 @@ static void export_mesh(Program *program) {
 }
 
 bool export_stablehlo(Program *program, const Options *options G_GNUC_UNUSED) {
-  HloExporter e = {program};
+  HloExporter e = {program, {[OP_CUSTOM] = spell_custom}};
   const Spelling *const tables[] = {collective_spellings, control_spellings,   embedding_spellings,
                                     indexing_spellings,   reduction_spellings, tensor_spellings};
   for (size_t t = 0; t < G_N_ELEMENTS(tables); t++)
@@ -113,10 +113,13 @@ bool export_stablehlo(Program *program, const Options *options G_GNUC_UNUSED) {
     if (!op_block(function, 0).ptr)
       continue;
     separate_repeated_gathers(program, op_block(function, 0));
-    if (!export_regions(&e, function))
-      return false;
     export_ports(program, function, SIDE_ARGUMENT);
     export_ports(program, function, SIDE_RESULT);
+    pack_arguments(program, function);
+    unpack_results(program, function);
+    function_update_type(function);
+    if (!export_regions(&e, function))
+      return false;
   }
   export_mesh(program);
   return true;

@@ -5,6 +5,7 @@
 // StableHLO with simpler spmd ops, whose turn comes next.
 #pragma once
 
+#include "lib/ir/function.h"
 #include "lib/ops/ops.h"
 
 typedef struct {
@@ -67,6 +68,14 @@ Value build_pooling(Builder *b, Op op);
 // A reduce or a reduce_window of x by `sum`, `product`, `max` or `min`.
 Value build_reduction(Builder *b, const char *name, const char *kind, Value x, Shape shape,
                       const Attr *attrs, int attr_count);
+
+// custom.c
+
+Rewrite spell_custom;
+// These give a function's ports the types that their carriers stand for (lib/ir/carrier.h).
+void pack_arguments(Program *program, Op function);
+void unpack_results(Program *program, Op function);
+const Layout *carried_port_layout(Program *program, Op function, Side side, int index);
 
 // regather.c
 

@@ -42,7 +42,7 @@ const char *why_not_custom(Op op) {
 }
 
 static void add_callee(Importer *im, MlirAttribute name, GPtrArray *callees) {
-  if (!mlirAttributeIsAFlatSymbolRef(name))
+  if (!name.ptr || !mlirAttributeIsAFlatSymbolRef(name))
     return;
   void *function = g_hash_table_lookup(im->functions, mlirFlatSymbolRefAttrGetValue(name).data);
   if (function && !g_ptr_array_find(callees, function, NULL))
@@ -50,13 +50,12 @@ static void add_callee(Importer *im, MlirAttribute name, GPtrArray *callees) {
 }
 
 void add_callees(Importer *im, Op op, GPtrArray *callees) {
-  for (intptr_t i = 0; i < mlirOperationGetNumAttributes(op); i++) {
-    MlirAttribute value = mlirOperationGetAttribute(op, i).attribute;
-    add_callee(im, value, callees);
-    for (intptr_t j = 0; mlirAttributeIsAArray(value) && j < mlirArrayAttrGetNumElements(value);
-         j++)
-      add_callee(im, mlirArrayAttrGetElement(value, j), callees);
-  }
+  add_callee(im, attr(op, "callee"), callees);
+  add_callee(im, attr(op, "decomposition"), callees);
+  MlirAttribute list = attr(op, "called_computations");
+  bool is_list = list.ptr && mlirAttributeIsAArray(list);
+  for (intptr_t i = 0; is_list && i < mlirArrayAttrGetNumElements(list); i++)
+    add_callee(im, mlirArrayAttrGetElement(list, i), callees);
 }
 
 static void add_nested_callees(Importer *im, Op root, GPtrArray *callees) {
@@ -152,7 +151,7 @@ bool convert_to_custom(Importer *im, Source *s) {
   if ((int)used->len == operand_count(op) && !find_custom_rule(im, op, &rule))
     return false;
   const char *target = attr_string(op, "call_target_name");
-  bool fits_c = target && !has_carried_tensor(op);
+  bool fits_c = target && !g_str_equal(target, "CustomSPMDPartitioning") && !has_carried_tensor(op);
   g_autofree MlirType *types = result_types(op);
   Op custom =
       build_named(b, kind_name(OP_CUSTOM), inputs, (int)used->len, types, result_count(op),

@@ -199,6 +199,7 @@ static bool import_ports(Importer *im, Op source, Op function, Side side) {
   int count = port_count(source, side);
   MlirLocation location = op_location(source);
   g_autofree MlirAttribute *shardings = g_new0(MlirAttribute, count + 1);
+  g_autofree MlirAttribute *carried = g_new0(MlirAttribute, count + 1);
   for (int i = 0; i < count; i++) {
     MlirAttribute gspmd = port_attr(source, side, i, "mhlo.sharding");
     if (gspmd.ptr &&
@@ -207,7 +208,11 @@ static bool import_ports(Importer *im, Op source, Op function, Side side) {
                                 "(jax_use_shardy_partitioner)");
     if (!import_sharding(im, port_attr(source, side, i, "sdy.sharding"), location, &shardings[i]))
       return false;
+    MlirType type = type_of(port_value(source, side, i));
+    shardings[i] = carrier_sharding(im, shardings[i], type);
+    carried[i] = carrying_of(type) == CARRIED_AS_IS ? NO_ATTR : mlirTypeAttrGet(type);
   }
+  set_port_attrs(function, side, CARRIED_ATTRIBUTE, carried);
   set_port_attrs(function, side, "spmd.sharding", shardings);
   // These attributes are kept, so that a StableHLO file can name or freeze its arguments.
   static const char *const kept[] = {"spmd.name", "spmd.frozen", "spmd.updates", "spmd.state"};
@@ -241,16 +246,18 @@ static bool import_function(Importer *im, Op source) {
     Value port = port_value(source, SIDE_ARGUMENT, i);
     if (!check_type(im, port))
       return false;
-    values[i] = mlirBlockAddArgument(im->entry, type_of(port), mlirValueGetLocation(port));
+    values[i] =
+        mlirBlockAddArgument(im->entry, carrier_type(type_of(port)), mlirValueGetLocation(port));
   }
   for (int i = 0; i < outputs; i++)
-    types[i] = type_of(port_value(source, SIDE_RESULT, i));
+    types[i] = carrier_type(type_of(port_value(source, SIDE_RESULT, i)));
   if (!convert_region(im, source, 0, values, inputs, results, types, outputs))
     return false;
   b->location = op_location(function_return(source));
   for (int i = 0; i < outputs; i++)
     results[i] = expand(im, results[i], port_value(source, SIDE_RESULT, i));
   build_named(b, "func.return", results, outputs, NULL, 0, NO_ATTRS, 0);
+  function_update_type(function);
   return import_ports(im, source, function, SIDE_ARGUMENT) &&
          import_ports(im, source, function, SIDE_RESULT);
 }

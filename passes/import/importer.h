@@ -124,6 +124,8 @@ bool import_meshes(Importer *im);
 // Converts a #sdy.sharding to a #spmd.sharding. A null attribute stays null.
 bool import_sharding(Importer *im, MlirAttribute shardy, MlirLocation location,
                      MlirAttribute *sharding);
+// The sharding, which may be null, of the carrier of a `type` tensor. It keeps pairs together.
+MlirAttribute carrier_sharding(Importer *im, MlirAttribute sharding, MlirType type);
 // Constrains *value, which stands for `source`, if the attribute is not null.
 bool constrain(Importer *im, MlirAttribute shardy, Value source, Value *value);
 // Applies the op's own `sdy.sharding` attribute to its converted results.

@@ -109,17 +109,20 @@ bool import_sharding(Importer *im, MlirAttribute shardy, MlirLocation location,
   return read_sharding(im, &text, location, sharding);
 }
 
-// Adds the last dimension of a complex tensor's carrier.
-static MlirAttribute with_whole_dim(Importer *im, MlirAttribute sharding) {
-  const char *text = sharding_attr_text(sharding), *end = find(text, ']');
-  g_autofree char *longer = g_strdup_printf("%.*s%s{}%s", (int)(end - text), text,
-                                            find(text, '{') < end ? ", " : "", end);
-  return sharding_attr_get(im->b->program->context, longer);
+MlirAttribute carrier_sharding(Importer *im, MlirAttribute sharding, MlirType type) {
+  if (carrying_of(type) != CARRIED_AS_PAIR)
+    return sharding;
+  const char *given = sharding_attr_text(sharding), *end = given ? find(given, ']') : "]";
+  g_autoptr(GString) text = given ? g_string_new_len(given, end - given) : g_string_new("[");
+  int rank = (int)mlirShapedTypeGetRank(type);
+  for (int dim = 0; !given && dim < rank; dim++)
+    g_string_append(text, dim ? ", {?}" : "{?}");
+  g_string_append_printf(text, "%s{}%s", rank ? ", " : "", end);
+  return sharding_attr_get(im->b->program->context, text->str);
 }
 
 static Value constrained(Importer *im, MlirAttribute sharding, Value source, Value value) {
-  if (carrying_of(type_of(source)) == CARRIED_AS_PAIR)
-    sharding = with_whole_dim(im, sharding);
+  sharding = carrier_sharding(im, sharding, type_of(source));
   return im->lifted ? value : build_constraint(im->b, expand(im, value, source), sharding);
 }
 

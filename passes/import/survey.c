@@ -80,7 +80,8 @@ static bool survey_op(Survey *s, Op op, int depth, InlinedSize *size) {
 static bool survey_regions(Survey *s, Op op, int depth, InlinedSize *size) {
   if (depth > MAX_CALL_DEPTH)
     return too_deep(op);
-  const char *terminator = op_kind(op) == OP_FUNC ? "func.return" : "stablehlo.return";
+  const char *terminator =
+      op_kind(op) == OP_FUNC && function_return(op).ptr ? "func.return" : "stablehlo.return";
   for (int r = 0; r < region_count(op); r++) {
     MlirBlock block = op_block(op, r);
     if (!block.ptr || mlirBlockGetNextInRegion(block).ptr || !mlirBlockGetFirstOperation(block).ptr)

@@ -53,7 +53,8 @@ static bool libraries_build(Libraries *libraries, const Program *program, const 
   g_autoptr(Program) single = program_clone(program);
   return (libraries->sharded = build_library(program, options)) &&
          program_resize_mesh(single, NULL) &&
-         (libraries->single = build_library(single, &(Options){.cpu = options->cpu}));
+         (libraries->single = build_library(
+              single, &(Options){.cpu = options->cpu, .link_with = options->link_with}));
 }
 
 static bool libraries_run(Check *check, const Libraries *libraries, Outcome *outcome) {

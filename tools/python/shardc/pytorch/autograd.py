@@ -18,8 +18,8 @@ from . import graph
 
 # Where PyTorch keeps the backward hooks of a module or a tensor.
 HOOK_TABLES = ("_backward_hooks", "_backward_pre_hooks", "_post_accumulate_grad_hooks")
-# How PyTorch names the autograd functions of this package's custom ops.
-OWN_FUNCTIONS = "GeneratedBackwardFor_shardc_"
+# How PyTorch names the autograd functions of custom ops, whose backward code does run.
+CUSTOM_OP_FUNCTIONS = "GeneratedBackwardFor_"
 DROPOUTS = {
     getattr(torch.ops.aten, f"{kind}dropout").default
     for kind in ("", "alpha_", "feature_", "feature_alpha_")
@@ -91,7 +91,7 @@ def reached_by_gradient(loss: torch.Tensor, tensors: Mapping[str, torch.Tensor])
 def _backward_code(outputs: Any) -> Iterator[str]:
     for function in _backward_functions(outputs):
         if isinstance(function, torch.autograd.function.BackwardCFunction):
-            if not (name := function._forward_cls.__name__).startswith(OWN_FUNCTIONS):
+            if not (name := function._forward_cls.__name__).startswith(CUSTOM_OP_FUNCTIONS):
                 yield f"the torch.autograd.Function {name}"
         elif _has_hooks(function):
             yield f"the hook of {function.name()}"

@@ -170,7 +170,7 @@ def _draft(traced: Trace, entry: Entry, store: Store, refusals: Refusals) -> Dra
     translator = Translator(
         draft.b, traced.sizes, draft.random, refusals, entry.optimizer is not None
     )
-    values = translator.run(
+    values = translator.run_program(
         traced.program.graph, given, [*outputs.values(), *traced.updates.values()]
     )
     draft.outputs = {name: values[node] for name, node in outputs.items()}

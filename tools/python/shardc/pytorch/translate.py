@@ -6,7 +6,7 @@ tensors or optimizers.
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from ..errors import Error
 from ..spmd.builder import Builder
 from ..spmd.graph import Location, Value
 from ..spmd.types import FLOATS, Shape
-from . import checkpointing, graph
+from . import checkpointing, custom, graph
 from .formulas import Formula, Formulas, operands
 from .ops import TRACED_GRADIENTS, TRANSLATIONS, Call
 from .ops.call import constant
@@ -51,7 +51,11 @@ class Refusals:
 
 
 class Translator:
-    """Without `refusals`, the first op that cannot be translated raises Unsupported."""
+    """Without `refusals`, the first op that cannot be translated raises Unsupported.
+
+    With them, an op without a translation becomes an `spmd.custom` if whatever runs the program can
+    call it. A program that `is_hosted` by PyTorch can call any op.
+    """
 
     def __init__(
         self,
@@ -60,16 +64,31 @@ class Translator:
         random: Callable[[Shape], Value],
         refusals: Refusals | None,
         trains: bool,
+        is_hosted: bool = False,
     ) -> None:
+        self._is_hosted = is_hosted
         self._b, self._sizes, self._random, self._refusals = b, sizes, random, refusals
         self._trains, self._formulas = trains, Formulas(sizes)
         self._inner: dict[Formula, Translator] = {}
+
+    def run_program(
+        self, body: Graph, given: Mapping[Node, Any], results: Sequence[Node]
+    ) -> dict[Node, Any]:
+        """As `run`, for results that leave the program, and so cannot be carriers."""
+        values = self.run(body, given, results)
+        for node in results:
+            if self._refusals and custom.is_carried(example := node.meta.get("val")):
+                self._refusals.add(f"a result of the type {example.dtype}", graph.location(node))
+        return values
 
     def run(
         self, body: Graph, given: Mapping[Node, Any], wanted: Iterable[Node]
     ) -> dict[Node, Any]:
         """Translates what `wanted` depends on. After a refusal, values may be FAILED."""
         live = set(wanted)
+        if self._refusals:
+            for node in filter(custom.has_effect, body.nodes):
+                self._refusals.add(f"{graph.op_name(node)}: a side effect", graph.location(node))
         for node in reversed(body.nodes):
             if node in live and node not in given:
                 live.update(node.all_input_nodes)
@@ -89,7 +108,7 @@ class Translator:
         if self._refusals:  # The ops of a formula keep the place of the op that they stand for.
             self._b.location = graph.location(node)
         try:
-            return self._call(node, values)
+            return self._call_or_custom(node, values)
         except Unsupported as reason:
             name = graph.op_name(node.args[0] if node.target is operator.getitem else node)
             what = f"{name}: {reason}" if str(reason) else name
@@ -108,6 +127,17 @@ class Translator:
         values = self.run(body, given, returned)
         return [values[x] for x in returned]
 
+    def _call_or_custom(self, node: Node, values: Mapping[Node, Any]) -> Any:
+        try:
+            return self._call(node, values)
+        except Unsupported:
+            if not self._refusals or not custom.can_call(node, self._is_hosted):
+                raise
+        xs = [values[x] for x in operands(node)]
+        if any(x is FAILED for x in xs):
+            return FAILED
+        return self._packed(node, custom.translate(self._b, self._sizes, node, xs))
+
     def _call(self, node: Node, values: Mapping[Node, Any]) -> Any:
         name = graph.functional_name(node)
         if node.target is operator.getitem:
@@ -117,6 +147,9 @@ class Translator:
         xs = [values[x] for x in operands(node)]
         if any(x is FAILED for x in xs):
             return FAILED
+        for x in operands(node):  # No translation may take a carrier for what it holds.
+            if custom.is_carried(example := x.meta["val"]):
+                raise Unsupported(f"the element type {example.dtype}")
         traces_gradient = name in TRACED_GRADIENTS or name not in TRANSLATIONS
         if self._trains and traces_gradient and not graph.mutates(node):
             traced = {i for i, x in enumerate(xs) if isinstance(x, Value) and x.differentiable}
@@ -148,7 +181,8 @@ class Translator:
         b, given = self._b, map(expression, xs)
         args, options = torch.fx.map_arg((node.args, node.kwargs), lambda _: next(given))
         options = {key: x for key, x in options.items() if key not in PLACEMENT_OPTIONS}
-        call = Call(b, self._sizes, node, self._types(node), self._random, self._trains)
+        types = self._types(node)
+        call = Call(b, self._sizes, node, types, self._random, self._trains, self._is_hosted)
         try:
             results = translation(call, *args, **options)
         except TypeError:

@@ -27,6 +27,7 @@ AFTER_OPERANDS = (
     "scale",
     "causal",
     "stream",
+    "rule",
 )
 # The operand that a keyword precedes in place of a comma.
 OPERAND_KEYWORDS = {("cross_entropy", 2): " weights ", ("gradient", 1): " wrt "}
@@ -189,6 +190,8 @@ class _Printer:
             OPERAND_KEYWORDS.get((op.name, index), ", " if index else "") + self._name(x)
             for index, x in enumerate(op.operands)
         )
+        if op.name == "custom":
+            operands = f"{quoted(rest.pop('target'))}({operands})"
         words += [operands] if operands else []
         words += [f"{key} {_literal(rest.pop(key))}" for key in AFTER_OPERANDS if key in rest]
         if rest:
@@ -216,6 +219,10 @@ def _literal(value: Any) -> str:
 def _entry(key: str, value: Any) -> str:
     if value is True:
         return key
+    if isinstance(value, dict):
+        return f"{key} = {{{', '.join(_entry(quoted(name), x) for name, x in value.items())}}}"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"{key} = {NON_FINITE['f64'][2 if math.isnan(value) else value < 0]} : f64"
     return f"{key} = {_literal(value)}" + (" : f64" if isinstance(value, float) else "")
 
 

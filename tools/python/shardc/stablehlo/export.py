@@ -19,7 +19,7 @@ from ..errors import Error
 from ..export_folder import BLANK_ID, ID_ATTRIBUTE, write_export
 from ..spmd.printer import dimensions_text, quoted
 from ..spmd.sharding import Patterns, Spec, checked_mesh
-from .text import dotted, generic_form, result_name
+from .text import attach_rules, dotted, generic_form, result_name
 
 # The states that optax initialises to zeros throughout.
 OPTAX_ZEROS = {"EmaState", "FactoredState", "TraceState"} | {
@@ -76,6 +76,7 @@ def export_function(
             moments = _optax_zeros(examples) - _subtracted_from(main, arguments)
             _require_loading(state, values.keys() | moments)
         _mark_state(state, values, zeros)
+        attach_rules(module)
         module.attributes[ID_ATTRIBUTE] = ir.StringAttr.get(BLANK_ID)
         for key, tensors in (("arg_attrs", arguments), ("res_attrs", results)):
             main.attributes[key] = ir.ArrayAttr.get(

@@ -9,7 +9,7 @@ from jax.interpreters import mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from .. import files
+from .. import files, rules
 from ..errors import Error
 
 # Source lines in messages and plans are the user's, not this package's.
@@ -27,6 +27,13 @@ def result_name(path: str, index: int) -> str:
     """`result[1]['embed']` as `result1.embed`, and `result['loss']` as `loss`."""
     name = dotted(path).removeprefix("result").removeprefix(".") or str(index)
     return f"result{name}" if name[0].isdecimal() else name
+
+
+def attach_rules(module: Any) -> None:
+    """Gives the importer the rules that are registered for the targets of custom calls."""
+    if registered := rules.of_custom_calls():
+        entries = {target: ir.StringAttr.get(rule) for target, rule in registered.items()}
+        module.operation.attributes["spmd.rules"] = ir.DictAttr.get(entries)
 
 
 def generic_form(module: Any) -> str:

@@ -33,7 +33,12 @@ def lower(ctx: Any, *operands: Any, traced: Traced, jaxpr: Any) -> Sequence[Any]
         raise Error(f"shardc.jit plans for one platform, not for {', '.join(outer.platforms)}")
     token = _is_inside_another.set(True)
     try:
-        source = build_source(traced, list(map(shardings.from_value, operands)), platform)
+        source = build_source(
+            traced,
+            list(map(shardings.from_value, operands)),
+            platform,
+            getattr(outer.axis_context, "device_assignment", None),
+        )
     finally:
         _is_inside_another.reset(token)
     options = _compiler_options(traced.planning, platform, source.mesh)
@@ -42,6 +47,7 @@ def lower(ctx: Any, *operands: Any, traced: Traced, jaxpr: Any) -> Sequence[Any]
     # The locations name the user's lines in XLA's profiles.
     passes = ["spmd-export-stablehlo", "mlir-print-debuginfo"]
     module = ir.Module.parse(toolchain.run_passes(source.text, passes, options))
+    source.partitioned_calls.replace_in(module)
     main = ir.SymbolTable(module.operation)["main"]
     local_type = main.type
     ports = [_take_shardings(main, side, source.mesh) for side in ("arg_attrs", "res_attrs")]

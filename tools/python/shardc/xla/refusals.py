@@ -15,7 +15,6 @@ _REFUSED = {
     "buffer_callback": _CALLS_BACK,
     "inspect_sharding": _CALLS_BACK,
     "shard_map": _PARTITIONS,
-    "custom_partitioning": _PARTITIONS,
     "compute_on": "chooses where it runs",
 }
 

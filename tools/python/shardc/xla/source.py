@@ -9,8 +9,9 @@ from jax.sharding import AxisType
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
-from ..stablehlo.text import generic_form
+from ..stablehlo.text import attach_rules, generic_form
 from . import shardings
+from .partitioned import PartitionedCalls
 from .shardings import Annotation, MeshShape
 from .traced import Boundary, Traced
 
@@ -22,18 +23,26 @@ _REQUESTS = {"sharding_constraint", "reshard"}
 class Source:
     text: str
     mesh: MeshShape  # empty if there is nothing to partition
+    partitioned_calls: PartitionedCalls
 
 
-def build_source(traced: Traced, operands: Sequence[Annotation | None], platform: str) -> Source:
+def build_source(
+    traced: Traced, operands: Sequence[Annotation | None], platform: str, devices: Any
+) -> Source:
     """`operands` are the shardings that the arguments arrive in, as far as they are known."""
 
     def function(*args: Any) -> list[Any]:
         return traced.evaluate(*args)
 
     function.__name__ = traced.name
+    calls = PartitionedCalls(_mesh_of_ports(traced, operands), platform)
     with jax.core.eval_context():
-        stage = jax.jit(function, keep_unused=True).trace(*traced.jaxpr.in_avals)
-        module = stage.lower(lowering_platforms=(platform,)).compiler_ir()
+        stage = jax.jit(
+            function, keep_unused=True, **calls.jit_options(traced.jaxpr.in_avals, devices)
+        ).trace(*traced.jaxpr.in_avals)
+        module = stage.lower(
+            lowering_platforms=(platform,), _private_parameters=calls.lowering_parameters()
+        ).compiler_ir()
     with module.context, ir.Location.unknown():
         main = ir.SymbolTable(module.operation)["main"]
         given = list(map(_annotation, traced.arguments, traced.jaxpr.in_avals, main.type.inputs))
@@ -49,7 +58,16 @@ def build_source(traced: Traced, operands: Sequence[Annotation | None], platform
             traced.results, main.type.results, results, updates, mesh
         )
         module.operation.attributes["spmd.host"] = ir.StringAttr.get("jax")
-    return Source(generic_form(module), mesh)
+        attach_rules(module)
+    return Source(generic_form(module), mesh, calls)
+
+
+def _mesh_of_ports(traced: Traced, operands: Sequence[Annotation | None]) -> MeshShape:
+    """The function's mesh, as far as it is known before lowering."""
+    given = [port.sharding.mesh for port in [*traced.arguments, *traced.results] if port.sharding]
+    meshes = [known.mesh for known in operands if known]
+    meshes += map(shardings.mesh_shape, [*given, jax.sharding.get_abstract_mesh()])
+    return next(filter(None, meshes), ())
 
 
 def _annotation(boundary: Boundary, aval: Any, type: Any) -> Annotation | None:

@@ -9,13 +9,13 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.fx import Graph, GraphModule, Node
 
-from . import arithmetic, attention, collectives, control, layers, tensors
+from . import arithmetic, attention, collectives, control, custom, layers, tensors
 from .ports import DTYPES
 
 # The functions that a listing calls as "shardc.NAME".
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     name: getattr(module, name)
-    for module in (arithmetic, attention, collectives, control, layers, tensors)
+    for module in (arithmetic, attention, collectives, control, custom, layers, tensors)
     for name in module.__all__
 }
 
@@ -45,6 +45,7 @@ class Reader:
         self.makers: dict[str, Callable[[Any], Any]] = {
             "text": lambda text: text,
             "graph": self.module,
+            "custom": custom.Tracer(self.device).graph,
             "tensor": self.tensor,
             "result": result_shapes.__getitem__,
             "group": self.groups.name,

@@ -43,6 +43,7 @@ class Call:
     types: list[Type]  # of the results
     random: Callable[[Shape], Value]  # fresh uniform values
     trains: bool  # whether the function will be differentiated
+    is_hosted: bool  # whether PyTorch runs the program, and not a native library
 
     @property
     def name(self) -> str:

@@ -108,8 +108,23 @@ def batch_norm(
 
 
 @translates("_native_batch_norm_legit_functional")
-def batch_norm_in_training(_call: Call, *_: Any) -> list[Value]:
-    raise Unsupported("batch norm in training: call eval() on the layer")
+def batch_norm_in_training(call: Call, x: Value, *rest: Any) -> list[Value]:
+    """Returns the result, the batch's mean and inverse deviation, and the new running statistics."""
+    gain, bias, running_mean, running_variance, training, momentum, eps = rest
+    if not call.is_hosted or not training:
+        raise Unsupported("batch norm in training: call eval() on the layer")
+    b, dims = call.b, [0, *range(2, x.rank)]
+    count = math.prod(fixed(x.shape[dim], "a batch") for dim in dims)
+    mean = b.reduce("sum", b.widen(x), dims) / count
+    centred = b.widen(x) - _per_channel(b, mean, x)
+    squares = b.reduce("sum", centred * centred, dims)
+    inverse = b.apply("rsqrt", squares / count + eps)
+    result = centred * _per_channel(b, inverse * b.cast(gain, mean.dtype) if gain else inverse, x)
+    result = result + b.cast(_per_channel(b, bias, x), mean.dtype) if bias else result
+    statistics = [mean, inverse]
+    for old, new in ((running_mean, mean), (running_variance, squares / (count - 1))):
+        statistics.append(b.cast(old, new.dtype) * (1 - momentum) + new * momentum)
+    return [result, *(b.op("stop_gradient", [y], y.type) for y in statistics)]
 
 
 @translates("_native_batch_norm_legit_no_training")

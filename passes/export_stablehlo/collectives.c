@@ -75,7 +75,8 @@ static Value build_launch(Builder *b, const char *name, Op op, Value packed, Sha
 // XLA joins independent all-reduces into one launch by itself, and needs no copy for that.
 static bool spell_all_reduce(Builder *b, Op op, Value *results) {
   for (int i = 0; i < operand_count(op); i++)
-    results[i] = build_launch(b, "stablehlo.all_reduce", op, operand(op, i), result_shape(b, op, i), (Attr){0});
+    results[i] = build_launch(b, "stablehlo.all_reduce", op, operand(op, i), result_shape(b, op, i),
+                              (Attr){0});
   return true;
 }
 
@@ -83,7 +84,8 @@ static bool spell_all_gather(Builder *b, Op op, Value *results) {
   Value packed = build_packed(b, op, 1);
   Shape shape = shape_of(b->program, packed);
   shape.dims[0] *= member_count(b, op);
-  Value all = build_launch(b, "stablehlo.all_gather", op, packed, shape, number_attr(b, "all_gather_dim", 0));
+  Value all = build_launch(b, "stablehlo.all_gather", op, packed, shape,
+                           number_attr(b, "all_gather_dim", 0));
   return unpack(b, op, all, results);
 }
 

@@ -57,11 +57,11 @@ static Value logarithm(Builder *b, Value x, double base) {
   return build_cast(b, build_where(b, is_near, whole, y), dtype_of(x));
 }
 
-// The leading 26 bits of an f64. The product of two such numbers is exact.
+// An f64 rounded to 26 bits. The rest fits in as many, so products of such halves are exact.
 static Value leading_half(Builder *b, Value x) {
   Shape shape = shape_of(b->program, x);
   Value bits = build(b, OP_BITCAST, VALUES(x), shape_retyped(shape, SHARDC_I64), NO_ATTRS);
-  bits = with_integer(b, OP_AND, bits, -(INT64_C(1) << 27));
+  bits = with_integer(b, OP_AND, with_integer(b, OP_ADD, bits, 1 << 26), -(INT64_C(1) << 27));
   return build(b, OP_BITCAST, VALUES(bits), shape, NO_ATTRS);
 }
 
@@ -95,7 +95,7 @@ static Value integer_power(Builder *b, Value x, Value exponent) {
                        power);
 }
 
-// What StableHLO lacks, from other spmd ops; otherwise NO_VALUE.
+// What StableHLO lacks or means otherwise, from other spmd ops; otherwise NO_VALUE.
 static Value composed(Builder *b, Op op) {
   Value x = operand(op, 0), y = optional_operand(op, 1);
   DTypeClass class = dtype_info(dtype_of(x))->kind;
@@ -104,6 +104,10 @@ static Value composed(Builder *b, Op op) {
     return logarithm(b, x, 2);
   case OP_LOG10:
     return logarithm(b, x, 10);
+  case OP_SIGMOID: // XLA would round each of its steps, and exp(-x) would overflow f16
+    return dtype_of(x) == wide_type(x)
+               ? NO_VALUE
+               : build_cast(b, build_unary(b, OP_SIGMOID, widened(b, x)), dtype_of(x));
   case OP_FMA:
     return fused_multiply_add(b, x, y, operand(op, 2));
   case OP_POW:

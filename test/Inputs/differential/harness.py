@@ -24,6 +24,7 @@ from .program import (
     module_text,
     stored,
     substituted,
+    wide,
     widened,
 )
 from .reference import BadIndex, Undefined
@@ -210,6 +211,19 @@ def has_fixed_sizes(program):
     return not reads_size and all(is_fixed(value.shape) for value in values)
 
 
+def is_subnormal(data, type):
+    """In the type in which a float computes."""
+    return (data != 0) & (np.abs(data) < ml_dtypes.finfo(FLOATS[wide(type)]).tiny)
+
+
+def unflushed(actual, expected, type):
+    """An engine may give zero for a subnormal number, as XLA does on CPUs."""
+    if type not in FLOATS:
+        return actual
+    flushed = (actual == 0) & is_subnormal(expected.data, type)
+    return np.where(flushed, stored(expected.data, type), actual)
+
+
 def engine_faults(where, model, setup, mesh, calls):
     engine = importlib.import_module(f".{setup.engine}", __package__)
     sizes = ",".join(f"{axis}={size}" for axis, size in mesh.items())
@@ -221,10 +235,10 @@ def engine_faults(where, model, setup, mesh, calls):
         program = call.program
         for i, result in enumerate(program.results):
             port, shares = next(outputs)
+            expected, type = call.expected[i], result.value.type
             try:
-                fault = difference(
-                    port.join(shares), call.expected[i], result.value.type, program.ulps
-                )
+                actual = unflushed(port.join(shares), expected, type)
+                fault = difference(actual, expected, type, program.ulps)
             except ReplicasDiffer as error:
                 fault = str(error)
             if fault:

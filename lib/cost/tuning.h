@@ -137,6 +137,9 @@ enum { ENOUGH_ROW_RESULTS = 128, ENOUGH_COLUMN_RESULTS = 1 << 17, FEWEST_BLOCKS 
 
 // ---- --spmd-localize
 
+// A launch from XLA or PyTorch costs far more than a link's latency. Ranks take a second one to
+// combine statistics only if it saves at least these bytes.
+#define HOST_LAUNCH_BYTES threshold("host_launch_bytes", 64 << 10)
 // A permute sends each block straight to its rank, in one launch per block that a rank receives,
 // unless they are more than this. It then takes a detour with few launches and more bytes.
 #define MOST_PERMUTE_ROUNDS threshold("permute_rounds", 8)

@@ -1,6 +1,7 @@
 // Finishes pending reductions. The engines' collectives know sums, products and the extrema of
 // integers. The ranks merge records of statistics themselves, once they have exchanged them.
 #include "lib/cost/timing.h"
+#include "lib/cost/tuning.h"
 #include "lib/ops/gradient.h"
 #include "lib/ops/statistics.h"
 #include "lib/sharding/layouts.h"
@@ -126,8 +127,9 @@ static bool is_worth_sharing(const GroupLauncher *l, const Reduction *r) {
   unsigned named = mesh_axes_of(&l->b->program->mesh, &r->rest);
   int members = axes_ranks(&r->rest);
   double sent = (double)layout_local_bytes(r->tensor->to, (Place){0}) * (members - 1);
-  return 2 * transfer_seconds(l->machine, named, sent / members) <
-         transfer_seconds(l->machine, named, sent);
+  return sent - 2 * sent / members >= (double)HOST_LAUNCH_BYTES &&
+         2 * transfer_seconds(l->machine, named, sent / members) <
+             transfer_seconds(l->machine, named, sent);
 }
 
 static Shape record_rows(const Layout *layout) {

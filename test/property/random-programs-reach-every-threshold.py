@@ -15,8 +15,8 @@ names = {name for file in sources for name in re.findall(r'threshold\("(\w+)"', 
 assert names == set(LOW_VALUES), names ^ set(LOW_VALUES)
 # These only shorten a search, which seldom changes what it finds.
 names -= {"sweeps", "joint_costs", "elimination_table", "few_axes", "freely_ordered_axes"}
-# This one is not in the native pipeline; test/passes/localize lowers it.
-names -= {"permute_rounds"}
+# These are not in the native pipeline; test/passes/localize lowers them.
+names -= {"host_launch_bytes", "permute_rounds"}
 
 # These take effect only below another one.
 NEEDS = {

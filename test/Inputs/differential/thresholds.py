@@ -40,6 +40,7 @@ LOW_VALUES = {
     "narrow_index": [0, 4],
     "lender_bytes": [1, 64],
     # Only with --spmd-localize
+    "host_launch_bytes": [0],
     "permute_rounds": [0],
     # Only with --target=cuda
     "warp_row": [0, 20],

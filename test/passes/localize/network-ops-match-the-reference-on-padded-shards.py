@@ -11,6 +11,8 @@ from differential.harness import run_tool
 
 suite = Suite({"x": 4})
 suite.setup.engine, suite.setup.also_one_rank = "xla", False
+# The ranks then share out the merging of all but the smallest statistics.
+suite.setup.thresholds = {"host_launch_bytes": 40}
 COLUMNS = along(2, x=1)
 # Rows this long are not worth moving, so the ranks combine statistics.
 LONG = '[{}, 5{"x"}*32]'

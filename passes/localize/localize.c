@@ -156,7 +156,7 @@ static bool localize_function(Program *program, const Machine *machine, Op funct
 
 bool localize(Program *program, const Options *options) {
   Machine machine;
-  if (!machine_init(&machine, program, options))
+  if (!machine_init_for_planning(&machine, program, options))
     return false;
   FOR_EACH_FUNCTION(function, program) {
     if (op_block(function, 0).ptr && !localize_function(program, &machine, function))

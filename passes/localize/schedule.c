@@ -123,6 +123,48 @@ static bool join_round(const RoundSchedule *r, PermuteRound *round, const RoundM
   return false;
 }
 
+// The first round after round 0 that has the message's sizes, and in which `member` does not send,
+// or does not receive. NULL if there is none.
+static PermuteRound *idle_round(RoundSchedule *r, const RoundMessage *message, int member,
+                                bool sends) {
+  for (guint i = 1; i < r->rounds->len; i++) {
+    PermuteRound *round = round_at(r, i);
+    if ((sends ? round->targets : round->sources)[member] < 0 &&
+        memcmp(round->sizes, message->sizes, sizeof round->sizes) == 0)
+      return round;
+  }
+  return NULL;
+}
+
+// Moves what `source` sends in one round to another, in which it is idle. A rival that sends to the
+// same target there moves the other way, which may displace the rival's own message in turn.
+static void move_message(PermuteRound *from, PermuteRound *to, int64_t source) {
+  int64_t target = from->targets[source], rival = to->sources[target];
+  from->targets[source] = from->sources[target] = -1;
+  to->targets[source] = target;
+  to->sources[target] = source;
+  if (rival < 0)
+    return;
+  to->targets[rival] = -1;
+  if (from->targets[rival] >= 0)
+    move_message(from, to, rival);
+  from->targets[rival] = target;
+  from->sources[target] = rival;
+}
+
+// The message's target is idle in one round, and its source in another. Moving messages between the
+// two frees both in the first, as in the proof of Koenig's theorem on colouring edges. So equal
+// messages take only as many rounds as the busiest rank has messages.
+static bool join_by_moving(RoundSchedule *r, const RoundMessage *message) {
+  int source = axes_position(&r->group, message->source);
+  PermuteRound *receiving = idle_round(r, message, message->target, false);
+  PermuteRound *sending = idle_round(r, message, source, true);
+  if (!receiving || !sending)
+    return false;
+  move_message(receiving, sending, source);
+  return join_round(r, receiving, message);
+}
+
 static void find_group(const Mesh *mesh, RoundSchedule *r) {
   const Layout *from = r->from, *to = r->to;
   unsigned named = 0;
@@ -147,8 +189,10 @@ RoundSchedule schedule_rounds(const Mesh *mesh, const Layout *from, const Layout
   round_at(&r, 0);
   FOR_EACH_ITEM(RoundMessage, message, messages) {
     guint index = axes_position(&r.group, message->source) != message->target;
-    while (!join_round(&r, round_at(&r, index), message))
+    while (index < r.rounds->len && !join_round(&r, round_at(&r, index), message))
       index++;
+    if (index == r.rounds->len && !join_by_moving(&r, message))
+      join_round(&r, round_at(&r, index), message);
   }
   return r;
 }

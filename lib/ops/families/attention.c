@@ -572,20 +572,40 @@ static Value without_padding(Builder *b, Value scores, Value held) {
   return held.ptr ? build_where(b, held, scores, scalar_like(b, scores, -INFINITY)) : scores;
 }
 
+// With one query for each v, as in decoding, XLA stores a product as large as v, unless the weights
+// are a plain softmax whose statistics nothing else reads. A barrier keeps the other readers apart.
+// In f16, such weights could underflow.
+static bool takes_plain_softmax(Builder *b, Value scores, Value v) {
+  Shape scored = shape_of(b->program, scores), values = shape_of(b->program, v);
+  return (values.type == SHARDC_F32 || values.type == SHARDC_BF16) &&
+         shape_elements(&scored) * values.dims[values.rank - 1] == shape_elements(&values);
+}
+
+static Value plain_softmax(Builder *b, Value x, int dim) {
+  Value powers = build_unary(b, OP_EXP, minus(b, x, build_reduce(b, "max", x, 1U << dim, true)));
+  return over(b, powers, build_reduce(b, "sum", powers, 1U << dim, true));
+}
+
 static void build_decomposed(Builder *b, Op op, Value held, Value *results) {
   Equation e = equation_of(op);
   Term term;
   score_term(&e, term);
   Value replaced, scores = without_padding(b, all_scores(b, op, &e, term, &replaced), held);
   int last = rank_of(scores) - 1;
+  Value v = operand(op, VALUE), weights = NO_VALUE;
+  if (takes_plain_softmax(b, scores, v)) {
+    weights = plain_softmax(b, scores, last);
+    scores = result(build_forwarding(b, OP_BARRIER, &scores, 1, NO_ATTRS, 0), 0);
+  }
   Value max = shifting_max(b, scores, last);
   Value powers = build_unary(b, OP_EXP, minus(b, scores, finite_or_zero(b, max)));
   // The largest score alone adds 1, so this only changes a query that sees no key.
   Value sum = build_with_scalar(b, OP_MAX, build_reduce(b, "sum", powers, 1U << last, true), 0.5);
-  Value v = operand(op, VALUE);
-  Value values =
-      contracted(b, build_cast(b, powers, dtype_of(v)), term, v, e.inputs[VALUE], e.output);
-  results[0] = build_cast(b, over(b, values, sum), dtype_of(result(op, 0)));
+  Value values = contracted(b, build_cast(b, weights.ptr ? weights : powers, dtype_of(v)), term, v,
+                            e.inputs[VALUE], e.output);
+  values = weights.ptr ? dropped_where(b, compared(b, max, "eq", -INFINITY), values)
+                       : over(b, values, sum);
+  results[0] = build_cast(b, values, dtype_of(result(op, 0)));
   results[1] = build_lse_record(b, max, build_unary(b, OP_LOG, sum));
 }
 

@@ -3,6 +3,7 @@
 #include "lib/cost/timing.h"
 #include "lib/ops/build.h"
 #include "lib/sharding/assignment.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
 #include "passes/passes.h"
 
@@ -15,6 +16,53 @@ static bool needs_split(Program *program, Op op) {
   return op_has(op, TRAIT_ALWAYS_SPLIT) || statistic_axes(&program->mesh, rule, &assignment).count;
 }
 
+// The layout that a result is sliced to by its only user. NULL if it is used in another way.
+static const Layout *sliced_layout(Program *program, Value value) {
+  Op user = only_user(value);
+  if (op_kind(user) != OP_RESHARD)
+    return NULL;
+  const Layout *to = value_layout(program, result(user, 0));
+  return reshard_step_is_valid(program, OP_LOCAL_SLICE, value_layout(program, value), to) ? to
+                                                                                          : NULL;
+}
+
+// The records of `pending` that a rank needs if all results of `op` are sliced alike, or NULL.
+// After attention over sharded keys, for example, a rank often keeps only its own heads.
+static const Layout *scattered_records(Program *program, Op op, const Layout *pending) {
+  const Layout *scattered = NULL;
+  for (int i = 0; i < result_count(op); i++) {
+    if (!mlirValueGetFirstUse(result(op, i)).ptr)
+      continue;
+    const Layout *sliced = sliced_layout(program, result(op, i));
+    Layout wanted = *layout_with_pending(program, pending, COMBINE_NONE, &(AxisList){0});
+    for (int dim = 0; dim < wanted.rank - 1; dim++) {
+      if (!sliced || dim >= sliced->rank ||
+          dim_size(sliced->dims[dim]) != dim_size(wanted.dims[dim]))
+        return NULL;
+      wanted.dims[dim] = sliced->dims[dim];
+    }
+    if (scattered && scattered != intern_layout(program, &wanted))
+      return NULL;
+    scattered = intern_layout(program, &wanted);
+  }
+  return scattered && reshard_step_is_valid(program, OP_REDUCE_SCATTER, pending, scattered)
+             ? scattered
+             : NULL;
+}
+
+// Reduce-scatters the statistics that `step` gives, if it can. That sends half of an all-reduce.
+static bool scatter_statistics(Program *program, Op op, Op step, const char *reason) {
+  const Layout *pending = value_layout(program, result(step, 0));
+  const Layout *scattered =
+      combiner_takes_records(pending->combiner) ? scattered_records(program, op, pending) : NULL;
+  if (!scattered)
+    return false;
+  Builder b = builder_after(program, step);
+  Value records = build_reshard_step(&b, OP_REDUCE_SCATTER, result(step, 0), scattered, reason);
+  route_uses_through(defining_op(records), 0);
+  return true;
+}
+
 static void split_op(Program *program, Op op) {
   g_autofree char *reason = g_strdup_printf(
       "%s runs along a sharded dimension, so the ranks combine its statistics", op_short_name(op));
@@ -22,11 +70,18 @@ static void split_op(Program *program, Op op) {
   Builder b = builder_before(program, op);
   Op marker = defining_op(build_scalar(&b, SHARDC_I1, 0));
   op_info(op)->split(&b, op, results);
-  for (Op step = op_next(marker); step.ptr != op.ptr; step = op_next(step))
+  bool is_scattered = false;
+  for (Op step = op_next(marker), next; step.ptr != op.ptr; step = next) {
+    next = op_next(step);
     shard_like_operands(program, step, reason);
+    is_scattered |= scatter_statistics(program, op, step, reason);
+  }
   mlirOperationDestroy(marker);
-  for (int i = 0; i < result_count(op); i++)
-    results[i] = build_reshard(&b, results[i], value_layout(program, result(op, i)), reason);
+  for (int i = 0; i < result_count(op); i++) {
+    const Layout *sliced = is_scattered ? sliced_layout(program, result(op, i)) : NULL;
+    results[i] = build_reshard(&b, results[i],
+                               sliced ? sliced : value_layout(program, result(op, i)), reason);
+  }
   replace_op(op, results);
 }
 

@@ -31,12 +31,16 @@ from .edge_cases import EDGE_CASES
 from .hints import hinting
 from .programs import LARGE, PROGRAMS, Arg, Program, specs
 from .sizes import LARGE_SIZES, SIZES
+from .workloads import WORKLOADS
 
-EVERYTHING = PROGRAMS | LARGE | ARCHITECTURES | SIZES | LARGE_SIZES | EDGE_CASES
+COMPARED = PROGRAMS | LARGE | ARCHITECTURES | SIZES | LARGE_SIZES | WORKLOADS  # with XLA's plans
+EVERYTHING = COMPARED | EDGE_CASES
 MOST_DEVICES = 64
 
 
-def lower(program: Program, hints: bool = False, devices: Sequence[Any] = ()) -> Any:
+def lower(
+    program: Program, hints: bool = False, devices: Sequence[Any] = (), jit: Any = jax.jit
+) -> Any:
     devices = devices or jax.devices()[: math.prod(program.mesh.values())]
     mesh = Mesh(np.array(devices).reshape(*program.mesh.values()), tuple(program.mesh))
     inputs, results = jax.tree.map(
@@ -48,7 +52,7 @@ def lower(program: Program, hints: bool = False, devices: Sequence[Any] = ()) ->
     )
     # JAX keeps a function's trace, which would hide the hints.
     fn = partial(program.fn) if hints else program.fn
-    jitted = jax.jit(fn, in_shardings=inputs, out_shardings=results, keep_unused=True)
+    jitted = jit(fn, in_shardings=inputs, out_shardings=results, keep_unused=True)
     with hinting(mesh if hints else None):
         return jitted.lower(*abstract)
 

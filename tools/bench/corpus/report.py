@@ -57,5 +57,7 @@ def run(tools: Path, folder: Path) -> bool:
     held &= score.plans(tools, folder, [*PROGRAMS, *LARGE])
     print("\nPlans for further architectures and sizes", flush=True)
     held &= score.plans(tools, folder, [*ARCHITECTURES, *SIZES, *LARGE_SIZES], target=1)
+    print("\nshardc.jit against jax.jit, compiled for H100s", flush=True)
+    held &= run_module("jit_on_h100s", folder, log=folder / "jit_on_h100s.log")
     print("\nCompile times", flush=True)
     return run_module("timing", tools, log=folder / "timing.log") and held

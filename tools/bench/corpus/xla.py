@@ -3,6 +3,7 @@
 import math
 import re
 import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -85,8 +86,34 @@ def bytes_sent(lowered: Any) -> int:
     return round(sum(trips * sent for trips, (_, sent) in executed(unfused.as_text())))
 
 
-def executed(hlo: str) -> list[tuple[int, tuple[str, float]]]:
-    """Each collective, after the number of times that it runs."""
+def dimensions(shape: str) -> list[int]:
+    """Those of the first array in a shape."""
+    return [int(dim) for dim in shape.partition("[")[2].partition("]")[0].split(",") if dim]
+
+
+def products(hlo: str) -> list[int]:
+    """The floating-point operations of each matmul and convolution, be it a call of a library."""
+    shapes, found = {}, []
+    for name, shape, kind, rest in INSTRUCTION.findall(hlo):
+        shapes[name] = dimensions(shape)
+        if kind not in ("dot", "convolution", "custom-call"):
+            continue
+        tensors = [shapes[x] for x in re.findall(r"%[\w.\-]+", rest.partition(")")[0])[:2]]
+        tensors.append(shapes[name])
+        if labels := re.search(r"dim_labels=\w+_(\w+)->", rest):
+            # The labels of cuDNN's gradients are those of the forward convolution.
+            filters, output = (2, 1) if "BackwardFilter" in rest else (1, 2)
+            output = 0 if "BackwardInput" in rest else output
+            terms = math.prod(tensors[filters]) // tensors[filters][labels[1].index("o")]
+            found.append(2 * math.prod(tensors[output]) * terms)
+        elif summed := re.search(r'lhs_contracting_dim\w+"?[=:][{\[](.*?)[}\]]', rest):
+            terms = math.prod(tensors[0][int(dim)] for dim in re.findall(r"\d+", summed[1]))
+            found.append(2 * math.prod(tensors[2]) * terms)
+    return found
+
+
+def executed(hlo: str, find: Callable[[str], list[Any]] = collectives) -> list[tuple[int, Any]]:
+    """All that `find` finds, each after the number of times that it runs."""
     trips: dict[str, int] = {}
     found = []
     # Callers are printed after what they call.
@@ -94,7 +121,7 @@ def executed(hlo: str) -> list[tuple[int, tuple[str, float]]]:
         own = trips.get(name, 1)
         trips |= dict.fromkeys(re.findall(r"(?:to_apply|calls)=(%[\w.\-]+)", body), own)
         trips |= {callee: own * int(count) for callee, count in LOOP.findall(body)}
-        found += [(own, collective) for collective in collectives(body)]
+        found += [(own, item) for item in find(body)]
     return found
 
 

@@ -5,9 +5,10 @@ usage: python -m bench.corpus.xla_gpu FOLDER [NAME ...]
 FOLDER/NAME/xla_gpu.json    bytes sent per rank, without and with hints, and launches
 
 XLA compiles for a description of H100s, eight to a host. That takes JAX's CUDA plugin and a CUDA
-toolkit. Without names it writes the programs of programs.py, which have no loops.
+toolkit. Without names it writes the programs of programs.py.
 """
 
+import hashlib
 import json
 import math
 import sys
@@ -20,6 +21,9 @@ from jax.experimental import topologies
 from . import export, xla
 from .programs import LARGE, PROGRAMS, Program
 
+CACHE = "compiled"  # a folder beside the programs'
+# The kernels never run, and how well they are optimised changes none of the counts.
+QUICK_KERNELS = {"xla_backend_optimization_level": 0, "xla_gpu_disable_gpuasm_optimizations": True}
 GPUS_PER_HOST = 8
 # An xla.GpuTargetConfigProto.
 H100 = """
@@ -46,26 +50,44 @@ def h100s(count: int) -> list[Any]:
     return topologies.get_topology_desc(platform="cuda", target_config=H100, topology=shape).devices
 
 
-def sent(lowered: Any) -> list[float]:
-    """The bytes that a rank sends in each launch."""
-    return [amount for _, amount in xla.gpu_collectives(lowered.compile().as_text())]
+def measure(lowered: Any, cache: Path) -> dict[str, int]:
+    """XLA's counts for one rank and call. They are kept in `cache`, since compiling takes seconds."""
+    digest = hashlib.sha256((jax.__version__ + lowered.as_text()).encode())
+    digest.update(Path(xla.__file__).read_bytes())
+    kept = cache / f"{digest.hexdigest()}.json"
+    if not kept.exists():
+        compiled = lowered.compile(QUICK_KERNELS)
+        hlo = compiled.as_text()
+        launches = xla.executed(hlo, xla.gpu_collectives)
+        found = {
+            "collectives": sum(trips for trips, _ in launches),
+            "bytes_sent": round(sum(trips * sent for trips, (_, sent) in launches)),
+            "temporary_bytes": compiled.memory_analysis().temp_size_in_bytes,
+            "flops": sum(trips * flops for trips, flops in xla.executed(hlo, xla.products)),
+        }
+        cache.mkdir(parents=True, exist_ok=True)
+        kept.write_text(json.dumps(found))
+    return json.loads(kept.read_text())
 
 
-def facts(program: Program) -> dict[str, int]:
-    devices = h100s(math.prod(program.mesh.values()))
-    plain = sent(export.lower(program, devices=devices))
-    hinted = export.lower(program, hints=True, devices=devices)
+def lower(program: Program, **options: Any) -> Any:
+    return export.lower(program, devices=h100s(math.prod(program.mesh.values())), **options)
+
+
+def facts(program: Program, cache: Path) -> dict[str, int]:
+    plain, hinted = measure(lower(program), cache), lower(program, hints=True)
+    with_hints = measure(hinted, cache) if export.has_hints(hinted) else plain
     return {
-        "collectives": len(plain),
-        "bytes_sent": round(sum(plain)),
-        "hinted_bytes_sent": round(sum(sent(hinted) if export.has_hints(hinted) else plain)),
+        "collectives": plain["collectives"],
+        "bytes_sent": plain["bytes_sent"],
+        "hinted_bytes_sent": with_hints["bytes_sent"],
     }
 
 
 def main(root: str, *names: str) -> None:
     jax.config.update("jax_platforms", "cpu")
     for name in names or PROGRAMS | LARGE:
-        found = facts(export.EVERYTHING[name])
+        found = facts(export.EVERYTHING[name], Path(root, CACHE))
         Path(root, name, "xla_gpu.json").write_text(json.dumps(found, indent=2) + "\n")
         print(name, flush=True)
 

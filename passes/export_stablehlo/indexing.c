@@ -195,17 +195,26 @@ static bool spell_gather(Builder *b, Op op, Value *results) {
   return true;
 }
 
-// XLA moves a window that sticks out back inside. To drop it, its old elements are written there.
-static Value build_window_update(Builder *b, Op op, const WindowAccess *a, Value updates) {
-  Value old = build_read(b, a, operand(op, 0));
-  updates = build_combined(b, attr_string(op, "kind"), old, updates);
+// Whether the only window lies within the input; NO_VALUE if it always does.
+static Value window_fits(Builder *b, const WindowAccess *a) {
+  Value fits = NO_VALUE;
   for (int i = 0; i < a->looked_up.count; i++) {
     int64_t dim = a->looked_up.at[i], places = a->input.dims[dim] - a->sizes.at[dim] + 1;
     if (range_within(range_of(b->program, a->starts[dim]), 0, (double)places - 1))
       continue;
-    Value start = build_reshape(b, a->starts[dim], (Shape){0});
-    updates = build_where(b, indices_in_range(b, start, places), updates, old);
+    Value inside = indices_in_range(b, build_reshape(b, a->starts[dim], (Shape){0}), places);
+    fits = fits.ptr ? build_binary(b, OP_AND, fits, inside) : inside;
   }
+  return fits;
+}
+
+// XLA moves a window that sticks out back inside. To drop it, its old elements are written there.
+static Value build_window_update(Builder *b, Op op, const WindowAccess *a, Value updates) {
+  Value fits = window_fits(b, a);
+  Value old = fits.ptr || !attr_is(op, "kind", "set") ? build_read(b, a, operand(op, 0)) : NO_VALUE;
+  updates = build_combined(b, attr_string(op, "kind"), old, updates);
+  if (fits.ptr)
+    updates = build_where(b, fits, updates, old);
   Value operands[MAX_RANK + 2] = {operand(op, 0), build_reshape(b, updates, window_shape(a))};
   build_scalar_starts(b, a, operands + 2);
   return build_hlo(b, "stablehlo.dynamic_update_slice", operands, a->input.rank + 2, a->input,

@@ -216,6 +216,11 @@ def is_subnormal(data, type):
     return (data != 0) & (np.abs(data) < ml_dtypes.finfo(FLOATS[wide(type)]).tiny)
 
 
+def reads_subnormals(program):
+    floats = (a for a in program.arguments if a.type in FLOATS)
+    return any(is_subnormal(widened(a.data, a.type), a.type).any() for a in floats)
+
+
 def unflushed(actual, expected, type):
     """An engine may give zero for a subnormal number, as XLA does on CPUs."""
     if type not in FLOATS:
@@ -246,9 +251,11 @@ def engine_faults(where, model, setup, mesh, calls):
 
 
 def check_on_engine(programs, setup, folder):
-    """The other engines take only fixed sizes, and do not report a bad index."""
+    """The other engines take only fixed sizes, report no bad index, and may read subnormals as 0."""
     calls = [Call(program, "own") for program in filter(has_fixed_sizes, programs)]
-    calls = [call for call in calls if call.expected is not None]
+    calls = [
+        call for call in calls if call.expected is not None and not reads_subnormals(call.program)
+    ]
     model = folder / "model.mlir"
     model.write_text(module_text([call.program for call in calls], setup.mesh))
     meshes, failures = {"one rank": dict.fromkeys(setup.mesh, 1)}, {}

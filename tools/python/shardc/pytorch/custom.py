@@ -46,7 +46,7 @@ def _type(sizes: Sizes, x: torch.Tensor) -> Type:
 
 
 def _is_functionalized(node: Node) -> bool:
-    """Whether it calls a custom op on copies of the tensors that the op changes, and returns those."""
+    """Whether it calls a custom op on copies of the tensors that it changes, and returns those."""
     return node.op == "call_function" and graph.op_name(node).startswith("auto_functionalized")
 
 
@@ -77,7 +77,7 @@ def _needs_pytorch(node: Node) -> bool:
 
 
 def translate(b: Builder, sizes: Sizes, node: Node, xs: list[Any]) -> list[Value | None]:
-    """`xs` are the values of the node's `operands`. Returns None for a result that it leaves out."""
+    """`xs` are the values of the node's `operands`. A result that is left out is None."""
     op, examples = _op(node), _pytree.tree_leaves(node.meta.get("val"))
     if op in (aten.view_as_real.default, aten.view_as_complex.default):
         return xs
@@ -122,7 +122,7 @@ def _check(node: Node, inputs: list[torch.Tensor], outputs: list[Any]) -> None:
 
 
 def _is_checked_later(node: Node) -> bool:
-    """`cholesky` is traced as `cholesky_ex` and a check without a result, which would be dropped."""
+    """`cholesky` is traced as `cholesky_ex` and a check, which has no result and is dropped."""
     checks = (user for item in node.users for user in item.users if user.op == "call_function")
     names = [] if _is_functionalized(node) else [x.name for x in node.target._schema.arguments]
     return "check_errors" in names and any("check_errors" in graph.op_name(x) for x in checks)

@@ -109,7 +109,7 @@ def batch_norm(
 
 @translates("_native_batch_norm_legit_functional")
 def batch_norm_in_training(call: Call, x: Value, *rest: Any) -> list[Value]:
-    """Returns the result, the batch's mean and inverse deviation, and the new running statistics."""
+    """Also returns the batch's mean and inverse deviation, and the new running statistics."""
     gain, bias, running_mean, running_variance, training, momentum, eps = rest
     if not call.is_hosted or not training:
         raise Unsupported("batch norm in training: call eval() on the layer")

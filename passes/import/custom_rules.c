@@ -184,6 +184,7 @@ static DraftFunction *draft_function(Importer *im, Op op) {
       {"stablehlo.real", draft_elementwise},
       {"stablehlo.imag", draft_elementwise},
       {"stablehlo.map", draft_elementwise},
+      {"stablehlo.dynamic_update_slice", draft_elementwise}, // where the update spans the operand
       {"stablehlo.bitcast_convert", draft_reshape},
       {"stablehlo.fft", draft_fft},
       {"stablehlo.cholesky", draft_matrices},

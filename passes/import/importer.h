@@ -46,7 +46,7 @@ enum {
   LIFTS = 1 << 1,         // the op may stand in a reduction's body; see Importer.lifted
   ANY_SHAPE = TAKES_COMPACT | LIFTS,
   ELEMENTWISE = ANY_SHAPE | 1 << 2,
-  ANY_TYPE = 1 << 3, // it only passes values on, so they may be carriers (lib/ir/carrier.h)
+  ANY_TYPE = 1 << 3, // it only moves values, so they may be carriers (lib/ir/carrier.h)
 };
 
 typedef struct {

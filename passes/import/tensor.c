@@ -124,15 +124,20 @@ Value build_strided_slice(Builder *b, Value x, int dim, int64_t start, int64_t s
 
 static bool convert_slice(Importer *im, Source *s) {
   Shape shape = source_shape(im, s->inputs[0]);
+  int rank = rank_of(operand(s->op, 0));
   Ints start, limit, step;
-  if (!read_per_dim(s->op, "start_indices", shape.rank, 0, false, &start) ||
-      !read_per_dim(s->op, "limit_indices", shape.rank, 0, false, &limit) ||
-      !read_per_dim(s->op, "strides", shape.rank, 1, false, &step))
+  if (!read_per_dim(s->op, "start_indices", rank, 0, false, &start) ||
+      !read_per_dim(s->op, "limit_indices", rank, 0, false, &limit) ||
+      !read_per_dim(s->op, "strides", rank, 1, false, &step))
     return false;
-  for (int d = 0; d < shape.rank; d++) {
+  for (int d = 0; d < rank; d++) {
     if (start.at[d] > limit.at[d] || limit.at[d] > shape.dims[d])
       return op_error(s->op, "reaches outside dimension %d", d);
     shape.dims[d] = (limit.at[d] - start.at[d] + step.at[d] - 1) / step.at[d];
+  }
+  if (shape.rank > rank) { // the pairs of a complex tensor's carrier
+    start.at[start.count++] = 0;
+    step.at[step.count++] = 1;
   }
   s->results[0] = build_block(im->b, s->inputs[0], &start, &step, shape);
   return true;
@@ -265,7 +270,7 @@ const Converter tensor_converters[] = {
     {"stablehlo.reshape", convert_reshape, 1, 1, 0, ANY_SHAPE},
     {"stablehlo.transpose", convert_transpose, 1, 1},
     {"stablehlo.reverse", convert_reverse, 1, 1},
-    {"stablehlo.slice", convert_slice, 1, 1},
+    {"stablehlo.slice", convert_slice, 1, 1, 0, ANY_TYPE},
     {"stablehlo.concatenate", convert_concatenate, ANY, 1},
     {"stablehlo.pad", convert_pad, 2, 1},
     {"stablehlo.dot_general", convert_dot, 2, 1},

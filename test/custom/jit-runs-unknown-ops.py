@@ -41,6 +41,7 @@ check(lambda x: jnp.fft.irfft(jnp.fft.rfft(x) * 2j), rows, sends=False)
 check(jax.grad(lambda x: jnp.abs(jnp.fft.rfft(x)).sum()), columns, sends=True)
 check(lambda z: lax.fori_loop(0, 3, lambda _, y: jnp.fft.fft(y) / 4 + z, z), waves, sends=False)
 check(lambda z: ((z.T @ z.conj()).sum(0), z.mean(), z[1:, ::2], z), waves)
+check(lambda z: jnp.fft.fftshift(z, 1)[:, ::2], waves, sends=False)
 check(lambda x: (x.astype(jnp.float8_e4m3fn), x.astype(jnp.int4).astype(int)), rows, sends=False)
 
 

@@ -17,6 +17,8 @@ _REFUSED = {
     "shard_map": _PARTITIONS,
     "compute_on": "chooses where it runs",
 }
+# Pallas kernels, and what makes their references.
+_KERNELS = {"pallas_call", "core_map", "mpmd_map", "run_state"}
 
 
 def _refusal(jaxpr: Any, seen: set[int]) -> tuple[Any, str] | None:
@@ -28,7 +30,7 @@ def _refusal(jaxpr: Any, seen: set[int]) -> tuple[Any, str] | None:
         if getattr(equation.ctx, "compute_type", None):
             return equation, _REFUSED["compute_on"]
         # A kernel's body is its own business: it reads and writes references, which are effects.
-        for inner in () if name == "pallas_call" else core.jaxprs_in_params(equation.params):
+        for inner in () if name in _KERNELS else core.jaxprs_in_params(equation.params):
             if id(inner) not in seen:
                 seen.add(id(inner))
                 if found := _refusal(inner, seen):

@@ -41,6 +41,7 @@ def outer(f):
 
 agrees(outer, x, w)
 assert regions(outer(ours).lower(x, w)) == 1
+assert regions(jax.jit(lambda x, w: ours(1 - x, jnp.sin(w))).lower(x, w)) == 1
 agrees(outer, normal((8, 6)), normal((6, 4)), planned=given)
 agrees(lambda f: shardc.jit(lambda x, w: f(x, w) + 1), x, w, planned=given)
 agrees(

@@ -39,3 +39,8 @@ with raises(shardc.Error, "needs fixed shapes"):
     shardc.jit(jnp.sin).trace(jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.float32))
 with raises(shardc.Error, "one platform"):
     shardc.jit(jnp.sin).trace(x).lower(lowering_platforms=("cpu", "cuda"))
+
+explicit = jax.make_mesh((4,), ("x",), (jax.sharding.AxisType.Explicit,))
+with jax.set_mesh(explicit), raises(shardc.Error, "nothing unreduced"):
+    rows = jax.device_put(np.asarray(x), P("x"))
+    shardc.jit(lambda x: jnp.dot(x.T, x, out_sharding=P(unreduced={"x"})))(rows)

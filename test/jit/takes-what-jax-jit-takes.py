@@ -62,6 +62,25 @@ same(Model().apply(x), x + 1)
 same(pickle.loads(pickle.dumps(shardc.jit(operator.neg)))(x), -x)
 assert shardc.jit(lambda x: None)(x) is None
 
+
+# A call builds a user's tree only from arrays.
+@jax.tree_util.register_pytree_node_class
+class Checked:
+    def __init__(self, value):
+        assert isinstance(value, jax.Array)
+        self.value = value
+
+    def tree_flatten(self):
+        return [self.value], None
+
+    @classmethod
+    def tree_unflatten(cls, _, children):
+        return cls(*children)
+
+
+doubled = shardc.jit(lambda tree: Checked(tree.value * 2), out_shardings=named("y"))(Checked(x))
+same(doubled.value, x * 2)
+
 # Ahead of time, with and without the unused argument.
 for keep_unused in (False, True):
     options = {"static_argnums": 1, "keep_unused": keep_unused}

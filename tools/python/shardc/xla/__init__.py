@@ -3,6 +3,7 @@
 jitted.py       the object that users call: a real jax.jit around one primitive
 primitive.py    that primitive, and what JAX's transformations make of it
 traced.py       its parameter: a jaxpr with the shardings of its ports
+ports.py        reads those from a trace and the options
 state.py        which results are the next values of arguments
 refusals.py     what cannot be planned
 lowering.py     runs the compiler when JAX lowers the primitive

@@ -83,6 +83,8 @@ def _prune(used: Sequence[bool], *rest: Any) -> tuple[list[bool], Any]:
     )
 
 
+# What is high-level in the jaxpr is lowered with it, and the operands are plain arrays.
+planned_p.is_high = lambda *avals, **params: False
 planned_p.def_impl(_run)
 planned_p.def_abstract_eval(lambda *avals, traced, jaxpr: jaxpr.out_avals)
 ad.primitive_jvps[planned_p] = _differentiate

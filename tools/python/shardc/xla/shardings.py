@@ -1,5 +1,6 @@
 """Converts shardings between JAX's objects, Shardy's attributes and the compiler's extents."""
 
+import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,10 @@ from ..spmd.printer import dimensions_text, quoted
 from ..spmd.sharding import OPEN, Sharding
 
 MeshShape = tuple[tuple[str, int], ...]
+
+_MOST_LOOKED_BACK = 16
+# Ops whose operand may have the result's shape by chance.
+_REARRANGING = {"stablehlo.dot_general", "stablehlo.transpose"}
 
 
 @dataclass(frozen=True)
@@ -105,8 +110,7 @@ def _from_attribute(attribute: Any) -> Annotation | None:
     return Annotation(from_mesh_attribute(mesh), tuple(dims))
 
 
-def from_value(value: Any) -> Annotation | None:
-    """What the module around a call says of an operand, before Shardy has propagated anything."""
+def _stated(value: Any) -> Annotation | None:
     if isinstance(value.owner, ir.Block):
         attributes = value.owner.owner.attributes
         number = ir.BlockArgument(value).arg_number
@@ -116,14 +120,30 @@ def from_value(value: Any) -> Annotation | None:
     if op.name == "sdy.manual_computation":
         shardings = sdy.TensorShardingPerValueAttr(op.attributes["out_shardings"]).shardings
         return _from_attribute(shardings[ir.OpResult(value).result_number])
-    if op.name != "sdy.sharding_constraint":
-        return None
-    constraint = _from_attribute(op.attributes["sharding"])
-    return (
-        from_value(op.operands[0]) or constraint
-        if constraint and constraint.is_open()
-        else constraint
-    )
+    is_constraint = op.name == "sdy.sharding_constraint"
+    return _from_attribute(op.attributes["sharding"]) if is_constraint else None
+
+
+def from_value(value: Any) -> Annotation | None:
+    """What the module around a call says of an operand, before Shardy has propagated anything.
+
+    It looks back through ops that keep the dimensions, so that `w.astype(bf16)` is taken to be
+    sharded as `w` is. A wrong guess only makes XLA reshard the operand.
+    """
+    values, closed, partial = [value], [], []
+    for earlier in itertools.islice(values, _MOST_LOOKED_BACK):
+        annotation = _stated(earlier)
+        if annotation and not annotation.is_open():
+            closed.append(annotation)
+            continue
+        partial += [annotation] if annotation else []
+        if not isinstance(earlier.owner, ir.Block) and earlier.owner.name not in _REARRANGING:
+            values += [v for v in earlier.owner.operands if _shape(v) == _shape(value)]
+    return max(closed + partial, key=Annotation.is_sharded, default=None)
+
+
+def _shape(value: Any) -> list[int] | None:
+    return value.type.shape if isinstance(value.type, ir.RankedTensorType) else None
 
 
 def from_extent(extent: str, mesh: MeshShape) -> Annotation:

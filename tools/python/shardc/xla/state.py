@@ -5,10 +5,16 @@ and a donated buffer could not be reused.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-import jax
+
+class Leaves(NamedTuple):
+    tree: Any
+    avals: Sequence[Any]
+
+    def signature(self, subtree: Any, leaves: range) -> Any:
+        return subtree, tuple((self.avals[i].shape, self.avals[i].dtype) for i in leaves)
 
 
 def _subtrees(tree: Any, first: int = 0) -> Iterator[tuple[Any, range]]:
@@ -19,38 +25,31 @@ def _subtrees(tree: Any, first: int = 0) -> Iterator[tuple[Any, range]]:
         first += child.num_leaves
 
 
-def find_updates(arguments: Any, results: Any) -> dict[int, int]:
-    """Maps leaves of `results` to those of `arguments`, which are a trace's `args_info`.
+def find_updates(arguments: Leaves, results: Leaves, is_donated: Sequence[bool]) -> dict[int, int]:
+    """Maps leaves of `results` to those of `arguments`, which are a pair (positional, keywords).
 
     A container is matched with the first one among the arguments that has the same structure,
     shapes and types. So is a lone array, but only with a donated one: in `step(state, x)` the new
     state matches, and a result that merely has the shape of `x` does not.
     """
-    inputs = jax.tree.leaves(arguments)
-    outputs, result_tree = jax.tree.flatten(results)
-
-    def signature(tree: Any, leaves: range, infos: list[Any]) -> Any:
-        return tree, tuple((infos[i].shape, infos[i].dtype) for i in leaves)
-
-    positional, keywords = arguments
     parts, first = [], 0
-    for argument in [*positional, *(keywords[name] for name in sorted(keywords))]:
-        tree = jax.tree.structure(argument)
-        parts += _subtrees(tree, first)
-        first += tree.num_leaves
+    for group in arguments.tree.children():
+        for argument in group.children():
+            parts += _subtrees(argument, first)
+            first += argument.num_leaves
 
     candidates: dict[Any, deque[range]] = defaultdict(deque)
     for donated in (True, False):
         for tree, leaves in parts:
-            if leaves and inputs[leaves[0]].donated == donated and (donated or tree.children()):
-                candidates[signature(tree, leaves, inputs)].append(leaves)
+            if leaves and is_donated[leaves[0]] == donated and (donated or tree.children()):
+                candidates[arguments.signature(tree, leaves)].append(leaves)
 
     updates: dict[int, int] = {}
     taken: set[int] = set()
-    for tree, leaves in _subtrees(result_tree):
+    for tree, leaves in _subtrees(results.tree):
         if not leaves or leaves[0] in updates:
             continue
-        waiting = candidates[signature(tree, leaves, outputs)]
+        waiting = candidates[results.signature(tree, leaves)]
         while waiting and not taken.isdisjoint(waiting[0]):
             waiting.popleft()
         if waiting:

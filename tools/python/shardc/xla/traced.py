@@ -144,8 +144,8 @@ class Traced:
         return Traced(
             f"transpose({self.name})",
             jax.make_jaxpr(backward)(*known, *select(has_cotangent, self.jaxpr.out_avals)),
-            reject(is_linear, self.arguments) + select(has_cotangent, self.results),
-            select(is_linear, self.arguments),
+            reject(is_linear, self.arguments) + _tangents(select(has_cotangent, self.results)),
+            _tangents(select(is_linear, self.arguments)),
             self.planning,
         )
 
@@ -182,4 +182,4 @@ class Traced:
 
 
 def _tangents(boundaries: Sequence[Boundary]) -> list[Boundary]:
-    return [Boundary(b.name and f"d({b.name})", b.sharding) for b in boundaries]
+    return [Boundary(b.name and f"{b.name}'", b.sharding) for b in boundaries]

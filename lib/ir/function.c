@@ -97,6 +97,12 @@ int updated_argument(Op function, int result_index) {
   return index.ptr ? (int)mlirIntegerAttrGetValueInt(index) : -1;
 }
 
+int tied_argument(Op function, int result_index) {
+  MlirAttribute index = port_attr(function, SIDE_RESULT, result_index, "spmd.sharded_like");
+  return index.ptr ? (int)mlirIntegerAttrGetValueInt(index)
+                   : updated_argument(function, result_index);
+}
+
 GHashTable *parameter_names(Program *program) {
   GHashTable *names = g_hash_table_new(g_str_hash, g_str_equal);
   FOR_EACH_ENTRY(function, program) {

@@ -4,6 +4,7 @@
 //   spmd.sharding = #spmd.sharding<...>
 //   spmd.frozen               an argument that is loaded once and never changes
 //   spmd.updates = 2          a result that replaces argument 2, in place
+//   spmd.sharded_like = 2     a result that has the sharding of argument 2, as its gradient does
 //   spmd.state = "loaded"     how an updated argument starts; see StateKind
 //   spmd.backward             a port of the backward pass, which an engine may call separately
 //
@@ -41,6 +42,8 @@ bool argument_is_frozen(Op function, int index);
 bool port_is_backward(Op function, Side side, int index);
 StateKind argument_state(Op function, int index);
 int updated_argument(Op function, int result_index); // or -1
+// The argument whose sharding a result has, by spmd.updates or spmd.sharded_like, or -1.
+int tied_argument(Op function, int result_index);
 // The names of the module's parameters, as a set. The caller frees it.
 GHashTable *parameter_names(Program *program);
 

@@ -235,12 +235,12 @@ static bool read_function(Reader *r, Op function) {
   Op exit = function_return(function);
   for (int i = 0; i < operand_count(exit); i++) {
     const Annotation *annotation = port_annotation(r->program, function, SIDE_RESULT, i);
-    int updated = updated_argument(function, i);
-    if (updated >= 0 && !annotate_parameter(r, function, updated, annotation))
+    int tied = tied_argument(function, i);
+    if (tied >= 0 && !annotate_parameter(r, function, tied, annotation))
       return false;
     add_use(r, exit, i,
-            updated < 0 ? add_port(r, NODE_ANNOTATION, operand(exit, i), annotation)
-                        : def_of(r->graph, port_value(function, SIDE_ARGUMENT, updated))->source);
+            tied < 0 ? add_port(r, NODE_ANNOTATION, operand(exit, i), annotation)
+                     : def_of(r->graph, port_value(function, SIDE_ARGUMENT, tied))->source);
   }
   return true;
 }

@@ -52,8 +52,13 @@ static bool verify_port_attr_names(MlirAttribute attrs, Side side, MlirLocation 
   static const char *const of_arguments[] = {"spmd.name",  "spmd.sharding", "spmd.frozen",
                                              "spmd.state", "spmd.backward", "spmd.extent",
                                              NULL};
-  static const char *const of_results[] = {"spmd.name",     "spmd.sharding", "spmd.updates",
-                                           "spmd.backward", "spmd.extent",   NULL};
+  static const char *const of_results[] = {"spmd.name",
+                                           "spmd.sharding",
+                                           "spmd.updates",
+                                           "spmd.sharded_like",
+                                           "spmd.backward",
+                                           "spmd.extent",
+                                           NULL};
   const char *const *known = side == SIDE_ARGUMENT ? of_arguments : of_results;
   for (intptr_t i = 0; attrs.ptr && i < mlirDictionaryAttrGetNumElements(attrs); i++)
     if (!verify_attr_name(mlirDictionaryAttrGetElement(attrs, i), known, location))
@@ -102,26 +107,51 @@ static bool verify_port(Program *program, Op function, Side side, int index, GHa
                   side == SIDE_ARGUMENT ? "argument" : "result", text);
 }
 
+// The argument that a result's attribute numbers, or -1 after reporting an error.
+static int numbered_argument(Program *program, Op function, int result, const char *name) {
+  MlirAttribute index = port_attr(function, SIDE_RESULT, result, name);
+  bool is_i64 =
+      mlirTypeEqual(mlirAttributeGetType(index), mlirIntegerTypeGet(program->context, 64));
+  int64_t at = is_i64 && mlirAttributeIsAInteger(index) ? mlirIntegerAttrGetValueInt(index) : -1;
+  if (at >= 0 && at < port_count(function, SIDE_ARGUMENT))
+    return (int)at;
+  op_error(function, "result %d: %s must be the number of an argument", result, name);
+  return -1;
+}
+
+static bool verify_sharded_like(Program *program, Op function) {
+  for (int i = 0; i < port_count(function, SIDE_RESULT); i++) {
+    if (!port_attr(function, SIDE_RESULT, i, "spmd.sharded_like").ptr)
+      continue;
+    int at = numbered_argument(program, function, i, "spmd.sharded_like");
+    if (at < 0)
+      return false;
+    if (port_attr(function, SIDE_RESULT, i, "spmd.updates").ptr)
+      return op_error(function, "result %d has both spmd.updates and spmd.sharded_like", i);
+    if (argument_is_frozen(function, at) ||
+        !same_type(port_value(function, SIDE_RESULT, i), port_value(function, SIDE_ARGUMENT, at)))
+      return op_error(function,
+                      "result %d is sharded like argument %d, which is frozen or has another type",
+                      i, at);
+  }
+  return true;
+}
+
 static bool verify_updates(Program *program, Op function) {
   int arguments = port_count(function, SIDE_ARGUMENT);
   g_autofree bool *is_updated = g_new0(bool, arguments + 1);
   for (int i = 0; i < port_count(function, SIDE_RESULT); i++) {
-    MlirAttribute index = port_attr(function, SIDE_RESULT, i, "spmd.updates");
-    if (!index.ptr)
+    if (!port_attr(function, SIDE_RESULT, i, "spmd.updates").ptr)
       continue;
-    bool is_i64 =
-        mlirTypeEqual(mlirAttributeGetType(index), mlirIntegerTypeGet(program->context, 64));
-    int64_t at = is_i64 && mlirAttributeIsAInteger(index) ? mlirIntegerAttrGetValueInt(index) : -1;
-    if (at < 0 || at >= arguments)
-      return op_error(function, "result %d: spmd.updates must be the number of an argument", i);
-    if (is_updated[at] || argument_is_frozen(function, (int)at))
+    int at = numbered_argument(program, function, i, "spmd.updates");
+    if (at < 0)
+      return false;
+    if (is_updated[at] || argument_is_frozen(function, at))
       return op_error(function, "result %d updates argument %d, which is frozen or updated already",
-                      i, (int)at);
+                      i, at);
     is_updated[at] = true;
-    if (!same_type(port_value(function, SIDE_RESULT, i),
-                   port_value(function, SIDE_ARGUMENT, (int)at)))
-      return op_error(function, "result %d updates argument %d, which has another type", i,
-                      (int)at);
+    if (!same_type(port_value(function, SIDE_RESULT, i), port_value(function, SIDE_ARGUMENT, at)))
+      return op_error(function, "result %d updates argument %d, which has another type", i, at);
   }
   for (int i = 0; i < arguments; i++)
     if (port_attr(function, SIDE_ARGUMENT, i, "spmd.state").ptr &&
@@ -147,7 +177,7 @@ static bool verify_function(Program *program, Op function) {
       if (!verify_port(program, function, side, i, names))
         return false;
   }
-  return verify_updates(program, function);
+  return verify_updates(program, function) && verify_sharded_like(program, function);
 }
 
 // A dictionary of the module whose values name parameters. `rule` says what a bad entry breaks.

@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-// Parameters, and the other arguments and the arena of the function that needs most.
+// Parameters, and the other arguments, the gradients and the arena of the function that needs most.
 static int64_t rank_peak_bytes(Program *program) {
   g_autoptr(GHashTable) parameters = parameter_names(program);
   int64_t most = 0;
@@ -16,6 +16,9 @@ static int64_t rank_peak_bytes(Program *program) {
     for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++)
       if (!g_hash_table_contains(parameters, port_name(program, function, SIDE_ARGUMENT, i)))
         bytes += most_bytes(program, port_value(function, SIDE_ARGUMENT, i));
+    for (int i = 0; i < port_count(function, SIDE_RESULT); i++)
+      if (port_is_backward(function, SIDE_RESULT, i))
+        bytes += most_bytes(program, port_value(function, SIDE_RESULT, i));
     most = MAX(most, bytes);
   }
   return parameter_bytes(program) + most;

@@ -5,6 +5,7 @@ from .errors import Error
 from .exporting import export
 from .huggingface.plan import tp_plan
 from .jitting import jit
+from .parallelizing import parallelize
 from .rules import register_rule
 from .runtime.model import Function, Model, load
 from .toolchain import compile, explain
@@ -19,6 +20,7 @@ __all__ = [
     "export",
     "jit",
     "load",
+    "parallelize",
     "register_rule",
     "tp_plan",
 ]

@@ -26,3 +26,8 @@ class Entry:
     max_grad_norm: float | None = None
     scheduled: bool | Literal["per_group"] = False
     training: bool | None = None
+
+    @property
+    def is_differentiated(self) -> bool:
+        """Whether the trace has to record where autograd passes gradients."""
+        return self.optimizer is not None

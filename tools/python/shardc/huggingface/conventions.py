@@ -3,11 +3,14 @@
 import copy
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 from unittest import mock
 
+from ..errors import Error
+
+CACHE_FIELDS = ("cache", "past_key_values", "cache_params")
 PEFT_BASE = re.compile(r"(base_layer|original_module)\.")
 
 
@@ -88,3 +91,33 @@ def derived_buffers(module: Any) -> dict[str, Any]:
             )
             found |= {f"{path}.{name}".lstrip("."): filled._buffers[name] for name in written}
     return found
+
+
+class MissingCache:
+    """Stands for the key/value cache that a model would return. None would mean an empty one."""
+
+    REASON = (
+        "a parallelized model keeps no key/value cache: pass the whole sequence, with"
+        " use_cache=False"
+    )
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(sys.modules["transformers"].DynamicCache(), name):
+            raise AttributeError(name)
+        raise Error(self.REASON)
+
+
+def refuse_caches(arguments: Iterable[Any]) -> None:
+    caches = sys.modules.get("transformers.cache_utils")
+    if caches and any(isinstance(x, MissingCache | caches.Cache) for x in arguments):
+        raise Error(MissingCache.REASON)
+
+
+def omitted_cache_field(module: Any, arguments: Mapping[str, Any], output_type: Any) -> str | None:
+    """The field of the output that would hold a cache, had tracing not turned caching off."""
+    _, model = next(pretrained_models(module), ("", None))
+    asked = arguments.get("use_cache")
+    if model is None or not (getattr(model.config, "use_cache", False) if asked is None else asked):
+        return None
+    fields = getattr(output_type, "__dataclass_fields__", ())
+    return next((name for name in CACHE_FIELDS if name in fields), None)

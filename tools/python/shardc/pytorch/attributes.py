@@ -155,7 +155,7 @@ class Snapshot:
         found = [Change(slot, old, slot.get()) for slot, old in self._others]
         for path, table, owner, saved in self._dictionaries:
             now = table.copy() if isinstance(table, Attributes) else table
-            for key in {**saved, **now}:
+            for key in {**saved, **now} if saved or now else ():  # Most tables of hooks are empty.
                 old, new = saved.get(key, ABSENT), now.get(key, ABSENT)
                 if old is not new:
                     found.append(Change(Slot(_child(path, key), table, key, owner), old, new))

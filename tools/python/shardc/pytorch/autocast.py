@@ -17,10 +17,14 @@ DISPATCH_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
 Casts = Mapping[str, torch.dtype]  # the type of each device for which autocast is on
 
 
+def enabled() -> Casts:
+    return {d: torch.get_autocast_dtype(d) for d in DISPATCH_KEYS if torch.is_autocast_enabled(d)}
+
+
 @contextmanager
 def suspended() -> Iterator[Casts]:
     """Turns the caller's autocast off, which is meant for the model and not for export."""
-    casts = {d: torch.get_autocast_dtype(d) for d in DISPATCH_KEYS if torch.is_autocast_enabled(d)}
+    casts = enabled()
     with switched(casts, False):
         yield casts
 

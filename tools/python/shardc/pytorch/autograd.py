@@ -1,8 +1,7 @@
 """Records where autograd passes gradients in a training step, which a trace does not show."""
 
-import itertools
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 from unittest import mock
@@ -35,8 +34,9 @@ def stop_gradient(x: torch.Tensor) -> torch.Tensor:
 stop_gradient.register_fake(torch.empty_like)
 
 
-def refuse_backward_hooks(module: torch.nn.Module) -> None:
-    for name, part in itertools.chain(module.named_modules(), module.named_parameters()):
+def refuse_backward_hooks(parts: Iterable[tuple[str, Any]]) -> None:
+    """`parts` are named modules and parameters."""
+    for name, part in parts:
         if any(getattr(part, table, None) for table in HOOK_TABLES):
             raise _would_not_run(f"the backward hook of {name or 'the module'}")
 
@@ -82,10 +82,10 @@ def _backward_functions(outputs: Any) -> Iterator[Any]:
             yield function
 
 
-def reached_by_gradient(loss: torch.Tensor, tensors: Mapping[str, torch.Tensor]) -> list[str]:
-    """The names of the tensors that `loss.backward()` would give a gradient, if only of zeros."""
+def reached_by_gradient(loss: torch.Tensor, tensors: Mapping[Node, torch.Tensor]) -> list[Node]:
+    """The nodes of the tensors that `loss.backward()` would give a gradient, if only of zeros."""
     leaves = {id(f.variable) for f in _backward_functions(loss) if hasattr(f, "variable")}
-    return [name for name, x in tensors.items() if id(x) in leaves or x is loss]
+    return [node for node, x in tensors.items() if id(x) in leaves or x is loss]
 
 
 def _backward_code(outputs: Any) -> Iterator[str]:

@@ -44,9 +44,13 @@ def capture(
         raise Error(f"{type(module).__name__} has no method {entry.method!r}")
     if not isinstance(entry.args, tuple | list):
         raise Error(f"the example arguments must be a tuple, not a {type(entry.args).__name__}")
+    # A training step has gradients only for the optimizer's parameters.
+    tracks_inputs = entry.is_differentiated and entry.optimizer is None
     # Fresh tensors, since one that is given twice would be traced as one input.
     args, kwargs = _pytree.tree_map_only(
-        torch.Tensor, lambda x: stand_in(x.detach()), (tuple(entry.args), dict(entry.kwargs))
+        torch.Tensor,
+        lambda x: stand_in(x.detach()).requires_grad_(tracks_inputs and x.requires_grad),
+        (tuple(entry.args), dict(entry.kwargs)),
     )
     seen = Effects()
 
@@ -55,8 +59,9 @@ def capture(
             with _in_mode(module, entry.training), autocast.switched(casts, True):
                 return module._call_impl(*args, **kwargs)
 
+        seen.arguments = args, kwargs
         with mock.patch.object(module, "_compiled_call_impl", None):  # It may call itself.
-            return effects.run(module, plain_call, seen, entry.optimizer is not None, earlier)
+            return effects.run(module, plain_call, seen, entry.is_differentiated, earlier)
 
     with attributes.restored(module), _calling(module, entry):
         module._compiled_call_impl = call  # `module(...)` runs this in place of `_call_impl`.
@@ -100,7 +105,7 @@ def _calling(module: torch.nn.Module, entry: Entry) -> Iterator[None]:
     with ExitStack() as stack:
         if entry.method != "forward":
             stack.enter_context(_as_forward(module, getattr(module, entry.method)))
-        if entry.optimizer is not None:
+        if entry.is_differentiated:
             stack.enter_context(conventions.plain_activations())
             stack.enter_context(autograd.recording(module))
             stack.enter_context(checkpointing.marking(module))

@@ -1,12 +1,13 @@
 """Reads the mesh and shardings off DTensor parameters."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from ..errors import Error
-from ..spmd.sharding import Spec
+from ..spmd.sharding import Sharding, Spec
 
 
 def is_distributed(tensor: torch.Tensor) -> bool:
@@ -14,22 +15,35 @@ def is_distributed(tensor: torch.Tensor) -> bool:
     return package is not None and isinstance(tensor, package.DTensor)
 
 
-def mesh_axes(tensor: Any) -> dict[str, int]:
-    mesh = tensor.device_mesh
+def mesh_axes(mesh: Any) -> dict[str, int]:
     names = mesh.mesh_dim_names or [f"axis{index}" for index in range(mesh.ndim)]
     return dict(zip(names, mesh.shape, strict=True))
 
 
 def spec(name: str, tensor: Any) -> Spec:
-    dims: list[list[str]] = [[] for _ in tensor.shape]
-    placed = zip(mesh_axes(tensor), tensor.placements, strict=True)
-    # FSDP's strided shard divides each tensor-parallel shard, so its axis is the minor one.
-    for axis, placement in sorted(placed, key=lambda pair: hasattr(pair[1], "split_factor")):
+    for axis, placement in zip(mesh_axes(tensor.device_mesh), tensor.placements, strict=True):
         if placement.is_partial():
             raise Error(f"{name} is a partial value over {axis!r}, which a parameter cannot be")
+    return sharding(tensor.placements, tensor.ndim, tensor.device_mesh)
+
+
+def sharding(placements: Sequence[Any], rank: int, mesh: Any) -> Sharding:
+    """The axes of each dimension. Placements may not be partial."""
+    dims: list[list[str]] = [[] for _ in range(rank)]
+    sizes = mesh_axes(mesh)
+    # An axis splits before those that follow it in the mesh, unless its shard is strided: FSDP's
+    # divides each tensor-parallel shard. `split_factor` is the number of pieces by then.
+    for axis, placement in reversed(list(zip(sizes, placements, strict=True))):
         if not placement.is_replicate():
-            dims[placement.dim].append(axis)
-    return dims
+            later, index, pieces = dims[placement.dim], 0, getattr(placement, "split_factor", 1)
+            while pieces > 1:
+                if index == len(later) or pieces % sizes[later[index]]:
+                    raise Error(
+                        f"the placements {placements} interleave shards, which shardc cannot"
+                    )
+                pieces, index = pieces // sizes[later[index]], index + 1
+            later.insert(index, axis)
+    return tuple(map(tuple, dims))
 
 
 def whole(tensor: torch.Tensor) -> torch.Tensor:

@@ -29,6 +29,7 @@ class Effects:
 
     changes: list[Change] = field(default_factory=list)  # the changes that have not become state
     advanced: list[str] = field(default_factory=list)  # what it changed, and no snapshot can undo
+    arguments: Any = None  # its `args` and `kwargs`
     results: Any = None  # what it returned, and the stored tensors after it
     recording: Recording = field(init=False)
 
@@ -41,7 +42,7 @@ def run(
     earlier: Sequence[tuple[Slot, Any]],
 ) -> Any:
     """Makes `call` within a trace, after giving the slots the values of an `earlier` call."""
-    stored = dict(module.named_parameters()) | dict(module.named_buffers())
+    stored = dict(module.named_parameters(remove_duplicate=False)) | dict(module.named_buffers())
     for slot, value in earlier:
         slot.set(value)
     snapshot, generators = Snapshot(module), _generator_states()

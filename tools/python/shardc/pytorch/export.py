@@ -18,14 +18,13 @@ from ..spmd import sharding
 from ..spmd.graph import Location
 from ..spmd.printer import Function, IoTensor, module_text
 from ..spmd.sharding import Patterns, Sharding, Spec
-from ..spmd.types import Symbol
-from . import adamw, attributes, autocast, autograd, later_calls, stand_ins
-from .capture import Capture, capture
+from . import adamw, autocast, autograd
 from .draft import Draft
 from .sizes import Unsupported
 from .state import state_kind
 from .store import Store, Stored, check_updates_are_private, unsaved_values
-from .trace import Trace, trace
+from .trace import Trace
+from .tracing import refuse_lazy, stored_tensor, trace_entries
 from .training import add_training_steps, loss_among
 from .translate import Refusals, Translator
 
@@ -47,15 +46,18 @@ def export_module(
     their names from it and are not copied: an index in `folder` links to them.
     """
     entries = _entries(args, entry_options)
-    for name, x in itertools.chain(module.named_parameters(), module.named_buffers()):
-        if torch.nn.parameter.is_lazy(x):
-            raise Error(f"{name} has no shape yet: call the lazy module once before export")
+    refuse_lazy(module)
     with autocast.suspended() as casts:
         store = Store(module)
         mesh = sharding.checked_mesh(store.mesh if mesh is None else mesh)
         if checkpoint is not None:
             store.use_checkpoint(Path(checkpoint))
-        drafts = _translate(_trace(module, entries, store, casts), entries, store)
+        for entry in entries.values():
+            if entry.optimizer is not None:
+                adamw.check(entry)
+                parts = itertools.chain(module.named_modules(), module.named_parameters())
+                autograd.refuse_backward_hooks(parts)
+        drafts = _translate(trace_entries(module, entries, store, casts), entries, store)
     used = list(dict.fromkeys(s for draft in drafts.values() for s in draft.parameters()))
     kinds = {stored: state_kind(stored, drafts.values()) for stored in used if stored.updated}
     functions = _annotate(drafts, store, kinds, mesh, shardings or {})
@@ -88,26 +90,6 @@ def _entries(args: Any, options: Mapping[str, Any]) -> Mapping[str, Entry]:
     return args
 
 
-def _trace(
-    module: torch.nn.Module, entries: Mapping[str, Entry], store: Store, casts: autocast.Casts
-) -> dict[str, Trace]:
-    for entry in entries.values():
-        if entry.optimizer is not None:
-            adamw.check(entry)
-            autograd.refuse_backward_hooks(module)  # Their stand-ins would hide them.
-    with attributes.restored(module), stand_ins.plain(module):
-        captures, traces, declared = _capture_all(module, entries, casts), {}, dict[str, Symbol]()
-        for name, captured in captures.items():
-            with progress.step(f"Decomposing {name}"):
-                traces[name] = trace(captured, declared)
-        # If one function updates a buffer, the others cannot treat it as a constant.
-        for traced in traces.values():
-            for node in traced.updates:
-                _stored(store, traced, node).updated = True
-        later_calls.check(module, captures.values(), _changing(store, entries))
-    return traces
-
-
 def _translate(
     traces: Mapping[str, Trace], entries: Mapping[str, Entry], store: Store
 ) -> dict[str, Draft]:
@@ -118,41 +100,9 @@ def _translate(
     refusals.raise_if_any()
     add_training_steps(drafts, entries, store, _caller())
     check_updates_are_private(
-        _stored(store, traced, node) for traced in traces.values() for node in traced.used
+        stored_tensor(store, traced, node) for traced in traces.values() for node in traced.used
     )
     return drafts
-
-
-def _capture_all(
-    module: torch.nn.Module, entries: Mapping[str, Entry], casts: autocast.Casts
-) -> dict[str, Capture]:
-    """Makes buffers of the tensor attributes that turn out to be state, and then starts again."""
-    captures = {}
-    for name, entry in entries.items():
-        with progress.step(f"Tracing {name}"):
-            captures[name] = capture(module, entry, casts)
-    carried = list(later_calls.carried_tensors(module, [c.effects for c in captures.values()]))
-    for owner, name in carried:
-        owner.register_buffer(name, vars(owner).pop(name), persistent=False)
-    return _capture_all(module, entries, casts) if carried else captures
-
-
-def _changing(store: Store, entries: Mapping[str, Entry]) -> set[str]:
-    """The names of the stored tensors that some function updates or may train."""
-    optimizers = (entry.optimizer for entry in entries.values() if entry.optimizer is not None)
-    groups = (group for optimizer in optimizers for group in optimizer.param_groups)
-    trained = {store.holding(x) for group in groups for x in group["params"] if x.requires_grad}
-    return {name for s in store.tensors if s.updated or s in trained for name in s.names}
-
-
-def _stored(store: Store, traced: Trace, node: torch.fx.Node) -> Stored:
-    name = traced.stored[node]
-    constant = traced.program.constants.get(name)
-    if not isinstance(constant, torch.Tensor | None):
-        raise Error(
-            f"the model passes a {type(constant).__name__} to an op, which is not supported"
-        )
-    return store.named(name, constant)
 
 
 def _draft(traced: Trace, entry: Entry, store: Store, refusals: Refusals) -> Draft:
@@ -164,7 +114,7 @@ def _draft(traced: Trace, entry: Entry, store: Store, refusals: Refusals) -> Dra
             raise Error(f"input {name} has {reason}, which shardc does not support") from None
     given = {node: node.meta["val"] for node in traced.program.graph.find_nodes(op="placeholder")}
     given |= {node: draft.inputs[name] for node, name in traced.inputs.items()}
-    given |= {node: draft.read(_stored(store, traced, node)) for node in traced.used}
+    given |= {node: draft.read(stored_tensor(store, traced, node)) for node in traced.used}
 
     outputs = _kept_outputs(traced, entry)
     translator = Translator(
@@ -176,9 +126,9 @@ def _draft(traced: Trace, entry: Entry, store: Store, refusals: Refusals) -> Dra
     draft.outputs = {name: values[node] for name, node in outputs.items()}
     if entry.optimizer is not None:
         reached = traced.reached_by_gradient(loss_among(outputs))
-        draft.differentiated = {store.named(name, None) for name in reached}
+        draft.differentiated = {stored_tensor(store, traced, node) for node in reached}
     for node, update in traced.updates.items():
-        draft.write(_stored(store, traced, node), values[update])
+        draft.write(stored_tensor(store, traced, node), values[update])
     return draft
 
 

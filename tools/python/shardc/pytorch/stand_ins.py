@@ -10,12 +10,20 @@ from . import dtensor
 
 
 @contextmanager
-def plain(module: torch.nn.Module) -> Iterator[None]:
-    """Swaps such tensors for whole ones without values, and suspends DTensor's hooks."""
+def plain(module: torch.nn.Module, device: torch.device | None) -> Iterator[None]:
+    """Swaps such tensors for whole ones without values, and suspends DTensor's hooks.
+
+    With a `device`, all tensors are swapped for ones that lie there.
+    """
+    made: dict[int, torch.Tensor] = {}  # Tied tensors share their stand-in.
     with ExitStack() as stack:
         for part in module.modules():
             for table in (part._parameters, part._buffers):
-                swapped = {key: stand_in(x) for key, x in table.items() if _needs_stand_in(x)}
+                swapped = {
+                    key: made.setdefault(id(x), stand_in(x, device))
+                    for key, x in table.items()
+                    if x is not None and (device or x.is_meta or dtensor.is_distributed(x))
+                }
                 if swapped:
                     stack.enter_context(mock.patch.dict(table, swapped))
             for hooks in (part._forward_pre_hooks, part._forward_hooks):
@@ -25,16 +33,15 @@ def plain(module: torch.nn.Module) -> Iterator[None]:
         yield
 
 
-def _needs_stand_in(tensor: torch.Tensor | None) -> bool:
-    return tensor is not None and (tensor.is_meta or dtensor.is_distributed(tensor))
-
-
-def stand_in(tensor: torch.Tensor) -> torch.Tensor:
+def stand_in(tensor: torch.Tensor, device: torch.device | None = None) -> torch.Tensor:
     """An empty tensor, off the meta device so that the model's constants keep their values.
 
     Tracing touches no element, so its pages are never allocated.
     """
-    options = {"dtype": tensor.dtype, "device": "cpu" if tensor.is_meta else tensor.device}
+    options = {
+        "dtype": tensor.dtype,
+        "device": device or ("cpu" if tensor.is_meta else tensor.device),
+    }
     if isinstance(tensor, torch.nn.Parameter):
         repeated = torch.empty((), **options).expand(tensor.shape)
         return torch.nn.Parameter(repeated, tensor.requires_grad)

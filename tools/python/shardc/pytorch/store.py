@@ -58,7 +58,7 @@ class Stored:
         return dtensor.whole(self.tensor.detach()).cpu().contiguous()
 
 
-def _identity(tensor: torch.Tensor) -> Hashable:
+def identity(tensor: torch.Tensor) -> Hashable:
     """A key that tied weights share, even if they are two parameters on one storage."""
     if dtensor.is_distributed(tensor):
         return id(tensor)
@@ -92,14 +92,14 @@ class Store:
     def add(self, name: str, tensor: torch.Tensor, derived: bool = False) -> Stored:
         if tensor.layout != torch.strided:
             raise Error(f"{name} is sparse, which shardc does not support: use to_dense()")
-        stored = self._by_identity.setdefault(_identity(tensor), Stored([], tensor, derived))
+        stored = self._by_identity.setdefault(identity(tensor), Stored([], tensor, derived))
         if self._by_name.setdefault(name, stored) is not stored:
             return self.add(name + "_", tensor, derived)
         if name not in stored.names:
             stored.names.append(name)
         if dtensor.is_distributed(tensor):
             stored.spec = dtensor.spec(name, tensor)
-            self.mesh |= dtensor.mesh_axes(tensor)
+            self.mesh |= dtensor.mesh_axes(tensor.device_mesh)
         return stored
 
     def state(self, name: str, initial: torch.Tensor) -> Stored:
@@ -126,7 +126,7 @@ class Store:
         return self.add(name, constant, derived=True)
 
     def holding(self, tensor: torch.Tensor) -> Stored | None:
-        return self._by_identity.get(_identity(tensor))
+        return self._by_identity.get(identity(tensor))
 
     def use_checkpoint(self, path: Path) -> None:
         """Renames each tensor to what the checkpoint calls it."""

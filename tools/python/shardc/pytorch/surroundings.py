@@ -4,6 +4,7 @@ That is what the user's classes, closures and globals hold, and what hooks and p
 bound to. Installed libraries are not searched.
 """
 
+import dis
 import functools
 import gc
 import inspect
@@ -76,8 +77,8 @@ def variables(function: FunctionType) -> Iterator[tuple[str, Any, str]]:
     """The globals and closure variables of a function, each as (name, table, key)."""
     code = function.__code__
     if not code.co_filename.startswith(LIBRARY_FOLDERS):
-        names = dict.fromkeys(_names(code))
-        for name in names:
+        names = dict.fromkeys(name for inner in _codes(code) for name in inner.co_names)
+        for name in _global_names(code):
             yield name, function.__globals__, name
             if _is_users_module(module := function.__globals__.get(name)):
                 yield from ((f"{name}.{x}", vars(module), x) for x in names if x in vars(module))
@@ -85,10 +86,18 @@ def variables(function: FunctionType) -> Iterator[tuple[str, Any, str]]:
             yield name, Attributes(cell), "cell_contents"
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for inner in filter(inspect.iscode, code.co_consts):
-        yield from _names(inner)
+        yield from _codes(inner)
+
+
+def _global_names(code: CodeType) -> list[str]:
+    """`co_names` also has those of attributes, though `self.step` is not the global `step`."""
+    instructions = (x for inner in _codes(code) for x in dis.get_instructions(inner))
+    return list(
+        dict.fromkeys(x.argval for x in instructions if x.opname.endswith(("_GLOBAL", "_NAME")))
+    )
 
 
 def bound_values(path: str, value: Any) -> Iterator[tuple[str, Any]]:

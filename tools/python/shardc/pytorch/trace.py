@@ -8,8 +8,9 @@ from typing import Any
 import sympy
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind, OutputSpec
+from torch.export.graph_signature import InputKind, InputSpec, OutputKind, OutputSpec
 from torch.fx import Node
+from torch.utils import _pytree
 
 from ..errors import Error
 from ..spmd.types import Symbol
@@ -43,16 +44,28 @@ class Trace:
         """The stored tensors that the graph reads or updates."""
         return [node for node in self.stored if node.users or node in self.updates]
 
-    def reached_by_gradient(self, output: Node) -> list[str]:
-        """The stored tensors that autograd would give a gradient of this output, by name."""
+    @property
+    def returned(self) -> list[Any]:
+        """The leaves of what the call returns: nodes, and constants such as None."""
+        return _user_outputs(self.program)
+
+    def reached_by_gradient(self, output: Node) -> list[Node]:
+        """The inputs and stored tensors that autograd would give a gradient of this output."""
         results, stored = self.effects.results
         name = next(name for name, node in self.outputs.items() if node is output)
-        return autograd.reached_by_gradient(_by_output_name(results, torch.is_tensor)[name], stored)
+        given = zip(
+            _user_inputs(self.program), _pytree.tree_leaves(self.effects.arguments), strict=True
+        )
+        tensors = {node: x for node, x in given if node in self.inputs}
+        tensors |= {node: stored[name] for node, name in self.stored.items() if name in stored}
+        return autograd.reached_by_gradient(
+            _by_output_name(results, torch.is_tensor)[name], tensors
+        )
 
 
 def trace(captured: Capture, declared: dict[str, Symbol]) -> Trace:
     """Rewrites the graph so that it can be translated, and names its parts."""
-    if captured.entry.optimizer is not None:
+    if captured.entry.is_differentiated:
         autograd.mark_stops(captured.program)
     autocast.insert_casts(captured.program.graph_module)
     program = graph.translatable(captured.program)
@@ -62,12 +75,8 @@ def trace(captured: Capture, declared: dict[str, Symbol]) -> Trace:
 def named(captured: Capture, declared: dict[str, Symbol]) -> Trace:
     """Names the graph's parts, and proves what it assumes of the variable sizes."""
     program, entry = captured.program, captured.entry
-    placeholders = program.graph.find_nodes(op="placeholder")
-    specs = list(zip(placeholders, program.graph_signature.input_specs, strict=True))
-    stored = {node: spec.target for node, spec in specs if spec.kind in STORED}
-    given = [node for node, spec in specs if spec.kind == InputKind.USER_INPUT]
-    args, kwargs = program.call_spec.in_spec.unflatten(given)
-    arguments = _by_name(captured.signature, args, kwargs)
+    stored = {node: spec.target for node, spec in _placeholders(program) if spec.kind in STORED}
+    arguments = argument_nodes(program, captured.signature)
     inputs = {node: _dotted(path) for path, node in _leaves(arguments, ()) if _is_tensor(node)}
     sizes = Sizes(declared)
     _declare_sizes(program, inputs, entry.dynamic_shapes, sizes)
@@ -77,11 +86,25 @@ def named(captured: Capture, declared: dict[str, Symbol]) -> Trace:
     return Trace(program, sizes, inputs, stored, outputs, updates, captured.effects)
 
 
+def _placeholders(program: ExportedProgram) -> Iterator[tuple[Node, InputSpec]]:
+    nodes = program.graph.find_nodes(op="placeholder")
+    return zip(nodes, program.graph_signature.input_specs, strict=True)
+
+
+def _user_inputs(program: ExportedProgram) -> list[Node]:
+    return [node for node, spec in _placeholders(program) if spec.kind == InputKind.USER_INPUT]
+
+
+def argument_nodes(program: ExportedProgram, signature: inspect.Signature) -> dict[str, Any]:
+    """The call's arguments by name, with a node for each leaf."""
+    return by_name(signature, *program.call_spec.in_spec.unflatten(_user_inputs(program)))
+
+
 def _is_tensor(node: Any) -> bool:
     return isinstance(node, Node) and isinstance(node.meta.get("val"), torch.Tensor)
 
 
-def _by_name(signature: inspect.Signature, args: Any, kwargs: Any) -> dict[str, Any]:
+def by_name(signature: inspect.Signature, args: Any, kwargs: Any) -> dict[str, Any]:
     arguments: dict[str, Any] = {}
     for name, value in signature.bind(*args, **kwargs).arguments.items():
         spread = signature.parameters[name].kind == inspect.Parameter.VAR_KEYWORD
@@ -113,9 +136,12 @@ def _returned(program: ExportedProgram) -> Iterator[tuple[Node, OutputSpec]]:
     return zip(nodes, program.graph_signature.output_specs, strict=True)
 
 
+def _user_outputs(program: ExportedProgram) -> list[Any]:
+    return [node for node, spec in _returned(program) if spec.kind == OutputKind.USER_OUTPUT]
+
+
 def _outputs(program: ExportedProgram) -> dict[str, Node]:
-    nodes = [node for node, spec in _returned(program) if spec.kind == OutputKind.USER_OUTPUT]
-    return _by_output_name(program.call_spec.out_spec.unflatten(nodes), _is_tensor)
+    return _by_output_name(program.call_spec.out_spec.unflatten(_user_outputs(program)), _is_tensor)
 
 
 def _by_output_name(tree: Any, is_tensor: Callable[[Any], bool]) -> dict[str, Any]:
@@ -127,10 +153,10 @@ def _by_output_name(tree: Any, is_tensor: Callable[[Any], bool]) -> dict[str, An
 
 
 def _updates(program: ExportedProgram, stored: Mapping[Node, str]) -> dict[Node, Node]:
-    by_name = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
-    by_name |= {name: node for node, name in stored.items()}
+    nodes = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
+    nodes |= {name: node for node, name in stored.items()}
     returned = _returned(program)
-    updates = {by_name[spec.target]: node for node, spec in returned if spec.kind in UPDATES}
+    updates = {nodes[spec.target]: node for node, spec in returned if spec.kind in UPDATES}
     for node in program.graph.nodes:
         if target := graph.overwritten_input(program, node):
             updates[target] = node

@@ -1,6 +1,6 @@
 """Ops and values. An op is part of a function only if a result depends on it."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -86,13 +86,13 @@ class Body:
     gradient: Value
 
 
-def ancestors(values: Iterable[Value]) -> set[Op]:
-    """The ops that `values` depend on."""
+def ancestors(values: Iterable[Value], given: Container[Value] = ()) -> set[Op]:
+    """The ops that compute `values` from the `given` ones."""
     seen: set[Op] = set()
-    stack = [value.op for value in values]
+    stack = [value.op for value in values if value not in given]
     while stack:
         op = stack.pop()
         if op not in seen:
             seen.add(op)
-            stack += (x.op for x in op.operands)
+            stack += (x.op for x in op.operands if x not in given)
     return seen

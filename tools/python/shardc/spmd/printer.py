@@ -8,7 +8,7 @@ from typing import Any
 
 from ..export_folder import BLANK_ID, ID_ATTRIBUTE
 from .graph import Location, Op, Value, ancestors
-from .sharding import OPEN, Sharding
+from .sharding import OPEN, Constraint, Sharding
 from .types import Symbol, Type
 
 # Where the dialect's syntax puts an attribute. The others go in the attribute dictionary.
@@ -28,6 +28,7 @@ AFTER_OPERANDS = (
     "causal",
     "stream",
     "rule",
+    "sharded",
 )
 # The operand that a keyword precedes in place of a comma.
 OPERAND_KEYWORDS = {("cross_entropy", 2): " weights ", ("gradient", 1): " wrt "}
@@ -50,6 +51,8 @@ class IoTensor:
     frozen: bool = False
     updates: Value | None = None  # the argument that this result replaces
     state: str | None = None  # how an updated argument starts
+    sharded_like: Value | None = None  # the argument whose sharding this result has
+    backward: bool = False  # whether it belongs to the backward pass
 
 
 @dataclass
@@ -70,13 +73,19 @@ def quoted(text: str) -> str:
 
 
 def module_text(
-    mesh: Mapping[str, int], functions: Sequence[Function], **tables: Mapping[str, str]
+    mesh: Mapping[str, int],
+    functions: Sequence[Function],
+    host: str | None = None,
+    **tables: Mapping[str, str],
 ) -> str:
-    """Each of `tables` maps names to names, and becomes an attribute such as `spmd.aliases`."""
+    """The module is an export, unless a framework is its `host`.
+
+    Each of `tables` maps names to names, and becomes an attribute such as `spmd.aliases`.
+    """
     printer = _Printer()
     bodies = [printer.function(function) for function in functions]
     axes = ", ".join(f"{quoted(name)}={size}" for name, size in mesh.items())
-    attributes = [f'{ID_ATTRIBUTE} = "{BLANK_ID}"']
+    attributes = [f"spmd.host = {quoted(host)}" if host else f'{ID_ATTRIBUTE} = "{BLANK_ID}"']
     for attribute, table in tables.items():
         entries = [f"{quoted(key)} = {quoted(name)}" for key, name in table.items()]
         attributes += [f"spmd.{attribute} = {{{_listed(entries)}}}"] if entries else []
@@ -109,7 +118,7 @@ class _Printer:
         ]
         results = [self._tensor(tensor, positions) for tensor in function.results]
         returned = [tensor.value for tensor in function.results]
-        ops = sorted(ancestors(returned) - {x.op for x in positions}, key=lambda op: op.serial)
+        ops = sorted(ancestors(returned, positions), key=lambda op: op.serial)
         self._last_uses = {x: op.serial for op in ops for x in op.operands}
         self._last_uses |= dict.fromkeys(returned, math.inf)
         self._numbers = itertools.count()
@@ -164,6 +173,10 @@ class _Printer:
             attributes.append(f"spmd.state = {quoted(tensor.state)}")
         if tensor.updates:
             attributes.append(f"spmd.updates = {positions[tensor.updates]}")
+        if tensor.sharded_like:
+            attributes.append(f"spmd.sharded_like = {positions[tensor.sharded_like]}")
+        if tensor.backward:
+            attributes.append("spmd.backward")
         return f"{tensor.value.type} {{{', '.join(attributes)}}}"
 
     def _op(self, op: Op) -> str:
@@ -206,6 +219,8 @@ def _listed(items: Sequence[str]) -> str:
 
 
 def _literal(value: Any) -> str:
+    if isinstance(value, Constraint):
+        return f"<{dimensions_text(value.sharding)}>"
     if isinstance(value, Symbol):
         value = value.name
     if isinstance(value, str):

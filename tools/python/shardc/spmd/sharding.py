@@ -1,6 +1,7 @@
 """Shardings as Python users write them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from types import EllipsisType
 
@@ -12,6 +13,13 @@ OPEN = "?"
 # A final ... leaves the remaining dimensions open.
 Spec = Sequence[str | Sequence[str] | EllipsisType | None]
 Sharding = tuple[tuple[str, ...], ...]
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """An op's attribute `sharded`."""
+
+    sharding: Sharding
 
 
 def checked_mesh(mesh: Mapping[str, int]) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """A program's arguments and results, in DTensor's terms."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,18 +26,15 @@ class Port:
     is_backward: bool
 
 
-def read_port(port: Mapping[str, Any], mesh: DeviceMesh) -> Port:
-    """A placement's "dims" lists the mesh dimensions that shard each dimension, major first."""
-    placement = port["placement"]
-    if placement is None:
-        raise Error(f"{port['name']} is sharded as {port['extent']}, which a DTensor cannot be")
+def placed(
+    shape: Sequence[int], dims: Sequence[Sequence[int]], mesh: DeviceMesh
+) -> tuple[list[Placement], tuple[int, ...]]:
+    """The placements and this rank's shape, given each dimension's mesh dimensions, major first."""
     coordinates = mesh.get_coordinate()
     assert coordinates is not None
     placements: list[Placement] = [Replicate()] * mesh.ndim
-    for axis in placement["pending"]:
-        placements[axis] = Partial(placement["reduction"])
     local_shape = []
-    for dim, (size, axes) in enumerate(zip(port["shape"], placement["dims"], strict=True)):
+    for dim, (size, axes) in enumerate(zip(shape, dims, strict=True)):
         for index, axis in enumerate(axes):
             # DTensor splits in the mesh's order. An axis that is to split later says how many
             # pieces the dimension has by then.
@@ -48,11 +45,21 @@ def read_port(port: Mapping[str, Any], mesh: DeviceMesh) -> Port:
             block = -(-size // mesh.size(axis))
             size = max(0, min(block, size - block * coordinates[axis]))
         local_shape.append(size)
+    return placements, tuple(local_shape)
+
+
+def read_port(port: Mapping[str, Any], mesh: DeviceMesh) -> Port:
+    placement = port["placement"]
+    if placement is None:
+        raise Error(f"{port['name']} is sharded as {port['extent']}, which a DTensor cannot be")
+    placements, local_shape = placed(port["shape"], placement["dims"], mesh)
+    for axis in placement["pending"]:
+        placements[axis] = Partial(placement["reduction"])
     return Port(
         port["name"],
         DTYPES[port["dtype"]],
         tuple(port["shape"]),
         tuple(placements),
-        tuple(local_shape),
+        local_shape,
         port["backward"],
     )

@@ -1,0 +1,113 @@
+# REQUIRES: torch
+# RUN: rm -rf %t && %python %s %t | FileCheck %s
+
+import warnings
+
+import shardc
+import torch
+from parallel_checks import agree, make_mesh, on_ranks, twins
+from pytorch_checks import refused
+from torch import nn
+
+SHIFT = 0.0
+
+
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.scale, self.offsets = nn.Linear(4, 6), 1.0, torch.zeros(6)
+
+    def forward(self, x, power=1):
+        return ((self.layer(x) + self.offsets + SHIFT) ** power).sum() * self.scale
+
+
+start, x = Scaled(), torch.randn(2, 4)
+ROWS = {"layer.weight": ("tp", None)}
+
+
+def main():
+    global SHIFT
+    mesh = make_mesh(tp=2)
+    model, plain = twins(start, (x,), mesh=mesh, shardings=ROWS)
+
+    def check(title, change, **kwargs):
+        undo = [change(m) for m in (model, plain)]
+        agree(title, {"y": model(x, **kwargs)}, {"y": plain(x, **kwargs)})
+        for handle in undo:
+            if hasattr(handle, "remove"):
+                handle.remove()
+
+    check("attribute", lambda m: setattr(m, "scale", 3.0))
+    check("tensor attribute", lambda m: m.offsets.data.add_(1))
+    check("argument", lambda m: None, power=2)
+    check("hook", lambda m: m.layer.register_forward_hook(lambda _m, _x, y: -y))
+    check("no hook", lambda m: None)
+    SHIFT = 2.0
+    check("global", lambda m: None)
+    seen = []
+    check(
+        "the model's own hook", lambda m: m.register_forward_hook(lambda _m, _x, y: seen.append(y))
+    )
+    print(len(seen))
+    # CHECK: attribute: ok
+    # CHECK-NEXT: tensor attribute: ok
+    # CHECK-NEXT: argument: ok
+    # CHECK-NEXT: hook: ok
+    # CHECK-NEXT: no hook: ok
+    # CHECK-NEXT: global: ok
+    # CHECK-NEXT: the model's own hook: ok
+    # CHECK-NEXT: 2
+
+    with nn.modules.module.register_module_forward_hook(lambda _m, _x, y: 2 * y):
+        refused("hook for all modules", model, x)
+    with model.layer.weight.register_hook(lambda gradient: seen.append(gradient)):
+        model(x).backward()
+    print(type(seen[-1]).__name__)
+    # CHECK-NEXT: hook for all modules: a parallelized model would not run a hook for all modules
+    # CHECK-NEXT: DTensor
+
+    with model.layer.register_forward_hook(lambda _m, _x, y: seen.append(y)):
+        refused("collecting hook", model, x)
+    with model.layer.register_forward_hook(lambda m, _x, y: setattr(m, "last", y)):
+        refused("keeping hook", model, x)
+    with model.layer.register_full_backward_hook(lambda *_: None):
+        refused("backward hook", model, x)
+    refused(
+        "second derivative", torch.autograd.grad, model(x), model.layer.weight, create_graph=True
+    )
+    refused("object", model, x, object())
+    refused("twice", shardc.parallelize, model, (x,), mesh=mesh)
+    model.layer.bias = nn.Parameter(torch.zeros(6))
+    refused("new parameter", model, x)
+    # CHECK-NEXT: collecting hook: the model keeps a value in {{.*}}seen
+    # CHECK-NEXT: keeping hook: the model keeps a value in self.layer.last
+    # CHECK-NEXT: backward hook: {{.*}} would not run the backward hook of layer
+    # CHECK-NEXT: second derivative: a parallelized model has no second derivative
+    # CHECK-NEXT: object: an argument is a object, which cannot be traced
+    # CHECK-NEXT: twice: the model is already parallelized
+    # CHECK-NEXT: new parameter: layer.bias is not a DTensor
+
+    refused("pattern", shardc.parallelize, plain, (x,), mesh=mesh, shardings={"none": ()})
+    refused("axis", shardc.parallelize, plain, (x,), mesh=mesh, fsdp="dp")
+    refused("memory", shardc.parallelize, plain, (x,), mesh=mesh, memory_limit=10)
+    print(type(plain.layer.weight).__name__, type(plain(x)).__name__)
+    # CHECK-NEXT: pattern: no parameter, buffer, input or output matches the sharding of 'none'
+    # CHECK-NEXT: axis: fsdp: the mesh {'tp': 2} has no axis 'dp'
+    # CHECK-NEXT: memory: {{.*}}no plan fits in 10 bytes
+    # CHECK: Parameter Tensor
+
+    with warnings.catch_warnings(record=True) as caught:
+        shardc.parallelize(plain, (x,), mesh=mesh, machine="cuda", links={"tp": (20, 12.5)})
+    print(*(warning.message for warning in caught if "sharded" in str(warning.message)))
+    # CHECK-NEXT: nothing is sharded over 'tp'
+
+    with torch.device("meta"):
+        large = nn.Sequential(*(nn.Linear(512, 512, bias=False) for _ in range(4)))
+    shardc.parallelize(large, (torch.ones(2, 512),), mesh=mesh, memory_limit="5MiB")
+    print([weight.to_local().numel() for weight in large.parameters()])
+    print(large.explain())
+    # CHECK-NEXT: [131072, 131072, 131072, 131072]
+    # CHECK: per rank and call: {{.*}} sent in
+
+
+on_ranks(2, main)

@@ -1,0 +1,11 @@
+"""`shardc.parallelize`: makes a module's calls run planned FX graphs on DTensor parameters.
+
+module.py     changes the module, and finds the trace that a call needs
+call.py       what tells one call from another
+isolation.py  traces one call
+traced.py     translates it
+plans.py      the programs of a traced call, one for each set of outputs with a gradient
+placing.py    distributes the parameters as the first of them says
+step.py       runs them under autograd
+deferred.py   logits beside a loss, which are computed only if they are read
+"""

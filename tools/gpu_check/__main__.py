@@ -11,7 +11,9 @@ from .report import Report
 
 
 def run(folder: Path, only: re.Pattern[str], log_path: Path) -> bool:
-    from .checks import Checks, list_gpus  # a bundle can be made without NumPy
+    # A bundle can be made without NumPy.
+    from . import wrappers
+    from .checks import Checks, list_gpus
 
     start = time.monotonic()
     contents = bundle.Contents.read(folder)
@@ -21,9 +23,10 @@ def run(folder: Path, only: re.Pattern[str], log_path: Path) -> bool:
         # Each part's deadline counts from the start, so it gets the time that the earlier
         # ones have left. Several ranks come last, because they may hang where they share a card.
         parts = [
-            ("One rank", 80, checks.run_on_one_rank),
-            ("Sanitizers", 170, checks.run_sanitizers),
-            ("Benchmarks", 440, lambda end: timing.run_all(folder, contents, only, report, end)),
+            ("Wrappers", 130, lambda end: wrappers.run_all(folder, contents, only, report, end)),
+            ("One rank", 200, checks.run_on_one_rank),
+            ("Sanitizers", 270, checks.run_sanitizers),
+            ("Benchmarks", 460, lambda end: timing.run_all(folder, contents, only, report, end)),
             ("Several ranks", 540, checks.run_on_several_ranks),
         ]
         report.say("\n".join(list_gpus()) or "nvidia-smi lists no GPU")

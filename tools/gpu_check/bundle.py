@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -16,7 +17,7 @@ from .workloads import workloads
 
 ROOT = Path(__file__).resolve().parents[2]
 TESTS = ROOT / "test" / "cuda"
-MOST_BYTES = 40_000_000
+MOST_BYTES = 50_000_000
 CALLS = 3  # step by step, captured, and replayed
 TOLERANCES = {"bf16": 3e-2, "f16": 4e-3, "f32": 2e-4}  # the first that a model names applies
 KERNEL_SUITES = ("matmul", "softmax", "norms", "loss", "embedding", "attention", "sort")
@@ -31,6 +32,14 @@ PROGRAMS = {
     "the caller's communicator": (2, "bin/cuda-embedding cases/trial-2.2.so"),
     "the caller's per-thread stream": (2, "bin/cuda-embedding cases/trial-2.2.so per-thread"),
 }
+# By name: the framework, and whether the step is sharded.
+WRAPPERS = {
+    "shardc.jit on one device": ("jax", False),
+    "shardc.parallelize on one device": ("torch", False),
+    "shardc.jit on several devices": ("jax", True),
+    "shardc.parallelize on several devices": ("torch", True),
+}
+COMPILER_ARCHIVE = "compiler.tar.gz"
 
 
 @dataclass
@@ -60,6 +69,7 @@ class Contents:
     kernels: list[str]  # the names of the runtime's own
     programs: list[str]
     workloads: list[str]
+    wrappers: list[str]
     rehearsal: bool
 
     @staticmethod
@@ -88,9 +98,22 @@ def _copy_binaries(folder: Path, build: Path) -> None:
     programs += {build / "test" / command.split()[0] for _, command in PROGRAMS.values()}
     for program in programs:
         shutil.copy(program, folder / "bin")
-    needs = _call("ldd", *programs)
-    for name, path in set(re.findall(r"(lib(?:shardc|jansson)\S*) => (\S+)", needs)):
+    _copy_libraries(folder, programs)
+
+
+def _copy_libraries(folder: Path, programs: list[Path]) -> None:
+    pattern = r"(lib(?:shardc|jansson|glib|mimalloc)\S*) => (\S+)"
+    for name, path in set(re.findall(pattern, _call("ldd", *programs))):
         shutil.copy(path, folder / "lib" / name)
+
+
+def _pack_compiler(folder: Path, build: Path, scratch: Path) -> None:
+    """The wrappers run shardc-opt, which the Python package looks for beside shardc."""
+    _copy_libraries(folder, [build / "bin" / "shardc-opt"])
+    with tarfile.open(folder / COMPILER_ARCHIVE, "w:gz", compresslevel=3) as archive:
+        for name in ("shardc", "shardc-opt"):
+            _call("strip", build / "bin" / name, "-o", scratch / name)
+            archive.add(scratch / name, f"bin/{name}")
 
 
 def kernel_names() -> list[str]:
@@ -129,7 +152,8 @@ def _add_case(folder: Path, shardc: Path, name: str, text: str, scratch: Path) -
 def prepare(folder: Path, build: Path, only: re.Pattern[str], rehearsal: bool) -> None:
     if any(folder.glob("*")) and not (folder / "cases").is_dir():
         sys.exit(f"{folder} is neither empty nor a bundle, so it is left as it is")
-    (folder / "contents.json").unlink(missing_ok=True)
+    for part in ("contents.json", COMPILER_ARCHIVE):
+        (folder / part).unlink(missing_ok=True)
     for part in ("cases", "workloads", "bin", "lib"):
         shutil.rmtree(folder / part, ignore_errors=True)
         (folder / part).mkdir(parents=True)
@@ -137,9 +161,12 @@ def prepare(folder: Path, build: Path, only: re.Pattern[str], rehearsal: bool) -
     shardc = build / "bin" / "shardc"
     chosen = [workload for workload in workloads(rehearsal) if only.search(workload.name)]
     programs = list(filter(only.search, PROGRAMS))
+    wrappers = list(filter(only.search, WRAPPERS))
     lookup = (TESTS / "Inputs" / "lookup.mlir").read_text()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
+        if wrappers:
+            _pack_compiler(folder, build, scratch)
         cases = [
             _add_case(folder, shardc, name, text, scratch)
             for name, text in _variants()
@@ -155,7 +182,7 @@ def prepare(folder: Path, build: Path, only: re.Pattern[str], rehearsal: bool) -
             target = "--target=cpu" if rehearsal else "--target=cuda"
             _call(shardc, "compile", source, target, "-o", workload_library(folder, workload.name))
     names = [workload.name for workload in chosen]
-    contents = Contents(cases, trials, kernel_names(), programs, names, rehearsal)
+    contents = Contents(cases, trials, kernel_names(), programs, names, wrappers, rehearsal)
     (folder / "contents.json").write_text(json.dumps(asdict(contents)))
     size = sum(path.stat().st_size for path in folder.rglob("*"))
     print(f"{folder} holds {size / 1e6:.1f} MB")

@@ -276,5 +276,6 @@ bool program_verify(Program *program) {
     else if (info->verify)
       is_valid &= info->verify(program, op);
   }
-  return is_valid && verify_parameters(program);
+  bool has_foreign_ports = is_stablehlo && program_host(program) == HOST_JAX;
+  return is_valid && (has_foreign_ports || verify_parameters(program));
 }

@@ -209,7 +209,9 @@ static bool import_ports(Importer *im, Op source, Op function, Side side) {
     if (!import_sharding(im, port_attr(source, side, i, "sdy.sharding"), location, &shardings[i]))
       return false;
     MlirType type = type_of(port_value(source, side, i));
-    shardings[i] = carrier_sharding(im, shardings[i], type);
+    // A result that updates an argument takes that argument's sharding.
+    if (shardings[i].ptr || !port_attr(source, side, i, "spmd.updates").ptr)
+      shardings[i] = carrier_sharding(im, shardings[i], type);
     carried[i] = carrying_of(type) == CARRIED_AS_IS ? NO_ATTR : mlirTypeAttrGet(type);
   }
   set_port_attrs(function, side, CARRIED_ATTRIBUTE, carried);

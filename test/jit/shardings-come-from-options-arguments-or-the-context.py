@@ -110,3 +110,7 @@ assert len(kinds(shardc.jit(mlp, **ports).explain(*shapes))) == 2
 assert len(kinds(shardc.jit(mlp, links={"y": (500, 4)}, **ports).explain(*shapes))) == 1
 with raises(shardc.Error, "unknown target 'abacus'"):
     shardc.jit(mlp, machine="abacus", **ports).lower(*shapes)
+
+# It lowers for GPUs that are not there.
+abstract = jax.tree.map(lambda sharding: named(*sharding.spec, on=mesh.abstract_mesh), ports)
+assert regions(shardc.jit(mlp, **abstract).trace(*shapes).lower(lowering_platforms=("cuda",))) == 1

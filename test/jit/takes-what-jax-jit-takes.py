@@ -99,6 +99,9 @@ new = shardc.jit(lambda state, x: state - x.sum(0), donate_argnames="state")(old
 assert old.is_deleted() and not x.is_deleted()
 assert [shard.data.unsafe_buffer_pointer() for shard in new.addressable_shards] == addresses
 
+# State may have a type that shardc lacks.
+same(shardc.jit(lambda state: {"z": state["z"] * 1j})({"z": x + 1j}), {"z": (x + 1j) * 1j})
+
 
 # Typed keys, alone and in a sharded array.
 def draw(key, keys, x):

@@ -8,5 +8,6 @@ state.py        which results are the next values of arguments
 refusals.py     what cannot be planned
 lowering.py     runs the compiler when JAX lowers the primitive
 source.py       the StableHLO that the compiler is given
+partitioned.py  calls under custom_partitioning, which are traced again for their shards
 shardings.py    converts between JAX's, Shardy's and the compiler's notations
 """

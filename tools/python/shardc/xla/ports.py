@@ -120,8 +120,7 @@ def _named(entry: Any) -> NamedSharding | None:
 
 def _even_result(entry: Any, aval: Any) -> Any:
     named = _named(entry)
-    even = named and even_part(named, aval.shape)
-    if even is named:
+    if named is None or (even := even_part(named, aval.shape)) is named:
         return entry
     return even.spec if isinstance(entry, PartitionSpec) else even
 

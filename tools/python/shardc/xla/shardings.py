@@ -114,7 +114,7 @@ def _stated(value: Any) -> Annotation | None:
     if isinstance(value.owner, ir.Block):
         attributes = value.owner.owner.attributes
         number = ir.BlockArgument(value).arg_number
-        own = attributes["arg_attrs"][number] if "arg_attrs" in attributes else ()
+        own = attributes["arg_attrs"][number] if "arg_attrs" in attributes else {}
         return _from_attribute(own["sdy.sharding"]) if "sdy.sharding" in own else None
     op = value.owner.operation
     if op.name == "sdy.manual_computation":

@@ -32,7 +32,8 @@ def find_updates(arguments: Leaves, results: Leaves, is_donated: Sequence[bool])
     shapes and types. So is a lone array, but only with a donated one: in `step(state, x)` the new
     state matches, and a result that merely has the shape of `x` does not.
     """
-    parts, first = [], 0
+    parts: list[tuple[Any, range]] = []
+    first = 0
     for group in arguments.tree.children():
         for argument in group.children():
             parts += _subtrees(argument, first)

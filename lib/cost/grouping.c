@@ -1,6 +1,7 @@
 #include "lib/cost/grouping.h"
 
 #include "lib/cost/tuning.h"
+#include "lib/sharding/host.h"
 #include "lib/sharding/reshard.h"
 #include "lib/sharding/values.h"
 
@@ -32,6 +33,11 @@ bool may_wait_for_group(const Options *options, OpKind kind, int64_t bytes) {
 
 bool may_join_group_early(const Options *options, int64_t bytes) {
   return bytes <= within_memory_limit(options, GROUP_EARLY_BYTES);
+}
+
+bool should_start_to_overlap(const Program *program, const Options *options, int64_t bytes) {
+  return bytes >= GLOO_BUCKET_BYTES && options->target == TARGET_CPU &&
+         program_host(program) == HOST_PYTORCH;
 }
 
 int64_t hoisting_budget(const Options *options) {

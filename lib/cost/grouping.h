@@ -19,5 +19,9 @@ static inline unsigned group_key(OpKind kind, unsigned mesh_axes) {
 bool may_wait_for_group(const Options *options, OpKind kind, int64_t bytes);
 bool may_join_group_early(const Options *options, int64_t bytes);
 
+// Whether waiting collectives should start even though they may wait longer, so that arithmetic can
+// hide them. The planner leaves this out: such a launch costs no time.
+bool should_start_to_overlap(const Program *program, const Options *options, int64_t bytes);
+
 // The bytes of results that collectives may hold by moving out of one loop.
 int64_t hoisting_budget(const Options *options);

@@ -73,6 +73,9 @@ static inline int64_t keep_budget(const Options *options) {
 // More of either saves launches, and keeps more memory alive.
 #define GROUP_WAITING_BYTES (32 * GROUP_UNIT_BYTES)
 #define GROUP_EARLY_BYTES (4 * GROUP_UNIT_BYTES)
+// Gloo sends beside the arithmetic, often over slow links, where 32 MiB would take a quarter of a
+// second after the last gradient.
+#define GLOO_BUCKET_BYTES (2 * GROUP_UNIT_BYTES)
 // The user of a waiting collective may wait too, if that keeps no value above this size alive.
 #define NEGLIGIBLE_BYTES threshold("early_op_bytes", 64 << 10)
 

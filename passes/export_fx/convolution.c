@@ -39,11 +39,35 @@ static bool read_padding(Op op, int64_t *padding) {
   return true;
 }
 
+// Windows that tile a dimension are a reshape. One that comes before all gathered windows needs no
+// attention: its places count as a part of the batch, and its offsets as channels.
+static bool extend_by_tiles(Unfolding *u, Shape from, Shape to) {
+  for (int d = u->rank - 1; d >= 0 && u->dims[d].offset < 0; d--) {
+    int dim = u->dims[d].place;
+    Shape others = shape_reduced(from, 1U << dim, false),
+          kept = shape_reduced(to, 3U << dim, false);
+    if (from.rank == u->rank || to.rank != from.rank + 1 || !same_dims(&others, &kept))
+      continue;
+    for (int other = 0; other < u->rank; other++) {
+      u->dims[other].place += u->dims[other].place > dim;
+      u->dims[other].offset += u->dims[other].offset > dim;
+    }
+    u->dims[d].offset = dim + 1;
+    u->dims[d].stride = to.dims[dim + 1];
+    u->dims[d].dilation = 1;
+    return true;
+  }
+  return false;
+}
+
 // Extends the way by one op, on the side of the windows.
 static bool extend(Program *program, Unfolding *u, Op op, Value windows) {
   WindowGrid found;
   int64_t padding[MAX_RANK];
   Shape from = shape_of(program, u->windows), to = shape_of(program, windows);
+  u->windows = windows;
+  if (op_kind(op) == OP_RESHAPE)
+    return extend_by_tiles(u, from, to);
   if (op_kind(op) == OP_PAD || op_kind(op) == OP_SLICE) {
     if (!read_padding(op, padding))
       return false;
@@ -56,7 +80,6 @@ static bool extend(Program *program, Unfolding *u, Op op, Value windows) {
       u->dims[d].padding += padding[u->dims[d].place];
       padded &= ~(1U << u->dims[d].place);
     }
-    u->windows = windows;
     return !padded;
   }
   if (!match_windows(program, op, &found))
@@ -77,7 +100,6 @@ static bool extend(Program *program, Unfolding *u, Op op, Value windows) {
     if (u->dims[d].offset >= 0)
       u->dims[d].offset = term_find(equation.output, old[u->dims[d].offset]);
   }
-  u->windows = windows;
   return is_new;
 }
 
@@ -93,7 +115,8 @@ static Unfolding unfolding_of(Value input) {
 // Finds the input behind an einsum's operand.
 static Unfolding trace_windows(Program *program, Value windows, int depth) {
   Op op = defining_op(windows);
-  if (depth > 0 && (op_kind(op) == OP_GATHER || zero_pad(windows).ptr)) {
+  if (depth > 0 &&
+      (op_kind(op) == OP_GATHER || op_kind(op) == OP_RESHAPE || zero_pad(windows).ptr)) {
     Unfolding u = trace_windows(program, operand(op, 0), depth - 1);
     if (extend(program, &u, op, windows))
       return u;
@@ -106,8 +129,8 @@ static bool trace_gradient(Program *program, Unfolding *u) {
   for (Op op; op_kind(op = defining_op(u->windows)) != OP_EINSUM;) {
     bool scatters =
         op_kind(op) == OP_SCATTER && attr_is(op, "kind", "sum") && is_zeros(operand(op, 0));
-    if (!(scatters || op_kind(op) == OP_SLICE) || !only_user(operand(op, scatters)).ptr ||
-        !extend(program, u, op, operand(op, scatters)))
+    if (!(scatters || op_kind(op) == OP_SLICE || op_kind(op) == OP_RESHAPE) ||
+        !only_user(operand(op, scatters)).ptr || !extend(program, u, op, operand(op, scatters)))
       return false;
   }
   return true;

@@ -70,13 +70,14 @@ static void schedule(Scheduler *s, OpNode *node) {
   }
 }
 
-// Whether all that the node lacks are a few views and casts.
+// Whether all that the node lacks are a few views and elementwise ops.
 static bool is_at_hand(const OpNode *node, int *budget) {
   FOR_EACH_POINTER(OpNode, input, node->inputs) {
     if (is_scheduled(input))
       continue;
-    bool prepares = input->kind == OP_CAST || input->kind == OP_CONSTANT || input->kind == OP_PAD ||
-                    input->kind == OP_SLICE || node_has(input, TRAIT_REARRANGES);
+    bool prepares = input->kind == OP_CONSTANT || input->kind == OP_PAD ||
+                    input->kind == OP_SLICE ||
+                    node_has(input, TRAIT_REARRANGES | TRAIT_ELEMENTWISE);
     if (!prepares || --*budget < 0 || !is_at_hand(input, budget))
       return false;
   }
@@ -132,13 +133,17 @@ static void finish_old_tails(Scheduler *s) {
   }
 }
 
-static bool may_put_off(const Scheduler *s, const OpNode *node) {
-  bool lacks_input = false;
+static bool lacks_input(const OpNode *node) {
   FOR_EACH_POINTER(OpNode, input, node->inputs) {
-    lacks_input |= !is_scheduled(input);
+    if (!is_scheduled(input))
+      return true;
   }
-  return node->kind == OP_WAIT ||
-         (lacks_input && !is_heavy(node) && (is_tail(s, node) || node_has(node, TRAIT_REARRANGES)));
+  return false;
+}
+
+static bool may_put_off(const Scheduler *s, const OpNode *node) {
+  return node->kind == OP_WAIT || (lacks_input(node) && !is_heavy(node) &&
+                                   (is_tail(s, node) || node_has(node, TRAIT_REARRANGES)));
 }
 
 static void build_wait(Program *program, Op launch) {
@@ -182,7 +187,7 @@ void overlap_collectives(Program *program, const Options *options, MlirBlock blo
   for (; s.cursor < graph->terminator; s.cursor++) {
     if (is_scheduled(s.cursor) || may_put_off(&s, s.cursor))
       continue;
-    if (is_heavy(s.cursor)) {
+    if (is_heavy(s.cursor) || lacks_input(s.cursor)) {
       FOR_EACH_POINTER(OpNode, input, s.cursor->inputs) {
         launch_early(&s);
         schedule(&s, input);

@@ -231,7 +231,8 @@ static void advance_cursor(Grouper *s) {
   }
   s->cursor++;
   if (g->queue && !is_scheduled(node) &&
-      !may_wait_for_group(s->options, node->kind, g->queue->waiting_bytes))
+      (!may_wait_for_group(s->options, node->kind, g->queue->waiting_bytes) ||
+       should_start_to_overlap(s->program, s->options, g->queue->waiting_bytes)))
     launch(s, g->queue);
 }
 

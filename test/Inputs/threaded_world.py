@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -21,6 +22,9 @@ class World:
         self.threads = [ThreadPoolExecutor(1) for _ in range(size)]
         options = {"store": dist.HashStore(), "world_size": size, "timeout": timedelta(seconds=30)}
         self.run(lambda rank: dist.init_process_group("gloo", rank=rank, **options))
+        # Gloo's threads abort the process if they outlive the interpreter. A plain atexit would
+        # come too late, when the executors take no more work.
+        threading._register_atexit(self.run, lambda _: dist.destroy_process_group())
 
     def run(self, function):
         """Calls `function(rank)` on every rank at once, and lists the results."""

@@ -17,6 +17,8 @@ assert names == set(LOW_VALUES), names ^ set(LOW_VALUES)
 names -= {"sweeps", "joint_costs", "elimination_table", "few_axes", "freely_ordered_axes"}
 # These are not in the native pipeline; test/passes/localize lowers them.
 names -= {"host_launch_bytes", "permute_rounds"}
+# Nor is this one; test/passes/export-fx lowers it.
+names -= {"in_flight_bytes"}
 
 # These take effect only below another one.
 NEEDS = {

@@ -45,6 +45,8 @@ LOW_VALUES = {
     # Only with --target=cuda
     "warp_row": [0, 20],
     "enough_threads": [1, 32],
+    # Only with --spmd-export-fx
+    "in_flight_bytes": [1, 256],
 }
 
 

@@ -6,7 +6,7 @@ import warnings
 import shardc
 import torch
 from parallel_checks import agree, make_mesh, on_ranks, twins
-from pytorch_checks import refused
+from pytorch_checks import load, refused, scratch
 from torch import nn
 
 SHIFT = 0.0
@@ -30,6 +30,12 @@ def main():
     mesh = make_mesh(tp=2)
     model, plain = twins(start, (x,), mesh=mesh, shardings=ROWS)
 
+    rank = mesh.get_rank()
+    refused("other values", model, x + rank)
+    refused("other shapes", model, x[rank:])
+    # CHECK: other values: input x differs between the ranks
+    # CHECK-NEXT: other shapes: the ranks have traced different programs
+
     def check(title, change, **kwargs):
         undo = [change(m) for m in (model, plain)]
         agree(title, {"y": model(x, **kwargs)}, {"y": plain(x, **kwargs)})
@@ -39,6 +45,7 @@ def main():
 
     check("attribute", lambda m: setattr(m, "scale", 3.0))
     check("tensor attribute", lambda m: m.offsets.data.add_(1))
+    check("its memory", lambda m: setattr(m.offsets, "data", torch.arange(6.0)))
     check("argument", lambda m: None, power=2)
     check("hook", lambda m: m.layer.register_forward_hook(lambda _m, _x, y: -y))
     check("no hook", lambda m: None)
@@ -49,14 +56,21 @@ def main():
         "the model's own hook", lambda m: m.register_forward_hook(lambda _m, _x, y: seen.append(y))
     )
     print(len(seen))
-    # CHECK: attribute: ok
+    # CHECK-NEXT: attribute: ok
     # CHECK-NEXT: tensor attribute: ok
+    # CHECK-NEXT: its memory: ok
     # CHECK-NEXT: argument: ok
     # CHECK-NEXT: hook: ok
     # CHECK-NEXT: no hook: ok
     # CHECK-NEXT: global: ok
     # CHECK-NEXT: the model's own hook: ok
     # CHECK-NEXT: 2
+
+    exported = load(
+        shardc.export(model, (x,), scratch("export")), output=scratch("export") / f"{rank}.so"
+    )
+    agree("export", exported(x), {"result0": plain(x)})
+    # CHECK-NEXT: export: ok
 
     with nn.modules.module.register_module_forward_hook(lambda _m, _x, y: 2 * y):
         refused("hook for all modules", model, x)

@@ -38,6 +38,7 @@ class TwoHeads(nn.Module):
 VOCABULARY = {"table.weight": ("tp", None)}
 language_model, ids = LanguageModel(101), torch.randint(101, (4, 32))
 two_heads, x = TwoHeads(), torch.randn(3, 4)
+squashed = nn.Sequential(nn.Linear(4, 6), nn.Tanh())
 
 
 def main():
@@ -120,6 +121,13 @@ def main():
 
     agree("one of two outputs", one_output(model), one_output(plain))
     # CHECK-NEXT: one of two outputs: ok
+
+    # The backward pass of tanh reads its result.
+    model, plain = twins(squashed, (x,), mesh=mesh, shardings={"0.weight": ("tp", None)})
+    whole(model(x).mul_(2)).sum().backward()
+    (2 * plain(x)).sum().backward()
+    agree("an output changed in place", gradients(model), gradients(plain))
+    # CHECK-NEXT: an output changed in place: ok
 
 
 on_ranks(2, main)

@@ -72,6 +72,10 @@ def recording(module: torch.nn.Module) -> Iterator[None]:
         raise _would_not_run(unseen[0])
 
 
+def has_saved_tensor_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
 def _backward_functions(outputs: Any) -> Iterator[Any]:
     stack = [x.grad_fn for x in _pytree.tree_leaves(outputs) if isinstance(x, torch.Tensor)]
     seen = {None}

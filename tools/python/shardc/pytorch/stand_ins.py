@@ -8,10 +8,13 @@ import torch
 
 from . import dtensor
 
+# The attribute in which `parallelize` keeps what it knows of a module.
+PARALLEL_STATE = "_shardc"
+
 
 @contextmanager
 def plain(module: torch.nn.Module, device: torch.device | None) -> Iterator[None]:
-    """Swaps such tensors for whole ones without values, and suspends DTensor's hooks.
+    """Swaps such tensors for whole ones without values, and suspends DTensor's hooks and plans.
 
     With a `device`, all tensors are swapped for ones that lie there.
     """
@@ -26,6 +29,9 @@ def plain(module: torch.nn.Module, device: torch.device | None) -> Iterator[None
                 }
                 if swapped:
                     stack.enter_context(mock.patch.dict(table, swapped))
+            if state := vars(part).get(PARALLEL_STATE):
+                unplanned = {"forward": state.forward, PARALLEL_STATE: None}
+                stack.enter_context(mock.patch.dict(vars(part), unplanned))
             for hooks in (part._forward_pre_hooks, part._forward_hooks):
                 kept = {key: hook for key, hook in hooks.items() if not dtensor.is_hook(hook)}
                 if len(kept) < len(hooks):

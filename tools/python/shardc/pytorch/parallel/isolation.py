@@ -57,7 +57,7 @@ def apart_from_the_caller(call: ModuleCall) -> Iterator[None]:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.set_grad_enabled(call.is_grad_enabled))
         stack.enter_context(autocast.suspended())
-        if torch._C._autograd._top_saved_tensors_default_hooks(True):  # as in an outer checkpoint
+        if autograd.has_saved_tensor_hooks():  # as in an outer checkpoint
             stack.enter_context(torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x))
         yield
 

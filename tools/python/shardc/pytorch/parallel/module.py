@@ -19,18 +19,18 @@ from ...errors import Error
 from ...explanation import Explanation
 from ...huggingface import conventions
 from .. import attributes
+from ..stand_ins import PARALLEL_STATE
 from ..tracing import refuse_lazy
-from . import placing, step
+from . import agreement, placing, step
 from .call import ModuleCall
 from .isolation import refuse_global_hooks
 from .plans import Plans
 from .settings import Settings
 from .traced import TracedCall
 
-STATE = "_shardc"
 # The module's own hooks run around the planned call, as Python, so they are not traced.
 OWN_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-UNTRACED = {*OWN_HOOKS, STATE, "forward", "explain", "to_empty", "_compiled_call_impl"}
+UNTRACED = {*OWN_HOOKS, PARALLEL_STATE, "forward", "explain", "to_empty", "_compiled_call_impl"}
 # The least recently used trace is dropped beyond this number.
 MOST_TRACES = 64
 TRACES_BEFORE_WARNING = 16
@@ -54,13 +54,14 @@ class CachedTrace:
 
 
 class ParallelState:
-    """It does not refer to its module, so that a copy of the module can have a copy of it."""
+    """What a parallelized module holds: its settings, its first `forward`, and its traces."""
 
     def __init__(self, settings: Settings, forward: Callable[..., Any]) -> None:
         self.settings, self.forward = settings, forward
         self.signature = inspect.signature(forward)
         self._traces: list[CachedTrace] = []  # the most recently used first
         self._count = 0
+        self.has_run = False
 
     def __deepcopy__(self, memo: Any) -> "ParallelState":
         return ParallelState(self.settings, copy.deepcopy(self.forward, memo))
@@ -130,7 +131,7 @@ def parallelize_module(
     if not isinstance(args, tuple | list):
         raise Error(f"the example arguments must be a tuple, not a {type(args).__name__}")
     for name, part in module.named_modules():
-        if STATE in vars(part) or isinstance(part, FSDPModule):
+        if PARALLEL_STATE in vars(part) or isinstance(part, FSDPModule):
             raise Error(f"{name or 'the model'} is already parallelized")
         if isinstance(part, torch._dynamo.OptimizedModule):
             raise Error(f"{name or 'the model'} is compiled: call torch.compile after parallelize")
@@ -145,9 +146,10 @@ def parallelize_module(
         placing.distribute(module, plans, annotations)
         state.remember(module, state.call(module, args, kwargs), plans)
     # Methods, since `copy.deepcopy` binds those to the copy.
-    vars(module)[STATE] = state
+    vars(module)[PARALLEL_STATE] = state
     module.forward = types.MethodType(_forward_with(state.signature), module)
-    module.explain = types.MethodType(explain, module)
+    if not hasattr(module, "explain"):
+        module.explain = types.MethodType(explain, module)
     module.to_empty = types.MethodType(to_empty, module)
 
 
@@ -165,14 +167,18 @@ def _forward_with(signature: inspect.Signature) -> Callable[..., Any]:
 
 @torch.compiler.disable
 def _run(module: torch.nn.Module, args: Any, kwargs: Any, compiler: Any) -> Any:
-    state = vars(module)[STATE]
+    state = vars(module)[PARALLEL_STATE]
     call = state.call(module, args, kwargs)
-    return step.run(state.plans(module, call), call, compiler)
+    plans = state.plans(module, call)
+    if not state.has_run:
+        agreement.check(plans, call)
+        state.has_run = True
+    return step.run(plans, call, compiler)
 
 
 def explain(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Explanation:
     """The plan of a call with these arguments, or without any, that of the last call."""
-    state = vars(module)[STATE]
+    state = vars(module)[PARALLEL_STATE]
     plans = None if args or kwargs else state.last_plans()
     return (plans or state.plans(module, state.call(module, args, kwargs))).explanation()
 

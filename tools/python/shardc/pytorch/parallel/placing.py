@@ -50,6 +50,7 @@ def distribute(
     mesh, stored = plans.traced.settings.mesh, stored_tensors(module)
     axes = list(dtensor.mesh_axes(mesh))
     planned = {x.source: x.sharding for x in plans.traced.arguments if isinstance(x.source, str)}
+    ports = []
     for names, annotation in given:
         old = stored[names[0]]
         sharding = next((planned[name] for name in names if name in planned), annotation)
@@ -58,11 +59,17 @@ def distribute(
             for dim in sharding or [()] * old.ndim
         ]
         placements, local_shape = placed(old.shape, dims, mesh)
-        port = Port(names[0], old.dtype, tuple(old.shape), tuple(placements), local_shape, False)
+        ports.append(
+            Port(names[0], old.dtype, tuple(old.shape), tuple(placements), local_shape, False)
+        )
+        tensors.check_strided_shards(ports[-1], mesh)
+    # Nothing is refused from here on, so the module is never left half changed.
+    for (names, _), port in zip(given, ports, strict=True):
+        old = stored[names[0]]
         if isinstance(old, torch.nn.Parameter):
             new = torch.nn.Parameter(tensors.distributed(old, port, mesh), old.requires_grad)
             vars(new).update(vars(old))
-        elif any(dims) or dtensor.is_distributed(old):
+        elif not tensors.is_whole(port.placements, mesh) or dtensor.is_distributed(old):
             new = tensors.distributed(old, port, mesh)
         else:
             new = tensors.from_first_rank(old, mesh)

@@ -65,8 +65,8 @@ class Plans:
 
         scalars = [x for x in traced.outputs if not x.value.rank and x.value.dtype in FLOATS]
         losses = sorted((x for x in scalars if x.reaches), key=lambda x: x.name != "loss")
-        # The outputs that had a gradient last time, and so probably will again.
-        self.expected = frozenset(losses[:1] or (x for x in traced.outputs if x.reaches))
+        self.first_guess = frozenset(losses[:1] or (x for x in traced.outputs if x.reaches))
+        self.expected = self.first_guess  # from then on, the outputs that last had a gradient
         others = [x for x in traced.outputs if x not in self.expected] if scalars else []
         deferred = {x: kept for x in others if (kept := ingredients(x.value))}
 

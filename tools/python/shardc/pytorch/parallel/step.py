@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 from torch._C._dynamo.eval_frame import set_eval_frame
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
 from torch.fx import GraphModule
 
 from ...errors import Error
-from .. import autocast
+from .. import autocast, autograd, graph
 from ..engine import Port
 from . import tensors
 from .call import ModuleCall
@@ -25,8 +26,7 @@ def run(plans: Plans, call: ModuleCall, compiler: Any) -> Any:
     """`compiler` is the callback of the `torch.compile` around the call, or None."""
     traced = plans.traced
     given = {x: _tensor(x, call, traced.settings.mesh) for x in traced.arguments}
-    # The backward pass and deferred outputs may need the old value of what the call updates.
-    operands = [tensor.clone() if x.update else tensor for x, tensor in given.items()]
+    operands = [_operand(x, tensor, traced.settings.mesh) for x, tensor in given.items()]
     results = ParallelizedModule.apply(plans, compiler, *operands)
     with torch.no_grad():
         for x, update in zip(plans.updated, results[len(traced.outputs) :], strict=True):
@@ -34,16 +34,22 @@ def run(plans: Plans, call: ModuleCall, compiler: Any) -> Any:
     return traced.returned(dict(zip(traced.outputs, results, strict=False)))
 
 
-def _tensor(argument: Argument, call: ModuleCall, mesh: Any) -> torch.Tensor:
+def _tensor(argument: Argument, call: ModuleCall, mesh: DeviceMesh) -> torch.Tensor:
     source = argument.source
     if source is None:  # Each rank draws, so that generators that agree go on agreeing.
         return tensors.from_first_rank(torch.randint(SEEDS, (), device="cpu"), mesh)
-    if isinstance(source, torch.Tensor):
-        return source
-    x = call.leaves[source] if isinstance(source, int) else call.stored[source]
-    if x.is_meta:
+    if isinstance(source, int | str):
+        source = call.leaves[source] if isinstance(source, int) else call.stored[source]
+    if source.is_meta:
         raise Error(f"{argument.name} is on the meta device: call to_empty, and give it values")
-    return x
+    return source
+
+
+def _operand(argument: Argument, x: torch.Tensor, mesh: DeviceMesh) -> torch.Tensor:
+    """The backward pass and deferred outputs may need the old value of what the call updates."""
+    if x.device.type != mesh.device_type:
+        return x.to(mesh.device_type)
+    return x.clone() if argument.update else x
 
 
 class ParallelizedModule(torch.autograd.Function):
@@ -51,10 +57,17 @@ class ParallelizedModule(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, plans: Plans, compiler: Any, *operands: torch.Tensor) -> Any:
-        program, mesh = plans.program(plans.expected), plans.traced.settings.mesh
-        shards = _shards(plans, operands)
+        # A checkpoint around the module calls it again, and must get the same saved values.
+        expected = plans.first_guess if autograd.has_saved_tensor_hooks() else plans.expected
+        program, mesh = plans.program(expected), plans.traced.settings.mesh
+        shards = _shards(operands)
         results, saved = _forward(program, shards, compiler)
         ports = program.graphs.results
+        # The user may write to an output, and autograd would not notice that in a DTensor's shard.
+        needed = set(map(graph.memory, saved))
+        for index in range(len(plans.computed) - len(plans.kept)):
+            if graph.memory(results[index]) in needed:
+                results[index] = results[index].clone()
         outputs = {
             x: tensors.as_result(result, port, mesh)
             for x, result, port in zip(plans.computed, results, ports, strict=False)
@@ -89,7 +102,7 @@ class ParallelizedModule(torch.autograd.Function):
         saved = list(context.saved_tensors)
         context.maybe_clear_saved_tensors()  # Unless the graph is retained.
         operands, saved = saved[: len(traced.arguments)], saved[len(traced.arguments) :]
-        shards = _shards(plans, operands)
+        shards = _shards(operands)
 
         # Zeros would not do for an output without a gradient: they may meet an infinite slope.
         plans.expected = frozenset(given)
@@ -113,9 +126,8 @@ class ParallelizedModule(torch.autograd.Function):
         )
 
 
-def _shards(plans: Plans, operands: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    device = tensors.device_of(plans.traced.settings.mesh)
-    return [tensors.local(x).detach().to(device).contiguous() for x in operands]
+def _shards(operands: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    return [tensors.local(x).detach().contiguous() for x in operands]
 
 
 def _like(x: torch.Tensor, shard: torch.Tensor, port: Port) -> torch.Tensor:
@@ -151,21 +163,21 @@ def _deferred_outputs(
         inputs = [kept[x] if x in kept else arguments[x].clone() for x in program.ingredients]
         compute = functools.partial(_only_result, program.graphs.forward, inputs)
         (port,) = program.graphs.results
-        shard = DeferredTensor(compute, port.local_shape, port.dtype, tensors.device_of(mesh))
+        shard = DeferredTensor(compute, port.local_shape, port.dtype, inputs[0].device)
         outputs[output] = tensors.as_result(shard, port, mesh)
     return outputs
 
 
 @torch.compiler.disable
-def _only_result(graph: GraphModule, inputs: list[torch.Tensor]) -> torch.Tensor:
-    return _call(graph, inputs, None)[0]
+def _only_result(module: GraphModule, inputs: list[torch.Tensor]) -> torch.Tensor:
+    return _call(module, inputs, None)[0]
 
 
-def _call(graph: GraphModule, inputs: list[Any], compiler: Any) -> list[torch.Tensor]:
+def _call(module: GraphModule, inputs: list[Any], compiler: Any) -> list[torch.Tensor]:
     """Under `torch.compile` only the graphs are compiled, by the user's back end."""
     with autocast.suspended():
         outer = set_eval_frame(compiler)
         try:
-            return list(graph.forward(*inputs))
+            return list(module.forward(*inputs))
         finally:
             set_eval_frame(outer)

@@ -1,5 +1,6 @@
 """Converts between the user's tensors, the ranks' local ones, and the IR's shardings."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +15,8 @@ from .. import dtensor
 from ..engine import Port
 
 
-def device_of(mesh: DeviceMesh) -> torch.device:
-    """This rank's device. A machine that lacks it can still trace and plan, on its CPU."""
+def tracing_device(mesh: DeviceMesh) -> torch.device:
+    """This rank's device. A machine that lacks it can still trace, on its CPU."""
     devices = torch.get_device_module(mesh.device_type)
     if mesh.device_type == "cpu" or not devices.is_available():
         return torch.device("cpu")
@@ -69,6 +70,16 @@ def distributed(x: torch.Tensor, port: Port, mesh: DeviceMesh) -> DTensor:
     return as_dtensor(shard.clone(memory_format=torch.contiguous_format), port, mesh)
 
 
+def check_strided_shards(port: Port, mesh: DeviceMesh) -> None:
+    for dim in (p.dim for p in port.placements if hasattr(p, "split_factor")):
+        axes = (axis for axis, p in enumerate(port.placements) if getattr(p, "dim", None) == dim)
+        if port.shape[dim] % math.prod(map(mesh.size, axes)):
+            raise Error(
+                f"{port.name}: DTensor cannot shard dimension {dim} unevenly over axes that are not"
+                " in the mesh's order"
+            )
+
+
 def from_first_rank(x: torch.Tensor, mesh: DeviceMesh) -> torch.Tensor:
     return x if x.is_meta else distribute_tensor(x.detach().contiguous(), mesh).to_local()
 
@@ -86,9 +97,9 @@ def on_mesh(x: Any, mesh: DeviceMesh) -> DTensor:
 
 
 def as_input(x: torch.Tensor, mesh: DeviceMesh) -> torch.Tensor:
-    """The tensor on the model's mesh and device, with any pending reduction finished."""
+    """The tensor on the model's mesh, with any pending reduction finished."""
     if not isinstance(x, DTensor):
-        return x if x.is_meta else x.to(device_of(mesh))
+        return x
     x = on_mesh(x, mesh)
     if not any(p.is_partial() for p in x.placements):
         return x

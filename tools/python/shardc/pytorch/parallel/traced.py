@@ -62,7 +62,7 @@ class TracedCall:
         self._streams = 0
         with apart_from_the_caller(call):
             store = Store(module)
-            traced = trace_call(module, call, store, tensors.device_of(settings.mesh))
+            traced = trace_call(module, call, store, tensors.tracing_device(settings.mesh))
             with progress.step("Translating forward"):
                 self._translate(traced, call, store)
         self._structure = traced.program.call_spec.out_spec

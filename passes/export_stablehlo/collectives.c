@@ -99,14 +99,17 @@ static bool spell_reduce_scatter(Builder *b, Op op, Value *results) {
   return unpack(b, op, block, results);
 }
 
+// It is sent flat. JAX 0.10's CPU back end may give the blocks of a matrix different layouts, and
+// fail.
 static bool spell_all_to_all(Builder *b, Op op, Value *results) {
   int members = member_count(b, op);
   Value packed = build_packed(b, op, members);
+  Shape shape = shape_of(b->program, packed), flat = {shape.type, 1, {shape_elements(&shape)}};
   Value received = build_hlo(
-      b, "stablehlo.all_to_all", VALUES(packed), shape_of(b->program, packed),
+      b, "stablehlo.all_to_all", VALUES(build_reshape(b, packed, flat)), flat,
       ATTRS(groups_attr(b, op), channel_attr(b), number_attr(b, "split_dimension", 0),
             number_attr(b, "concat_dimension", 0), number_attr(b, "split_count", members)));
-  return unpack(b, op, received, results);
+  return unpack(b, op, build_reshape(b, received, shape), results);
 }
 
 static bool spell_permute(Builder *b, Op op, Value *results) {

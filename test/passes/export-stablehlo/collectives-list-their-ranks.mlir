@@ -22,7 +22,7 @@ func.func @main(%a: !a {spmd.extent = #spmd.extent<[6, 6{"y"}]>},
   // CHECK-NOT: reduce_scatter
   spmd.group_reduce_scatter "sum" %a, %b over <{"y"}> : (!a, !b) -> (tensor<2x2xf32>, tensor<1xf32>)
 
-  // CHECK: "stablehlo.all_to_all"(%arg0) {{.*}} split_count = 3 : i64
+  // CHECK: "stablehlo.all_to_all"{{.*}} split_count = 3 : i64{{.*}} -> tensor<12xf32>
   spmd.group_all_to_all %a over <{"y"}> : (!a) -> !a
 
   // CHECK: "stablehlo.collective_permute"(%arg1)

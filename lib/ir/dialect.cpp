@@ -76,33 +76,33 @@ static void printReal(OpAsmPrinter &p, Operation *, FloatAttr value) {
 
 // The bytecode of a Spmd_GrownOp, which Base.td describes.
 static LogicalResult readGrown(DialectBytecodeReader &reader, OperationState &state,
-                               StringRef names) {
-  for (StringRef name : llvm::split(names, ' ')) {
+                               StringRef first) {
+  for (StringRef name : llvm::split(first, ' ')) {
     Attribute value;
-    bool isOptional = name.consume_front("?") || name == "sharding";
-    if (failed(isOptional ? reader.readOptionalAttribute(value) : reader.readAttribute(value)))
+    if (failed(name.consume_front("?") ? reader.readOptionalAttribute(value)
+                                       : reader.readAttribute(value)))
       return failure();
-    if (auto others = dyn_cast_if_present<DictionaryAttr>(value))
-      state.addAttributes(others.getValue());
-    else if (value)
+    if (value)
       state.addAttribute(name, value);
   }
+  Attribute last;
+  if (failed(reader.readOptionalAttribute(last)))
+    return failure();
+  if (auto others = dyn_cast_if_present<DictionaryAttr>(last))
+    state.addAttributes(others.getValue());
+  else if (last)
+    state.addAttribute("sharding", last);
   return success();
 }
 
-static void writeGrown(DialectBytecodeWriter &writer, Operation *op, StringRef names) {
-  auto all = cast<DictionaryAttr>(op->getPropertiesAsAttribute());
-  NamedAttrList others(all);
-  for (StringRef name : llvm::split(names, ' '))
-    if (name != "sharding")
-      others.erase(name.ltrim('?'));
-  for (StringRef name : llvm::split(names, ' '))
-    if (name == "sharding")
-      writer.writeOptionalAttribute(others.getDictionary(op->getContext()));
-    else if (name.consume_front("?"))
-      writer.writeOptionalAttribute(all.get(name));
+static void writeGrown(DialectBytecodeWriter &writer, Operation *op, StringRef first) {
+  NamedAttrList others(cast<DictionaryAttr>(op->getPropertiesAsAttribute()));
+  for (StringRef name : llvm::split(first, ' '))
+    if (name.consume_front("?"))
+      writer.writeOptionalAttribute(others.erase(name));
     else
-      writer.writeAttribute(all.get(name));
+      writer.writeAttribute(others.erase(name));
+  writer.writeOptionalAttribute(others.getDictionary(op->getContext()));
 }
 
 #include "SpmdDialect.cpp.inc"

@@ -4,6 +4,7 @@
 #include "lib/ops/equation.h"
 #include "lib/ops/local.h"
 #include "lib/sharding/assignment.h"
+#include "lib/sharding/host.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
 #include "lib/tiling/tiling.h"
@@ -344,7 +345,9 @@ void build_tiles(const TileRegion *region, Tiling tiling, MlirLocation location)
   }
 
   int64_t count = divide_up(size_constant(tiling.inner), tiling.size);
-  if (size_symbols(tiling.inner) || count > MAX_UNROLLED_TILES)
+  // XLA may drop barriers before it orders ops, and then hold all tiles at once.
+  if (size_symbols(tiling.inner) || count > MAX_UNROLLED_TILES ||
+      program_host(region->program) == HOST_JAX)
     build_loop(&t);
   else
     build_unrolled(&t, (int)count);

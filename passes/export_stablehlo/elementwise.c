@@ -104,10 +104,11 @@ static Value composed(Builder *b, Op op) {
     return logarithm(b, x, 2);
   case OP_LOG10:
     return logarithm(b, x, 10);
-  case OP_SIGMOID: // XLA would round each of its steps, and exp(-x) would overflow f16
+  case OP_EXPM1:
+  case OP_SIGMOID: // XLA would round each of their steps to 16 bits
     return dtype_of(x) == wide_type(x)
                ? NO_VALUE
-               : build_cast(b, build_unary(b, OP_SIGMOID, widened(b, x)), dtype_of(x));
+               : build_cast(b, build_unary(b, op_kind(op), widened(b, x)), dtype_of(x));
   case OP_FMA:
     return fused_multiply_add(b, x, y, operand(op, 2));
   case OP_POW:

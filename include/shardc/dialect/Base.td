@@ -52,20 +52,17 @@ class Spmd_Op<string mnemonic, dag inputs, string format, list<Trait> traits = [
 
 // Bytecode stores an op's attributes by position, so a new one would make stored files unreadable.
 // An op that gains one lists the `first` that it had, sorted, with "?" before the optional ones.
-// Those that sort after "sharding" are the `last`. The others are stored by name, in the place of
-// the shardings.
-class Spmd_GrownOp<string mnemonic, dag inputs, string format, string first,
-                   string last = "">
+// The others are stored by name, in the place of the shardings.
+class Spmd_GrownOp<string mnemonic, dag inputs, string format, string first>
     : Spmd_Op<mnemonic, inputs, format> {
-  defvar names = first # " sharding" # !if(!empty(last), "", " " # last);
   let useCustomPropertiesEncoding = 1;
   let extraClassDefinition = [{
     ::llvm::LogicalResult $cppClass::readProperties(::mlir::DialectBytecodeReader &reader,
                                                     ::mlir::OperationState &state) {
-      return readGrown(reader, state, "}] # names # [{");
+      return readGrown(reader, state, "}] # first # [{");
     }
     void $cppClass::writeProperties(::mlir::DialectBytecodeWriter &writer) {
-      writeGrown(writer, *this, "}] # names # [{");
+      writeGrown(writer, *this, "}] # first # [{");
     }
   }];
 }

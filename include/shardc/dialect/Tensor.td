@@ -33,14 +33,13 @@ def Spmd_EinsumOp : Spmd_GrownOp<"einsum",
   }];
 }
 
-def Spmd_ConvolutionOp : Spmd_GrownOp<"convolution",
+def Spmd_ConvolutionOp : Spmd_Op<"convolution",
     (ins StrAttr:$equation, Tensor:$input, Tensor:$kernel, DenseI64ArrayAttr:$strides,
          DenseI64ArrayAttr:$low, DenseI64ArrayAttr:$high, DenseI64ArrayAttr:$input_dilation,
          DenseI64ArrayAttr:$kernel_dilation, OptionalAttr<I64Attr>:$groups,
          OptionalAttr<I64Attr>:$batch_groups, OptionalAttr<Spmd_Precision>:$precision),
     [{$equation $input `,` $kernel `strides` $strides `low` $low `high` $high
-      `input_dilation` $input_dilation `kernel_dilation` $kernel_dilation}],
-    "?batch_groups equation ?groups high input_dilation kernel_dilation low", "strides"> {
+      `input_dilation` $input_dilation `kernel_dilation` $kernel_dilation}]> {
   let summary = "A convolution over up to four spatial dimensions, as in StableHLO";
   let description = [{
     The equation orders the dimensions: `b` is the batch, `i` and `o` are the input and output

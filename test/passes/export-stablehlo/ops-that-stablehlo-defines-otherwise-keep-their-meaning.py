@@ -13,6 +13,18 @@ case.op("log10", case.input(10.0 ** np.arange(11)))
 case.op("log2", case.input(2.0 ** np.arange(-1022, 1024), "f64"))
 case.op("log10", case.input(10.0 ** np.arange(23), "f64"))
 
+for type, step in [("f32", 2.0**-15), ("f64", 2.0**-30)]:
+    case = suite.case("fma_keeps_the_products_last_bits", type, ulps=0)
+    case.op("fma", *(case.input([x], type) for x in (1 + step, 1 - step, -1)))
+
+case = suite.case("f16_functions_round_once", ulps=1)
+for name in ("sigmoid", "expm1"):
+    case.op(name, case.input(np.linspace(-15, 2, 500), "f16"))
+
+case = suite.case("nan_wins", ulps=0)
+for name in ("max", "min"):
+    case.op(name, case.input([np.nan, 1, 2]), case.input([1, np.nan, np.inf]))
+
 # StableHLO leaves the order of updates open.
 case = suite.case("the_last_update_stays")
 for mode in ("drop", "clamp"):

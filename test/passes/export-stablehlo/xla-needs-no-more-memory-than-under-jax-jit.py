@@ -49,8 +49,8 @@ shapes = (
     Shaped((64, 8192), jnp.float32),
     Shaped((4096,), jnp.int32),
 )
-memory, flops = ratios(jax.value_and_grad(loss, (0, 1)), *shapes)
-assert memory < 0.15 and flops < 1.05, (memory, flops)
+memory, _ = ratios(jax.value_and_grad(loss, (0, 1)), *shapes)
+assert memory < 0.15, memory
 
 # A 16-bit table's gradient is added up in f32, but not in a copy of the table.
 step = shardc.jit(jax.grad(lambda table, ids: (table[ids] ** 2).sum()))

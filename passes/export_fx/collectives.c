@@ -52,10 +52,6 @@ static Call *emit_reordered(Speller *s, Op op, Call *x, bool to_members) {
                       group_json(s, op, "order")));
 }
 
-static Call *emit_contiguous(CallListing *listing, Call *x) {
-  return as_view(emit(listing, x->shape, ".contiguous", "%v", x));
-}
-
 // The tensors travel side by side, in a matrix with a row for each block.
 static Call *launch_exchange(Speller *s, Op op, Call **inputs) {
   CallListing *listing = s->listing;
@@ -84,9 +80,9 @@ static Call *launch_coalesced(Speller *s, Op op, Call **inputs) {
   int members = member_count(s, op), count = operand_count(op);
   const char *kind = attr_string(op, "kind"), *group = group_json(s, op, "group");
   for (int i = 0; i < count; i++) {
+    inputs[i] = emit_contiguous(listing, inputs[i]);
     if (op_kind(op) == OP_GROUP_REDUCE_SCATTER)
       inputs[i] = emit_reordered(s, op, inputs[i], false);
-    inputs[i] = emit_contiguous(listing, inputs[i]);
   }
   Shape none = {0};
   if (op_kind(op) == OP_GROUP_ALL_GATHER)
@@ -109,7 +105,9 @@ static Call *spell_launch(Speller *s, Op op) {
 }
 
 static Call *emit_wait(CallListing *listing, Call *x) {
-  return as_view(emit(listing, x->shape, "_c10d_functional.wait_tensor", "%v", x));
+  Call *call = as_view(emit(listing, x->shape, "_c10d_functional.wait_tensor", "%v", x));
+  call->is_contiguous = true;
+  return call;
 }
 
 // The matrix that an exchange gives, with the rows added up if it is a reduce-scatter.

@@ -125,7 +125,7 @@ static Call *emit_result(GraphPrinter *p, Value value, int index, GHashTable *re
   const Layout *layout = port_layout(s->program, p->function, SIDE_RESULT, index);
   if (is_uneven(layout))
     x = as_view(emit(s->listing, x->shape, "shardc.crop_shard", "%v, {'result': %d}", x, index));
-  x = is_own ? as_view(emit(s->listing, x->shape, ".contiguous", "%v", x))
+  x = is_own ? emit_contiguous(s->listing, x)
              : emit(s->listing, x->shape, ".clone", "%v; 'memory_format': '$contiguous'", x);
   return held_type(layout->type) == layout->type ? x : emit_type_view(s->listing, x, layout->type);
 }

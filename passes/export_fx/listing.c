@@ -192,7 +192,17 @@ Call *emit_reshape(CallListing *listing, Call *x, Shape shape) {
         same_dims(&known->shape, &shape))
       return known;
   }
-  return as_view(emit(listing, shape, ".reshape", "%v, %S", x, &shape));
+  Call *call = as_view(emit(listing, shape, ".reshape", "%v, %S", x, &shape));
+  call->is_contiguous = x->is_contiguous;
+  return call;
+}
+
+Call *emit_contiguous(CallListing *listing, Call *x) {
+  if (x->is_contiguous)
+    return x;
+  Call *call = as_view(emit(listing, x->shape, ".contiguous", "%v", x));
+  call->is_contiguous = true;
+  return call;
 }
 
 Call *emit_expand(CallListing *listing, Call *x, Shape shape) {

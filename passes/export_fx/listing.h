@@ -17,6 +17,7 @@ struct Call {
   GPtrArray *inputs;   // of Call
   const char *literal; // of a constant scalar, which may then be passed as a Python number
   Call *storage;       // the call that allocated its memory, which may be itself
+  bool is_contiguous;  // known to be
   bool overlaps;       // several of its elements may share one place in memory
   bool is_shared;      // of a storage: code that the listing does not see may read it at any time
   enum { NEVER_IN_PLACE, OVER_FIRST, OVER_EITHER } in_place; // which input it may overwrite
@@ -56,6 +57,7 @@ Call *emit_item(CallListing *listing, Call *tuple, int index, Shape shape);
 // These return `x` itself where they would change nothing.
 Call *emit_reshape(CallListing *listing, Call *x, Shape shape); // keeps x's element type
 Call *emit_expand(CallListing *listing, Call *x, Shape shape);  // likewise
+Call *emit_contiguous(CallListing *listing, Call *x);
 Call *emit_permute(CallListing *listing, Call *x, const int64_t *dims);
 Call *emit_slice(CallListing *listing, Call *x, int dim, int64_t start, int64_t count,
                  int64_t step);

@@ -102,6 +102,8 @@ Call *spell_as_matmul(Speller *s, Op op) {
                        left->shape.type == shape.type ? "%v, %v" : "%v, %v; 'out_dtype': %t", left,
                        right, shape.type);
 
+  product->is_contiguous = true;
+
   Term term = "";
   term_extend(term, letters.batch);
   term_extend(term, letters.rows);

@@ -15,19 +15,24 @@
 #include "passes/export_fx/kernel_op.h"
 #include "passes/export_fx/steps.h"
 
-// How many collectives ahead, and through how many cheap ops, to look for one that can start.
+// How many gathers ahead, and through how many cheap ops, to look for one that can start.
 enum { LOOKAHEAD = 16, MOST_PREPARING_OPS = 1024 };
+
+typedef struct {
+  bool is_tail;                   // no heavy op depends on the node
+  const OpNode *last_heavy_input; // that it depends on, or else the block's first node
+} NodeFacts;
 
 typedef struct {
   Program *program;
   OpGraph *graph;
   OpNode *cursor;       // the ops before it are scheduled or put off
-  bool *is_tail;        // of each node: no heavy op depends on it
-  GPtrArray *launches;  // the collectives, in program order
-  guint next_launch;    // those before it are scheduled
+  NodeFacts *facts;     // of each node
   GPtrArray *in_flight; // the unscheduled waits of scheduled launches, oldest first
   int64_t budget;
   int least_in_flight;
+  // The collectives still to launch: gathers in program order, and others by last_heavy_input.
+  GQueue gathers, others;
 } Scheduler;
 
 static bool is_heavy(const OpNode *node) {
@@ -35,8 +40,12 @@ static bool is_heavy(const OpNode *node) {
          node->kind == OP_ATTENTION_BACKWARD || region_count(node->op) || is_kernel_op(node->op);
 }
 
+static NodeFacts *facts_of(const Scheduler *s, const OpNode *node) {
+  return &s->facts[node - s->graph->nodes];
+}
+
 static bool is_tail(const Scheduler *s, const OpNode *node) {
-  return s->is_tail[node - s->graph->nodes];
+  return facts_of(s, node)->is_tail;
 }
 
 static int64_t launch_bytes(const Scheduler *s, const OpNode *launch) {
@@ -70,15 +79,15 @@ static void schedule(Scheduler *s, OpNode *node) {
   }
 }
 
-// Whether all that the node lacks are a few views and elementwise ops.
+// Whether the op may run ahead of its place, to let a collective start.
+static bool only_prepares(const OpNode *node) {
+  return !is_heavy(node) && !is_group_op(node->op) && node->kind != OP_WAIT;
+}
+
 static bool is_at_hand(const OpNode *node, int *budget) {
   FOR_EACH_POINTER(OpNode, input, node->inputs) {
-    if (is_scheduled(input))
-      continue;
-    bool prepares = input->kind == OP_CONSTANT || input->kind == OP_PAD ||
-                    input->kind == OP_SLICE ||
-                    node_has(input, TRAIT_REARRANGES | TRAIT_ELEMENTWISE);
-    if (!prepares || --*budget < 0 || !is_at_hand(input, budget))
+    if (!is_scheduled(input) &&
+        (!only_prepares(input) || --*budget < 0 || !is_at_hand(input, budget)))
       return false;
   }
   return true;
@@ -96,17 +105,32 @@ static bool has_room(const Scheduler *s, bool of_tails, int64_t bytes, int launc
 }
 
 static void launch_early(Scheduler *s) {
-  while (s->next_launch < s->launches->len && is_scheduled(s->launches->pdata[s->next_launch]))
-    s->next_launch++;
-  bool may_gather = true; // Gathers keep their order, so that the first needed is the first sent.
-  for (guint i = s->next_launch; i < MIN(s->launches->len, s->next_launch + LOOKAHEAD); i++) {
-    OpNode *launch = s->launches->pdata[i];
-    if (is_scheduled(launch) || !is_at_hand(launch, &(int){MOST_PREPARING_OPS}))
-      continue;
-    if (launch->kind == OP_GROUP_ALL_GATHER)
-      may_gather = may_gather && has_room(s, is_tail(s, launch), launch_bytes(s, launch), 1);
-    if (launch->kind != OP_GROUP_ALL_GATHER || may_gather)
+  // These may stand far from their operands: a weight's gradient is reduced just before the return.
+  for (GList *link = s->others.head, *next; link; link = next) {
+    OpNode *launch = link->data;
+    next = link->next;
+    if (facts_of(s, launch)->last_heavy_input > s->cursor)
+      break;
+    if (!is_scheduled(launch) && is_at_hand(launch, &(int){MOST_PREPARING_OPS}))
       schedule(s, launch);
+    if (is_scheduled(launch))
+      g_queue_delete_link(&s->others, link);
+  }
+  GList *link = s->gathers.head;
+  for (int seen = 0; link && seen < LOOKAHEAD;) {
+    OpNode *launch = link->data;
+    GList *own = link;
+    link = link->next;
+    if (!is_scheduled(launch) && is_at_hand(launch, &(int){MOST_PREPARING_OPS})) {
+      // Gathers keep their order, so that the first that is needed is the first that is sent.
+      if (!has_room(s, is_tail(s, launch), launch_bytes(s, launch), 1))
+        break;
+      schedule(s, launch);
+    }
+    if (is_scheduled(launch))
+      g_queue_delete_link(&s->gathers, own);
+    else
+      seen++;
   }
 }
 
@@ -155,6 +179,32 @@ static void build_wait(Program *program, Op launch) {
     route_uses_through(wait, i);
 }
 
+static int by_last_heavy_input(gconstpointer a, gconstpointer b, void *scheduler) {
+  const OpNode *x = facts_of(scheduler, a)->last_heavy_input;
+  const OpNode *y = facts_of(scheduler, b)->last_heavy_input;
+  return (x > y) - (x < y);
+}
+
+static void find_facts(Scheduler *s) {
+  OpGraph *graph = s->graph;
+  for (int i = graph->count; i-- > 0;) {
+    s->facts[i].is_tail = !is_heavy(&graph->nodes[i]);
+    FOR_EACH_POINTER(OpNode, user, graph->nodes[i].users) {
+      s->facts[i].is_tail &= is_tail(s, user);
+    }
+  }
+  FOR_EACH_OP_NODE(node, graph) {
+    const OpNode **last = &facts_of(s, node)->last_heavy_input;
+    *last = graph->nodes;
+    FOR_EACH_POINTER(OpNode, input, node->inputs) {
+      *last = MAX(*last, is_heavy(input) ? input : facts_of(s, input)->last_heavy_input);
+    }
+    if (is_group_op(node->op))
+      g_queue_push_tail(node->kind == OP_GROUP_ALL_GATHER ? &s->gathers : &s->others, node);
+  }
+  g_queue_sort(&s->others, by_last_heavy_input, s);
+}
+
 void overlap_collectives(Program *program, const Options *options, MlirBlock block) {
   FOR_EACH_OP(op, block) {
     for (int region = 0; region < region_count(op); region++)
@@ -163,26 +213,14 @@ void overlap_collectives(Program *program, const Options *options, MlirBlock blo
       build_wait(program, op);
   }
   g_autoptr(OpGraph) graph = op_graph_new(block);
-  g_autofree bool *tails = g_new(bool, graph->count);
-  g_autoptr(GPtrArray) launches = g_ptr_array_new();
+  g_autofree NodeFacts *facts = g_new(NodeFacts, graph->count);
   g_autoptr(GPtrArray) in_flight = g_ptr_array_new();
-  Scheduler s = {program, graph,     graph->nodes,    tails,          launches,
-                 0,       in_flight, IN_FLIGHT_BYTES, LEAST_IN_FLIGHT};
+  Scheduler s = {program, graph, graph->nodes, facts, in_flight, IN_FLIGHT_BYTES, LEAST_IN_FLIGHT};
   if (options->memory_limit) {
     s.budget = MIN(s.budget, options->memory_limit / SLACK_DIVISOR);
     s.least_in_flight = 1;
   }
-  for (int i = graph->count; i-- > 0;) {
-    tails[i] = !is_heavy(&graph->nodes[i]);
-    FOR_EACH_POINTER(OpNode, user, graph->nodes[i].users) {
-      tails[i] &= is_tail(&s, user);
-    }
-  }
-  FOR_EACH_OP_NODE(node, graph) {
-    if (is_group_op(node->op))
-      g_ptr_array_add(launches, node);
-  }
-
+  find_facts(&s);
   op_graph_unschedule(graph, FORWARD);
   for (; s.cursor < graph->terminator; s.cursor++) {
     if (is_scheduled(s.cursor) || may_put_off(&s, s.cursor))
@@ -202,4 +240,6 @@ void overlap_collectives(Program *program, const Options *options, MlirBlock blo
     schedule(&s, node);
   }
   op_graph_write_order(graph);
+  g_queue_clear(&s.gathers);
+  g_queue_clear(&s.others);
 }

@@ -7,8 +7,8 @@
 // CHECK:      all_reduce_coalesced
 // CHECK:      wait_tensor
 
-!x = tensor<8192x1024xf32>
-!w = tensor<1024x1024xf32>
+!x = tensor<8192x2048xf32>
+!w = tensor<2048x2048xf32>
 #rows = #spmd.sharding<[{"dp"}, {}]>
 #whole = #spmd.sharding<[{}, {}]>
 module attributes {spmd.host = "pytorch"} {

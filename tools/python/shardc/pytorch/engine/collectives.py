@@ -71,7 +71,7 @@ class Groups:
 
 def to_group_order(x: Tensor, order: Sequence[int]) -> Tensor:
     blocks = x.chunk(len(order))
-    return torch.cat([blocks[member] for member in order])
+    return torch.cat([blocks[member] for member in order]).contiguous()
 
 
 def from_group_order(x: Tensor, order: Sequence[int]) -> Tensor:

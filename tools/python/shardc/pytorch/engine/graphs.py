@@ -1,6 +1,9 @@
 """Builds FX graphs from the listing of `--spmd-export-fx`."""
 
+import contextlib
+import gc
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,6 +56,18 @@ def build_graphs(text: str, mesh: DeviceMesh, **options: Any) -> Graphs:
     return read_listing(toolchain.run_passes(text, ["spmd-export-fx"], options), mesh)
 
 
+@contextlib.contextmanager
+def _paused_garbage_collection() -> Iterator[None]:
+    """Building graphs frees little, and collections would take half of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def read_listing(text: str, mesh: DeviceMesh) -> Graphs:
     """The graphs for this rank, from what `--spmd-export-fx` printed."""
     module = json.loads(text)
@@ -63,7 +78,7 @@ def read_listing(text: str, mesh: DeviceMesh) -> Graphs:
         raise Error(f"the program's mesh has the shape {module['mesh']}, not {list(mesh.shape)}")
     if mesh.get_coordinate() is None:
         raise Error("this rank is not in the mesh")
-    with unset_fake_temporarily():
+    with unset_fake_temporarily(), _paused_garbage_collection():
         arguments, results = (
             tuple(read_port(port, mesh) for port in listing[side])
             for side in ("arguments", "results")

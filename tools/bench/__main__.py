@@ -2,10 +2,12 @@
 
 import argparse
 import os
+import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
+from itertools import groupby
 from pathlib import Path
 
 import shardc
@@ -14,14 +16,15 @@ from shardc import toolchain
 from . import chart, tables
 from .jobs import CORES, Failure
 from .measure import Bench
-from .results import Row
+from .network_rows import NETWORK_ROWS
+from .results import Result, Row
 from .rows import ROWS
 
 CORPUS = "corpus"
 
 
 def parse_options() -> argparse.Namespace:
-    names = [*(row.name for row in ROWS), CORPUS]
+    names = [*(row.name for row in ROWS + NETWORK_ROWS), CORPUS]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
     add("rows", nargs="*", default=["*"], metavar="ROW", help=f"or patterns of: {' '.join(names)}")
@@ -38,7 +41,7 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def time_rows(bench: Bench, rows: list[Row], chart_file: Path | None) -> bool:
+def time_rows(bench: Bench, rows: list[Row]) -> list[Result]:
     print(tables.machine(bench.rates(["flops", "onednn", "bytes"])), flush=True)
     results = []
     for row in rows:
@@ -47,10 +50,20 @@ def time_rows(bench: Bench, rows: list[Row], chart_file: Path | None) -> bool:
             print(tables.contenders(results[-1]), flush=True)
         except Failure as failure:
             print(f"\n{row.name} FAILED: {failure}", flush=True)
-    print(tables.summary(results), flush=True)
-    if chart_file:
-        chart.write(chart_file, results)
-    return len(results) == len(rows)
+    return results
+
+
+def time_network_rows(bench: Bench, rows: list[Row]) -> list[Result]:
+    results = []
+    for _, group in groupby(rows, lambda row: row.group):
+        together = list(group)
+        try:
+            for result in bench.run_on_network(together):
+                results.append(result)
+                print(tables.contenders(result), flush=True)
+        except Failure as failure:
+            print(f"\n{' '.join(row.name for row in together)} FAILED: {failure}", flush=True)
+    return results
 
 
 def main() -> bool:
@@ -59,6 +72,10 @@ def main() -> bool:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     folder, tools = options.folder.absolute(), toolchain.prefix() / "bin"
     rows = [row for row in ROWS if row.name in options.rows]
+    network_rows = [row for row in NETWORK_ROWS if row.name in options.rows]
+    if network_rows and os.geteuid() != 0:
+        print("Skipping the network-* rows: making network namespaces needs root.")
+        network_rows = []
     bench = Bench(folder, options.seconds, options.tiny, options.peers)
 
     # Nothing is timed yet, so each core takes an export. A failure shows when its row is run.
@@ -70,7 +87,12 @@ def main() -> bool:
             pool.submit(report.export, folder / CORPUS)
         pool.map(bench.prepare, {row.workload.name: row.workload for row in rows}.values())
 
-    succeeded = not rows or time_rows(bench, rows, options.chart)
+    results = (time_rows(bench, rows) if rows else []) + time_network_rows(bench, network_rows)
+    if results:
+        print(tables.summary(results), flush=True)
+        if options.chart:
+            chart.write(options.chart, results)
+    succeeded = len(results) == len(rows + network_rows)
     if CORPUS in options.rows:
         succeeded &= report.run(tools, folder / CORPUS)
     print(f"\nThat took {time.monotonic() - start:.0f} s.")
@@ -78,6 +100,9 @@ def main() -> bool:
 
 
 if __name__ == "__main__":
+    # Unwinding ends the workers and removes the network namespaces.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
     try:
         sys.exit(not main())
     except (Failure, shardc.Error, OSError) as error:

@@ -17,9 +17,9 @@ INK, GRID, FASTER, SLOWER = "#24292f", "#d0d7de", "#2f6fb3", "#c4572d"
 
 def write(path: Path, results: list[Result]) -> None:
     bars = [(r.row.title, r.speedup(), r.best_peer) for r in results if not r.row.group]
-    bars += [
-        (group, ratio, "JAX, geometric mean") for group, ratio in group_speedups(results).items()
-    ]
+    peers = {r.row.group: r.best_peer.split(",")[0] for r in results}
+    for group, ratio in group_speedups(results).items():
+        bars.append((group.title, ratio, f"{peers[group]}, geometric mean"))
     # Ratios go on a logarithmic axis, from 1x.
     exponents = [0, 1, *(math.log2(min(ratio, LONGEST)) for _, ratio, _ in bars)]
     low, high = math.floor(min(exponents)), math.ceil(max(exponents))

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,21 +22,39 @@ class Failure(Exception):
 
 
 @dataclass(frozen=True)
+class Host:
+    """Where a process runs: by default, here."""
+
+    launcher: list[str] = field(default_factory=list)  # goes before the command
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Job:
     function: str  # "module.function", which takes a folder and the options
     options: dict[str, Any] = field(default_factory=dict)
     processes: int = 1
 
-    def run(self, folder: Path, seconds: float = 0) -> list[dict[str, Any]]:
+    def run(
+        self, folder: Path, seconds: float = 0, hosts: Sequence[Host] = ()
+    ) -> list[dict[str, Any]]:
         """Each process's report. A function that returns a `Step` has it timed for `seconds`."""
         with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
             scratch, workers = Path(name), []
             log = stack.enter_context((scratch / "log").open("w"))
-            for rank in range(self.processes):
+            for rank, host in enumerate(hosts or [Host()] * self.processes):
                 request = {"function": self.function, "options": self.options, "seconds": seconds}
                 request |= {"folder": str(folder), "report": str(scratch / str(rank))}
-                command = [sys.executable, "-m", "bench.worker", json.dumps(request)]
-                environment = os.environ | self._environment(rank, folder, scratch)
+                command = [
+                    *host.launcher,
+                    sys.executable,
+                    "-m",
+                    "bench.worker",
+                    json.dumps(request),
+                ]
+                environment = (
+                    os.environ | self._environment(rank, folder, scratch) | host.environment
+                )
                 worker = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
                 workers.append(stack.enter_context(worker))
                 stack.callback(worker.kill)

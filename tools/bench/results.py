@@ -25,6 +25,12 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Group:
+    title: str
+    target: float  # for the geometric mean of its rows' speed-ups
+
+
+@dataclass(frozen=True)
 class Row:
     name: str
     title: str
@@ -35,13 +41,15 @@ class Row:
     beside: dict[str, Job] = field(default_factory=dict)  # shown, but not part of a ratio
     tolerance: float = 2e-4  # on the relative norm of a difference
     bytes_scale: float = 1  # our weights' size, as a share of the workload's
-    group: str = ""  # rows of a group are also summed up as one
+    group: Group | None = None  # rows of a group are also summed up as one
 
 
 @dataclass(frozen=True)
 class Measurement:
     seconds: float
-    peak_bytes: int
+    peak_bytes: int = 0  # unknown where the contenders share their processes
+    sent_bytes: int = 0  # over the network, by all ranks in one step
+    cpu_seconds: float = 0  # of a rank in that step
 
 
 @dataclass(frozen=True)

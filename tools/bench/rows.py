@@ -3,11 +3,11 @@
 from typing import Any
 
 from .jobs import Job
-from .results import Result, Row, Target, Workload
+from .results import Group, Result, Row, Target, Workload
 
 DTENSOR = "DTensor, 2 ranks"
 EAGER = "PyTorch eager"
-OTHER_SIZES = "Corpus at other sizes"
+OTHER_SIZES = Group("Corpus at other sizes", 2)
 
 WHOLE = Job("ours.call", {"whole": True})
 FROM_PYTHON = {

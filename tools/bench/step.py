@@ -10,7 +10,7 @@ OUTPUTS_FILE = "outputs.npz"
 @dataclass
 class Step:
     run: Callable[[], Any]  # returns when the work is done
-    outputs: list[Any]  # of one run, as whole arrays
+    outputs: list[Any]  # of one run, as whole arrays; in training, the loss of each run so far
     repeats: int = 1  # how often one run does the work
     agree: Callable[[int], int] = int  # gives all processes the same number
     in_child: bool = False  # a run starts a process, whose memory is what counts

@@ -5,9 +5,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from .jobs import CORES
-from .results import OURS, Result
-
-GROUP_TARGET = 2
+from .results import OURS, Group, Measurement, Result
 
 
 def machine(limits: dict[str, float]) -> str:
@@ -25,24 +23,30 @@ def contenders(result: Result) -> str:
             name,
             _time(m.seconds),
             f"{result.speedup(name):.2f}x" * (name != OURS),
-            _memory(m.peak_bytes),
+            *_costs(m).values(),
         ]
         for name, m in result.measured.items()
     ]
-    table = _table(["Contender", "Time", "Of ours", "Peak memory"], lines)
+    table = _table(["Contender", "Time", "Of ours", *_costs(result.ours)], lines)
     return f"\n{result.row.name}: {result.row.title}. The values agree.\n\n{table}"
+
+
+def _costs(m: Measurement) -> dict[str, str]:
+    if m.peak_bytes:
+        return {"Peak memory": _memory(m.peak_bytes)}
+    return {"Sent": f"{m.sent_bytes / 1e6:.3g} MB", "CPU time of a rank": _time(m.cpu_seconds)}
 
 
 def summary(results: list[Result]) -> str:
     header = ["Work", "shardc", "Best peer", "Ratio", "Limit", "Memory: ours, peer's", "Target"]
     lines = list(map(_summary_line, results))
     for group, ratio in group_speedups(results).items():
-        target = _verdict(f"{GROUP_TARGET}x", ratio >= GROUP_TARGET)
-        lines.append([f"{group}, geometric mean", "", "", f"{ratio:.2f}x", "", "", target])
+        target = _verdict(f"{group.target:g}x", ratio >= group.target)
+        lines.append([f"{group.title}, geometric mean", "", "", f"{ratio:.2f}x", "", "", target])
     return "\n" + _table(header, lines)
 
 
-def group_speedups(results: list[Result]) -> dict[str, float]:
+def group_speedups(results: list[Result]) -> dict[Group, float]:
     groups = dict.fromkeys(result.row.group for result in results if result.row.group)
     return {g: geometric_mean(r.speedup() for r in results if r.row.group == g) for g in groups}
 
@@ -50,14 +54,14 @@ def group_speedups(results: list[Result]) -> dict[str, float]:
 def _summary_line(result: Result) -> list[str]:
     row, ours, peer = result.row, result.ours, result.measured[result.best_peer]
     verdicts = [_verdict(target.text, target.holds(result)) for target in row.targets]
-    verdicts += [_verdict("less memory", False)] * (ours.peak_bytes >= peer.peak_bytes)
+    verdicts += [_verdict("less memory", False)] * (ours.peak_bytes >= peer.peak_bytes > 0)
     return [
         row.name if row.group else row.title,
         _time(ours.seconds),
         f"{_time(peer.seconds)} ({result.best_peer})",
         f"{result.speedup():.2f}x",
         f"{_time(result.limit)} ({result.limit / ours.seconds:.0%})" if result.limit else "",
-        f"{_memory(ours.peak_bytes)}, {_memory(peer.peak_bytes)}",
+        f"{_memory(ours.peak_bytes)}, {_memory(peer.peak_bytes)}" if peer.peak_bytes else "",
         "; ".join(verdicts),
     ]
 

@@ -45,10 +45,13 @@ def timed(step: Step, folder: Path, seconds: float) -> dict[str, Any]:
     return {"seconds": median / step.repeats, "peak_bytes": peak_bytes(step)}
 
 
-def main(function: str, options: dict[str, Any], folder: str, seconds: float, report: str) -> None:
+def call(function: str, /, *args: Any, **options: Any) -> Any:
     module, name = function.split(".")
-    start = getattr(importlib.import_module(f"bench.workloads.{module}"), name)
-    result = start(Path(folder), **options)
+    return getattr(importlib.import_module(f"bench.workloads.{module}"), name)(*args, **options)
+
+
+def main(function: str, options: dict[str, Any], folder: str, seconds: float, report: str) -> None:
+    result = call(function, Path(folder), **options)
     if isinstance(result, Step):
         result = timed(result, Path(folder), seconds)
     Path(report).write_text(json.dumps(result))

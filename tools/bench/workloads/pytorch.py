@@ -27,7 +27,7 @@ def _leave() -> None:
     dist.destroy_process_group()
 
 
-def _largest(number: int) -> int:
+def largest(number: int) -> int:
     shared = torch.tensor(number)
     dist.all_reduce(shared, dist.ReduceOp.MAX)
     return int(shared)
@@ -46,4 +46,4 @@ def step(run: Callable[[], list[Any]], repeats: int = 1) -> Step:
 
     whole = (x.full_tensor() if isinstance(x, DTensor) else x for x in run())
     outputs = [x.detach().float().clone().numpy() for x in whole]
-    return Step(finished, outputs, repeats, _largest if dist.is_initialized() else int)
+    return Step(finished, outputs, repeats, largest if dist.is_initialized() else int)

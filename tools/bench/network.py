@@ -1,0 +1,49 @@
+"""Two hosts on this machine: network namespaces that a cable of 1 Gbit/s joins."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from .jobs import Failure, Host
+
+DEVICE = "cable"
+ADDRESSES = ["192.0.2.1", "192.0.2.2"]
+# A millisecond's worth may pass at once, and the queue is long enough to drop nothing.
+SHAPING = "tbf rate 1gbit burst 128kb latency 100ms"
+# The same, as shardc's option `links` takes it: a latency in microseconds, and GB/s.
+LINK = (100, 0.125)
+
+
+@contextmanager
+def hosts() -> Iterator[list[Host]]:
+    """Each has one core, and reaches nothing but the other. This needs root."""
+    names = [f"shardc-bench-{os.getpid()}-{rank}" for rank in range(len(ADDRESSES))]
+    cores = sorted(os.sched_getaffinity(0))
+    with ExitStack() as stack:
+        for name in names:
+            _run(f"ip netns add {name}")
+            stack.callback(_run, f"ip netns delete {name}")  # The cable goes with it.
+        _run(f"ip -n {names[0]} link add {DEVICE} type veth peer name {DEVICE} netns {names[1]}")
+        for name, address in zip(names, ADDRESSES, strict=True):
+            _run(f"ip -n {name} address add {address}/24 dev {DEVICE}")
+            _run(f"ip -n {name} link set lo up")
+            _run(f"ip -n {name} link set {DEVICE} up")
+            _run(f"tc -n {name} qdisc add dev {DEVICE} root {SHAPING}")
+        environment = {"GLOO_SOCKET_IFNAME": DEVICE, "no_proxy": ",".join(ADDRESSES)}
+        yield [
+            Host(f"ip netns exec {name} taskset -c {core}".split(), environment)
+            for name, core in zip(names, [cores[0], cores[-1]], strict=True)
+        ]
+
+
+def sent_bytes() -> int:
+    """What this process's host has put on the cable so far, with the packets' headers."""
+    return int(Path(f"/sys/class/net/{DEVICE}/statistics/tx_bytes").read_text())
+
+
+def _run(command: str) -> None:
+    done = subprocess.run(command.split(), capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise Failure(f"`{command}` failed: {done.stderr.strip()}")

@@ -20,7 +20,7 @@ from .flax_models import MODELS
 
 AXIS = "hosts"
 # The dimension that Megatron shards, by the last two names of a weight's path.
-MEGATRON = {
+MEGATRON: dict[tuple[str, ...], int] = {
     ("tokens", "embedding"): 0,
     **{(name, "kernel"): 1 for name in ("query", "key", "value", "gate", "up")},
     **{(name, "bias"): 0 for name in ("query", "key", "value", "up")},

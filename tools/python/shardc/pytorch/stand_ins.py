@@ -13,7 +13,7 @@ PARALLEL_STATE = "_shardc"
 
 
 @contextmanager
-def plain(module: torch.nn.Module, device: torch.device | None) -> Iterator[None]:
+def plain(module: torch.nn.Module, device: torch.device | None = None) -> Iterator[None]:
     """Swaps such tensors for whole ones without values, and suspends DTensor's hooks and plans.
 
     With a `device`, all tensors are swapped for ones that lie there.

@@ -49,7 +49,7 @@ class ModuleCall:
         modes = self.is_grad_enabled, tuple(self.casts.items()), torch.get_default_dtype()
         return self._structure, tuple(map(self._describe, self.leaves)), stored, modes
 
-    def _describe(self, x: Any) -> Hashable:
+    def _describe(self, x: Any) -> tuple[Any, ...]:
         if isinstance(x, torch.Tensor):
             if x.layout != torch.strided:
                 raise Error("a sparse tensor is not supported: use to_dense()")

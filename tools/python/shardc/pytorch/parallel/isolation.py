@@ -89,7 +89,8 @@ def _refuse_kept_values(effects: Effects) -> None:
         return
     recording = effects.recording
     # A value has the same fingerprint in two calls if it is computed from constants alone.
-    one, other = (Fingerprints(recording, call, set(recording.names.values()), {}) for call in "ab")
+    stored = set(filter(None, recording.names.values()))
+    one, other = (Fingerprints(recording, call, stored, {}) for call in "ab")
 
     def varies(x: Any) -> bool:
         return not recording.names.get(recording.nodes.get(id(x))) and one.of(x) != other.of(x)

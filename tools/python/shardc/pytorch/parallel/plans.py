@@ -68,7 +68,7 @@ class Plans:
         self.first_guess = frozenset(losses[:1] or (x for x in traced.outputs if x.reaches))
         self.expected = self.first_guess  # from then on, the outputs that last had a gradient
         others = [x for x in traced.outputs if x not in self.expected] if scalars else []
-        deferred = {x: kept for x in others if (kept := ingredients(x.value))}
+        deferred = {x: values for x in others if (values := ingredients(x.value))}
 
         self.computed = [x for x in traced.outputs if x not in deferred]
         at_hand = {x.value for x in traced.arguments}

@@ -144,6 +144,7 @@ class TracedCall:
         batch = next((x.value.shape[0] for x in inputs.values() if x.value.rank), None)
         values = {}
         for node, argument in inputs.items():
+            assert isinstance(argument.source, int)
             x, is_plain = argument.value, not dtensor.is_distributed(call.leaves[argument.source])
             sharding = self.patterns.find([argument.name], x.rank)
             if sharding is None and is_plain and x.shape[:1] == (batch,):

@@ -128,6 +128,19 @@ static bool spell_permute(Builder *b, Op op, Value *results) {
   return unpack(b, op, received, results);
 }
 
+void ungroup_launches(Program *program, OpKind kind) {
+  g_autoptr(GArray) launches = ops_of_kind(program, kind);
+  FOR_EACH_ITEM(Op, launch, launches) {
+    Op op = *launch;
+    Builder b = builder_before(program, op);
+    g_autofree Value *results = g_new(Value, result_count(op));
+    for (int i = 0; i < result_count(op); i++)
+      results[i] = build(&b, kind, VALUES(operand(op, i)), result_shape(&b, op, i),
+                         ATTRS(same_attr(op, "axes"), same_attr(op, "kind")));
+    replace_op(op, results);
+  }
+}
+
 const Spelling collective_spellings[] = {
     {OP_RANK, spell_rank},
     {OP_GROUP_ALL_REDUCE, spell_all_reduce},

@@ -96,7 +96,7 @@ static void export_mesh(Program *program) {
   program->stage = STAGE_SOURCE;
 }
 
-bool export_stablehlo(Program *program, const Options *options G_GNUC_UNUSED) {
+bool export_stablehlo(Program *program, const Options *options) {
   HloExporter e = {program, {[OP_CUSTOM] = spell_custom}};
   const Spelling *const tables[] = {collective_spellings, control_spellings,   embedding_spellings,
                                     indexing_spellings,   reduction_spellings, tensor_spellings};
@@ -104,6 +104,11 @@ bool export_stablehlo(Program *program, const Options *options G_GNUC_UNUSED) {
     for (const Spelling *row = tables[t]; row->kind; row++)
       e.spellings[row->kind] = row->spell;
 
+  // For a GPU, XLA joins these by itself. Packing them would hold each tensor twice.
+  if (options->target == TARGET_CUDA) {
+    ungroup_launches(program, OP_GROUP_ALL_GATHER);
+    ungroup_launches(program, OP_GROUP_REDUCE_SCATTER);
+  }
   drop_needless_clamps(program);
   g_autoptr(GArray) sorts = ops_of_kind(program, OP_ARGSORT);
   FOR_EACH_ITEM(Op, sort, sorts) {

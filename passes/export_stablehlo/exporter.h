@@ -85,3 +85,6 @@ void separate_repeated_gathers(Program *program, MlirBlock block);
 
 // Replaces an argsort, and the gathers that put tensors in its order.
 void export_argsort(Program *program, Op argsort);
+
+// Gives each tensor of the launches of this kind a launch of its own.
+void ungroup_launches(Program *program, OpKind kind);

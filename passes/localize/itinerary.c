@@ -2,7 +2,9 @@
 
 #include "lib/cost/tuning.h"
 #include "lib/sharding/layouts.h"
+#include "lib/sharding/reshard.h"
 #include "passes/localize/digits.h"
+#include "passes/localize/schedule.h"
 
 static int dim_ranks(const DimSharding *dim) {
   AxisList axes = dim_axes(dim);
@@ -64,10 +66,56 @@ static bool have_digits(const Layout *from, const Layout *to) {
   return find_index_digits(from, to, &digits);
 }
 
+static double bytes_in_rounds(const Program *program, const Layout *from, const Layout *to) {
+  g_auto(RoundSchedule) schedule = schedule_rounds(&program->mesh, from, to);
+  double total = 0;
+  for (guint i = 1; i < schedule.rounds->len; i++) {
+    const PermuteRound *round = &g_array_index(schedule.rounds, PermuteRound, i);
+    double bytes = dtype_bytes(to->type);
+    for (int dim = 0; dim < to->rank; dim++)
+      bytes *= (double)(schedule.dims >> dim & 1 ? round->sizes[dim]
+                                                 : dim_local_size(to->dims[dim], (Place){0}));
+    total += bytes;
+  }
+  return total;
+}
+
+// G_MAXDOUBLE unless slices, all-gathers and all-to-alls make the change.
+static double bytes_in_collectives(Program *program, const Layout *from, const Layout *to) {
+  Route routes[MAX_ROUTES];
+  list_routes(program, from, to, routes);
+  double bytes = 0;
+  for (int i = 0; i < routes->count; i++)
+    bytes += routes->steps[i].sent_bytes;
+  return have_digits(from, to) && !count_steps(routes, OP_PERMUTE) ? bytes : G_MAXDOUBLE;
+}
+
+// Rounds pad their messages, so gathering one dimension first may send less. With x=3 and y=2,
+// [{"x"}, {"y"}] becomes [{}, {"x"}] by an all-gather and an all-to-all, for 7/9 of the rounds'
+// bytes.
+static Itinerary gather_first_if_cheaper(Program *program, const Layout *from, const Layout *to) {
+  const Layout *stop = from;
+  double least = bytes_in_rounds(program, from, to);
+  for (int dim = 0; dim < from->rank; dim++) {
+    Layout draft = *from;
+    draft.dims[dim] = whole_dim(program, dim_size(from->dims[dim]));
+    const Layout *gathered = intern_layout(program, &draft);
+    double bytes =
+        bytes_in_collectives(program, from, gathered) + bytes_in_collectives(program, gathered, to);
+    if (bytes < least) {
+      least = bytes;
+      stop = gathered;
+    }
+  }
+  return (Itinerary){{from, stop, to, to}};
+}
+
 Itinerary find_itinerary(Program *program, const Layout *from, const Layout *to) {
   Itinerary direct = {{from, from, to, to}};
-  if (estimate_rounds(from, to) <= MOST_PERMUTE_ROUNDS || have_digits(from, to))
+  if (have_digits(from, to))
     return direct;
+  if (estimate_rounds(from, to) <= MOST_PERMUTE_ROUNDS)
+    return gather_first_if_cheaper(program, from, to);
   Layout first = *from, second = *to;
   for (int dim = 0; dim < from->rank; dim++) {
     const DimSharding *old = from->dims[dim], *new = to->dims[dim];

@@ -9,8 +9,9 @@
 
 enum { ITINERARY_STOPS = 4 };
 
-// The first layout, one that rounds lead to, one that digits lead to, and the last. Neighbours are
-// equal where there is nothing to do, and most changes are made at once between the middle two.
+// The first layout, one that rounds or a gather lead to, one that digits lead to, and the last.
+// Neighbours are equal where there is nothing to do, and most changes are made at once between the
+// middle two.
 typedef struct {
   const Layout *layouts[ITINERARY_STOPS];
 } Itinerary;

@@ -51,7 +51,7 @@ def h100s(count: int) -> list[Any]:
 
 
 def measure(lowered: Any, cache: Path) -> dict[str, int]:
-    """XLA's counts for one rank and call. They are kept in `cache`, since compiling takes seconds."""
+    """XLA's counts for one rank and call. `cache` keeps them, since compiling takes seconds."""
     digest = hashlib.sha256((jax.__version__ + lowered.as_text()).encode())
     digest.update(Path(xla.__file__).read_bytes())
     kept = cache / f"{digest.hexdigest()}.json"

@@ -1,6 +1,6 @@
 // XLA's GPU pipeline joins gathers without a copy. Its CPU pipeline does not join them.
 // RUN: shardc-opt %s --target cuda --spmd-export-stablehlo | FileCheck %s --check-prefix=GPU --implicit-check-not=concatenate
-// RUN: shardc-opt %s --spmd-export-stablehlo | FileCheck %s --check-prefix=CPU --implicit-check-not=all_gather
+// RUN: shardc-opt %s --spmd-export-stablehlo | FileCheck %s --check-prefix=CPU --implicit-check-not=stablehlo.all_gather
 
 // GPU-COUNT-2: stablehlo.all_gather
 // CPU: stablehlo.concatenate

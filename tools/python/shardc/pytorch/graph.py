@@ -105,6 +105,8 @@ def overwritten_input(program: ExportedProgram, node: Node) -> Node | None:
 def _is_direct(program: ExportedProgram, node: Node) -> bool:
     if node.target is operator.getitem or with_block(node):
         return True
+    if op_name(node) == "batch_norm" and node.args[5]:  # In training it hides that it mutates.
+        return False
     if mutates(node):
         return bool(overwritten_input(program, node)) and functional_name(node) in TRANSLATIONS
     return isinstance(node.target, torch._ops.OpOverload) and not _must_be_opened(node.target)

@@ -123,8 +123,18 @@ def batch_norm_in_training(call: Call, x: Value, *rest: Any) -> list[Value]:
     result = result + b.cast(_per_channel(b, bias, x), mean.dtype) if bias else result
     statistics = [mean, inverse]
     for old, new in ((running_mean, mean), (running_variance, squares / (count - 1))):
-        statistics.append(b.cast(old, new.dtype) * (1 - momentum) + new * momentum)
+        if old:
+            statistics.append(b.cast(old, new.dtype) * (1 - momentum) + new * momentum)
     return [result, *(b.op("stop_gradient", [y], y.type) for y in statistics)]
+
+
+@translates("_native_batch_norm_legit.no_stats")
+def batch_norm_without_running_statistics(
+    call: Call, x: Value, gain: Value | None, bias: Value | None, *rest: Any
+) -> list[Value]:
+    if not call.is_hosted:
+        raise Unsupported("batch norm with the batch's own statistics")
+    return batch_norm_in_training(call, x, gain, bias, None, None, *rest)
 
 
 @translates("_native_batch_norm_legit_no_training")

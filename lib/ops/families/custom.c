@@ -22,7 +22,13 @@ static bool describe_custom(RuleBuilder *r, Op op) {
   const char *target = attr_string(op, "target"), *rule = attr_string(op, "rule");
   if (!*target || result_count(op) == 0)
     return op_error(op, "needs a target and a result");
-  return verify_vjp(op) && (!rule || describe_written_rule(r, target, rule));
+  if (!verify_vjp(op) || (rule && !describe_written_rule(r, target, rule)))
+    return false;
+  // The parts of an f16 sum are held in f32, which the op does not take.
+  for (int i = 0; i < tensor_count(op); i++)
+    if (dtype_has_short_range(r->shapes[i].type))
+      r->rule.jointly = r->rule.separately = 0;
+  return true;
 }
 
 static Attr flags_attr(Builder *b, const char *name, const bool *flags, int count) {

@@ -79,7 +79,7 @@ def check(function, shapes, kernels, cuda_kernels=None, dtype=torch.float32, com
         torch.compiler.reset()
         compare(step(graphs, inputs, dy, whole)[0], expected)
 
-    on_cuda = build_graphs(text, DeviceMesh("cuda", [0]))
+    on_cuda = build_graphs(text, DeviceMesh.from_group(dist.group.WORLD, "cuda"))
     with FakeTensorMode(allow_non_fake_inputs=True), Kernels() as ran:
         *fakes, dy = (torch.empty(x.shape, dtype=x.dtype, device="cuda") for x in [*inputs, dy])
         results, _ = step(on_cuda, fakes, dy)

@@ -28,6 +28,7 @@ ALIGNMENT = 8
 LSE_ALIGNMENT = 32
 
 
+@torch.enable_grad()  # Some kernels take more shapes without a backward pass.
 def choose_kernel(device: torch.device, types: tuple[TensorType, ...], is_causal: bool) -> str:
     """`types` are those of the queries, keys, values and any mask."""
     (dtype, queries), (_, keys), (_, values), *masks = types

@@ -16,8 +16,10 @@ from torch.nn import functional
 
 from .steps import SIZES, Sizes, median_seconds, mesh_shape, print_comparison, print_row
 
-SHARDINGS = {f"*{name}.weight": ("tp", None) for name in ("table", "q", "k", "v", "up")}
-SHARDINGS |= {f"*{name}.weight": (None, "tp") for name in ("out", "down")}
+SHARDINGS: dict[str, tuple[str | None, ...]] = {
+    **{f"*{name}.weight": ("tp", None) for name in ("table", "q", "k", "v", "up")},
+    **{f"*{name}.weight": (None, "tp") for name in ("out", "down")},
+}
 
 
 def _norm(x: Tensor) -> Tensor:

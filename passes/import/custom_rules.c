@@ -167,8 +167,7 @@ static void draft_dot(DraftRule *d) {
     for (int dim = 0; dim < rank_at(d->op, side); dim++)
       if (!has_int(&batch[side], dim) && !has_int(&summed[side], dim))
         pair_dims(d, side, dim, 2, next++);
-  // Ranks add up the carriers, which gives the sum only of pairs.
-  d->sums = mlirTypeIsAFloat(mlirShapedTypeGetElementType(carrier_type(type_of(result(d->op, 0)))));
+  d->sums = true;
   for (int i = 0; i < MIN(summed[0].count, summed[1].count); i++)
     pair_dims(d, 0, summed[0].at[i], 1, summed[1].at[i]);
 }
@@ -344,6 +343,23 @@ static char *with_carrier_dims(Op op, const char *rule) {
   return g_string_free(g_string_append(text, rule), false);
 }
 
+// Ranks would combine the carriers, which is right only for a sum of pairs. Without its reduction,
+// the rule keeps the reduced letters whole.
+static char *without_carried_reductions(Op op, char *rule) {
+  for (int i = 0; i < result_count(op); i++) {
+    Carrying carrying = carrying_of(type_of(result(op, i)));
+    if (carrying == CARRIED_AS_IS)
+      continue;
+    g_auto(GStrv) pieces = g_regex_split_simple(
+        carrying == CARRIED_AS_PAIR ? " (?:product|max|min)\\b"
+                                    : " (?:(?:sum|product|max|min)\\b|linear\\(.*?\\))",
+        rule, G_REGEX_RAW, 0);
+    g_free(rule);
+    rule = g_strjoinv("", pieces);
+  }
+  return rule;
+}
+
 // Pallas and Triton compile a kernel for one grid and one set of shapes.
 static bool has_fixed_shapes(const char *target) {
   return g_regex_match_simple("mosaic_gpu|triton|^tpu_custom_call$", target, G_REGEX_RAW, 0);
@@ -369,6 +385,6 @@ bool find_custom_rule(Importer *im, Op op, char **rule) {
     return false;
   if (!found)
     found = specified_rule(im, op);
-  *rule = found ? with_carrier_dims(op, found) : NULL;
+  *rule = found ? without_carried_reductions(op, with_carrier_dims(op, found)) : NULL;
   return true;
 }

@@ -2,7 +2,7 @@
 
 !x = tensor<8x4xf32>
 !c = tensor<8x3xcomplex<f32>>
-module attributes {spmd.rules = {mine = "...d->...d whole(d)"}} {
+module attributes {spmd.rules = {mine = "...d->...d whole(d)", total = "ab->b sum"}} {
 func.func @main(%x: !x, %w: tensor<2x3xf32>) -> (tensor<8x3xf32>, !x, tensor<8x3xf32>, !x) {
   // A complex tensor is carried as pairs, also through a call.
   // CHECK: %[[PAIRS:.*]] = spmd.custom "stablehlo.fft"(%arg0) rule "a_->a__" {needs_framework
@@ -24,6 +24,14 @@ func.func @main(%x: !x, %w: tensor<2x3xf32>) -> (tensor<8x3xf32>, !x, tensor<8x3
   %4 = "stablehlo.custom_call"(%x) <{call_target_name = "mosaic_gpu_v2"}> {sdy.sharding_rule =
       #sdy.op_sharding_rule<([i, j])->([i, j]) {i=8, j=4}>} : (!x) -> !x
   return %1, %2, %3, %4 : tensor<8x3xf32>, !x, tensor<8x3xf32>, !x
+}
+
+// The bits of 8-bit floats cannot be added up.
+// CHECK: spmd.custom "total"(%arg0) rule "ab->b" {{.*}} -> tensor<4xui8>
+func.func @narrow(%x: !x) -> tensor<4xf32> {
+  %0 = "stablehlo.custom_call"(%x) <{call_target_name = "total"}> : (!x) -> tensor<4xf8E5M2>
+  %1 = "stablehlo.convert"(%0) : (tensor<4xf8E5M2>) -> tensor<4xf32>
+  return %1 : tensor<4xf32>
 }
 
 func.func private @fft(%x: !x) -> !c {

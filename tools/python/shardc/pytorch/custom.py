@@ -175,7 +175,12 @@ def _rule(node: Node, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -
             raise Unsupported("an op that changes its operands can have no sharding rule")
         return None
     rule = registered or known_rule(node, inputs, outputs)
-    if rule is None or not any(x.is_complex() for x in inputs + outputs):
+    if rule is None:
+        return None
+    for y in filter(is_carried, outputs):  # Combining carriers is right only for a sum of pairs.
+        others = "" if y.is_complex() else r"|sum\b|linear\(.*?\)"
+        rule = re.sub(rf" ((product|max|min)\b{others})", "", rule)
+    if not any(x.is_complex() for x in inputs + outputs):
         return rule
     tensors = iter(inputs + outputs)
 

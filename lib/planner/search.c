@@ -100,7 +100,9 @@ static GArray *trade_launches(Graph *graph, const CostModel *model) {
     t.allowed_launches = MAX(t.allowed_launches, traffic.launches);
   choose_if_better(&t, &cheapest);
   try_penalties(&t, &cheapest, high);
-  try_split_axes(&t, baseline, high);
+  // A split takes more launches, so it is tried only if a saving could pay for one.
+  if (t.extra_launch_seconds < t.chosen.traffic.seconds)
+    try_split_axes(&t, baseline, high);
   return t.chosen.nodes;
 }
 

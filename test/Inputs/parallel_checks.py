@@ -51,7 +51,7 @@ def whole(x):
 
 
 def agree(title, got, wanted, **options):
-    """Compares dictionaries of tensors or DTensors. It fails on any other rank than the first."""
+    """Compares dictionaries of tensors or DTensors. All ranks must have the same values."""
     got = {name: whole(x).detach() for name, x in got.items() if x is not None}
     compare(title, got, wanted, **options)
     copies = [None] * dist.get_world_size()

@@ -181,5 +181,17 @@ def main():
     # CHECK-NEXT: (Shard(dim=0),)
     # CHECK-NEXT: from meta: ok
 
+    torch.manual_seed(dist.get_rank())
+    for tensor in empty.to_empty(device="cpu").state_dict().values():
+        nn.init.normal_(tensor)
+    loss = empty.eval()(x)
+    plain.load_state_dict({name: whole(tensor) for name, tensor in empty.state_dict().items()})
+    agree(
+        "initialised",
+        {"loss": loss} | empty.state_dict(),
+        {"loss": plain.eval()(x)} | plain.state_dict(),
+    )
+    # CHECK-NEXT: initialised: ok
+
 
 on_ranks(2, main)

@@ -1,6 +1,8 @@
-"""Checks that the ranks make the same call. Only the first call pays for that."""
+"""Sees to it that the ranks start alike. Only the first call pays for that."""
 
 import hashlib
+import itertools
+from collections.abc import Sequence
 
 import torch
 import torch.distributed as dist
@@ -10,6 +12,7 @@ from torch.distributed.tensor import DTensor
 
 from ...errors import Error
 from ...export_folder import INCIDENTAL
+from . import tensors
 from .call import ModuleCall
 from .plans import Plans
 
@@ -18,9 +21,30 @@ SAMPLES = 64  # of each input
 FLOAT_TOLERANCE = 0.02
 
 
-def check(plans: Plans, call: ModuleCall) -> None:
+def establish(plans: Plans, call: ModuleCall) -> bool:
+    """Returns False if the model has no values yet."""
     if any(x.is_meta or is_fake(x) for x in call.stored.values()):
-        return
+        return False
+    _check_call(plans, call)
+    _unify_replicas(call, plans.traced.settings.mesh)
+    return True
+
+
+def _unify_replicas(call: ModuleCall, mesh: DeviceMesh) -> None:
+    """After `to_empty`, each rank may have initialised its copy from a generator of its own."""
+    floats = (x for x in call.stored.values() if x.is_floating_point() and x.itemsize > 1)
+    stored = {id(x): x for x in floats}.values()
+    for axis in range(mesh.ndim):
+        copies = (
+            x for x in stored if not isinstance(x, DTensor) or x.placements[axis].is_replicate()
+        )
+        if shards := [tensors.local(x).detach() for x in copies]:
+            sums = torch.stack([x.sum(dtype=torch.float32) for x in shards]).nan_to_num()
+            for shard in itertools.compress(shards, _spread(sums, mesh, [axis]).tolist()):
+                dist.broadcast(shard, group=mesh.get_group(axis), group_src=0)
+
+
+def _check_call(plans: Plans, call: ModuleCall) -> None:
     mesh, text = plans.traced.settings.mesh, plans.program(plans.expected).text
     digest = hashlib.sha256(INCIDENTAL.sub("", text).encode()).digest()
     if _spread(torch.tensor(list(digest[:8])), mesh).any():
@@ -41,13 +65,13 @@ def check(plans: Plans, call: ModuleCall) -> None:
                 )
 
 
-def _largest(x: torch.Tensor, mesh: DeviceMesh) -> torch.Tensor:
+def _largest(x: torch.Tensor, mesh: DeviceMesh, axes: Sequence[int] = ()) -> torch.Tensor:
     x = x.to(mesh.device_type, copy=True)
-    for axis in range(mesh.ndim):
+    for axis in axes or range(mesh.ndim):
         dist.all_reduce(x, dist.ReduceOp.MAX, mesh.get_group(axis))
     return x
 
 
-def _spread(x: torch.Tensor, mesh: DeviceMesh) -> torch.Tensor:
-    """The largest value of each element on any rank, less the smallest."""
-    return _largest(torch.stack([x, -x]), mesh).sum(0)
+def _spread(x: torch.Tensor, mesh: DeviceMesh, axes: Sequence[int] = ()) -> torch.Tensor:
+    """The largest value of each element less the smallest, along some axes or along all."""
+    return _largest(torch.stack([x, -x]), mesh, axes).sum(0)

@@ -61,7 +61,7 @@ class ParallelState:
         self.signature = inspect.signature(forward)
         self._traces: list[CachedTrace] = []  # the most recently used first
         self._count = 0
-        self.has_run = False
+        self.ranks_agree = False
 
     def __deepcopy__(self, memo: Any) -> "ParallelState":
         return ParallelState(self.settings, copy.deepcopy(self.forward, memo))
@@ -170,9 +170,7 @@ def _run(module: torch.nn.Module, args: Any, kwargs: Any, compiler: Any) -> Any:
     state = vars(module)[PARALLEL_STATE]
     call = state.call(module, args, kwargs)
     plans = state.plans(module, call)
-    if not state.has_run:
-        agreement.check(plans, call)
-        state.has_run = True
+    state.ranks_agree = state.ranks_agree or agreement.establish(plans, call)
     return step.run(plans, call, compiler)
 
 
@@ -185,6 +183,7 @@ def explain(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Explanatio
 
 def to_empty(module: torch.nn.Module, *, device: Any, recurse: bool = True) -> torch.nn.Module:
     """It also fills the buffers that transformers computes, since no checkpoint holds them."""
+    vars(module)[PARALLEL_STATE].ranks_agree = False
     derived = conventions.derived_buffers(module)
     type(module).to_empty(module, device=device, recurse=recurse)
     for name, values in derived.items():

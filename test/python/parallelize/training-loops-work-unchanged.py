@@ -193,5 +193,11 @@ def main():
     )
     # CHECK-NEXT: initialised: ok
 
+    late = copy.deepcopy(start)
+    optimizer = torch.optim.SGD(late.parameters(), lr=0.1)
+    shardc.parallelize(late, (x,), mesh=mesh, shardings=MEGATRON)(x).backward()
+    refused("early optimizer", optimizer.step)
+    # CHECK-NEXT: early optimizer: {{.*}} from before parallelize
+
 
 on_ranks(2, main)

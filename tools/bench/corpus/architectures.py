@@ -94,7 +94,7 @@ def axes(mesh: dict[str, int]) -> list[str | None]:
 
 
 def gradients(
-    mesh: dict[str, int], loss: Callable[..., Array], weights: Any, *data: Arg
+    mesh: dict[str, int], loss: Callable[..., Array], weights: Any, *data: Any
 ) -> Program:
     return Program(mesh, jax.value_and_grad(loss), (weights, *data), (P(), specs(weights)))
 

@@ -48,6 +48,8 @@ def check(entry: Entry) -> None:
         *_global_optimizer_post_hooks.values(),
     )
     for hook in hooks:
+        if getattr(hook, "__module__", "").startswith("shardc."):
+            continue  # It only checks what `parallelize` replaced.
         name = getattr(hook, "__qualname__", repr(hook))
         raise Error(f"the training step would not run the optimizer's hook {name}")
     if "step" in vars(optimizer) and not _scheduler_wraps_step(optimizer):

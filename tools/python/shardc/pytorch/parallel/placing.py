@@ -8,7 +8,7 @@ import torch
 from ...spmd.sharding import OPEN, Sharding
 from .. import dtensor, store
 from ..engine.ports import Port, placed
-from . import tensors
+from . import replaced, tensors
 from .call import stored_tensors
 from .plans import Plans
 from .traced import TracedCall
@@ -69,6 +69,7 @@ def distribute(
         if isinstance(old, torch.nn.Parameter):
             new = torch.nn.Parameter(tensors.distributed(old, port, mesh), old.requires_grad)
             vars(new).update(vars(old))
+            replaced.mark(old, names[0])
         elif not tensors.is_whole(port.placements, mesh) or dtensor.is_distributed(old):
             new = tensors.distributed(old, port, mesh)
         else:

@@ -672,8 +672,11 @@ static Value held_keys(const LocalOp *l) {
 // Masks what is reduced, and moves the causal offset by the starts of the rank's queries and keys.
 static void localize_operands(LocalOp *l) {
   Op op = l->op;
+  // A padded query gets a log-sum-exp of +inf, so that its weights are 0. With one of 0, a large
+  // bias would make them infinite, and their product with its gradient of 0 would be NaN.
+  int lse = is_backward(op) ? operand_count(op) + SAVED_LSE : -1;
   for (int i = 0; i < operand_count(op); i++)
-    mask_operand(l, i, COMBINE_SUM);
+    mask_operand(l, i, i == lse ? COMBINE_MIN : COMBINE_SUM);
   const char *causal = attr_string(op, "causal");
   if (!causal)
     return;

@@ -2,6 +2,7 @@
 # and 5 give it an empty one.
 # RUN: %python %s %t
 
+import re
 import sys
 from pathlib import Path
 
@@ -63,7 +64,7 @@ for classes, smoothing, type in [(5, None, "f32"), (201, None, "bf16"), (201, 0.
 
 ROWS, WHOLE = along(2, x=0), along(2)
 for queries, keys, sharded, extra in [
-    (10, 12, "queries", {}),
+    (101, 30, "queries", {}),
     (3, 40, "keys", {}),
     (3, 37, "keys", {}),
     (2, 5, "keys", {"fill": -1.5}),
@@ -78,9 +79,22 @@ for queries, keys, sharded, extra in [
     grad = case.input(normal(queries, 2), sharding=of_queries)
     case.op("attention_backward", *inputs, output, lse, grad, **options)
     case.keep(output, of_queries)
+
+# All queries share this bias, as under ALiBi. So the padded ones have scores whose exp is infinite.
+case = suite.case("attention", "large_bias")
+inputs = [case.input(normal(101, 16), sharding=ROWS)]
+inputs += [case.input(normal(12, width), sharding=WHOLE) for width in (16, 2)]
+inputs += [case.input(100 + normal(12))]
+options = {"equation": "sd,td,te,t->se", "scale": 0.3}
+output, lse = case.op("attention", *inputs, **options)
+grad = case.input(normal(101, 2), sharding=ROWS)
+case.op("attention_backward", *inputs, output, lse, grad, **options)
 suite.run()
 
 model = Path(sys.argv[1], "model.mlir")
 plan = run_tool("planning", "shardc-opt", model, "--spmd-partition", *suite.setup.flags).stdout
 for combiner in ("softmax", "loss", "moments", "argmax", "max", "min"):
     assert f', {combiner}{{"x"}}' in plan, f"no case leaves {combiner} pending"
+# The planner gathers queries that are few, and those cases would then show nothing.
+sharded_queries = re.findall(r'spmd.attention_backward .* -> .*\[101\{"x"\}, 16\]', plan)
+assert len(sharded_queries) == 2, sharded_queries

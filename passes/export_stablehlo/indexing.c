@@ -203,7 +203,7 @@ static Value window_fits(Builder *b, const WindowAccess *a) {
     if (range_within(range_of(b->program, a->starts[dim]), 0, (double)places - 1))
       continue;
     Value inside = indices_in_range(b, build_reshape(b, a->starts[dim], (Shape){0}), places);
-    fits = fits.ptr ? build_binary(b, OP_AND, fits, inside) : inside;
+    fits = both_masks(b, fits, inside);
   }
   return fits;
 }

@@ -1,23 +1,13 @@
 // Reduce, argmax and scan.
 #include "lib/ops/gradient.h"
+#include "lib/ops/localization.h"
 #include "passes/export_stablehlo/exporter.h"
-
-static Value build_identity(Builder *b, const char *kind, DType type) {
-  Combiner combiner = combiner_parse(kind);
-  if (combiner == COMBINE_SUM || combiner == COMBINE_PRODUCT)
-    return build_scalar(b, type, combiner == COMBINE_PRODUCT);
-  if (dtype_is_float(type))
-    return build_scalar(b, type, combiner == COMBINE_MAX ? -INFINITY : INFINITY);
-  uint64_t highest = UINT64_MAX >> (64 - dtype_bits(type)) >> dtype_is_signed(type);
-  uint64_t lowest = dtype_is_signed(type) ? ~highest : 0;
-  return build_integer(b, type, (int64_t)(combiner == COMBINE_MAX ? lowest : highest));
-}
 
 Value build_reduction(Builder *b, const char *name, const char *kind, Value x, Shape shape,
                       const Attr *attrs, int attr_count) {
   MlirType type = shape_type(b->program, &shape);
-  Op hlo = build_named(b, name, VALUES(x, build_identity(b, kind, shape.type)), &type, 1, attrs,
-                       attr_count, 1);
+  Op hlo = build_named(b, name, VALUES(x, build_identity(b, combiner_parse(kind), shape.type)),
+                       &type, 1, attrs, attr_count, 1);
   add_combiner_region(b, hlo, kind, shape.type);
   return result(hlo, 0);
 }
@@ -89,8 +79,8 @@ static bool spell_argmax(Builder *b, Op op, Value *results) {
   DType index = input.dims[dim] <= INT32_MAX ? SHARDC_I32 : SHARDC_I64;
   Shape best = shape_reduced(input, 1U << dim, false), place = shape_retyped(best, index);
   Value operands[4] = {operand(op, 0), build_iota(b, shape_retyped(input, index), dim)};
-  operands[2] = build_identity(b, smallest ? "min" : "max", input.type);
-  operands[3] = build_identity(b, "min", index);
+  operands[2] = build_identity(b, smallest ? COMBINE_MIN : COMBINE_MAX, input.type);
+  operands[3] = build_identity(b, COMBINE_MIN, index);
   Op reduce =
       build_named(b, "stablehlo.reduce", operands, 4,
                   COUNTED(MlirType, shape_type(b->program, &best), shape_type(b->program, &place)),

@@ -73,6 +73,44 @@ agrees(lambda f: jax.jit(by_weight(by_weight(jax.checkpoint(f)))), x, w)
 agrees(lambda f: lambda *args: jax.jvp(f, args, args), x, w)
 agrees(lambda f: jax.jit(jax.jacfwd(f)), x, w)
 
+
+# What has no derivative stays without one. Zeros in its place would meet the infinite slope of
+# sqrt at 0, and a while loop that cannot be transposed.
+@jax.custom_vjp
+def scaled(x, scale):
+    return x * scale
+
+
+scaled.defvjp(lambda x, scale: (x * scale, scale), lambda scale, g: (g * scale, None))
+
+
+def with_peak(x):
+    return x * 2, jax.lax.stop_gradient(x).max()
+
+
+def slope_of_root(f):
+    return lambda x: jax.jvp(lambda x: jnp.sqrt(f(x)[1]), (x,), (x + 1,))
+
+
+def through_loop(f):
+    def total(x):
+        y, peak = f(x)
+        return y.sum() * jax.lax.while_loop(lambda n: n < 3, lambda n: n + 1, peak)
+
+    return jax.grad(total)
+
+
+def by_root(f):
+    return jax.grad(lambda x: (f(x, jnp.sqrt(x)) + f(x, jnp.sqrt(x.max()))).sum())
+
+
+for transform, function in [
+    (slope_of_root, with_peak),
+    (through_loop, with_peak),
+    (by_root, scaled),
+]:
+    same(transform(shardc.jit(function))(x * 0), transform(function)(x * 0))
+
 # vmap, with a result that has no batch dimension, and over a mesh axis.
 batch = normal((8, 2, 6), named("x"))
 agrees(lambda f: jax.vmap(f, (1, None)), batch, w, planned=given)

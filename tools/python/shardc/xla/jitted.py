@@ -123,7 +123,7 @@ class Jitted:
         operands = constants + operands
         if is_nested:
             operands = list(map(_constrained, operands, traced.arguments))
-        results = call(traced, *operands) if traced.results else []
+        results = call(traced, *operands)
         return stage.out_tree.unflatten(
             map(_constrained, results, traced.results) if is_nested else results
         )

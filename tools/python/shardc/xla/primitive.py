@@ -26,6 +26,8 @@ def is_eager() -> bool:
 
 
 def call(traced: Traced, *args: Any) -> list[Any]:
+    if not traced.results:
+        return []
     # JAX looks through the jaxpr for constraints, which tell it the devices.
     return planned_p.bind(*args, traced=traced, jaxpr=traced.jaxpr)
 
@@ -57,9 +59,10 @@ def _transpose(cotangents: Sequence[Any], *args: Any, traced: Traced, jaxpr: Any
     has_cotangent = tuple(not isinstance(cotangent, ad.Zero) for cotangent in cotangents)
     if not any(has_cotangent):
         return [None] * len(args)
-    backward = traced.transposed(is_linear, has_cotangent)
+    backward, is_nonzero = traced.transposed(is_linear, has_cotangent)
     found = call(backward, *reject(is_linear, args), *select(has_cotangent, cotangents))
-    return merge(is_linear, found, [None] * len(args))
+    missing = [None] * len(args)
+    return merge(is_linear, merge(is_nonzero, found, missing), missing)
 
 
 def _batch(

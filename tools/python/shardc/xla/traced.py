@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 from jax.interpreters import partial_eval
 from jax.sharding import NamedSharding, PartitionSpec
 
@@ -90,14 +90,21 @@ class Traced:
         The forward one returns the results, and then the residuals that it computes. The linear
         one takes all residuals, and then the tangents. Also returned are each residual's place
         among the forward function's arguments and results, and which results have a tangent.
+
+        A result that does not vary has none. A tangent of zeros would turn into NaN wherever the
+        caller's next op has an infinite slope, as `sqrt` has at 0.
         """
-        has_tangent = [jnp.issubdtype(aval.dtype, jnp.inexact) for aval in self.jaxpr.out_avals]
+        has_tangent: list[bool] = []
         places: list[int] = []
         trees = []
 
         def forward(*args: Any) -> list[Any]:
             def function(*varying: Any) -> tuple[list[Any], list[Any]]:
                 results = self.evaluate(*merge(varies, varying, reject(varies, args)))
+                has_tangent.extend(
+                    isinstance(y, type(varying[0])) and jnp.issubdtype(y.dtype, jnp.inexact)
+                    for y in results
+                )
                 return select(has_tangent, results), reject(has_tangent, results)
 
             floats, linear, others = jax.linearize(function, *select(varies, args), has_aux=True)
@@ -129,8 +136,12 @@ class Traced:
         return replace(self, jaxpr=first, results=results), second, places, has_tangent
 
     @_derived
-    def transposed(self, is_linear: Mask, has_cotangent: Mask) -> "Traced":
-        """Takes the arguments that are not linear, and then the cotangents of the results."""
+    def transposed(self, is_linear: Mask, has_cotangent: Mask) -> tuple["Traced", Mask]:
+        """The transposed function, and which linear arguments get a cotangent from it.
+
+        It takes the arguments that are not linear, and then the cotangents of the results. Like
+        `linearized`, it leaves out zeros, such as a `custom_vjp` gives by returning None.
+        """
         known = reject(is_linear, self.jaxpr.in_avals)
 
         def backward(*args: Any) -> Sequence[Any]:
@@ -141,13 +152,17 @@ class Traced:
             transpose = jax.linear_transpose(function, *select(is_linear, self.jaxpr.in_avals))
             return transpose(list(args[len(known) :]))
 
-        return Traced(
+        closed = jax.make_jaxpr(backward)(*known, *select(has_cotangent, self.jaxpr.out_avals))
+        is_nonzero = _nonzero_results(closed.jaxpr)
+        jaxpr, _ = partial_eval.dce_jaxpr(closed.jaxpr, is_nonzero, instantiate=True)
+        transposed = Traced(
             f"transpose({self.name})",
-            jax.make_jaxpr(backward)(*known, *select(has_cotangent, self.jaxpr.out_avals)),
+            ClosedJaxpr(jaxpr, closed.consts),
             reject(is_linear, self.arguments) + _tangents(select(has_cotangent, self.results)),
-            _tangents(select(is_linear, self.arguments)),
+            _tangents(select(is_nonzero, select(is_linear, self.arguments))),
             self.planning,
         )
+        return transposed, is_nonzero
 
     @_derived
     def batched(
@@ -179,6 +194,17 @@ class Traced:
         arguments = list(map(widened, self.arguments, dims))
         results = list(map(widened, self.results, result_dims))
         return Traced(f"vmap({self.name})", jaxpr, arguments, results, self.planning), result_dims
+
+
+def _nonzero_results(jaxpr: Any) -> Mask:
+    """False for a literal 0 or its broadcast, which is how JAX fills in a missing cotangent."""
+    broadcasts = {
+        equation.outvars[0]: equation.invars[0]
+        for equation in jaxpr.eqns
+        if equation.primitive is jax.lax.broadcast_in_dim_p
+    }
+    sources = [y if isinstance(y, Literal) else broadcasts.get(y) for y in jaxpr.outvars]
+    return tuple(not isinstance(source, Literal) or bool(source.val != 0) for source in sources)
 
 
 def _tangents(boundaries: Sequence[Boundary]) -> list[Boundary]:

@@ -111,3 +111,47 @@ partitioned = custom_partitioning(product)
 partitioned.def_partition(partition, sharding_rule="m k, k n -> m n", reduction_factors=("k",))
 check(lambda x, w: partitioned(x, w), columns, weights, reference=jnp.matmul)
 assert (4, 8) in shapes, shapes
+
+
+# A rule may name a dimension that only `partition` knows how to split. It then stays whole.
+def by_partition(function, make_local, spec_for):
+    def partition(mesh, operands, result):
+        spec = spec_for(operands[0].sharding.spec)
+        return mesh, make_local(spec), NamedSharding(mesh, spec), (NamedSharding(mesh, spec),)
+
+    wrapped = custom_partitioning(lambda x: function(x))
+    wrapped.def_partition(partition, sharding_rule="... i -> ... i")
+    return lambda x: wrapped(x)
+
+
+def centred(x):
+    return x - x.sum(1, keepdims=True)
+
+
+def centred_by_psum(spec):
+    return lambda x: x - lax.psum(x.sum(1, keepdims=True), spec[1] or ())
+
+
+def numbered(x):
+    return x + jnp.arange(x.shape[1])
+
+
+def numbered_by_place(spec):
+    return lambda x: numbered(x) + (lax.axis_index(spec[1]) * x.shape[1] if spec[1] else 0)
+
+
+def refusing_columns(spec):
+    if spec[1]:
+        raise ValueError("the last dimension must be whole")
+    return spec
+
+
+for function, make_local, spec_for in [
+    (jnp.fft.fft, lambda _: jnp.fft.fft, lambda spec: P(spec[0], None)),  # JAX's own example
+    (centred, centred_by_psum, lambda spec: spec),
+    (numbered, numbered_by_place, lambda spec: spec),
+    (centred, lambda _: centred, refusing_columns),
+]:
+    wrapped = by_partition(function, make_local, spec_for)
+    check(wrapped, columns, reference=function)
+    check(wrapped, rows, reference=function, sends=False)

@@ -1,9 +1,9 @@
 """Plans a function under `jax.experimental.custom_partitioning` by its sharding rule.
 
 The compiler sees a custom call with that rule. Afterwards each call is replaced by what the
-function's `partition` gives for a single device that holds tensors of the local shapes. The rule
-promises that this computes a rank's shard, or its term of a sum. So a kernel inside, such as a
-Pallas one, is traced again for its shards.
+function's `partition` gives for a single device that holds tensors of the local shapes. That is a
+rank's shard, or its term of a sum, for the factors that callbacks.py allows. So a kernel inside,
+such as a Pallas one, is traced again for its shards.
 """
 
 import functools
@@ -19,11 +19,12 @@ from jax._src.custom_partitioning_sharding_rule import (
 )
 from jax.extend.core import jaxpr_as_fun
 from jax.interpreters import mlir
-from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh, NamedSharding
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func, stablehlo
 
 from ..errors import Error
+from .callbacks import ask_partition, outside_the_trace, with_whole_factors
 from .shardings import MeshShape
 
 TARGET = "custom_partitioning"
@@ -34,6 +35,7 @@ class PartitionedCalls:
 
     def __init__(self, mesh: MeshShape, platform: str) -> None:
         self._mesh, self._platform = mesh, platform
+        self._axes = [axis for axis, _ in mesh]
         self._calls: list[Mapping[str, Any]] = []
 
     def lowering_parameters(self) -> Any:
@@ -65,7 +67,9 @@ class PartitionedCalls:
         op = stablehlo.CustomCallOp(
             outputs, operands, TARGET, backend_config=ir.StringAttr.get(str(len(self._calls)))
         )
-        op.attributes["sdy.sharding_rule"] = sdy_sharding_rule_to_mlir(rule, inputs, outputs)
+        op.attributes["sdy.sharding_rule"] = with_whole_factors(
+            sdy_sharding_rule_to_mlir(rule, inputs, outputs), call, self._axes
+        )
         self._calls.append(call)
         return op.results
 
@@ -91,37 +95,19 @@ class PartitionedCalls:
             op.erase()
 
     def _local_text(self, call: Mapping[str, Any], op: Any) -> str:
-        names = tuple(name for name, _ in self._mesh)
-        single = Mesh(np.array(jax.local_devices()[0]).reshape((1,) * len(names)), names)
+        def shapes(values: Any, avals: Any) -> list[Any]:
+            pairs = zip(values, avals, strict=True)
+            return [jax.ShapeDtypeStruct(x.type.shape, aval.dtype) for x, aval in pairs]
 
-        def shapes(values: Any, avals: Any, on_mesh: bool = False) -> list[Any]:
-            return [
-                jax.ShapeDtypeStruct(
-                    x.type.shape,
-                    aval.dtype,
-                    sharding=NamedSharding(single, PartitionSpec(*[None] * aval.ndim))
-                    if on_mesh
-                    else None,
-                )
-                for x, aval in zip(values, avals, strict=True)
-            ]
-
-        jaxpr, in_tree = call["call"], call["in_tree"]
-        with jax.core.eval_context(), jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
-            _, function, *_ = call["partition"](
-                *call["static_args"],
-                single,
-                in_tree.unflatten(shapes(op.operands, jaxpr.in_avals, on_mesh=True)),
-                call["out_tree"].unflatten(shapes(op.results, jaxpr.out_avals, on_mesh=True)),
-            )
-            flat = functools.reduce(
-                _with_axis_of_one,
-                names,
-                lambda *xs: jax.tree.leaves(function(*in_tree.unflatten(xs))),
-            )
-            stage = jax.jit(flat, keep_unused=True).trace(*shapes(op.operands, jaxpr.in_avals))
+        jaxpr = call["call"]
+        inputs, outputs = shapes(op.operands, jaxpr.in_avals), shapes(op.results, jaxpr.out_avals)
+        specs = [[None] * x.ndim for x in inputs + outputs]
+        with outside_the_trace():
+            function, _ = ask_partition(call, self._axes, inputs + outputs, specs)
+            flat = functools.reduce(_with_axis_of_one, self._axes, function)
+            stage = jax.jit(flat, keep_unused=True).trace(*inputs)
             got = [(y.shape, y.dtype) for y in stage.jaxpr.out_avals]
-            wanted = [(y.shape, y.dtype) for y in shapes(op.results, jaxpr.out_avals)]
+            wanted = [(y.shape, y.dtype) for y in outputs]
             if got != wanted or stage.jaxpr.effects:
                 raise Error(
                     f"{jaxpr.jaxpr.debug_info.func_src_info}: its partition must give a function"

@@ -57,6 +57,17 @@ def explain_text(text: str, options: Mapping[str, Any]) -> str:
     return _run(["shardc", "explain", "-"], options, text)
 
 
+def link_flags(links: Mapping[str, tuple[float, float]]) -> list[str]:
+    """The values of `--link` for the option `links`."""
+    try:
+        return [f"{axis}={latency},{rate}" for axis, (latency, rate) in links.items()]
+    except (AttributeError, TypeError, ValueError):
+        raise Error(
+            "links gives each axis a latency in microseconds and a bandwidth in GB/s, as in"
+            f" {{'dp': (20, 12.5)}}, not {links!r}"
+        ) from None
+
+
 def _flags(name: str, value: Any) -> list[str]:
     flag = "--" + name.replace("_", "-")
     if value is None or isinstance(value, bool):

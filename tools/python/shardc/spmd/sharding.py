@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from types import EllipsisType
 
@@ -53,10 +54,12 @@ class Patterns:
     def __init__(self, specs: Mapping[str, Spec], mesh: Mapping[str, int]) -> None:
         self._specs, self._mesh = specs, mesh
         self._unmatched = dict.fromkeys(specs)
+        self._names: set[str] = set()
 
     def find(self, names: Sequence[str], rank: int) -> Sharding | None:
         """The sharding of the tensor that has these names; a tied weight has several."""
         found = {}
+        self._names.update(names)
         for name in names:
             matches = [p for p in self._specs if p == name or fnmatchcase(name, p)]
             for pattern in matches:
@@ -72,4 +75,8 @@ class Patterns:
     def check_all_matched(self) -> None:
         if self._unmatched:
             patterns = ", ".join(map(repr, self._unmatched))
-            raise Error(f"no parameter, buffer, input or output matches the sharding of {patterns}")
+            nearest = get_close_matches(next(iter(self._unmatched)), self._names, cutoff=0)
+            raise Error(
+                f"no parameter, buffer, input or output matches the sharding of {patterns}:"
+                f" the nearest names are {nearest}"
+            )

@@ -70,7 +70,7 @@ def _compiler_options(planning: Planning, platform: str, mesh: MeshShape) -> dic
     return {
         "target": planning.machine or ("cpu" if platform == "cpu" else "cuda"),
         "memory_limit": planning.memory_limit,
-        "link": [f"{axis}={latency},{bandwidth}" for axis, (latency, bandwidth) in links.items()],
+        "link": toolchain.link_flags(links),
     }
 
 

@@ -128,6 +128,8 @@ def parallelize_module(
 ) -> None:
     if not isinstance(module, torch.nn.Module):
         raise Error(f"cannot parallelize a {type(module).__name__}: it is not a torch.nn.Module")
+    if isinstance(args, Mapping):
+        raise Error("the example arguments must be a tuple: pass a dictionary as kwargs=")
     if not isinstance(args, tuple | list):
         raise Error(f"the example arguments must be a tuple, not a {type(args).__name__}")
     for name, part in module.named_modules():
@@ -136,6 +138,7 @@ def parallelize_module(
         if isinstance(part, torch._dynamo.OptimizedModule):
             raise Error(f"{name or 'the model'} is compiled: call torch.compile after parallelize")
     refuse_lazy(module)
+    placing.warn_of_optimizers(module)
     state = ParallelState(settings, module.forward)
     with state.untouched(module):
         traced = TracedCall(

@@ -1,12 +1,13 @@
 """The options of `parallelize`, as annotations and as the compiler's flags."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from torch.distributed.device_mesh import DeviceMesh
 
 from ...errors import Error
 from ...spmd.sharding import OPEN, Sharding, Spec
+from ...toolchain import link_flags
 from .. import dtensor
 
 MACHINES = ("cpu", "cuda")
@@ -36,7 +37,7 @@ class Settings:
         self.flags: dict[str, Any] = {
             "memory_limit": memory_limit,
             "target": machine or ("cpu" if mesh.device_type == "cpu" else "cuda"),
-            "link": [f"{axis}={latency},{rate}" for axis, (latency, rate) in links.items()],
+            "link": link_flags(links),
         }
 
     def __deepcopy__(self, _memo: Any) -> "Settings":
@@ -44,6 +45,8 @@ class Settings:
 
     def _in_mesh_order(self, option: str, axes: str | Sequence[str]) -> tuple[str, ...]:
         axes = [axes] if isinstance(axes, str) else axes
+        if not isinstance(axes, Collection):
+            raise Error(f"{option} takes the name of an axis of the mesh {self.axes}, not {axes!r}")
         for axis in axes:
             if axis not in self.axes:
                 raise Error(f"{option}: the mesh {self.axes} has no axis {axis!r}")

@@ -1,0 +1,39 @@
+# REQUIRES: torch
+# RUN: rm -rf %t && %python %s %t | FileCheck %s
+
+import warnings
+
+import shardc
+import torch
+from parallel_checks import make_mesh, on_ranks
+from pytorch_checks import refused
+
+x = torch.ones(2, 4)
+
+
+def main():
+    mesh = make_mesh(dp=2)
+
+    def parallelize(model, args=(x,), fsdp="dp", **options):
+        return shardc.parallelize(model, args, mesh=mesh, fsdp=fsdp, **options)
+
+    model, other = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)
+    refused("batch", lambda: parallelize(model, {"input": x}))
+    refused("flag", lambda: parallelize(model, fsdp=True))
+    refused("link", lambda: parallelize(model, links={"dp": 12.5}))
+    refused("name", lambda: parallelize(model, shardings={"wieght": ("dp", None)}))
+    # CHECK: batch: {{.*}} pass a dictionary as kwargs=
+    # CHECK-NEXT: flag: fsdp takes the name of an axis of the mesh {'dp': 2}, not True
+    # CHECK-NEXT: link: links gives each axis a latency {{.*}}, not {'dp': 12.5}
+    # CHECK-NEXT: name: {{.*}} 'wieght': the nearest names are ['weight',
+
+    _early = torch.optim.SGD(model.parameters())
+    for module in (other, model):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            parallelize(module, shardings={"result0": (None, None)})
+        print([str(w.message) for w in caught if "optimizer" in str(w.message)], type(module(x)))
+    # CHECK-NEXT: [] <class 'torch.Tensor'>
+    # CHECK-NEXT: an optimizer (SGD) holds weight, {{.*}} make the optimizer after parallelize
+
+
+on_ranks(2, main)

@@ -25,11 +25,37 @@ static void dot_term(const char *left, const char *right, const char *output, Te
         term_append(term, *letter);
 }
 
-static Value build_dot(Builder *b, const Equation *equation, const Value *operands, DType type,
-                       Attr precision) {
+// XLA multiplies a batch of matrices only as "bmk,bkn->bmn". This counts the elements that it
+// transposes for that, with the given operand on the left.
+static int64_t transposed_elements(Builder *b, const Equation *equation, const Value *operands,
+                                   int left) {
+  const char *terms[] = {equation->inputs[left], equation->inputs[!left], equation->output};
+  Term batch = "", summed = "", own[2] = {"", ""}, wanted[3];
+  for (const char *letter = terms[0]; *letter; letter++)
+    term_append(!term_has(terms[1], *letter)  ? own[0]
+                : term_has(terms[2], *letter) ? batch
+                                              : summed,
+                *letter);
+  for (const char *letter = terms[1]; *letter; letter++)
+    if (!term_has(terms[0], *letter))
+      term_append(own[1], *letter);
+  g_snprintf(wanted[0], sizeof(Term), "%s%s%s", batch, own[0], summed);
+  g_snprintf(wanted[1], sizeof(Term), "%s%s%s", batch, summed, own[1]);
+  dot_term(terms[0], terms[1], terms[2], wanted[2]);
+  int64_t count = 0;
+  // A single product reads its operands either way.
+  for (int i = *batch ? 0 : 2; i < 3; i++) {
+    Shape shape = term_shape(b->program, equation, operands, terms[i], SHARDC_F32);
+    count += g_str_equal(terms[i], wanted[i]) ? 0 : shape_elements(&shape);
+  }
+  return count;
+}
+
+static Value build_plain_dot(Builder *b, const Equation *equation, const Value *operands,
+                             DType type, Attr precision) {
   Term term;
-  dot_term(equation->inputs[1], equation->inputs[0], equation->output, term);
-  int left = g_str_equal(term, equation->output); // with the operands swapped, if that fits
+  int left =
+      transposed_elements(b, equation, operands, 1) < transposed_elements(b, equation, operands, 0);
   const char *terms[] = {equation->inputs[left], equation->inputs[!left]};
   dot_term(terms[0], terms[1], equation->output, term);
   Ints batching[2] = {0}, contracting[2] = {0};
@@ -51,6 +77,43 @@ static Value build_dot(Builder *b, const Equation *equation, const Value *operan
                         term_shape(b->program, equation, operands, term, type),
                         ATTRS({"dot_dimension_numbers", numbers}, precision));
   return build_aligned(b, dot, term, equation->output);
+}
+
+// Whether every term has either the two letters in a row, or neither of them.
+static bool always_adjoin(const Equation *equation, char first, char second) {
+  const char *terms[] = {equation->inputs[0], equation->inputs[1], equation->output};
+  for (int i = 0; i < 3; i++) {
+    int dim = term_find(terms[i], first);
+    if (dim < 0 ? term_has(terms[i], second) : terms[i][dim + 1] != second)
+      return false;
+  }
+  return true;
+}
+
+// Dimensions that always adjoin become one, so a weight's gradient "bsi,bso->io" is "bi,bo->io".
+// XLA's CPU back end would transpose an operand before it merges them, in a slow loop.
+static Value build_dot(Builder *b, const Equation *equation, const Value *operands, DType type,
+                       Attr precision) {
+  Equation merged = {2};
+  Value matrices[2];
+  for (int side = 0; side < 2; side++) {
+    const char *term = equation->inputs[side];
+    Shape apart = shape_of(b->program, operands[side]), shape = {apart.type};
+    for (int dim = 0; dim < apart.rank; dim++) {
+      if (dim > 0 && always_adjoin(equation, term[dim - 1], term[dim])) {
+        shape.dims[shape.rank - 1] *= apart.dims[dim];
+      } else {
+        shape = shape_appended(shape, apart.dims[dim]);
+        term_append(merged.inputs[side], term[dim]);
+      }
+    }
+    matrices[side] = build_reshape(b, operands[side], shape);
+  }
+  for (const char *letter = equation->output; *letter; letter++)
+    if (term_has(merged.inputs[0], *letter) || term_has(merged.inputs[1], *letter))
+      term_append(merged.output, *letter);
+  return build_reshape(b, build_plain_dot(b, &merged, matrices, type, precision),
+                       term_shape(b->program, equation, operands, equation->output, type));
 }
 
 bool spell_einsum(Builder *b, Op op, Value *results) {

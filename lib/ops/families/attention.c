@@ -586,8 +586,20 @@ static Value plain_softmax(Builder *b, Value x, int dim) {
   return over(b, powers, build_reduce(b, "sum", powers, 1U << dim, true));
 }
 
+// The op's equation, with the letters that the keys share first in the output: "bqhd" becomes
+// "bhqd". Scores in that order are a batch of matrices, which a product takes as they are.
+static Equation with_heads_first(const Equation *given) {
+  Equation e = *given;
+  *e.output = '\0';
+  for (const char *letter = given->output; *letter; letter++)
+    if (term_has(e.inputs[KEY], *letter))
+      term_append(e.output, *letter);
+  term_extend(e.output, given->output);
+  return e;
+}
+
 static void build_decomposed(Builder *b, Op op, Value held, Value *results) {
-  Equation e = equation_of(op);
+  Equation given = equation_of(op), e = with_heads_first(&given);
   Term term;
   score_term(&e, term);
   Value replaced, scores = without_padding(b, all_scores(b, op, &e, term, &replaced), held);
@@ -607,10 +619,12 @@ static void build_decomposed(Builder *b, Op op, Value held, Value *results) {
                        : over(b, values, sum);
   results[0] = build_cast(b, values, dtype_of(result(op, 0)));
   results[1] = build_lse_record(b, max, build_unary(b, OP_LOG, sum));
+  for (int i = 0; i < 2; i++)
+    results[i] = build_aligned(b, results[i], e.output, given.output);
 }
 
 static void build_decomposed_backward(Builder *b, Op op, Value held, Value *results) {
-  Equation e = equation_of(op);
+  Equation given = equation_of(op), e = with_heads_first(&given);
   Term term;
   score_term(&e, term);
   Value replaced, scores = without_padding(b, all_scores(b, op, &e, term, &replaced), held),
@@ -618,13 +632,15 @@ static void build_decomposed_backward(Builder *b, Op op, Value held, Value *resu
   for (int i = QUERY; i <= VALUE; i++)
     in[i] = operand(op, i);
   int count = operand_count(op);
-  Value dy = operand(op, count + OUTPUT_GRADIENT);
+  Value dy = build_aligned(b, operand(op, count + OUTPUT_GRADIENT), given.output, e.output);
+  Value y = build_aligned(b, operand(op, count + SAVED_OUTPUT), given.output, e.output);
+  Value lse = build_aligned(b, operand(op, count + SAVED_LSE), given.output, e.output);
   // The exponentials are those of the forward op, so an engine that merges equal ops keeps them.
   Value max = shifting_max(b, scores, rank_of(scores) - 1);
   Value powers = build_unary(b, OP_EXP, minus(b, scores, finite_or_zero(b, max)));
-  Value share = build_unary(b, OP_EXP, build_minus_lse(b, max, operand(op, count + SAVED_LSE)));
+  Value share = build_unary(b, OP_EXP, build_minus_lse(b, max, lse));
   share = dropped_where(b, compared(b, max, "eq", -INFINITY), share);
-  Value products = times(b, widened(b, dy), widened(b, operand(op, count + SAVED_OUTPUT)));
+  Value products = times(b, widened(b, dy), widened(b, y));
   Value slope = minus(b, pairwise(b, op, dy, e.output, in[VALUE], e.inputs[VALUE], term),
                       build_reduce(b, "sum", products, 1U << (rank_of(dy) - 1), true));
   // The weights are powers * share. Moving the share to the other factors spares a matrix, except

@@ -1,11 +1,12 @@
 # REQUIRES: torch
 # RUN: rm -rf %t && %python %s %t | FileCheck %s
 
+import copy
 import warnings
 
 import shardc
 import torch
-from parallel_checks import agree, make_mesh, on_ranks, twins
+from parallel_checks import agree, gradients, make_mesh, on_ranks, twins
 from pytorch_checks import load, refused, scratch
 from torch import nn
 
@@ -100,6 +101,29 @@ def main():
     # CHECK-NEXT: object: an argument is a object, which cannot be traced
     # CHECK-NEXT: twice: the model is already parallelized
     # CHECK-NEXT: new parameter: layer.bias is not a DTensor
+
+    hooked, reference = copy.deepcopy(start), copy.deepcopy(start)
+    for m in (hooked, reference):
+        m.layer.weight.register_hook(lambda gradient: 3 * gradient)
+        m.layer.bias.register_post_accumulate_grad_hook(lambda bias: setattr(bias, "grad", None))
+    shardc.parallelize(hooked, (x,), mesh=mesh, shardings=ROWS)
+    for m in (hooked, reference):
+        m(x).backward()
+    agree("earlier hooks", gradients(hooked), gradients(reference))
+    # CHECK-NEXT: earlier hooks: ok
+
+    hooked.offsets = hooked.offsets + rank
+    refused("attribute of each rank", copy.deepcopy(hooked), x)
+    aliased = copy.deepcopy(start)
+    aliased.offsets = aliased.layer.weight.detach()[:, 0]
+    refused("view of a parameter", shardc.parallelize, aliased, (x,), mesh=mesh, shardings=ROWS)
+    aliased.offsets, old_bias = torch.zeros(6), aliased.layer.bias
+    shardc.parallelize(aliased, (x,), mesh=mesh, shardings=ROWS)
+    aliased.layer.register_forward_hook(lambda _m, _x, y: y + old_bias)
+    refused("replaced parameter", torch.no_grad()(aliased), x)
+    # CHECK-NEXT: attribute of each rank: the tensor offsets differs between the ranks
+    # CHECK-NEXT: view of a parameter: the model reads layer.weight through another reference
+    # CHECK-NEXT: replaced parameter: the model reads layer.bias through another reference
 
     refused("pattern", shardc.parallelize, plain, (x,), mesh=mesh, shardings={"none": ()})
     refused("axis", shardc.parallelize, plain, (x,), mesh=mesh, fsdp="dp")

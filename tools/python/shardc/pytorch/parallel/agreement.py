@@ -16,7 +16,7 @@ from . import tensors
 from .call import ModuleCall
 from .plans import Plans
 
-SAMPLES = 64  # of each input
+SAMPLES = 64  # of each tensor
 # Each rank may have computed an input by itself, and rounded differently.
 FLOAT_TOLERANCE = 0.02
 
@@ -53,16 +53,27 @@ def _check_call(plans: Plans, call: ModuleCall) -> None:
             " shapes"
         )
     for argument in plans.traced.arguments:
-        x = call.leaves[argument.source] if isinstance(argument.source, int) else None
-        if x is not None and not isinstance(x, DTensor) and not x.is_meta and x.numel():
-            # The step is odd, so that the samples do not all fall into one column.
-            samples = x.detach().reshape(-1)[:: x.numel() // SAMPLES | 1].float().nan_to_num()
-            spread, largest = _spread(samples, mesh), _largest(samples.abs().max(), mesh)
-            if (spread > FLOAT_TOLERANCE * largest * x.is_floating_point()).any():
-                raise Error(
-                    f"input {argument.name} differs between the ranks, but a plain tensor stands"
-                    " for a whole one: pass each rank's part as a DTensor, with DTensor.from_local"
-                )
+        source = argument.source
+        if isinstance(source, int) and _differs(call.leaves[source], mesh):
+            raise Error(
+                f"input {argument.name} differs between the ranks, but a plain tensor stands for a"
+                " whole one: pass each rank's part as a DTensor, with DTensor.from_local"
+            )
+        if torch.is_tensor(source) and _differs(source, mesh):
+            raise Error(
+                f"the tensor {argument.name} differs between the ranks: make it a buffer, which"
+                " gets the first rank's values"
+            )
+
+
+def _differs(x: torch.Tensor, mesh: DeviceMesh) -> bool:
+    """Whether a sample of a plain tensor differs between the ranks."""
+    if isinstance(x, DTensor) or x.is_meta or not x.numel():
+        return False
+    # The step is odd, so that the samples do not all fall into one column.
+    samples = x.detach().reshape(-1)[:: x.numel() // SAMPLES | 1].float().nan_to_num()
+    spread, largest = _spread(samples, mesh), _largest(samples.abs().max(), mesh)
+    return bool((spread > FLOAT_TOLERANCE * largest * x.is_floating_point()).any())
 
 
 def _largest(x: torch.Tensor, mesh: DeviceMesh, axes: Sequence[int] = ()) -> torch.Tensor:

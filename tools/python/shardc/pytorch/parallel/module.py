@@ -24,6 +24,7 @@ from ..tracing import refuse_lazy
 from . import agreement, placing, step
 from .call import ModuleCall
 from .isolation import refuse_global_hooks
+from .originals import Originals
 from .plans import Plans
 from .settings import Settings
 from .traced import TracedCall
@@ -56,15 +57,17 @@ class CachedTrace:
 class ParallelState:
     """What a parallelized module holds: its settings, its first `forward`, and its traces."""
 
-    def __init__(self, settings: Settings, forward: Callable[..., Any]) -> None:
-        self.settings, self.forward = settings, forward
+    def __init__(
+        self, settings: Settings, forward: Callable[..., Any], originals: Originals
+    ) -> None:
+        self.settings, self.forward, self.originals = settings, forward, originals
         self.signature = inspect.signature(forward)
         self._traces: list[CachedTrace] = []  # the most recently used first
         self._count = 0
         self.ranks_agree = False
 
     def __deepcopy__(self, memo: Any) -> "ParallelState":
-        return ParallelState(self.settings, copy.deepcopy(self.forward, memo))
+        return ParallelState(self.settings, copy.deepcopy(self.forward, memo), self.originals)
 
     def call(
         self, module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -98,7 +101,10 @@ class ParallelState:
                     " add or replace parameters before parallelize"
                 )
         with self.untouched(module):
-            plans = Plans(TracedCall(module, call, self.settings, places_parameters=False))
+            traced = TracedCall(
+                module, call, self.settings, self.originals, places_parameters=False
+            )
+            plans = Plans(traced)
             self.remember(module, call, plans)
         return plans
 
@@ -139,11 +145,11 @@ def parallelize_module(
             raise Error(f"{name or 'the model'} is compiled: call torch.compile after parallelize")
     refuse_lazy(module)
     placing.warn_of_optimizers(module)
-    state = ParallelState(settings, module.forward)
+    state = ParallelState(settings, module.forward, Originals(module))
     with state.untouched(module):
-        traced = TracedCall(
-            module, state.call(module, args, kwargs), settings, places_parameters=True
-        )
+        call = state.call(module, args, kwargs)
+        traced = TracedCall(module, call, settings, state.originals, places_parameters=True)
+        del call  # It holds the whole parameters, which are freed one by one.
         annotations = placing.annotations(module, traced)
         plans = Plans(traced)
         placing.distribute(module, plans, annotations)

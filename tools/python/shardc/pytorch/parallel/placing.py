@@ -8,6 +8,7 @@ import torch
 
 from ...spmd.sharding import OPEN, Sharding
 from .. import dtensor, store
+from ..autograd import HOOK_TABLES
 from ..engine.ports import Port, placed
 from . import replaced, tensors
 from .call import stored_tensors
@@ -87,6 +88,9 @@ def distribute(
         if isinstance(old, torch.nn.Parameter):
             new = torch.nn.Parameter(tensors.distributed(old, port, mesh), old.requires_grad)
             vars(new).update(vars(old))
+            for table in HOOK_TABLES:  # They share the table, so a hook's handle still removes it.
+                if hooks := getattr(old, table, None):
+                    setattr(new, table, hooks)
             replaced.mark(old, names[0])
         elif not tensors.is_whole(port.placements, mesh) or dtensor.is_distributed(old):
             new = tensors.distributed(old, port, mesh)

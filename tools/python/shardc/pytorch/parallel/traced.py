@@ -24,6 +24,7 @@ from ..translate import Refusals, Translator
 from . import tensors
 from .call import ModuleCall
 from .isolation import apart_from_the_caller, trace_call
+from .originals import Originals
 from .settings import Settings
 
 
@@ -53,7 +54,12 @@ class TracedCall:
     """
 
     def __init__(
-        self, module: torch.nn.Module, call: ModuleCall, settings: Settings, places_parameters: bool
+        self,
+        module: torch.nn.Module,
+        call: ModuleCall,
+        settings: Settings,
+        originals: Originals,
+        places_parameters: bool,
     ) -> None:
         self.b, self.settings, self._places_parameters = Builder(), settings, places_parameters
         self.patterns = Patterns(settings.shardings, settings.axes)
@@ -63,6 +69,7 @@ class TracedCall:
         with apart_from_the_caller(call):
             store = Store(module)
             traced = trace_call(module, call, store, tensors.tracing_device(settings.mesh))
+            originals.refuse_reads(traced, call)
             with progress.step("Translating forward"):
                 self._translate(traced, call, store)
         self._structure = traced.program.call_spec.out_spec

@@ -1,8 +1,6 @@
 # REQUIRES: torch
 # RUN: rm -rf %t && %python %s %t | FileCheck %s
 
-import warnings
-
 import shardc
 import torch
 from parallel_checks import make_mesh, on_ranks
@@ -17,7 +15,7 @@ def main():
     def parallelize(model, args=(x,), fsdp="dp", **options):
         return shardc.parallelize(model, args, mesh=mesh, fsdp=fsdp, **options)
 
-    model, other = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)
+    model = torch.nn.Linear(4, 4)
     refused("batch", lambda: parallelize(model, {"input": x}))
     refused("flag", lambda: parallelize(model, fsdp=True))
     refused("link", lambda: parallelize(model, links={"dp": 12.5}))
@@ -27,13 +25,8 @@ def main():
     # CHECK-NEXT: link: links gives each axis a latency {{.*}}, not {'dp': 12.5}
     # CHECK-NEXT: name: {{.*}} 'wieght': the nearest names are ['weight',
 
-    _early = torch.optim.SGD(model.parameters())
-    for module in (other, model):
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            parallelize(module, shardings={"result0": (None, None)})
-        print([str(w.message) for w in caught if "optimizer" in str(w.message)], type(module(x)))
-    # CHECK-NEXT: [] <class 'torch.Tensor'>
-    # CHECK-NEXT: an optimizer (SGD) holds weight, {{.*}} make the optimizer after parallelize
+    print(type(parallelize(model, shardings={"result0": (None, None)})(x)))
+    # CHECK-NEXT: <class 'torch.Tensor'>
 
 
 on_ranks(2, main)

@@ -6,7 +6,7 @@ isolation.py  traces one call
 traced.py     translates it
 plans.py      the programs of a traced call, one for each set of outputs with a gradient
 placing.py    distributes the parameters as the first of them says
-originals.py  refuses a call that still reads the parameters from before
+replaced.py   refuses to use the parameters from before
 agreement.py  sees to it that the ranks start alike
 step.py       runs them under autograd
 deferred.py   logits beside a loss, which are computed only if they are read

@@ -24,8 +24,8 @@ from ..tracing import refuse_lazy
 from . import agreement, placing, step
 from .call import ModuleCall
 from .isolation import refuse_global_hooks
-from .originals import Originals
 from .plans import Plans
+from .replaced import Originals
 from .settings import Settings
 from .traced import TracedCall
 
@@ -144,7 +144,6 @@ def parallelize_module(
         if isinstance(part, torch._dynamo.OptimizedModule):
             raise Error(f"{name or 'the model'} is compiled: call torch.compile after parallelize")
     refuse_lazy(module)
-    placing.warn_of_optimizers(module)
     state = ParallelState(settings, module.forward, Originals(module))
     with state.untouched(module):
         call = state.call(module, args, kwargs)

@@ -1,6 +1,5 @@
 """Puts a module's parameters and buffers where the first plan wants them."""
 
-import gc
 import warnings
 from collections.abc import Hashable
 
@@ -43,23 +42,6 @@ def _warn_of_idle_axes(traced: TracedCall) -> None:
                 f" data_parallel={axis!r} or fsdp={axis!r}",
                 stacklevel=1,
             )
-
-
-def warn_of_optimizers(module: torch.nn.Module) -> None:
-    """One that was made earlier keeps the old parameters, and silently trains nothing.
-
-    PyTorch has no list of its optimizers, so the garbage collector finds them.
-    """
-    names = {id(x): name for name, x in module.named_parameters()}
-    for found in (x for x in gc.get_objects() if issubclass(type(x), torch.optim.Optimizer)):
-        held = (x for group in vars(found).get("param_groups", ()) for x in group["params"])
-        if name := next((names[id(x)] for x in held if id(x) in names), None):
-            warnings.warn(
-                f"an optimizer ({type(found).__name__}) holds {name}, which parallelize replaces,"
-                " so it will not train the model: make the optimizer after parallelize",
-                stacklevel=1,
-            )
-            return
 
 
 def distribute(

@@ -1,6 +1,7 @@
-"""Refuses to step an optimizer that holds parameters from before `parallelize`.
+"""Refuses to use the parameters from before `parallelize`, which DTensors have replaced.
 
-They get no gradients, so the optimizer would skip them all, and the model would never learn.
+An optimizer that holds them would skip them all, since they get no gradients. A model that holds
+one in a list, in a closure or as a view would go on reading its first values.
 """
 
 import functools
@@ -11,6 +12,9 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ...errors import Error
+from .. import trace
+from . import tensors
+from .call import ModuleCall
 
 _names = WeakIdKeyDictionary()  # of the replaced parameters that are still alive
 
@@ -34,4 +38,24 @@ def _refuse_replaced(optimizer: torch.optim.Optimizer, _args: Any, _kwargs: Any)
                 raise Error(
                     f"the optimizer holds {_names[parameter]} from before parallelize,"
                     " which replaced it: make the optimizer after parallelize"
+                )
+
+
+class Originals:
+    """One module's parameters, known by their memory so that views of them are found too."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self._names = WeakIdKeyDictionary()
+        for name, x in module.named_parameters():
+            self._names[tensors.local(x).untyped_storage()] = name
+
+    def refuse_reads(self, traced: trace.Trace, call: ModuleCall) -> None:
+        for path in (traced.stored[node] for node in traced.used):
+            x = traced.program.constants.get(path)
+            if path in call.stored or not torch.is_tensor(x) or x.layout != torch.strided:
+                continue
+            if name := self._names.get(tensors.local(x).untyped_storage()):
+                raise Error(
+                    f"the model reads {name} through another reference or a view, which would"
+                    " keep the values from before parallelize: read it from its module in each call"
                 )

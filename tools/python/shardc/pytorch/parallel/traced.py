@@ -24,7 +24,7 @@ from ..translate import Refusals, Translator
 from . import tensors
 from .call import ModuleCall
 from .isolation import apart_from_the_caller, trace_call
-from .originals import Originals
+from .replaced import Originals
 from .settings import Settings
 
 

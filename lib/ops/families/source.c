@@ -96,24 +96,31 @@ static Value fold_down(Builder *b, Value x, int shift) {
   return build_binary(b, OP_XOR, x, with_integer(b, OP_SHIFT_RIGHT, x, shift));
 }
 
-// SplitMix64: element `index` of the sequence that starts at `state`.
-static Value split_mix(Builder *b, Value state, Value index) {
-  Value x = with_integer(b, OP_MUL, with_integer(b, OP_ADD, index, 1), (int64_t)0x9e3779b97f4a7c15);
-  x = with_integer(b, OP_MUL, fold_down(b, plus(b, state, x), 30), (int64_t)0xbf58476d1ce4e5b9);
-  x = with_integer(b, OP_MUL, fold_down(b, x, 27), (int64_t)0x94d049bb133111eb);
-  return fold_down(b, x, 31);
+// Element n of SplitMix64's sequence is fold_down(scrambled(state + (n + 1) * STATE_STEP), 31).
+static const int64_t STATE_STEP = (int64_t)0x9e3779b97f4a7c15;
+
+static Value scrambled(Builder *b, Value x) {
+  x = with_integer(b, OP_MUL, fold_down(b, x, 30), (int64_t)0xbf58476d1ce4e5b9);
+  return with_integer(b, OP_MUL, fold_down(b, x, 27), (int64_t)0x94d049bb133111eb);
 }
 
+// An engine that runs op by op pays for each op of the full shape. So the states are summed one
+// dimension at a time, and the last fold, which leaves the top bits as they are, is left out.
 static bool expand_random(Builder *b, Op op, Value *results) {
   Shape shape = shape_retyped(result_shape(b, op, 0), SHARDC_I64);
-  Value index = build_integer(b, SHARDC_I64, 0);
+  Value step = build_integer(b, SHARDC_I64, STATE_STEP), steps[MAX_RANK];
+  Value stream = times(
+      b, with_integer(b, OP_ADD, build_integer(b, SHARDC_I64, attr_int(op, "stream", 0)), 1), step);
+  Value state = plus(b, fold_down(b, scrambled(b, plus(b, operand(op, 0), stream)), 31), step);
+  for (int dim = shape.rank - 1; dim >= 0; dim--)
+    steps[dim] = dim == shape.rank - 1
+                     ? step
+                     : times(b, steps[dim + 1], build_size(b, SHARDC_I64, shape.dims[dim + 1]));
   for (int dim = 0; dim < shape.rank; dim++) {
-    index = times(b, index, build_size(b, SHARDC_I64, shape.dims[dim]));
-    index = plus(b, index, build_iota(b, shape_reduced(shape, ~(1U << dim), true), dim));
+    Value index = build_iota(b, shape_reduced(shape, ~(1U << dim), true), dim);
+    state = plus(b, state, times(b, index, steps[dim]));
   }
-  Value stream = build_integer(b, SHARDC_I64, attr_int(op, "stream", 0));
-  Value bits = split_mix(b, split_mix(b, operand(op, 0), stream), index);
-  Value top = build_cast(b, with_integer(b, OP_SHIFT_RIGHT, bits, 40), SHARDC_I32);
+  Value top = build_cast(b, with_integer(b, OP_SHIFT_RIGHT, scrambled(b, state), 40), SHARDC_I32);
   results[0] = build_with_scalar(b, OP_MUL, widened(b, top), 0x1p-24);
   return true;
 }

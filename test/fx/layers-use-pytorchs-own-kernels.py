@@ -122,6 +122,14 @@ check(functools.partial(F.conv2d, dilation=2, padding=(0, 3)), [IMAGE, (6, 4, 3,
 check(functools.partial(F.conv2d, padding=(1, 0)), [IMAGE, (6, 4, 3, 1)], CONVOLUTION)
 check(lambda x, w: F.conv1d(F.pad(x, (3, 0)), w, groups=4), [(2, 4, 9), (4, 1, 4)], CONVOLUTION)
 
+POOL = "max_pool2d_with_indices max_pool2d_with_indices_backward"
+check(lambda x: F.max_pool2d(x, 3, 2, 1), [IMAGE], POOL, compiles=True)
+check(lambda x: F.max_pool2d(x.relu(), 2), [(2, 4, 6, 8)], POOL)  # with ties
+check(lambda x: F.max_pool2d(x, (2, 3)), [IMAGE], POOL)
+check(lambda x: F.max_pool2d(x, (3, 2), (1, 2), (0, 1)), [IMAGE], POOL)
+check(lambda x: F.max_pool2d(x, 3, 2, ceil_mode=True), [IMAGE], POOL)
+check(lambda x: F.max_pool2d(F.pad(x, (1, 1, 1, 1)), 3, 2), [IMAGE], POOL)
+
 CPU, FLASH, EFFICIENT = (
     f"_scaled_dot_product_{name} _scaled_dot_product_{name}_backward"
     for name in ("flash_attention_for_cpu", "flash_attention", "efficient_attention")

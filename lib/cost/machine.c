@@ -14,9 +14,9 @@ static const Machine machines[] = {
                     .repeated_work_factor = 1,
                     .extra_launch_bytes = G_MAXFLOAT,
                     .links = {{2e-6, 4e9}}},
-    // A GPU with NVLink. Only large products of narrow floats reach its rate, so a byte that is
-    // sent
-    // buys just 10 repeated operations. A launch takes as long as 250 kB do between hosts.
+    // A GPU with NVLink. Only large products of narrow floats reach its rate, so sending a byte
+    // is priced like just 10 repeated operations. Between hosts, a launch takes as long as sending
+    // 250 kB.
     [TARGET_CUDA] = {.flops_per_second = 400e12,
                      .memory_bytes_per_second = 2e12,
                      .memory_bytes = 80e9,

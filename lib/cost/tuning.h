@@ -147,6 +147,12 @@ enum { ENOUGH_ROW_RESULTS = 128, ENOUGH_COLUMN_RESULTS = 1 << 17, FEWEST_BLOCKS 
 // unless they are more than this. It then takes a detour with few launches and more bytes.
 #define MOST_PERMUTE_ROUNDS threshold("permute_rounds", 8)
 
+// ---- --spmd-export-stablehlo
+
+// A matrix product of at most SPLIT_PRODUCT_ELEMENTS is stored whole if it waits for a user beyond
+// NEAR_PRODUCTS others. That may take one more kernel. A larger one fills a GPU without a split.
+enum { SPLIT_PRODUCT_ELEMENTS = 1 << 19, NEAR_PRODUCTS = 8 };
+
 // ---- --memory-limit
 
 // The share of the memory price that a value pays if it is dead at the peak. At 0, the plan could

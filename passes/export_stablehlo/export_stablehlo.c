@@ -118,6 +118,8 @@ bool export_stablehlo(Program *program, const Options *options) {
     if (!op_block(function, 0).ptr)
       continue;
     separate_repeated_gathers(program, op_block(function, 0));
+    if (options->target == TARGET_CUDA)
+      finish_kept_products(program, op_block(function, 0));
     export_ports(program, function, SIDE_ARGUMENT);
     export_ports(program, function, SIDE_RESULT);
     pack_arguments(program, function);

@@ -77,6 +77,10 @@ void pack_arguments(Program *program, Op function);
 void unpack_results(Program *program, Op function);
 const Layout *carried_port_layout(Program *program, Op function, Side side, int index);
 
+// kept_products.c
+
+void finish_kept_products(Program *program, MlirBlock block);
+
 // regather.c
 
 void separate_repeated_gathers(Program *program, MlirBlock block);

@@ -1,6 +1,7 @@
 #include "lib/cost/machine.h"
 
 #include "lib/cost/tuning.h"
+#include "lib/sharding/host.h"
 #include "lib/sharding/notation.h"
 
 #include <math.h>
@@ -60,6 +61,10 @@ bool machine_init(Machine *machine, const Program *program, const Options *optio
 bool machine_init_for_planning(Machine *machine, const Program *program, const Options *options) {
   *machine = machines[options->target];
   Interconnect *link = &machine->links[0];
+  Host host = program_host(program);
+  machine->permute_rounds = host == HOST_NONE ? 0 : (int)MAX(1, MOST_PERMUTE_ROUNDS);
+  if (host == HOST_PYTORCH)
+    machine->extra_launch_bytes = MAX(machine->extra_launch_bytes, PYTORCH_LAUNCH_BYTES);
   machine->flops_per_second /= machine->repeated_work_factor;
   machine->memory_bytes_per_second = PLANNED_TOUCHES_PER_BYTE * link->bytes_per_second;
   link->latency_seconds =

@@ -17,6 +17,9 @@ typedef struct {
   double repeated_work_factor;
   // The bytes that a collective must save to be worth a launch beyond the baseline plan's.
   double extra_launch_bytes;
+  // The most permutes by which an engine sends a rank's blocks one by one. 0 for our runtime, whose
+  // permute is one launch.
+  int permute_rounds;
   Interconnect links[MAX_MESH_AXES]; // between the ranks along each mesh axis
 } Machine;
 

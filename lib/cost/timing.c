@@ -14,6 +14,13 @@ double transfer_seconds(const Machine *machine, unsigned mesh_axes, double bytes
   return seconds;
 }
 
+int step_launches(const Machine *machine, const RouteStep *step) {
+  if (step->kind != OP_PERMUTE || !machine->permute_rounds)
+    return step->kind != OP_LOCAL_SLICE;
+  // Beyond the rounds, an all-to-all and one permute move the blocks. An all-gather shares them.
+  return (step->blocks <= machine->permute_rounds ? step->blocks : 2) + step->is_shared;
+}
+
 Route find_route(Program *program, const Machine *machine, const Layout *from, const Layout *to) {
   if (!route_exists(from, to))
     return (Route){.seconds = IMPOSSIBLE_SECONDS};

@@ -21,3 +21,6 @@ Route find_route(Program *program, const Machine *machine, const Layout *from, c
 double compute_seconds(Program *program, const Machine *machine, Op op);
 // An upper bound: the bytes that a ring sends on a very large group.
 double collective_seconds(Program *program, const Machine *machine, Op op);
+
+// The launches of a step. On XLA and PyTorch a permute may take several: see --spmd-localize.
+int step_launches(const Machine *machine, const RouteStep *step);

@@ -44,6 +44,9 @@ enum { ASSUMED_TRIPS = 8, MAX_REPEATS = 1000000, MAX_CALLS = 256 };
 #define SCATTER_PENALTY_SHARE 0.5
 // The launches that a cheaper plan may take beyond the baseline's.
 enum { SPARE_LAUNCHES = 1 };
+// PyTorch starts each collective from Python, so an extra launch must save at least these bytes.
+// They take 40 microseconds between hosts.
+#define PYTORCH_LAUNCH_BYTES 2e6
 // Savings, as shares of the cheapest plan's time in collectives. A slight one is not worth a
 // further search, and a decisive one is taken however many launches it needs.
 #define SLIGHT_SAVING 0.02

@@ -66,8 +66,10 @@ Cost edge_cost(const CostModel *model, const Layout *from, const Layout *to, boo
   if (bytes > (double)model->keep_budget && bytes > typical_bytes(model->program, from))
     cost *= OVERSIZED_GATHER_FACTOR;
   cost += STEP_TOUCHES * (bytes + 1) * route.count / model->machine.memory_bytes_per_second;
-  return (Cost){cost + (is_strict && route.exchanges ? CONFLICT_SECONDS : 0),
-                route.count - count_steps(&route, OP_LOCAL_SLICE),
+  int launches = 0;
+  for (int i = 0; i < route.count; i++)
+    launches += step_launches(&model->machine, &route.steps[i]);
+  return (Cost){cost + (is_strict && route.exchanges ? CONFLICT_SECONDS : 0), launches,
                 (int16_t)count_steps(&route, OP_ALL_REDUCE),
                 (int16_t)count_steps(&route, OP_REDUCE_SCATTER)};
 }

@@ -62,11 +62,12 @@ Traffic estimate_traffic(const Graph *graph, const CostModel *model) {
     for (const RouteStep *step = route.steps; step < route.steps + route.count; step++) {
       if (step->kind == OP_LOCAL_SLICE)
         continue;
-      double launches = edge->repeats;
+      int each = step_launches(&model->machine, step);
+      double times = edge->repeats;
       if (!edge->is_blocking && will_be_grouped(model, step->kind, step->layout))
-        launches = g_hash_table_add(groups, GUINT_TO_POINTER(group_key(step->kind, step->axes)));
-      traffic.launches += launches;
-      traffic.baseline_launches += step->kind == OP_ALL_REDUCE ? launches : edge->repeats;
+        times = g_hash_table_add(groups, GUINT_TO_POINTER(group_key(step->kind, step->axes)));
+      traffic.launches += each * times;
+      traffic.baseline_launches += each * (step->kind == OP_ALL_REDUCE ? times : edge->repeats);
     }
   }
   return traffic;

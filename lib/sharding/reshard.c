@@ -248,6 +248,40 @@ static void reduce_to(RouteBuilder *b, OpKind kind, const Layout *layout) {
            kind == OP_ALL_REDUCE ? all_reduce_bytes(bytes, ranks) : bytes * (ranks - 1));
 }
 
+// The values that the digits take together, without those whose places `others` fix too.
+static int unmatched_values(const Digits *digits, const Digits *others) {
+  int values = 1;
+  for (int i = 0; i < digits->count; i++) {
+    bool is_matched = false;
+    for (int j = 0; j < others->count; j++)
+      is_matched |= same_place(&digits->at[i], &others->at[j]);
+    values *= is_matched ? 1 : digits->at[i].axis.size;
+  }
+  return values;
+}
+
+static int ranks_within(const Mesh *mesh, const AxisList *axes, unsigned mesh_axes) {
+  int ranks = 1;
+  for (int i = 0; i < axes->count; i++)
+    ranks *= mesh_axes >> mesh_axis_of(mesh, axes->axes[i]) & 1 ? axes->axes[i].size : 1;
+  return ranks;
+}
+
+// A rank cuts its share into the blocks that the new layout tells apart. Ranks with the same
+// share send different ones.
+static void count_blocks(const Mesh *mesh, const Layout *from, const Change *change,
+                         RouteStep *permute) {
+  int copies = 1;
+  for (int i = 0; i < mesh->count; i++)
+    copies *= permute->axes >> i & 1 ? mesh->axes[i].size : 1;
+  copies /= ranks_within(mesh, &from->pending, permute->axes);
+  for (int dim = 0; dim < from->rank; dim++)
+    for (int i = 0; i < from->dims[dim]->count; i++)
+      copies /= ranks_within(mesh, &from->dims[dim]->parts[i].axes, permute->axes);
+  permute->blocks = MAX(1, unmatched_values(&change->gained, &change->lost) / copies);
+  permute->is_shared = unmatched_values(&change->lost, &change->gained) > permute->blocks;
+}
+
 static void exchange_to(RouteBuilder *b, const Layout *to) {
   Program *program = b->program;
   slice_toward(b, to);
@@ -256,9 +290,13 @@ static void exchange_to(RouteBuilder *b, const Layout *to) {
     double kept = has_collision(&change) ? 0 : 1;
     for (int i = 0; i < change.lost.count; i++)
       kept /= change.lost.at[i].axis.size;
+    const Layout *from = b->at;
     add_step(b, exchange_kind(&program->mesh, &change),
              layout_with_pending(program, to, b->at->combiner, &b->at->pending),
              exchange_axes(&program->mesh, &change), typical_bytes(program, to) * (1 - kept));
+    RouteStep *step = &b->route.steps[b->route.count - 1];
+    if (step->kind == OP_PERMUTE)
+      count_blocks(&program->mesh, from, &change, step);
     b->route.exchanges = true;
   }
   add_step(b, OP_LOCAL_SLICE, to, 0, 0);

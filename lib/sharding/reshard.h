@@ -14,6 +14,8 @@ typedef struct {
   unsigned axes;        // of the mesh, that data crosses
   const Layout *layout; // after the step
   double sent_bytes;    // by one rank
+  int blocks;           // of a permute: the different blocks that a rank sends
+  bool is_shared;       // of a permute: whether several ranks need the same blocks
 } RouteStep;
 
 typedef struct {

@@ -52,8 +52,8 @@ static const Activation activations[] = {
      "",
      "dx",
      {"(mul (mul " ERF_CURVE " d) 0.5)",
-      "(mul (mul (mul (exp (neg (mul u u))) 1.1283791670955126) (mul d (mul x 0.5))) "
-      "0.7071067811865476)"}},
+      ("(mul (mul (mul (exp (neg (mul u u))) 1.1283791670955126) (mul d (mul x 0.5))) "
+       "0.7071067811865476)")}},
     {"aten.gelu_backward",
      "'approximate': 'tanh'",
      "dx",

@@ -186,8 +186,8 @@ Call *emit_reshape(CallListing *listing, Call *x, Shape shape) {
     return x;
   // A tensor is often flattened for several matmuls, which may take a copy.
   enum { RECENT_CALLS = 24 };
-  for (guint i = listing->calls->len; i-- > 0 && i + RECENT_CALLS > listing->calls->len;) {
-    Call *known = listing->calls->pdata[i];
+  for (guint age = 1; age < RECENT_CALLS && age <= listing->calls->len; age++) {
+    Call *known = listing->calls->pdata[listing->calls->len - age];
     if (g_str_equal(known->target, ".reshape") && input_of(known, 0) == x &&
         same_dims(&known->shape, &shape))
       return known;

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from parallel_checks import Traffic, agree, gradients, make_mesh, on_ranks, twins, whole
 from torch import nn
+from torch.distributed.tensor import distribute_tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 
@@ -55,9 +56,13 @@ def main():
 
     only_loss = shardc.parallelize(OnlyLoss(101), (ids,), mesh=mesh, shardings=VOCABULARY)
     print("as cheap as the loss alone:", costs(model) == costs(only_loss))
-    print(*(type(x).__name__ for x in model(ids)), model(ids)[0].placements)
+    print(*(type(x).__name__ for x in model(ids)))
+    print(model(distribute_tensor(ids, mesh))[0].placements)
+    agree("sum", *({"sum": torch.tensor(m(ids)[0].sum().item())} for m in (model, plain)))
     # CHECK-NEXT: as cheap as the loss alone: True
-    # CHECK-NEXT: DTensor NoneType Tensor (Shard(dim=2),)
+    # CHECK-NEXT: DeferredTensor NoneType Tensor
+    # CHECK-NEXT: (Shard(dim=2),)
+    # CHECK-NEXT: sum: ok
 
     # A rank's share of these logits would take 1 GiB.
     many = torch.zeros(4, 2048, dtype=torch.long)

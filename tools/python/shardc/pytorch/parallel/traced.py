@@ -111,9 +111,14 @@ class TracedCall:
         for node, update in traced.updates.items():
             arguments[node].update = values[update]
 
+        # Code that passes plain tensors expects plain ones back. On a sharded DTensor, its
+        # `.sum().item()` would silently give one rank's part.
+        is_plain = not any(map(dtensor.is_distributed, call.leaves))
         outputs: dict[Node, Output] = {}
         for name, node in traced.outputs.items():
             sharding = self.patterns.find([name], values[node].rank)
+            if sharding is None and is_plain:
+                sharding = ((),) * values[node].rank
             reached = traced.reached_by_gradient(node) if call.is_differentiated else []
             reaches = frozenset(arguments[x] for x in reached if x in arguments)
             outputs.setdefault(node, Output(name, values[node], sharding, reaches))

@@ -4,6 +4,7 @@
 import copy
 import warnings
 
+import numpy as np
 import shardc
 import torch
 from parallel_checks import agree, gradients, make_mesh, on_ranks, twins
@@ -17,8 +18,10 @@ class Scaled(nn.Module):
     def __init__(self):
         super().__init__()
         self.layer, self.scale, self.offsets = nn.Linear(4, 6), 1.0, torch.zeros(6)
+        self.table = np.ones(10_000)
 
     def forward(self, x, power=1):
+        x = x * float(self.table[-1])
         return ((self.layer(x) + self.offsets + SHIFT) ** power).sum() * self.scale
 
 
@@ -47,6 +50,7 @@ def main():
     check("attribute", lambda m: setattr(m, "scale", 3.0))
     check("tensor attribute", lambda m: m.offsets.data.add_(1))
     check("its memory", lambda m: setattr(m.offsets, "data", torch.arange(6.0)))
+    check("large array", lambda m: m.table.fill(0.5))
     check("argument", lambda m: None, power=2)
     check("hook", lambda m: m.layer.register_forward_hook(lambda _m, _x, y: -y))
     check("no hook", lambda m: None)
@@ -60,6 +64,7 @@ def main():
     # CHECK-NEXT: attribute: ok
     # CHECK-NEXT: tensor attribute: ok
     # CHECK-NEXT: its memory: ok
+    # CHECK-NEXT: large array: ok
     # CHECK-NEXT: argument: ok
     # CHECK-NEXT: hook: ok
     # CHECK-NEXT: no hook: ok

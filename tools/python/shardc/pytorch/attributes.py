@@ -20,9 +20,9 @@ ABSENT = object()
 # Stands for the key of a container that is compared and set as a whole, such as a list.
 WHOLE = object()
 SCALARS = (bool, int, float, str, bytes, np.generic, torch.dtype, torch.device, type(None))
-# Larger arrays are data, not counters, and would be slow to copy.
+# Outside the module, larger arrays are data, not counters, and would be slow to copy.
 MAX_ARRAY_BYTES = 1 << 16
-# Outside the module, a larger container is data too, and its items are not searched.
+# There, a larger container is data too, and its items are not searched.
 MAX_ITEMS = 1000
 
 
@@ -112,7 +112,8 @@ class Snapshot:
             if owner is not None or len(value) <= MAX_ITEMS:
                 yield from ((_child(path, index), x, owner) for index, x in enumerate(value))
         elif isinstance(value, np.ndarray):
-            if value.nbytes <= MAX_ARRAY_BYTES and not value.dtype.hasobject:
+            is_data = owner is None and value.nbytes > MAX_ARRAY_BYTES
+            if not is_data and not value.dtype.hasobject:
                 self._others.append((Slot(path, value, WHOLE, owner), value.tobytes()))
         elif isinstance(value, torch.Tensor) and owner is not None:
             self.tensors.append(value)

@@ -39,10 +39,12 @@ typedef struct {
 } Activation;
 
 #define ERF_CURVE "(add (erf u=(mul x 0.7071067811865476)) 1)"
+#define ERF_SLOPE "(mul (exp (neg (mul u u))) 1.1283791670955126)"
 #define TANH_CURVE                                                                                 \
   "(add t=(tanh (mul (add (mul (mul q=(mul x x) x) 0.044715) x) 0.7978845608028654)) 1)"
 
 // Gradients come first, since they contain parts of the functions.
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): the macros join their neighbouring strings.
 static const Activation activations[] = {
     {"aten.silu_backward",
      "",
@@ -52,8 +54,7 @@ static const Activation activations[] = {
      "",
      "dx",
      {"(mul (mul " ERF_CURVE " d) 0.5)",
-      ("(mul (mul (mul (exp (neg (mul u u))) 1.1283791670955126) (mul d (mul x 0.5))) "
-       "0.7071067811865476)")}},
+      "(mul (mul " ERF_SLOPE " (mul d (mul x 0.5))) 0.7071067811865476)"}},
     {"aten.gelu_backward",
      "'approximate': 'tanh'",
      "dx",
@@ -70,6 +71,7 @@ static const Activation activations[] = {
     {"aten.tanh_backward", "", "dy", {"(mul (sub 1 (mul y y)) d)"}},
     {".relu", "", "x", {"(where (le x 0) 0 x)"}},
 };
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 // Lists the terms of a tree of adds. Returns their number, which may exceed MOST_LEAVES.
 static int list_terms(Value value, bool is_root, Value *terms, int count) {

@@ -9,7 +9,9 @@ from jax import lax
 
 normal = np.random.default_rng(0).standard_normal
 x, w = normal((7, 11)), normal((11, 11))
-unit = np.concatenate([np.tanh(normal(40)), 1 - np.logspace(-15, -1, 30), [0, 1, -1]])
+# JAX 0.10's erf_inv rounds x * x, so near 1 it is a reference only where that loses nothing.
+near_one = 1 - 0.5 ** np.r_[1:27, 44:53]
+unit = np.concatenate([np.tanh(normal(40)), near_one, [0, 1, -1]])
 
 
 def loss(w, x):

@@ -34,4 +34,6 @@ for _ in range(3):
 
 if distributed.get_rank() == 0:
     print(*report, sep="\n")
+# PyTorch can abort if Python exits while a thread of gloo still holds the last tensor.
+distributed.barrier()
 distributed.destroy_process_group()

@@ -10,6 +10,7 @@
 #include "lib/cost/tuning.h"
 #include "lib/memory/storage.h"
 #include "lib/schedule/graph.h"
+#include "lib/schedule/wait.h"
 #include "passes/passes.h"
 
 enum { EARLIER = -1, LATER = 1 };
@@ -109,15 +110,6 @@ static void slide(const Overlapper *o, int start, int direction, double seconds)
 }
 
 // ---- Blocks
-
-static void build_wait(Program *program, Op launch) {
-  g_autofree Value *values = g_new(Value, result_count(launch));
-  int count = copy_results(launch, values);
-  Builder b = builder_after(program, launch);
-  Op wait = build_forwarding(&b, OP_WAIT, values, count, NO_ATTRS, 0);
-  for (int i = 0; i < count; i++)
-    route_uses_through(wait, i);
-}
 
 static void erase_wait(Op wait) {
   for (int i = 0; i < result_count(wait); i++)

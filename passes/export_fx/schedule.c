@@ -11,6 +11,7 @@
 // be far below the machine model's: only memory bounds how much is in flight.
 #include "lib/cost/tuning.h"
 #include "lib/schedule/graph.h"
+#include "lib/schedule/wait.h"
 #include "lib/sharding/values.h"
 #include "passes/export_fx/kernel_op.h"
 #include "passes/export_fx/steps.h"
@@ -134,13 +135,18 @@ static void launch_early(Scheduler *s) {
   }
 }
 
+static bool lacks_input(const OpNode *node) {
+  FOR_EACH_POINTER(OpNode, input, node->inputs) {
+    if (!is_scheduled(input))
+      return true;
+  }
+  return false;
+}
+
 // Schedules the ops that were put off and waited only for this node.
 static void release_users(Scheduler *s, const OpNode *node) {
   for (OpNode *user = (OpNode *)node + 1; user < s->cursor; user++) {
-    bool is_ready = !is_scheduled(user) && user->kind != OP_WAIT;
-    for (guint i = 0; is_ready && i < user->inputs.len; i++)
-      is_ready = is_scheduled(user->inputs.pdata[i]);
-    if (is_ready)
+    if (!is_scheduled(user) && user->kind != OP_WAIT && !lacks_input(user))
       schedule(s, user);
   }
 }
@@ -157,26 +163,9 @@ static void finish_old_tails(Scheduler *s) {
   }
 }
 
-static bool lacks_input(const OpNode *node) {
-  FOR_EACH_POINTER(OpNode, input, node->inputs) {
-    if (!is_scheduled(input))
-      return true;
-  }
-  return false;
-}
-
 static bool may_put_off(const Scheduler *s, const OpNode *node) {
   return node->kind == OP_WAIT || (lacks_input(node) && !is_heavy(node) &&
                                    (is_tail(s, node) || node_has(node, TRAIT_REARRANGES)));
-}
-
-static void build_wait(Program *program, Op launch) {
-  g_autofree Value *values = g_new(Value, result_count(launch));
-  int count = copy_results(launch, values);
-  Builder b = builder_after(program, launch);
-  Op wait = build_forwarding(&b, OP_WAIT, values, count, NO_ATTRS, 0);
-  for (int i = 0; i < count; i++)
-    route_uses_through(wait, i);
 }
 
 static int by_last_heavy_input(gconstpointer a, gconstpointer b, void *scheduler) {

@@ -109,7 +109,7 @@ class MissingCache:
 
 def refuse_caches(arguments: Iterable[Any]) -> None:
     caches = sys.modules.get("transformers.cache_utils")
-    if caches and any(isinstance(x, MissingCache | caches.Cache) for x in arguments):
+    if caches and any(isinstance(x, (MissingCache, caches.Cache)) for x in arguments):
         raise Error(MissingCache.REASON)
 
 

@@ -3,6 +3,7 @@
 import atexit
 import functools
 import os
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +26,7 @@ def _leave() -> None:
     """gloo's threads abort a process that ends while its group lives."""
     dist.barrier()
     dist.destroy_process_group()
+    time.sleep(0.1)  # They need the GIL to free their last work.
 
 
 def largest(number: int) -> int:

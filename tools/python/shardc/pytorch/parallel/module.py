@@ -1,7 +1,9 @@
 """Changes a module in place: its parameters become DTensors, and its `forward` runs a plan."""
 
+import atexit
 import copy
 import inspect
+import time
 import types
 import warnings
 from collections import OrderedDict
@@ -35,6 +37,10 @@ UNTRACED = {*OWN_HOOKS, PARALLEL_STATE, "forward", "explain", "to_empty", "_comp
 # The least recently used trace is dropped beyond this number.
 MOST_TRACES = 64
 TRACES_BEFORE_WARNING = 16
+
+# A thread of gloo needs the GIL to free the tensors of its last collective, and aborts the process
+# if Python is shutting down by then. This pause hands it the GIL first.
+atexit.register(time.sleep, 0.1)
 
 
 @dataclass(eq=False)

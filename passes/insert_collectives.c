@@ -73,7 +73,8 @@ static void split_op(Program *program, Op op) {
   bool is_scattered = false;
   for (Op step = op_next(marker), next; step.ptr != op.ptr; step = next) {
     next = op_next(step);
-    shard_like_operands(program, step, reason);
+    if (!attr_flag(step, "sharding"))
+      shard_like_operands(program, step, reason);
     is_scattered |= scatter_statistics(program, op, step, reason);
   }
   mlirOperationDestroy(marker);

@@ -20,17 +20,21 @@ static double statistic_cost(const CostModel *model, const Rule *rule,
     return 0;
   Place place = typical_place(program);
   double bytes = (double)rule->statistic_bytes;
+  bool are_gathered = false;
   SlotRange slots = tensor_slots(rule, rule->statistic_tensor);
   for (const Slot *slot = slots.begin; slot < slots.end; slot++) {
     bool is_factor = slot->factor != WHOLE;
-    if (is_factor && rule->factors[slot->factor].flags & FACTOR_STATISTIC)
+    if (is_factor && rule->factors[slot->factor].flags & FACTOR_STATISTIC) {
+      are_gathered |= rule->factors[slot->factor].flags & FACTOR_CONTIGUOUS;
       continue;
+    }
     const DimSharding *sharding = is_factor ? assignment->shardings[slot->factor] : NULL;
     bytes *= (double)(sharding ? dim_local_size(sharding, place)
                                : size_evaluate(slot->size, place.symbols));
   }
+  int ranks = axes_ranks(&axes);
   return transfer_seconds(&model->machine, mesh_axes_of(&program->mesh, &axes),
-                          all_reduce_bytes(bytes, axes_ranks(&axes)));
+                          are_gathered ? bytes * (ranks - 1) : all_reduce_bytes(bytes, ranks));
 }
 
 Cost node_cost(const CostModel *model, const Signature *signature, const Strategy *strategy,

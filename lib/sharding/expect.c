@@ -80,3 +80,8 @@ bool expect_choice(RuleBuilder *r, const char *name, const char *choices) {
   return g_strv_contains((const char *const *)words, given) ||
          op_error(r->op, "has %s \"%s\"; the choices are: %s", name, given, choices);
 }
+
+bool expect_combinable(RuleBuilder *r) {
+  return r->shapes[0].type != SHARDC_I1 || attr_is(r->op, "kind", "max") ||
+         attr_is(r->op, "kind", "min") || op_error(r->op, "takes i1 only for max and min");
+}

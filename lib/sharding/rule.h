@@ -12,7 +12,8 @@
 enum { MAX_FACTORS = 32, WHOLE = -1 };
 
 enum {
-  // Every result needs all of this factor, but `split` makes do with a small all-reduce.
+  // Every result needs all of this factor, but `split` makes do with a small all-reduce. With
+  // FACTOR_CONTIGUOUS too, the order of the ranks' statistics matters, so they are gathered.
   FACTOR_STATISTIC = 1 << 0,
   // The op looks positions up, so a rank must hold one run of them.
   FACTOR_CONTIGUOUS = 1 << 1,
@@ -108,6 +109,7 @@ bool expect_index(RuleBuilder *r, int tensor);       // i32 or i64
 bool expect_dim(RuleBuilder *r, int64_t dim, int rank);
 bool expect_dims(RuleBuilder *r, int rank);                   // `dims` are in range and distinct
 bool expect_list(RuleBuilder *r, const char *name, int rank); // one entry per dimension, if present
+bool expect_combinable(RuleBuilder *r); // the op's `kind` can combine its first operand's type
 // A string attribute, if present, is one of the space-separated words.
 bool expect_choice(RuleBuilder *r, const char *name, const char *choices);
 // "operand 1" or "result 0", for messages.

@@ -81,6 +81,22 @@ def Spmd_ScanOp : Spmd_Op<"scan",
   let summary = "The inclusive running `sum`, `product`, `max` or `min`";
 }
 
+def Spmd_ScanTotalsOp : Spmd_Op<"scan_totals", (ins StrAttr:$kind, Tensor:$input, I64Attr:$dim),
+                                "$kind $input `dim` $dim"> {
+  let summary = "The first step of a `scan` along a sharded dimension: the total of each share";
+  let description = [{
+    The result's `dim` has one element for each rank that shares it, and is sharded by the same
+    axes. The totals of 16-bit floats are f32.
+  }];
+}
+
+def Spmd_ScanFinishOp : Spmd_Op<"scan_finish",
+    (ins StrAttr:$kind, Tensor:$input, Tensor:$totals, I64Attr:$dim, UnitAttr:$reverse),
+    "$kind $input `,` $totals `dim` $dim"> {
+  let summary = "Its last step: scans each share, starting from the shares before it";
+  let description = "`totals` is the same `scan` of the gathered results of `scan_totals`.";
+}
+
 def Spmd_ArgsortOp : Spmd_Op<"argsort", (ins Tensor:$input, UnitAttr:$descending), "$input"> {
   let summary = "The i32 indices that sort the last dimension, stably";
   let description = [{

@@ -1,13 +1,10 @@
-// Ops that run along dimensions: reduce, argmax, scan and argsort.
-#include "lib/kernel/body.h"
-#include "lib/ops/equation.h"
+// Ops that run along dimensions: reduce, argmax and argsort.
+#include "lib/kernel/accumulation.h"
 #include "lib/ops/families/families.h"
 #include "lib/ops/localization.h"
 #include "lib/ops/match.h"
 #include "lib/ops/statistics.h"
 #include "lib/sharding/layouts.h"
-
-#include <math.h>
 
 // The result drops the dimensions or keeps them with size 1, as its rank says.
 static bool describe_dropping(RuleBuilder *r, unsigned dims, DType type, Factors *factors) {
@@ -20,11 +17,6 @@ static bool describe_dropping(RuleBuilder *r, unsigned dims, DType type, Factors
   return true;
 }
 
-static bool expect_combinable(RuleBuilder *r, Op op) {
-  return r->shapes[0].type != SHARDC_I1 || attr_is(op, "kind", "max") ||
-         attr_is(op, "kind", "min") || op_error(op, "takes i1 only for max and min");
-}
-
 static bool describe_reduce(RuleBuilder *r, Op op) {
   int rank = r->shapes[0].rank;
   bool is_mean = attr_is(op, "kind", "mean");
@@ -32,7 +24,7 @@ static bool describe_reduce(RuleBuilder *r, Op op) {
   r->rule.separately = r->rule.combiner == COMBINE_SUM;
   Factors factors;
   return expect_choice(r, "kind", "sum mean product max min") && expect_dims(r, rank) &&
-         expect_combinable(r, op) && (!is_mean || expect_float(r, 0)) &&
+         expect_combinable(r) && (!is_mean || expect_float(r, 0)) &&
          describe_dropping(r, attr_dim_mask(op, rank), r->shapes[0].type, &factors);
 }
 
@@ -102,13 +94,6 @@ static void localize_argmax_stats(LocalOp *l) {
     index = build_where(b, has_any, index, none);
   }
   l->results[0] = build_records(b, VALUES(key, index), result_shape(b, op, 0));
-}
-
-static bool describe_scan(RuleBuilder *r, Op op) {
-  r->rule.separately = attr_is(op, "kind", "sum");
-  return expect_choice(r, "kind", "sum product max min") && expect_combinable(r, op) &&
-         expect_dim(r, attr_int(op, "dim", 0), r->shapes[0].rank) &&
-         describe_parallel(r, r->shapes[0], 1U << attr_dim(op, r->shapes[0].rank));
 }
 
 static bool describe_argsort(RuleBuilder *r, Op op) {
@@ -187,137 +172,16 @@ static void gradient_reduce(Pullback *p) {
   p->dx[0] = build_broadcast(b, build_cast(b, dx, shape.type), shape);
 }
 
-// Scans x along the op's dimension, in its direction or `against` it.
-static Value scanned(const Pullback *p, const char *kind, Value x, bool against) {
-  return build(p->b, OP_SCAN, VALUES(x), shape_of(p->b->program, x),
-               ATTRS(text_attr(p->b, "kind", kind), same_attr(p->op, "dim"),
-                     {"reverse",
-                      flag_attr(p->b->program->context, attr_flag(p->op, "reverse") != against)}));
-}
-
-// A factor takes part in the later products that have no other zero.
-static Value running_product_gradient(const Pullback *p) {
-  Builder *b = p->b;
-  Multiplicand own = multiplicand_of(b, operand(p->op, 0));
-  Value zeros = scanned(p, "sum", own.is_zero, false);
-  Value terms = times(b, widened(b, p->dy[0]), scanned(p, "product", own.nonzero, false));
-  Value if_nonzero = scanned(p, "sum", kept_where(b, compared(b, zeros, "eq", 0), terms), true);
-  Value if_zero = scanned(p, "sum", kept_where(b, compared(b, zeros, "eq", 1), terms), true);
-  return build_where(b, compared(b, own.is_zero, "eq", 1), if_zero,
-                     over(b, if_nonzero, own.nonzero));
-}
-
-// Each running extremum comes from the latest element that equalled it.
-static Value running_extremum_gradient(const Pullback *p) {
-  Builder *b = p->b;
-  Shape shape = primal_shape(p, 0);
-  int dim = attr_dim(p->op, shape.rank);
-  bool reverse = attr_flag(p->op, "reverse");
-  Value leads = build_compare(b, "eq", operand(p->op, 0), result(p->op, 0));
-  Value places = build_where(b, leads, build_iota(b, shape_retyped(shape, SHARDC_I64), dim),
-                             build_integer(b, SHARDC_I64, reverse ? INT64_MAX : -1));
-  Value sources = scanned(p, reverse ? "min" : "max", places, false);
-
-  Equation equation = {2};
-  for (int i = 0; i < shape.rank; i++) {
-    equation.output[i] = equation.inputs[1][i] = (char)('a' + i);
-    equation.inputs[0][i] = (char)(i == dim ? 'z' : 'a' + i);
-  }
-  return build_scatter(b, "sum", &equation, build_full(b, shape, 0), p->dy[0], VALUES(sources),
-                       "drop");
-}
-
-static void gradient_scan(Pullback *p) {
-  Value dx = attr_is(p->op, "kind", "sum")       ? scanned(p, "sum", p->dy[0], true)
-             : attr_is(p->op, "kind", "product") ? running_product_gradient(p)
-                                                 : running_extremum_gradient(p);
-  p->dx[0] = build_cast(p->b, dx, dtype_of(operand(p->op, 0)));
-}
-
 // Generated code: each item runs an inner nest of loops
 
 static bool is_no_mean(Op op) {
   return !attr_is(op, "kind", "mean");
 }
 
-// The dimensions `mask` of an op's first operand, as seen from one item.
-typedef struct {
-  const Layout *layout;
-  Position item, along;
-  unsigned mask;
-  int nest;
-  bool is_row;
-} Reduced;
-
-static Reduced reduce_over(Body *body, Op op, unsigned mask) {
-  Program *program = body->program;
-  Reduced reduced = {value_layout(program, operand(op, 0)), .mask = mask};
-  reduced.item = item_position(body, dims_extent(program, reduced.layout, ~mask));
-  reduced.nest = inner_nest(body, dims_extent(program, reduced.layout, mask));
-  reduced.along = nest_position(body, reduced.nest);
-  reduced.is_row = dims_are_last(program, reduced.layout, mask);
-  unsigned after = mask ? ~0U << (32 - __builtin_clz(mask)) : ~0U;
-  body->columns |= !extent_is(dims_extent(program, reduced.layout, after), 1);
-  return reduced;
-}
-
-static Position reduced_position(Body *body, const Reduced *reduced) {
-  if (extent_is(body_nest(body, reduced->nest)->size, 0))
-    return NULL;
-  if (reduced->is_row)
-    return position_join(body, reduced->item, reduced->along);
-  Coordinates coordinates =
-      position_interleave(body, reduced->item, reduced->along, reduced->layout, reduced->mask, 0);
-  return coordinates_join(body, &coordinates);
-}
-
-static Scalar identity(Body *body, Opcode opcode, Scalar x) {
-  int64_t most = (int64_t)(UINT64_MAX >> (64 - type_bits(x->type)) >> 1);
-  switch (opcode) {
-  case S_MUL:
-    return constant_like(body, x, 1);
-  case S_AND:
-  case S_UMIN:
-    return constant_like(body, x, -1);
-  case S_MAX:
-    return type_is_float(x->type) ? constant_like(body, x, -INFINITY)
-                                  : integer(body, x->type, ~most);
-  case S_MIN:
-    return type_is_float(x->type) ? constant_like(body, x, INFINITY) : integer(body, x->type, most);
-  default:
-    return constant_like(body, x, 0);
-  }
-}
-
-static Scalar accumulate(Body *body, Opcode how, Opcode opcode, Scalar x, int nest) {
-  ScalarNode node = {{x, identity(body, opcode, x)}, opcode, how, x->type, nest};
-  if (how == S_SCAN) {
-    node.nest = nest;
-    node.level = LEVEL_INNER;
-  }
-  return make_node(body, node);
-}
-
-static Scalar accumulate_by_kind(Body *body, Op op, Opcode how, const Reduced *reduced) {
-  DType type = reduced->layout->type;
-  Scalar x = element(body, operand(op, 0), reduced_position(body, reduced), NULL);
-  Opcode opcode = combining_opcode(attr_string(op, "kind"), type);
-  return round_to(body, dtype_of(result(op, 0)), accumulate(body, how, opcode, x, reduced->nest));
-}
-
 static Scalar reduce_element(Body *body, Op op, Position position, Scalar guard G_GNUC_UNUSED) {
   Reduced reduced = reduce_over(body, op, attr_dim_mask(op, rank_of(operand(op, 0))));
   body->malformed |= position != reduced.item;
-  return accumulate_by_kind(body, op, S_REDUCE, &reduced);
-}
-
-static void scan_root(Body *body, Op op) {
-  Reduced reduced = reduce_over(body, op, 1U << attr_dim(op, rank_of(operand(op, 0))));
-  if (attr_flag(op, "reverse"))
-    reduced.along = position_reversed(body, reduced.along);
-  body->ordered = true;
-  store_result(body, 0, reduced.nest, reduced_position(body, &reduced), NULL,
-               accumulate_by_kind(body, op, S_SCAN, &reduced));
+  return round_to(body, dtype_of(result(op, 0)), accumulate_by_kind(body, op, S_REDUCE, &reduced));
 }
 
 // A signed integer that is larger for a better element. NaN is best, and the zeros are equal.
@@ -325,15 +189,15 @@ static Scalar order_key(Body *body, Scalar x, DType type, bool smallest) {
   Scalar key = x;
   if (dtype_is_float(type)) {
     Scalar bits = element_bits(body, dtype_computed(type), x);
-    Scalar size = binary(body, S_AND, bits, identity(body, S_MIN, bits));
+    Scalar size = binary(body, S_AND, bits, identity_of(body, S_MIN, bits));
     key = choose(body, compare_with(body, LT, bits, 0), binary_with(body, S_MUL, size, -1), size);
   } else if (!dtype_is_signed(type)) {
-    key = binary(body, S_XOR, x, identity(body, S_MAX, x));
+    key = binary(body, S_XOR, x, identity_of(body, S_MAX, x));
   }
   if (smallest)
     key = binary_with(body, S_XOR, key, -1);
   if (dtype_is_float(type))
-    key = choose(body, compare(body, NE, x, x), identity(body, S_MIN, key), key);
+    key = choose(body, compare(body, NE, x, x), identity_of(body, S_MIN, key), key);
   return key;
 }
 
@@ -365,8 +229,6 @@ const OpInfo reduction_ops[] = {
     {OP_ARGMAX, TRAIT_ALWAYS_SPLIT, LOWER_NEVER, describe_argmax, .split = split_argmax},
     {OP_ARGMAX_STATS, 0, LOWER_GENERATED, describe_argmax_stats, .localize = localize_argmax_stats,
      GENERATOR(ROLE_ROOT, 4, .root = argmax_root)},
-    {OP_SCAN, 0, LOWER_GENERATED, describe_scan, .gradient = gradient_scan,
-     GENERATOR(ROLE_ROOT, 1, .root = scan_root)},
     {OP_ARGSORT, 0, LOWER_RUNTIME, describe_argsort},
     {0},
 };

@@ -19,7 +19,7 @@ func.func @main(%a: tensor<8x6xf32>, %b: tensor<6x4xf32>, %row: tensor<1x6xf32>,
   %7 = spmd.reduce "max" %a dims [1] : (tensor<8x6xf32>) -> tensor<8xf32>
   // CHECK: "ab->ab statistic(b)"
   %8 = spmd.softmax %a dim -1 : (tensor<8x6xf32>) -> tensor<8x6xf32>
-  // CHECK: "a_->a_ linear(0)"
+  // CHECK: "ab->ab statistic(b) linear(0)"
   %9 = spmd.scan "sum" %a dim 1 : (tensor<8x6xf32>) -> tensor<8x6xf32>
   // CHECK: "ab,c->cb linear(0)"
   %10 = spmd.embedding %a, %ids : (tensor<8x6xf32>, tensor<5xi32>) -> tensor<5x6xf32>

@@ -2,8 +2,16 @@
 
 #include "lib/ir/shape.h"
 
+static bool is_token(MlirType type) {
+  return mlirTypeIsAOpaque(type) &&
+         mlirStringRefEqual(mlirOpaqueTypeGetDialectNamespace(type), ref("stablehlo")) &&
+         mlirStringRefEqual(mlirOpaqueTypeGetData(type), ref("token"));
+}
+
 Carrying carrying_of(MlirType type) {
   DType known;
+  if (is_token(type))
+    return CARRIED_AS_EMPTY;
   if (!mlirTypeIsARankedTensor(type) || mlirShapedTypeGetRank(type) >= MAX_RANK ||
       mlirRankedTensorTypeGetEncoding(type).ptr)
     return CARRIED_AS_IS;
@@ -22,6 +30,9 @@ MlirType carrier_type(MlirType type) {
   Carrying carrying = carrying_of(type);
   if (carrying == CARRIED_AS_IS)
     return type;
+  if (carrying == CARRIED_AS_EMPTY)
+    return mlirRankedTensorTypeGet(1, (int64_t[]){0},
+                                   dtype_to_mlir(mlirTypeGetContext(type), SHARDC_I1), NO_ATTR);
   int rank = (int)mlirShapedTypeGetRank(type);
   int64_t dims[MAX_RANK];
   for (int dim = 0; dim < rank; dim++)

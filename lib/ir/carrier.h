@@ -5,14 +5,14 @@
 #include "lib/ir/ir.h"
 
 typedef enum {
-  CARRIED_AS_IS,   // shardc has the type, or no carrier for it
-  CARRIED_AS_PAIR, // 4 x complex<f32> is 4 x 2 x f32: the real part, then the imaginary one
-  CARRIED_AS_BITS, // an 8-bit float is a ui8
-  CARRIED_WIDENED, // an integer of 2 or 4 bits is an i8
+  CARRIED_AS_IS,    // shardc has the type, or no carrier for it
+  CARRIED_AS_PAIR,  // 4 x complex<f32> is 4 x 2 x f32: the real part, then the imaginary one
+  CARRIED_AS_BITS,  // an 8-bit float is a ui8
+  CARRIED_WIDENED,  // an integer of 2 or 4 bits is an i8
+  CARRIED_AS_EMPTY, // a token is a tensor<0xi1>
 } Carrying;
 
-// Under JAX a port may be a carrier too. This attribute of the port then has the type that it
-// holds.
+// For XLA a port may be a carrier too. This attribute of the port then has the type that it holds.
 #define CARRIED_ATTRIBUTE "shardc.carried"
 
 Carrying carrying_of(MlirType type);

@@ -58,7 +58,7 @@ bool program_reload(Program *program) {
     if (has_mesh)
       return op_error(op, "is the module's second mesh; there can be only one");
     has_mesh = true;
-    if (!parse_mesh(program, mesh_attr_text(attr(op, "axes")), op_location(op)))
+    if (!parse_mesh(program, mesh_attr_text(attr(op, "axes")), op_location(op), &program->mesh))
       return false;
   }
   return read_stage(program);

@@ -13,6 +13,9 @@ Program *program_clone(const Program *program);
 bool program_reload(Program *program);
 // Resizes named axes as `--mesh dp=2,tp=4` does. NULL makes every axis 1.
 bool program_resize_mesh(Program *program, const char *sizes);
+// Whether the module has StableHLO's or Shardy's ops, types or annotations, and so needs the
+// import.
+bool program_is_stablehlo(Program *program);
 // MLIR's structural checks, then shapes and shardings. Ops of other dialects are passed over.
 bool program_verify(Program *program);
 // MLIR compares extents as text, so `m*n` and `n*m` would be different types. This gives each value

@@ -6,6 +6,7 @@ typedef struct {
   Program *program;
   const char *what, *text, *at;
   MlirLocation location;
+  const Mesh *mesh; // NULL for the program's
   AxisList used;
   unsigned used_unit_axes; // axes of size 1 shard nothing, but still may not be named twice
 } Parser;
@@ -101,20 +102,20 @@ static bool parse_mesh_axis(Parser *p, Mesh *mesh) {
   return true;
 }
 
-bool parse_mesh(Program *program, const char *text, MlirLocation location) {
+bool parse_mesh(Program *program, const char *text, MlirLocation location, Mesh *mesh) {
   Parser p = {program, "mesh", text, text, location};
+  *mesh = (Mesh){.ranks = 1};
   if (!expect(&p, '['))
     return false;
   if (peek(&p) != ']')
     do {
-      if (!parse_mesh_axis(&p, &program->mesh))
+      if (!parse_mesh_axis(&p, mesh))
         return false;
     } while (accept(&p, ','));
   return expect(&p, ']') && expect_end(&p);
 }
 
-const char *mesh_text(Program *program, const int64_t *sizes) {
-  const Mesh *mesh = &program->mesh;
+static const char *print_mesh(Program *program, const Mesh *mesh, const int64_t *sizes) {
   g_autoptr(GString) text = g_string_new("[");
   for (int i = 0; i < mesh->count; i++)
     g_string_append_printf(text, "%s\"%s\"=%d", i ? ", " : "", mesh->names[i],
@@ -122,14 +123,18 @@ const char *mesh_text(Program *program, const int64_t *sizes) {
   return program_intern_text(program, g_string_append_c(text, ']')->str);
 }
 
+const char *mesh_text(Program *program, const int64_t *sizes) {
+  return print_mesh(program, &program->mesh, sizes);
+}
+
 static bool parse_axis(Parser *p, AxisList *axes) {
-  const Mesh *mesh = &p->program->mesh;
+  const Mesh *mesh = p->mesh ? p->mesh : &p->program->mesh;
   const char *name = "";
   if (!parse_axis_name(p, &name))
     return false;
   int index = find_mesh_axis(mesh, name);
   if (index < 0)
-    return fail(p, "unknown axis \"%s\"; the mesh is %s", name, mesh_text(p->program, NULL));
+    return fail(p, "unknown axis \"%s\"; the mesh is %s", name, print_mesh(p->program, mesh, NULL));
   Axis whole = mesh->axes[index];
   int64_t major = 1, size = whole.size;
   bool is_piece = accept(p, ':');
@@ -167,9 +172,14 @@ static bool parse_axes(Parser *p, AxisList *axes, bool *open) {
   return expect(p, '}');
 }
 
+bool parse_axes_of(Program *program, const Mesh *mesh, const char *text, MlirLocation location,
+                   AxisList *axes, bool *open) {
+  Parser p = {program, "axes", text, text, location, mesh};
+  return parse_axes(&p, axes, open) && expect_end(&p);
+}
+
 bool parse_axis_list(Program *program, const char *text, MlirLocation location, AxisList *axes) {
-  Parser p = {program, "axes", text, text, location};
-  return parse_axes(&p, axes, NULL) && expect_end(&p);
+  return parse_axes_of(program, &program->mesh, text, location, axes, NULL);
 }
 
 static bool multiply(Parser *p, Size *product, Size size) {

@@ -130,7 +130,7 @@ bool route_exists(const Layout *from, const Layout *to) {
   AxisList finished;
   if (to->combiner == COMBINE_SUM)
     return to->type != SHARDC_I1;
-  return finished_axes(from, to, &finished);
+  return combiners[to->combiner].selects || finished_axes(from, to, &finished);
 }
 
 bool reshard_step_is_valid(Program *program, OpKind kind, const Layout *from, const Layout *to) {
@@ -141,7 +141,7 @@ bool reshard_step_is_valid(Program *program, OpKind kind, const Layout *from, co
   switch (kind) {
   case OP_LOCAL_SLICE:
     return !change.lost.count && finished_axes(to, from, &axes) &&
-           (!axes.count || to->combiner == COMBINE_SUM);
+           (!axes.count || to->combiner == COMBINE_SUM || combiners[to->combiner].selects);
   case OP_ALL_REDUCE:
     return !change.lost.count && !change.gained.count && finished_axes(from, to, &axes);
   case OP_REDUCE_SCATTER:

@@ -48,7 +48,8 @@ static inline bool parts_need_f32(const Layout *layout) {
          (layout->combiner == COMBINE_SUM || layout->combiner == COMBINE_PRODUCT);
 }
 
-// Any value can be made a pending sum. Other reductions stay pending only where they are already.
+// Any value can be made a pending sum, maximum or minimum. Other reductions stay pending only
+// where they are already.
 bool route_exists(const Layout *from, const Layout *to);
 // Lists the routes worth pricing, plainest first, and returns how many. There must be one.
 enum { MAX_ROUTES = MAX_RANK + 1 };

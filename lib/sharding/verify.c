@@ -1,4 +1,5 @@
 // Checks what TableGen cannot: types, shardings, each op's shapes, and the entry functions' ports.
+#include "lib/ir/carrier.h"
 #include "lib/ir/regions.h"
 #include "lib/sharding/groups.h"
 #include "lib/sharding/host.h"
@@ -241,10 +242,45 @@ static bool verify_declarations(Program *program, Op op) {
   return verify_op_attr_names(op) && verify_types(program, op) && verify_shardings(program, op);
 }
 
-// Inside StableHLO, calls may pass types that the importer puts in carriers, and so may JAX.
+static bool any_port(Op op, bool (*test)(Op function, Side side, int index)) {
+  if (op_kind(op) != OP_FUNC || !function_is_entry(op))
+    return false;
+  for (Side side = SIDE_ARGUMENT; side <= SIDE_RESULT; side++)
+    for (int i = 0; i < port_count(op, side); i++)
+      if (test(op, side, i))
+        return true;
+  return false;
+}
+
+static bool is_stablehlo_port(Op function, Side side, int index) {
+  MlirType type = type_of(port_value(function, side, index));
+  return mlirTypeIsATuple(type) || carrying_of(type) == CARRIED_AS_EMPTY ||
+         port_attr(function, side, index, "sdy.sharding").ptr;
+}
+
+// The importer flattens it, or puts it in a carrier.
+static bool has_foreign_type(Op function, Side side, int index) {
+  MlirType type = type_of(port_value(function, side, index));
+  return mlirTypeIsATuple(type) || carrying_of(type) != CARRIED_AS_IS;
+}
+
+static MlirWalkResult find_stablehlo(Op op, void *found) {
+  *(bool *)found = is_stablehlo_op(op) || any_port(op, is_stablehlo_port);
+  return *(bool *)found ? MlirWalkResultInterrupt : MlirWalkResultAdvance;
+}
+
+bool program_is_stablehlo(Program *program) {
+  bool found = false;
+  if (program->stage == STAGE_SOURCE)
+    mlirOperationWalk(module_op(program), find_stablehlo, &found, MlirWalkPreOrder);
+  return found;
+}
+
 static bool is_left_to_importer(Program *program, Op op) {
-  return op_kind(op) == OP_FUNC ? !function_is_entry(op) || program_host(program) == HOST_JAX
-                                : op_kind(op) == OP_CALL || op_kind(op) == OP_RETURN;
+  if (op_kind(op) != OP_FUNC)
+    return op_kind(op) == OP_CALL || op_kind(op) == OP_RETURN;
+  return !function_is_entry(op) || program_host(program) == HOST_JAX ||
+         any_port(op, has_foreign_type);
 }
 
 bool program_verify(Program *program) {
@@ -254,10 +290,7 @@ bool program_verify(Program *program) {
   if (program_host(program) == HOST_COUNT)
     return op_error(module, "spmd.host must be \"jax\" or \"pytorch\"");
   g_autoptr(GArray) ops = collect_ops(module);
-  bool is_stablehlo = false;
-  FOR_EACH_ITEM(Op, op, ops) {
-    is_stablehlo |= op_kind(*op) == OP_UNKNOWN && is_stablehlo_op(*op);
-  }
+  bool is_stablehlo = program_is_stablehlo(program), has_foreign_ports = false;
   // All types and shardings come first, so that an op's own check can rely on them.
   FOR_EACH_ITEM(Op, op, ops) {
     if (op_kind(*op) != OP_UNKNOWN && !(is_stablehlo && is_left_to_importer(program, *op)) &&
@@ -276,6 +309,8 @@ bool program_verify(Program *program) {
     else if (info->verify)
       is_valid &= info->verify(program, op);
   }
-  bool has_foreign_ports = is_stablehlo && program_host(program) == HOST_JAX;
+  FOR_EACH_ENTRY(function, program) {
+    has_foreign_ports |= is_stablehlo && is_left_to_importer(program, function);
+  }
   return is_valid && (has_foreign_ports || verify_parameters(program));
 }

@@ -13,6 +13,8 @@ static Value build_typed(Builder *b, const char *name, const Value *operands, in
 
 // The type of what `carrier` holds, which has the element type and the rank of `whole`.
 static MlirType carried_type(Builder *b, Value carrier, MlirType whole) {
+  if (carrying_of(whole) == CARRIED_AS_EMPTY)
+    return whole;
   Shape shape = shape_of(b->program, carrier);
   return mlirRankedTensorTypeGet(mlirShapedTypeGetRank(whole), shape.dims,
                                  mlirShapedTypeGetElementType(whole), NO_ATTR);
@@ -27,6 +29,8 @@ static Value build_unpacked(Builder *b, Value carrier, MlirType whole) {
   MlirType type = carried_type(b, carrier, whole);
   if (carrying == CARRIED_AS_IS)
     return carrier;
+  if (carrying == CARRIED_AS_EMPTY)
+    return build_typed(b, "stablehlo.create_token", NO_VALUES, type);
   if (carrying != CARRIED_AS_PAIR)
     return build_typed(b, conversion_name(carrying), VALUES(carrier), type);
   Shape shape = shape_of(b->program, carrier);
@@ -42,6 +46,8 @@ static Value build_packed(Builder *b, Value x) {
   MlirType type = carrier_type(type_of(x));
   if (carrying == CARRIED_AS_IS)
     return x;
+  if (carrying == CARRIED_AS_EMPTY)
+    return build_full(b, (Shape){SHARDC_I1, 1}, 0);
   if (carrying != CARRIED_AS_PAIR)
     return build_typed(b, conversion_name(carrying), VALUES(x), type);
   Shape shape = layout_shape(type_layout(b->program, type, b->location));

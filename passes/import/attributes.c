@@ -93,6 +93,22 @@ const char *skip_space(const char *text) {
   return text + strspn(text, " \t\r\n");
 }
 
+bool accept_word(const char **text, const char *word) {
+  const char *at = skip_space(*text);
+  if (!g_str_has_prefix(at, word))
+    return false;
+  *text = skip_space(at + strlen(word));
+  return true;
+}
+
+const char *find_unquoted(const char *text, char wanted) {
+  for (bool is_quoted = false; *text && (is_quoted || *text != wanted); text++) {
+    is_quoted ^= *text == '"';
+    text += is_quoted && text[0] == '\\' && text[1];
+  }
+  return text;
+}
+
 // What follows "field =", or NULL.
 static const char *find_field(const char *text, const char *field) {
   for (const char *at = text; (at = strstr(at, field)); at++) {

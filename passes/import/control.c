@@ -1,7 +1,7 @@
-// Calls, loops, branches, barriers and Shardy's ops.
+// Calls, loops, branches, barriers and tokens.
 #include "passes/import/importer.h"
 
-static bool check_results_like_operands(Op op) {
+bool check_results_like_operands(Op op) {
   bool alike = operand_count(op) == result_count(op);
   for (int i = 0; alike && i < operand_count(op); i++)
     alike = same_type(operand(op, i), result(op, i));
@@ -120,18 +120,11 @@ static bool convert_barrier(Importer *im, Source *s) {
   return true;
 }
 
-static bool convert_constraint(Importer *im, Source *s) {
-  s->results[0] = s->inputs[0];
-  if (!attr(s->op, "sharding").ptr)
-    return op_error(s->op, "needs a `sharding`");
-  return check_results_like_operands(s->op) &&
-         constrain(im, attr(s->op, "sharding"), operand(s->op, 0), &s->results[0]);
-}
-
-// These ops only steer Shardy's propagation. Our planner does not need them, so they are dropped.
-static bool drop_hint(Importer *im G_GNUC_UNUSED, Source *s) {
-  if (result_count(s->op) > 0)
-    s->results[0] = s->inputs[0];
+// Tokens only order side effects, and ops that have those are refused.
+static bool convert_token(Importer *im, Source *s) {
+  if (carrying_of(type_of(result(s->op, 0))) != CARRIED_AS_EMPTY)
+    return op_error(s->op, "needs a token as its result");
+  s->results[0] = build_full(im->b, s->shape, 0);
   return true;
 }
 
@@ -142,9 +135,7 @@ const Converter control_converters[] = {
     {"stablehlo.case", convert_case, 1, ANY, ANY, ANY_TYPE},
     {"stablehlo.if", convert_if, 1, ANY, 2, ANY_TYPE},
     {"stablehlo.optimization_barrier", convert_barrier, ANY, ANY, 0, ANY_TYPE},
-    {"sdy.sharding_constraint", convert_constraint, 1, 1, 0, ANY_SHAPE | ANY_TYPE},
-    {"sdy.reshard", convert_constraint, 1, 1, 0, ANY_SHAPE | ANY_TYPE},
-    {"sdy.propagation_barrier", drop_hint, 1, 1, 0, ANY_TYPE},
-    {"sdy.sharding_group", drop_hint, 1, 0, 0, ANY_TYPE},
+    {"stablehlo.create_token", convert_token, 0, 1, 0, ANY_TYPE},
+    {"stablehlo.after_all", convert_token, ANY, 1, 0, ANY_TYPE},
     {NULL},
 };

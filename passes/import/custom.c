@@ -137,6 +137,8 @@ bool convert_to_custom(Importer *im, Source *s) {
   Op op = s->op;
   if (im->lifted)
     return op_error(op, "is not supported in the body of a reduction");
+  if (why_not_custom(op))
+    return op_error(op, "is not supported: %s", why_not_custom(op));
   if (result_count(op) == 0) // It has no side effect either.
     return true;
   g_autoptr(GArray) used = used_values(op);

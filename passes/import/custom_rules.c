@@ -374,6 +374,9 @@ static const char *registered_rule(Importer *im, const char *target) {
 }
 
 bool find_custom_rule(Importer *im, Op op, char **rule) {
+  for (int i = 0; i < tensor_count(op); i++)
+    if (carrying_of(type_of(tensor_of(op, i))) == CARRIED_AS_EMPTY)
+      return true;
   const char *target = attr_string(op, "call_target_name");
   g_autofree char *found = g_strdup(registered_rule(im, target));
   if (target && has_fixed_shapes(target))

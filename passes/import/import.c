@@ -5,6 +5,7 @@
 #include "lib/ir/dialect.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/module.h"
+#include "lib/sharding/notation.h"
 #include "passes/import/importer.h"
 #include "passes/passes.h"
 
@@ -46,6 +47,12 @@ bool body_lifts(Importer *im, Op op) {
 
 Value expand(Importer *im, Value value, Value source) {
   return build_broadcast(im->b, value, source_shape(im, source));
+}
+
+bool expand_results(Importer *im, Source *s) {
+  for (int i = 0; i < result_count(s->op); i++)
+    s->results[i] = expand(im, s->results[i], result(s->op, i));
+  return true;
 }
 
 static const char *type_fault(MlirType type) {
@@ -206,13 +213,15 @@ static bool import_ports(Importer *im, Op source, Op function, Side side) {
         !mlirAttributeEqual(gspmd, string_attr(im->b->program->context, "{replicated}")))
       return error_at(location, "mhlo.sharding is not supported: export with Shardy annotations "
                                 "(jax_use_shardy_partitioner)");
-    if (!import_sharding(im, port_attr(source, side, i, "sdy.sharding"), location, &shardings[i]))
-      return false;
     MlirType type = type_of(port_value(source, side, i));
+    if (!import_sharding(im, port_attr(source, side, i, "sdy.sharding"), type, location,
+                         &shardings[i]))
+      return false;
     // A result that updates an argument takes that argument's sharding.
-    if (shardings[i].ptr || !port_attr(source, side, i, "spmd.updates").ptr)
-      shardings[i] = carrier_sharding(im, shardings[i], type);
-    carried[i] = carrying_of(type) == CARRIED_AS_IS ? NO_ATTR : mlirTypeAttrGet(type);
+    if (!shardings[i].ptr && !port_attr(source, side, i, "spmd.updates").ptr)
+      shardings[i] = open_sharding(im, type);
+    bool is_carried = carrying_of(type) != CARRIED_AS_IS && carrying_of(type) != CARRIED_AS_EMPTY;
+    carried[i] = is_carried ? mlirTypeAttrGet(type) : NO_ATTR;
   }
   set_port_attrs(function, side, CARRIED_ATTRIBUTE, carried);
   set_port_attrs(function, side, "spmd.sharding", shardings);
@@ -270,7 +279,9 @@ static bool import_module(Importer *im) {
   FOR_EACH_FUNCTION(function, program) {
     g_hash_table_insert(im->functions, (void *)function_name(function), function.ptr);
   }
-  if (!survey(im) || !import_meshes(im))
+  flatten_tuples(program);
+  if (!declare_meshes(im) || !survey(im) ||
+      (im->mesh && !parse_mesh(program, im->mesh, im->mesh_location, &program->mesh)))
     return false;
   FOR_EACH_ITEM(Op, op, sources) {
     if (op_kind(*op) == OP_FUNC && function_is_entry(*op) && !import_function(im, *op))
@@ -297,21 +308,14 @@ static bool import_module(Importer *im) {
   return program_reload(program) && program_verify(program);
 }
 
-static MlirWalkResult find_source_op(Op op, void *found) {
-  *(bool *)found = is_stablehlo_op(op);
-  return *(bool *)found ? MlirWalkResultInterrupt : MlirWalkResultAdvance;
-}
-
 bool import_stablehlo(Program *program, const Options *options G_GNUC_UNUSED) {
-  bool found = false;
-  mlirOperationWalk(module_op(program), find_source_op, &found, MlirWalkPreOrder);
-  if (!found)
+  if (!program_is_stablehlo(program))
     return true;
 
   g_autoptr(GHashTable) converters = g_hash_table_new(NULL, NULL);
   const Converter *const tables[] = {
       control_converters,   convolution_converters, elementwise_converters, indexing_converters,
-      reduction_converters, special_converters,     tensor_converters};
+      reduction_converters, shardy_converters,      special_converters,     tensor_converters};
   for (size_t t = 0; t < G_N_ELEMENTS(tables); t++)
     for (const Converter *entry = tables[t]; entry->name; entry++)
       g_hash_table_insert(converters,

@@ -11,16 +11,20 @@
 #include "lib/ir/function.h"
 #include "lib/ops/build.h"
 
+// Why a mesh may become the program's. The first with the strongest claim does.
+typedef enum { MESH_UNKNOWN, MESH_DECLARED, MESH_NAMED, MESH_SHARDS } MeshClaim;
+
 typedef struct {
   Builder *b;
   GHashTable *converters; // by the address of an op's name
   GHashTable *functions;  // source functions by name
-  GHashTable *meshes;     // the names of the Shardy meshes
+  GHashTable *meshes;     // the sdy.mesh ops by name
   GHashTable *values;     // source value to converted value
   GHashTable *constants;  // attribute to converted value, within the current entry function
   GHashTable *types;      // the source types that have been checked
-  const char *mesh;       // the text of the one mesh that has axes, if any
+  const char *mesh;       // the text of the program's mesh, if it has one
   MlirLocation mesh_location;
+  MeshClaim mesh_claim;
   MlirBlock entry;
   MlirLocation caller; // where the function that is being inlined was called
   bool lifted;         // a reduction's scalar body is being applied to whole tensors
@@ -59,7 +63,8 @@ typedef struct {
 } Converter;
 
 extern const Converter control_converters[], convolution_converters[], elementwise_converters[],
-    indexing_converters[], reduction_converters[], special_converters[], tensor_converters[];
+    indexing_converters[], reduction_converters[], shardy_converters[], special_converters[],
+    tensor_converters[];
 
 // import.c
 
@@ -71,6 +76,8 @@ MlirType *result_types(Op op);                      // the same; the caller free
 // Whether the ops of a reduction's body can all be applied to whole tensors.
 bool body_lifts(Importer *im, Op op);
 Value expand(Importer *im, Value value, Value source); // broadcasts to the shape of `source`
+bool expand_results(Importer *im, Source *s);          // the same for each result; returns true
+bool check_results_like_operands(Op op);
 // Converts the region's block, with `arguments` in place of its block arguments. Checks that it
 // returns the `types`, and stores the returned values, which may be compact.
 bool convert_region(Importer *im, Op op, int region, const Value *arguments, int argument_total,
@@ -110,6 +117,10 @@ bool read_field(Op op, const char *name, const char *field, Ints *values);
 // The text of an attribute of an unregistered dialect, or NULL.
 const char *opaque_text(MlirAttribute attribute);
 const char *skip_space(const char *text);
+// Steps over `word` and the space around it, if it comes next.
+bool accept_word(const char **text, const char *word);
+// The first `wanted` outside strings, or the end of the text.
+const char *find_unquoted(const char *text, char wanted);
 // The last word of an attribute such as #stablehlo<comparison_direction LT>, or "".
 const char *enum_word(Op op, const char *name);
 // Gives `contraction` the higher of the source op's two precisions. An `algorithm` makes it exact.
@@ -118,16 +129,45 @@ void import_precision(Op op, Op contraction);
 bool claim_dims(Op op, const char *name, const Ints *dims, int rank, unsigned *mask);
 bool check_shape(Importer *im, Op op, const char *what, Shape got, Shape wanted);
 
+// tuples.c
+
+void flatten_tuples(Program *program);
+
+// meshes.c
+
+typedef struct {
+  const char *axes; // such as `["x"=2]`; interned, so == compares them
+  Op declaration;   // NO_OP if it is inlined
+} ShardyMesh;
+
+// Shardy's empty and maximal meshes have none.
+static inline bool mesh_has_axes(ShardyMesh mesh) {
+  return strchr(mesh.axes, '"');
+}
+
+// Both weigh the claims of meshes: those of the module, and those that an op's shardings name.
+bool declare_meshes(Importer *im);
+void note_meshes(Importer *im, Op op);
+// Reads `@name` or `mesh<["x"=2]>`.
+bool read_mesh(Importer *im, const char **text, MlirLocation location, ShardyMesh *mesh);
+// Appends a `list` of the mesh's axes, such as `{"a", ?}`, in terms of the program's mesh.
+bool view_axes(Importer *im, ShardyMesh mesh, const char *list, MlirLocation location,
+               GString *text);
+
 // shardy.c
 
-bool import_meshes(Importer *im);
-// Converts a #sdy.sharding to a #spmd.sharding. A null attribute stays null.
-bool import_sharding(Importer *im, MlirAttribute shardy, MlirLocation location,
+// Converts the #sdy.sharding of a `type` value to the #spmd.sharding of its carrier. A null
+// attribute stays null, and a token's becomes null.
+bool import_sharding(Importer *im, MlirAttribute shardy, MlirType type, MlirLocation location,
                      MlirAttribute *sharding);
-// The sharding, which may be null, of the carrier of a `type` tensor. It keeps pairs together.
-MlirAttribute carrier_sharding(Importer *im, MlirAttribute sharding, MlirType type);
+// The same for a #sdy.sharding_per_value of the op's operands (SIDE_ARGUMENT) or results.
+bool import_shardings(Importer *im, Op op, const char *name, Side side, MlirAttribute *shardings);
+// The sharding of a port without an annotation: null, unless a carrier's pairs must stay together.
+MlirAttribute open_sharding(Importer *im, MlirType type);
 // Constrains *value, which stands for `source`, if the attribute is not null.
 bool constrain(Importer *im, MlirAttribute shardy, Value source, Value *value);
+// Constrains the converted operands or results, if the op has this #sdy.sharding_per_value.
+bool constrain_each(Importer *im, Op op, const char *name, Side side, Value *values);
 // Applies the op's own `sdy.sharding` attribute to its converted results.
 bool constrain_results(Importer *im, Op op, Value *results);
 

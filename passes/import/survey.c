@@ -42,6 +42,7 @@ static bool survey_function(Survey *s, Op function, Op user, int depth, InlinedS
   if (!known) {
     known = g_new0(InlinedSize, 1);
     g_hash_table_insert(s->sizes, function.ptr, known);
+    note_meshes(s->im, function);
     if (!survey_regions(s, function, depth, known))
       return false;
     known->finished = true;
@@ -68,6 +69,7 @@ static bool survey_custom(Survey *s, Op op, int depth, InlinedSize *size) {
 
 static bool survey_op(Survey *s, Op op, int depth, InlinedSize *size) {
   const Converter *converter = converter_of(s->im, op);
+  note_meshes(s->im, op);
   if (!converter)
     return survey_custom(s, op, depth, size);
   if (converter->kind != OP_CALL)
@@ -81,7 +83,10 @@ static bool survey_regions(Survey *s, Op op, int depth, InlinedSize *size) {
   if (depth > MAX_CALL_DEPTH)
     return too_deep(op);
   const char *terminator =
-      op_kind(op) == OP_FUNC && function_return(op).ptr ? "func.return" : "stablehlo.return";
+      g_str_has_prefix(op_name(op), "sdy.") ? "sdy.return"
+      : op_kind(op) == OP_FUNC && op_block(op, 0).ptr && function_return(op).ptr
+          ? "func.return"
+          : "stablehlo.return";
   for (int r = 0; r < region_count(op); r++) {
     MlirBlock block = op_block(op, r);
     if (!block.ptr || mlirBlockGetNextInRegion(block).ptr || !mlirBlockGetFirstOperation(block).ptr)

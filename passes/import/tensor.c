@@ -124,7 +124,7 @@ Value build_strided_slice(Builder *b, Value x, int dim, int64_t start, int64_t s
 
 static bool convert_slice(Importer *im, Source *s) {
   Shape shape = source_shape(im, s->inputs[0]);
-  int rank = rank_of(operand(s->op, 0));
+  int rank = shape.rank - (carrying_of(type_of(operand(s->op, 0))) == CARRIED_AS_PAIR);
   Ints start, limit, step;
   if (!read_per_dim(s->op, "start_indices", rank, 0, false, &start) ||
       !read_per_dim(s->op, "limit_indices", rank, 0, false, &limit) ||

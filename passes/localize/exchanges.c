@@ -243,7 +243,7 @@ static void start_all_gather(GroupLauncher *l, DigitExchange *e) {
 // A value that becomes a pending sum counts on the first rank of the new axes.
 static Value count_once(const GroupLauncher *l, const MovedTensor *tensor, Value share) {
   AxisList added = axes_without(tensor->to->pending, &tensor->from->pending);
-  if (!added.count)
+  if (!added.count || tensor->to->combiner != COMBINE_SUM)
     return share;
   return kept_where(l->b, compared(l->b, own_position(l->positions, &added), "eq", 0), share);
 }

@@ -1,5 +1,6 @@
 // Replaces the module's contents by the LLVM dialect: the kernels, the manifest, the constants, and
 // for each function a sequence of runtime calls with native loops and branches around them.
+#include "lib/ir/carrier.h"
 #include "lib/ir/regions.h"
 #include "lib/memory/addresses.h"
 #include "lib/memory/storage.h"
@@ -155,6 +156,21 @@ static Builder device_module(Builder *host) {
   return device;
 }
 
+static bool check_port_types(Op function) {
+  for (Side side = SIDE_ARGUMENT; side <= SIDE_RESULT; side++)
+    for (int i = 0; i < port_count(function, side); i++) {
+      MlirAttribute type = port_attr(function, side, i, CARRIED_ATTRIBUTE);
+      if (!type.ptr)
+        continue;
+      g_autoptr(GString) text = g_string_new("");
+      mlirAttributePrint(type, append_to_string, text);
+      return error_at(mlirValueGetLocation(port_value(function, side, i)),
+                      "unsupported element type in %s: a native library cannot take or return it",
+                      text->str);
+    }
+  return true;
+}
+
 static bool lower_module(Lowerer *l) {
   int count = 0;
   FOR_EACH_ENTRY(function, l->module.program) {
@@ -165,6 +181,10 @@ static bool lower_module(Lowerer *l) {
 }
 
 bool lower_to_runtime(Program *program, const Options *options) {
+  FOR_EACH_ENTRY(function, program) {
+    if (!check_port_types(function))
+      return false;
+  }
   MlirBlock body = mlirModuleGetBody(program->module);
   MlirLocation location = op_location(module_op(program));
   g_auto(GStrv) features = cpu_features(options, location);

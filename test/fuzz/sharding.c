@@ -32,11 +32,11 @@ static void try_extent(Quiet *quiet, Program *program, const char *text) {
 static void try_mesh(Quiet *quiet, Program *program, const char *text) {
   MlirLocation at = mlirLocationUnknownGet(quiet->context);
   program->mesh = (Mesh){.ranks = 1};
-  if (!explained(quiet, parse_mesh(program, text, at)))
+  if (!explained(quiet, parse_mesh(program, text, at, &program->mesh)))
     return;
   const char *printed = mesh_text(program, NULL);
   program->mesh = (Mesh){.ranks = 1};
-  g_assert(parse_mesh(program, printed, at) && mesh_text(program, NULL) == printed);
+  g_assert(parse_mesh(program, printed, at, &program->mesh) && mesh_text(program, NULL) == printed);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import shardc
 from jax.experimental import io_callback
-from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 from jit_checks import mesh, named, normal, raises
 
@@ -27,10 +26,6 @@ for function, cause in [
     with raises(shardc.Error, rf"cannot-honour.py:\d+.*cannot plan {cause}"):
         shardc.jit(function)(x)
 
-line = named("z", on=Mesh(jax.devices(), ("z",)))
-constrain = jax.lax.with_sharding_constraint
-with raises(shardc.Error, "a module has one mesh"):
-    shardc.jit(lambda x: constrain(constrain(x, line) * 2, named("y")))(x)
 with raises(shardc.Error, "inside shard_map"):
     jax.shard_map(shardc.jit(jnp.sin), mesh=mesh, in_specs=P("x"), out_specs=P("x"))(x)
 with raises(shardc.Error, "takes and returns arrays"):

@@ -76,7 +76,8 @@ static Scalar local_slice_element(Body *body, Op op, Position position, Scalar g
     if (mask >> dim & 1)
       coordinates.at[dim] =
           to_local(body, to_whole(body, coordinates.at[dim], layout->dims[dim]), input->dims[dim]);
-  AxisList added = layout->pending;
+  // Every rank may hold a term of a maximum or minimum, but a sum counts the value once.
+  AxisList added = layout->combiner == COMBINE_SUM ? layout->pending : (AxisList){0};
   for (int i = 0; i < input->pending.count; i++)
     axes_remove(&added, input->pending.axes[i]);
   return choose(body, is_first_on(body, &added), input_at(body, op, &coordinates, guard),

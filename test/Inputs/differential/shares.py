@@ -70,7 +70,7 @@ class Port:
         shares = []
         for rank in range(self.ranks):
             share = garbage(padded, whole.dtype)
-            held = 0 if any(self.term(rank)) else whole[self.spans(rank)]
+            held = 0 if self.combiner == "sum" and any(self.term(rank)) else whole[self.spans(rank)]
             share[tuple(map(slice, self.counts(rank)))] = held
             shares.append(share.reshape(shape))
         return shares

@@ -3,7 +3,7 @@
 spmd.mesh <["x"=2]>
 func.func @main(%a: tensor<8xf32>) -> tensor<8xf32> {
   // expected-error @+1 {{no such reduction is pending here}}
-  %y = spmd.exp %a sharded <[{}], max{"x"}> : (tensor<8xf32>) -> tensor<8xf32>
+  %y = spmd.exp %a sharded <[{}], product{"x"}> : (tensor<8xf32>) -> tensor<8xf32>
   %z = spmd.exp %y : (tensor<8xf32>) -> tensor<8xf32>
   return %z : tensor<8xf32>
 }

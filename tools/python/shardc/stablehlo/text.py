@@ -40,13 +40,21 @@ def generic_form(module: Any) -> str:
     return module.operation.get_asm(print_generic_op_form=True, enable_debug_info=True)
 
 
+def _parse(text: str, path: Path) -> Any:
+    try:
+        return ir.Operation.parse(text, source_name=str(path))
+    except ir.MLIRError as error:
+        if "single top-level operation" not in str(error):
+            raise
+    return ir.Module.parseFile(str(path))  # It puts a module around the meshes and functions.
+
+
 def convert(path: Path) -> str:
     data = path.read_bytes()
     with mlir.make_ir_context() as context:
         try:
             if not data.startswith(BYTECODE_MAGIC):
-                text = data.decode("utf-8-sig")
-                return generic_form(ir.Operation.parse(text, source_name=str(path)))
+                return generic_form(_parse(data.decode("utf-8-sig"), path))
             # This also reads plain bytecode, and upgrades the ops of older versions.
             return generic_form(stablehlo.deserialize_portable_artifact(context, data))
         except (ir.MLIRError, ValueError) as error:

@@ -129,7 +129,7 @@ bool body_is_argmax(Op op, bool *smallest) {
 }
 
 // Whether `test` compares two elements of one sort input. If so, fills in `key`.
-static bool read_key(Op sort, Op test, SortKey *key) {
+static bool read_key(MlirBlock body, int inputs, Op test, SortKey *key) {
   if (!is_op(test, "stablehlo.compare") || operand_count(test) != 2)
     return false;
   const char *direction = enum_word(test, "comparison_direction");
@@ -139,8 +139,8 @@ static bool read_key(Op sort, Op test, SortKey *key) {
   // JAX first maps -0 to 0 and all NaNs to one NaN; spmd.argsort does that itself.
   const char *const forms[] = {"a", "select(NE(a,a),nan,select(EQ(a,0),0,a))"};
   bool total = strcmp(enum_word(test, "compare_type"), "TOTALORDER") == 0;
-  for (int position = 0; position < 2 * operand_count(sort); position++) {
-    ArgumentNames left = {op_block(sort, 0), {position, -1, -1, -1}};
+  for (int position = 0; position < 2 * inputs; position++) {
+    ArgumentNames left = {body, {position, -1, -1, -1}};
     ArgumentNames right = {left.block, {position ^ 1, -1, -1, -1}};
     for (int f = 0; f < 2; f++)
       if (reads_as(&left, operand(test, 0), forms[f]) &&
@@ -157,15 +157,15 @@ static Op input_op(Op op, const char *name, int index) {
 }
 
 // A comparator of several keys has the form or(first is less, and(first is equal, the rest)).
-int body_sort_keys(Op op, SortKey *keys) {
-  Op yield = body_return(op_block(op, 0));
+int body_sort_keys(MlirBlock body, int inputs, SortKey *keys) {
+  Op yield = body_return(body);
   Op order = operand_count(yield) == 1 ? defining_op(operand(yield, 0)) : NO_OP;
-  for (int count = 0; count < operand_count(op); count++) {
-    if (read_key(op, order, &keys[count]))
+  for (int count = 0; count < inputs; count++) {
+    if (read_key(body, inputs, order, &keys[count]))
       return count + 1;
     Op before = input_op(order, "stablehlo.or", 0), tie = input_op(order, "stablehlo.or", 1);
     Op equal = input_op(tie, "stablehlo.and", 0);
-    if (!read_key(op, before, &keys[count]) || !is_op(equal, "stablehlo.compare") ||
+    if (!read_key(body, inputs, before, &keys[count]) || !is_op(equal, "stablehlo.compare") ||
         strcmp(enum_word(equal, "comparison_direction"), "EQ") != 0 || operand_count(equal) != 2 ||
         !same_value(operand(equal, 0), operand(before, 0)) ||
         !same_value(operand(equal, 1), operand(before, 1)))

@@ -3,6 +3,7 @@
 //
 //   %1 = fft %0 : 8x4xf32 -> 8x3xcomplex<f32>
 //   ->  %1 = spmd.custom "stablehlo.fft"(%0) rule "a_->a__" {stablehlo = "..."} : 8x4 -> 8x3x2xf32
+#include "lib/sharding/host.h"
 #include "passes/import/importer.h"
 
 static bool has_prefix_among(const char *name, const char *const *prefixes) {
@@ -14,6 +15,10 @@ static bool has_prefix_among(const char *name, const char *const *prefixes) {
 
 static bool is_true(MlirAttribute flag) {
   return flag.ptr && mlirAttributeIsABool(flag) && mlirBoolAttrGetValue(flag);
+}
+
+bool runs_on_xla(Importer *im) {
+  return program_host(im->b->program) == HOST_JAX;
 }
 
 const char *why_not_custom(Op op) {

@@ -257,6 +257,8 @@ const Converter elementwise_converters[] = {
     UNARY("stablehlo.not", OP_NOT),
     UNARY("chlo.erf", OP_ERF),
     UNARY("chlo.tan", OP_TAN),
+    UNARY("stablehlo.custom_call @mhlo.erf", OP_ERF),
+    UNARY("stablehlo.custom_call @mhlo.tan", OP_TAN),
     {"stablehlo.add", convert_sum, 2, 1, 0, ELEMENTWISE, OP_ADD},
     {"stablehlo.subtract", convert_sum, 2, 1, 0, ELEMENTWISE, OP_SUB},
     BINARY("stablehlo.multiply", OP_MUL),

@@ -63,7 +63,8 @@ typedef struct {
 } Converter;
 
 extern const Converter control_converters[], convolution_converters[], elementwise_converters[],
-    indexing_converters[], reduction_converters[], shardy_converters[], special_converters[],
+    indexing_converters[], reduction_converters[], deprecated_converters[], shardy_converters[],
+    size_converters[], sorting_converters[], xla_call_converters[], special_converters[],
     tensor_converters[];
 
 // import.c
@@ -94,6 +95,8 @@ Op callee_of(Importer *im, Op call); // NO_OP if the module lacks it
 
 // Keeps the op as it is, in an spmd.custom. A converter calls it for a form that it does not cover.
 Convert convert_to_custom;
+// Whether the program is for shardc.jit. XLA then runs some ops better than their expansions.
+bool runs_on_xla(Importer *im);
 const char *why_not_custom(Op op); // NULL if the op may become one
 bool has_carried_tensor(Op op);
 // Adds the functions that the op's attributes name, unless the array has them.
@@ -186,8 +189,29 @@ typedef struct {
   bool total_order; // tells the two zeros apart, and NaNs by their sign
 } SortKey;
 
-// Stores the keys of a sort, major first and at most one per operand. Returns how many, or 0.
-int body_sort_keys(Op op, SortKey *keys);
+// Stores a comparator's keys, major first and at most one per input. Returns how many, or 0.
+int body_sort_keys(MlirBlock body, int inputs, SortKey *keys);
+
+// indexing.c
+
+// Windows in the form that spmd.gather and spmd.scatter take. Windows of 1x64 in a 1000x64 table,
+// with 5 starts and a 5x64 result, become one index tensor and an equation like "vd,t->td".
+typedef struct {
+  Equation equation;
+  Value indices[MAX_RANK];
+  int count;
+} IndexedAccess;
+
+// Casts a start index to i32, or to i64 where it or the dimension's `size` needs that.
+Value as_index(Builder *b, Value x, int64_t size);
+
+// lifted.c
+
+// Applies the op's body element by element, and broadcasts what it returns to `shapes`.
+bool apply_body(Importer *im, Op op, const Value *arguments, int argument_total,
+                const Shape *shapes, int result_total, Value *results);
+// Converts a scatter that has some updates, whatever its body computes.
+bool scatter_in_rounds(Importer *im, Source *s, const IndexedAccess *access);
 
 // elementwise.c
 
@@ -202,5 +226,7 @@ Value build_strided_slice(Builder *b, Value x, int dim, int64_t start, int64_t s
 // Returns NO_VALUE after reporting, at `op`, a size that is negative or too large.
 Value build_padded(Importer *im, Op op, Value x, Value fill, const Ints *low, const Ints *high,
                    const Ints *interior);
+// Converts a contraction of two inputs, which have the ranks of their terms.
+bool build_contraction(Importer *im, Source *s, const Equation *equation);
 // Casts the operands of a contraction to one type. Returns the type to compute a `type` result in.
 DType cast_factors(Builder *b, Value *x, Value *y, DType type);

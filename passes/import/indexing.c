@@ -1,4 +1,4 @@
-// Gather, scatter, dynamic slices, sort and top-k: ops that move elements by computed indices.
+// Gather, scatter and dynamic slices: ops that move elements by computed indices.
 #include "lib/ops/equation.h"
 #include "passes/import/importer.h"
 
@@ -14,14 +14,6 @@ typedef struct {
   Ints start_dims;         // the outer dimensions that the `starts` tensors span
 } Windows;
 
-// Windows in the form that spmd.gather and spmd.scatter take. Windows of 1x64 in a 1000x64 table,
-// with 5 starts and a 5x64 result, become one index tensor and an equation like "vd,t->td".
-typedef struct {
-  Equation equation;
-  Value indices[MAX_RANK];
-  int count;
-} IndexedAccess;
-
 static char outer_letter(int dim) {
   return (char)('a' + dim);
 }
@@ -30,8 +22,7 @@ static Value clamped(Builder *b, Value x, int64_t last) {
   return with_integer(b, OP_MIN, with_integer(b, OP_MAX, x, 0), last);
 }
 
-// Casts a start index to i32, or to i64 where it or the dimension's `size` needs that.
-static Value as_index(Builder *b, Value x, int64_t size) {
+Value as_index(Builder *b, Value x, int64_t size) {
   if (dtype_of(x) == SHARDC_U64)
     x = with_integer(b, OP_MIN, x, INT64_MAX);
   bool wide = dtype_bytes(dtype_of(x)) == 8 || dtype_of(x) == SHARDC_U32 || size > INT32_MAX;
@@ -196,6 +187,27 @@ static bool convert_gather(Importer *im, Source *s) {
   return true;
 }
 
+static bool convert_general_scatter(Importer *im, Source *s, const FieldNames *names) {
+  if (runs_on_xla(im) || !body_lifts(im, s->op))
+    return convert_to_custom(im, s);
+  int count = result_count(s->op);
+  const Value *updates = s->inputs + count + 1;
+  Windows w = {source_shape(im, s->inputs[0]), source_shape(im, updates[0])};
+  for (int i = 0; i < count; i++) {
+    Shape shape = source_shape(im, s->results[i] = s->inputs[i]);
+    if (!check_shape(im, s->op, "an input", shape, shape_retyped(w.operand, shape.type)) ||
+        !check_shape(im, s->op, "updates", source_shape(im, updates[i]),
+                     shape_retyped(w.outer, shape.type)))
+      return false;
+  }
+  if (!read_windows(im, s->op, names, s->inputs[count], &w))
+    return false;
+  if (shape_elements(&w.outer) == 0)
+    return true;
+  IndexedAccess lookup = build_lookup(im->b, &w, true);
+  return scatter_in_rounds(im, s, &lookup);
+}
+
 static bool convert_scatter(Importer *im, Source *s) {
   static const FieldNames names = {"scatter_dimension_numbers",     "update_window_dims",
                                    "inserted_window_dims",          "input_batching_dims",
@@ -203,12 +215,13 @@ static bool convert_scatter(Importer *im, Source *s) {
   int count = result_count(s->op);
   if (count == 0 || s->count != 2 * count + 1)
     return op_error(s->op, "needs an input and updates for each result, and indices");
+  for (int i = 0; i < count; i++)
+    if (!body_combiner(s->op, i))
+      return convert_general_scatter(im, s, &names);
   for (int i = 0; i < count; i++) {
     Value x = s->inputs[i], updates = s->inputs[count + 1 + i];
     Windows w = {source_shape(im, x), source_shape(im, updates)};
     const char *kind = body_combiner(s->op, i);
-    if (!kind)
-      return convert_to_custom(im, s);
     if (!read_windows(im, s->op, &names, s->inputs[count], &w))
       return false;
     if (strcmp(kind, "subtract") == 0) {
@@ -282,81 +295,10 @@ static bool convert_dynamic_update(Importer *im, Source *s) {
   return true;
 }
 
-static Value build_argsort(Builder *b, Value x, int64_t count, bool descending) {
-  Shape shape = shape_retyped(shape_of(b->program, x), SHARDC_I32);
-  shape.dims[shape.rank - 1] = count;
-  return build(b, OP_ARGSORT, VALUES(x), shape,
-               ATTRS({"descending", flag_attr(b->program->context, descending)}));
-}
-
-static Value take_along_last(Builder *b, Value x, Value indices) {
-  Equation equation = {2};
-  int rank = rank_of(x);
-  for (int d = 0; d < rank; d++)
-    equation.inputs[0][d] = equation.inputs[1][d] = equation.output[d] = outer_letter(d);
-  equation.inputs[0][rank - 1] = outer_letter(rank);
-  return build_gather(b, equation_text(b->program, &equation), x, &indices, 1, "clamp");
-}
-
-static Value swap_with_last(Builder *b, Value x, int dim) {
-  int64_t dims[MAX_RANK];
-  int last = rank_of(x) - 1;
-  for (int d = 0; d <= last; d++)
-    dims[d] = d == dim ? last : d == last ? dim : d;
-  return build_transpose(b, x, dims);
-}
-
-// Sorts once per key, the least significant first; each sort is stable.
-static bool convert_sort(Importer *im, Source *s) {
-  Builder *b = im->b;
-  int64_t dim = -1;
-  if (attr(s->op, "dimension").ptr && !read_int(s->op, "dimension", &dim))
-    return false;
-  if (s->count != result_count(s->op) || dim < -s->shape.rank || dim >= s->shape.rank)
-    return op_error(s->op, "needs one result for each operand, and one of their dimensions");
-  dim += dim < 0 ? s->shape.rank : 0;
-  for (int i = 0; i < s->count; i++) {
-    Shape shape = source_shape(im, s->inputs[i]);
-    if (!check_shape(im, s->op, "an operand", shape, shape_retyped(s->shape, shape.type)))
-      return false;
-    s->results[i] = swap_with_last(b, s->inputs[i], (int)dim);
-  }
-  g_autofree SortKey *keys = g_new0(SortKey, s->count);
-  int key_count = body_sort_keys(s->op, keys);
-  if (key_count == 0)
-    return convert_to_custom(im, s);
-  Value order = NO_VALUE;
-  for (const SortKey *key = keys + key_count; key-- > keys;) {
-    Value x = s->results[key->input];
-    if (key->total_order && dtype_is_float(dtype_of(x)))
-      x = build_total_order_key(b, x);
-    Value next = build_argsort(b, order.ptr ? take_along_last(b, x, order) : x, s->shape.dims[dim],
-                               key->descending);
-    order = order.ptr ? take_along_last(b, order, next) : next;
-  }
-  for (int i = 0; i < s->count; i++)
-    s->results[i] = swap_with_last(b, take_along_last(b, s->results[i], order), (int)dim);
-  return true;
-}
-
-static bool convert_top_k(Importer *im, Source *s) {
-  Shape shape = source_shape(im, s->inputs[0]);
-  int64_t k;
-  if (!read_int(s->op, "k", &k))
-    return false;
-  if (shape.rank == 0 || k < 0 || k > shape.dims[shape.rank - 1])
-    return op_error(s->op, "needs a `k` within its operand's last dimension");
-  s->results[1] = build_argsort(im->b, s->inputs[0], k, true);
-  s->results[0] = take_along_last(im->b, s->inputs[0], s->results[1]);
-  return true;
-}
-
 const Converter indexing_converters[] = {
     {"stablehlo.gather", convert_gather, 2, 1},
     {"stablehlo.scatter", convert_scatter, ANY, ANY, 1},
     {"stablehlo.dynamic_slice", convert_dynamic_slice, ANY, 1},
     {"stablehlo.dynamic_update_slice", convert_dynamic_update, ANY, 1},
-    {"stablehlo.sort", convert_sort, ANY, ANY, 1},
-    {"chlo.top_k", convert_top_k, 1, 2},
     {NULL},
 };

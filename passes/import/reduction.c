@@ -72,24 +72,14 @@ static void slice_tuple(Importer *im, const Source *s, const Value *tuple, int d
 static bool combine(Importer *im, const Source *s, const Value *left, const Value *right,
                     Value *combined) {
   int count = result_count(s->op);
-  Shape shape = source_shape(im, right[0]);
   g_autofree Value *arguments = g_new(Value, 2 * (gsize)count);
-  g_autofree MlirType *types = g_new(MlirType, count);
+  g_autofree Shape *shapes = g_new(Shape, count);
   for (int i = 0; i < count; i++) {
     arguments[i] = left[i];
     arguments[count + i] = right[i];
-    types[i] = type_of(s->inputs[count + i]);
+    shapes[i] = shape_retyped(source_shape(im, right[0]), dtype_of(s->inputs[count + i]));
   }
-  im->lifted = true;
-  bool converted = convert_region(im, s->op, 0, arguments, 2 * count, combined, types, count);
-  im->lifted = false;
-  for (int i = 0; converted && i < count; i++) {
-    Shape both = source_shape(im, combined[i]);
-    if (!shape_broadcast(&both, &shape) || !same_dims(&both, &shape))
-      return op_error(s->op, "has a body that does not work on scalars");
-    combined[i] = build_broadcast(im->b, combined[i], shape);
-  }
-  return converted;
+  return apply_body(im, s->op, arguments, 2 * count, shapes, count, combined);
 }
 
 // Reduces `size` neighbours at distance `dilation` along `dim`, at `count` places `stride` apart.

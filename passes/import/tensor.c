@@ -210,6 +210,19 @@ DType cast_factors(Builder *b, Value *x, Value *y, DType type) {
   return common == type ? common : dtype_computed(common);
 }
 
+bool build_contraction(Importer *im, Source *s, const Equation *equation) {
+  Program *program = im->b->program;
+  if (!check_shape(im, s->op, "a result", s->shape,
+                   term_shape(program, equation, s->inputs, equation->output, s->shape.type)))
+    return false;
+  Value lhs = s->inputs[0], rhs = s->inputs[1];
+  DType type = cast_factors(im->b, &lhs, &rhs, s->shape.type);
+  Value product = build_einsum(im->b, equation_text(program, equation), lhs, rhs, type);
+  import_precision(s->op, defining_op(product));
+  s->results[0] = build_cast(im->b, product, s->shape.type);
+  return true;
+}
+
 // Gives the paired dimensions of both operands their next letters.
 static bool name_pairs(Importer *im, Source *s, const char *role, Equation *equation,
                        unsigned *named, char *letter) {
@@ -249,16 +262,7 @@ static bool convert_dot(Importer *im, Source *s) {
         return op_error(s->op, "has a result of too many dimensions");
       equation.output[rank++] = equation.inputs[side][d] = letter++;
     }
-  Program *program = im->b->program;
-  if (!check_shape(im, s->op, "a result", s->shape,
-                   term_shape(program, &equation, s->inputs, equation.output, s->shape.type)))
-    return false;
-  Value lhs = s->inputs[0], rhs = s->inputs[1];
-  DType type = cast_factors(im->b, &lhs, &rhs, s->shape.type);
-  Value product = build_einsum(im->b, equation_text(program, &equation), lhs, rhs, type);
-  import_precision(s->op, defining_op(product));
-  s->results[0] = build_cast(im->b, product, s->shape.type);
-  return true;
+  return build_contraction(im, s, &equation);
 }
 
 const Converter tensor_converters[] = {
@@ -268,6 +272,9 @@ const Converter tensor_converters[] = {
     {"stablehlo.iota", convert_iota, 0, 1, 0, TAKES_COMPACT},
     {"stablehlo.broadcast_in_dim", convert_broadcast, 1, 1, 0, ANY_SHAPE},
     {"stablehlo.reshape", convert_reshape, 1, 1, 0, ANY_SHAPE},
+    {"stablehlo.dynamic_iota", convert_iota, 1, 1, 0, TAKES_COMPACT},
+    {"stablehlo.dynamic_broadcast_in_dim", convert_broadcast, 2, 1, 0, TAKES_COMPACT},
+    {"stablehlo.dynamic_reshape", convert_reshape, 2, 1, 0, TAKES_COMPACT},
     {"stablehlo.transpose", convert_transpose, 1, 1},
     {"stablehlo.reverse", convert_reverse, 1, 1},
     {"stablehlo.slice", convert_slice, 1, 1, 0, ANY_TYPE},

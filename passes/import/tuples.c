@@ -65,11 +65,13 @@ static void split_arguments(Program *program, MlirBlock block) {
 // XLA hands a custom call the leaves of its tuples, so it means the same without them, unless its
 // aliases count on their structure.
 static bool may_flatten(Op op) {
-  static const char *const names[] = {
-      "func.call",           "func.return",           "stablehlo.return",
-      "sdy.return",          "stablehlo.while",       "stablehlo.case",
-      "stablehlo.if",        "stablehlo.custom_call", "stablehlo.optimization_barrier",
-      "stablehlo.composite", "sdy.named_computation", NULL};
+  static const char *const names[] = {"func.call",
+                                      "func.return",
+                                      "stablehlo.custom_call",
+                                      "stablehlo.composite",
+                                      "sdy.named_computation",
+                                      "sdy.return",
+                                      NULL};
   MlirAttribute aliases = attr(op, "output_operand_aliases");
   return g_strv_contains(names, op_name(op)) &&
          !(aliases.ptr && mlirAttributeIsAArray(aliases) && mlirArrayAttrGetNumElements(aliases));

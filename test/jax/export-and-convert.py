@@ -69,7 +69,7 @@ assert not (folder / "refused").exists()
 narrow = shardc.export(
     jax.jit(lambda w: w.astype(np.float32)), (x.astype(jnp.float8_e5m2),), folder
 )
-print(subprocess.run(["shardc", "explain", narrow], capture_output=True, text=True).stderr)
+print(subprocess.run(["shardc", "check", narrow], capture_output=True, text=True).stderr)
 # CHECK: w: error: unsupported element type
 
 # A typed key is an input like its data.

@@ -27,11 +27,13 @@ call_all.def_abstract_eval(lambda *args, text, results: results)
 
 
 def lower_call_all(context, *arguments, text, results):
-    """Calls each function of the module, on as many of the arguments as it takes."""
+    """Calls each public function of the module, on as many of the arguments as it takes."""
     module, arguments, outputs = ir.Module.parse(text), iter(arguments), []
     for source in module.body:
         function = source.clone(ir.InsertionPoint(context.module_context.module.body))
         function.attributes["sym_visibility"] = ir.StringAttr.get("private")
+        if "sym_visibility" in source.attributes and source.visibility.value == "private":
+            continue
         own = [next(arguments) for _ in function.type.inputs]
         outputs += func.CallOp(list(function.type.results), function.name.value, own).results
     return outputs

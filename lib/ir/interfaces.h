@@ -4,6 +4,7 @@
 
 #include "lib/ir/builder.h"
 #include "runtime/geometry/exchange.h"
+#include "runtime/geometry/window.h"
 
 typedef struct ControlFlow ControlFlow; // lib/ir/regions.h
 typedef struct RuleBuilder RuleBuilder; // lib/sharding/rule.h
@@ -70,6 +71,11 @@ typedef struct {
   Rewrite *decompose;
   // Replaces the op by local statistics and a finish, for when a statistic factor is sharded.
   Rewrite *split;
+  // Changes the attributes so that the op reads a dimension of an operand through this window, with
+  // `high` places of padding after it. Only the padding and the input dilation ever change, unless
+  // the op only moves elements. See rule_map_window.
+  void (*set_window)(Program *program, Op op, int operand, int dim, SlidingWindow window,
+                     int64_t high);
   // Builds what one rank computes from its padded shares. An op needs none if it does the same to a
   // share as to a whole tensor.
   void (*localize)(LocalOp *local);

@@ -65,6 +65,7 @@ static bool is_allowed(const Mesh *mesh, const Rule *rule, const Assignment *ass
   for (int i = 0; i < rule->factor_count; i++) {
     const DimSharding *sharding = assignment->shardings[i];
     if (!add_sharding_axes(mesh, &used, sharding) ||
+        (sharding && rule->factors[i].flags & FACTOR_WINDOWED) ||
         (sharding && sharding->count > 1 && rule->factors[i].flags & FACTOR_CONTIGUOUS) ||
         (sharding && rule->factors[i].flags & FACTOR_EVEN && !is_even(sharding)))
       return false;
@@ -185,7 +186,7 @@ double op_flops(Program *program, Op op) {
   return assignment_flops(rule, &assignment, largest_place(program));
 }
 
-static MlirAttribute axis_names(const Program *program, unsigned mesh_axes) {
+MlirAttribute axis_names_attr(const Program *program, unsigned mesh_axes) {
   MlirAttribute names[MAX_MESH_AXES];
   int count = 0;
   for (int axis = 0; axis < program->mesh.count; axis++)
@@ -199,8 +200,8 @@ Value build_reshard_step(Builder *b, OpKind kind, Value value, const Layout *lay
   Program *program = b->program;
   Attr attrs[] = {{"axes"}, text_attr(b, "reason", kind == OP_LOCAL_SLICE ? NULL : reason)};
   if (kind_info(kind)->traits & TRAIT_COLLECTIVE)
-    attrs[0].value =
-        axis_names(program, reshard_axes(&program->mesh, value_layout(program, value), layout));
+    attrs[0].value = axis_names_attr(
+        program, reshard_axes(&program->mesh, value_layout(program, value), layout));
   Op op = build_forwarding(b, kind, VALUES(value), attrs, 2, 0);
   set_result_layouts(program, op, &layout);
   return result(op, 0);

@@ -30,6 +30,7 @@ void follow_operands(Program *program, const Rule *rule, const Layout **layouts)
 // Does that to a new op in propagated IR, and reshards its operands where needed; `reason` says
 // why.
 void shard_like_operands(Program *program, Op op, const char *reason);
+MlirAttribute axis_names_attr(const Program *program, unsigned mesh_axes); // a collective's `axes`
 // `value` in `layout`, through an spmd.reshard unless it has it already.
 Value build_reshard(Builder *b, Value value, const Layout *layout, const char *reason);
 // A local slice, a collective or an spmd.reshard that takes `value` to `layout`. `reason` may be

@@ -29,6 +29,30 @@ void rule_map_whole(RuleBuilder *r, int tensor, int dim, Size size) {
     add_slot(r, (Slot){size, tensor, (int16_t)dim, WHOLE});
 }
 
+void rule_map_window(RuleBuilder *r, int tensor, int dim, int factor, SlidingWindow window,
+                     Combiner padding) {
+  Size size = r->shapes[tensor].dims[dim];
+  bool may_shard = factor != WHOLE && !size_symbols(size | r->factors[factor].size) &&
+                   (window.stride > 0 || r->rule.only_moves) &&
+                   window_is_valid(&window, r->factors[factor].size, size);
+  rule_flag(r, factor, FACTOR_WINDOWED | (may_shard ? 0 : FACTOR_UNSHARDED));
+  if (!r->windows)
+    r->windows = NEW_ARRAY(WindowSlot);
+  WindowSlot slot = {window, tensor, (int16_t)dim, (int16_t)factor, padding};
+  g_array_append_val(r->windows, slot);
+}
+
+int rule_moved_factor(RuleBuilder *r, int dim) {
+  // Even one element may be sharded, so that it goes from its owner to one rank and not to all.
+  Size size = r->out->dims[dim];
+  int factor = rule_factor(r, size == 1 ? 2 : size, 0);
+  if (factor != WHOLE)
+    r->factors[factor].size = size;
+  r->rule.only_moves = true;
+  rule_map_window(r, r->rule.operands, dim, factor, strided_window(0, 1), COMBINE_SUM);
+  return factor;
+}
+
 Factors rule_factors(RuleBuilder *r, const Shape *shape, unsigned whole_dims) {
   Factors factors = {shape->rank};
   for (int dim = 0; dim < shape->rank; dim++)
@@ -88,6 +112,12 @@ static const Rule *finish(RuleBuilder *r, const Layout *const *wholes) {
   Rule *rule = &r->rule;
   rule->slot_count = (int)slots->len;
   rule->slots = program_intern(r->program, slots->data, slots->len * sizeof(Slot));
+  if (r->windows) {
+    rule->window_count = (int16_t)r->windows->len;
+    rule->has_halos = has_halos(r->op);
+    rule->windows =
+        program_intern(r->program, r->windows->data, r->windows->len * sizeof(WindowSlot));
+  }
   rule->factors = program_intern(r->program, r->factors, rule->factor_count * sizeof(Factor));
   rule->wholes = (const Layout *const *)program_intern(r->program, (const void *)wholes,
                                                        tensors * sizeof(const Layout *));
@@ -131,6 +161,7 @@ const Rule *op_rule(Program *program, Op op) {
   } else {
     g_array_unref(r.slots);
   }
+  g_clear_pointer(&r.windows, g_array_unref);
   g_free(r.shapes);
   return rule;
 }

@@ -4,10 +4,13 @@
 // stands. For "mk,kn->mn", sharding m shards the first operand and the result. Sharding k shards
 // both operands, and leaves the result, which lacks k, pending under the rule's combiner. A reshape
 // of 8x6 to 48 has the rule "a,b->(ab)". Whatever no factor covers is needed whole.
+//
+// An operand's dimension may also follow a factor through a window: see rule_map_window.
 #pragma once
 
 #include "lib/ir/interfaces.h"
 #include "lib/ir/shape.h"
+#include "runtime/geometry/window.h"
 
 enum { MAX_FACTORS = 32, WHOLE = -1 };
 
@@ -19,6 +22,10 @@ enum {
   FACTOR_CONTIGUOUS = 1 << 1,
   // The op must never see padding, so all ranks hold equally much of a fixed size.
   FACTOR_EVEN = 1 << 2,
+  // Dimensions follow this factor through windows, so a rank must hold one run of it.
+  FACTOR_WINDOWED = 1 << 8,
+  // One of those dimensions is empty or has a variable size, so the factor is not sharded.
+  FACTOR_UNSHARDED = 1 << 9,
 };
 
 typedef struct {
@@ -32,6 +39,14 @@ typedef struct {
   int32_t tensor;
   int16_t dim, factor;
 } Slot;
+
+// A dimension that has its own size, but is sharded by the same axes as a factor.
+typedef struct {
+  SlidingWindow window; // through which the factor's positions read an operand
+  int32_t tensor;
+  int16_t dim, factor; // the factor may be WHOLE
+  int64_t padding;     // the Combiner whose identity lies outside the operand
+} WindowSlot;
 
 typedef struct {
   int32_t operands, results, factor_count, slot_count;
@@ -47,7 +62,16 @@ typedef struct {
   // Statistics take `statistic_bytes` per element of this tensor, its statistic factors aside.
   int32_t statistic_tensor;
   int64_t statistic_bytes;
+  const WindowSlot *windows;
+  int16_t window_count;
+  int16_t has_halos;       // see has_halos
+  int16_t padding_operand; // a scalar that pads in place of the identity; 0 if there is none
+  int16_t only_moves;      // each element of the result is one that a window reads, or padding
 } Rule;
+
+#define EACH_WINDOW(slot, rule)                                                                    \
+  for (const WindowSlot *slot = (rule)->windows;                                                   \
+       slot && slot < (rule)->windows + (rule)->window_count; slot++)
 
 static inline uint32_t operand_bit(int operand) {
   return 1U << MIN(operand, 31);
@@ -76,7 +100,7 @@ struct RuleBuilder {
   Shape *shapes; // of each tensor
   Shape *out;    // of each result
   Factor factors[MAX_FACTORS];
-  GArray *slots;
+  GArray *slots, *windows;
 };
 
 // A new factor, or WHOLE for a size that cannot be sharded.
@@ -84,6 +108,46 @@ int rule_factor(RuleBuilder *r, Size size, int flags);
 // Appends a factor to a dimension. With WHOLE, the rest of the dimension stays whole.
 void rule_map(RuleBuilder *r, int tensor, int dim, int factor);
 void rule_map_whole(RuleBuilder *r, int tensor, int dim, Size size);
+
+// Says that the positions of `factor` read a dimension of an operand through a window. The factor
+// is mapped as usual where its positions stand, and the operand's dimension to nothing else. The
+// operand is padded with the identity of `padding`: 0 for COMBINE_SUM, -inf for COMBINE_MAX.
+//
+// A convolution of 10 elements with a kernel of 3, padded by 1, has 10 positions:
+//
+//   int place = rule_factor(r, 10, 0);
+//   rule_map(r, result, dim, place);
+//   rule_map_window(r, 0, dim, place, (SlidingWindow){3, 1, 1, 1, .low = 1}, COMBINE_SUM);
+//
+// If 3 ranks shard the factor, they compute positions 0-3, 4-7 and 8-9. --spmd-insert-collectives
+// sends each its halo, and gives the op a new operand, in which every rank has one dense run of 6:
+//
+//   rank 0: pad x0 x1 x2 x3 x4     rank 1: x3 x4 x5 x6 x7 x8     rank 2: x7 x8 x9 pad pad pad
+//
+// It then calls the op's `set_window` hook, here with low = high = 0. From there on the op is an
+// ordinary one on each rank's own tensors, so generators, runtime kernels and localization need to
+// know nothing of halos. A generated kernel reads the shard and the halo in place. Two things show:
+//
+// - Whole sizes no longer fit the attributes (the operand's is 3 * 6). So `describe` must skip that
+//   check, and only that, if has_halos(op).
+// - `high` fits the rank with the most positions. A runtime kernel takes their number from its
+//   tensors; a rank with fewer leaves the end of its run unread.
+//
+// Gradients are windows too. That of a kernel sums over the positions, so its factor stands on the
+// output's gradient, and the result is pending. Its window's `size` is that of the result, as in
+// the forward op. That of the input has the forward stride as its `input_dilation`. A rank's run
+// then has the elements without the gaps, and `low` says where its first position starts. Only if
+// that would differ from rank to rank does the run contain the gaps, and the new dilation is 1.
+void rule_map_window(RuleBuilder *r, int tensor, int dim, int factor, SlidingWindow window,
+                     Combiner padding);
+// For an op that only moves elements: a factor for a dimension of its result, which windows of one
+// element then read the operands by. The dimension may have other factors too, as alternatives.
+// Such a window has a stride or an input dilation, not both. Only its stride may be negative.
+int rule_moved_factor(RuleBuilder *r, int dim);
+
+static inline bool has_halos(Op op) {
+  return attr_flag(op, "spmd.has_halos");
+}
 
 // One factor per dimension of a shape.
 typedef struct {

@@ -1,6 +1,7 @@
 // Which ranks take part in an exchange, and who sends how much.
 #include "runtime/geometry/exchange.h"
 
+#include "runtime/geometry/halo.h"
 #include "runtime/geometry/intersection.h"
 #include "runtime/geometry/util.h"
 
@@ -75,6 +76,10 @@ AxisList exchange_group(const Exchange *exchange) {
   if (collective_reduces(exchange->kind))
     return finished_axes(exchange);
   AxisList group = {0};
+  if (exchange->kind == COLLECTIVE_HALO) {
+    unite_axes(&group, &halo_part(exchange)->axes, 0);
+    return group;
+  }
   for (int dim = 0; dim < exchange->from->rank; dim++) {
     const DimSharding *from = exchange->from->dims[dim], *to = exchange->to->dims[dim];
     bool aligned = same_part_sizes(from, to);
@@ -162,6 +167,8 @@ static int64_t elements_served(const Exchange *exchange, const AxisList *group, 
 }
 
 int64_t exchange_elements(const Exchange *exchange, int sender, int receiver) {
+  if (exchange->kind == COLLECTIVE_HALO)
+    return halo_elements(exchange, sender, receiver);
   int64_t common = common_elements(exchange, sender, receiver);
   if (!common || sender == receiver || collective_reduces(exchange->kind))
     return common;
@@ -201,6 +208,8 @@ int64_t exchange_bytes_sent(const Exchange *exchange, int rank) {
   case COLLECTIVE_ALL_GATHER:
     members = larger(1, shard_count(exchange->from) / shard_count(exchange->to));
     return layout_local_bytes(exchange->to, place) * (members - 1) / members;
+  case COLLECTIVE_HALO:
+    return halo_elements_sent(exchange, rank) * element_bytes;
   default:
     return elements_sent(exchange, &group, rank) * element_bytes;
   }

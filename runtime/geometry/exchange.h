@@ -12,16 +12,20 @@ typedef enum {
   COLLECTIVE_ALL_GATHER,     // these three keep the pending axes, and never cross them
   COLLECTIVE_ALL_TO_ALL,
   COLLECTIVE_PERMUTE,
+  COLLECTIVE_HALO, // the result is no layout of the operand: see halo.h
 } CollectiveKind;
 
 static inline bool collective_reduces(CollectiveKind kind) {
   return kind == COLLECTIVE_ALL_REDUCE || kind == COLLECTIVE_REDUCE_SCATTER;
 }
 
+typedef struct Halo Halo;
+
 typedef struct {
   CollectiveKind kind;
   const Layout *from, *to;
   const int64_t *symbols;
+  const Halo *halo; // for COLLECTIVE_HALO
 } Exchange;
 
 // The axes that data may cross. A rank's peers are axes_member(&group, rank, position).

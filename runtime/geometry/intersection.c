@@ -1,5 +1,6 @@
 #include "runtime/geometry/intersection.h"
 
+#include "runtime/geometry/halo.h"
 #include "runtime/geometry/util.h"
 
 // ---- One dimension
@@ -198,6 +199,10 @@ static void find_boxes(const BoxSearch *search, const BoxNest *inner, int dim,
 
 void exchange_boxes(const Exchange *exchange, int holder, int receiver, BoxVisitor *visit,
                     void *context) {
+  if (exchange->kind == COLLECTIVE_HALO) {
+    halo_boxes(exchange, holder, receiver, visit, context);
+    return;
+  }
   BoxSearch search = {exchange, holder, receiver, visit, context};
   find_boxes(&search, &(BoxNest){.count = 1, .loops = {{1, 1, 1}}}, exchange->from->rank - 1, 1, 1);
 }

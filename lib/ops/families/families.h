@@ -6,6 +6,6 @@
 #include "lib/sharding/rule.h"
 
 extern const OpInfo arithmetic_ops[], attention_ops[], cast_ops[], convolution_ops[], custom_ops[],
-    einsum_ops[], indexing_ops[], logic_ops[], loss_ops[], lowering_ops[], math_ops[], norm_ops[],
-    rank_ops[], reduction_ops[], reshard_ops[], scan_ops[], shape_ops[], slice_ops[], softmax_ops[],
-    source_ops[], structure_ops[];
+    einsum_ops[], halo_ops[], indexing_ops[], logic_ops[], loss_ops[], lowering_ops[], math_ops[],
+    norm_ops[], rank_ops[], reduction_ops[], reshard_ops[], scan_ops[], shape_ops[], slice_ops[],
+    softmax_ops[], source_ops[], structure_ops[];

@@ -457,6 +457,51 @@ static Scalar concatenate_element(Body *body, Op op, Position position, Scalar g
   return value;
 }
 
+// The lists of an spmd.concatenate_slices have at most MAX_RANK entries, so that attr_ints reads
+// them.
+static bool describe_concatenate_slices(RuleBuilder *r, Op op) {
+  int count = r->rule.operands, dim = attr_dim(op, r->out->rank);
+  Ints starts = attr_ints(op, "starts"), steps = attr_ints(op, "steps"),
+       sizes = attr_ints(op, "sizes");
+  if (r->program->stage > STAGE_PROPAGATED || count == 0 || count > MAX_RANK)
+    return op_error(op, "takes 1 to %d operands, and stands only before collectives are inserted",
+                    MAX_RANK);
+  if (!expect_like_input(r) || !expect_dim(r, attr_int(op, "dim", 0), r->out->rank) ||
+      !expect_list(r, "starts", count) || !expect_list(r, "steps", count) ||
+      !expect_list(r, "sizes", count))
+    return false;
+  Size total = 0, piece = 0;
+  for (int i = 0; i < count; i++) {
+    Shape shape = *r->out;
+    Size whole = shape.dims[dim] = r->shapes[i].dims[dim];
+    double last = (double)starts.at[i] + ((double)sizes.at[i] - 1) * (double)steps.at[i];
+    if (!expect_shape(r, i, shape))
+      return false;
+    if (size_symbols(whole) || sizes.at[i] < 1 || !steps.at[i] ||
+        ABS((double)steps.at[i]) > (double)whole || starts.at[i] < 0 || starts.at[i] >= whole ||
+        last < 0 || last >= (double)whole)
+      return op_error(op, "has a slice that does not lie within operand %d", i);
+    total += sizes.at[i];
+    piece = steps.at[i] == 1 ? size_gcd(size_gcd(size_gcd(whole, sizes.at[i]), starts.at[i]), piece)
+                             : 1;
+  }
+  if (total != r->out->dims[dim])
+    return op_error(op, "has slices that do not add up to the result");
+  Factors factors = rule_factors(r, r->out, 1U << dim);
+  int factor = rule_factor(r, piece, 0), place = rule_moved_factor(r, dim);
+  for (int tensor = 0; tensor <= count; tensor++) {
+    rule_map_leading(r, tensor, factors);
+    map_pieces(r, tensor, dim, factor);
+  }
+  for (int64_t i = 0, at = 0; i < count; at += sizes.at[i++]) {
+    SlidingWindow window = strided_window(starts.at[i] - at * steps.at[i], steps.at[i]);
+    window.only = (Span){at, sizes.at[i]};
+    rule_map_window(r, (int)i, dim, place, window, COMBINE_SUM);
+  }
+  r->rule.jointly = UINT32_MAX;
+  return true;
+}
+
 // Pad
 
 static bool pad_fits(const Program *program, Size size, Size padded, int64_t edges,
@@ -551,6 +596,7 @@ const OpInfo slice_ops[] = {
      GENERATOR(ROLE_INDEX, .element = slice_element)},
     {OP_CONCATENATE, 0, LOWER_GENERATED, describe_concatenate, .fold = fold_concatenate,
      .gradient = gradient_concatenate, GENERATOR(ROLE_INDEX, 2, .element = concatenate_element)},
+    {OP_CONCATENATE_SLICES, 0, LOWER_NEVER, describe_concatenate_slices},
     {OP_PAD, 0, LOWER_GENERATED, describe_pad, .fold = fold_pad, .gradient = gradient_pad,
      GENERATOR(ROLE_INDEX, 1, .element = pad_element)},
     {0},

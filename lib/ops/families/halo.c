@@ -1,0 +1,149 @@
+// Ops by which a rank reads its neighbours' elements: halo and splice.
+#include "lib/kernel/body.h"
+#include "lib/ops/families/families.h"
+#include "lib/ops/localization.h"
+#include "lib/ops/splice.h"
+#include "lib/sharding/halos.h"
+#include "lib/sharding/layouts.h"
+#include "lib/sharding/reshard.h"
+
+static bool is_inserted(Program *program, Op op) {
+  return program->stage >= STAGE_COLLECTIVES ||
+         op_error(op, "stands only after --spmd-insert-collectives");
+}
+
+static bool verify_halo(Program *program, Op op) {
+  if (!is_inserted(program, op))
+    return false;
+  if (operand_count(op) != result_count(op) || result_count(op) == 0)
+    return op_error(op, "must have one result per operand");
+  unsigned crossed = 0;
+  for (int i = 0; i < result_count(op); i++) {
+    Exchange exchange = op_exchange(program, op, i);
+    if (!exchange.halo || !halo_is_valid(&exchange))
+      return op_error(op, "has no halo that takes operand %d to its result", i);
+    crossed |= mesh_axes_of(&program->mesh, &halo_part(&exchange)->axes);
+  }
+  return attr(op, "axes").ptr == axis_names_attr(program, crossed).ptr ||
+         op_error(op, "must name the axes that shard its halos' dimensions, in the mesh's order");
+}
+
+// Whether `count` indices, from `first` and `step` apart, lie within a member's share.
+static bool lies_within(const DimSharding *dim, int member, int64_t first, int64_t count,
+                        int64_t step) {
+  double size = (double)member_span(dim->parts, dim->parts[0].size, member).count;
+  double last = (double)first + ((double)count - 1) * (double)step;
+  return count == 0 ||
+         (count > 0 && first >= 0 && (double)first < size && last >= 0 && last < size);
+}
+
+static bool has_members(const DimSharding *dim, int members) {
+  return dim->count == 1 && !size_symbols(dim_size(dim)) &&
+         axes_ranks(&dim->parts[0].axes) == members;
+}
+
+static bool source_fits(Program *program, const Splice *splice, const SpliceSource *source,
+                        const Layout *layout) {
+  const Layout *own = value_layout(program, source->value);
+  if (own->type != layout->type || own->rank != layout->rank || source->period < 1 ||
+      !source->step || differing_dims(own, layout) & ~(1U << splice->dim) ||
+      !has_members(own->dims[splice->dim], splice->members))
+    return false;
+  bool is_read = false;
+  for (int member = 0; member < splice->members; member++) {
+    SpliceRun run = source->runs[member];
+    is_read |= run.count > 0;
+    if (!lies_within(layout->dims[splice->dim], member, run.first, run.count, source->period) ||
+        !lies_within(own->dims[splice->dim], member, run.offset, run.count, source->step))
+      return false;
+  }
+  return is_read;
+}
+
+static bool verify_splice(Program *program, Op op) {
+  if (!is_inserted(program, op))
+    return false;
+  const Layout *layout = value_layout(program, result(op, 0));
+  int64_t dim = attr_int(op, "dim", 0);
+  if (dim < 0 || dim >= layout->rank || rank_of(operand(op, 0)) ||
+      dtype_of(operand(op, 0)) != layout->type)
+    return op_error(op, "needs a dimension of its result, and a scalar of its type");
+  int members = axes_ranks(&layout->dims[dim]->parts[0].axes);
+  g_auto(Splice) splice = read_splice(op, members);
+  if (!splice.sources->len || !has_members(layout->dims[dim], members))
+    return op_error(op, "needs a constant table, a period and a step for its sources");
+  FOR_EACH_ITEM(SpliceSource, source, splice.sources) {
+    if (!source_fits(program, &splice, source, layout))
+      return op_error(op, "has a source whose runs do not fit it and the result");
+  }
+  return true;
+}
+
+// A field of this rank's run. It is a constant where the ranks agree, as they do on even shards.
+static Scalar run_field(Body *body, Op op, const Splice *splice, int source, size_t field) {
+  const SpliceRun *runs = g_array_index(splice->sources, SpliceSource, source).runs, *known = NULL;
+  bool is_constant = true;
+  for (const SpliceRun *run = runs; run < runs + splice->members; run++) {
+    if (!run->count && field != offsetof(SpliceRun, count))
+      continue;
+    is_constant &=
+        !known || G_STRUCT_MEMBER(int64_t, run, field) == G_STRUCT_MEMBER(int64_t, known, field);
+    known = run;
+  }
+  if (is_constant)
+    return integer(body, I64, known ? G_STRUCT_MEMBER(int64_t, known, field) : 0);
+  const AxisList *axes = &result_layout(body, op)->dims[splice->dim]->parts[0].axes;
+  Scalar row = binary_with(body, S_MUL, part_start(body, &(Part){splice->members, *axes}),
+                           (double)(splice->sources->len * sizeof(SpliceRun) / sizeof(int64_t)));
+  Scalar at = binary_with(body, S_ADD, row,
+                          (double)((source * sizeof(SpliceRun) + field) / sizeof(int64_t)));
+  return element(body, operand(op, 1), digit(body, at, value_extent(body->program, operand(op, 1))),
+                 NULL);
+}
+
+static Scalar splice_element(Body *body, Op op, Position position, Scalar guard) {
+  const Layout *layout = result_layout(body, op);
+  int dim = attr_dim(op, layout->rank);
+  g_auto(Splice) splice = read_splice(op, axes_ranks(&layout->dims[dim]->parts[0].axes));
+  Coordinates coordinates = position_split(body, position, layout, around_each(1U << dim));
+  Scalar place = position_offset(body, coordinates.at[dim]);
+  Scalar value = element(body, splice.background, NULL, guard);
+  for (int i = 0; i < (int)splice.sources->len; i++) {
+    const SpliceSource *source = &g_array_index(splice.sources, SpliceSource, i);
+    Scalar index =
+        binary(body, S_SUB, place, run_field(body, op, &splice, i, offsetof(SpliceRun, first)));
+    Scalar inside = NULL;
+    if (source->period > 1) {
+      Scalar period = integer(body, I64, source->period);
+      inside = compare_with(body, EQ, binary(body, S_UREM, index, period), 0);
+      index = binary(body, S_UDIV, index, period);
+    }
+    Scalar count = run_field(body, op, &splice, i, offsetof(SpliceRun, count));
+    inside = both(body, inside, compare(body, ULT, index, count));
+    index = binary(body, S_ADD, binary(body, S_MUL, index, integer(body, I64, source->step)),
+                   run_field(body, op, &splice, i, offsetof(SpliceRun, offset)));
+    coordinates.at[dim] =
+        digit(body, index,
+              dims_extent(body->program, value_layout(body->program, source->value), 1U << dim));
+    Scalar x = element(body, source->value, coordinates_join(body, &coordinates),
+                       both(body, guard, inside));
+    value = choose(body, inside, x, value);
+  }
+  return value;
+}
+
+static void localize_splice(LocalOp *l) {
+  const Part *part = local_result_layout(l, 0)->dims[attr_int(l->op, "dim", 0)]->parts;
+  g_auto(Splice) splice = read_splice(l->op, axes_ranks(&part->axes));
+  Shape shape = result_shape(l->b, l->op, 0);
+  l->results[0] = shape_elements(&shape) ? build_local_splice(l->b, l->positions, &splice, part)
+                                         : build_full(l->b, shape, 0);
+}
+
+const OpInfo halo_ops[] = {
+    {OP_HALO, TRAIT_COLLECTIVE | TRAIT_SELECTS, LOWER_RUNTIME, .verify = verify_halo,
+     .collective = COLLECTIVE_HALO},
+    {OP_SPLICE, 0, LOWER_GENERATED, .verify = verify_splice, .localize = localize_splice,
+     GENERATOR(ROLE_INDEX, .element = splice_element)},
+    {0},
+};

@@ -180,8 +180,6 @@ static DraftFunction *draft_function(Importer *im, Op op) {
     DraftFunction *draft;
   } known[] = {
       {"stablehlo.complex", draft_elementwise},
-      {"stablehlo.real", draft_elementwise},
-      {"stablehlo.imag", draft_elementwise},
       {"stablehlo.map", draft_elementwise},
       {"stablehlo.dynamic_update_slice", draft_elementwise}, // where the update spans the operand
       {"stablehlo.bitcast_convert", draft_reshape},
@@ -261,18 +259,37 @@ static void read_factor_set(const char *rule, const char *name, ShardyFactor *fa
   }
 }
 
-static void append_shardy_terms(GString *rule, const char *at, const char *end,
+// Shardy lets a factor stand for dimensions of other sizes, as in a slice. It then stays whole.
+static bool factors_fit(Op op, int tensor, int dim, ShardyFactor *const *factors, int count) {
+  double size = 1;
+  for (int i = 0; i < count; i++)
+    size *= (double)factors[i]->size;
+  if (tensor >= tensor_count(op) || dim >= rank_at(op, tensor) ||
+      size == (double)size_at(op, tensor, dim))
+    return true;
+  for (int i = 0; i < count; i++)
+    factors[i]->is_whole = true;
+  return false;
+}
+
+// Converts the terms from `at` to `end`, the first of which is that of `tensor`.
+static void append_shardy_terms(GString *rule, Op op, int tensor, const char *at, const char *end,
                                 ShardyFactor *factors, GString *clauses) {
-  for (int terms = 0; at < end;) {
-    if (*at == '[' && terms++)
+  for (int terms = 0, dims = 0; at < end;) {
+    if (*at == '[' && terms++) {
       g_string_append_c(rule, ',');
-    const ShardyFactor *dim[MAX_PARTS];
+      tensor++;
+      dims = 0;
+    }
+    ShardyFactor *dim[MAX_PARTS];
     int count = 0;
     while (count < MAX_PARTS && at < end && (dim[count] = next_factor(&at, factors))) {
       count++;
       if (!g_ascii_isalpha(*at))
         break;
     }
+    if (count > 0 && !factors_fit(op, tensor, dims++, dim, count))
+      count = 1;
     g_string_append(rule, count > 1 ? "(" : "");
     for (int i = 0; i < count; i++) {
       g_string_append_c(rule, count == 1 && dim[i]->is_whole ? '_' : dim[i]->letter);
@@ -315,9 +332,14 @@ static bool read_shardy_rule(Op op, char **converted) {
     sums |= factors[i].is_reduction;
   }
   GString *rule = g_string_new(NULL);
-  g_autoptr(GString) clauses = g_string_new(sums ? " sum" : "");
-  append_shardy_terms(rule, start, arrow, factors, clauses);
-  append_shardy_terms(g_string_append(rule, "->"), arrow, sizes, factors, clauses);
+  g_autoptr(GString) clauses = g_string_new(NULL);
+  for (int pass = 0; pass < 2; pass++) { // The first finds the factors that do not fit.
+    g_string_truncate(rule, 0);
+    g_string_assign(clauses, sums ? " sum" : "");
+    append_shardy_terms(rule, op, 0, start, arrow, factors, clauses);
+    append_shardy_terms(g_string_append(rule, "->"), op, operand_count(op), arrow, sizes, factors,
+                        clauses);
+  }
   *converted = g_string_free(g_string_append(rule, clauses->str), false);
   return true;
 }

@@ -69,6 +69,12 @@ static bool convert_cast(Importer *im, Source *s) {
   return true;
 }
 
+// Of a real number. A complex one makes it a custom op.
+static bool convert_imaginary_part(Importer *im, Source *s) {
+  s->results[0] = build_scalar(im->b, s->shape.type, 0);
+  return true;
+}
+
 static bool convert_select(Importer *im, Source *s) {
   s->results[0] = build_where(im->b, s->inputs[0], s->inputs[1], s->inputs[2]);
   return check_same_types(s, 1);
@@ -276,6 +282,8 @@ const Converter elementwise_converters[] = {
     BINARY("stablehlo.shift_right_arithmetic", OP_SHIFT_RIGHT_SIGNED),
     {"stablehlo.fma", convert_fma, 3, 1, 0, ELEMENTWISE},
     {"stablehlo.convert", convert_cast, 1, 1, 0, ELEMENTWISE},
+    {"stablehlo.real", convert_cast, 1, 1, 0, ELEMENTWISE},
+    {"stablehlo.imag", convert_imaginary_part, 1, 1, 0, ELEMENTWISE},
     {"stablehlo.select", convert_select, 3, 1, 0, ELEMENTWISE},
     {"stablehlo.clamp", convert_clamp, 3, 1, 0, ELEMENTWISE},
     {"stablehlo.compare", convert_compare, 2, 1, 0, ELEMENTWISE},

@@ -123,6 +123,16 @@ static bool gather_inputs(Importer *im, const Source *s, unsigned flags, Value *
   return true;
 }
 
+// The inputs are a tensor for each result, perhaps indices, and again a tensor for each result.
+static void promote_inputs(Importer *im, const Source *s, Value *inputs) {
+  int count = result_count(s->op);
+  for (int i = 0; i < count && s->count >= 2 * count; i++) {
+    DType type = source_shape(im, result(s->op, i)).type;
+    inputs[i] = build_cast(im->b, inputs[i], type);
+    inputs[s->count - count + i] = build_cast(im->b, inputs[s->count - count + i], type);
+  }
+}
+
 static bool check_results(Importer *im, const Source *s, unsigned flags) {
   for (int i = 0; i < result_count(s->op); i++) {
     Value declared = result(s->op, i), built = s->results[i];
@@ -153,8 +163,12 @@ static bool convert_op(Importer *im, Op op) {
   im->b->location = op_location(op);
   if (im->caller.ptr) // JAX's own functions have no source lines
     im->b->location = mlirLocationCallSiteGet(im->b->location, im->caller);
-  if (!gather_inputs(im, &s, converter->flags, values) || !converter->convert(im, &s) ||
-      !check_results(im, &s, converter->flags) || !constrain_results(im, op, s.results))
+  if (!gather_inputs(im, &s, converter->flags, values))
+    return false;
+  if (converter->flags & PROMOTES)
+    promote_inputs(im, &s, values);
+  if (!converter->convert(im, &s) || !check_results(im, &s, converter->flags) ||
+      !constrain_results(im, op, s.results))
     return false;
   im->b->location = outer;
   for (int i = 0; i < results; i++)

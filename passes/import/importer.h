@@ -51,6 +51,7 @@ enum {
   ANY_SHAPE = TAKES_COMPACT | LIFTS,
   ELEMENTWISE = ANY_SHAPE | 1 << 2,
   ANY_TYPE = 1 << 3, // it only moves values, so they may be carriers (lib/ir/carrier.h)
+  PROMOTES = 1 << 4, // its body may work in wider types than its inputs have, and so do its results
 };
 
 typedef struct {

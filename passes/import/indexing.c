@@ -297,7 +297,7 @@ static bool convert_dynamic_update(Importer *im, Source *s) {
 
 const Converter indexing_converters[] = {
     {"stablehlo.gather", convert_gather, 2, 1},
-    {"stablehlo.scatter", convert_scatter, ANY, ANY, 1},
+    {"stablehlo.scatter", convert_scatter, ANY, ANY, 1, PROMOTES},
     {"stablehlo.dynamic_slice", convert_dynamic_slice, ANY, 1},
     {"stablehlo.dynamic_update_slice", convert_dynamic_update, ANY, 1},
     {NULL},

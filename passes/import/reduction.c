@@ -292,8 +292,8 @@ static bool convert_chlo_scan(Importer *im, Source *s) {
 }
 
 const Converter reduction_converters[] = {
-    {"stablehlo.reduce", convert_reduce, ANY, ANY, 1},
-    {"stablehlo.reduce_window", convert_reduce_window, ANY, ANY, 1},
+    {"stablehlo.reduce", convert_reduce, ANY, ANY, 1, PROMOTES},
+    {"stablehlo.reduce_window", convert_reduce_window, ANY, ANY, 1, PROMOTES},
     {"chlo.scan", convert_chlo_scan, ANY, ANY, 1},
     {NULL},
 };

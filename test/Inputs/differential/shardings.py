@@ -13,8 +13,8 @@ def braces(axes):
     return f"{{{joined(axes)}}}"
 
 
-def spelled(dims, pending=()):
-    return f"[{joined(dims)}]" + (f", sum{braces(pending)}" if pending else "")
+def spelled(dims, pending=(), reduction="sum"):
+    return f"[{joined(dims)}]" + (f", {reduction}{braces(pending)}" if pending else "")
 
 
 def random_axes(rng, mesh):
@@ -48,8 +48,9 @@ def random_dimensions(rng, mesh, shape):
 
 def random_sharding(rng, mesh, value, pending):
     dims, unused = random_dimensions(rng, mesh, value.shape)
-    may_sum = pending and value.type != "i1"
-    return spelled(dims, [axis for axis in unused if may_sum and rng.random() < 0.35])
+    axes = [axis for axis in unused if pending and rng.random() < 0.35]
+    reductions = ["max", "min"] + ["sum"] * 6 * (value.type != "i1")
+    return spelled(dims, axes, rng.choice(reductions) if axes else "")
 
 
 def all_shardings(axes, rank, pending=False):

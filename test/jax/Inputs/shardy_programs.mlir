@@ -191,3 +191,25 @@ func.func @xla_calls(%x: !t {sdy.sharding = #blocks}) -> (!t, tensor<8x3xf32>, t
   %1:2 = stablehlo.custom_call @mhlo.topk(%x) {mhlo.attributes = {k = 3, largest = true}, mhlo.version = 1} : (!t) -> (tensor<8x3xf32>, tensor<8x3xi32>)
   return %0, %1#0, %1#1 : !t, tensor<8x3xf32>, tensor<8x3xi32>
 }
+
+func.func @sizes_as_operands(%x: !t {sdy.sharding = #blocks}) -> tensor<3x5xf32> {
+  %start = stablehlo.constant dense<[1, 6]> : tensor<2xi32>
+  %limit = stablehlo.constant dense<[4, 11]> : tensor<2xi32>
+  %strides = stablehlo.constant dense<1> : tensor<2xi32>
+  %0 = stablehlo.real_dynamic_slice %x, %start, %limit, %strides : (!t, tensor<2xi32>, tensor<2xi32>, tensor<2xi32>) -> tensor<3x5xf32>
+  return %0 : tensor<3x5xf32>
+}
+
+func.func @approximate_top_k(%x: !t {sdy.sharding = #blocks}) -> (tensor<2x16xf32>, tensor<2x16xi32>) {
+  %i = stablehlo.iota dim = 0 : tensor<8x16xi32>
+  %least = stablehlo.constant dense<0xFF800000> : tensor<f32>
+  %none = stablehlo.constant dense<-1> : tensor<i32>
+  %0:2 = stablehlo.custom_call @ApproxTopK(%x, %i, %least, %none) {called_computations = [@greater], mhlo.backend_config = {aggregate_to_topk = true, is_fallback = true, recall_target = 0.9 : f32, reduction_dim = 0, reduction_input_size_override = -1, top_k = 2}}
+    : (!t, tensor<8x16xi32>, tensor<f32>, tensor<i32>) -> (tensor<2x16xf32>, tensor<2x16xi32>)
+  return %0#0, %0#1 : tensor<2x16xf32>, tensor<2x16xi32>
+}
+
+func.func private @greater(%a: tensor<f32>, %b: tensor<f32>, %i: tensor<i32>, %j: tensor<i32>) -> tensor<i1> {
+  %0 = stablehlo.compare GT, %a, %b : (tensor<f32>, tensor<f32>) -> tensor<i1>
+  return %0 : tensor<i1>
+}

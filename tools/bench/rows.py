@@ -72,6 +72,16 @@ def other_size(name: str, kind: str, tiny: dict[str, Any], **sizes: Any) -> Row:
     )
 
 
+def stencil(spelling: str, steps: int) -> Row:
+    name = f"stencil-{spelling}" + "-loop" * (steps > 1)
+    workload = program(name, "stencil", {"size": 64}, size=8192, spelling=spelling, steps=steps)
+    peers = jax_peers("programs_jax.call")
+    for peer, job in jax_peers("programs_jax.call", donates=True).items():
+        peers[f"{peer}, donating"] = job
+    title = f"Heat on 8192 x 8192 by {spelling}, " + (f"{steps} steps" if steps > 1 else "one step")
+    return Row(name, title, workload, Job("ours.call"), peers, [faster(2)])
+
+
 # Layers, width, heads, key/value heads, hidden width and vocabulary.
 SMALL = [2, 256, 8, 8, 1024, 8192]
 GROUPED = [3, 384, 12, 4, 1024, 5000]
@@ -153,6 +163,7 @@ ROWS = [
         tolerance=5e-2,
         bytes_scale=0.5,
     ),
+    *(stencil(spelling, steps) for spelling in ("rolls", "pads", "slices") for steps in (1, 10)),
     Row(
         "all-reduce",
         "All-reduce of 3 KB",

@@ -29,11 +29,13 @@ from . import xla
 from .architectures import ARCHITECTURES
 from .edge_cases import EDGE_CASES
 from .hints import hinting
+from .neighbours import NEIGHBOURS
 from .programs import LARGE, PROGRAMS, Arg, Program, specs
 from .sizes import LARGE_SIZES, SIZES
 from .workloads import WORKLOADS
 
-COMPARED = PROGRAMS | LARGE | ARCHITECTURES | SIZES | LARGE_SIZES | WORKLOADS  # with XLA's plans
+# With XLA's plans.
+COMPARED = PROGRAMS | LARGE | ARCHITECTURES | SIZES | LARGE_SIZES | WORKLOADS | NEIGHBOURS
 EVERYTHING = COMPARED | EDGE_CASES
 MOST_DEVICES = 64
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from . import score
 from .architectures import ARCHITECTURES
+from .neighbours import NEIGHBOURS
 from .programs import LARGE, PROGRAMS
 from .sizes import LARGE_SIZES, SIZES
 
@@ -57,6 +58,8 @@ def run(tools: Path, folder: Path) -> bool:
     held &= score.plans(tools, folder, [*PROGRAMS, *LARGE])
     print("\nPlans for further architectures and sizes", flush=True)
     held &= score.plans(tools, folder, [*ARCHITECTURES, *SIZES, *LARGE_SIZES], target=1)
+    print("\nPlans that read neighbours along a sharded dimension", flush=True)
+    held &= score.plans(tools, folder, [*NEIGHBOURS], target=1)
     print("\nshardc.jit against jax.jit, compiled for H100s", flush=True)
     held &= run_module("jit_on_h100s", folder, log=folder / "jit_on_h100s.log")
     print("\nCompile times", flush=True)

@@ -70,6 +70,10 @@ Scalar zero_element(Body *body, DType type) {
                               : integer(body, computed_type(type), 0);
 }
 
+Scalar absent_element(Body *body, DType type) {
+  return dtype_is_float(type) ? real(body, computed_type(type), -0.0) : zero_element(body, type);
+}
+
 // An access that happens in each iteration of `nest`, whatever its offset depends on.
 static ScalarNode result_access(Body *body, int index, int nest, Position position, Scalar guard) {
   return (ScalarNode){{position_offset(body, position), guard},

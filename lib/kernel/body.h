@@ -21,6 +21,9 @@ Scalar broadcast_element(Body *body, Value value, const Layout *layout, Position
 // The element of the op's first operand at these coordinates.
 Scalar input_at(Body *body, Op op, const Coordinates *coordinates, Scalar guard);
 Scalar zero_element(Body *body, DType type);
+// What a rank puts into a pending sum where another has the element. For floats that is -0, which
+// leaves every number as it is; adding 0 would turn -0 into 0.
+Scalar absent_element(Body *body, DType type);
 
 // Reads or writes result `index` in each iteration of `nest`.
 Scalar load_result(Body *body, int index, int nest, Position position, Scalar guard);

@@ -154,6 +154,12 @@ static Value build_shaped(Builder *b, OpKind kind, Value x, Shape shape) {
              : build(b, kind, VALUES(x), shape_retyped(shape, old.type), NO_ATTRS);
 }
 
+Value build_bitcast(Builder *b, Value x, DType type) {
+  if (dtype_of(x) == type)
+    return x;
+  return build(b, OP_BITCAST, VALUES(x), shape_retyped(shape_of(b->program, x), type), NO_ATTRS);
+}
+
 Value build_reshape(Builder *b, Value x, Shape shape) {
   return build_shaped(b, OP_RESHAPE, x, shape);
 }

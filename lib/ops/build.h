@@ -42,6 +42,7 @@ Value with_integer(Builder *b, OpKind kind, Value x, int64_t y); // exact over a
 Value build_compare(Builder *b, const char *predicate, Value x, Value y);
 Value build_fma(Builder *b, Value x, Value y, Value addend);
 Value build_where(Builder *b, Value condition, Value x, Value y);
+Value build_bitcast(Builder *b, Value x, DType type);
 
 // These return the operand itself where they would change nothing.
 Value build_cast(Builder *b, Value x, DType type);

@@ -88,18 +88,21 @@ LocalIndices localize_indices(const LocalOp *l, Value indices, const DimSharding
     Value count = build_cast(b, own_span(l->positions, &dim->parts[0]).count, dtype_of(shifted));
     local.held = both_masks(b, local.held, build_compare(b, "lt", shifted, count));
   }
-  if (checks_indices(l->op))
+  if (!attr_is(l->op, "out_of_range", "clamp"))
     local.exists = dim_is_whole(dim) ? local.held : indices_in_range(b, indices, dim_size(dim));
   return local;
 }
 
-Value keep_held(Builder *b, Value elements, LocalIndices found) {
+Value keep_held(const LocalOp *l, Value elements, LocalIndices found) {
+  Builder *b = l->b;
   if (!found.held.ptr)
     return elements;
-  Value filler = scalar_like(b, elements, 0);
+  // The ranks' results are added up, and only adding -0 leaves -0 as it is.
+  Value filler = scalar_like(b, elements, -0.0);
   if (found.exists.ptr && dtype_is_float(dtype_of(elements))) {
-    Value nan = scalar_like(b, elements, NAN);
-    filler = same_value(found.exists, found.held) ? nan : build_where(b, found.exists, filler, nan);
+    Value nowhere = scalar_like(b, elements, checks_indices(l->op) ? NAN : 0);
+    filler = same_value(found.exists, found.held) ? nowhere
+                                                  : build_where(b, found.exists, filler, nowhere);
   }
   return build_where(b, found.held, elements, filler);
 }
@@ -125,10 +128,10 @@ Value build_local_gather(const LocalOp *l, const Equation *equation, Value share
   Shape shape = shape_of(b->program, share);
   if (shape_elements(&shape) == 0) // no index is in range
     return keep_held(
-        b,
+        l,
         build_full(b, term_shape(b->program, equation, operands, equation->output, shape.type), 0),
         all);
   return keep_held(
-      b, build_gather(b, equation_text(b->program, equation), share, operands + 1, term - 1, NULL),
+      l, build_gather(b, equation_text(b->program, equation), share, operands + 1, term - 1, NULL),
       all);
 }

@@ -32,16 +32,16 @@ void mask_operands(LocalOp *l);
 typedef struct {
   Value indices; // i32 or i64, and always within the padded share
   Value held;    // whether the element is really there, or NO_VALUE for always
-  Value exists;  // whether it is on any rank, or NO_VALUE where the op does not ask
+  Value exists;  // whether it is on any rank, or NO_VALUE for always
 } LocalIndices;
 
 // All three follow the `out_of_range` of the op that is being localized.
 // The indices relative to the share's start, in range or not.
 Value shift_indices(const LocalOp *l, Value indices, const DimSharding *dim);
 LocalIndices localize_indices(const LocalOp *l, Value indices, const DimSharding *dim);
-// A gather from a share with this layout. It gives 0 for other ranks' elements. Under "error", it
+// A gather from a share with this layout. It gives -0 for other ranks' elements. Under "error", it
 // gives NaN for a float that no rank has.
 Value build_local_gather(const LocalOp *l, const Equation *equation, Value share,
                          const Layout *layout, const Value *indices);
 // The same for elements that were found otherwise. `found`'s masks must broadcast with them.
-Value keep_held(Builder *b, Value elements, LocalIndices found);
+Value keep_held(const LocalOp *l, Value elements, LocalIndices found);

@@ -27,10 +27,6 @@ Value build_records(Builder *b, const Value *fields, int count, Shape shape) {
   return count == 1 ? columns[0] : build_concatenate(b, columns, count, shape.rank - 1);
 }
 
-static Value build_bitcast(Builder *b, Value x, DType type) {
-  return build(b, OP_BITCAST, VALUES(x), shape_retyped(shape_of(b->program, x), type), NO_ATTRS);
-}
-
 Value build_order_key(Builder *b, Value x, bool smallest) {
   DType type = dtype_of(x);
   if (!dtype_is_float(type)) {

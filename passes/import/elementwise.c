@@ -12,12 +12,6 @@ static DType integer_of(int bits, bool is_signed) {
   return type;
 }
 
-static Value build_bitcast(Builder *b, Value x, DType type) {
-  if (dtype_of(x) == type)
-    return x;
-  return build(b, OP_BITCAST, VALUES(x), shape_retyped(shape_of(b->program, x), type), NO_ATTRS);
-}
-
 static bool check_same_types(Source *s, int first) {
   for (int i = first + 1; i < s->count; i++)
     if (dtype_of(s->inputs[i]) != dtype_of(s->inputs[first]))

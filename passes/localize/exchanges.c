@@ -245,7 +245,8 @@ static Value count_once(const GroupLauncher *l, const MovedTensor *tensor, Value
   AxisList added = axes_without(tensor->to->pending, &tensor->from->pending);
   if (!added.count || tensor->to->combiner != COMBINE_SUM)
     return share;
-  return kept_where(l->b, compared(l->b, own_position(l->positions, &added), "eq", 0), share);
+  Value is_first = compared(l->b, own_position(l->positions, &added), "eq", 0);
+  return build_where(l->b, is_first, share, scalar_like(l->b, share, -0.0));
 }
 
 static void exchange_all(GroupLauncher *l, MovedTensor *tensors, int count) {

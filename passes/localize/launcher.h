@@ -31,6 +31,9 @@ void launch_requests(GroupLauncher *launcher);
 typedef struct {
   const Layout *from, *to;
   Value value;
+  // Of a sum in which all ranks but one have -0. Those are the bits of the least integer, so the
+  // ranks can take a maximum of integers instead.
+  bool is_sent_as_bits;
 } MovedTensor;
 
 // For all-reduce and reduce-scatter, and for the other kinds. No tensor is empty.

@@ -6,6 +6,7 @@
 #include "lib/ir/dialect.h"
 #include "lib/ops/localization.h"
 #include "lib/sharding/groups.h"
+#include "lib/sharding/host.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/notation.h"
 #include "lib/transforms/expand.h"
@@ -17,6 +18,7 @@ typedef struct {
   Op op;
   const Rule *rule; // NULL unless the op has a hook or padding
   guint first_layout;
+  uint64_t sent_as_bits; // of a reduction's first operands
 } PartitionedOp;
 
 static bool check_fixed_size(Program *program, Value value) {
@@ -52,7 +54,16 @@ static bool has_padding(const Layout *layout) {
   return false;
 }
 
-static PartitionedOp read_op(Program *program, Op op, GPtrArray *layouts) {
+// Whether each element of a pending sum is on one rank, and the others have -0, as after a lookup.
+static bool has_one_holder(Program *program, Value value) {
+  Op op = defining_op(value);
+  while (op_kind(op) == OP_REDUCE_SCATTER || op_has(op, TRAIT_REARRANGES))
+    op = defining_op(value = operand(op, value_number(value)));
+  return op_has(op, TRAIT_SELECTS) && dtype_is_float(dtype_of(value)) &&
+         !value_layout(program, operand(op, 0))->pending.count;
+}
+
+static PartitionedOp read_op(Program *program, Op op, GPtrArray *layouts, bool sums_lose_signs) {
   PartitionedOp read = {op, NULL, layouts->len};
   bool needs_rule = op_info(op)->localize;
   for (int i = 0, count = tensor_count(op); i < count; i++) {
@@ -60,6 +71,9 @@ static PartitionedOp read_op(Program *program, Op op, GPtrArray *layouts) {
     g_ptr_array_add(layouts, (void *)layout);
     needs_rule |= has_padding(layout);
   }
+  bool reduces = op_kind(op) == OP_ALL_REDUCE || op_kind(op) == OP_REDUCE_SCATTER;
+  for (int i = 0; reduces && sums_lose_signs && i < MIN(operand_count(op), 64); i++)
+    read.sent_as_bits |= (uint64_t)has_one_holder(program, operand(op, i)) << i;
   read.rule = needs_rule ? op_rule(program, op) : NULL;
   return read;
 }
@@ -86,7 +100,7 @@ static void pad_types(Program *program, Op op) {
       pad_type(program, block_argument(op_block(op, region), i));
 }
 
-static void localize_reshard(const LocalOp *l, GroupLauncher *launcher) {
+static void localize_reshard(const LocalOp *l, GroupLauncher *launcher, uint64_t sent_as_bits) {
   Op op = l->op;
   int count = 0;
   g_autofree MovedTensor *tensors = g_new(MovedTensor, result_count(op));
@@ -95,7 +109,8 @@ static void localize_reshard(const LocalOp *l, GroupLauncher *launcher) {
     if (shape_elements(&shape) == 0)
       l->results[i] = build_full(l->b, shape, 0);
     else
-      tensors[count++] = (MovedTensor){l->layouts[i], local_result_layout(l, i), operand(op, i)};
+      tensors[count++] = (MovedTensor){l->layouts[i], local_result_layout(l, i), operand(op, i),
+                                       i < 64 && sent_as_bits >> i & 1};
   }
   if (op_kind(op) == OP_ALL_REDUCE || op_kind(op) == OP_REDUCE_SCATTER)
     localize_reductions(launcher, tensors, count);
@@ -106,10 +121,10 @@ static void localize_reshard(const LocalOp *l, GroupLauncher *launcher) {
       l->results[i] = tensors[next++].value;
 }
 
-static void localize_op(LocalOp *l, GroupLauncher *launcher) {
+static void localize_op(LocalOp *l, GroupLauncher *launcher, uint64_t sent_as_bits) {
   g_autofree Value *results = l->results = g_new0(Value, result_count(l->op) + 1);
   if (op_has(l->op, TRAIT_RESHARDS))
-    localize_reshard(l, launcher);
+    localize_reshard(l, launcher, sent_as_bits);
   else if (op_info(l->op)->localize)
     op_info(l->op)->localize(l);
   else if (l->rule)
@@ -118,7 +133,8 @@ static void localize_op(LocalOp *l, GroupLauncher *launcher) {
     replace_op(l->op, results);
 }
 
-static bool localize_function(Program *program, const Machine *machine, Op function) {
+static bool localize_function(Program *program, const Machine *machine, Op function,
+                              bool sums_lose_signs) {
   for (int i = 0; i < port_count(function, SIDE_ARGUMENT); i++)
     if (!check_fixed_size(program, port_value(function, SIDE_ARGUMENT, i)))
       return false;
@@ -129,7 +145,7 @@ static bool localize_function(Program *program, const Machine *machine, Op funct
       continue;
     if (!check_localizable(program, op))
       return false;
-    PartitionedOp read = read_op(program, op, layouts);
+    PartitionedOp read = read_op(program, op, layouts, sums_lose_signs);
     g_array_append_val(ops, read);
   }
   record_extents(program, function, SIDE_ARGUMENT);
@@ -149,7 +165,7 @@ static bool localize_function(Program *program, const Machine *machine, Op funct
     Builder b = builder_before(program, read->op);
     const Layout *const *own = (const Layout *const *)layouts->pdata + read->first_layout;
     localize_op(&(LocalOp){&b, read->op, read->rule, own, positions},
-                &(GroupLauncher){&b, positions, machine, rounds});
+                &(GroupLauncher){&b, positions, machine, rounds}, read->sent_as_bits);
   }
   return true;
 }
@@ -158,8 +174,11 @@ bool localize(Program *program, const Options *options) {
   Machine machine;
   if (!machine_init_for_planning(&machine, program, options))
     return false;
+  // XLA's collectives on a CPU start each sum from 0, which turns -0 into 0.
+  bool sums_lose_signs = program_host(program) == HOST_JAX && options->target == TARGET_CPU;
   FOR_EACH_FUNCTION(function, program) {
-    if (op_block(function, 0).ptr && !localize_function(program, &machine, function))
+    if (op_block(function, 0).ptr &&
+        !localize_function(program, &machine, function, sums_lose_signs))
       return false;
   }
   FOR_EACH_OP(op, mlirModuleGetBody(program->module)) {

@@ -93,7 +93,7 @@ static bool travels_as_keys(const Reduction *r) {
 }
 
 static Combiner sent_combiner(const Reduction *r) {
-  return travels_as_keys(r) ? COMBINE_MAX : r->tensor->from->combiner;
+  return travels_as_keys(r) || r->tensor->is_sent_as_bits ? COMBINE_MAX : r->tensor->from->combiner;
 }
 
 static void start_scatter(GroupLauncher *l, Reduction *r) {
@@ -115,6 +115,14 @@ static void start_scatter(GroupLauncher *l, Reduction *r) {
   lead_with(l->b, &r->share, &leading, leading.count ? r->digits.at[leading.at[0]].dim : -1);
   if (travels_as_keys(r))
     r->share.value = build_order_key(l->b, r->share.value, from->combiner == COMBINE_MIN);
+  if (r->tensor->is_sent_as_bits) {
+    int bytes = dtype_bytes(from->type);
+    r->share.value = build_bitcast(l->b, r->share.value,
+                                   bytes == 8   ? SHARDC_I64
+                                   : bytes == 4 ? SHARDC_I32
+                                   : bytes == 2 ? SHARDC_I16
+                                                : SHARDC_I8);
+  }
   request(l,
           takes_records(r) ? (GroupCall){OP_GROUP_ALL_TO_ALL, r->scattering}
                            : (GroupCall){OP_GROUP_REDUCE_SCATTER, r->scattering, sent_combiner(r)},
@@ -178,6 +186,8 @@ static void finish(GroupLauncher *l, Reduction *r) {
     Value key = from->combiner == COMBINE_MIN ? build_unary(b, OP_NEG, *value) : *value;
     *value = build_float_of_key(b, key, to->type);
   }
+  if (r->tensor->is_sent_as_bits)
+    *value = build_bitcast(b, *value, to->type);
   r->tensor->value = join_share(l, &r->share, to);
 }
 

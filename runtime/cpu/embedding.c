@@ -30,9 +30,20 @@ static void set_row(const EmbeddingStep *step, void *target, Buffer source, int6
 static ShardcStatus look_up(const void *context, Span items, Worker *worker) {
   (void)worker;
   const EmbeddingStep *step = context;
-  EACH_ITEM (i, items)
-    set_row(step, row_of(step, step->rows, i), step->table,
-            local_index(&step->vocabulary, integer_at(step->indices.data, step->indices.type, i)));
+  int element_bytes = dtype_bytes(step->table.type);
+  int64_t bytes = step->width * element_bytes;
+  EACH_ITEM (i, items) {
+    int64_t index = integer_at(step->indices.data, step->indices.type, i);
+    char *row = row_of(step, step->rows, i);
+    if (is_held(&step->vocabulary, index)) {
+      set_row(step, row, step->table, local_index(&step->vocabulary, index));
+      continue;
+    }
+    uint64_t bits = absent_bits(step, index, element_bytes);
+    for (int64_t word = 0; word < bytes / 8; word++)
+      memcpy(row + 8 * word, &bits, 8);
+    memcpy(row + bytes / 8 * 8, &bits, bytes % 8);
+  }
   return NULL;
 }
 

@@ -30,6 +30,16 @@ typedef struct {
   bool backward;
 } EmbeddingStep;
 
+// Eight bytes of the row that a rank gives for an index that it does not hold. Where another rank
+// holds it, they are -0, since adding that leaves the other's elements as they are.
+HOST_AND_DEVICE static inline uint64_t absent_bits(const EmbeddingStep *step, int64_t index,
+                                                   int element_bytes) {
+  uint64_t bits = 0;
+  for (int end = element_bytes; end <= 8; end += element_bytes)
+    bits |= UINT64_C(1) << (8 * end - 1);
+  return index >= 0 && index < step->vocabulary.whole ? bits : 0;
+}
+
 typedef struct {
   VocabularyShard vocabulary;
   int64_t rows;

@@ -408,7 +408,7 @@ static void localize_embedding(LocalOp *l) {
   Value held = as_column(b, found.held);
   found.exists = same_value(found.exists, found.held) ? held : as_column(b, found.exists);
   found.held = held;
-  l->results[0] = keep_held(b, elements, found);
+  l->results[0] = keep_held(l, elements, found);
 }
 
 static void localize_embedding_backward(LocalOp *l) {
@@ -422,8 +422,9 @@ static void localize_embedding_backward(LocalOp *l) {
     Value indices = build_cast(b, operand(op, 1), SHARDC_I64);
     found.held = both_masks(b, found.held, build_compare(b, "ne", indices, padding));
   }
-  Value grad = keep_held(b, mask_operand(l, 0, COMBINE_SUM),
-                         (LocalIndices){.held = as_column(b, found.held)});
+  Value grad = mask_operand(l, 0, COMBINE_SUM);
+  if (found.held.ptr)
+    grad = kept_where(b, as_column(b, found.held), grad);
   Value table = padded_size(rows)
                     ? build(b, OP_EMBEDDING_BACKWARD, VALUES(grad, found.indices), shape, NO_ATTRS)
                     : build_full(b, shape, 0);
@@ -462,9 +463,10 @@ static Scalar resolve_index(Body *body, Op op, Scalar index, bool has_sign, Scal
   return make_node(body, (ScalarNode){{index, guard, bound}, .opcode = S_CHECK, .type = I64});
 }
 
-// The position in the op's first operand. `held` becomes whether this rank has that element.
+// The position in the op's first operand. `held` becomes whether this rank has that element, and
+// `exists` whether any has.
 static Position look_up(Body *body, Op op, const LookupCoordinates *lookup, Scalar guard,
-                        Scalar *held) {
+                        Scalar *held, Scalar *exists) {
   const Equation *equation = &lookup->equation;
   const Layout *input = input_layout(body, op);
   Position position = NULL;
@@ -480,6 +482,8 @@ static Position look_up(Body *body, Op op, const LookupCoordinates *lookup, Scal
         element(body, indices, term_position(body, lookup, equation->inputs[term++]), guard);
     index = resolve_index(body, op, index, dtype_is_signed(dtype_of(indices)),
                           whole_size(body, sharding), guard);
+    if (!attr_is(op, "out_of_range", "clamp"))
+      *exists = both(body, *exists, compare(body, ULT, index, whole_size(body, sharding)));
     if (dim_is_sharded(sharding))
       index = binary(body, S_SUB, index, part_start(body, &sharding->parts[0]));
     Extent size = dim_extent(body->program, sharding);
@@ -509,10 +513,11 @@ static Scalar gather_element(Body *body, Op op, Position position, Scalar guard)
   const Layout *layout = result_layout(body, op);
   LookupCoordinates lookup = {equation_of(op)};
   lookup.coordinates = position_split(body, position, layout, letter_boundaries(&lookup.equation));
-  Scalar held = NULL;
-  Position from = look_up(body, op, &lookup, guard, &held);
-  return choose(body, held, element(body, operand(op, 0), from, both(body, guard, held)),
-                zero_element(body, layout->type));
+  Scalar held = NULL, exists = NULL, filler = zero_element(body, layout->type);
+  Position from = look_up(body, op, &lookup, guard, &held, &exists);
+  if (layout->pending.count)
+    filler = choose(body, exists, absent_element(body, layout->type), filler);
+  return choose(body, held, element(body, operand(op, 0), from, both(body, guard, held)), filler);
 }
 
 // Updates that may collide run in order, within one item.
@@ -529,8 +534,8 @@ static void scatter_root(Body *body, Op op) {
   body->ordered = !extent_is(body_nest(body, nest)->size, 1);
   body->columns = body->ordered && !(ordered >> (updates->rank - 1));
 
-  Scalar held = NULL;
-  Position to = look_up(body, op, &lookup, NULL, &held);
+  Scalar held = NULL, exists = NULL;
+  Position to = look_up(body, op, &lookup, NULL, &held, &exists);
   Scalar value = element(body, operand(op, 1), coordinates_join(body, &lookup.coordinates), NULL);
   if (!attr_is(op, "kind", "set")) {
     Opcode opcode = combining_opcode(attr_string(op, "kind"), updates->type);

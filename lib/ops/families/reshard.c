@@ -81,7 +81,7 @@ static Scalar local_slice_element(Body *body, Op op, Position position, Scalar g
   for (int i = 0; i < input->pending.count; i++)
     axes_remove(&added, input->pending.axes[i]);
   return choose(body, is_first_on(body, &added), input_at(body, op, &coordinates, guard),
-                zero_element(body, layout->type));
+                absent_element(body, layout->type));
 }
 
 #define REQUEST (TRAIT_RESHARDS | TRAIT_REQUEST | TRAIT_REARRANGES)

@@ -6,23 +6,25 @@ namespace {
 enum { UNITS_PER_THREAD = 4 };
 
 // `lanes` threads share a row, which is `units` accesses of `unit_bytes`.
-__global__ void lookup_kernel(EmbeddingStep step, int64_t units, int unit_bytes, int lanes,
-                              ShardcFault *fault) {
+__global__ void lookup_kernel(EmbeddingStep step, int64_t units, int unit_bytes, int element_bytes,
+                              int lanes, ShardcFault *fault) {
   int64_t row = global_thread() / lanes;
   if (row >= step.count)
     return;
   int64_t index = load_integer(step.indices, row);
   bool held = check_index(step.vocabulary, index, fault) && is_held(&step.vocabulary, index);
   int64_t first = held ? (index - step.vocabulary.start) * units : 0;
-  with_unit(unit_bytes, [&](auto zero) {
-    using Unit = decltype(zero);
+  uint64_t bits = absent_bits(&step, index, element_bytes), filler[] = {bits, bits};
+  with_unit(unit_bytes, [&](auto absent) {
+    using Unit = decltype(absent);
+    memcpy(&absent, filler, sizeof absent);
     const Unit *from = static_cast<const Unit *>(step.table.data) + first;
     Unit *to = static_cast<Unit *>(step.rows.data) + row * units;
     for (int64_t base = threadIdx.x % lanes; base < units; base += UNITS_PER_THREAD * lanes) {
       Unit loaded[UNITS_PER_THREAD];
 #pragma unroll
       for (int u = 0; u < UNITS_PER_THREAD; u++)
-        loaded[u] = held && base + u * lanes < units ? from[base + u * lanes] : zero;
+        loaded[u] = held && base + u * lanes < units ? from[base + u * lanes] : absent;
 #pragma unroll
       for (int u = 0; u < UNITS_PER_THREAD; u++)
         if (base + u * lanes < units)
@@ -76,7 +78,7 @@ static ShardcStatus cuda_embedding(ShardcRank *rank, const EmbeddingStep *step) 
   int unit = unit_dividing((uintptr_t)step->table.data | (uintptr_t)step->rows.data | row_bytes);
   int lanes = power_of_two_for(divide_up(row_bytes / unit, UNITS_PER_THREAD), BLOCK);
   return launch(gpu_of(rank)->compute, lookup_kernel, grid_for(step->count * lanes), *step,
-                row_bytes / unit, unit, lanes, step_fault(rank));
+                row_bytes / unit, unit, dtype_bytes(step->table.type), lanes, step_fault(rank));
 }
 
 static ShardcStatus cuda_embedding_backward(ShardcRank *rank, const EmbeddingStep *step) {

@@ -133,6 +133,7 @@ bool recognize(Program *program, const Options *options G_GNUC_UNUSED) {
     if (!op_block(function, 0).ptr)
       continue;
     sweep(program, function, formulas, awaits_gradient);
+    recognize_runs(program, function);
     sweep(program, function, compounds, awaits_gradient);
     recognize_attention(program, function, awaits_gradient);
     erase_unused_ops(op_block(function, 0));

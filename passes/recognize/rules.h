@@ -40,6 +40,10 @@ Recognizer norm_rule, gain_rule, bias_rule, centred_sum_rule, moments_rule;
 
 Recognizer diagonal_rule, embedding_rule, embedding_backward_rule;
 
+// runs.c
+
+void recognize_runs(Program *program, Op function);
+
 // loss.c
 
 Recognizer picked_log_probability_rule, one_hot_loss_rule, normalizer_loss_rule, loss_backward_rule,

@@ -376,6 +376,30 @@ def scatter(g):
     g.op("scatter", operands, kind=kind, equation=equation, out_of_range=policy)
 
 
+@maker(3)
+def known_runs(g):
+    """A gather or scatter by constant indices that form a few evenly spaced runs."""
+    x = g.pick(min_rank=1)
+    term, sizes = named(x)
+    output, terms, indices = term, [], []
+    for letter, own in zip(sorted(g.subset(term, 0.4) or [g.choice(term)]), "gh", strict=False):
+        size, places = sizes[letter], []
+        g.require(is_fixed([size]) and size > 0)
+        for _ in range(g.choice([1, 1, 2, 3])):
+            first, step = g.rng.randrange(size), g.choice([1, 1, 1, 2, 0, -1, -2])
+            places += [at for i in range(size) if 0 <= (at := first + i * step) < size]
+        sizes[own], output = len(places), output.replace(letter, own)
+        terms.append(own)
+        indices.append(g.constant("i32", places))
+    output = "".join(g.shuffled(output))
+    equation, shape = f"{term},{','.join(terms)}->{output}", shape_of(output, sizes)
+    if g.chance(0.4):
+        g.op("gather", [x, *indices], shape=shape, equation=equation)
+    else:
+        kind = "set" if x.type == "i1" else g.choice(["set", "sum"])
+        g.op("scatter", [x, g.operand(x.type, shape), *indices], kind=kind, equation=equation)
+
+
 def table_options(g, rows, *policies):
     pads = is_fixed([rows]) and rows > 0 and g.depth == 0 and g.chance(0.3)
     padding_idx = g.rng.randrange(rows) if pads else None

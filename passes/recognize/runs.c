@@ -1,0 +1,197 @@
+// A gather or scatter whose indices are known, and form a few evenly spaced runs, becomes slices or
+// pads. Along a sharded dimension those send only halos, and in a kernel they read whole vectors.
+//
+//   x[(arange(8) + 1) % 8]    ->  concatenate(x[1:], x[:1])
+//   x.at[1:7].set(u)          ->  where(1 <= iota < 7, pad(u, 1, 1), x)
+#include "lib/ops/gradient.h"
+#include "lib/ops/lookup.h"
+#include "lib/support/threshold.h"
+#include "lib/transforms/known_integers.h"
+#include "passes/recognize/rules.h"
+
+// Along one dimension, and the combinations of them that a scatter writes one by one.
+enum { MOST_INDEX_RUNS = 4, MOST_SCATTERED_PIECES = 9 };
+
+// The indices from place `at` on are first, first + step, ...
+typedef struct {
+  int64_t at, count, first, step;
+} IndexRun;
+
+typedef struct {
+  int counts[MAX_RANK]; // 0 for a dimension that is not looked up
+  IndexRun runs[MAX_RANK][MOST_INDEX_RUNS];
+  Term term; // the output's letter for each dimension; its own where the index is a scalar
+} LookupRuns;
+
+// Returns how many there are, or 0 if they are too many or leave the dimension.
+static int split_into_runs(const GArray *indices, int64_t size, bool clamps, IndexRun *runs) {
+  int count = 0;
+  for (guint at = 0; at < indices->len; at++) {
+    int64_t index = g_array_index(indices, int64_t, at);
+    index = clamps ? CLAMP(index, 0, size - 1) : index;
+    if (index < 0 || index >= size)
+      return 0;
+    IndexRun *last = count ? &runs[count - 1] : NULL;
+    if (last && last->count == 1)
+      last->step = index - last->first;
+    if (last && index == last->first + last->count * last->step)
+      last->count++;
+    else if (count == MOST_INDEX_RUNS)
+      return 0;
+    else
+      runs[count++] = (IndexRun){at, 1, index, 1};
+  }
+  // Any two indices are evenly spaced, but in [7, 0, 1, 2] the second belongs to the next run.
+  for (IndexRun *run = runs; run + 1 < runs + count; run++)
+    if (run->count == 2 && run->first + run->step == run[1].first - run[1].step) {
+      run[1] = (IndexRun){run[1].at - 1, run[1].count + 1, run->first + run->step, run[1].step};
+      *run = (IndexRun){run->at, 1, run->first, 1};
+    }
+  return count;
+}
+
+static bool find_runs(Program *program, Op op, LookupRuns *found) {
+  Equation equation = equation_of(op);
+  Shape input = shape_of(program, operand(op, 0));
+  *found = (LookupRuns){0};
+  int pieces = 1;
+  for (int dim = 0, term = 1; dim < input.rank; dim++) {
+    char letter = equation.inputs[0][dim];
+    if (!term_has(equation.output, letter)) {
+      const char *own = equation.inputs[term];
+      Value index = operand(op, operand_count(op) - equation.count + term++);
+      if (strlen(own) > 1 || size_symbols(input.dims[dim]) ||
+          (*own && (term_has(equation.inputs[0], *own) || term_has(found->term, *own))))
+        return false;
+      g_autoptr(GArray) indices = known_integers(program, index);
+      if (indices)
+        found->counts[dim] = split_into_runs(
+            indices, input.dims[dim], attr_is(op, "out_of_range", "clamp"), found->runs[dim]);
+      pieces *= found->counts[dim];
+      if (pieces == 0 || (op_kind(op) == OP_SCATTER && pieces > MOST_SCATTERED_PIECES))
+        return false;
+      letter = *own ? *own : letter;
+    }
+    found->term[dim] = letter;
+  }
+  return !dims_missing_from(equation.output, found->term);
+}
+
+static int64_t lowest_index(const IndexRun *run) {
+  return run->first + MIN(0, (run->count - 1) * run->step);
+}
+
+static Value reversed_if(Builder *b, bool reverses, Value x, int dim) {
+  return reverses ? build(b, OP_REVERSE, VALUES(x), shape_of(b->program, x),
+                          ATTRS(dims_attr(b, 1U << dim)))
+                  : x;
+}
+
+static Value read_run(Builder *b, Value x, int dim, const IndexRun *run) {
+  Shape shape = shape_of(b->program, x);
+  shape.dims[dim] = run->count;
+  if (run->step == 0)
+    return build_broadcast(b, build_slice(b, x, dim, run->first, 1), shape);
+  int64_t starts[MAX_RANK] = {0}, steps[MAX_RANK];
+  for (int i = 0; i < shape.rank; i++)
+    steps[i] = i == dim ? ABS(run->step) : 1;
+  starts[dim] = lowest_index(run);
+  return reversed_if(b, run->step < 0, build_window(b, x, starts, steps, shape), dim);
+}
+
+static Value gather_runs(Builder *b, Op op, LookupRuns *found) {
+  Value x = operand(op, 0);
+  for (int dim = 0; dim < rank_of(x); dim++) {
+    Value pieces[MOST_INDEX_RUNS];
+    for (int i = 0; i < found->counts[dim]; i++)
+      pieces[i] = read_run(b, x, dim, &found->runs[dim][i]);
+    if (found->counts[dim])
+      x = build_concatenate(b, pieces, found->counts[dim], dim);
+  }
+  Equation equation = equation_of(op);
+  unsigned dropped = dims_missing_from(found->term, equation.output);
+  x = build_reshape(b, x, shape_reduced(shape_of(b->program, x), dropped, false));
+  term_drop(found->term, dropped);
+  return build_aligned(b, x, found->term, equation.output);
+}
+
+// Where one piece of a scatter's updates lands, as a pad would put it there.
+typedef struct {
+  Value updates, mask;
+  int64_t low[MAX_RANK], high[MAX_RANK], interior[MAX_RANK];
+} PlacedUpdates;
+
+static PlacedUpdates place_run(Builder *b, Op op, PlacedUpdates placed, int dim, IndexRun run) {
+  placed.updates = build_slice(b, placed.updates, dim, run.at, run.count);
+  if (run.step == 0) {
+    placed.updates = attr_is(op, "kind", "sum")
+                         ? build_reduce(b, "sum", placed.updates, 1U << dim, true)
+                         : build_slice(b, placed.updates, dim, run.count - 1, 1);
+    run = (IndexRun){run.at, 1, run.first, 1};
+  }
+  placed.updates = reversed_if(b, run.step < 0, placed.updates, dim);
+  Shape shape = shape_retyped(operand_shape(b, op, 0), SHARDC_I64);
+  int64_t step = ABS(run.step), low = lowest_index(&run), last = low + (run.count - 1) * step;
+  placed.low[dim] = low;
+  placed.high[dim] = shape.dims[dim] - 1 - last;
+  placed.interior[dim] = step - 1;
+  Value index = build_iota(b, shape_reduced(shape, ~(1U << dim), true), dim);
+  placed.mask = both_masks(b, placed.mask, compared(b, index, "ge", (double)low));
+  placed.mask = both_masks(b, placed.mask, compared(b, index, "le", (double)last));
+  if (step > 1)
+    placed.mask =
+        both_masks(b, placed.mask,
+                   compared(b, with_integer(b, OP_REM, index, step), "eq", (double)(low % step)));
+  return placed;
+}
+
+// Writes each combination of the runs from `dim` on into x, in order.
+static Value scatter_runs(Builder *b, Op op, const LookupRuns *found, Value x, PlacedUpdates placed,
+                          int dim) {
+  while (dim < rank_of(x) && !found->counts[dim])
+    dim++;
+  if (dim < rank_of(x)) {
+    for (int i = 0; i < found->counts[dim]; i++)
+      x = scatter_runs(b, op, found, x, place_run(b, op, placed, dim, found->runs[dim][i]),
+                       dim + 1);
+    return x;
+  }
+  bool adds = attr_is(op, "kind", "sum");
+  // Adding -0 leaves every element as it is.
+  Value filler = scalar_like(b, x, adds && !is_zeros(operand(op, 0)) ? -0.0 : 0.0);
+  Value padded = build_pad(b, placed.updates, filler, placed.low, placed.high, placed.interior,
+                           shape_of(b->program, x));
+  return adds ? plus(b, x, padded) : build_where(b, placed.mask, padded, x);
+}
+
+// A scatter of a small part stays, since it changes its tensor in place.
+static bool rewrites_much(Program *program, Op scatter) {
+  return (attr_is(scatter, "kind", "set") || attr_is(scatter, "kind", "sum")) &&
+         shape_max_elements(program, shape_of(program, operand(scatter, 1))) *
+                 (double)threshold("piece_fraction", 4) >
+             shape_max_elements(program, shape_of(program, operand(scatter, 0)));
+}
+
+void recognize_runs(Program *program, Op function) {
+  bool changed = false;
+  FOR_EACH_NESTED_OP(op, function) {
+    bool gathers = op_kind(op) == OP_GATHER;
+    LookupRuns found;
+    // The rules for attention read a mask's lookups.
+    if (!(gathers || (op_kind(op) == OP_SCATTER && rewrites_much(program, op))) ||
+        is_annotated(op) || dtype_of(result(op, 0)) == SHARDC_I1 || !find_runs(program, op, &found))
+      continue;
+    Builder b = builder_before(program, op);
+    Value value;
+    if (gathers) {
+      value = gather_runs(&b, op, &found);
+    } else {
+      Value updates = build_aligned(&b, operand(op, 1), equation_of(op).output, found.term);
+      value = scatter_runs(&b, op, &found, operand(op, 0), (PlacedUpdates){updates}, 0);
+    }
+    replace_op(op, &value);
+    changed = true;
+  }
+  if (changed)
+    erase_unused_ops(op_block(function, 0));
+}

@@ -141,6 +141,11 @@ enum { ENOUGH_ROW_RESULTS = 128, ENOUGH_COLUMN_RESULTS = 1 << 17, FEWEST_BLOCKS 
 // From this many padded pieces on, adding each in place beats one kernel over the whole sum.
 #define FEWEST_PIECES threshold("fewest_pieces", 4)
 
+// ---- --spmd-unroll-loops
+
+// A loop runs two trips at a time if that spares it a copy of at least these bytes in each.
+#define COPIED_CARRY_BYTES threshold("copied_carry_bytes", 64 << 10)
+
 // ---- --spmd-localize
 
 // A launch from XLA or PyTorch costs far more than a link's latency. Ranks take a second one to

@@ -31,7 +31,7 @@ static int inner_width(const Schedule *s, const LoopNest *nest) {
 }
 
 static void share_sweep(Schedule *s, Sweep *sweep, const LoopNest *nest) {
-  sweep_range(s, sweep, llvm_index(&s->e.b, 0), emit_extent(s, nest->size),
+  sweep_range(s, sweep, llvm_index(&s->e.b, 0), emit_extent(&s->e, nest->size),
               innermost_factor(nest) % s->e.width == 0);
 }
 

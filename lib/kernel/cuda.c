@@ -45,7 +45,7 @@ static int inner_width(const Schedule *s, const LoopNest *nest) {
 
 static void share_sweep(Schedule *s, Sweep *sweep, const LoopNest *nest) {
   Builder *b = &s->e.b;
-  Value vectors = llvm_binary(b, S_UDIV, emit_extent(s, nest->size), llvm_index(b, s->e.width));
+  Value vectors = llvm_binary(b, S_UDIV, emit_extent(&s->e, nest->size), llvm_index(b, s->e.width));
   sweep_strided(s, sweep, s->member, llvm_index(b, s->team), vectors);
 }
 

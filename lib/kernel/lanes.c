@@ -43,6 +43,15 @@ Value emit_vector(Emitter *e, Scalar node) {
   return at_width(e, node, e->width);
 }
 
+Value emit_extent(Emitter *e, Extent extent) {
+  Builder *b = &e->b;
+  Value value = llvm_index(b, extent->constant);
+  const Part *parts[MAX_EXTENT_PARTS];
+  for (int i = 0, count = extent_parts(b->program, extent, parts); i < count; i++)
+    value = llvm_binary(b, S_MUL, e->sizes[count_slot(e->body, parts[i])], value);
+  return value;
+}
+
 static int width_of(const Emitter *e, Scalar node) {
   for (int i = 0; i < 3; i++)
     if (!is_uniform(e, node->args[i]))

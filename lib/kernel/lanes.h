@@ -27,3 +27,4 @@ typedef struct {
 void emit_node(Emitter *e, Scalar node);
 // The node's value as a vector of the current width.
 Value emit_vector(Emitter *e, Scalar node);
+Value emit_extent(Emitter *e, Extent extent);

@@ -155,8 +155,6 @@ Scalar resize(Body *body, ScalarType type, Scalar x, bool is_signed) {
   return convert(body, type < x->type ? S_TRUNCATE : widen, type, x);
 }
 
-enum { FIELD_START = 1, FIELD_COUNT = 2, FIELDS = 3 };
-
 int size_count(const Body *body) {
   return (int)body->parts->len * FIELDS;
 }

@@ -141,6 +141,14 @@ Scalar resize(Body *body, ScalarType type, Scalar x, bool is_signed); // within 
 static inline int buffer_count(const Body *body) {
   return operand_count(body->kernel) + result_count(body->kernel);
 }
+enum { FIELD_START = 1, FIELD_COUNT = 2, FIELDS = 3 };
+// The part that an S_SIZE node reads, and which of its fields.
+static inline const Part *size_part(const Body *body, Scalar size) {
+  return body->parts->pdata[size->detail / FIELDS];
+}
+static inline int size_field(Scalar size) {
+  return (int)(size->detail % FIELDS);
+}
 int size_count(const Body *body);
 int count_slot(const Body *body, const Part *part);
 

@@ -1,5 +1,6 @@
 #include "lib/kernel/schedule.h"
 
+#include "lib/kernel/interior.h"
 #include "lib/support/threshold.h"
 
 #include <string.h>
@@ -66,15 +67,6 @@ static void need_arguments(const Schedule *s, Sweep *sweep) {
   }
 }
 
-Value emit_extent(Schedule *s, Extent extent) {
-  Builder *b = &s->e.b;
-  Value value = llvm_index(b, extent->constant);
-  const Part *parts[MAX_EXTENT_PARTS];
-  for (int i = 0, count = extent_parts(b->program, extent, parts); i < count; i++)
-    value = llvm_binary(b, S_MUL, s->e.sizes[count_slot(s->e.body, parts[i])], value);
-  return value;
-}
-
 static Value accumulator_load(Schedule *s, const Accumulator *accumulator) {
   Builder *b = &s->e.b;
   return llvm_load(b, llvm_type(b, accumulator->type, s->e.width), accumulator->address, 0);
@@ -120,7 +112,8 @@ static void accumulator_finish(Schedule *s, const Sweep *sweep, const Accumulato
 static void emit_level(Schedule *s, const Sweep *sweep, Level level, int stage) {
   for (guint id = 0; id < s->e.body->nodes->len; id++) {
     Scalar node = node_at(s, id);
-    if (!sweep->needed[id] || node->level != level || (stage >= 0 && node->stage != stage))
+    if (!sweep->needed[id] || node->level != level || (stage >= 0 && node->stage != stage) ||
+        (s->outcomes && s->outcomes[id] >= 0))
       continue;
     if (node->opcode == S_SCAN) {
       Value total =
@@ -170,7 +163,7 @@ static void run_inner(Schedule *s, const Sweep *items, int nest, int stage) {
     if (sweep->vectorised)
       s->share_sweep(s, sweep, loops);
     else
-      sweep_range(s, sweep, llvm_index(&e->b, 0), emit_extent(s, loops->size), true);
+      sweep_range(s, sweep, llvm_index(&e->b, 0), emit_extent(&s->e, loops->size), true);
   }
   for (guint i = 0; stage >= 0 && i < sweep->accumulators->len; i++)
     accumulator_finish(s, sweep, &g_array_index(sweep->accumulators, Accumulator, i));
@@ -230,7 +223,7 @@ static Value enter_row(Schedule *s, const Sweep *sweep, Value iteration) {
       extent_bound(b->program, nest->size) <= threshold("narrow_counter", UINT32_MAX) ? I32 : I64;
   Value rest = llvm_convert(b, S_TRUNCATE, type, iteration);
   for (int i = nest->count - 1; i > 0; i--) {
-    Value size = llvm_convert(b, S_TRUNCATE, type, emit_extent(s, nest->loops[i]));
+    Value size = llvm_convert(b, S_TRUNCATE, type, emit_extent(&s->e, nest->loops[i]));
     loops[i] = (Lanes){llvm_convert(b, S_ZERO_EXTEND, I64, llvm_binary(b, S_UREM, rest, size))};
     rest = llvm_binary(b, S_UDIV, rest, size);
   }
@@ -239,10 +232,63 @@ static Value enter_row(Schedule *s, const Sweep *sweep, Value iteration) {
   return nest->count > 1 ? loops[nest->count - 1].value : iteration;
 }
 
+// One vector from `first` on, without the lanes from `end` on.
+static void emit_masked_iteration(Schedule *s, const Sweep *sweep, Value first, Value end) {
+  Builder *b = &s->e.b;
+  int width = sweep_width(s, sweep);
+  Value left = llvm_binary(b, S_MIN, llvm_binary(b, S_SUB, end, first), llvm_index(b, width));
+  s->e.mask = llvm_compare(b, LT, llvm_steps(b, I32, 1, width),
+                           llvm_splat(b, llvm_convert(b, S_TRUNCATE, I32, left), width));
+  emit_iteration(s, sweep, first, false);
+  s->e.mask = NO_VALUE;
+}
+
+// The tests are constants here, so LLVM drops them with their masks and unused loads.
+static void emit_interior_iteration(Schedule *s, const Sweep *sweep, const Interior *interior,
+                                    Value index, bool whole) {
+  Emitter *e = &s->e;
+  Lanes *outside = e->lanes;
+  g_autofree Lanes *inside = e->lanes = g_memdup2(outside, e->body->nodes->len * sizeof(Lanes));
+  for (guint id = 0; id < e->body->nodes->len; id++)
+    if (interior->outcomes[id] >= 0)
+      inside[id] = (Lanes){llvm_integer(&e->b, I1, interior->outcomes[id], 1)};
+  s->outcomes = interior->outcomes;
+  emit_iteration(s, sweep, index, whole);
+  s->outcomes = NULL;
+  e->lanes = outside;
+}
+
+// As many vectors as lie within the interior, then one with all tests, and so on to the row's end.
+static void sweep_split_row(Schedule *s, const Sweep *sweep, const Interior *interior, Value first,
+                            Value end, bool whole) {
+  Builder *b = &s->e.b;
+  Value width = llvm_index(b, s->e.width), inner_begin = first, inner_end = end;
+  emit_interior_range(&s->e, interior, &inner_begin, &inner_end);
+  inner_end = llvm_binary(b, S_SUB, inner_end, llvm_index(b, s->e.width - 1));
+  LlvmLoop row = llvm_loop(b, first, end);
+  Value is_inside = llvm_compare(b, GE, row.index, inner_begin);
+  LlvmLoop inner = llvm_loop(b, row.index, llvm_select(b, is_inside, inner_end, row.index));
+  emit_interior_iteration(s, sweep, interior, inner.index, whole);
+  llvm_end_loop(b, &inner, llvm_binary(b, S_ADD, inner.index, width));
+  MlirBlock after = llvm_if(b, llvm_compare(b, LT, inner.index, end));
+  if (whole)
+    emit_iteration(s, sweep, inner.index, true);
+  else
+    emit_masked_iteration(s, sweep, inner.index, end);
+  llvm_end_if(b, after);
+  llvm_end_loop(b, &row, llvm_binary(b, S_ADD, inner.index, width));
+}
+
 // Whole vectors, then one under a mask.
 static void sweep_row(Schedule *s, const Sweep *sweep, Value first, Value end, bool whole) {
   Builder *b = &s->e.b;
   int width = sweep_width(s, sweep);
+  g_autoptr(Interior) interior =
+      width > 1 ? interior_find(s->e.body, sweep->nest, sweep->needed) : NULL;
+  if (interior) {
+    sweep_split_row(s, sweep, interior, first, end, whole);
+    return;
+  }
   if (innermost_bound(s->e.body, body_nest(s->e.body, sweep->nest)) >= width) {
     LlvmLoop loop =
         llvm_loop(b, first, whole ? end : llvm_binary(b, S_SUB, end, llvm_index(b, width - 1)));
@@ -253,10 +299,7 @@ static void sweep_row(Schedule *s, const Sweep *sweep, Value first, Value end, b
   if (whole || width == 1)
     return;
   MlirBlock after = llvm_if(b, llvm_compare(b, LT, first, end));
-  Value left = llvm_convert(b, S_TRUNCATE, I32, llvm_binary(b, S_SUB, end, first));
-  s->e.mask = llvm_compare(b, LT, llvm_steps(b, I32, 1, width), llvm_splat(b, left, width));
-  emit_iteration(s, sweep, first, false);
-  s->e.mask = NO_VALUE;
+  emit_masked_iteration(s, sweep, first, end);
   llvm_end_if(b, after);
 }
 
@@ -269,7 +312,7 @@ void sweep_range(Schedule *s, Sweep *sweep, Value begin, Value end, bool whole) 
   }
   LlvmLoop rows = llvm_loop(b, begin, end);
   Value first = enter_row(s, sweep, rows.index);
-  Value room = llvm_binary(b, S_SUB, emit_extent(s, nest->loops[nest->count - 1]), first);
+  Value room = llvm_binary(b, S_SUB, emit_extent(&s->e, nest->loops[nest->count - 1]), first);
   Value count = llvm_binary(b, S_MIN, room, llvm_binary(b, S_SUB, end, rows.index));
   sweep_row(s, sweep, first, llvm_binary(b, S_ADD, first, count), whole);
   llvm_end_loop(b, &rows, llvm_binary(b, S_ADD, rows.index, count));

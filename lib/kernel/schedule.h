@@ -11,9 +11,10 @@ typedef struct Sweep Sweep; // the nodes that one run over a nest computes
 
 struct Schedule {
   Emitter e;
-  bool across_items; // the items are vectorised
-  // Otherwise the target supplies these. `inner_width` gives the vector width for a nest;
-  // `share_sweep` runs this thread's share of a sweep.
+  bool across_items;      // the items are vectorised
+  const int8_t *outcomes; // while an interior is emitted: see interior.h
+  // Unless the items are vectorised, the target supplies these. `inner_width` gives the vector
+  // width for a nest; `share_sweep` runs this thread's share of a sweep.
   int (*inner_width)(const Schedule *s, const LoopNest *nest);
   void (*share_sweep)(Schedule *s, Sweep *sweep, const LoopNest *nest);
   // Where `team` threads share an item: this thread's number, and how they combine their values.
@@ -32,7 +33,6 @@ int64_t innermost_factor(const LoopNest *nest);
 Sweep *schedule_begin(Schedule *s);
 void schedule_end(Schedule *s, Sweep *items);
 
-Value emit_extent(Schedule *s, Extent extent);
 // Sweeps iterations `begin` to `end - 1` in order, at the emitter's current width, or one by one if
 // the width belongs to another nest. `whole` promises that both are multiples of the width.
 void sweep_range(Schedule *s, Sweep *sweep, Value begin, Value end, bool whole);

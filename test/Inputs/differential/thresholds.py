@@ -35,6 +35,9 @@ LOW_VALUES = {
     "few_elements": [0, 32],
     # Kernels and memory
     "tiled_items": [0],
+    "interior_row": [0],
+    "interior_elements": [0],
+    "copied_carry_bytes": [0],
     "f32_sum_terms": [0, 2],
     "narrow_counter": [0, 16],
     "narrow_index": [0, 4],

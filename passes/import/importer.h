@@ -11,8 +11,9 @@
 #include "lib/ir/function.h"
 #include "lib/ops/build.h"
 
-// Why a mesh may become the program's. The first with the strongest claim does.
-typedef enum { MESH_UNKNOWN, MESH_DECLARED, MESH_NAMED, MESH_SHARDS } MeshClaim;
+// Why a mesh may become the program's. The first with the strongest claim does, but of those that
+// shard something the largest.
+typedef enum { MESH_UNKNOWN, MESH_DECLARED, MESH_NAMED, MESH_SHARDS, MESH_OF_HOST } MeshClaim;
 
 typedef struct {
   Builder *b;

@@ -3,6 +3,7 @@
 // Ranks are not devices, so a mesh's device order is dropped. Any mesh of as many ranks is then a
 // view of the program's: its axes take their factors from the program's axes, major first. On
 // ["x"=4, "y"=2], the mesh ["a"=2, "b"=4] has "a" = "x":(1)2, and "b" = "x":(2)2, "y".
+// A smaller mesh takes the minor factors, and its tensors are replicated over the rest.
 #include "lib/sharding/host.h"
 #include "lib/sharding/notation.h"
 #include "passes/import/importer.h"
@@ -49,8 +50,18 @@ bool read_mesh(Importer *im, const char **text, MlirLocation location, ShardyMes
               : error_at(location, "expected a Shardy mesh such as mesh<[\"x\"=2]>");
 }
 
+static double device_count(const char *axes) {
+  double count = 1;
+  while (*(axes = find_unquoted(axes, '=')))
+    count *= (double)g_ascii_strtoll(++axes, NULL, 10);
+  return count;
+}
+
 static void offer_mesh(Importer *im, ShardyMesh mesh, MeshClaim claim, MlirLocation location) {
-  if (claim <= im->mesh_claim || !mesh_has_axes(mesh))
+  bool wins = claim == MESH_SHARDS && im->mesh_claim == MESH_SHARDS
+                  ? device_count(mesh.axes) > device_count(im->mesh)
+                  : claim > im->mesh_claim;
+  if (!wins || !mesh_has_axes(mesh))
     return;
   im->mesh = mesh.axes;
   im->mesh_claim = claim;
@@ -59,7 +70,7 @@ static void offer_mesh(Importer *im, ShardyMesh mesh, MeshClaim claim, MlirLocat
 
 bool declare_meshes(Importer *im) {
   // A framework that holds the ports declares their mesh first.
-  MeshClaim claim = program_host(im->b->program) == HOST_NONE ? MESH_DECLARED : MESH_SHARDS;
+  MeshClaim claim = program_host(im->b->program) == HOST_NONE ? MESH_DECLARED : MESH_OF_HOST;
   FOR_EACH_OP(op, mlirModuleGetBody(im->b->program->module)) {
     if (!g_str_equal(op_name(op), "sdy.mesh"))
       continue;
@@ -86,9 +97,10 @@ static void note_meshes_in(Importer *im, MlirAttribute shardings, MlirLocation l
 
 void note_meshes(Importer *im, Op op) {
   static const char *const names[] = {"sharding", "out_sharding", "in_shardings", "out_shardings"};
-  if (im->mesh_claim == MESH_SHARDS)
+  if (im->mesh_claim == MESH_OF_HOST)
     return;
-  note_meshes_in(im, attr(op, "sdy.sharding"), op_location(op));
+  if (mlirOperationGetNumDiscardableAttributes(op) > 0)
+    note_meshes_in(im, attr(op, "sdy.sharding"), op_location(op));
   for (size_t i = 0; g_str_has_prefix(op_name(op), "sdy.") && i < G_N_ELEMENTS(names); i++)
     note_meshes_in(im, attr(op, names[i]), op_location(op));
   if (op_kind(op) != OP_FUNC || !op_block(op, 0).ptr || !function_return(op).ptr)
@@ -126,15 +138,15 @@ bool view_axes(Importer *im, ShardyMesh mesh, const char *list, MlirLocation loc
   if (!parse_mesh(program, mesh.axes, location, &other) ||
       !parse_axes_of(program, &other, list, location, &own, &is_open))
     return false;
-  if (other.ranks != program->mesh.ranks)
+  if (program->mesh.ranks % other.ranks != 0)
     return error_at(location,
-                    "the meshes %s and %s differ in their number of devices; a program runs on one "
-                    "set of ranks",
+                    "the meshes %s and %s cannot share their ranks: the second's number of devices "
+                    "does not divide the first's",
                     mesh_text(program, NULL), mesh.axes);
   g_autoptr(GPtrArray) axes = g_ptr_array_new_null_terminated(1, g_free, true);
   for (int i = 0; i < own.count; i++) {
     Axis axis = own.axes[i];
-    append_view(&program->mesh, other.ranks / (axis.stride * axis.size), axis.size, axes);
+    append_view(&program->mesh, program->mesh.ranks / (axis.stride * axis.size), axis.size, axes);
   }
   if (is_open)
     g_ptr_array_add(axes, g_strdup("?"));

@@ -117,8 +117,8 @@ func.func @main(%x: tensor<4x6xf32>) -> tensor<4x6xf32> {
 
 "sdy.mesh"() <{mesh = #sdy.mesh<["x"=2]>, sym_name = "mesh"}> : () -> ()
 "sdy.mesh"() <{mesh = #sdy.mesh<["y"=3]>, sym_name = "other"}> : () -> ()
-func.func @main(%x: tensor<6xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>}) {
-  // expected-error @below {{the meshes ["x"=2] and ["y"=3] differ in their number of devices}}
-  %0 = "sdy.reshard"(%x) <{sharding = #sdy.sharding<@other, [{"y"}]>}> : (tensor<6xf32>) -> tensor<6xf32>
+func.func @main(%x: tensor<6xf32> {sdy.sharding = #sdy.sharding<@other, [{"y"}]>}) {
+  // expected-error @below {{the meshes ["y"=3] and ["x"=2] cannot share their ranks}}
+  %0 = "sdy.reshard"(%x) <{sharding = #sdy.sharding<@mesh, [{"x"}]>}> : (tensor<6xf32>) -> tensor<6xf32>
   return
 }

@@ -20,12 +20,12 @@ static bool check_same_types(Source *s, int first) {
   return true;
 }
 
-static bool convert_unary(Importer *im, Source *s) {
+bool convert_unary(Importer *im, Source *s) {
   s->results[0] = build_unary(im->b, s->kind, s->inputs[0]);
   return true;
 }
 
-static bool convert_binary(Importer *im, Source *s) {
+bool convert_binary(Importer *im, Source *s) {
   OpKind kind = s->kind;
   if (s->shape.type == SHARDC_I1 && (kind == OP_ADD || kind == OP_MAX))
     kind = OP_OR;
@@ -177,28 +177,6 @@ static bool convert_reduce_precision(Importer *im, Source *s) {
   return true;
 }
 
-static bool convert_next_after(Importer *im, Source *s) {
-  if (!check_floats(s))
-    return false;
-  Builder *b = im->b;
-  Value x = s->inputs[0], toward = s->inputs[1];
-  DType type = dtype_of(x), integer = integer_of(dtype_bits(type), true);
-  Value zero = build_scalar(b, type, 0), bits = build_bitcast(b, x, integer);
-  Value inward =
-      build_binary(b, OP_XOR, build_compare(b, "gt", x, toward), build_compare(b, "lt", x, zero));
-  Value next =
-      build_where(b, inward, with_integer(b, OP_SUB, bits, 1), with_integer(b, OP_ADD, bits, 1));
-  Value sign = with_integer(b, OP_AND, build_bitcast(b, toward, integer),
-                            -(INT64_C(1) << (dtype_bits(type) - 1)));
-  next = build_where(b, build_compare(b, "eq", x, zero), with_integer(b, OP_OR, sign, 1), next);
-  Value differ =
-      build_binary(b, OP_OR, build_compare(b, "lt", x, toward), build_compare(b, "gt", x, toward));
-  // Where they do not differ they are equal or one is NaN, which wins the maximum.
-  s->results[0] =
-      build_where(b, differ, build_bitcast(b, next, type), build_binary(b, OP_MAX, toward, x));
-  return true;
-}
-
 static bool convert_high_product(Importer *im, Source *s) {
   Builder *b = im->b;
   DType type = dtype_of(s->inputs[0]);
@@ -219,18 +197,11 @@ static bool convert_high_product(Importer *im, Source *s) {
 bool convert_composition(Importer *im, Source *s) {
   if (!check_floats(s))
     return false;
-  Value inputs[2];
-  for (int i = 0; i < s->count; i++)
-    inputs[i] = build_cast(im->b, s->inputs[i], dtype_computed(dtype_of(s->inputs[i])));
-  Value y = converter_of(im, s->op)->compose(im->b, inputs);
-  if (!y.ptr) // It is implemented only to the precision of f32.
-    return convert_to_custom(im, s);
+  Value x = build_cast(im->b, s->inputs[0], dtype_computed(dtype_of(s->inputs[0])));
+  Value y = converter_of(im, s->op)->compose(im->b, x);
   s->results[0] = dtype_of(y) == SHARDC_I1 ? y : build_cast(im->b, y, dtype_of(s->inputs[0]));
   return true;
 }
-
-#define UNARY(name, kind) {name, convert_unary, 1, 1, 0, ELEMENTWISE, kind}
-#define BINARY(name, kind) {name, convert_binary, 2, 1, 0, ELEMENTWISE, kind}
 
 const Converter elementwise_converters[] = {
     UNARY("stablehlo.negate", OP_NEG),
@@ -284,7 +255,6 @@ const Converter elementwise_converters[] = {
     {"stablehlo.reduce_precision", convert_reduce_precision, 1, 1, 0, ELEMENTWISE},
     {"stablehlo.bitcast_convert", convert_bitcast, 1, 1, 0, ANY_SHAPE},
     {"chlo.square", convert_square, 1, 1, 0, ELEMENTWISE},
-    {"chlo.next_after", convert_next_after, 2, 1, 0, ELEMENTWISE},
     {"chlo.mulhi", convert_high_product, 2, 1, 0, ELEMENTWISE},
     {NULL},
 };

@@ -61,7 +61,7 @@ typedef struct {
   int operands, results, regions; // or ANY
   unsigned flags;
   OpKind kind;
-  Value (*compose)(Builder *b, const Value *inputs); // for convert_composition
+  Value (*compose)(Builder *b, Value x); // for convert_composition
 } Converter;
 
 extern const Converter control_converters[], convolution_converters[], elementwise_converters[],
@@ -217,7 +217,10 @@ bool scatter_in_rounds(Importer *im, Source *s, const IndexedAccess *access);
 
 // elementwise.c
 
-Convert convert_composition;
+Convert convert_unary, convert_binary, convert_composition;
+// Rows for the ops that are one elementwise op of the dialect.
+#define UNARY(name, kind) {name, convert_unary, 1, 1, 0, ELEMENTWISE, kind}
+#define BINARY(name, kind) {name, convert_binary, 2, 1, 0, ELEMENTWISE, kind}
 // Signed integers that compare as IEEE 754's total order does.
 Value build_total_order_key(Builder *b, Value x);
 

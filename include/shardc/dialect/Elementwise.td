@@ -27,6 +27,23 @@ def Spmd_ErfOp : Spmd_Unary<"erf", "Error function">;
 def Spmd_SinOp : Spmd_Unary<"sin", "Sine">;
 def Spmd_CosOp : Spmd_Unary<"cos", "Cosine">;
 def Spmd_TanOp : Spmd_Unary<"tan", "Tangent">;
+def Spmd_AsinOp : Spmd_Unary<"asin", "Inverse sine">;
+def Spmd_AcosOp : Spmd_Unary<"acos", "Inverse cosine">;
+def Spmd_AtanOp : Spmd_Unary<"atan", "Inverse tangent">;
+def Spmd_SinhOp : Spmd_Unary<"sinh", "Hyperbolic sine">;
+def Spmd_CoshOp : Spmd_Unary<"cosh", "Hyperbolic cosine">;
+def Spmd_AsinhOp : Spmd_Unary<"asinh", "Inverse hyperbolic sine">;
+def Spmd_AcoshOp : Spmd_Unary<"acosh", "Inverse hyperbolic cosine">;
+def Spmd_AtanhOp : Spmd_Unary<"atanh", "Inverse hyperbolic tangent">;
+def Spmd_ErfcOp : Spmd_Unary<"erfc", "1 - erf(x)">;
+def Spmd_ErfcxOp : Spmd_Unary<"erfcx", "exp(x * x) * erfc(x)">;
+def Spmd_ErfinvOp : Spmd_Unary<"erfinv", "Inverse error function">;
+def Spmd_NdtriOp : Spmd_Unary<"ndtri", "Quantile of the standard normal distribution">;
+def Spmd_LgammaOp : Spmd_Unary<"lgamma", "Logarithm of the gamma function's absolute value">;
+def Spmd_DigammaOp : Spmd_Unary<"digamma",
+    "Derivative of `lgamma`; -1 / x at zero, and NaN at the other poles">;
+def Spmd_I0EOp : Spmd_Unary<"i0e", "exp(-abs(x)) times the modified Bessel function I0">;
+def Spmd_I1EOp : Spmd_Unary<"i1e", "exp(-abs(x)) times the modified Bessel function I1">;
 def Spmd_FloorOp : Spmd_Unary<"floor", "Rounds down">;
 def Spmd_CeilOp : Spmd_Unary<"ceil", "Rounds up">;
 def Spmd_RoundOp : Spmd_Unary<"round", "Rounds to the nearest integer, halves to even">;
@@ -47,6 +64,11 @@ def Spmd_DivOp : Spmd_Binary<"div",
 def Spmd_RemOp : Spmd_Binary<"rem", "Remainder with the dividend's sign. For integers x % 0 is x">;
 def Spmd_PowOp : Spmd_Binary<"pow", "Power">;
 def Spmd_Atan2Op : Spmd_Binary<"atan2", "Angle of the point (rhs, lhs)">;
+def Spmd_ZetaOp : Spmd_Binary<"zeta",
+    "Hurwitz's zeta function: the sum of (rhs + k)^-lhs from k = 0. Only `rhs` has a gradient">;
+def Spmd_PolygammaOp : Spmd_Binary<"polygamma",
+    "Derivative number `lhs` of `digamma`, at `rhs`. Only `rhs` has a gradient">;
+def Spmd_NextafterOp : Spmd_Binary<"nextafter", "The next float after `lhs` toward `rhs`">;
 def Spmd_MaxOp : Spmd_Binary<"max", "Maximum; NaN wins">;
 def Spmd_MinOp : Spmd_Binary<"min", "Minimum; NaN wins">;
 def Spmd_XorOp : Spmd_Binary<"xor", "Bitwise or logical exclusive or">;

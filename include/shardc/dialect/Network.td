@@ -143,6 +143,18 @@ def Spmd_CrossEntropyBackwardOp : Spmd_Op<"cross_entropy_backward",
   }];
 }
 
+def Spmd_CtcLossOp : Spmd_Op<"ctc_loss",
+    (ins Tensor:$log_probs, Tensor:$targets, Tensor:$input_lengths, Tensor:$target_lengths,
+         I64Attr:$blank), "$log_probs `,` $targets `,` $input_lengths `,` $target_lengths"> {
+  let summary = "The connectionist temporal classification loss of each sample";
+  let description = [{
+    `log_probs` is frames x samples x classes, and `targets` is samples x a fixed number of labels.
+    The lengths say how many frames and labels of each sample count. The loss is minus the logarithm
+    of the probability of all sequences of classes that spell the labels, once repeats are merged and
+    `blank` is dropped. It is NaN for a length that is out of range. The op expands to a loop.
+  }];
+}
+
 class Spmd_Attention<string mnemonic> : Spmd_GrownOp<mnemonic,
     (ins StrAttr:$equation, Variadic<Tensor>:$inputs, RealAttr:$scale,
          OptionalAttr<StrAttr>:$causal, OptionalAttr<RealAttr>:$fill,

@@ -105,6 +105,29 @@ def Spmd_ArgsortOp : Spmd_Op<"argsort", (ins Tensor:$input, UnitAttr:$descending
   }];
 }
 
+def Spmd_SearchsortedOp : Spmd_Op<"searchsorted",
+    (ins Tensor:$sorted, Tensor:$values, UnitAttr:$right), "$sorted `,` $values"> {
+  let summary = "For each value, how many elements of an ascending row are smaller";
+  let description = [{
+    With `right`, equal elements count too. The rows are the last dimension of `sorted`, whose other
+    dimensions are the first ones of `values`. NaN is larger than every number. The result is i32 or
+    i64. The op expands to a binary search.
+  }];
+}
+
+def Spmd_GridSampleOp : Spmd_Op<"grid_sample",
+    (ins Tensor:$input, Tensor:$grid, StrAttr:$mode, StrAttr:$padding, UnitAttr:$align_corners),
+    "$input `,` $grid"> {
+  let summary = "Interpolates images at the points of a grid, as PyTorch's `grid_sample` does";
+  let description = [{
+    The input has a batch, channels and one to three spatial dimensions. The grid has the batch, the
+    dimensions of the points, and each point's coordinates, the last spatial dimension's first. The
+    result has the batch, the channels and the dimensions of the points. -1 and 1 are the image's
+    edges, or with `align_corners` the centres of its outer pixels. `mode` is `linear`, `nearest` or
+    `cubic`, and `padding` is `zeros`, `border` or `reflection`. The op expands to gathers.
+  }];
+}
+
 def Spmd_BroadcastOp : Spmd_Op<"broadcast", (ins Tensor:$input), "$input"> {
   let summary = "Broadcasts to the result's shape, as in NumPy";
 }

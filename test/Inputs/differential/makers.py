@@ -40,6 +40,14 @@ BINARY = by_name(
     ("shift_left shift_right shift_right_signed", INTEGERS),
 )
 
+# The special functions, each with an interval on which it is smooth.
+SPECIAL = by_name(
+    ("atan sinh cosh asinh erfc erfcx", (-1.5, 2)),
+    ("asin acos atanh erfinv", (-0.9, 0.9)),
+    ("ndtri", (0.02, 0.98)),
+    ("acosh lgamma digamma i0e i1e", (2.5, 12)),
+)
+
 
 def any_dim(g, x):
     return g.rng.randrange(-len(x.shape), len(x.shape))
@@ -94,6 +102,19 @@ def unary(g):
     name = g.choice(list(UNARY))
     x = g.pick(UNARY[name])
     g.op(name, [positive(g, x) if name.startswith(("log", "sqrt", "rsqrt")) else x])
+
+
+@maker(1.5)
+def special(g):
+    x, name = g.pick(FLOATS), g.choice([*SPECIAL, "zeta", "polygamma"])
+    low, high = SPECIAL.get(name, (0.8, 4))
+    x = g.op(
+        "lerp",
+        [g.constant(x.type, low), g.constant(x.type, high), g.op("sigmoid", [x])],
+        shape=x.shape,
+    )
+    order = [] if name in SPECIAL else [g.constant(x.type, g.choice([2, 3]))]
+    g.op(name, [*order, x], shape=x.shape)
 
 
 @maker(16)
@@ -223,6 +244,37 @@ def argsort(g):
     if g.chance(0.5):
         rows = "abcde"[: len(shape) - 1]
         g.op("gather", [x, order], shape=shape, equation=f"{rows}v,{rows}k->{rows}k")
+
+
+@maker(1)
+def searchsorted(g):
+    rows = g.op("scan", [g.pick(NUMBERS, min_rank=1)], kind="max", dim=-1)
+    values = g.operand(rows.type, rows.shape[:-1] + g.shape()[:2])
+    g.op(
+        "searchsorted", [rows, values], g.choice(["i32", "i64"]), values.shape, right=g.chance(0.5)
+    )
+
+
+@maker(0.7)
+def grid_sample(g):
+    x = g.pick(FLOATS, min_rank=3)
+    g.require(all(g.concrete(x.shape[2:])))
+    points = g.shape()[:2]
+    grid = g.fresh(x.type, (x.shape[0], *points, len(x.shape) - 2))
+    modes = ["linear", "linear", "nearest", *["cubic"] * (len(x.shape) < 5)]
+    options = {"mode": g.choice(modes), "padding": g.choice(["zeros", "border", "reflection"])}
+    shape = (*x.shape[:2], *points)
+    g.op("grid_sample", [x, grid], shape=shape, align_corners=g.chance(0.5), **options)
+
+
+@maker(0.3)
+def ctc_loss(g):
+    g.require(g.depth == 0)
+    samples = g.size()
+    x = g.operand(g.type(FLOATS), (4, samples, 3))
+    lengths = [g.data_rng.integers(*span, g.concrete([samples])) for span in [(3, 5), (0, 3)]]
+    lengths = [g.fresh("i64", (samples,), data) for data in lengths]
+    g.op("ctc_loss", [x, g.indices((samples, 2), 2), *lengths], shape=(samples,), blank=2)
 
 
 # ---- Movement

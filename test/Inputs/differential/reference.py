@@ -4,8 +4,11 @@ Floats of every type are float64 arrays; integers keep their width, and wrap. An
 of a Call, its operands and its attributes.
 """
 
+import functools
+import itertools
 import math
 from fractions import Fraction
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -82,6 +85,33 @@ def fused(x, y, addend):
     return float(Fraction(x) * Fraction(y) + Fraction(addend)) if math.isfinite(plain) else plain
 
 
+# These hold for moderate arguments, and those of the gamma family only for positive ones.
+erfc, gamma = (np.vectorize(f, otypes=[np.float64]) for f in (math.erfc, math.gamma))
+normal_quantile = np.vectorize(
+    lambda p: NormalDist().inv_cdf(p) if 0 < p < 1 else math.nan, otypes=[np.float64]
+)
+TERMS = 200  # of a series, after which Euler and Maclaurin's formula gives the rest
+
+
+def zeta(s, x):
+    end = x + TERMS
+    rest = end / (s - 1) + 1 / 2 + s / (12 * end) - s * (s + 1) * (s + 2) / (720 * end**3)
+    return ((x[..., None] + np.arange(TERMS)) ** -s[..., None]).sum(-1) + rest * end**-s
+
+
+def digamma(x):
+    end = x + TERMS
+    rest = np.log(end) - 1 / (2 * end) - 1 / (12 * end**2) + 1 / (120 * end**4)
+    return rest - (1 / (x[..., None] + np.arange(TERMS))).sum(-1)
+
+
+def scaled_bessel(order, x):
+    angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)
+    return (np.exp(x[..., None] * np.cos(angles)) * np.cos(order * angles)).mean(-1) / np.exp(
+        abs(x)
+    )
+
+
 ELEMENTWISE = {
     "neg": np.negative,
     "abs": np.abs,
@@ -101,6 +131,24 @@ ELEMENTWISE = {
     "sin": np.sin,
     "cos": np.cos,
     "tan": np.tan,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "asinh": np.arcsinh,
+    "acosh": np.arccosh,
+    "atanh": np.arctanh,
+    "sinh": np.sinh,
+    "cosh": np.cosh,
+    "erfc": erfc,
+    "erfcx": lambda x: np.exp(x * x) * erfc(x),
+    "erfinv": lambda x: normal_quantile((x + 1) / 2) / math.sqrt(2),
+    "ndtri": normal_quantile,
+    "lgamma": np.vectorize(lambda x: math.lgamma(x) if x > 0 else math.nan, otypes=[np.float64]),
+    "digamma": digamma,
+    "i0e": lambda x: scaled_bessel(0, x),
+    "i1e": lambda x: scaled_bessel(1, x),
+    "zeta": zeta,
+    "polygamma": lambda n, x: -np.cos(np.pi * n) * gamma(n + 1) * zeta(n + 1, x),
     "floor": np.floor,
     "ceil": np.ceil,
     "round": np.rint,
@@ -133,6 +181,11 @@ PREDICATES = ["eq", "ne", "lt", "le", "gt", "ge"]
 @op
 def compare(call, x, y, predicate):
     return getattr(x, f"__{predicate}__")(y)
+
+
+@op
+def nextafter(call, x, toward):
+    return widened(np.nextafter(stored(x, call.type), stored(toward, call.type)), call.type)
 
 
 @op
@@ -243,6 +296,73 @@ def argsort(call, x, descending=False):
     ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)  # all NaNs share the top rank
     order = np.argsort(-ranks if descending else ranks, kind="stable")
     return order[..., : call.shape[-1]].astype(np.int32)
+
+
+def rows_beside_values(rows, values):
+    """Both with the values' dimensions, and then that of the rows."""
+    ones = (1,) * (values.ndim + 1 - rows.ndim)
+    return rows.reshape(*rows.shape[:-1], *ones, rows.shape[-1]), values[..., None]
+
+
+@op
+def searchsorted(call, rows, values, right=False):
+    rows, values = rows_beside_values(rows, values)
+    precedes = (rows <= values) if right else (rows < values)
+    precedes |= (values != values) & (right | (rows == rows))
+    return precedes.sum(-1).astype(TYPES[call.type])
+
+
+def padded_coordinate(x, size, padding, align_corners):
+    if padding == "reflection":
+        low, span = (0, max(size - 1, 1)) if align_corners else (-0.5, size)
+        x = low + span - np.abs((x - low) % (2 * span) - span)
+    return x if padding == "zeros" else np.clip(x, 0, size - 1)
+
+
+def pixel_weights(x, size, mode, padding, align_corners):
+    """Appends a dimension with the weight of every pixel."""
+    x = ((x + 1) / 2 * (size - 1) if align_corners else (x + 1) / 2 * size - 0.5)[..., None]
+    pad = functools.partial(
+        padded_coordinate, size=size, padding=padding, align_corners=align_corners
+    )
+    pixels = np.arange(size)
+    if mode == "nearest":
+        return 1.0 * (np.rint(pad(x)) == pixels)
+    if mode == "linear":
+        return np.maximum(1 - np.abs(pad(x) - pixels), 0)
+    weights, a = 0, -0.75
+    for place in (np.floor(x) + offset for offset in range(-1, 3)):
+        d = np.abs(x - place)
+        weight = np.where(d <= 1, (a + 2) * d**3 - (a + 3) * d**2 + 1, a * (d - 1) * (d - 2) ** 2)
+        weights = weights + weight * (pad(place) == pixels)
+    return weights
+
+
+@op
+def grid_sample(call, x, grid, mode, padding, align_corners=False):
+    spatial = "xyz"[: x.ndim - 2]
+    weights = [
+        pixel_weights(grid[..., -1 - i], size, mode, padding, align_corners)
+        for i, size in enumerate(x.shape[2:])
+    ]
+    return np.einsum(f"nc{spatial},{','.join(f'n...{c}' for c in spatial)}->nc...", x, *weights)
+
+
+@op
+def ctc_loss(call, log_probs, targets, input_lengths, target_lengths, blank):
+    """Adds up every sequence of classes that spells the labels."""
+    frames, samples, classes = log_probs.shape
+    losses = np.full(samples, np.nan)
+    for n, (used, length) in enumerate(zip(input_lengths, target_lengths, strict=True)):
+        if 0 <= used <= frames and 0 <= length <= targets.shape[1]:
+            labels = targets[n, :length].tolist()
+            paths = [
+                log_probs[range(used), n, path].sum()
+                for path in map(list, itertools.product(range(classes), repeat=used))
+                if [c for c, _ in itertools.groupby(path) if c != blank] == labels
+            ]
+            losses[n] = -np.logaddexp.reduce(paths, initial=-np.inf)
+    return losses
 
 
 # ---- Movement

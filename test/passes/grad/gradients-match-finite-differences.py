@@ -4,7 +4,7 @@
 
 import numpy as np
 from differential.cases import Suite, integers, normal
-from differential.makers import BINARY, UNARY
+from differential.makers import BINARY, SPECIAL, UNARY
 from differential.program import Op, Result, Value
 
 suite = Suite()
@@ -43,6 +43,10 @@ for name, types in UNARY.items():
 for name, types in BINARY.items():
     if "f32" in types:
         check(name, 3 * (positive if name == "pow" else normal)(3, 1), positive(2, 1, 4))
+for name, (low, high) in SPECIAL.items():
+    check(name, np.linspace(low, high, 7))
+for name in ("sinh", "asinh", "erfinv", "erfcx", "i1e"):  # whose formulas take the sign of x
+    check(name, np.array([-0.5, 0, 0.5]))
 check("where", normal(3, 4) > 0, normal(4), normal(3, 1))
 check("lerp", normal(3, 1), normal(4), normal(3, 4))
 check("cast", normal(3), type="f16")
@@ -76,6 +80,12 @@ for policy in ("zero", "clamp"):
     check("gather", normal(3, 4), beyond, equation="dv,t->td", shape=(6, 3), out_of_range=policy)
     check("embedding", normal(4, 3), beyond, out_of_range=policy, padding_idx=2)
 check("embedding_backward", normal(6, 3), beyond, shape=(4, 3), out_of_range="drop", padding_idx=2)
+
+for mode in ("linear", "cubic"):
+    for padding in ("zeros", "border", "reflection"):
+        check("grid_sample", normal(1, 2, 3, 4), normal(1, 4, 2), mode=mode, padding=padding)
+labels = np.array([[1, 1], [2, 1], [2, 0]]), np.array([4, 3, 2]), np.array([2, 2, 1])
+check("ctc_loss", normal(4, 3, 3), *labels, blank=0)
 
 for name in ("softmax", "log_softmax"):
     for dim in (0, -1):

@@ -4,7 +4,6 @@ Each answer is a small traced graph. It is traced on tensors and size symbols of
 it assumes of the sizes is checked apart, and the model's trace stays as it is.
 """
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,15 +22,8 @@ from torch.utils import _pytree
 from ..errors import Error
 from ..spmd.types import Symbol
 from . import graph, guards
+from .decompositions import decompositions
 from .sizes import Sizes, Unsupported, expression
-
-# PyTorch has decompositions of these too, which it leaves out by default.
-CORE_OPS_TO_DECOMPOSE = (
-    torch.ops.aten.native_group_norm,
-    torch.ops.aten.native_layer_norm,
-    torch.ops.aten.upsample_bilinear2d,
-    torch.ops.aten.upsample_nearest2d,
-)
 
 
 @dataclass(eq=False)
@@ -49,14 +41,6 @@ def operands(node: Node) -> list[Node]:
     return [x for x in _pytree.tree_leaves((node.args, node.kwargs)) if isinstance(x, Node)]
 
 
-@functools.cache
-def _decompositions() -> dict[Any, Callable[..., Any]]:
-    table = torch.export.default_decompositions().materialize()
-    known = torch._decomp.decomposition_table
-    table |= {op: known[op] for op in known if "backward" in str(op)}
-    return table | torch._decomp.get_decompositions(CORE_OPS_TO_DECOMPOSE)
-
-
 class Formulas:
     """The layers of a model repeat their ops, so each formula is traced once and kept."""
 
@@ -66,7 +50,7 @@ class Formulas:
 
     @staticmethod
     def decomposes(node: Node) -> bool:
-        return node.target in _decompositions()
+        return node.target in decompositions()
 
     def decomposition(self, node: Node) -> Formula:
         """Returns the list of the op's results."""
@@ -74,7 +58,7 @@ class Formulas:
             raise Unsupported
 
         def forward(*xs: Any) -> list[Any]:
-            results = _call(_decompositions()[node.target], node, xs)
+            results = _call(decompositions()[node.target], node, xs)
             if results is NotImplemented:
                 raise Unsupported
             return _pytree.tree_leaves(results)

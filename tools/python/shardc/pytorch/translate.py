@@ -4,6 +4,7 @@ It needs only an FX graph of ATen ops and values for its inputs. It knows nothin
 tensors or optimizers.
 """
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -21,6 +22,7 @@ from . import checkpointing, custom, graph
 from .formulas import Formula, Formulas, operands
 from .ops import TRACED_GRADIENTS, TRANSLATIONS, Call
 from .ops.call import constant
+from .ops.custom_rules import has_better_kernel
 from .sizes import Sizes, Unsupported, expression
 
 # Options that the result's type already answers, or that mean nothing here.
@@ -128,11 +130,18 @@ class Translator:
         return [values[x] for x in returned]
 
     def _call_or_custom(self, node: Node, values: Mapping[Node, Any]) -> Any:
+        can_call = self._refusals and custom.can_call(node, self._is_hosted)
+        if can_call and self._is_hosted and has_better_kernel(node):
+            with contextlib.suppress(Unsupported):
+                return self._custom(node, values)
         try:
             return self._call(node, values)
         except Unsupported:
-            if not self._refusals or not custom.can_call(node, self._is_hosted):
+            if not can_call:
                 raise
+        return self._custom(node, values)
+
+    def _custom(self, node: Node, values: Mapping[Node, Any]) -> Any:
         xs = [values[x] for x in operands(node)]
         if any(x is FAILED for x in xs):
             return FAILED
@@ -190,7 +199,7 @@ class Translator:
                 raise
             raise Unsupported("an argument that varies from call to call") from None
         pairs = zip(results if isinstance(results, list) else [results], call.types, strict=True)
-        return [b.reshape(b.cast(x, type.dtype), type.shape) for x, type in pairs]
+        return [x and b.reshape(b.cast(x, type.dtype), type.shape) for x, type in pairs]
 
     def _with_autograd(self, node: Node, xs: list[Any], traced: set[int]) -> list[Any]:
         """The results, whose gradients reach the `traced` operands by autograd's formulas.

@@ -8,9 +8,14 @@ from . import (  # noqa: F401 (importing a module registers its translations)
     margins,
     network,
     norms,
+    ordering,
     reduction,
     resampling,
+    sampling,
+    segments,
     shape,
+    special,
+    strides,
     windows,
 )
 from .call import TRACED_GRADIENTS, TRANSLATIONS, Call

@@ -1,6 +1,6 @@
 """What a translation works with, and the table of translations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -17,7 +17,8 @@ Argument = Any
 
 # By ATen name, without ".default". A translation takes a Call and the op's arguments, except those
 # that only describe the result. Its values are then cast and reshaped to the types PyTorch gives.
-Translation = Callable[..., Value | list[Value]]
+# It may leave out one of several results, as None.
+Translation = Callable[..., Value | Sequence[Value | None]]
 TRANSLATIONS: dict[str, Translation] = {}
 # The translated ops whose gradient is traced from autograd, as that of a decomposed op is. The
 # compiler differentiates the other translations itself, and can recognise patterns in them.
@@ -69,6 +70,10 @@ class Call:
     def example(self, position: int) -> Any:
         """An argument as PyTorch saw it: a fake tensor or a number."""
         return torch.fx.map_arg(self.node.args[position], lambda node: node.meta["val"])
+
+    def flattened(self, x: Value, position: int) -> Value:
+        """`x`, which has as many elements as the argument at `position`, as a vector."""
+        return self.b.reshape(x, (self.sizes.size(self.example(position).numel()),))
 
     def promoted_dtype(self) -> str:
         """The type in which the first two arguments meet."""

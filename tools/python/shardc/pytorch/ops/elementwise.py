@@ -9,6 +9,7 @@ from ...spmd.graph import Value
 from ...spmd.types import FLOATS, HALVES, wide_float
 from .call import Argument, Call, translates
 
+SIDES = ("left", "right")
 RENAMED = {
     "maximum": "max",
     "minimum": "min",
@@ -78,7 +79,7 @@ def power(call: Call, base: Value, exponent: Argument = 2) -> Value:
     return call.b.apply("pow", x, y)
 
 
-@translates("remainder.Tensor remainder.Scalar", traced_gradient=True)
+@translates("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", traced_gradient=True)
 def remainder(call: Call, x: Argument, y: Argument) -> Value:
     x, y = _operands(call, x, y)
     return call.b.floor_remainder(x, y)
@@ -108,11 +109,12 @@ def logic(call: Call, *arguments: Argument) -> Value:
 
 
 @translates(" ".join(f"__{n}shift__.Tensor __{n}shift__.Scalar" for n in "lr"))
-def shift(call: Call, x: Value, count: Argument) -> Value:
+@translates(" ".join(f"bitwise_{n}_shift.Tensor bitwise_{n}_shift.Tensor_Scalar" for n in SIDES))
+@translates(" ".join(f"bitwise_{n}_shift.Scalar_Tensor" for n in SIDES))
+def shift(call: Call, x: Argument, count: Argument) -> Value:
     right = "shift_right" if call.dtype.startswith("u") else "shift_right_signed"
-    return call.b.apply(
-        "shift_left" if call.name == "lshift" else right, *_operands(call, x, count)
-    )
+    is_left = call.name in ("lshift", "bitwise_left_shift")
+    return call.b.apply("shift_left" if is_left else right, *_operands(call, x, count))
 
 
 @translates("where.self where.ScalarSelf where.ScalarOther where.Scalar")

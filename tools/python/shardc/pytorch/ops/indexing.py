@@ -1,13 +1,14 @@
 """Reads and writes by index."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ...spmd.builder import LETTERS, Builder, equation, letter_sizes
 from ...spmd.graph import Value
-from ...spmd.types import FLOATS, Shape, Size, Type, broadcast_shapes, largest, replaced, smallest
-from ..sizes import Unsupported
+from ...spmd.types import FLOATS, Shape, Size, Type, broadcast_shapes, replaced
+from ..sizes import Unsupported, expression
 from .call import Argument, Call, fixed, translates
 from .elementwise import multiply
 from .shape import positions, slice_start
@@ -22,7 +23,7 @@ def embedding(
     scale_by_frequency: bool = False,
     _sparse: bool = False,
 ) -> Value:
-    if scale_by_frequency:
+    if scale_by_frequency and call.trains:
         raise Unsupported("scale_grad_by_freq")
     if table.dtype not in FLOATS:
         return call.b.take(table, 0, indices)
@@ -31,20 +32,24 @@ def embedding(
 
 
 @dataclass
-class _Lookup:
+class Lookup:
     """A gather's equation: `terms` name the indexed tensor's dimensions, then the indices'."""
 
     indices: list[Value]
     terms: list[str]
     output: str
+    drops: bool = False  # whether an index that is out of range is passed over, and no error
 
     def gather(self, b: Builder, x: Value) -> Value:
-        return b.gather(x, self.indices, self.terms, self.output)
+        text, policy = equation(self.terms, self.output), "zero" if self.drops else None
+        type = Type(x.dtype, self.shape(x))
+        return b.op("gather", [x, *self.indices], type, equation=text, out_of_range=policy)
 
     def scatter(self, b: Builder, kind: str, x: Value, updates: Value) -> Value:
-        text = equation(self.terms, self.output)
-        kind = "max" if (kind, x.dtype) == ("sum", "i1") else kind
-        return b.op("scatter", [x, updates, *self.indices], x.type, kind=kind, equation=text)
+        text, policy = equation(self.terms, self.output), "drop" if self.drops else None
+        kind = {"sum": "max", "product": "min"}.get(kind, kind) if x.dtype == "i1" else kind
+        operands = [x, updates, *self.indices]
+        return b.op("scatter", operands, x.type, kind=kind, equation=text, out_of_range=policy)
 
     def shape(self, x: Value) -> Shape:
         sizes = letter_sizes(self.terms, [x, *self.indices])
@@ -58,12 +63,12 @@ def _wrapped(call: Call, index: Value, size: Size) -> Value:
     return call.b.where(call.b.compare("lt", index, 0), index + length, index)
 
 
-def _advanced(call: Call, x: Value, indices: Sequence[Value | None]) -> tuple[_Lookup, Shape]:
+def _advanced(call: Call, x: Value, indices: Sequence[Value | None]) -> tuple[Lookup, Shape]:
     """NumPy's advanced indexing, and its result's shape. The lookup's lacks the indices' 1s."""
     given = {dim: index for dim, index in enumerate(indices) if index}
     shape = broadcast_shapes(*(index.shape for index in given.values()))
     term, fresh = LETTERS[: x.rank], LETTERS[x.rank :][: len(shape)]
-    lookup = _Lookup([], [term], "")
+    lookup = Lookup([], [term], "")
     for dim, index in given.items():
         index = _wrapped(call, index, call.example(0).shape[dim])
         index, index_term = call.b.squeeze(index, fresh[len(shape) - index.rank :])
@@ -83,25 +88,70 @@ def index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
     return _advanced(call, x, indices)[0].gather(call.b, x)
 
 
+def _spread(b: Builder, mask: Value, values: Value, dim: int) -> Value:
+    """Puts the mask's dimensions in place of `dim`. Its kth true element gets the kth value."""
+    counts = b.cast(mask, "i64")
+    ranks = counts * 0
+    for last in reversed(range(mask.rank)):
+        ranks += b.op("scan", [counts], counts.type, kind="sum", dim=last) - counts
+        counts = b.reduce("sum", counts, [last], keep=True)
+    return b.take(values, dim, b.where(mask, ranks, 0))
+
+
+@translates("masked_scatter")
+def masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
+    """A mask that was expanded over the last dimensions, as for image tokens, picks whole rows."""
+    b, example, total = call.b, call.example(1), call.example(2).numel()
+    if 0 in source.shape:
+        return b.broadcast(x, call.shape)
+    repeats = [
+        expression(step) == 0 or n == 1
+        for step, n in zip(example.stride(), mask.shape, strict=True)
+    ]
+    repeats = [True] * (len(call.shape) - mask.rank) + repeats
+    mask, shape, rank = b.broadcast(mask, call.shape), call.node.meta["val"].shape, len(call.shape)
+    while rank and repeats[rank - 1] and expression(total % math.prod(shape[rank - 1 :])) == 0:
+        rank -= 1
+        mask = b.slice(mask, rank, 0, 1)
+    count = call.sizes.size(total // math.prod(shape[rank:]))
+    rows = b.reshape(source, (count, *call.shape[rank:]))
+    return b.where(mask, _spread(b, b.reshape(mask, call.shape[:rank]), rows, 0), x)
+
+
+def _put_by_mask(b: Builder, x: Value, dim: int, mask: Value, values: Value, adds: bool) -> Value:
+    """`x[..., mask] = values`. The values say how many elements the mask picks."""
+    rank = x.rank - mask.rank + 1
+    values = b.reshape(values, ((1,) * rank + values.shape)[-rank:])
+    if values.shape[dim] == 0:
+        return x
+    if values.shape[dim] == 1:
+        values = b.reshape(values, replaced(values.shape, dim, *[1] * mask.rank))
+    else:
+        values = _spread(b, mask, values, dim)
+    if adds:
+        values = b.apply("or" if x.dtype == "i1" else "add", x, values)
+    return b.where(b.reshape(mask, mask.shape + (1,) * (rank - 1 - dim)), values, x)
+
+
 @translates("index_put", traced_gradient=True)
 def index_put(
     call: Call, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool = False
 ) -> Value:
-    b, values, mask = call.b, call.tensor(values), indices[0]
-    if len(indices) == 1 and mask and mask.dtype == "i1" and not values.rank:
-        mask = b.reshape(mask, mask.shape + (1,) * (x.rank - mask.rank))
-        return b.where(mask, x + values if accumulate else values, x)
+    b, values = call.b, call.tensor(values)
+    (dim, first), *others = ((dim, index) for dim, index in enumerate(indices) if index)
+    if first.dtype == "i1" and not others:
+        return _put_by_mask(b, x, dim, first, values, accumulate)
     lookup, shape = _advanced(call, x, indices)
     values = b.reshape(values, values.shape[max(0, values.rank - len(shape)) :])
     updates = b.reshape(b.broadcast(values, shape), lookup.shape(x))
     return lookup.scatter(b, "sum" if accumulate else "set", x, updates)
 
 
-def _along(x: Value, dim: int, index: Value, elementwise: bool) -> _Lookup:
+def along(x: Value, dim: int, index: Value, elementwise: bool) -> Lookup:
     """An index for one dimension: a vector, or one entry per element of the result."""
     term = LETTERS[: x.rank]
     output = term.replace(term[dim], "z")
-    return _Lookup([index], [term, output if elementwise else "z"], output)
+    return Lookup([index], [term, output if elementwise else "z"], output)
 
 
 @translates("index_select")
@@ -109,14 +159,25 @@ def index_select(call: Call, x: Value, dim: int, index: Value) -> Value:
     return call.b.take(call.b.with_a_dimension(x), dim, index)
 
 
+def _diagonal(b: Builder, rank: int, length: Size, offset: int, first: int, second: int) -> Lookup:
+    offset = fixed(offset, "an offset")
+    term, places = LETTERS[:rank], b.iota(length)
+    rest = term.replace(term[first], "").replace(term[second], "")
+    starts = {first % rank: max(-offset, 0), second % rank: max(offset, 0)}
+    return Lookup([places + starts[dim] for dim in sorted(starts)], [term, "z", "z"], rest + "z")
+
+
 @translates("diagonal")
 def diagonal(call: Call, x: Value, offset: int = 0, first: int = 0, second: int = 1) -> Value:
-    offset = fixed(offset, "an offset")
-    term, places = LETTERS[: x.rank], call.b.iota(call.shape[-1])
-    rest = term.replace(term[first], "").replace(term[second], "")
-    starts = {first % x.rank: max(-offset, 0), second % x.rank: max(offset, 0)}
-    indices = [places + starts[dim] for dim in sorted(starts)]
-    return call.b.gather(x, indices, [term, "z", "z"], rest + "z")
+    return _diagonal(call.b, x.rank, call.shape[-1], offset, first, second).gather(call.b, x)
+
+
+@translates("diagonal_scatter")
+def diagonal_scatter(
+    call: Call, x: Value, source: Value, offset: int = 0, first: int = 0, second: int = 1
+) -> Value:
+    lookup = _diagonal(call.b, x.rank, source.shape[-1], offset, first, second)
+    return lookup.scatter(call.b, "set", x, call.tensor(source))
 
 
 @translates("index_add")
@@ -125,7 +186,7 @@ def index_copy(
     call: Call, x: Value, dim: int, index: Value, source: Value, alpha: Argument = 1
 ) -> Value:
     x, index, source = map(call.b.with_a_dimension, (x, index, source))
-    lookup = _along(x, dim, index, elementwise=False)
+    lookup = along(x, dim, index, elementwise=False)
     kind = "set" if call.name == "index_copy" else "sum"
     source = source if alpha == 1 else call.tensor(multiply(call, source, alpha))
     return lookup.scatter(call.b, kind, x, source)
@@ -141,19 +202,44 @@ def _cropped(b: Builder, x: Value, shape: Shape) -> Value:
 def gather(call: Call, x: Value, dim: int, index: Value, **_options: Any) -> Value:
     x, index = map(call.b.with_a_dimension, (x, index))
     x = _cropped(call.b, x, replaced(index.shape, dim, x.shape[dim]))
-    return _along(x, dim, index, elementwise=True).gather(call.b, x)
+    return along(x, dim, index, elementwise=True).gather(call.b, x)
+
+
+def scatter_elements(
+    call: Call,
+    x: Value,
+    dim: int,
+    index: Value,
+    source: Argument,
+    write: Callable[[Lookup, Value, Value], Value],
+) -> Value:
+    """Has `write` apply the updates to the part of `x` that the index covers."""
+    b, source = call.b, call.tensor(source)
+    x, index = map(b.with_a_dimension, (x, index))
+    if 0 in index.shape:
+        return x
+    updates = _cropped(b, source, index.shape) if source.rank else b.broadcast(source, index.shape)
+    part = _cropped(b, x, replaced(index.shape, dim, x.shape[dim]))
+    y = write(along(x, dim, index, elementwise=True), part, updates)
+    if y.shape == x.shape:
+        return y
+    pairs = zip(x.shape, y.shape, strict=True)
+    rest = [0 if n == m else fixed(n, "a size") - fixed(m, "a size") for n, m in pairs]
+
+    def padded(value: Value) -> Value:
+        operands, type = [value, b.scalar(0, value.dtype)], Type(value.dtype, x.shape)
+        return b.op("pad", operands, type, low=[0] * x.rank, high=rest)
+
+    return b.where(padded(b.full(True, Type("i1", y.shape))), padded(y), x)
 
 
 @translates("scatter.value scatter_add")
 @translates("scatter.src", traced_gradient=True)
 def scatter(call: Call, x: Value, dim: int, index: Value, source: Argument) -> Value:
-    b, source = call.b, call.tensor(source)
-    x, index = map(b.with_a_dimension, (x, index))
-    if replaced(index.shape, dim) != replaced(x.shape, dim):
-        raise Unsupported("an index that covers only a part of the other dimensions")
-    updates = _cropped(b, source, index.shape) if source.rank else b.broadcast(source, index.shape)
-    kind = "sum" if call.name == "scatter_add" else "set"
-    return _along(x, dim, index, elementwise=True).scatter(b, kind, x, updates)
+    def write(lookup: Lookup, part: Value, updates: Value) -> Value:
+        return lookup.scatter(call.b, "sum" if call.name == "scatter_add" else "set", part, updates)
+
+    return scatter_elements(call, x, dim, index, source, write)
 
 
 @translates("slice_scatter")
@@ -169,34 +255,9 @@ def slice_scatter(
     if source.shape == x.shape:
         return source
     index = positions(call, slice_start(call, dim, start), source.shape[dim], step)
-    return _along(x, dim, index, elementwise=False).scatter(call.b, "set", x, call.tensor(source))
+    return along(x, dim, index, elementwise=False).scatter(call.b, "set", x, call.tensor(source))
 
 
 @translates("select_scatter")
 def select_scatter(call: Call, x: Value, source: Value, dim: int, index: Argument) -> Value:
     return slice_scatter(call, x, call.b.reshape(source, replaced(x.shape, dim, 1)), dim, index)
-
-
-@translates("sort sort.stable")
-def sort(
-    call: Call, x: Value, dim: int = -1, descending: bool = False, **_options: Any
-) -> list[Value]:
-    b = call.b
-    if not x.rank:
-        return [x, b.scalar(0, "i64")]
-    rows = b.move(x, dim, -1)
-    # The op gives only as many of the first indices as even the shortest row has.
-    count, length = call.shape[dim], rows.shape[-1]
-    type = Type(
-        "i32", replaced(rows.shape, -1, count if largest(count) <= smallest(length) else length)
-    )
-    order = b.slice(b.op("argsort", [rows], type, descending=descending), -1, 0, count)
-    values = _along(rows, -1, order, elementwise=True).gather(b, rows)
-    return [b.move(values, -1, dim), b.move(order, -1, dim)]
-
-
-@translates("topk")
-def topk(
-    call: Call, x: Value, _count: Any, dim: int = -1, descending: bool = True, _sorted: bool = True
-) -> list[Value]:
-    return sort(call, x, dim, descending)

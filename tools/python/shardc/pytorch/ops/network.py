@@ -1,13 +1,12 @@
-"""Softmax, cross-entropy and dropout."""
+"""Softmax, the losses over classes, and dropout."""
 
 from typing import Any
 
 from ...spmd.builder import Builder
 from ...spmd.graph import Value
 from ...spmd.types import FLOATS, Type
-from ..sizes import Unsupported
 from .call import Call, fixed, translates
-from .contraction import BATCH
+from .contraction import BATCH, linear
 
 REDUCTIONS = ("none", "mean", "sum")
 
@@ -81,11 +80,45 @@ def negative_log_likelihood(
     return total / count if REDUCTIONS[reduction] == "mean" else total
 
 
-@translates("rand rand_like")
-def rand(call: Call, *_: Any) -> Value:
-    if call.dtype != "f32":
-        raise Unsupported("random values of another type than float32")
-    return call.random(call.shape)
+@translates("torch_nn._linear_cross_entropy_batch_chunked")
+def linear_cross_entropy(
+    call: Call,
+    x: Value,
+    head: Value,
+    targets: Value,
+    bias: Value | None,
+    weights: Value | None,
+    reduction: str,
+    ignore_index: int,
+    label_smoothing: float,
+    *_chunking: Any,
+) -> list[Value | None]:
+    """The compiler chooses the chunks. The other results serve only PyTorch's backward op."""
+    options = REDUCTIONS.index(reduction), ignore_index, label_smoothing
+    loss = cross_entropy(call, linear(call, x, head, bias), targets, weights, *options)
+    return [loss, *[None] * (len(call.types) - 1)]
+
+
+@translates("torch_nn._linear_cross_entropy_batch_chunked_no_reduction")
+def linear_cross_entropy_of_rows(call: Call, *arguments: Any) -> list[Value | None]:
+    x, head, targets, bias, weights, ignore_index, *_chunking = arguments
+    return linear_cross_entropy(call, x, head, targets, bias, weights, "none", ignore_index, 0)
+
+
+@translates("shardc.ctc_loss")
+def ctc_loss(
+    call: Call, x: Value, targets: Value, frames: Value, labels: Value, blank: int
+) -> Value:
+    """PyTorch's gradient has a further term, exp(x), which a log-softmax before the op cancels."""
+    b = call.b
+    fixed(targets.shape[1], "a number of labels")
+    losses = b.op("ctc_loss", [x, targets, frames, labels], call.type, blank=blank)
+
+    def further_term(dy: Value) -> Value:
+        counts = b.compare("lt", b.reshape(b.iota(x.shape[0]), (x.shape[0], 1)), frames)
+        return b.apply("exp", x) * b.reshape(b.where(counts, dy, 0), (*x.shape[:2], 1))
+
+    return b.custom_gradient(losses, x, further_term) if call.trains else losses
 
 
 @translates("native_dropout")
@@ -96,14 +129,6 @@ def dropout_with_mask(call: Call, x: Value, p: float, train: bool | None) -> lis
     kept = b.compare("ge", call.random(x.shape), p)
     scaled = b.cast(b.widen(x) * (1 / (1 - p) if p < 1 else 0), x.dtype)
     return [b.where(kept, scaled, 0), kept]
-
-
-@translates("bernoulli.p")
-def bernoulli(call: Call, x: Value, p: float = 0.5, generator: Any = None) -> Value:
-    """The mask that PyTorch draws for dropout in place, by channels, or of the alpha kind."""
-    if generator is not None:
-        raise Unsupported("a generator of its own")
-    return call.b.cast(call.b.compare("lt", call.random(x.shape), p), x.dtype)
 
 
 @translates("dropout")

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...spmd.builder import LETTERS
 from ...spmd.graph import Value
-from ...spmd.types import FLOATS, Type, replaced
+from ...spmd.types import FLOATS, Type, largest, replaced
 from .call import Call, translates
 
 KINDS = {"amax": "max", "amin": "min", "prod": "product", "any": "max", "all": "min"}
@@ -31,7 +31,7 @@ def reduce(call: Call, x: Value, dims: Dims = None, keep: bool = False) -> Value
 @translates("argmax argmin")
 def argmax(call: Call, x: Value, dim: int | None = None, _keep: bool = False) -> Value:
     if dim is None or not x.rank:
-        x, dim = call.b.reshape(x, (call.sizes.size(call.example(0).numel()),)), 0
+        x, dim = call.flattened(x, 0), 0
     type = Type("i64", replaced(x.shape, dim))
     return call.b.op("argmax", [x], type, dim=dim % x.rank, smallest="min" in call.name)
 
@@ -97,3 +97,17 @@ def running_extreme(call: Call, x: Value, dim: int) -> list[Value]:
     places = b.reshape(b.iota(x.shape[dim]), replaced((1,) * x.rank, dim, x.shape[dim]))
     places = b.where(leads, places, 0)
     return [values, b.op("scan", [places], places.type, kind="max", dim=dim)]
+
+
+@translates("logcumsumexp", traced_gradient=True)
+def running_log_sum_exp(call: Call, x: Value, dim: int) -> Value:
+    """Each round doubles the run of elements that a result covers, so no sum can underflow."""
+    b, x = call.b, call.b.move(call.b.with_a_dimension(call.b.widen(x)), dim, -1)
+    places = b.iota(x.shape[-1])
+    for power in range((largest(x.shape[-1]) - 1).bit_length()):
+        earlier = b.take(x, -1, b.apply("max", places - (1 << power), 0))
+        high, low = b.apply("max", x, earlier), b.apply("min", x, earlier)
+        gap = b.where(b.compare("eq", high, low), 0, low - high)
+        total = high + b.apply("log1p", b.apply("exp", gap))
+        x = b.where(b.compare("ge", places, 1 << power), total, x)
+    return b.move(x, -1, dim)

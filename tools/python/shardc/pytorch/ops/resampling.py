@@ -1,9 +1,10 @@
-"""Interpolation of images of a fixed size, one dimension after another.
+"""Interpolation of images: at the points of a grid, or to a fixed size by one dimension at a time.
 
 PyTorch's decompositions pick other pixels than its kernels do, at scales that leave a size as it
 was or double it.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -13,6 +14,12 @@ from ...spmd.graph import Value
 from ...spmd.types import ELEMENT_TYPES, FLOATS, largest, replaced
 from ..sizes import Unsupported, expression
 from .call import Call, constant, fixed, translates
+
+GRID_MODES = ("linear", "nearest", "cubic")
+GRID_PADDINGS = ("zeros", "border", "reflection")
+# No filter is wider, in units of the distance between results: Lanczos's has a radius of 3, and
+# aligned corners may double that distance.
+WIDEST_FILTER = 12
 
 
 def _sizes(call: Call, x: Value) -> list[tuple[int, int]]:
@@ -68,3 +75,53 @@ def linear(call: Call, x: Value, _size: Any, align_corners: bool, *given: Any) -
         )
         x = first * constant(b, 1 - share) + second * constant(b, share)
     return x
+
+
+def _taps(call: Call, dim: int, old: int, new: int, options: list[Any]) -> list[torch.Tensor]:
+    """The pixels that each result reads along `dim` and their weights, both as [new, taps].
+
+    The op itself resizes combs, whose teeth lie so far apart that a result meets at most one. Teeth
+    of height 1 give its weight, and teeth as high as their index give the weight times the index.
+    """
+    period = min(old, WIDEST_FILTER * math.ceil(old / new) + 3)
+    dtype = getattr(torch, ELEMENT_TYPES[call.wide])
+    pixels, phases = torch.arange(old, device="cpu"), torch.arange(period, device="cpu")
+    combs = (pixels % period == phases[:, None]).to(dtype)
+    images = (
+        torch.stack([combs, combs * pixels])
+        .unsqueeze(5 - dim)
+        .expand(*replaced((-1,) * 4, 5 - dim, 2))
+    )
+    resized = call.node.target(images.contiguous(), replaced((2, 2), dim - 2, new), *options)
+    weights, products = resized.select(5 - dim, 0).mT
+    indices = (products / weights).nan_to_num(0).round().clamp(0, old - 1).long()
+    count = int((weights != 0).sum(1).max())
+    used = (weights == 0).argsort(dim=1, stable=True)[:, :count]
+    # A spare tap repeats the first, so that it reads no NaN or infinity from afar.
+    indices, weights = indices.gather(1, used), weights.gather(1, used)
+    return [indices.where(weights != 0, indices[:, :1]), weights]
+
+
+@translates("_upsample_bilinear2d_aa _upsample_bicubic2d_aa _upsample_lanczos2d_aa")
+@translates("_upsample_inter_area2d")
+def filtered(call: Call, x: Value, _size: Any, *options: Any) -> Value:
+    """The options are `align_corners`, where the op has it, and any of the two scales."""
+    if x.dtype not in FLOATS:
+        raise Unsupported("interpolation of integers")
+    b, x = call.b, call.b.widen(x)
+    flags = [option for option in options if isinstance(option, bool)]
+    scales = [*options[len(flags) :], None, None]
+    for dim, (old, new) in enumerate(_sizes(call, x), 2):
+        own_scales = [scales[i] if i == dim - 2 else None for i in range(2)]
+        indices, weights = _taps(call, dim, old, new, flags + own_scales)
+        weights = weights.view(*weights.shape, *[1] * (3 - dim))
+        x = b.reduce("sum", b.take(x, dim, constant(b, indices)) * constant(b, weights), [dim + 1])
+    return x
+
+
+@translates("grid_sampler_2d grid_sampler_3d")
+def grid_sample(
+    call: Call, x: Value, grid: Value, mode: int, padding: int, align_corners: bool
+) -> Value:
+    options = {"mode": GRID_MODES[mode], "padding": GRID_PADDINGS[padding]}
+    return call.b.op("grid_sample", [x, grid], call.type, align_corners=align_corners, **options)

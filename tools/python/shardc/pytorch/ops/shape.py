@@ -19,6 +19,13 @@ def convert(call: Call, x: Value, *_: Any, **_options: Any) -> Value:
     return x
 
 
+@translates("view.dtype")
+def reinterpret(call: Call, x: Value, dtype: Any) -> Value:
+    if call.example(0).dtype.itemsize != dtype.itemsize or "i1" in (x.dtype, call.dtype):
+        raise Unsupported("a view as a type of another width")
+    return x if x.dtype == call.dtype else call.b.op("bitcast", [x], call.type)
+
+
 @translates("expand expand_as broadcast_to scalar_tensor")
 def expand(call: Call, x: Argument, *_: Any, **_options: Any) -> Value:
     return call.b.broadcast(call.tensor(x), call.shape)
@@ -35,7 +42,9 @@ def new_full(call: Call, _like: Value, _shape: Any, value: Argument) -> Value:
 
 
 @translates("zeros zeros_like new_zeros zero ones ones_like new_ones _efficientzerotensor")
-@translates("empty.memory_format empty_like new_empty empty_strided empty_permuted")
+@translates(
+    "empty.memory_format empty_like new_empty empty_strided new_empty_strided empty_permuted"
+)
 def uniform(call: Call, *_: Any) -> Value:
     return call.b.full("ones" in call.name, call.type)
 

@@ -1,10 +1,12 @@
 // Makes all communication explicit. An op that runs along a sharded dimension becomes local
-// statistics, their reduction and a local finish; each spmd.reshard becomes the steps of its route.
+// statistics, their reduction and a local finish. One that reads its neighbours gets a halo. Each
+// spmd.reshard becomes the steps of its route.
 #include "lib/cost/timing.h"
 #include "lib/ops/build.h"
 #include "lib/sharding/assignment.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
+#include "lib/transforms/insert_halos.h"
 #include "passes/passes.h"
 
 static bool needs_split(Program *program, Op op) {
@@ -110,6 +112,7 @@ bool insert_collectives(Program *program, const Options *options) {
     if (needs_split(program, op))
       split_op(program, op);
   }
+  insert_halos(program);
   erase_unused_ops(mlirModuleGetBody(program->module));
 
   FOR_EACH_NESTED_OP(op, module) {

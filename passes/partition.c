@@ -1,7 +1,7 @@
 // Moves each value's layout from the `sharded` attributes into its type, which becomes that of one
 // rank's share. The ops stay as they are: one program serves all ranks.
 #include "lib/ir/regions.h"
-#include "lib/sharding/assignment.h"
+#include "lib/sharding/halos.h"
 #include "lib/sharding/values.h"
 #include "passes/passes.h"
 
@@ -37,7 +37,8 @@ static bool check_compatible(Program *program, Op op) {
     return op_error(op, "has shardings that its rule, %s, does not allow",
                     rule_text(program, rule));
   bool needs_collective = op_has(op, TRAIT_REQUEST) ||
-                          (rule && statistic_axes(&program->mesh, rule, &assignment).count);
+                          (rule && (statistic_axes(&program->mesh, rule, &assignment).count ||
+                                    needs_halos(rule, &assignment)));
   return !needs_collective || op_error(op, "still needs --spmd-insert-collectives");
 }
 

@@ -2,6 +2,7 @@
 // program costs least. See docs/planner.md for how.
 #include "lib/planner/planner.h"
 #include "lib/transforms/expand.h"
+#include "lib/transforms/join_slices.h"
 #include "passes/passes.h"
 
 bool propagate_at_price(Program *program, const Options *options, MemoryPrice price) {
@@ -9,12 +10,16 @@ bool propagate_at_price(Program *program, const Options *options, MemoryPrice pr
   if (!machine_init_for_planning(&model.machine, program, options))
     return false;
   expand_ops(program);
+  join_slices(program);
   g_autoptr(Graph) graph = graph_build(program, !options->strict);
   if (!graph)
     return false;
   describe_classes(graph);
   search_layouts(graph, &model);
-  return (!options->strict || check_no_conflicts(graph, &model)) && apply_layouts(graph, &model);
+  if ((options->strict && !check_no_conflicts(graph, &model)) || !apply_layouts(graph, &model))
+    return false;
+  separate_slices(program);
+  return true;
 }
 
 bool propagate(Program *program, const Options *options) {

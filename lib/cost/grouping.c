@@ -1,22 +1,27 @@
 #include "lib/cost/grouping.h"
 
 #include "lib/cost/tuning.h"
+#include "lib/sharding/halos.h"
 #include "lib/sharding/host.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/reshard.h"
 #include "lib/sharding/values.h"
 
 unsigned collective_axes(Program *program, Op op) {
   unsigned axes = 0;
-  for (int i = 0; i < operand_count(op); i++)
-    axes |= reshard_axes(&program->mesh, value_layout(program, operand(op, i)),
-                         value_layout(program, result(op, i)));
+  for (int i = 0; i < operand_count(op); i++) {
+    Exchange exchange = op_exchange(program, op, i);
+    axes |= exchange.halo ? mesh_axes_of(&program->mesh, &halo_part(&exchange)->axes)
+                          : reshard_axes(&program->mesh, exchange.from, exchange.to);
+  }
   return axes;
 }
 
 int64_t collective_bytes(Program *program, Op op) {
   int64_t bytes = 0;
   for (int i = 0; i < operand_count(op); i++)
-    bytes += MAX(most_bytes(program, operand(op, i)), most_bytes(program, result(op, i)));
+    bytes += MAX(op_kind(op) == OP_HALO ? 0 : most_bytes(program, operand(op, i)),
+                 most_bytes(program, result(op, i)));
   return bytes;
 }
 

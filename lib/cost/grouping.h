@@ -6,12 +6,13 @@
 #include "lib/support/options.h"
 
 // The mesh axes that a collective crosses, and the bytes of its larger side, over all its tensors.
+// Of a halo exchange only the halos count.
 unsigned collective_axes(Program *program, Op op);
 int64_t collective_bytes(Program *program, Op op);
 
-// Only collectives with equal keys can be grouped.
+// Only collectives with equal keys can be grouped. Halos go point to point, along any axes.
 static inline unsigned group_key(OpKind kind, unsigned mesh_axes) {
-  return (unsigned)kind << MAX_MESH_AXES | mesh_axes;
+  return (unsigned)kind << MAX_MESH_AXES | (kind == OP_HALO ? 0 : mesh_axes);
 }
 
 // A collective joins a group in one of two ways, and both keep memory alive for longer. `bytes`

@@ -2,7 +2,7 @@
 
 #include "lib/sharding/layouts.h"
 
-enum { FIRST_SOURCE = 2, RUN_FIELDS = 3 };
+enum { RUN_FIELDS = 3 };
 
 static void source_clear(void *source) {
   g_free(((SpliceSource *)source)->runs);
@@ -27,12 +27,12 @@ void splice_clear(Splice *splice) {
 Value build_splice(Builder *b, const Splice *splice, const Layout *layout) {
   int count = (int)splice->sources->len;
   g_autofree SpliceRun *table = g_new(SpliceRun, (size_t)splice->members * count);
-  g_autofree Value *operands = g_new(Value, FIRST_SOURCE + count);
+  g_autofree Value *operands = g_new(Value, FIRST_SPLICE_SOURCE + count);
   g_autofree int64_t *periods = g_new(int64_t, count);
   g_autofree int64_t *steps = g_new(int64_t, count);
   for (int i = 0; i < count; i++) {
     const SpliceSource *source = &g_array_index(splice->sources, SpliceSource, i);
-    operands[FIRST_SOURCE + i] = source->value;
+    operands[FIRST_SPLICE_SOURCE + i] = source->value;
     periods[i] = source->period;
     steps[i] = source->step;
     for (int member = 0; member < splice->members; member++)
@@ -44,7 +44,7 @@ Value build_splice(Builder *b, const Splice *splice, const Layout *layout) {
   operands[0] = splice->background;
   operands[1] = build(b, OP_CONSTANT, NO_VALUES, shape, ATTRS({"value", dense}));
   Value spliced =
-      build(b, OP_SPLICE, operands, FIRST_SOURCE + count, layout_shape(layout),
+      build(b, OP_SPLICE, operands, FIRST_SPLICE_SOURCE + count, layout_shape(layout),
             ATTRS(number_attr(b, "dim", splice->dim), array_attr(b, "periods", periods, count),
                   array_attr(b, "steps", steps, count)));
   set_result_layouts(b->program, defining_op(spliced), &layout);
@@ -63,7 +63,7 @@ static MlirAttribute table_of(Op op) {
 Splice read_splice(Op op, int members) {
   Splice splice = splice_new((int)attr_int(op, "dim", 0), members, operand(op, 0));
   MlirAttribute table = table_of(op), periods = attr(op, "periods"), steps = attr(op, "steps");
-  intptr_t count = operand_count(op) - FIRST_SOURCE;
+  intptr_t count = operand_count(op) - FIRST_SPLICE_SOURCE;
   if (!table.ptr || !mlirAttributeIsADenseElements(table) ||
       mlirElementsAttrGetNumElements(table) != members * count * RUN_FIELDS ||
       mlirDenseArrayGetNumElements(periods) != count ||
@@ -71,8 +71,8 @@ Splice read_splice(Op op, int members) {
     return splice;
   for (int i = 0; i < count; i++) {
     SpliceRun *runs =
-        splice_add(&splice, operand(op, FIRST_SOURCE + i), mlirDenseI64ArrayGetElement(periods, i),
-                   mlirDenseI64ArrayGetElement(steps, i));
+        splice_add(&splice, operand(op, FIRST_SPLICE_SOURCE + i),
+                   mlirDenseI64ArrayGetElement(periods, i), mlirDenseI64ArrayGetElement(steps, i));
     for (int member = 0; member < members; member++) {
       intptr_t at = (member * count + i) * RUN_FIELDS;
       runs[member] = (SpliceRun){mlirDenseElementsAttrGetInt64Value(table, at),

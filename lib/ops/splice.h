@@ -6,6 +6,8 @@
 
 #include "lib/ops/positions.h"
 
+enum { FIRST_SPLICE_SOURCE = 2 }; // among the operands
+
 // Place first + i * period gets the source's element offset + i * step, for each i below `count`.
 typedef struct {
   int64_t first, count, offset;

@@ -154,12 +154,13 @@ static void place_sub_axes(Listing *l, const Strategy *strategy, Unplaced left) 
       place_rest(l, left, piece, strategy);
     for (int factor = 0; factor < rule->factor_count; factor++) {
       Size size = rule->factors[factor].size;
-      if (size <= 1 || (signature->annotation && !(signature->annotation->open >> factor & 1)))
+      Size least = rule->factors[factor].flags & FACTOR_WINDOWED ? 1 : 2;
+      if (size < least || (signature->annotation && !(signature->annotation->open >> factor & 1)))
         continue;
       for (int i = 0; i < signature->subfactors[factor]->count; i++) {
         Subfactor subfactor = signature->subfactors[factor]->at[i];
         Size extent = subfactor_size(subfactor, size);
-        if (extent > 1 && (goes_anywhere || fits_small_factor(extent, rest, piece)) &&
+        if (extent >= least && (goes_anywhere || fits_small_factor(extent, rest, piece)) &&
             continues_annotation(strategy, factor, subfactor))
           place_sub_axis(l, strategy, left, piece, factor, subfactor);
       }

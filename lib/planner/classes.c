@@ -11,11 +11,11 @@ typedef struct {
   const Subfactors *subfactors;
 } ClassMember;
 
-// A factor that is only a part of a dimension, as in a reshape.
+// A factor that is only a part of a dimension, as in a reshape, or that reads it through a window.
 typedef struct {
   int dim, factor;
   Subfactor span;
-  Size size;
+  Size size; // 0 for a window, through which only the axes pass
 } NestedFactor;
 
 typedef struct {
@@ -51,6 +51,11 @@ static void relate_end(Classes *c, int first_dim, End end) {
       g_array_append_val(c->nested, nested);
     span.outer = size_multiply(span.outer, slot->size);
   }
+  EACH_WINDOW (slot, rule)
+    if (slot->tensor == end.tensor && slot->factor != WHOLE)
+      g_array_append_vals(
+          c->nested,
+          &(NestedFactor){first_dim + slot->dim, c->first_factors[end.node] + slot->factor}, 1);
 }
 
 static bool add_subfactor(const Classes *c, ClassMember *class, Subfactor subfactor) {
@@ -70,6 +75,8 @@ static bool share_subfactors(const Classes *c, const NestedFactor *nested) {
   Subfactor span = nested->span;
   bool is_changed = dim->axes != factor->axes;
   dim->axes = factor->axes = dim->axes | factor->axes;
+  if (!nested->size)
+    return is_changed;
   for (int i = 0; i < factor->subfactors->count; i++) {
     Subfactor within = factor->subfactors->at[i];
     is_changed |= add_subfactor(c, dim,

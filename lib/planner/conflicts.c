@@ -28,6 +28,7 @@ static const Layout *layout_following(const Graph *graph, Op op, const Rule *rul
   pair.slot_count = (int)slots->len;
   pair.slots = (const Slot *)slots->data;
   pair.wholes = wholes;
+  pair.window_count = 0;
 
   g_autofree const Layout **layouts = g_new(const Layout *, tensors);
   layouts[0] = arriving_layout(graph, op, first);

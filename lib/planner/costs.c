@@ -1,5 +1,6 @@
 #include "lib/planner/costs.h"
 
+#include "lib/sharding/halos.h"
 #include "lib/sharding/layouts.h"
 
 // Of layouts that cost the same, the simplest wins: nothing pending, and major dimensions sharded.
@@ -37,6 +38,25 @@ static double statistic_cost(const CostModel *model, const Rule *rule,
                           are_gathered ? bytes * (ranks - 1) : all_reduce_bytes(bytes, ranks));
 }
 
+// One exchange for each sharded factor whose windows lack something. XLA and PyTorch send a rank's
+// pieces one after another.
+static Cost halo_cost(const CostModel *model, const Rule *rule, const Assignment *assignment,
+                      const Layout *const *layouts) {
+  Program *program = model->program;
+  Cost cost = {0};
+  for (int factor = 0; factor < rule->factor_count; factor++) {
+    if (!(rule->factors[factor].flags & FACTOR_WINDOWED) || !assignment->shardings[factor])
+      continue;
+    HaloLoad load = halo_load(program, rule, assignment, layouts, factor);
+    unsigned axes = mesh_axes_of(&program->mesh, &assignment->shardings[factor]->parts[0].axes);
+    int launches = model->machine.permute_rounds ? load.pieces : load.pieces > 0;
+    if (launches)
+      cost.seconds += launches * transfer_seconds(&model->machine, axes, load.bytes / launches);
+    cost.launches += launches;
+  }
+  return cost;
+}
+
 Cost node_cost(const CostModel *model, const Signature *signature, const Strategy *strategy,
                unsigned active_axes, const Layout *const *layouts) {
   Program *program = model->program;
@@ -57,7 +77,10 @@ Cost node_cost(const CostModel *model, const Signature *signature, const Strateg
     double price = touch + (tensor >= rule->operands ? signature->memory_price : 0);
     cost += price * typical_bytes(program, layouts[tensor]) + touch * complexity(layouts[tensor]);
   }
-  return (Cost){cost + statistics, statistics > 0};
+  Cost halos = {0};
+  if (rule->window_count && strategy_assignment(program, rule, strategy, active_axes, &assignment))
+    halos = halo_cost(model, rule, &assignment, layouts);
+  return (Cost){cost + statistics + halos.seconds, (statistics > 0) + halos.launches};
 }
 
 Cost edge_cost(const CostModel *model, const Layout *from, const Layout *to, bool is_strict) {

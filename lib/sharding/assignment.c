@@ -65,8 +65,9 @@ static bool is_allowed(const Mesh *mesh, const Rule *rule, const Assignment *ass
   for (int i = 0; i < rule->factor_count; i++) {
     const DimSharding *sharding = assignment->shardings[i];
     if (!add_sharding_axes(mesh, &used, sharding) ||
-        (sharding && rule->factors[i].flags & FACTOR_WINDOWED) ||
-        (sharding && sharding->count > 1 && rule->factors[i].flags & FACTOR_CONTIGUOUS) ||
+        (sharding && rule->factors[i].flags & FACTOR_UNSHARDED) ||
+        (sharding && sharding->count > 1 &&
+         rule->factors[i].flags & (FACTOR_CONTIGUOUS | FACTOR_WINDOWED)) ||
         (sharding && rule->factors[i].flags & FACTOR_EVEN && !is_even(sharding)))
       return false;
   }
@@ -92,6 +93,30 @@ static void find_pending(const Mesh *mesh, const Rule *rule, const Assignment *a
       add_sharding_axes(mesh, &layout->pending, assignment->shardings[i]);
 }
 
+const AxisList *window_axes(const Assignment *assignment, const WindowSlot *slot) {
+  const DimSharding *sharding = slot->factor == WHOLE ? NULL : assignment->shardings[slot->factor];
+  return sharding && sharding->parts[0].axes.count ? &sharding->parts[0].axes : NULL;
+}
+
+// Shards the dimensions of a tensor that follow a factor, and adds those factors to `present`.
+static bool shard_windows(Program *program, const Rule *rule, const Assignment *assignment,
+                          int tensor, Layout *layout, uint32_t *present) {
+  EACH_WINDOW (slot, rule) {
+    const AxisList *axes = slot->tensor == tensor ? window_axes(assignment, slot) : NULL;
+    if (!axes)
+      continue;
+    const DimSharding **dim = &layout->dims[slot->dim];
+    if (!dim_is_whole(*dim))
+      return false;
+    *dim = dim_from_parts(program, &(Part){dim_size(*dim), *axes}, 1);
+    *present |= 1U << slot->factor;
+    // Sub-axes are joined only on some sizes, and a halo knows just one list of axes.
+    if (!rule->has_halos && !axes_equal(&(*dim)->parts[0].axes, axes))
+      return false;
+  }
+  return true;
+}
+
 bool assignment_layouts(Program *program, const Rule *rule, const Assignment *assignment,
                         const Layout **layouts) {
   if (!is_allowed(&program->mesh, rule, assignment))
@@ -108,6 +133,8 @@ bool assignment_layouts(Program *program, const Rule *rule, const Assignment *as
       for (; count > 0; count--, next++)
         present |= rule->slots[next].factor == WHOLE ? 0 : 1U << rule->slots[next].factor;
     }
+    if (!shard_windows(program, rule, assignment, tensor, &layout, &present))
+      return false;
     find_pending(&program->mesh, rule, assignment, tensor, present, &layout);
     layouts[tensor] = intern_layout(program, &layout);
   }
@@ -138,10 +165,35 @@ static const Layout **op_layouts(Program *program, Op op) {
   return layouts;
 }
 
+// A moved dimension of the result is sharded through its windows if the operands are sharded by the
+// same axes. Otherwise its other factors may be. Returns such dimensions, as bits.
+static unsigned adopt_moved_dims(const Rule *rule, const Layout *const *layouts,
+                                 Assignment *assignment) {
+  unsigned dims = 0;
+  EACH_WINDOW (moved, rule) {
+    const DimSharding *sharding = layouts[moved->tensor]->dims[moved->dim];
+    bool is_followed = moved->tensor == rule->operands && moved->factor != WHOLE &&
+                       !dim_is_whole(sharding) &&
+                       !(rule->factors[moved->factor].flags & FACTOR_UNSHARDED);
+    for (int i = 0; is_followed && i < rule->window_count; i++) {
+      const WindowSlot *slot = &rule->windows[i];
+      const DimSharding *own = layouts[slot->tensor]->dims[slot->dim];
+      is_followed = slot->factor != moved->factor ||
+                    (own->count == 1 && axes_equal(&own->parts[0].axes, &sharding->parts[0].axes));
+    }
+    if (is_followed) {
+      assignment->shardings[moved->factor] = sharding;
+      dims |= 1U << moved->dim;
+    }
+  }
+  return dims;
+}
+
 // Gives each factor the first sharding that the layouts have for it and that the rule allows.
 static void adopt_shardings(Program *program, const Rule *rule, const Layout *const *layouts,
                             int tensors, Assignment *assignment) {
   *assignment = (Assignment){0};
+  unsigned moved = tensors > rule->operands ? adopt_moved_dims(rule, layouts, assignment) : 0;
   for (int first = 0, count; first < rule->slot_count && rule->slots[first].tensor < tensors;
        first += count) {
     const Slot *slots = &rule->slots[first];
@@ -150,7 +202,7 @@ static void adopt_shardings(Program *program, const Rule *rule, const Layout *co
     count = dimension_slots(rule, first);
     for (int i = 0; i < count; i++)
       sizes[i] = slots[i].size;
-    if (dim_is_whole(pieces[0]) ||
+    if (dim_is_whole(pieces[0]) || moved >> slots->dim & 1 ||
         (count > 1 && !dim_split(program, pieces[0], sizes, count, pieces)))
       continue;
     for (int i = 0; i < count; i++) {

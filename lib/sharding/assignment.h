@@ -21,6 +21,9 @@ double assignment_flops(const Rule *rule, const Assignment *assignment, Place pl
 // The axes that shard statistic factors.
 AxisList statistic_axes(const Mesh *mesh, const Rule *rule, const Assignment *assignment);
 
+// The axes that shard a window's factor; NULL if none do.
+const AxisList *window_axes(const Assignment *assignment, const WindowSlot *slot);
+
 // Reads the assignment off an op's layouts. False if they are not compatible.
 bool op_assignment(Program *program, Op op, const Rule *rule, Assignment *assignment);
 

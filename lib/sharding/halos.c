@@ -1,5 +1,6 @@
 #include "lib/sharding/halos.h"
 
+#include "lib/sharding/reshard.h"
 #include "lib/sharding/values.h"
 
 MlirAttribute halo_attr(MlirContext context, const Halo *halo) {
@@ -35,15 +36,10 @@ Exchange op_exchange(Program *program, Op op, int index) {
   return exchange;
 }
 
-const AxisList *window_axes(const Assignment *assignment, const WindowSlot *slot) {
-  const DimSharding *sharding = slot->factor == WHOLE ? NULL : assignment->shardings[slot->factor];
-  return sharding && sharding->parts[0].axes.count ? &sharding->parts[0].axes : NULL;
-}
-
-bool needs_halos(Op op, const Rule *rule, const Assignment *assignment) {
+bool needs_halos(const Rule *rule, const Assignment *assignment) {
   EACH_WINDOW (slot, rule)
     if (window_axes(assignment, slot))
-      return !has_halos(op);
+      return !rule->has_halos;
   return false;
 }
 
@@ -79,4 +75,60 @@ const HaloTraffic *halo_traffic(Program *program, const Halo *halo, const Part *
   known = program_intern(program, traffic, members * sizeof *traffic);
   g_hash_table_insert(program->decoded, (void *)key, (void *)known);
   return known;
+}
+
+static const HaloTraffic *window_traffic(Program *program, const Rule *rule, const WindowSlot *slot,
+                                         const Layout *const *layouts) {
+  Halo halo = window_halo(rule, slot);
+  return halo_traffic(program, &halo, layouts[slot->tensor]->dims[slot->dim]->parts);
+}
+
+static double local_size(const Program *program, const Layout *layout, int dim) {
+  return (double)dim_local_size(layout->dims[dim], typical_place(program));
+}
+
+double halo_share_after_cut(Program *program, const Rule *rule, const Assignment *assignment,
+                            const Layout *const *layouts) {
+  double kept = 1, halos = 0; // as shares of a shard
+  EACH_WINDOW (slot, rule) {
+    if (!rule->only_moves || slot->tensor >= rule->operands)
+      continue;
+    const AxisList *axes = window_axes(assignment, slot);
+    double size = MAX(1, local_size(program, layouts[slot->tensor], slot->dim));
+    if (!axes) {
+      kept *= local_size(program, layouts[rule->operands], slot->dim) / size;
+      continue;
+    }
+    const HaloTraffic *traffic = window_traffic(program, rule, slot, layouts);
+    for (int member = 0, members = axes_ranks(axes); member < members; member++)
+      halos = MAX(halos, (double)traffic[member].sent / size);
+  }
+  return halos * (1 - kept) > kept ? kept : 1;
+}
+
+HaloLoad halo_load(Program *program, const Rule *rule, const Assignment *assignment,
+                   const Layout *const *layouts, int factor) {
+  int members = axes_ranks(&assignment->shardings[factor]->parts[0].axes);
+  g_autofree HaloLoad *sent = g_new0(HaloLoad, members);
+  g_autofree HaloLoad *received = g_new0(HaloLoad, members);
+  double share = halo_share_after_cut(program, rule, assignment, layouts);
+  EACH_WINDOW (slot, rule) {
+    if (slot->factor != factor || slot->tensor >= rule->operands)
+      continue;
+    const Layout *layout = layouts[slot->tensor];
+    const HaloTraffic *traffic = window_traffic(program, rule, slot, layouts);
+    double bytes = share * typical_bytes(program, layout) / local_size(program, layout, slot->dim);
+    for (int member = 0; member < members; member++) {
+      sent[member].bytes += bytes * (double)traffic[member].sent;
+      sent[member].pieces += traffic[member].sent_pieces;
+      received[member].bytes += bytes * (double)traffic[member].received;
+      received[member].pieces += traffic[member].received_pieces;
+    }
+  }
+  HaloLoad most = {0};
+  for (int member = 0; member < members; member++) {
+    most.bytes = MAX(most.bytes, MAX(sent[member].bytes, received[member].bytes));
+    most.pieces = MAX(most.pieces, MAX(sent[member].pieces, received[member].pieces));
+  }
+  return most;
 }

@@ -9,10 +9,8 @@ MlirAttribute halo_attr(MlirContext context, const Halo *halo);
 // interned, or NULL if it is malformed.
 Exchange op_exchange(Program *program, Op op, int index);
 
-// The axes that shard a window's factor; NULL if none do.
-const AxisList *window_axes(const Assignment *assignment, const WindowSlot *slot);
 // Whether the op reads an operand through a window along a sharded dimension, and lacks its halos.
-bool needs_halos(Op op, const Rule *rule, const Assignment *assignment);
+bool needs_halos(const Rule *rule, const Assignment *assignment);
 Halo window_halo(const Rule *rule, const WindowSlot *slot); // for an operand's window alone
 
 // What one member sends and receives, in elements along the dimension and in runs of them.
@@ -23,3 +21,18 @@ typedef struct {
 
 // One entry for each member of the part's axes. It lives as long as the program.
 const HaloTraffic *halo_traffic(Program *program, const Halo *halo, const Part *part);
+
+// An op that only moves elements may also cut dimensions that are not sharded. Doing that first
+// takes a copy, and shrinks the halos. This is the share of them that is then left, or 1 where the
+// copy would cost more. `layouts` are those of the rule's tensors.
+double halo_share_after_cut(Program *program, const Rule *rule, const Assignment *assignment,
+                            const Layout *const *layouts);
+
+// What the busiest rank sends or receives for the windows of one factor.
+typedef struct {
+  double bytes;
+  int pieces;
+} HaloLoad;
+
+HaloLoad halo_load(Program *program, const Rule *rule, const Assignment *assignment,
+                   const Layout *const *layouts, int factor);

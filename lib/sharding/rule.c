@@ -142,6 +142,18 @@ static const Layout *whole_of(Program *program, Value value) {
   return whole_layout(program, &shape);
 }
 
+// A splice may have moved one dimension already, and left it sharded although its size is 1. Such a
+// dimension usually has no factor.
+static void keep_single_elements_sharded(RuleBuilder *r) {
+  unsigned moved = 0;
+  FOR_EACH_ITEM(WindowSlot, slot, r->windows) {
+    moved |= 1U << slot->dim;
+  }
+  for (int dim = 0; dim < r->out->rank; dim++)
+    if (r->out->dims[dim] == 1 && !(moved >> dim & 1))
+      rule_map_window(r, 0, dim, rule_moved_factor(r, dim), strided_window(0, 1), COMBINE_SUM);
+}
+
 const Rule *op_rule(Program *program, Op op) {
   const OpInfo *info = op_info(op);
   if (!info->describe)
@@ -157,6 +169,8 @@ const Rule *op_rule(Program *program, Op op) {
   if (info->describe(&r, op)) {
     if (r.out->type == SHARDC_I1) // which has no sums
       r.rule.jointly = r.rule.separately = 0;
+    if (r.rule.only_moves && has_halos(op))
+      keep_single_elements_sharded(&r);
     rule = finish(&r, wholes);
   } else {
     g_array_unref(r.slots);
@@ -221,6 +235,30 @@ static void print_tensor(GString *text, const Rule *rule, int tensor) {
   }
 }
 
+// " window(0[1]: 2*c+0..2-1)" says that position c reads elements 2c - 1 to 2c + 1 of dimension 1
+// of operand 0. " moved(1: c)" says that c stands for dimension 1 of the result.
+static void print_window(GString *text, const Rule *rule, const WindowSlot *slot) {
+  const SlidingWindow *window = &slot->window;
+  if (slot->factor == WHOLE || rule->factors[slot->factor].flags & FACTOR_UNSHARDED)
+    return;
+  if (slot->tensor >= rule->operands) {
+    g_string_append_printf(text, " moved(%d: %c)", slot->dim, factor_letter(slot->factor));
+    return;
+  }
+  g_string_append_printf(text, " window(%d[%d]: %s", slot->tensor, slot->dim,
+                         window->input_dilation > 1 ? "(" : "");
+  if (window->stride != 1)
+    g_string_append_printf(text, "%" G_GINT64_FORMAT "*", window->stride);
+  g_string_append_c(text, factor_letter(slot->factor));
+  if (window->size > 1)
+    g_string_append_printf(text, "+0..%" G_GINT64_FORMAT, window_extent(window) - 1);
+  if (window->low)
+    g_string_append_printf(text, "%+" G_GINT64_FORMAT, -window->low);
+  if (window->input_dilation > 1)
+    g_string_append_printf(text, ")/%" G_GINT64_FORMAT, window->input_dilation);
+  g_string_append_c(text, ')');
+}
+
 const char *rule_text(Program *program, const Rule *rule) {
   g_autoptr(GString) text = g_string_new(NULL);
   for (int tensor = 0; tensor < rule->operands + rule->results; tensor++)
@@ -231,6 +269,8 @@ const char *rule_text(Program *program, const Rule *rule) {
   for (int i = 0; i < rule->factor_count; i++)
     if (rule->factors[i].flags & FACTOR_STATISTIC)
       g_string_append_printf(text, " statistic(%c)", factor_letter(i));
+  EACH_WINDOW (slot, rule)
+    print_window(text, rule, slot);
   if (rule->combiner != COMBINE_SUM)
     g_string_append_printf(text, " %s", combiner_name(rule->combiner));
   const char *separator = " linear(";

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "lib/cost/machine.h"
-#include "lib/ops/positions.h"
+#include "lib/ops/localization.h"
 
 typedef struct {
   Builder *b;
@@ -39,6 +39,7 @@ typedef struct {
 // For all-reduce and reduce-scatter, and for the other kinds. No tensor is empty.
 void localize_reductions(GroupLauncher *launcher, MovedTensor *tensors, int count);
 void localize_exchanges(GroupLauncher *launcher, MovedTensor *tensors, int count);
+void localize_halos(GroupLauncher *launcher, const LocalOp *local);
 
 // The axes of `set` that are not in `removed`, which must lie in it.
 AxisList axes_without(AxisList set, const AxisList *removed);

@@ -123,8 +123,11 @@ static void localize_reshard(const LocalOp *l, GroupLauncher *launcher, uint64_t
 
 static void localize_op(LocalOp *l, GroupLauncher *launcher, uint64_t sent_as_bits) {
   g_autofree Value *results = l->results = g_new0(Value, result_count(l->op) + 1);
+  set_attr(l->op, "spmd.has_halos", NO_ATTR);
   if (op_has(l->op, TRAIT_RESHARDS))
     localize_reshard(l, launcher, sent_as_bits);
+  else if (op_kind(l->op) == OP_HALO)
+    localize_halos(launcher, l);
   else if (op_info(l->op)->localize)
     op_info(l->op)->localize(l);
   else if (l->rule)

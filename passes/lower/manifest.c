@@ -124,10 +124,22 @@ static json_t *tensor_number(Manifest *manifest, Value value) {
 static json_t *attribute_json(MlirAttribute value) {
   if (mlirAttributeIsAUnit(value))
     return json_true();
+  if (mlirAttributeIsAArray(value)) {
+    json_t *list = json_array();
+    for (intptr_t i = 0; i < mlirArrayAttrGetNumElements(value); i++)
+      json_array_append_new(list, attribute_json(mlirArrayAttrGetElement(value, i)));
+    return list;
+  }
   if (mlirAttributeIsAInteger(value))
     return json_integer(mlirIntegerAttrGetValueInt(value));
   if (mlirAttributeIsAFloat(value)) // the kernels that take one compute in f32
     return json_real((float)mlirFloatAttrGetValueDouble(value));
+  if (mlirAttributeIsADenseI64Array(value)) {
+    json_t *list = json_array();
+    for (intptr_t i = 0; i < mlirDenseArrayGetNumElements(value); i++)
+      json_array_append_new(list, json_integer(mlirDenseI64ArrayGetElement(value, i)));
+    return list;
+  }
   return mlirAttributeIsAString(value) ? text_json(string_value(value)) : NULL;
 }
 
@@ -136,7 +148,8 @@ json_t *step_attributes(Op op) {
   for (intptr_t i = 0, count = mlirOperationGetNumAttributes(op); i < count; i++) {
     MlirNamedAttribute named = mlirOperationGetAttribute(op, i);
     const char *name = mlirIdentifierStr(named.name).data;
-    if (!mlirOperationHasInherentAttributeByName(op, ref(name)) || g_str_equal(name, "reason"))
+    if (!mlirOperationHasInherentAttributeByName(op, ref(name)) || g_str_equal(name, "reason") ||
+        g_str_equal(name, "axes"))
       continue;
     if (mlirAttributeIsAFloat(named.attribute) &&
         !isfinite((float)mlirFloatAttrGetValueDouble(named.attribute))) {

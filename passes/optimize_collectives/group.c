@@ -7,7 +7,7 @@
 #include "lib/cost/grouping.h"
 #include "lib/cost/tuning.h"
 #include "lib/schedule/graph.h"
-#include "lib/sharding/rule.h"
+#include "lib/sharding/assignment.h"
 #include "lib/sharding/values.h"
 #include "passes/optimize_collectives/steps.h"
 
@@ -90,6 +90,9 @@ static OpNode *take_first(GSequence *nodes) {
 static void merge_ops(const Grouper *s, OpNode *const *group, int count) {
   g_autoptr(GArray) operands = NEW_ARRAY(Value);
   g_autoptr(GPtrArray) layouts = g_ptr_array_new();
+  g_autoptr(GArray) types = NEW_ARRAY(MlirType);
+  g_autoptr(GArray) halos = NEW_ARRAY(MlirAttribute);
+  unsigned axes = 0;
   g_autofree MlirLocation *locations = g_new(MlirLocation, count);
   const OpNode *largest = group[0]; // it gives the launch its first location and its reason
   for (int i = 0; i < count; i++) {
@@ -100,7 +103,12 @@ static void merge_ops(const Grouper *s, OpNode *const *group, int count) {
       locations[i] = locations[0];
       locations[0] = op_location(node->op);
     }
+    axes |= collective_axes(s->program, node->op);
     for (int j = 0; j < result_count(node->op); j++) {
+      g_array_append_vals(types, (MlirType[]){type_of(result(node->op, j))}, 1);
+      if (node->kind == OP_HALO)
+        g_array_append_vals(
+            halos, (MlirAttribute[]){mlirArrayAttrGetElement(attr(node->op, "halos"), j)}, 1);
       Value value = operand(node->op, j);
       g_array_append_val(operands, value);
       g_ptr_array_add(layouts, (void *)value_layout(s->program, result(node->op, j)));
@@ -112,9 +120,13 @@ static void merge_ops(const Grouper *s, OpNode *const *group, int count) {
       why ? g_strdup_printf("%s (launched with %d more)", why, count - 1) : NULL;
   Builder b = builder_before(s->program, group[0]->op);
   b.location = mlirLocationFusedGet(context, count, locations, NO_ATTR);
-  Op merged =
-      build_forwarding(&b, largest->kind, (Value *)operands->data, (int)operands->len,
-                       ATTRS(same_attr(largest->op, "axes"), text_attr(&b, "reason", reason)), 0);
+  MlirAttribute halo_list =
+      halos->len ? mlirArrayAttrGet(context, halos->len, (MlirAttribute *)halos->data) : NO_ATTR;
+  Op merged = build_named(&b, kind_name(largest->kind), (Value *)operands->data, (int)operands->len,
+                          (MlirType *)types->data, (int)types->len,
+                          ATTRS({"axes", axis_names_attr(s->program, axes)}, {"halos", halo_list},
+                                text_attr(&b, "reason", reason)),
+                          0);
   set_result_layouts(s->program, merged, (const Layout *const *)layouts->pdata);
   for (int i = 0, next = 0; i < count; i++) {
     Op op = group[i]->op;

@@ -13,7 +13,8 @@ typedef struct {
 // A loop may make no trip, so a lookup, which fails on a bad index, must stay inside it.
 static bool may_run_early(Program *program, Op op) {
   const Rule *rule = op_rule(program, op);
-  return rule ? !rule_looks_up(rule) : op_has(op, TRAIT_RESHARDS);
+  return rule ? !rule_looks_up(rule)
+              : op_has(op, TRAIT_RESHARDS) || op_kind(op) == OP_HALO || op_kind(op) == OP_SPLICE;
 }
 
 static bool is_inside(const Hoister *h, Value value) {

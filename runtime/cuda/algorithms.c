@@ -358,6 +358,8 @@ const CollectiveAlgorithm *choose_algorithm(const GroupLaunch *launch, const Tra
     return has_others && nccl_can_reduce(launch, from) && is_even_scatter(launch, transfer)
                ? &NCCL_REDUCE_SCATTER
                : &SCATTERED_TERMS;
+  case COLLECTIVE_HALO:
+    return &MESSAGES;
   default:
     return has_others && is_even_gather(launch, transfer) ? &NCCL_ALL_GATHER : &MESSAGES;
   }

@@ -1,7 +1,13 @@
 #include "runtime/ops/collective.h"
 
 #include "runtime/core/tensor.h"
+#include "runtime/geometry/halo.h"
 #include "runtime/ops/binder.h"
+
+typedef struct {
+  CollectiveKind kind;
+  Halo *halos; // one per tensor of a COLLECTIVE_HALO
+} DecodedCollective;
 
 // The head of a plan's memory.
 typedef struct {
@@ -66,15 +72,19 @@ static Transfer plan_transfer(MessagePlanner *planner, Exchange exchange, int ra
   return transfer;
 }
 
+static Exchange step_exchange(const ShardcLibrary *library, const Step *step, int index,
+                              const int64_t *sizes) {
+  const DecodedCollective *decoded = step->decoded;
+  return (Exchange){decoded->kind, layout_of(library, step->operands[index]),
+                    layout_of(library, step->results[index]), sizes,
+                    decoded->halos ? &decoded->halos[index] : NULL};
+}
+
 // The one exchange that is given, or else that of a tensor of the running step.
 static Exchange exchange_at(const ShardcRank *rank, const Exchange *only, int index) {
   if (only)
     return *only;
-  const ShardcLibrary *library = rank->library;
-  const Step *step = rank->step;
-  return (Exchange){*(const CollectiveKind *)step->decoded,
-                    layout_of(library, step->operands[index]),
-                    layout_of(library, step->results[index]), rank->call.sizes};
+  return step_exchange(rank->library, rank->step, index, rank->call.sizes);
 }
 
 static ShardcStatus make_plan(const ShardcRank *rank, const Exchange *only, int count,
@@ -122,6 +132,23 @@ static ShardcStatus decode_collective(ShardcLibrary *library, Step *step) {
   return NULL;
 }
 
+static ShardcStatus decode_halo(ShardcLibrary *library, Step *step) {
+  REQUIRE(step->operand_count == step->result_count, "it needs a result for each operand");
+  DecodedCollective *decoded = step->decoded;
+  ALLOCATE(library, decoded->halos, step->operand_count);
+  for (int i = 0; i < step->operand_count; i++) {
+    json_t *list = json_array_get(attribute(step, "halos"), i);
+    int64_t numbers[MAX_HALO_NUMBERS];
+    for (int j = 0; j < MAX_HALO_NUMBERS; j++)
+      numbers[j] = json_integer_value(json_array_get(list, j));
+    Exchange exchange = step_exchange(library, step, i, library->bounds);
+    REQUIRE(halo_parse(numbers, (int)json_array_size(list), &decoded->halos[i]) &&
+                halo_is_valid(&exchange),
+            "its halo %d does not fit its tensors", i);
+  }
+  return NULL;
+}
+
 static ShardcStatus bind_collective(ShardcRank *rank, const Step *step) {
   void *memory;
   TRY(recall_plan(rank, plan_collective, &memory));
@@ -135,13 +162,15 @@ static ShardcStatus bind_collective(ShardcRank *rank, const Step *step) {
 }
 
 #define EXCHANGE(kind)                                                                             \
-  NULL, decode_collective, bind_collective, DECODED(CollectiveKind, kind), .runs_if_empty = true,  \
-      .communicates = true
+  NULL, decode_collective, bind_collective, DECODED(DecodedCollective, kind),                      \
+      .runs_if_empty = true, .communicates = true
 RUNTIME_OP(all_reduce, EXCHANGE(COLLECTIVE_ALL_REDUCE));
 RUNTIME_OP(reduce_scatter, EXCHANGE(COLLECTIVE_REDUCE_SCATTER));
 RUNTIME_OP(all_gather, EXCHANGE(COLLECTIVE_ALL_GATHER));
 RUNTIME_OP(all_to_all, EXCHANGE(COLLECTIVE_ALL_TO_ALL));
 RUNTIME_OP(permute, EXCHANGE(COLLECTIVE_PERMUTE));
+RUNTIME_OP(halo, NULL, decode_halo, bind_collective, DECODED(DecodedCollective, COLLECTIVE_HALO),
+           .runs_if_empty = true, .communicates = true);
 
 static ShardcStatus bind_wait(ShardcRank *rank, const Step *step) {
   (void)step;

@@ -47,7 +47,8 @@ static bool source_fits(Program *program, const Splice *splice, const SpliceSour
   const Layout *own = value_layout(program, source->value);
   if (own->type != layout->type || own->rank != layout->rank || source->period < 1 ||
       !source->step || differing_dims(own, layout) & ~(1U << splice->dim) ||
-      !has_members(own->dims[splice->dim], splice->members))
+      !(has_members(own->dims[splice->dim], splice->members) ||
+        has_members(own->dims[splice->dim], 1)))
     return false;
   bool is_read = false;
   for (int member = 0; member < splice->members; member++) {

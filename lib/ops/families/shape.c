@@ -249,7 +249,21 @@ static Scalar transpose_element(Body *body, Op op, Position position, Scalar gua
 static bool describe_reverse(RuleBuilder *r, Op op) {
   r->rule.separately = 1;
   int rank = r->shapes[0].rank;
-  return expect_dims(r, rank) && describe_parallel(r, r->shapes[0], attr_dim_mask(op, rank));
+  if (!expect_dims(r, rank) || !describe_parallel(r, r->shapes[0], attr_dim_mask(op, rank)))
+    return false;
+  for (unsigned dims = attr_dim_mask(op, rank); dims; dims &= dims - 1) {
+    int dim = __builtin_ctz(dims);
+    rule_map_window(r, 0, dim, rule_moved_factor(r, dim), strided_window(r->out->dims[dim] - 1, -1),
+                    COMBINE_SUM);
+  }
+  return true;
+}
+
+static void set_reverse_window(Program *program, Op op, int index G_GNUC_UNUSED, int dim,
+                               SlidingWindow window, int64_t high G_GNUC_UNUSED) {
+  unsigned others = attr_dim_mask(op, rank_of(operand(op, 0))) & ~(1U << dim);
+  Builder b = builder_before(program, op);
+  set_attr(op, "dims", dims_attr(&b, others | (unsigned)(window.stride < 0) << dim).value);
 }
 
 static void gradient_reverse(Pullback *p) {
@@ -274,7 +288,8 @@ const OpInfo shape_ops[] = {
      .gradient = gradient_reshape, GENERATOR(ROLE_VIEW, .element = reshape_element)},
     {OP_TRANSPOSE, TRAIT_REARRANGES, LOWER_GENERATED, describe_transpose, .fold = fold_transpose,
      .gradient = gradient_transpose, GENERATOR(ROLE_INDEX, .element = transpose_element)},
-    {OP_REVERSE, TRAIT_REARRANGES, LOWER_GENERATED, describe_reverse, .gradient = gradient_reverse,
+    {OP_REVERSE, TRAIT_REARRANGES, LOWER_GENERATED, describe_reverse,
+     .set_window = set_reverse_window, .gradient = gradient_reverse,
      GENERATOR(ROLE_INDEX, .element = reverse_element)},
     {0},
 };

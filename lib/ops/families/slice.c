@@ -90,14 +90,32 @@ static bool describe_slice(RuleBuilder *r, Op op) {
                       dim, size_text(r->program, taken), start, step, size_text(r->program, size));
     if (size == taken) {
       map_parallel(r, 0, dim);
-    } else if (step == 1 && taken != 0 && !size_symbols(size | taken)) {
+      continue;
+    }
+    if (step == 1 && taken != 0 && !size_symbols(size | taken)) {
       int factor = rule_factor(r, size_gcd(size_gcd(size, taken), ABS(start)), 0);
       map_pieces(r, 0, dim, factor);
       map_pieces(r, 1, dim, factor);
     }
+    SlidingWindow window = strided_window(start < 0 ? start + size : start, taken > 1 ? step : 1);
+    rule_map_window(r, 0, dim, rule_moved_factor(r, dim), window, COMBINE_SUM);
   }
   r->rule.separately = 1;
   return true;
+}
+
+// Sets one entry of a list attribute, if the op has that list.
+static void set_entry(Program *program, Op op, const char *name, int dim, int64_t value) {
+  Ints list = attr_ints(op, name);
+  list.at[dim] = value;
+  if (list.count)
+    set_attr(op, name, ints_attr(program->context, list.at, list.count));
+}
+
+static void set_slice_window(Program *program, Op op, int index G_GNUC_UNUSED, int dim,
+                             SlidingWindow window, int64_t high G_GNUC_UNUSED) {
+  set_entry(program, op, "start", dim, -window.low);
+  set_entry(program, op, "step", dim, window.stride);
 }
 
 enum { MAX_OPERANDS = 3, MAX_OPS_TO_MATMUL = 6 };
@@ -357,6 +375,9 @@ static bool sizes_add_up(RuleBuilder *r, int dim) {
   return true;
 }
 
+// A kernel tests each piece of a splice for each element, so more are not sharded through windows.
+enum { MOST_SPLICED_PIECES = 16 };
+
 static bool describe_concatenate(RuleBuilder *r, Op op) {
   int count = r->rule.operands, dim = attr_dim(op, r->out->rank);
   if (count == 0)
@@ -380,6 +401,11 @@ static bool describe_concatenate(RuleBuilder *r, Op op) {
   for (int tensor = 0; tensor <= count; tensor++) {
     rule_map_leading(r, tensor, factors);
     map_pieces(r, tensor, dim, factor);
+  }
+  if (count > 1 && count <= MOST_SPLICED_PIECES) {
+    int place = rule_moved_factor(r, dim);
+    for (int64_t i = 0, at = 0; i < count; at += size_constant(r->shapes[i++].dims[dim]))
+      rule_map_window(r, (int)i, dim, place, strided_window(-at, 1), COMBINE_SUM);
   }
   r->rule.jointly = UINT32_MAX;
   return true;
@@ -531,9 +557,22 @@ static bool describe_pad(RuleBuilder *r, Op op) {
                       size_text(r->program, r->out->dims[dim]));
     if (!low.at[dim] && !high.at[dim] && !gaps.at[dim])
       map_parallel(r, 0, dim);
+    else
+      rule_map_window(
+          r, 0, dim, rule_moved_factor(r, dim),
+          (SlidingWindow){1, 1, 1, input->dims[dim] > 1 ? gaps.at[dim] + 1 : 1, low.at[dim]},
+          COMBINE_SUM);
   }
   r->rule.jointly = 3;
+  r->rule.padding_operand = 1;
   return true;
+}
+
+static void set_pad_window(Program *program, Op op, int index G_GNUC_UNUSED, int dim,
+                           SlidingWindow window, int64_t high) {
+  set_entry(program, op, "low", dim, window.low);
+  set_entry(program, op, "high", dim, high);
+  set_entry(program, op, "interior", dim, window.input_dilation - 1);
 }
 
 static bool fold_pad(Builder *b, Op op, Value *results) {
@@ -552,6 +591,17 @@ static void gradient_pad(Pullback *p) {
     steps.at[dim]++;
     if (low.at[dim] >= 0 && high.at[dim] >= 0)
       continue;
+    Shape shape = shape_of(b->program, dx);
+    if (!size_symbols(shape.dims[dim] | inner.dims[dim]) &&
+        inner.dims[dim] * steps.at[dim] + MIN(low.at[dim], 0) + MIN(high.at[dim], 0) >=
+            steps.at[dim]) {
+      // The opposite pad restores what was cropped, as zeros.
+      int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0}, gaps[MAX_RANK] = {0};
+      shape.dims[dim] += (before[dim] = -low.at[dim]) + (after[dim] = -high.at[dim]);
+      dx = build_pad(b, dx, scalar_like(b, dx, 0), before, after, gaps, shape);
+      low.at[dim] = 0;
+      continue;
+    }
     Value places = times(b, counting(b, inner.dims[dim]), index_constant(b, steps.at[dim]));
     dx = picked(b, dx, dim, plus(b, places, index_constant(b, low.at[dim])));
     low.at[dim] = 0;
@@ -591,13 +641,13 @@ static Scalar pad_element(Body *body, Op op, Position position, Scalar guard) {
 }
 
 const OpInfo slice_ops[] = {
-    {OP_SLICE, TRAIT_REARRANGES, LOWER_GENERATED, describe_slice, .localize = localize_slice,
-     .fold = fold_slice, .gradient = gradient_slice,
+    {OP_SLICE, TRAIT_REARRANGES, LOWER_GENERATED, describe_slice, .set_window = set_slice_window,
+     .localize = localize_slice, .fold = fold_slice, .gradient = gradient_slice,
      GENERATOR(ROLE_INDEX, .element = slice_element)},
     {OP_CONCATENATE, 0, LOWER_GENERATED, describe_concatenate, .fold = fold_concatenate,
      .gradient = gradient_concatenate, GENERATOR(ROLE_INDEX, 2, .element = concatenate_element)},
     {OP_CONCATENATE_SLICES, 0, LOWER_NEVER, describe_concatenate_slices},
-    {OP_PAD, 0, LOWER_GENERATED, describe_pad, .fold = fold_pad, .gradient = gradient_pad,
-     GENERATOR(ROLE_INDEX, 1, .element = pad_element)},
+    {OP_PAD, 0, LOWER_GENERATED, describe_pad, .set_window = set_pad_window, .fold = fold_pad,
+     .gradient = gradient_pad, GENERATOR(ROLE_INDEX, 1, .element = pad_element)},
     {0},
 };

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from .generate import random_program, random_setup
 from .harness import ENGINES, check, has_fixed_sizes
+from .models import MODELS
 from .shrink import shrink
 
 BATCH = 25  # programs that share a mesh and a compiled library
@@ -27,7 +28,7 @@ def run_batch(options, numbers):
     setup = random_setup(numbers[0] // BATCH, options.thorough, options.lowered)
     setup.flags += options.flags
     setup.engine = options.engine
-    programs = [random_program(f"p{number}", setup.mesh) for number in numbers]
+    programs = [random_program(f"p{number}", setup.mesh, options.model) for number in numbers]
     if setup.engine != "native":
         programs = list(filter(has_fixed_sizes, programs))
     work = options.folder / f"batch{numbers[0]}"
@@ -53,6 +54,9 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="a program's number is its seed")
     parser.add_argument(
         "--engine", choices=ENGINES, default="native", help="the others skip variable sizes"
+    )
+    parser.add_argument(
+        "--model", choices={model.__name__ for model in MODELS}, help="in every program"
     )
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--folder", type=Path, default="build/property", help="gets the failures")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from . import idioms  # noqa: F401  (registers its makers)
+from . import idioms, neighbours  # noqa: F401  (they register their makers)
 from .harness import Setup
 from .interpret import Estimator
 from .makers import MAKERS, binary, gradient
@@ -264,12 +264,12 @@ class Generator:
             self.fresh("f32", (name,))
 
 
-def random_program(name, mesh):
-    """The same program for the same name and mesh."""
+def random_program(name, mesh, only=None):
+    """The same program for the same name and mesh. `only` names a model that it must have."""
     g = Generator(name, mesh)
-    if g.chance(0.25):
+    if only or g.chance(0.3):
         g.grow(g.choice([0, 0, 1]))
-        model = g.choice(MODELS)
+        model = g.choice([model for model in MODELS if only in (None, model.__name__)])
         if not any(g.attempt(model) for _ in range(5)) or g.chance(0.2):
             g.grow(1)
     else:

@@ -2,9 +2,8 @@
 
 #include "lib/ir/regions.h"
 #include "lib/memory/usage.h"
-#include "lib/sharding/rule.h"
+#include "lib/sharding/halos.h"
 #include "lib/sharding/values.h"
-#include "runtime/geometry/exchange.h"
 #include "tools/compiler/driver/driver.h"
 
 // Layers repeat the same few exchanges, and a mesh may have thousands of ranks: so each kind of
@@ -28,12 +27,7 @@ static int64_t add_product(int64_t total, int64_t a, int64_t b) {
 }
 
 static const Exchange *exchange_of(Program *program, Op op, int index) {
-  Exchange exchange;
-  memset(&exchange, 0, sizeof exchange);
-  exchange.kind = op_info(op)->collective;
-  exchange.from = value_layout(program, operand(op, index));
-  exchange.to = value_layout(program, result(op, index));
-  exchange.symbols = program->symbols.max;
+  Exchange exchange = op_exchange(program, op, index);
   return program_intern(program, &exchange, sizeof exchange);
 }
 

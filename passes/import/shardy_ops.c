@@ -27,7 +27,7 @@ static bool convert_collective(Importer *im, Source *s) {
 }
 
 // Each rank keeps its shard and has zeros around it, so nothing is sent. That is what a lookup of
-// every index does along a sharded dimension.
+// every index does along a sharded dimension. A barrier keeps the lookup from being folded away.
 static bool convert_sharded_to_unreduced(Importer *im, Source *s) {
   Builder *b = im->b;
   const char *lists = opaque_text(attr(s->op, "axes"));
@@ -40,6 +40,7 @@ static bool convert_sharded_to_unreduced(Importer *im, Source *s) {
       continue;
     Equation equation = lookup_along(shape.rank, dim);
     Value all = build_iota(b, (Shape){SHARDC_I64, 1, {shape.dims[dim]}}, 0);
+    all = result(build_forwarding(b, OP_BARRIER, &all, 1, NO_ATTRS, 0), 0);
     x = build_gather(b, equation_text(b->program, &equation), x, &all, 1, "clamp");
   }
   Source looked_up = *s;

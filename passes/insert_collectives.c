@@ -4,6 +4,7 @@
 #include "lib/cost/timing.h"
 #include "lib/ops/build.h"
 #include "lib/sharding/assignment.h"
+#include "lib/sharding/halos.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
 #include "lib/transforms/insert_halos.h"
@@ -15,7 +16,8 @@ static bool needs_split(Program *program, Op op) {
   const Rule *rule = op_rule(program, op);
   Assignment assignment;
   op_assignment(program, op, rule, &assignment);
-  return op_has(op, TRAIT_ALWAYS_SPLIT) || statistic_axes(&program->mesh, rule, &assignment).count;
+  return op_has(op, TRAIT_ALWAYS_SPLIT) ||
+         statistic_axes(&program->mesh, rule, &assignment).count || needs_halos(rule, &assignment);
 }
 
 // The layout that a result is sliced to by its only user. NULL if it is used in another way.
@@ -76,7 +78,8 @@ static void split_op(Program *program, Op op) {
   for (Op step = op_next(marker), next; step.ptr != op.ptr; step = next) {
     next = op_next(step);
     if (!attr_flag(step, "sharding"))
-      shard_like_operands(program, step, reason);
+      if (!attr_flag(step, "sharding"))
+        shard_like_operands(program, step, reason);
     is_scattered |= scatter_statistics(program, op, step, reason);
   }
   mlirOperationDestroy(marker);

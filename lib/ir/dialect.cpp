@@ -74,10 +74,16 @@ static void printReal(OpAsmPrinter &p, Operation *, FloatAttr value) {
   p.printAttributeWithoutType(value);
 }
 
+static SmallVector<StringRef> words(StringRef text) {
+  SmallVector<StringRef> list;
+  text.split(list, ' ', -1, /*KeepEmpty=*/false);
+  return list;
+}
+
 // The bytecode of a Spmd_GrownOp, which Base.td describes.
 static LogicalResult readGrown(DialectBytecodeReader &reader, OperationState &state,
                                StringRef first) {
-  for (StringRef name : llvm::split(first, ' ')) {
+  for (StringRef name : words(first)) {
     Attribute value;
     if (failed(name.consume_front("?") ? reader.readOptionalAttribute(value)
                                        : reader.readAttribute(value)))
@@ -96,8 +102,8 @@ static LogicalResult readGrown(DialectBytecodeReader &reader, OperationState &st
 }
 
 static void writeGrown(DialectBytecodeWriter &writer, Operation *op, StringRef first) {
-  NamedAttrList others(cast<DictionaryAttr>(op->getPropertiesAsAttribute()));
-  for (StringRef name : llvm::split(first, ' '))
+  NamedAttrList others(dyn_cast_if_present<DictionaryAttr>(op->getPropertiesAsAttribute()));
+  for (StringRef name : words(first))
     if (name.consume_front("?"))
       writer.writeOptionalAttribute(others.erase(name));
     else

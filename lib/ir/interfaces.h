@@ -70,6 +70,7 @@ typedef struct {
   // the op's kernels lack.
   Rewrite *decompose;
   // Replaces the op by local statistics and a finish, for when a statistic factor is sharded.
+  // It also runs before an op gets halos. New ops without shardings follow their operands.
   Rewrite *split;
   // Changes the attributes so that the op reads a dimension of an operand through this window, with
   // `high` places of padding after it. Only the padding and the input dilation ever change, unless

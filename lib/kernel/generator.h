@@ -43,6 +43,7 @@ struct Generator {
   ElementRule *element;
   void (*root)(Body *body, Op op);
   bool (*accepts)(Op op); // NULL accepts every form of the op
+  bool rereads;           // a root that reads each element of its operands several times
 };
 
 #define GENERATOR(...) .generator = (&(const Generator){__VA_ARGS__}) // in an op's row

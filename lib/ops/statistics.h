@@ -6,6 +6,11 @@
 
 enum { MOMENT_COUNT, MOMENT_MEAN, MOMENT_SQUARES, MOMENTS }; // the record of spmd.moments
 
+// The dimensions that an spmd.moments reduces, as bits.
+static inline unsigned moment_dims(Op op, int rank) {
+  return attr_flag(op, "dims") ? attr_dim_mask(op, rank) : 1U << (rank - 1);
+}
+
 // The statistics of `shape` along `dim`: that dimension is dropped, and a record appended.
 Shape stats_shape(Shape shape, int dim, DType type, Size record);
 // The rule of an op that computes them from its only operand.

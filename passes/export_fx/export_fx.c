@@ -199,7 +199,7 @@ bool export_fx(Program *program, const Options *options) {
   if (!simplify_program(program))
     return false;
   choose_kernels(program);
-  form_max_pools(program);
+  form_pools(program);
   form_convolutions(program);
   g_autoptr(GString) out = g_string_new("{\"mesh\": [");
   for (int i = 0; i < program->mesh.count; i++)

@@ -7,7 +7,7 @@
 // Decomposes the fused ops that PyTorch lacks, and puts its fused kernels in place of the formulas
 // that they compute. See kernel_op.h.
 void choose_kernels(Program *program);
-void form_max_pools(Program *program);
+void form_pools(Program *program);
 void form_convolutions(Program *program);
 
 // Two blocks within the function, which use its arguments. The forward block yields its results and

@@ -127,9 +127,7 @@ static Value composed(Builder *b, Op op) {
 }
 
 bool spell_elementwise(Builder *b, Op op, Value *results) {
-  results[0] = build_pooling(b, op);
-  if (!results[0].ptr)
-    results[0] = composed(b, op);
+  results[0] = composed(b, op);
   if (results[0].ptr)
     return true;
   if (!names[op_kind(op)])

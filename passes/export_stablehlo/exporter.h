@@ -14,7 +14,7 @@ typedef struct {
 } Spelling;
 
 extern const Spelling collective_spellings[], control_spellings[], embedding_spellings[],
-    indexing_spellings[], reduction_spellings[], tensor_spellings[];
+    indexing_spellings[], pooling_spellings[], reduction_spellings[], tensor_spellings[];
 Rewrite spell_elementwise;
 Rewrite spell_einsum;
 
@@ -57,11 +57,6 @@ Attr precision_config(Builder *b, Op contraction);
 
 // Spells an einsum over gathered windows as the convolution that it came from; else NO_VALUE.
 Value build_convolution(Builder *b, Op einsum);
-
-// pooling.c
-
-// Spells an elementwise op that ends the reduction of sliding windows as that; else NO_VALUE.
-Value build_pooling(Builder *b, Op op);
 
 // reduction.c
 

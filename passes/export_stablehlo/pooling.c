@@ -1,105 +1,102 @@
-// Finds the reduce_window in a sum or an extreme of shifted slices, which is how pooling is
-// imported.
-//
-//   %pairs = max (slice %x at 0), (slice %x at 1)                    windows of 2
-//   %y     = max (slice %pairs at 0 step 2), (slice %x at 2 step 2)  windows of 3, with stride 2
+// Pooling becomes reduce_window, and the gradient of an extreme select_and_scatter.
+#include "lib/ops/pooling.h"
+#include "lib/ops/localization.h"
 #include "passes/export_stablehlo/exporter.h"
 
-// Smaller windows are as cheap as slices. Larger ones are cheaper so, since slices share their
-// work.
-enum { LEAST_WINDOW = 3, MOST_VISITS = 4096 };
-
-// Element i combines source[start + i * stride + j * dilation] for j below `size`, by dimension.
-typedef struct {
-  Value source;
-  struct {
-    int64_t start, stride, size, dilation;
-  } dims[MAX_RANK];
-} Stencil;
-
-// Extends `first` by `second`, if their windows follow one another along one dimension.
-static bool join_stencils(Stencil *first, const Stencil *second, const Shape *shape) {
-  int along = -1;
-  for (int d = 0; d < shape->rank; d++) {
-    bool is_same = first->dims[d].start == second->dims[d].start &&
-                   first->dims[d].size == second->dims[d].size &&
-                   first->dims[d].dilation == second->dims[d].dilation;
-    if ((shape->dims[d] > 1 && first->dims[d].stride != second->dims[d].stride) ||
-        (!is_same && along >= 0))
-      return false;
-    along = is_same ? along : d;
+static bool spell_pool(Builder *b, Op op, Value *results) {
+  Pooling p = pooling_of(b->program, op);
+  const char *kind = attr_string(op, "kind");
+  DType type = g_str_equal(kind, "sum") ? dtype_computed(p.image.type) : p.image.type;
+  Value x = build_cast(b, operand(op, 0), type);
+  int64_t padding[MAX_RANK][2] = {0};
+  bool crops = false;
+  for (int dim = 0; dim < p.image.rank; dim++) {
+    int64_t overhang = pool_overhang(&p, dim);
+    padding[dim][0] = p.along[dim].low;
+    padding[dim][1] = MAX(overhang, 0);
+    crops |= p.along[dim].low < 0 || overhang <= -p.along[dim].stride;
   }
-  if (along < 0 || !same_value(first->source, second->source))
-    return false;
-  int64_t size = first->dims[along].size,
-          gap = second->dims[along].start - first->dims[along].start;
-  int64_t dilation = gap / size;
-  if (gap <= 0 || gap % size || (size > 1 && first->dims[along].dilation != dilation) ||
-      (second->dims[along].size > 1 && second->dims[along].dilation != dilation))
-    return false;
-  first->dims[along].size += second->dims[along].size;
-  first->dims[along].dilation = dilation;
+  if (crops) {
+    x = build_fitted_image(b, x, build_identity(b, combiner_parse(kind), type), &p);
+    memset(padding, 0, sizeof padding);
+  }
+  Value pooled = build_reduction(
+      b, "stablehlo.reduce_window", kind, x, shape_retyped(p.pooled, type),
+      ATTRS({"window_dimensions", attr(op, "window")}, {"window_strides", attr(op, "strides")},
+            {"window_dilations", attr(op, "dilation")},
+            table_attr(b, "padding", *padding, p.image.rank, 2)));
+  results[0] = build_cast(b, pooled, p.pooled.type);
   return true;
 }
 
-static Stencil stencil_of(Program *program, Value value, OpKind combiner, int *visits) {
-  Op op = defining_op(value);
-  Shape shape = shape_of(program, value);
-  bool may_visit = ++*visits < MOST_VISITS;
-  if (may_visit && op_kind(op) == OP_SLICE) {
-    Stencil s = stencil_of(program, operand(op, 0), combiner, visits);
-    Shape from = shape_of(program, operand(op, 0));
-    Ints start = attr_ints(op, "start"), step = attr_ints(op, "step");
-    for (int d = 0; d < shape.rank; d++) {
-      s.dims[d].start += (start.at[d] + (start.at[d] < 0 ? from.dims[d] : 0)) * s.dims[d].stride;
-      s.dims[d].stride *= step.count ? step.at[d] : 1;
-    }
-    return s;
-  }
-  if (may_visit && op_kind(op) == combiner && same_type(operand(op, 0), operand(op, 1)) &&
-      op_kind(defining_op(operand(op, 1))) == OP_SLICE) {
-    Stencil first = stencil_of(program, operand(op, 0), combiner, visits);
-    Stencil second = stencil_of(program, operand(op, 1), combiner, visits);
-    if (join_stencils(&first, &second, &shape))
-      return first;
-  }
-  Stencil s = {value};
-  for (int d = 0; d < shape.rank; d++)
-    s.dims[d].stride = s.dims[d].size = s.dims[d].dilation = 1;
-  return s;
+static bool spell_pool_argmax(Builder *b, Op op, Value *results) {
+  results[0] = build_by_offsets(b, op);
+  return true;
 }
 
-Value build_pooling(Builder *b, Op op) {
-  static const char *const kinds[OP_KIND_COUNT] = {
-      [OP_ADD] = "sum", [OP_MAX] = "max", [OP_MIN] = "min"};
-  const char *kind = kinds[op_kind(op)];
-  if (!kind)
-    return NO_VALUE;
-  Stencil s = stencil_of(b->program, result(op, 0), op_kind(op), &(int){0});
-  Shape shape = result_shape(b, op, 0), read = shape_of(b->program, s.source);
-  Ints start = {0}, ones = {0}, sizes = {0}, strides = {0}, dilations = {0};
-  int64_t window = 1;
-  bool crops = false;
-  for (int d = 0; d < shape.rank; d++) {
-    int64_t span =
-        (shape.dims[d] - 1) * s.dims[d].stride + (s.dims[d].size - 1) * s.dims[d].dilation + 1;
-    // What lies after the last window may stay, unless another window would fit.
-    Size kept = MIN(read.dims[d] - s.dims[d].start, span + s.dims[d].stride - 1);
-    crops |= kept < read.dims[d];
-    read.dims[d] = kept;
-    window *= s.dims[d].size;
-    append_int(&start, s.dims[d].start);
-    append_int(&ones, 1);
-    append_int(&sizes, s.dims[d].size);
-    append_int(&strides, s.dims[d].stride);
-    append_int(&dilations, s.dims[d].dilation);
+// Sums over the values with a stride's gaps between them, as JAX writes this gradient.
+static Value build_spread_sums(Builder *b, Op op, const Pooling *p) {
+  Value x = build_cast(b, operand(op, 0), dtype_computed(p->pooled.type));
+  Shape spread = shape_of(b->program, x), shape = shape_retyped(p->image, spread.type);
+  int64_t low[MAX_RANK] = {0}, gaps[MAX_RANK] = {0};
+  for (int dim = 0; dim < shape.rank; dim++) {
+    low[dim] = pool_span(p->along[dim]) - 1 - p->along[dim].low;
+    gaps[dim] = p->along[dim].stride - 1;
+    spread.dims[dim] = shape.dims[dim] + pool_span(p->along[dim]) - 1;
   }
-  if (window < LEAST_WINDOW)
-    return NO_VALUE;
-  // XLA itself turns a pad of the source into the windows' padding.
-  return build_reduction(
-      b, "stablehlo.reduce_window", kind,
-      crops ? build_window(b, s.source, start.at, ones.at, read) : s.source, shape,
-      ATTRS(list_attr(b, "window_dimensions", &sizes), list_attr(b, "window_strides", &strides),
-            list_attr(b, "window_dilations", &dilations)));
+  x = build_placed(b, x, build_scalar(b, spread.type, 0), low, gaps, spread);
+  x = build_reduction(
+      b, "stablehlo.reduce_window", "sum", x, shape,
+      ATTRS({"window_dimensions", attr(op, "window")}, {"window_dilations", attr(op, "dilation")}));
+  return build_cast(b, x, p->image.type);
 }
+
+static bool selects_by_comparison(Program *program, Op argmax, const Pooling *p) {
+  if (op_kind(argmax) != OP_POOL_ARGMAX || !attr_flag(argmax, "by_comparison"))
+    return false;
+  Pooling own = pooling_of(program, argmax);
+  for (int dim = 0; dim < p->image.rank; dim++)
+    if (p->along[dim].dilation != 1)
+      return false;
+  return same_pooling(&own, p) && own.image.type == p->image.type;
+}
+
+// The op's own padding would not take part in the comparisons, so the image is padded first.
+static Value build_select_and_scatter(Builder *b, Op op, Op argmax, const Pooling *p) {
+  bool smallest = attr_flag(argmax, "smallest");
+  DType type = dtype_computed(p->image.type);
+  Value x = build_fitted_image(b, build_cast(b, operand(argmax, 0), type),
+                               build_identity(b, smallest ? COMBINE_MIN : COMBINE_MAX, type), p);
+  Value zero = build_scalar(b, type, 0);
+  Op hlo = build_named(
+      b, "stablehlo.select_and_scatter", VALUES(x, build_cast(b, operand(op, 0), type), zero),
+      COUNTED(MlirType, type_of(x)),
+      ATTRS({"window_dimensions", attr(op, "window")}, {"window_strides", attr(op, "strides")}), 2);
+  for (int region = 0; region < 2; region++) {
+    Builder inner = *b;
+    MlirBlock block = enter_region(&inner, hlo, region);
+    Value left = mlirBlockAddArgument(block, type_of(zero), b->location);
+    Value right = mlirBlockAddArgument(block, type_of(zero), b->location);
+    build_return(&inner,
+                 VALUES(region ? build_binary(&inner, OP_ADD, left, right)
+                               : build_compare(&inner, smallest ? "le" : "ge", left, right)));
+  }
+  return build_cast(b, build_unfitted_image(b, result(hlo, 0), p), p->image.type);
+}
+
+static bool spell_unpool(Builder *b, Op op, Value *results) {
+  Pooling p = pooling_of(b->program, op);
+  Op argmax = operand_count(op) > 1 ? defining_op(operand(op, 1)) : NO_OP;
+  results[0] = operand_count(op) == 1 ? build_spread_sums(b, op, &p)
+               : selects_by_comparison(b->program, argmax, &p)
+                   ? build_select_and_scatter(b, op, argmax, &p)
+                   : build_by_offsets(b, op);
+  return true;
+}
+
+const Spelling pooling_spellings[] = {
+    {OP_POOL, spell_pool},
+    {OP_POOL_ARGMAX, spell_pool_argmax},
+    {OP_UNPOOL, spell_unpool},
+    {0},
+};

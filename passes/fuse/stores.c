@@ -80,6 +80,8 @@ static void survey_uses(const FusionGraph *graph, const Vertex *vertex, Value va
     }
     uses->are_several |= uses->user && uses->user != user;
     uses->user = user;
+    uses->repeat |= user->generator->rereads;
+    uses->repeat_apart |= user->generator->rereads;
     uses->are_nested |= !same_block(user->op, vertex->op);
     uses->are_far |= user->calls_before - vertex->calls_before > NEAR_CALLS;
     int64_t own = most_elements(program, value),

@@ -128,6 +128,19 @@ bool body_is_argmax(Op op, bool *smallest) {
   return false;
 }
 
+bool body_selects_extreme(Op op, bool *smallest) {
+  ArgumentNames select = {op_block(op, 0), {0, 1, -1, -1}};
+  ArgumentNames scatter = {op_block(op, 1), {0, 1, -1, -1}};
+  Op choice = body_return(select.block), sum = body_return(scatter.block);
+  if (operand_count(choice) != 1 || operand_count(sum) != 1 ||
+      g_strcmp0(combiner_of(scatter, operand(sum, 0), dtype_of(result(op, 0))), "sum") != 0)
+    return false;
+  Value test = operand(choice, 0);
+  *smallest = reads_as(&select, test, "LE(a,b)");
+  return (*smallest || reads_as(&select, test, "GE(a,b)")) &&
+         strcmp(enum_word(defining_op(test), "compare_type"), "TOTALORDER") != 0;
+}
+
 // Whether `test` compares two elements of one sort input. If so, fills in `key`.
 static bool read_key(MlirBlock body, int inputs, Op test, SortKey *key) {
   if (!is_op(test, "stablehlo.compare") || operand_count(test) != 2)

@@ -184,6 +184,8 @@ Op body_return(MlirBlock body); // mlirBlockGetTerminator does not find an unreg
 const char *body_combiner(Op op, int index);
 const char *scan_body_combiner(Op op); // the same for a chlo.scan of one tensor
 bool body_is_argmax(Op op, bool *smallest);
+// Whether a select_and_scatter selects by >= or <=, and adds.
+bool body_selects_extreme(Op op, bool *smallest);
 
 typedef struct {
   int input;

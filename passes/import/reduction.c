@@ -1,4 +1,5 @@
 // Reductions and windows. A body that is no known combiner is applied to slices of the inputs.
+#include "lib/ops/pooling.h"
 #include "passes/import/importer.h"
 
 #include <math.h>
@@ -232,6 +233,32 @@ static int64_t window_count(int64_t length, int64_t size, int64_t dilation, int6
   return (length - 1 - (size - 1) * dilation) / stride + 1;
 }
 
+static bool read_window(Op op, int rank, Window *w) {
+  return read_per_dim(op, "window_dimensions", rank, 1, false, &w->size) &&
+         read_per_dim(op, "window_strides", rank, 1, true, &w->stride) &&
+         read_per_dim(op, "window_dilations", rank, 1, true, &w->dilation) &&
+         read_per_dim(op, "base_dilations", rank, 1, true, &w->input_dilation) &&
+         read_padding(op, rank, &w->low, &w->high);
+}
+
+// All the windows that fit into an image, which has been padded already.
+static Pooling windows_within(Shape image, const Window *w) {
+  Pooling p = {image, image};
+  for (int d = 0; d < image.rank; d++) {
+    p.along[d] = (PoolWindow){w->size.at[d], w->stride.at[d], 0, w->dilation.at[d]};
+    p.pooled.dims[d] =
+        window_count(image.dims[d], w->size.at[d], w->dilation.at[d], w->stride.at[d]);
+  }
+  return p;
+}
+
+static bool all_bodies_pool(const Source *s) {
+  for (int i = 0; i < result_count(s->op); i++)
+    if (g_strcmp0(body_combiner(s->op, i), "product") == 0)
+      return false;
+  return all_bodies_known(s);
+}
+
 static bool convert_reduce_window(Importer *im, Source *s) {
   if (!body_lifts(im, s->op))
     return convert_to_custom(im, s);
@@ -239,11 +266,7 @@ static bool convert_reduce_window(Importer *im, Source *s) {
     return false;
   int rank = rank_of(s->inputs[0]), count = result_count(s->op);
   Window w;
-  if (!read_per_dim(s->op, "window_dimensions", rank, 1, false, &w.size) ||
-      !read_per_dim(s->op, "window_strides", rank, 1, true, &w.stride) ||
-      !read_per_dim(s->op, "window_dilations", rank, 1, true, &w.dilation) ||
-      !read_per_dim(s->op, "base_dilations", rank, 1, true, &w.input_dilation) ||
-      !read_padding(s->op, rank, &w.low, &w.high))
+  if (!read_window(s->op, rank, &w))
     return false;
   if (build_scan(im, s, &w))
     return true;
@@ -256,14 +279,50 @@ static bool convert_reduce_window(Importer *im, Source *s) {
     if (!s->results[i].ptr)
       return false;
   }
-  Shape shape = source_shape(im, s->results[0]);
+  Pooling p = windows_within(source_shape(im, s->results[0]), &w);
+  if (all_bodies_pool(s) && shape_elements(&p.pooled)) {
+    for (int i = 0; i < count; i++) {
+      const Reducer *reducer = reducer_named(body_combiner(s->op, i));
+      Value pooled = build_pool(im->b, reducer->kind, s->results[i], &p);
+      s->results[i] = with_initial(im->b, reducer, pooled, initial[i]);
+    }
+    return true;
+  }
   for (int d = rank - 1; d >= 0; d--) {
-    int64_t places = window_count(shape.dims[d], w.size.at[d], w.dilation.at[d], w.stride.at[d]);
+    int64_t places = p.pooled.dims[d];
     if (!reduce_along(im, s, s->results, d, places ? w.size.at[d] : 1, w.dilation.at[d],
                       w.stride.at[d], places))
       return false;
   }
   return combine(im, s, initial, s->results, s->results);
+}
+
+static bool convert_select_and_scatter(Importer *im, Source *s) {
+  bool smallest;
+  if (!body_selects_extreme(s->op, &smallest))
+    return convert_to_custom(im, s);
+  Builder *b = im->b;
+  Value x = s->inputs[0], initial = s->inputs[2];
+  Shape image = source_shape(im, x), padded = image;
+  Window w;
+  if (!read_window(s->op, image.rank, &w))
+    return false;
+  for (int d = 0; d < image.rank; d++)
+    padded.dims[d] = CLAMP(image.dims[d] + w.low.at[d] + w.high.at[d], 0, MAX_ELEMENTS);
+  Pooling p = windows_within(padded, &w);
+  p.image = image;
+  for (int d = 0; d < image.rank; d++) {
+    if (w.low.at[d] < 0 || w.high.at[d] < 0)
+      return convert_to_custom(im, s);
+    p.along[d].low = w.low.at[d];
+  }
+  if (!check_shape(im, s->op, "a source", source_shape(im, s->inputs[1]), p.pooled) ||
+      !check_shape(im, s->op, "an initial value", source_shape(im, initial), (Shape){image.type}))
+    return false;
+  Value offsets = skip_padding(b, build_pool_argmax(b, x, &p, smallest, true), &p);
+  s->results[0] =
+      with_initial(b, reducer_named("sum"), build_unpool(b, s->inputs[1], offsets, &p), initial);
+  return true;
 }
 
 // JAX's cumsum for a GPU. The body returns its result twice: as the element, and as the carry.
@@ -294,6 +353,7 @@ static bool convert_chlo_scan(Importer *im, Source *s) {
 const Converter reduction_converters[] = {
     {"stablehlo.reduce", convert_reduce, ANY, ANY, 1, PROMOTES},
     {"stablehlo.reduce_window", convert_reduce_window, ANY, ANY, 1, PROMOTES},
+    {"stablehlo.select_and_scatter", convert_select_and_scatter, 3, 1, 2},
     {"chlo.scan", convert_chlo_scan, ANY, ANY, 1},
     {NULL},
 };

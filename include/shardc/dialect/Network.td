@@ -68,9 +68,23 @@ def Spmd_LayerNormOp : Spmd_Op<"layer_norm",
   let description = "With `rms` the mean is not subtracted. Gain and bias have the input's type.";
 }
 
-def Spmd_MomentsOp : Spmd_Op<"moments", (ins Tensor:$input), "$input"> {
-  let summary = "Replaces the last dimension by (count, mean, sum of squared deviations)";
-  let description = "An empty shard gives zeros. Combiner: `moments`.";
+def Spmd_NormalizeOp : Spmd_Op<"normalize",
+    (ins Tensor:$input, Variadic<Tensor>:$affine, DenseI64ArrayAttr:$dims, RealAttr:$epsilon),
+    "$input (`,` $affine^)? `dims` $dims `epsilon` custom<Real>($epsilon)"> {
+  let summary = "Batch, instance and group norm: normalises over `dims`, with a gain and a bias";
+  let description = [{
+    The optional gain and bias have one shape, which broadcasts to the input's, and any float type.
+    The mean and the biased variance are f32, and keep `dims` with size 1.
+  }];
+  let results = (outs Tensor:$output, Tensor:$mean, Tensor:$variance);
+}
+
+def Spmd_MomentsOp : Spmd_GrownOp<"moments",
+    (ins Tensor:$input, OptionalAttr<DenseI64ArrayAttr>:$dims), "$input (`dims` $dims^)?", ""> {
+  let summary = "Drops `dims` and appends (count, mean, sum of squared deviations)";
+  let description = [{
+    `dims` is the last dimension by default. An empty shard gives zeros. Combiner: `moments`.
+  }];
 }
 
 def Spmd_EmbeddingOp : Spmd_Op<"embedding",

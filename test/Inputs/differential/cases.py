@@ -76,7 +76,8 @@ class Case(Program):
         op = Op(name, list(operands), [Value(type, shape or ())], attrs)
         samples = [widened(np.zeros(x.shape, TYPES[x.type]), x.type) for x in operands]
         first, *rest = Interpreter(self.sizes).evaluate(op, samples)
-        types = [wide(type)] if name in ("attention", "cross_entropy") else [type] * len(rest)
+        has_statistics = name in ("attention", "cross_entropy", "normalize")
+        types = [wide(type) if has_statistics else type] * len(rest)
         op.results = [Value(type, first.shape)]
         op.results += [Value(t, array.shape) for t, array in zip(types, rest, strict=True)]
         op.shardings = [sharded] if isinstance(sharded, str) else sharded

@@ -68,6 +68,8 @@ def margin(op, arrays):
         return np.diff(np.sort(arrays[0], dim), axis=dim).min(initial=np.inf) / 2
     if op.name == "searchsorted":
         return np.abs(np.subtract(*reference.rows_beside_values(*arrays))).min(initial=np.inf)
+    if op.name == "pool_argmax":
+        return np.diff(np.sort(arrays[0], None)).min(initial=np.inf) / 2
     # A remainder shrinks with its divisor, and then turns into NaN at zero.
     if op.name == "rem" or (op.name == "cast" and op.results[0].type == "i1"):
         return np.abs(arrays[-1]).min(initial=np.inf)

@@ -34,6 +34,7 @@ LOW_VALUES = {
     "kernel_reads": [2, 4],
     "few_elements": [0, 32],
     # Kernels and memory
+    "unrolled_window": [0, 4],
     "tiled_items": [0],
     "interior_row": [0],
     "interior_elements": [0],

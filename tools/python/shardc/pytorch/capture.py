@@ -16,7 +16,7 @@ from torch.utils import _pytree
 from ..entry import Entry
 from ..errors import Error
 from ..huggingface import conventions
-from . import attributes, autocast, autograd, checkpointing, ctc, effects, graph
+from . import attributes, autocast, autograd, checkpointing, ctc, effects, graph, statistics
 from .attributes import Slot
 from .autocast import Casts
 from .effects import Effects
@@ -104,6 +104,7 @@ def _in_mode(module: torch.nn.Module, training: bool | None) -> Iterator[None]:
 def _calling(module: torch.nn.Module, entry: Entry) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(ctc.traceable())
+        stack.enter_context(statistics.made_visible())
         if entry.method != "forward":
             stack.enter_context(_as_forward(module, getattr(module, entry.method)))
         if entry.is_differentiated:

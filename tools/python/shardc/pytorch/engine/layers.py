@@ -1,4 +1,4 @@
-"""Norms, convolutions and pooling, on PyTorch's kernels. A row's statistics are always float32."""
+"""Norms and convolutions, on PyTorch's kernels. A row's statistics are always float32."""
 
 from collections.abc import Sequence
 from typing import Any, cast
@@ -12,7 +12,6 @@ __all__ = [
     "convolution_kernel_gradient",
     "layer_norm",
     "layer_norm_backward",
-    "max_pool_gradient",
     "rms_norm",
     "rms_norm_backward",
 ]
@@ -131,12 +130,3 @@ def convolution_input_gradient(
     x = _padded(dy.new_empty(shape), edges)
     dx = aten.convolution_backward.default(dy, x, kernel, None, *options)[0]
     return _padded(dx, [-edge for edge in edges])
-
-
-def max_pool_gradient(
-    dy: Tensor, indices: Tensor, *, size: Sequence[int], **windows: Any
-) -> Tensor:
-    """The kernel reads only the shape of the image, so that need not be saved."""
-    image = dy.new_empty((*dy.shape[:2], *size))
-    backward = aten.max_pool2d_with_indices_backward.default
-    return cast(Tensor, backward(dy, image, indices=indices, **windows))

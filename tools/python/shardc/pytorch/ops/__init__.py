@@ -9,6 +9,7 @@ from . import (  # noqa: F401 (importing a module registers its translations)
     network,
     norms,
     ordering,
+    pooling,
     reduction,
     resampling,
     sampling,

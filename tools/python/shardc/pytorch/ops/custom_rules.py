@@ -21,15 +21,7 @@ ON_MATRICES = {
     "cholesky_inverse": (2,),
 }
 # Ops that treat each index of their tensors' first dimension apart.
-ON_SAMPLES = (
-    "grid_sampler",
-    "max_pool",
-    "avg_pool",
-    "adaptive_",
-    "_adaptive_",
-    "upsample_",
-    "_upsample_",
-)
+ON_SAMPLES = ("grid_sampler", "upsample_", "_upsample_")
 # Ops along the dimensions in their second argument.
 ALONG_DIMENSIONS = {"_fft_r2c", "_fft_c2c", "_fft_c2r", "cummax", "cummin", "logcumsumexp"}
 # Ops that look for each element of one tensor in the rows of another.

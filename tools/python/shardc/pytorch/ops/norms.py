@@ -8,6 +8,7 @@ import torch
 
 from ...spmd.builder import Builder
 from ...spmd.graph import Value
+from ...spmd.types import Shape, Type, wide_float
 from ..sizes import Unsupported
 from .call import Call, fixed, translates
 
@@ -38,6 +39,24 @@ def layer_norm(
     return _normalize(call, x, len(shape), gain, bias, eps, rms=False)
 
 
+def _normalize_over(
+    b: Builder,
+    x: Value,
+    dims: Sequence[int],
+    affine: tuple[Value | None, Value | None],
+    affine_shape: Shape,
+    eps: float,
+) -> list[Value]:
+    """Also returns the mean and the variance."""
+    gain, bias = affine
+    if bias and not gain:
+        gain = b.full(1, bias.type)
+    vectors = [b.reshape(v, affine_shape) for v in (gain, bias) if v]
+    kept = Type(wide_float(x.dtype), tuple(1 if d in dims else n for d, n in enumerate(x.shape)))
+    types = [x.type, kept, kept]
+    return b.results("normalize", [x, *vectors], types, dims=list(dims), epsilon=float(eps))
+
+
 @translates("group_norm")
 def group_norm(
     call: Call,
@@ -48,13 +67,26 @@ def group_norm(
     eps: float = 1e-5,
     _cudnn: bool = True,
 ) -> Value:
+    """A group's statistics follow from those of its channels.
+
+    So the image is never reshaped, and keeps its sharding and its order in memory.
+    """
     b, groups = call.b, fixed(groups, "a number of groups")
-    channels = fixed(x.shape[1], "a number of channels")
-    width = call.sizes.size(channels // groups * math.prod(call.example(0).shape[2:]))
-    rows = b.reshape(b.widen(x), (x.shape[0], groups, width))
-    x = b.reshape(b.op("layer_norm", [rows], rows.type, epsilon=float(eps)), x.shape)
-    x = x * _per_channel(b, gain, x) if gain else x
-    return x + _per_channel(b, bias, x) if bias else x
+    _, means, variances = _normalize_over(b, x, range(2, x.rank), (None, None), (), eps)
+    grouped = (x.shape[0], groups, fixed(x.shape[1], "a number of channels") // groups)
+
+    def group_mean(y: Value) -> Value:
+        mean = b.reduce("mean", b.reshape(y, grouped), [2], keep=True)
+        return b.reshape(b.broadcast(mean, grouped), y.shape)
+
+    mean = group_mean(means)
+    scale = b.apply("rsqrt", group_mean(variances + (means - mean) * (means - mean)) + eps)
+    scale = scale * b.cast(_per_channel(b, gain, x), scale.dtype) if gain else scale
+    # The result is the same for any centre. With this one, the gradient takes two sums per channel.
+    centre = b.op("stop_gradient", [means], means.type)
+    shift = (centre - mean) * scale
+    shift = shift + b.cast(_per_channel(b, bias, x), shift.dtype) if bias else shift
+    return (b.widen(x) - centre) * scale + shift
 
 
 @translates("instance_norm")
@@ -65,12 +97,16 @@ def instance_norm(
     if not uses_own_statistics:
         return batch_norm(call, x, gain, bias, mean, variance, False, momentum, eps, cudnn)
     if mean or variance:
-        raise Unsupported("running statistics that it updates: call eval() on the layer")
-    return group_norm(call, x, fixed(x.shape[1], "a number of channels"), gain, bias, eps)
+        raise Unsupported("running statistics that it updates: call torch.instance_norm")
+    return _normalize_over(call.b, x, range(2, x.rank), (gain, bias), _channel_shape(x), eps)[0]
+
+
+def _channel_shape(x: Value) -> Shape:
+    return (x.shape[1], *[1] * (x.rank - 2))
 
 
 def _per_channel(b: Builder, vector: Value, x: Value) -> Value:
-    return b.reshape(b.widen(vector), (x.shape[1], *[1] * (x.rank - 2)))
+    return b.reshape(b.widen(vector), _channel_shape(x))
 
 
 @translates("rms_norm")
@@ -98,8 +134,10 @@ def batch_norm(
     eps: float,
     _cudnn: bool,
 ) -> Value:
+    if training and (mean or variance):
+        raise Unsupported("running statistics that it updates unseen")
     if training:
-        raise Unsupported("the batch's own statistics: call eval() on the layer")
+        return batch_norm_in_training(call, x, gain, bias, None, None, True, 0, eps)[0]
     b = call.b
     scale = b.apply("rsqrt", _per_channel(b, variance, x) + eps)
     scale = scale * _per_channel(b, gain, x) if gain else scale
@@ -111,18 +149,14 @@ def batch_norm(
 def batch_norm_in_training(call: Call, x: Value, *rest: Any) -> list[Value]:
     """Also returns the batch's mean and inverse deviation, and the new running statistics."""
     gain, bias, running_mean, running_variance, training, momentum, eps = rest
-    if not call.is_hosted or not training:
-        raise Unsupported("batch norm in training: call eval() on the layer")
+    if not training:
+        raise Unsupported("running statistics that it only reads")
     b, dims = call.b, [0, *range(2, x.rank)]
-    count = math.prod(fixed(x.shape[dim], "a batch") for dim in dims)
-    mean = b.reduce("sum", b.widen(x), dims) / count
-    centred = b.widen(x) - _per_channel(b, mean, x)
-    squares = b.reduce("sum", centred * centred, dims)
-    inverse = b.apply("rsqrt", squares / count + eps)
-    result = centred * _per_channel(b, inverse * b.cast(gain, mean.dtype) if gain else inverse, x)
-    result = result + b.cast(_per_channel(b, bias, x), mean.dtype) if bias else result
-    statistics = [mean, inverse]
-    for old, new in ((running_mean, mean), (running_variance, squares / (count - 1))):
+    result, mean, variance = _normalize_over(b, x, dims, (gain, bias), _channel_shape(x), eps)
+    mean, variance = (b.reshape(y, x.shape[1:2]) for y in (mean, variance))
+    count = call.tensor(math.prod(call.example(0).shape[dim] for dim in dims), mean.dtype)
+    statistics = [mean, b.apply("rsqrt", variance + eps)]
+    for old, new in ((running_mean, mean), (running_variance, variance * count / (count - 1))):
         if old:
             statistics.append(b.cast(old, new.dtype) * (1 - momentum) + new * momentum)
     return [result, *(b.op("stop_gradient", [y], y.type) for y in statistics)]
@@ -132,8 +166,6 @@ def batch_norm_in_training(call: Call, x: Value, *rest: Any) -> list[Value]:
 def batch_norm_without_running_statistics(
     call: Call, x: Value, gain: Value | None, bias: Value | None, *rest: Any
 ) -> list[Value]:
-    if not call.is_hosted:
-        raise Unsupported("batch norm with the batch's own statistics")
     return batch_norm_in_training(call, x, gain, bias, None, None, *rest)
 
 

@@ -2,6 +2,7 @@
 // rank's share. The ops stay as they are: one program serves all ranks.
 #include "lib/ir/regions.h"
 #include "lib/sharding/halos.h"
+#include "lib/sharding/manual.h"
 #include "lib/sharding/values.h"
 #include "passes/passes.h"
 
@@ -39,6 +40,8 @@ static bool check_compatible(Program *program, Op op) {
   bool needs_collective = op_has(op, TRAIT_REQUEST) ||
                           (rule && (statistic_axes(&program->mesh, rule, &assignment).count ||
                                     needs_halos(rule, &assignment)));
+  if (is_manual_op(op))
+    return op_error(op, "still needs --spmd-lower-manual");
   return !needs_collective || op_error(op, "still needs --spmd-insert-collectives");
 }
 

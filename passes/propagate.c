@@ -2,12 +2,15 @@
 // program costs least. See docs/planner.md for how.
 #include "lib/planner/planner.h"
 #include "lib/transforms/expand.h"
+#include "lib/transforms/inline.h"
 #include "lib/transforms/join_slices.h"
 #include "passes/passes.h"
 
 bool propagate_at_price(Program *program, const Options *options, MemoryPrice price) {
   CostModel model = {program, options, price.keep_budget, price.seconds_per_byte};
   if (!machine_init_for_planning(&model.machine, program, options))
+    return false;
+  if (!inline_manual_regions(program))
     return false;
   expand_ops(program);
   join_slices(program);

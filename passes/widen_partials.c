@@ -185,7 +185,7 @@ static void widen_block(const Widener *w, MlirBlock block) {
       widen_operand(w, op, 0);
       widen_operand(w, op, 1);
       widen_result(w, op, 0);
-    } else if (kind != OP_CUSTOM) { // whose types are not ours to change
+    } else if (kind != OP_CUSTOM && kind != OP_VIEW) { // whose types are not ours to change
       widen_op(w, op);
     }
   }

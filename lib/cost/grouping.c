@@ -8,6 +8,9 @@
 #include "lib/sharding/values.h"
 
 unsigned collective_axes(Program *program, Op op) {
+  if (op_kind(op) == OP_COLLECTIVE_PERMUTE)
+    return mesh_axes_of(&program->mesh,
+                        &value_layout(program, operand(op, 0))->dims[0]->parts[0].axes);
   unsigned axes = 0;
   for (int i = 0; i < operand_count(op); i++) {
     Exchange exchange = op_exchange(program, op, i);

@@ -128,7 +128,8 @@ void shardc::SpmdDialect::initialize() {
 MLIR_DEFINE_CAPI_DIALECT_REGISTRATION(Spmd, spmd, shardc::SpmdDialect)
 
 MlirModule module_parse(MlirContext context, MlirStringRef text, MlirStringRef name) {
-  return wrap(parseSourceString<ModuleOp>(unwrap(text), unwrap(context), unwrap(name)).release());
+  ParserConfig config(unwrap(context), /*verifyAfterParse=*/false);
+  return wrap(parseSourceString<ModuleOp>(unwrap(text), config, unwrap(name)).release());
 }
 
 void register_llvm_translation(MlirContext context) {

@@ -9,7 +9,7 @@ extern "C" {
 
 MLIR_DECLARE_CAPI_DIALECT_REGISTRATION(Spmd, spmd);
 
-// mlirModuleCreateParse, with a file name for the locations.
+// mlirModuleCreateParse, with a file name for the locations. The caller verifies the module.
 MlirModule module_parse(MlirContext context, MlirStringRef text, MlirStringRef name);
 
 // The C API only has one for all dialects, which would link them all.

@@ -2,6 +2,7 @@
 
 #include "lib/sharding/host.h"
 #include "lib/sharding/layouts.h"
+#include "lib/sharding/manual.h"
 
 // Effort: an axis is tried at every position among up to this many others on a dimension.
 #define FREELY_ORDERED threshold("freely_ordered_axes", 2)
@@ -50,6 +51,10 @@ static void add_choice(Listing *l, const Strategy *strategy) {
   if (l->count == MAX_CHOICES || (l->count > 0 && !suits_host(program, l->signature, strategy)) ||
       !strategy_assignment(program, l->signature->rule, strategy, active, &assignment) ||
       !assignment_layouts(program, l->signature->rule, &assignment, row))
+    return;
+  const Layout **global = &row[l->signature->global_tensor];
+  if (l->signature->shards && !(*global = global_layout(program, row[!l->signature->global_tensor],
+                                                        l->signature->shards, active)))
     return;
   if (l->signature->annotation && row[0]->pending.count)
     row[0] = layout_with_pending(program, row[0], l->signature->annotation->layout->combiner,
@@ -199,7 +204,8 @@ static void place_axes(Listing *l, const Strategy *strategy, unsigned axes_left)
   if (given && l->signature->is_frozen && given->target < MAX_FACTORS &&
       annotation->layout->dims[given->target]->count == 1)
     regroup(l, strategy, given->target, axes_left);
-  else if (given || (annotation && axes_overlap(&annotation->replicated, mesh->axes[axis])))
+  else if (given || l->signature->manual_axes >> axis & 1 ||
+           (annotation && axes_overlap(&annotation->replicated, mesh->axes[axis])))
     place_axes(l, strategy, axes_left);
   else
     place_sub_axes(l, strategy, (Unplaced){piece.size ? piece : mesh->axes[axis], axes_left});

@@ -122,6 +122,7 @@ static int wanted_ranks(const Classes *c, const Def *def, int first_dim) {
   unsigned axes = 0;
   for (int dim = 0; dim < rank_of(def->value); dim++)
     axes |= class_of(c, first_dim + dim)->axes;
+  axes &= ~node_at(c->graph, def->source.node)->signature.manual_axes;
   int ranks = 1;
   for (int axis = 0; axis < mesh->count; axis++)
     ranks *= axes >> axis & 1 ? mesh->axes[axis].size : 1;

@@ -4,12 +4,14 @@
 #include "lib/ops/build.h"
 #include "lib/sharding/host.h"
 #include "lib/sharding/layouts.h"
+#include "lib/sharding/manual.h"
 
 typedef struct {
   Graph *graph;
   Program *program;
   GHashTable *parameter_names, *parameter_nodes;
   double calls, repeats; // of the function, and of the block at hand
+  const Localities *localities;
 } Reader;
 
 Def *def_of(const Graph *graph, Value value) {
@@ -28,7 +30,9 @@ static const Layout *whole_of(const Reader *r, Value value) {
 }
 
 static End add_identity(Reader *r, NodeKind kind, Value value, const Annotation *annotation) {
-  return (End){add_node(r, kind, identity_rule(r->program, whole_of(r, value)), annotation)};
+  int node = add_node(r, kind, identity_rule(r->program, whole_of(r, value)), annotation);
+  node_at(r->graph, node)->signature.manual_axes = locality_of(r->localities, value).manual;
+  return (End){node};
 }
 
 // Replicated, or with `is_open` free to take any sharding that has nothing pending.
@@ -140,11 +144,19 @@ static void read_resharding_op(Reader *r, Op op) {
 static void read_ruled_op(Reader *r, Op op, const Rule *rule) {
   int node = add_node(r, NODE_OP, rule, NULL);
   const OpInfo *info = op_info(op);
+  Signature *signature = &node_at(r->graph, node)->signature;
+  for (int i = 0; i < tensor_count(op); i++)
+    signature->manual_axes |= locality_of(r->localities, tensor_of(op, i)).manual;
+  if (is_manual_boundary(op)) {
+    signature->shards = boundary_shards(r->program, op);
+    signature->global_tensor = op_kind(op) == OP_TO_GLOBAL;
+    signature->manual_axes |= manual_axes(r->program, op);
+  }
   for (int i = 0; i < rule->operands; i++) {
     add_use(r, op, i, (End){node, i});
     if (info->passes_sum && rule->separately & operand_bit(i) &&
         !info->passes_sum(r->program, op, i))
-      node_at(r->graph, node)->signature.needs_finished |= operand_bit(i);
+      signature->needs_finished |= operand_bit(i);
   }
   for (int i = 0; i < rule->results; i++)
     add_def(r, result(op, i), (End){node, rule->operands + i});
@@ -152,7 +164,7 @@ static void read_ruled_op(Reader *r, Op op, const Rule *rule) {
 
 static bool read_op(Reader *r, Op op) {
   OpKind kind = op_kind(op);
-  const Rule *rule = op_rule(r->program, op);
+  const Rule *rule = is_manual_op(op) ? manual_rule(r->program, op) : op_rule(r->program, op);
   if (rule)
     read_ruled_op(r, op, rule);
   else if (op_has(op, TRAIT_RESHARDS))
@@ -161,7 +173,7 @@ static bool read_op(Reader *r, Op op) {
     return read_carrying_op(r, op);
   else if (kind == OP_GRADIENT)
     return op_error(op, "cannot be sharded: run --spmd-grad before --spmd-propagate");
-  else if (kind == OP_CALL)
+  else if (kind == OP_CALL || kind == OP_MANUAL)
     return op_error(op, "cannot be sharded: run --spmd-simplify before --spmd-propagate");
   else if (kind != OP_RETURN && kind != OP_YIELD)
     return op_error(op, "has no sharding rule");
@@ -247,7 +259,7 @@ static bool read_function(Reader *r, Op function) {
 
 // The op may compute its result in any way, and its users get it as annotated.
 static void move_shardings_to_constraints(Program *program, Op op) {
-  if (!op_info(op)->describe || !attr_flag(op, "sharding"))
+  if (!(op_info(op)->describe || is_manual_op(op)) || !attr_flag(op, "sharding"))
     return;
   for (int i = 0; i < result_count(op); i++) {
     Builder b = builder_after(program, op);
@@ -319,7 +331,10 @@ Graph *graph_build(Program *program, bool shares_copies) {
   g_autoptr(Graph) graph = graph_create(program);
   g_autoptr(GHashTable) names = parameter_names(program);
   g_autoptr(GHashTable) nodes = g_hash_table_new(g_str_hash, g_str_equal);
-  Reader reader = {graph, program, names, nodes};
+  g_autoptr(Localities) localities = find_localities(program);
+  if (!check_localities(program, localities))
+    return NULL;
+  Reader reader = {graph, program, names, nodes, .localities = localities};
   g_autoptr(GArray) calls = assume_calls(program);
   double *next_calls = (double *)calls->data;
   FOR_EACH_FUNCTION(function, program) {

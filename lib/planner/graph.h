@@ -23,6 +23,10 @@ typedef struct {
   uint8_t host;            // the Host that has to name this tensor's sharding, if it is a port
   uint16_t needs_finished; // linear operands, as bits, in which a sum may not stay pending
   double memory_price;
+  // Where a manual region starts or ends, `shards` adds its axes to the layout of `global_tensor`.
+  const Layout *shards;
+  int32_t global_tensor;
+  uint32_t manual_axes; // the mesh axes along which the tensors are local, so that none is placed
 } Signature;
 
 typedef struct {

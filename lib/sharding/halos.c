@@ -1,5 +1,6 @@
 #include "lib/sharding/halos.h"
 
+#include "lib/sharding/groups.h"
 #include "lib/sharding/reshard.h"
 #include "lib/sharding/values.h"
 
@@ -33,6 +34,7 @@ Exchange op_exchange(Program *program, Op op, int index) {
   exchange.symbols = program->symbols.max;
   if (exchange.kind == COLLECTIVE_HALO)
     exchange.halo = read_halo(program, attr(op, "halos"), index);
+  exchange.sources = permute_sources(program, op);
   return exchange;
 }
 

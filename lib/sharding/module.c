@@ -1,6 +1,7 @@
 #include "lib/sharding/module.h"
 
 #include "lib/ir/dialect.h"
+#include "lib/sharding/manual.h"
 #include "lib/sharding/notation.h"
 
 static bool read_size(Program *program, Op op) {
@@ -69,8 +70,44 @@ Program *program_adopt(MlirModule module) {
   return program_reload(program) ? g_steal_pointer(&program) : NULL;
 }
 
+// MLIR looks for no callee beyond an unregistered op with one region, such as
+// sdy.manual_computation, since that might be a symbol table. So a call in there becomes a
+// stablehlo.composite, which means the same, and which the importer checks itself.
+static MlirWalkResult disguise_nested_call(Op call, void *unused G_GNUC_UNUSED) {
+  Op parent = op_kind(call) == OP_CALL ? parent_op(call) : NO_OP;
+  while (parent.ptr && !(is_stablehlo_op(parent) && region_count(parent) == 1))
+    parent = parent_op(parent);
+  if (!parent.ptr)
+    return MlirWalkResultAdvance;
+  g_autofree Value *values = g_new(Value, tensor_count(call) + 1);
+  g_autofree MlirType *types = g_new(MlirType, result_count(call) + 1);
+  for (int i = 0; i < result_count(call); i++)
+    types[i] = type_of(result(call, i));
+  MlirContext context = mlirOperationGetContext(call);
+  Builder b = {&(Program){context}, parent_block(call), call, op_location(call)};
+  Op composite = build_named(
+      &b, "stablehlo.composite", values, copy_operands(call, values), types, result_count(call),
+      ATTRS({"decomposition", attr(call, "callee")}, {"name", string_attr(context, "func.call")},
+            same_attr(call, "sdy.sharding")),
+      0);
+  copy_results(composite, values);
+  replace_op(call, values);
+  return MlirWalkResultAdvance;
+}
+
+MlirModule parse_and_verify(MlirContext context, MlirStringRef text, MlirStringRef name) {
+  MlirModule module = module_parse(context, text, name);
+  if (mlirModuleIsNull(module))
+    return module;
+  mlirOperationWalk(mlirModuleGetOperation(module), disguise_nested_call, NULL, MlirWalkPostOrder);
+  if (mlirOperationVerify(mlirModuleGetOperation(module)))
+    return module;
+  mlirModuleDestroy(module);
+  return (MlirModule){NULL};
+}
+
 Program *program_parse(MlirContext context, const char *text, size_t length, const char *name) {
-  MlirModule module = module_parse(context, mlirStringRefCreate(text, length), ref(name));
+  MlirModule module = parse_and_verify(context, mlirStringRefCreate(text, length), ref(name));
   return mlirModuleIsNull(module) ? NULL : program_adopt(module);
 }
 
@@ -102,9 +139,10 @@ bool program_resize_mesh(Program *program, const char *entries) {
   MlirLocation at = op_location(declaration.ptr ? declaration : module);
   if (program->stage != STAGE_SOURCE)
     return error_at(at, "the mesh cannot be resized after propagation");
+  unsigned manual = entries ? 0 : all_manual_axes(program);
   int64_t sizes[MAX_MESH_AXES];
   for (int i = 0; i < program->mesh.count; i++)
-    sizes[i] = entries ? program->mesh.axes[i].size : 1;
+    sizes[i] = entries || manual >> i & 1 ? program->mesh.axes[i].size : 1;
   g_auto(GStrv) list = g_strsplit(entries ? entries : "", ",", -1);
   for (char **entry = list; *entry; entry++)
     if (!resize_axis(program, *entry, sizes, at))

@@ -3,6 +3,8 @@
 
 #include "lib/ir/program.h"
 
+// MLIR's own part of program_parse. Returns a null module after reporting an error.
+MlirModule parse_and_verify(MlirContext context, MlirStringRef text, MlirStringRef name);
 // Parses MLIR text or bytecode, and reads the mesh and sizes; call program_verify next. Returns
 // NULL after reporting an error. `name` is the file name for locations; `text` ends in a NUL.
 Program *program_parse(MlirContext context, const char *text, size_t length, const char *name);
@@ -11,7 +13,8 @@ Program *program_clone(const Program *program);
 
 // Reads the spmd.mesh and spmd.size ops again, after a pass has changed them.
 bool program_reload(Program *program);
-// Resizes named axes as `--mesh dp=2,tp=4` does. NULL makes every axis 1.
+// Resizes named axes as `--mesh dp=2,tp=4` does. NULL makes every axis 1, except those that
+// are manual somewhere, whose sizes are part of the program's meaning.
 bool program_resize_mesh(Program *program, const char *sizes);
 // Whether the module has StableHLO's or Shardy's ops, types or annotations, and so needs the
 // import.

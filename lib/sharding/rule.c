@@ -156,8 +156,10 @@ static void keep_single_elements_sharded(RuleBuilder *r) {
 
 const Rule *op_rule(Program *program, Op op) {
   const OpInfo *info = op_info(op);
-  if (!info->describe)
-    return NULL;
+  return info->describe ? described_rule(program, op, info->describe) : NULL;
+}
+
+const Rule *described_rule(Program *program, Op op, bool (*describe)(RuleBuilder *, Op)) {
   int operands = operand_count(op), results = result_count(op);
   g_autofree const Layout **wholes = g_new0(const Layout *, operands + results);
   for (int i = 0; i < operands + results; i++)
@@ -166,7 +168,7 @@ const Rule *op_rule(Program *program, Op op) {
   start(&r, program, wholes, operands, results);
   r.op = op;
   const Rule *rule = NULL;
-  if (info->describe(&r, op)) {
+  if (describe(&r, op)) {
     if (r.out->type == SHARDC_I1) // which has no sums
       r.rule.jointly = r.rule.separately = 0;
     if (r.rule.only_moves && has_halos(op))

@@ -79,6 +79,8 @@ static inline uint32_t operand_bit(int operand) {
 
 // Interned. NULL for an op that has none, or after reporting what is wrong with the op.
 const Rule *op_rule(Program *program, Op op);
+// The rule that another function than the op's own `describe` states.
+const Rule *described_rule(Program *program, Op op, bool (*describe)(RuleBuilder *, Op));
 // The rule of one tensor by itself. Dimension d is factor d, even where its size is 1.
 const Rule *identity_rule(Program *program, const Layout *whole);
 typedef struct {

@@ -135,5 +135,5 @@ bool inline_calls(Program *program) {
     if (!function_is_entry(function))
       mlirOperationDestroy(function);
   }
-  return true;
+  return inline_manual_regions(program);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/ir/function.h"
+#include "lib/sharding/groups.h"
 #include "lib/support/options.h"
 
 // Decomposes the fused ops that PyTorch lacks, and puts its fused kernels in place of the formulas
@@ -27,9 +28,3 @@ static inline Value saved_value(const Passes *passes, int index) {
 
 // Gives each collective an spmd.wait, and moves the two apart. It also works on nested blocks.
 void overlap_collectives(Program *program, const Options *options, MlirBlock block);
-
-static inline bool is_group_op(Op op) {
-  OpKind kind = op_kind(op);
-  return kind == OP_GROUP_ALL_REDUCE || kind == OP_GROUP_ALL_GATHER ||
-         kind == OP_GROUP_REDUCE_SCATTER || kind == OP_GROUP_ALL_TO_ALL || kind == OP_GROUP_PERMUTE;
-}

@@ -4,6 +4,7 @@
 #include "lib/ir/dialect.h"
 #include "lib/sharding/groups.h"
 #include "lib/sharding/layouts.h"
+#include "lib/sharding/module.h"
 #include "passes/export_stablehlo/exporter.h"
 
 static Value build_typed(Builder *b, const char *name, const Value *operands, int count,
@@ -115,7 +116,7 @@ bool spell_custom(Builder *b, Op op, Value *results) {
   const char *text = attr_string(op, "stablehlo");
   if (!text)
     return error_at(op_location(op), "%s has no form in StableHLO", op_label(op));
-  MlirModule module = module_parse(b->program->context, ref(text), ref(op_label(op)));
+  MlirModule module = parse_and_verify(b->program->context, ref(text), ref(op_label(op)));
   Op held = find_held_op(module, op);
   if (held.ptr)
     build_held_op(b, op, held, results);

@@ -109,6 +109,14 @@ const char *scan_body_combiner(Op op) {
   return combiner_of(names, operand(yield, 0), dtype_of(result(op, 0)));
 }
 
+const char *collective_body_combiner(Op op, DType type) {
+  ArgumentNames names = {op_block(op, 0), {0, 1, -1, -1}};
+  Op yield = body_return(names.block);
+  if (operand_count(yield) != 1 || argument_count(names.block) != 2)
+    return NULL;
+  return combiner_of(names, operand(yield, 0), type);
+}
+
 bool body_is_argmax(Op op, bool *smallest) {
   // (a, b) and (c, d) are pairs of a value and its index.
   static const char *const forms[2][2] = {

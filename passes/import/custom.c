@@ -23,18 +23,14 @@ bool runs_on_xla(Importer *im) {
 
 const char *why_not_custom(Op op) {
   static const char *const dialects[] = {"stablehlo.", "chlo.", "mhlo.", NULL};
-  static const char *const per_device[] = {
-      "stablehlo.all_",           "stablehlo.collective_",
-      "stablehlo.reduce_scatter", "stablehlo.replica_id",
-      "stablehlo.partition_id",   "stablehlo.cross-replica-sum",
-      "sdy.manual_computation",   NULL};
   static const char *const effects[] = {"stablehlo.infeed", "stablehlo.outfeed", "stablehlo.send",
                                         "stablehlo.recv",   "stablehlo.rng",     NULL};
   static const char *const gspmd[] = {"Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape",
                                       NULL};
   const char *name = op_name(op), *target = attr_string(op, "call_target_name");
-  if (has_prefix_among(name, per_device))
-    return "it belongs to a program that is partitioned by hand, as with shard_map";
+  if (g_str_equal(name, "stablehlo.cross-replica-sum") || attr_flag(op, "replica_groups") ||
+      (target && (g_str_equal(target, "ragged_all_to_all") || g_str_has_suffix(target, "-start"))))
+    return "it is a collective that shardc lacks";
   if (!has_prefix_among(name, dialects))
     return "it is no StableHLO op";
   if (g_strv_contains(effects, name) || is_true(attr(op, "has_side_effect")))

@@ -13,7 +13,27 @@
 
 // Why a mesh may become the program's. The first with the strongest claim does, but of those that
 // shard something the largest.
-typedef enum { MESH_UNKNOWN, MESH_DECLARED, MESH_NAMED, MESH_SHARDS, MESH_OF_HOST } MeshClaim;
+typedef enum {
+  MESH_UNKNOWN,
+  MESH_DECLARED,
+  MESH_NAMED,
+  MESH_SHARDS,
+  MESH_MANUAL,
+  MESH_OF_HOST
+} MeshClaim;
+
+typedef struct {
+  const char *axes; // such as `["x"=2]`; interned, so == compares them
+  Op declaration;   // NO_OP if it is inlined
+} ShardyMesh;
+
+// The manual regions around the op that is being converted.
+typedef struct {
+  bool is_inside;
+  unsigned axes;      // of the program's mesh, as bits
+  ShardyMesh mesh;    // of the innermost region
+  const int *devices; // the device of each rank in that mesh, or NULL if they are the same
+} ManualScope;
 
 typedef struct {
   Builder *b;
@@ -29,6 +49,7 @@ typedef struct {
   MlirBlock entry;
   MlirLocation caller; // where the function that is being inlined was called
   bool lifted;         // a reduction's scalar body is being applied to whole tensors
+  ManualScope manual;
 } Importer;
 
 // One source op on its way through a converter.
@@ -64,10 +85,10 @@ typedef struct {
   Value (*compose)(Builder *b, Value x); // for convert_composition
 } Converter;
 
-extern const Converter control_converters[], convolution_converters[], elementwise_converters[],
-    indexing_converters[], reduction_converters[], deprecated_converters[], shardy_converters[],
-    size_converters[], sorting_converters[], xla_call_converters[], special_converters[],
-    tensor_converters[];
+extern const Converter collective_converters[], manual_converters[], control_converters[],
+    convolution_converters[], elementwise_converters[], indexing_converters[],
+    reduction_converters[], deprecated_converters[], shardy_converters[], size_converters[],
+    sorting_converters[], xla_call_converters[], special_converters[], tensor_converters[];
 
 // import.c
 
@@ -140,11 +161,6 @@ void flatten_tuples(Program *program);
 
 // meshes.c
 
-typedef struct {
-  const char *axes; // such as `["x"=2]`; interned, so == compares them
-  Op declaration;   // NO_OP if it is inlined
-} ShardyMesh;
-
 // Shardy's empty and maximal meshes have none.
 static inline bool mesh_has_axes(ShardyMesh mesh) {
   return strchr(mesh.axes, '"');
@@ -182,7 +198,8 @@ Op body_return(MlirBlock body); // mlirBlockGetTerminator does not find an unreg
 // How the op's region computes result `index`: a kind of spmd.reduce, "subtract", "set" if it
 // returns its second argument, or NULL for anything else.
 const char *body_combiner(Op op, int index);
-const char *scan_body_combiner(Op op); // the same for a chlo.scan of one tensor
+const char *scan_body_combiner(Op op);                   // the same for a chlo.scan of one tensor
+const char *collective_body_combiner(Op op, DType type); // for one body that serves all operands
 bool body_is_argmax(Op op, bool *smallest);
 // Whether a select_and_scatter selects by >= or <=, and adds.
 bool body_selects_extreme(Op op, bool *smallest);

@@ -58,7 +58,7 @@ static double device_count(const char *axes) {
 }
 
 static void offer_mesh(Importer *im, ShardyMesh mesh, MeshClaim claim, MlirLocation location) {
-  bool wins = claim == MESH_SHARDS && im->mesh_claim == MESH_SHARDS
+  bool wins = claim == im->mesh_claim && (claim == MESH_SHARDS || claim == MESH_MANUAL)
                   ? device_count(mesh.axes) > device_count(im->mesh)
                   : claim > im->mesh_claim;
   if (!wins || !mesh_has_axes(mesh))
@@ -85,13 +85,16 @@ bool declare_meshes(Importer *im) {
 }
 
 // The attribute holds one sharding or a list of them. Its faults are reported when it is converted.
-static void note_meshes_in(Importer *im, MlirAttribute shardings, MlirLocation location) {
+static void note_meshes_in(Importer *im, MlirAttribute shardings, MeshClaim least,
+                           MlirLocation location) {
   for (const char *at = opaque_text(shardings); at && *(at = find_unquoted(at, '<'));) {
     ShardyMesh mesh;
     g_autofree char *name = NULL;
     at++;
     if (find_mesh(im, &at, &mesh, &name))
-      offer_mesh(im, mesh, at[strcspn(at, "\">")] == '"' ? MESH_SHARDS : MESH_NAMED, location);
+      offer_mesh(im, mesh,
+                 at[strcspn(at, "\">")] == '"' ? MAX(least, MESH_SHARDS) : MAX(least, MESH_NAMED),
+                 location);
   }
 }
 
@@ -99,15 +102,17 @@ void note_meshes(Importer *im, Op op) {
   static const char *const names[] = {"sharding", "out_sharding", "in_shardings", "out_shardings"};
   if (im->mesh_claim == MESH_OF_HOST)
     return;
+  // Manual axes have to be whole axes of the program's mesh.
+  MeshClaim least = g_str_equal(op_name(op), "sdy.manual_computation") ? MESH_MANUAL : MESH_UNKNOWN;
   if (mlirOperationGetNumDiscardableAttributes(op) > 0)
-    note_meshes_in(im, attr(op, "sdy.sharding"), op_location(op));
+    note_meshes_in(im, attr(op, "sdy.sharding"), least, op_location(op));
   for (size_t i = 0; g_str_has_prefix(op_name(op), "sdy.") && i < G_N_ELEMENTS(names); i++)
-    note_meshes_in(im, attr(op, names[i]), op_location(op));
+    note_meshes_in(im, attr(op, names[i]), least, op_location(op));
   if (op_kind(op) != OP_FUNC || !op_block(op, 0).ptr || !function_return(op).ptr)
     return;
   for (Side side = SIDE_ARGUMENT; side <= SIDE_RESULT; side++)
     for (int i = 0; i < port_count(op, side); i++)
-      note_meshes_in(im, port_attr(op, side, i, "sdy.sharding"), op_location(op));
+      note_meshes_in(im, port_attr(op, side, i, "sdy.sharding"), least, op_location(op));
 }
 
 // Appends the pieces of the program's axes that make up an axis of `size` ranks, where `major` is

@@ -79,14 +79,6 @@ AxisList axes_without(AxisList set, const AxisList *removed) {
   return set;
 }
 
-AxisList whole_axes(const Mesh *mesh, unsigned named) {
-  AxisList axes = {0};
-  for (int i = 0; i < mesh->count; i++)
-    if (named >> i & 1)
-      axes_append(&axes, mesh->axes[i]);
-  return axes;
-}
-
 AxisList dim_axes(const DimSharding *dim) {
   AxisList axes = {0};
   EACH_PART (part, dim)

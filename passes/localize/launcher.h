@@ -4,6 +4,7 @@
 
 #include "lib/cost/machine.h"
 #include "lib/ops/localization.h"
+#include "lib/sharding/manual.h"
 
 typedef struct {
   Builder *b;
@@ -44,5 +45,3 @@ void localize_halos(GroupLauncher *launcher, const LocalOp *local);
 // The axes of `set` that are not in `removed`, which must lie in it.
 AxisList axes_without(AxisList set, const AxisList *removed);
 AxisList dim_axes(const DimSharding *dim); // of all its parts, in order
-// The named axes, given as bits, in full.
-AxisList whole_axes(const Mesh *mesh, unsigned named);

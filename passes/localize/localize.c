@@ -121,6 +121,19 @@ static void localize_reshard(const LocalOp *l, GroupLauncher *launcher, uint64_t
       l->results[i] = tensors[next++].value;
 }
 
+static void localize_permute(const LocalOp *l, GroupLauncher *launcher) {
+  for (int i = 0; i < result_count(l->op); i++) {
+    Shape shape = result_shape(l->b, l->op, i);
+    l->results[i] = operand(l->op, i);
+    if (shape_elements(&shape))
+      request(launcher,
+              (GroupCall){OP_GROUP_PERMUTE, dim_axes(l->layouts[i]->dims[0]),
+                          .sources = attr(l->op, "sources")},
+              &l->results[i]);
+  }
+  launch_requests(launcher);
+}
+
 static void localize_op(LocalOp *l, GroupLauncher *launcher, uint64_t sent_as_bits) {
   g_autofree Value *results = l->results = g_new0(Value, result_count(l->op) + 1);
   set_attr(l->op, "spmd.has_halos", NO_ATTR);
@@ -128,6 +141,8 @@ static void localize_op(LocalOp *l, GroupLauncher *launcher, uint64_t sent_as_bi
     localize_reshard(l, launcher, sent_as_bits);
   else if (op_kind(l->op) == OP_HALO)
     localize_halos(launcher, l);
+  else if (op_kind(l->op) == OP_COLLECTIVE_PERMUTE)
+    localize_permute(l, launcher);
   else if (op_info(l->op)->localize)
     op_info(l->op)->localize(l);
   else if (l->rule)

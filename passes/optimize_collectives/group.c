@@ -50,7 +50,9 @@ static void queue_free(void *queue) {
 }
 
 static LaunchQueue *queue_of(Grouper *s, Op op) {
-  void *key = GUINT_TO_POINTER(group_key(op_kind(op), collective_axes(s->program, op)));
+  uintptr_t fields[] = {group_key(op_kind(op), collective_axes(s->program, op)),
+                        (uintptr_t)attr(op, "sources").ptr};
+  void *key = (void *)program_intern(s->program, fields, sizeof fields);
   LaunchQueue *queue = g_hash_table_lookup(s->queues, key);
   if (!queue) {
     queue = g_new0(LaunchQueue, 1);
@@ -125,7 +127,7 @@ static void merge_ops(const Grouper *s, OpNode *const *group, int count) {
   Op merged = build_named(&b, kind_name(largest->kind), (Value *)operands->data, (int)operands->len,
                           (MlirType *)types->data, (int)types->len,
                           ATTRS({"axes", axis_names_attr(s->program, axes)}, {"halos", halo_list},
-                                text_attr(&b, "reason", reason)),
+                                same_attr(largest->op, "sources"), text_attr(&b, "reason", reason)),
                           0);
   set_result_layouts(s->program, merged, (const Layout *const *)layouts->pdata);
   for (int i = 0, next = 0; i < count; i++) {

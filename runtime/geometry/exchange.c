@@ -72,9 +72,17 @@ static int common_prefix(const AxisList *a, const AxisList *b) {
   return count;
 }
 
+static AxisList sharding_of_rows(const Exchange *exchange) {
+  AxisList axes = {0};
+  unite_axes(&axes, &exchange->from->dims[0]->parts[0].axes, 0);
+  return axes;
+}
+
 AxisList exchange_group(const Exchange *exchange) {
   if (collective_reduces(exchange->kind))
     return finished_axes(exchange);
+  if (exchange->sources)
+    return sharding_of_rows(exchange);
   AxisList group = {0};
   if (exchange->kind == COLLECTIVE_HALO) {
     unite_axes(&group, &halo_part(exchange)->axes, 0);
@@ -166,9 +174,26 @@ static int64_t elements_served(const Exchange *exchange, const AxisList *group, 
   return total;
 }
 
+static int64_t row_elements(const Exchange *exchange, int sender, int receiver) {
+  const AxisList *rows = &exchange->from->dims[0]->parts[0].axes;
+  bool sends = exchange->sources[axes_position(rows, receiver)] == axes_position(rows, sender);
+  return sends ? layout_local_elements(exchange->from, (Place){sender, exchange->symbols}) : 0;
+}
+
+static int64_t row_elements_sent(const Exchange *exchange, const AxisList *group, int rank) {
+  int64_t total = 0;
+  for (int position = 0, members = axes_ranks(group); position < members; position++) {
+    int receiver = axes_member(group, rank, position);
+    total += receiver == rank ? 0 : row_elements(exchange, rank, receiver);
+  }
+  return total;
+}
+
 int64_t exchange_elements(const Exchange *exchange, int sender, int receiver) {
   if (exchange->kind == COLLECTIVE_HALO)
     return halo_elements(exchange, sender, receiver);
+  if (exchange->sources)
+    return row_elements(exchange, sender, receiver);
   int64_t common = common_elements(exchange, sender, receiver);
   if (!common || sender == receiver || collective_reduces(exchange->kind))
     return common;
@@ -189,6 +214,8 @@ static int receivers_per_element(const Exchange *exchange) {
 }
 
 static int64_t elements_sent(const Exchange *exchange, const AxisList *group, int rank) {
+  if (exchange->sources)
+    return row_elements_sent(exchange, group, rank);
   int receivers = receivers_per_element(exchange);
   if (!receivers)
     return elements_served(exchange, group, rank, -1);

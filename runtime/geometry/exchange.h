@@ -26,6 +26,9 @@ typedef struct {
   const Layout *from, *to;
   const int64_t *symbols;
   const Halo *halo; // for COLLECTIVE_HALO
+  // NULL, or for a permute between equal layouts in which each rank holds one row: the row that
+  // each row is copied from, or -1.
+  const int64_t *sources;
 } Exchange;
 
 // The axes that data may cross. A rank's peers are axes_member(&group, rank, position).

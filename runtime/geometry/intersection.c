@@ -203,7 +203,8 @@ void exchange_boxes(const Exchange *exchange, int holder, int receiver, BoxVisit
     halo_boxes(exchange, holder, receiver, visit, context);
     return;
   }
-  BoxSearch search = {exchange, holder, receiver, visit, context};
+  // A row that is sent whole lands where it would lie on its holder.
+  BoxSearch search = {exchange, holder, exchange->sources ? holder : receiver, visit, context};
   find_boxes(&search, &(BoxNest){.count = 1, .loops = {{1, 1, 1}}}, exchange->from->rank - 1, 1, 1);
 }
 

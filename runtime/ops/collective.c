@@ -6,7 +6,8 @@
 
 typedef struct {
   CollectiveKind kind;
-  Halo *halos; // one per tensor of a COLLECTIVE_HALO
+  Halo *halos;            // one per tensor of a COLLECTIVE_HALO
+  const int64_t *sources; // of a collective_permute
 } DecodedCollective;
 
 // The head of a plan's memory.
@@ -75,9 +76,12 @@ static Transfer plan_transfer(MessagePlanner *planner, Exchange exchange, int ra
 static Exchange step_exchange(const ShardcLibrary *library, const Step *step, int index,
                               const int64_t *sizes) {
   const DecodedCollective *decoded = step->decoded;
-  return (Exchange){decoded->kind, layout_of(library, step->operands[index]),
-                    layout_of(library, step->results[index]), sizes,
-                    decoded->halos ? &decoded->halos[index] : NULL};
+  return (Exchange){decoded->kind,
+                    layout_of(library, step->operands[index]),
+                    layout_of(library, step->results[index]),
+                    sizes,
+                    decoded->halos ? &decoded->halos[index] : NULL,
+                    decoded->sources};
 }
 
 // The one exchange that is given, or else that of a tensor of the running step.
@@ -171,6 +175,28 @@ RUNTIME_OP(all_to_all, EXCHANGE(COLLECTIVE_ALL_TO_ALL));
 RUNTIME_OP(permute, EXCHANGE(COLLECTIVE_PERMUTE));
 RUNTIME_OP(halo, NULL, decode_halo, bind_collective, DECODED(DecodedCollective, COLLECTIVE_HALO),
            .runs_if_empty = true, .communicates = true);
+
+static ShardcStatus decode_sources(ShardcLibrary *library, Step *step) {
+  REQUIRE(step->operand_count == step->result_count, "it needs a result for each operand");
+  json_t *list = attribute(step, "sources");
+  int64_t rows = (int64_t)json_array_size(list), *sources;
+  for (int i = 0; i < step->operand_count; i++) {
+    const Layout *layout = layout_at(library, step, i);
+    REQUIRE(layout == layout_of(library, step->results[i]) && layout->rank > 0 &&
+                layout->dims[0]->count == 1 && layout->dims[0]->parts[0].size == rows &&
+                axes_ranks(&layout->dims[0]->parts[0].axes) == rows,
+            "tensor %d needs one layout, with a row for each source on each rank", i);
+  }
+  ALLOCATE(library, sources, rows + 1);
+  for (int64_t row = 0; row < rows; row++)
+    sources[row] = json_integer_value(json_array_get(list, row));
+  ((DecodedCollective *)step->decoded)->sources = sources;
+  return NULL;
+}
+
+RUNTIME_OP(collective_permute, NULL, decode_sources, bind_collective,
+           DECODED(DecodedCollective, COLLECTIVE_PERMUTE), .runs_if_empty = true,
+           .communicates = true);
 
 static ShardcStatus bind_wait(ShardcRank *rank, const Step *step) {
   (void)step;

@@ -6,8 +6,8 @@ func.func @main(%x: !x, %s: tensor<f32>, %n: tensor<1xi64>) {
   "stablehlo.custom_call"(%x) <{call_target_name = "log", has_side_effect = true}> : (!x) -> ()
   // expected-error @below {{stablehlo.rng is not supported: it has a side effect}}
   %0 = "stablehlo.rng"(%s, %s, %n) : (tensor<f32>, tensor<f32>, tensor<1xi64>) -> !x
-  // expected-error @below {{it belongs to a program that is partitioned by hand}}
-  %1 = "stablehlo.all_gather"(%x) : (!x) -> !x
+  // expected-error @below {{it is a collective that shardc lacks}}
+  %1 = "stablehlo.cross-replica-sum"(%x) : (!x) -> !x
   return
 }
 

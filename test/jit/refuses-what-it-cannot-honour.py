@@ -9,7 +9,6 @@ from jax.sharding import PartitionSpec as P
 from jit_checks import mesh, named, normal, raises
 
 x = normal((8, 4), named("x"))
-by_hand = jax.shard_map(jnp.sin, mesh=mesh, in_specs=P("x"), out_specs=P("x"))
 
 
 def prints(x):
@@ -21,7 +20,7 @@ for function, cause in [
     (prints, r"debug_\w+, which has an effect"),
     (lambda x: io_callback(np.sin, x, x), "io_callback, which has an effect"),
     (lambda x: jax.jit(lambda x: jax.pure_callback(np.sin, x, x))(x), "pure_callback"),
-    (lambda x: by_hand(x), "shard_map"),
+    (lambda x: jax.shard_map(prints, mesh=mesh, in_specs=P(), out_specs=P())(x), r"debug_\w+"),
 ]:
     with raises(shardc.Error, rf"cannot-honour.py:\d+.*cannot plan {cause}"):
         shardc.jit(function)(x)

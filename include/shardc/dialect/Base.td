@@ -53,8 +53,9 @@ class Spmd_Op<string mnemonic, dag inputs, string format, list<Trait> traits = [
 // Bytecode stores an op's attributes by position, so a new one would make stored files unreadable.
 // An op that gains one lists the `first` that it had, sorted, with "?" before the optional ones.
 // The others are stored by name, in the place of the shardings.
-class Spmd_GrownOp<string mnemonic, dag inputs, string format, string first>
-    : Spmd_Op<mnemonic, inputs, format> {
+class Spmd_GrownOp<string mnemonic, dag inputs, string format, string first,
+                   list<Trait> traits = [Pure]>
+    : Spmd_Op<mnemonic, inputs, format, traits> {
   let useCustomPropertiesEncoding = 1;
   let extraClassDefinition = [{
     ::llvm::LogicalResult $cppClass::readProperties(::mlir::DialectBytecodeReader &reader,

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from . import idioms, neighbours, pooling  # noqa: F401  (they register their makers)
+from . import idioms, manual, neighbours, pooling  # noqa: F401  (they register their makers)
 from .harness import Setup
 from .interpret import Estimator
 from .makers import MAKERS, binary, gradient
@@ -64,6 +64,8 @@ class Generator:
         self.ops = self.program.ops  # of the block under construction
         self.pool = []  # the values that later ops may use
         self.depth = 0
+        # In a manual region, `mesh` has only the other axes. Collectives may cross the talking ones.
+        self.manual_axes, self.talking_axes = [], []
         self.float_type = self.choice(["f32"] * 5 + ["f64", "bf16", "f16"])
         self.variable_share = self.choice([0, 0, 0, 0.3])
         self.annotated_share = self.choice([0, 0.15, 0.15, 0.6])
@@ -142,7 +144,7 @@ class Generator:
 
     def new_value(self, type, shape):
         """Now and then a pending sum, of which every rank holds a different part."""
-        if type == "i1" or self.chance(0.85):
+        if type == "i1" or not self.mesh or self.chance(0.85):
             return self.fresh(type, shape)
         axis = self.choice(list(self.mesh))
         others = {name: size for name, size in self.mesh.items() if name != axis}
@@ -186,14 +188,16 @@ class Generator:
     def require_at_most(self, elements, shape):
         self.require(math.prod(concrete(shape, LARGEST)) <= elements)
 
-    def emit(self, name, operands, /, *results, regions=(), pooled=True, **attrs):
+    def emit(self, name, operands, /, *results, regions=(), pooled=True, shardings=None, **attrs):
         for result in results:
             self.require_at_most(self.max_elements, result.shape)
             self.require(len(result.shape) <= 5)
             self.require(all(len(set(factors(d))) == len(factors(d)) for d in result.shape))
         attrs = {key: a for key, a in attrs.items() if a is not None and a is not False}
-        op = Op(name, list(operands), list(results), attrs, list(regions))
-        if name == "constraint" or (name != "constant" and self.chance(self.annotated_share)):
+        op = Op(name, list(operands), list(results), attrs, list(regions), shardings)
+        if name == "constraint" or (
+            name not in ("constant", "manual") and self.chance(self.annotated_share)
+        ):
             op.shardings = [self.sharding(result) for result in results]
         self.estimator.run(op)
         self.ops.append(op)

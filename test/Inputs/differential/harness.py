@@ -267,7 +267,16 @@ def check_on_engine(programs, setup, folder):
     return list(failures.values())
 
 
+def has_manual_region(program):
+    return any(op.name == "manual" for op in program.walk())
+
+
 def check_together(programs, setup, folder):
+    by_hand = list(filter(has_manual_region, programs))
+    if by_hand and setup.also_one_rank:  # they mean something only on their own mesh
+        others = [program for program in programs if not has_manual_region(program)]
+        failures = check_together(others, setup, folder) if others else []
+        return failures + check_together(by_hand, replace(setup, also_one_rank=False), folder)
     if setup.engine != "native":
         return check_on_engine(programs, setup, folder)
     model = folder / "model.mlir"

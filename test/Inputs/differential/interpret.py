@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import reference
-from .program import FLOATS, Argument, concrete, wide, widened
+from . import ranks, reference
+from .program import FLOATS, Argument, RankNumber, concrete, wide, widened
 from .reference import Undefined, is_float
 
 # The relative error of one op. f32 allows for approximated functions and for long sums.
@@ -91,7 +91,12 @@ def may_overflow_midway(op, arrays):
 
 def is_differentiable(op):
     if op.name == "while":  # only with a fixed number of rounds
-        return not any(isinstance(value, Argument) for value in op.regions[0].ops[0].operands)
+        return not any(
+            isinstance(value, Argument | RankNumber) for value in op.regions[0].ops[0].operands
+        )
+    if op.name == "manual":  # whose ranks' values are gone by the time that these need them
+        needs_values = {"stop_gradient", *STEEP_AT_ZERO}
+        return not any(i.name in needs_values or "padding_idx" in i.attrs for i in op.walk())
     return op.name not in ("gradient", "attention_backward", "cross_entropy_backward")
 
 
@@ -102,13 +107,18 @@ class Interpreter:
         self.sizes = sizes
         self.values = dict(values)
         self.history = []  # the ops that have run, without those in regions that have ended
+        self.place = {}  # along the manual axes
+
+    exact = Estimate
 
     def read(self, values):
         return [self.values[value] for value in values]
 
     def run(self, op):
         operands = self.read(op.operands)
-        if op.name == "while":
+        if ranks.knows_ranks(op):
+            [results] = ranks.results_of(op, [self])
+        elif op.name == "while":
             while self.run_block(op.regions[0], operands)[0].data:
                 operands = self.run_block(op.regions[1], operands)
             results = operands

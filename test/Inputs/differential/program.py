@@ -142,6 +142,10 @@ class Program:
         return Printer().function(self)
 
 
+class RankNumber(Value):
+    """It differs by rank, so a loop that counts up to it has no fixed number of rounds."""
+
+
 def substituted(program, mapping):
     """A copy of the program in which values stand for others."""
 
@@ -171,8 +175,14 @@ def joined(items):
     return ", ".join(map(str, items))
 
 
+class Spelled:
+    """An attribute whose `str` is its text."""
+
+
 def attribute_text(value, op):
     match value:
+        case Spelled():
+            return str(value)
         case True:
             return "unit"
         case int():

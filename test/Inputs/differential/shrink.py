@@ -42,7 +42,9 @@ def with_fewer_ops(program):
 
 
 def annotations(program):
-    yield from ((op, "shardings") for op in program.walk() if op.name != "constraint")
+    yield from (
+        (op, "shardings") for op in program.walk() if op.name not in ("constraint", "manual")
+    )
     yield from ((a, name) for a in program.arguments for name in ("sharding", "frozen"))
     yield from ((result, name) for result in program.results for name in ("sharding", "updates"))
 

@@ -1,7 +1,7 @@
 // RUN: shardc-opt %s --split-input-file --verify-diagnostics
 
 func.func @main() {
-  // expected-error @+1 {{stands only in a module that is localized}}
+  // expected-error @+1 {{stands only in a manual region, or in a module that is localized}}
   %rank = spmd.rank : () -> tensor<i64>
   return
 }

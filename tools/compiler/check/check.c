@@ -1,6 +1,8 @@
 // `shardc check` runs a model on its mesh and on one rank. If a result differs, it returns the
 // intermediate values too, and runs again to find the first that differs.
 #include "lib/ir/shape.h"
+#include "lib/sharding/layouts.h"
+#include "lib/sharding/manual.h"
 #include "lib/sharding/module.h"
 #include "lib/sharding/values.h"
 #include "lib/support/text.h"
@@ -49,10 +51,32 @@ static void outcome_clear(Outcome *outcome) {
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Libraries, libraries_clear)
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Outcome, outcome_clear)
 
+// One rank gives the program its meaning, except that a manual region needs its own axes. Around
+// the regions, every rank then computes whole tensors.
+static bool make_reference(Program *program) {
+  bool has_regions = all_manual_axes(program);
+  FOR_EACH_NESTED_OP(op, module_op(program)) {
+    if (has_regions && op_kind(op) == OP_CONSTRAINT)
+      replace_op(op, (Value[]){operand(op, 0)});
+    else if (has_regions && op_info(op)->describe)
+      set_attr(op, "sharding", NO_ATTR);
+  }
+  FOR_EACH_ENTRY(function, program) {
+    for (Side side = SIDE_ARGUMENT; has_regions && side <= SIDE_RESULT; side++) {
+      g_autofree MlirAttribute *whole = g_new(MlirAttribute, port_count(function, side) + 1);
+      for (int i = 0; i < port_count(function, side); i++) {
+        Shape shape = shape_of(program, port_value(function, side, i));
+        whole[i] = layout_attr(program, whole_layout(program, &shape));
+      }
+      set_port_attrs(function, side, "spmd.sharding", whole);
+    }
+  }
+  return program_resize_mesh(program, NULL);
+}
+
 static bool libraries_build(Libraries *libraries, const Program *program, const Options *options) {
   g_autoptr(Program) single = program_clone(program);
-  return (libraries->sharded = build_library(program, options)) &&
-         program_resize_mesh(single, NULL) &&
+  return (libraries->sharded = build_library(program, options)) && make_reference(single) &&
          (libraries->single = build_library(
               single, &(Options){.cpu = options->cpu, .link_with = options->link_with}));
 }
@@ -121,7 +145,7 @@ static Op find_function(Program *program, const char *name) {
 static bool probe_some(Check *check, int index, Agreement verdict, guint *next) {
   g_autoptr(Program) copy = program_clone(check->program);
   Op function = find_function(copy, function_name(check->function));
-  g_autoptr(GArray) feeding = values_feeding(function, index);
+  g_autoptr(GArray) feeding = values_feeding(copy, function, index);
   const Value *values = &g_array_index(feeding, Value, *next);
   int count = 0;
   for (double bytes = 0; *next < feeding->len && bytes < PROBE_BYTES; ++*next)
@@ -150,7 +174,7 @@ static bool probe_some(Check *check, int index, Agreement verdict, guint *next) 
 }
 
 static void report_first_difference(Check *check, int index, Finding finding) {
-  g_autoptr(GArray) feeding = values_feeding(check->function, index);
+  g_autoptr(GArray) feeding = values_feeding(check->program, check->function, index);
   for (guint next = 0; next < feeding->len;) {
     if (probe_some(check, index, finding.comparison.verdict, &next))
       return;
@@ -192,9 +216,10 @@ static bool check_function(Check check, const Libraries *libraries, const char *
     return false;
   int ranks = check.program->mesh.ranks;
   g_autofree char *name = printable_text(function_name(check.function));
-  fprintf(check.report, "@%s on %d rank%s against 1; %d of %d arguments random; tolerance %g\n",
-          name, ranks, ranks == 1 ? "" : "s", inputs_random_count(inputs), inputs_count(inputs),
-          check.tolerance);
+  fprintf(check.report, "@%s on %d rank%s against %s; %d of %d arguments random; tolerance %g\n",
+          name, ranks, ranks == 1 ? "" : "s",
+          all_manual_axes(check.program) ? "its manual regions alone" : "1",
+          inputs_random_count(inputs), inputs_count(inputs), check.tolerance);
   return compare_results(&check, &outcome);
 }
 

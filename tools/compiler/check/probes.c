@@ -1,5 +1,7 @@
 #include "tools/compiler/check/probes.h"
 
+#include "lib/sharding/manual.h"
+
 static void need_operands(GHashTable *needed, Op op) {
   for (int i = 0; i < operand_count(op); i++)
     g_hash_table_add(needed, (void *)operand(op, i).ptr);
@@ -10,7 +12,7 @@ static void need_operands(GHashTable *needed, Op op) {
   }
 }
 
-GArray *values_feeding(Op function, int index) {
+GArray *values_feeding(Program *program, Op function, int index) {
   g_autoptr(GHashTable) needed = g_hash_table_new(NULL, NULL);
   g_hash_table_add(needed, (void *)port_value(function, SIDE_RESULT, index).ptr);
   g_autoptr(GArray) all = NEW_ARRAY(Value);
@@ -23,9 +25,10 @@ GArray *values_feeding(Op function, int index) {
     if (g_hash_table_contains(needed, value.ptr))
       need_operands(needed, defining_op(value));
   }
+  g_autoptr(Localities) localities = find_localities(program); // a local value cannot be returned
   GArray *values = NEW_ARRAY(Value);
   FOR_EACH_ITEM(Value, value, all) {
-    if (g_hash_table_contains(needed, value->ptr))
+    if (g_hash_table_contains(needed, value->ptr) && !locality_of(localities, *value).manual)
       g_array_append_val(values, *value);
   }
   return values;

@@ -60,7 +60,7 @@ static void discard(MlirModule module) {
 static void *read_module(void *data) {
   Reading *r = data;
   r->module =
-      module_parse(r->context, mlirStringRefCreate(r->data->str, r->data->len), ref(r->name));
+      parse_and_verify(r->context, mlirStringRefCreate(r->data->str, r->data->len), ref(r->name));
   if (r->module.ptr &&
       !check_as_text(mlirModuleGetOperation(r->module), file_location(r->context, r->name))) {
     discard(r->module);

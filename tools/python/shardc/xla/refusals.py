@@ -8,13 +8,11 @@ from jax.extend import core, source_info_util
 from ..errors import Error
 
 _CALLS_BACK = "calls back into Python"
-_PARTITIONS = "is partitioned by hand"
 # Primitives that have no effect by which they could be told.
 _REFUSED = {
     "pure_callback": _CALLS_BACK,
     "buffer_callback": _CALLS_BACK,
     "inspect_sharding": _CALLS_BACK,
-    "shard_map": _PARTITIONS,
     "compute_on": "chooses where it runs",
 }
 # Pallas kernels, and what makes their references.
@@ -35,7 +33,8 @@ def _refusal(jaxpr: Any, seen: set[int]) -> tuple[Any, str] | None:
                 seen.add(id(inner))
                 if found := _refusal(inner, seen):
                     return found
-        if equation.effects:
+        # A collective names its axis by an effect, which ends at the shard_map around it.
+        if any(type(effect).__name__ != "NamedAxisEffect" for effect in equation.effects):
             return equation, "has an effect"
     return None
 

@@ -1,5 +1,6 @@
 """The StableHLO that the compiler is given for a traced function."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -96,23 +97,26 @@ def _primitive_name(location: Any) -> str:
 
 
 def _keep_requests(module: Any, traced: Traced) -> MeshShape:
-    """Removes the constraints that only repeat a type, and returns the mesh of the others.
+    """Removes the constraints that only repeat a type, and returns the mesh that is left in use.
 
     On Explicit axes JAX constrains every value, which would leave nothing to plan. Inside the
     function nobody can observe those shardings.
     """
-    constraints = []
+    constraints, used = [], set()
 
     def visit(op: Any) -> Any:
         if op.name == "sdy.sharding_constraint":
             constraints.append(op)
+        elif op.name == "sdy.manual_computation":
+            used.update(re.findall(r"<@([\w.$]+)", str(op.attributes["out_shardings"])))
+        elif "replica_groups" in op.attributes:
+            used.update(re.findall(r"mesh = @([\w.$]+)", str(op.attributes["replica_groups"])))
         return ir.WalkResult.ADVANCE
 
     meshes = [jax.sharding.get_abstract_mesh()]
     meshes += [aval.sharding.mesh for aval in [*traced.jaxpr.in_avals, *traced.jaxpr.out_avals]]
     is_typed = any(AxisType.Explicit in mesh.axis_types for mesh in meshes)
     module.operation.walk(visit)
-    used = set()
     for op in constraints:
         if is_typed and _primitive_name(op.location) not in _REQUESTS:
             op.result.replace_all_uses_with(op.operands[0])

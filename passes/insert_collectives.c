@@ -8,6 +8,7 @@
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
 #include "lib/transforms/insert_halos.h"
+#include "lib/transforms/routing.h"
 #include "passes/passes.h"
 
 static bool needs_split(Program *program, Op op) {
@@ -110,6 +111,7 @@ bool insert_collectives(Program *program, const Options *options) {
   Machine machine;
   if (!machine_init_for_planning(&machine, program, options))
     return false;
+  route_rows(program);
   Op module = module_op(program);
   FOR_EACH_NESTED_OP(op, module) {
     if (needs_split(program, op))

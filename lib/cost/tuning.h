@@ -22,6 +22,8 @@
 // Seconds that outweigh any real plan: an exchange that --strict forbids, and a missing route.
 #define CONFLICT_SECONDS 1e5
 #define IMPOSSIBLE_SECONDS 1e9
+// The same for products of one layer of experts that shard their rows or their groups differently.
+#define TIE_SECONDS 1e5
 // Under --strict, the discount on a conflict at the program's end. The conflict that is reported
 // is then the latest, where the operands meet.
 #define LATE_CONFLICT_DISCOUNT 1e-3

@@ -3,6 +3,9 @@
 
 #include "lib/ops/equation.h"
 
+static inline bool is_index_type(DType type) {
+  return type == SHARDC_I32 || type == SHARDC_I64;
+}
 // Indices into a dimension of `indexed`.
 Domain index_domain(Program *program, Value indexed, int dim);
 // Indices moved into 0 to bound - 1, and whether they lie there.

@@ -93,8 +93,12 @@ static bool is_annotated_before(const Listing *l, Axis major, Axis minor) {
 
 // Tries the sub-axis at each position among the axes on its subfactor, after the annotated ones.
 // Among many, it goes only first, last, or where annotations have it, so that choices stay few.
+// An axis on rows that can travel is also tried on their destination too.
 static void place_sub_axis(Listing *l, const Strategy *strategy, Unplaced left, int piece,
                            int target, Subfactor subfactor) {
+  const Rule *rule = l->signature->rule;
+  bool travels = target < MAX_FACTORS && rule->factors[target].flags & FACTOR_TRAVELS;
+  int destination = travels ? flagged_factor(rule, FACTOR_DESTINATION) : WHOLE;
   AxisPlacement placed = {
       subfactor, {left.rest.stride * (left.rest.size / piece), piece}, (int16_t)target};
   int count = 0, positions[MAX_PLACEMENTS + 1];
@@ -110,8 +114,12 @@ static void place_sub_axis(Listing *l, const Strategy *strategy, Unplaced left, 
          !is_annotated_before(l, placed.axis, strategy->at[positions[i]].axis)))
       continue;
     Strategy more = *strategy;
-    if (strategy_insert(&more, positions[i], placed))
-      place_rest(l, left, piece, &more);
+    if (!strategy_insert(&more, positions[i], placed))
+      continue;
+    place_rest(l, left, piece, &more);
+    if (destination != WHOLE &&
+        l->signature->destination_axes >> mesh_axis_of(&l->model->program->mesh, placed.axis) & 1)
+      place_sub_axis(l, &more, left, piece, destination, (Subfactor){1, 1});
   }
 }
 

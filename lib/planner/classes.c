@@ -2,6 +2,7 @@
 // another. That tells a matmul that its 2304 columns will be read as 3*12*64, and every op which
 // axes the annotations mean to spread it over.
 #include "lib/planner/planner.h"
+#include "lib/sharding/host.h"
 #include "lib/sharding/layouts.h"
 
 // A node's factor or a value's dimension. Only the roots of classes have the other fields set.
@@ -23,6 +24,7 @@ typedef struct {
   ClassMember *members;
   int *first_factors; // of each node
   GArray *nested;
+  unsigned annotated_axes; // of the whole program
 } Classes;
 
 static ClassMember *class_of(const Classes *c, int member) {
@@ -93,13 +95,14 @@ static bool share_subfactors(const Classes *c, const NestedFactor *nested) {
   return is_changed;
 }
 
-static void add_annotation(const Classes *c, int node) {
+static void add_annotation(Classes *c, int node) {
   Strategy given = annotated_strategy(node_at(c->graph, node)->signature.annotation);
   FOR_EACH_PLACEMENT(placed, &given) {
     if (placed->target >= MAX_FACTORS)
       continue;
     ClassMember *class = class_of(c, c->first_factors[node] + placed->target);
     class->axes |= 1U << mesh_axis_of(&c->graph->program->mesh, placed->axis);
+    c->annotated_axes |= class->axes;
     add_subfactor(c, class, placed->subfactor);
   }
 }
@@ -111,6 +114,8 @@ static void describe_node(const Classes *c, int node) {
     const ClassMember *class = class_of(c, c->first_factors[node] + factor);
     subfactors[factor] = class->subfactors;
     signature->wanted_axes |= class->axes;
+    if (signature->rule->factors[factor].flags & FACTOR_DESTINATION)
+      signature->destination_axes = class->axes;
   }
   signature->subfactors = (const Subfactors *const *)program_intern(
       c->graph->program, (const void *)subfactors,
@@ -127,6 +132,29 @@ static int wanted_ranks(const Classes *c, const Def *def, int first_dim) {
   for (int axis = 0; axis < mesh->count; axis++)
     ranks *= axes >> axis & 1 ? mesh->axes[axis].size : 1;
   return ranks;
+}
+
+static bool is_matrix_of_experts(const Graph *graph, const Def *def) {
+  FOR_EACH_DEF_USE(use, graph, def) {
+    if ((op_kind(use->user) == OP_GROUPED_MATMUL && use->operand == 1) ||
+        (op_kind(use->user) == OP_CAST &&
+         is_matrix_of_experts(graph, def_of(graph, result(use->user, 0)))))
+      return true;
+  }
+  return false;
+}
+
+// Experts are too large to replicate. Where annotations leave their weights open and uncut, any
+// axis that is in use may cut them, and the planner finds the cheapest way.
+static void spread_open_experts(const Classes *c, const Def *def) {
+  Node *node = node_at(c->graph, def->source.node);
+  const Annotation *annotation = node->signature.annotation;
+  if (node->kind != NODE_ARGUMENT || node->signature.host == HOST_JAX ||
+      (annotation && (!annotation->open || !layout_is_whole(annotation->layout))) ||
+      !is_matrix_of_experts(c->graph, def))
+    return;
+  node->signature.holds_experts = true;
+  class_of(c, c->first_factors[def->source.node])->axes |= c->annotated_axes;
 }
 
 void describe_classes(Graph *graph) {
@@ -160,6 +188,9 @@ void describe_classes(Graph *graph) {
   for (int node = 0; node < nodes; node++)
     if (node_at(graph, node)->signature.annotation)
       add_annotation(&c, node);
+  FOR_EACH_ITEM(Def, def, graph->defs) {
+    spread_open_experts(&c, def);
+  }
   for (bool is_changed = true; is_changed;) {
     is_changed = false;
     for (guint i = 0; i < 2 * nested->len; i++) // forth and back

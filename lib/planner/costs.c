@@ -57,12 +57,28 @@ static Cost halo_cost(const CostModel *model, const Rule *rule, const Assignment
   return cost;
 }
 
+// The all-to-all that takes rows to their destinations, if those are equally popular. A rank also
+// holds room for the rows of all its senders.
+static double travel_cost(const CostModel *model, const Signature *signature,
+                          const Assignment *assignment) {
+  const Rule *rule = signature->rule;
+  AxisList axes = travel_axes(rule, assignment);
+  if (!axes.count)
+    return 0;
+  const DimSharding *rows = assignment->shardings[flagged_factor(rule, FACTOR_TRAVELS)];
+  double bytes = (double)(rule->travel_bytes * dim_local_size(rows, typical_place(model->program)));
+  int ranks = axes_ranks(&axes);
+  return transfer_seconds(&model->machine, mesh_axes_of(&model->program->mesh, &axes),
+                          bytes * (ranks - 1) / ranks) +
+         signature->memory_price * bytes * ranks;
+}
+
 Cost node_cost(const CostModel *model, const Signature *signature, const Strategy *strategy,
                unsigned active_axes, const Layout *const *layouts) {
   Program *program = model->program;
   const Rule *rule = signature->rule;
   Assignment assignment;
-  double cost = 0, statistics = 0, touch = 1 / model->machine.memory_bytes_per_second;
+  double cost = 0, statistics = 0, travel = 0, touch = 1 / model->machine.memory_bytes_per_second;
   // Only the axes that annotations put on this op's dimensions lower its arithmetic. So no plan
   // sends data just to spread work that the annotations leave replicated.
   if (rule->flops > 0 && strategy_assignment(program, rule, strategy,
@@ -73,14 +89,21 @@ Cost node_cost(const CostModel *model, const Signature *signature, const Strateg
   if (rule->statistic_bytes &&
       strategy_assignment(program, rule, strategy, active_axes, &assignment))
     statistics = statistic_cost(model, rule, &assignment);
+  if (rule->travel_bytes && strategy_assignment(program, rule, strategy, active_axes, &assignment))
+    travel = travel_cost(model, signature, &assignment);
   for (int tensor = 0; tensor < rule->operands + rule->results; tensor++) {
     double price = touch + (tensor >= rule->operands ? signature->memory_price : 0);
     cost += price * typical_bytes(program, layouts[tensor]) + touch * complexity(layouts[tensor]);
   }
+  if (signature->holds_experts) // each rank's bytes count as if they were sent once
+    cost += transfer_seconds(&model->machine,
+                             signature->wanted_axes & ((1U << program->mesh.count) - 1),
+                             typical_bytes(program, layouts[0]));
   Cost halos = {0};
   if (rule->window_count && strategy_assignment(program, rule, strategy, active_axes, &assignment))
     halos = halo_cost(model, rule, &assignment, layouts);
-  return (Cost){cost + statistics + halos.seconds, (statistics > 0) + halos.launches};
+  return (Cost){cost + statistics + halos.seconds + travel,
+                (travel > 0) + (statistics > 0) + halos.launches};
 }
 
 Cost edge_cost(const CostModel *model, const Layout *from, const Layout *to, bool is_strict) {

@@ -90,6 +90,11 @@ static const double *edge_costs(const Descent *d, const Edge *edge) {
   double *costs = memo_slot(d->tables, key, sizeof(double) * from->count * to->count, &is_new);
   for (int row = 0; is_new && row < from->count; row++) {
     for (int column = 0; column < to->count; column++) {
+      if (edge->is_tie) {
+        costs[row * to->count + column] =
+            rows[row]->dims[0] == columns[column]->dims[0] ? 0 : TIE_SECONDS;
+        continue;
+      }
       Cost cost = route_cost(d, rows[row], columns[column], is_strict);
       costs[row * to->count + column] = with_penalty(d, cost, edge->is_blocking) +
                                         excess_cost(d->model, edge, rows[row], columns[column]);

@@ -167,7 +167,8 @@ void price_memory(Graph *graph, double price) {
       charge(node_at(graph, def->copy), price);
   }
   FOR_EACH_ITEM(Node, node, graph->nodes) {
-    node->signature.wanted_axes = UINT32_MAX; // any axis may now be needed to spread the work
+    // Any axis may now be needed to spread the work.
+    node->signature.wanted_axes = node->signature.destination_axes = UINT8_MAX;
   }
 }
 

@@ -5,6 +5,7 @@
 #include "lib/sharding/host.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/manual.h"
+#include "lib/transforms/routing.h"
 
 typedef struct {
   Graph *graph;
@@ -324,6 +325,32 @@ Graph *graph_create(Program *program) {
   return graph;
 }
 
+// What lies between the products of a layer of experts stays on the experts' ranks, which its
+// layouts do not show. So those products must agree on the sharding of their rows and their groups.
+static void tie_layers_of_experts(Graph *graph) {
+  g_autoptr(GHashTable) latest = g_hash_table_new(NULL, NULL); // product, by its groups
+  FOR_EACH_ITEM(Def, def, graph->defs) {
+    Op op = defining_op(def->value);
+    if (!is_grouped(op))
+      continue;
+    void *key = (void *)original_groups(operand(op, GROUPS_OPERAND)).ptr;
+    const Def *earlier = g_hash_table_lookup(latest, key);
+    g_hash_table_insert(latest, key, def);
+    Op other = earlier ? defining_op(earlier->value) : NO_OP;
+    if (!other.ptr || !are_of_one_layer(graph->program, other, op))
+      continue;
+    Edge tie = {{earlier->source.node, GROUPS_OPERAND},
+                {def->source.node, GROUPS_OPERAND},
+                def->repeats,
+                .use = NO_INDEX,
+                .is_tie = true};
+    g_array_append_val(graph->edges, tie);
+    tie.from.tensor = matrices_tensor(other);
+    tie.to.tensor = matrices_tensor(op);
+    g_array_append_val(graph->edges, tie);
+  }
+}
+
 Graph *graph_build(Program *program, bool shares_copies) {
   FOR_EACH_NESTED_OP(op, module_op(program)) {
     move_shardings_to_constraints(program, op);
@@ -345,6 +372,7 @@ Graph *graph_build(Program *program, bool shares_copies) {
   FOR_EACH_ITEM(Def, def, graph->defs) {
     connect_uses(&reader, def, shares_copies);
   }
+  tie_layers_of_experts(graph);
   return g_steal_pointer(&graph);
 }
 

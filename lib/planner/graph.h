@@ -18,7 +18,9 @@ typedef struct {
   const Rule *rule;                    // all but NODE_OP have the identity, and one tensor
   const Annotation *annotation;        // NULL leaves everything open, pending sums too
   const Subfactors *const *subfactors; // of each factor
-  uint32_t wanted_axes;                // the mesh axes over which annotations spread this work
+  uint16_t wanted_axes;                // the mesh axes over which annotations spread this work
+  uint8_t destination_axes;            // those of them on a FACTOR_DESTINATION factor
+  uint8_t holds_experts;               // an argument that the planner is to cut; see classes.c
   uint8_t is_frozen;
   uint8_t host;            // the Host that has to name this tensor's sharding, if it is a port
   uint16_t needs_finished; // linear operands, as bits, in which a sum may not stay pending
@@ -70,11 +72,13 @@ typedef struct {
   // These are set on the way into a loop, while excess has a price. See footprint.h.
   int wanted_ranks;    // of the value; otherwise 0
   bool copy_is_excess; // since the value is an argument
+  bool is_tie;         // nothing passes along it, but its ends must shard dimension 0 alike
 } Edge;
 
 // Two edges with the same key and the same layouts at their ends cost the same.
 static inline uint64_t edge_cost_key(const Edge *edge) {
-  return (uint64_t)edge->wanted_ranks << 2 | edge->copy_is_excess << 1 | edge->is_blocking;
+  return (uint64_t)edge->wanted_ranks << 3 | edge->is_tie << 2 | edge->copy_is_excess << 1 |
+         edge->is_blocking;
 }
 
 typedef struct {

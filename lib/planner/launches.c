@@ -55,7 +55,7 @@ Traffic estimate_traffic(const Graph *graph, const CostModel *model) {
   g_autoptr(GHashTable) groups = g_hash_table_new(NULL, NULL);
   FOR_EACH_ITEM(Edge, edge, graph->edges) {
     const Layout *from = end_layout(graph, edge->from), *to = end_layout(graph, edge->to);
-    if (from == to)
+    if (from == to || edge->is_tie)
       continue;
     Route route = find_route(graph->program, &model->machine, from, to);
     traffic.seconds += route.count ? edge->repeats * route.seconds : 0;

@@ -60,11 +60,56 @@ static bool is_even(const DimSharding *sharding) {
   return true;
 }
 
+static AxisList destination_axes(const Rule *rule, const Assignment *assignment, bool travel) {
+  AxisList axes = {0};
+  int destination = flagged_factor(rule, FACTOR_DESTINATION);
+  if (destination == WHOLE || !assignment->shardings[destination])
+    return axes;
+  int traveller = flagged_factor(rule, FACTOR_TRAVELS);
+  const DimSharding *rows = traveller == WHOLE ? NULL : assignment->shardings[traveller];
+  EACH_PART (part, assignment->shardings[destination])
+    for (int i = 0; i < part->axes.count; i++) {
+      bool is_shared = false;
+      for (int j = 0; rows && j < rows->count; j++)
+        is_shared |= axes_overlap(&rows->parts[j].axes, part->axes.axes[i]);
+      if (is_shared == travel)
+        axes_append(&axes, part->axes.axes[i]);
+    }
+  return axes;
+}
+
+AxisList travel_axes(const Rule *rule, const Assignment *assignment) {
+  return destination_axes(rule, assignment, true);
+}
+
+AxisList owner_axes(const Rule *rule, const Assignment *assignment) {
+  return destination_axes(rule, assignment, false);
+}
+
+// Adds a factor's axes, but for the `shared` ones, which must all be among them.
+static bool add_unshared_axes(const Mesh *mesh, AxisList *set, const DimSharding *sharding,
+                              const AxisList *shared) {
+  AxisList own = {0};
+  bool fits = add_sharding_axes(mesh, &own, sharding);
+  for (int i = 0; fits && i < shared->count; i++)
+    fits = axes_remove(&own, shared->axes[i]);
+  return fits && add_all(mesh, set, &own);
+}
+
+// Adds the axes of factor `index`. Those that rows travel along count for the destination.
+static bool add_factor_axes(const Mesh *mesh, AxisList *set, const Rule *rule,
+                            const Assignment *assignment, int index) {
+  if (!(rule->factors[index].flags & FACTOR_TRAVELS))
+    return add_sharding_axes(mesh, set, assignment->shardings[index]);
+  AxisList shared = travel_axes(rule, assignment);
+  return add_unshared_axes(mesh, set, assignment->shardings[index], &shared);
+}
+
 static bool is_allowed(const Mesh *mesh, const Rule *rule, const Assignment *assignment) {
   AxisList used = {0};
   for (int i = 0; i < rule->factor_count; i++) {
     const DimSharding *sharding = assignment->shardings[i];
-    if (!add_sharding_axes(mesh, &used, sharding) ||
+    if (!add_factor_axes(mesh, &used, rule, assignment, i) ||
         (sharding && rule->factors[i].flags & FACTOR_UNSHARDED) ||
         (sharding && sharding->count > 1 &&
          rule->factors[i].flags & (FACTOR_CONTIGUOUS | FACTOR_WINDOWED)) ||
@@ -88,9 +133,16 @@ static void find_pending(const Mesh *mesh, const Rule *rule, const Assignment *a
     if (is_result || enters_by(rule, way, tensor))
       add_all(mesh, &layout->pending, &assignment->passing[way]);
   layout->combiner = is_result ? rule->combiner : COMBINE_SUM;
-  for (int i = 0; is_result && i < rule->factor_count; i++)
-    if (!(present >> i & 1) && !(rule->factors[i].flags & FACTOR_STATISTIC))
-      add_sharding_axes(mesh, &layout->pending, assignment->shardings[i]);
+  for (int i = 0; is_result && i < rule->factor_count; i++) {
+    if (present >> i & 1 || rule->factors[i].flags & (FACTOR_STATISTIC | FACTOR_UNSUMMED))
+      continue;
+    if (rule->factors[i].flags & FACTOR_DESTINATION) {
+      AxisList owners = owner_axes(rule, assignment);
+      add_all(mesh, &layout->pending, &owners);
+    } else {
+      add_factor_axes(mesh, &layout->pending, rule, assignment, i);
+    }
+  }
 }
 
 const AxisList *window_axes(const Assignment *assignment, const WindowSlot *slot) {
@@ -142,7 +194,8 @@ bool assignment_layouts(Program *program, const Rule *rule, const Assignment *as
 }
 
 double assignment_flops(const Rule *rule, const Assignment *assignment, Place place) {
-  double flops = rule->flops;
+  AxisList senders = travel_axes(rule, assignment); // a rank serves the rows of them all
+  double flops = rule->flops * axes_ranks(&senders);
   for (int i = 0; flops > 0 && i < rule->factor_count; i++)
     flops *=
         (double)(assignment->shardings[i] ? dim_local_size(assignment->shardings[i], place)

@@ -20,6 +20,10 @@ bool assignment_layouts(Program *program, const Rule *rule, const Assignment *as
 double assignment_flops(const Rule *rule, const Assignment *assignment, Place place);
 // The axes that shard statistic factors.
 AxisList statistic_axes(const Mesh *mesh, const Rule *rule, const Assignment *assignment);
+// The axes that shard a FACTOR_DESTINATION factor: those that also shard the factor that travels,
+// and the others.
+AxisList travel_axes(const Rule *rule, const Assignment *assignment);
+AxisList owner_axes(const Rule *rule, const Assignment *assignment);
 
 // The axes that shard a window's factor; NULL if none do.
 const AxisList *window_axes(const Assignment *assignment, const WindowSlot *slot);

@@ -214,11 +214,15 @@ SlotRange tensor_slots(const Rule *rule, int tensor) {
   return (SlotRange){first_slot_from(rule, tensor), first_slot_from(rule, tensor + 1)};
 }
 
-bool rule_looks_up(const Rule *rule) {
+int flagged_factor(const Rule *rule, int flag) {
   for (int factor = 0; factor < rule->factor_count; factor++)
-    if (rule->factors[factor].flags & FACTOR_CONTIGUOUS)
-      return true;
-  return false;
+    if (rule->factors[factor].flags & flag)
+      return factor;
+  return WHOLE;
+}
+
+bool rule_looks_up(const Rule *rule) {
+  return flagged_factor(rule, FACTOR_CONTIGUOUS) != WHOLE;
 }
 
 char factor_letter(int index) {

@@ -22,6 +22,12 @@ enum {
   FACTOR_CONTIGUOUS = 1 << 1,
   // The op must never see padding, so all ranks hold equally much of a fixed size.
   FACTOR_EVEN = 1 << 2,
+  // An axis may shard both of these at once, as it does tokens and experts. Each element of the
+  // first then travels to the rank that holds the element of the second that it asks for.
+  FACTOR_TRAVELS = 1 << 3,
+  FACTOR_DESTINATION = 1 << 4,
+  // A result that lacks this factor is not pending: its users read only what their rank computed.
+  FACTOR_UNSUMMED = 1 << 5,
   // Dimensions follow this factor through windows, so a rank must hold one run of it.
   FACTOR_WINDOWED = 1 << 8,
   // One of those dimensions is empty or has a variable size, so the factor is not sharded.
@@ -62,6 +68,7 @@ typedef struct {
   // Statistics take `statistic_bytes` per element of this tensor, its statistic factors aside.
   int32_t statistic_tensor;
   int64_t statistic_bytes;
+  int64_t travel_bytes; // for each element of a FACTOR_TRAVELS factor that travels
   const WindowSlot *windows;
   int16_t window_count;
   int16_t has_halos;       // see has_halos
@@ -88,8 +95,9 @@ typedef struct {
 } SlotRange;
 
 SlotRange tensor_slots(const Rule *rule, int tensor);
-bool rule_looks_up(const Rule *rule); // whether some factor is FACTOR_CONTIGUOUS
-char factor_letter(int index);        // `_` once the letters have run out
+int flagged_factor(const Rule *rule, int flag); // the first, or WHOLE
+bool rule_looks_up(const Rule *rule);           // whether some factor is FACTOR_CONTIGUOUS
+char factor_letter(int index);                  // `_` once the letters have run out
 const char *rule_text(Program *program, const Rule *rule);
 // The floating-point operations of an op's contractions on the busiest rank, after propagation.
 double op_flops(Program *program, Op op);

@@ -28,14 +28,28 @@ static IntegerRange unwrapped_range(Program *program, Op op, int depth) {
   OpKind kind = op_kind(op);
   if (kind == OP_IOTA || kind == OP_ARGMAX) {
     Shape shape = shape_of(program, tensor_of(op, 0));
-    return (IntegerRange){0, (double)MAX(shape.dims[attr_dim(op, shape.rank)], 1) - 1};
+    return (IntegerRange){
+        0, (double)MAX(size_max(program, shape.dims[attr_dim(op, shape.rank)]), 1) - 1};
   }
   if (kind == OP_ARGSORT) {
     Shape shape = shape_of(program, operand(op, 0));
-    return (IntegerRange){0, (double)shape.dims[shape.rank - 1] - 1};
+    return (IntegerRange){0, (double)size_max(program, shape.dims[shape.rank - 1]) - 1};
   }
-  if (op_has(op, TRAIT_REARRANGES))
+  if (op_has(op, TRAIT_REARRANGES) || kind == OP_SLICE)
     return range_at(program, operand(op, 0), depth);
+  if (kind == OP_GATHER || (kind == OP_SCATTER && attr_is(op, "kind", "set"))) {
+    IntegerRange x = range_at(program, operand(op, 0), depth);
+    IntegerRange y =
+        kind == OP_GATHER ? (IntegerRange){0} : range_at(program, operand(op, 1), depth);
+    return (IntegerRange){fmin(x.least, y.least), fmax(x.most, y.most)};
+  }
+  if (kind == OP_DIV || kind == OP_REM) {
+    IntegerRange x = range_at(program, operand(op, 0), depth);
+    IntegerRange y = range_at(program, operand(op, 1), depth);
+    if (!is_exact(x) || !is_exact(y) || x.least < 0 || y.least < 1)
+      return unbounded;
+    return (IntegerRange){0, kind == OP_DIV ? floor(x.most / y.least) : y.most - 1};
+  }
   if (kind == OP_CAST && !dtype_is_float(dtype_of(operand(op, 0)))) {
     IntegerRange x = range_at(program, operand(op, 0), depth);
     return is_exact(x) ? x : unbounded;

@@ -149,12 +149,21 @@ static Call *spell_wait(Speller *s, Op wait) {
   return call_of(s, result(wait, 0));
 }
 
+// The host needs the sizes, so nothing would be gained by waiting later.
+static Call *spell_ragged_all_to_all(Speller *s, Op op) {
+  Shape shape = spelled_shape(s, op);
+  return emit(s->listing, shape, "shardc.ragged_all_to_all", "%v, %v, %l, %s, %s",
+              operand_call(s, op, 0), operand_call(s, op, 1), shape.dims[0],
+              group_json(s, op, "order"), group_json(s, op, "group"));
+}
+
 const SpellingRow fx_collective_spellings[] = {
     {OP_GROUP_ALL_REDUCE, spell_launch},
     {OP_GROUP_ALL_GATHER, spell_launch},
     {OP_GROUP_REDUCE_SCATTER, spell_launch},
     {OP_GROUP_ALL_TO_ALL, spell_launch},
     {OP_GROUP_PERMUTE, spell_launch},
+    {OP_RAGGED_ALL_TO_ALL, spell_ragged_all_to_all},
     {OP_WAIT, spell_wait},
     {0},
 };

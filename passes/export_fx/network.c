@@ -208,7 +208,17 @@ static Call *spell_attention_backward(Speller *s, Op op) {
   return call_of(s, result(op, QUERY));
 }
 
+static Call *spell_ragged_dot(Speller *s, Op op) {
+  Shape shape = spelled_shape(s, op);
+  Call *rhs = operand_call(s, op, 1);
+  if (attr_flag(op, "transposed"))
+    rhs = emit_permute(s->listing, rhs, (int64_t[]){0, 2, 1});
+  return emit(s->listing, shape, "shardc.ragged_dot", "%v, %v, %v, %t", operand_call(s, op, 0), rhs,
+              operand_call(s, op, 2), shape.type);
+}
+
 const SpellingRow fx_network_spellings[] = {
+    {OP_RAGGED_DOT, spell_ragged_dot},
     {OP_SOFTMAX, spell_softmax},
     {OP_LOG_SOFTMAX, spell_softmax},
     {OP_SOFTMAX_BACKWARD, spell_softmax_backward},

@@ -20,8 +20,7 @@ static int member_count(Builder *b, Op op) {
   return axes_ranks(&axes);
 }
 
-// One row of ranks for each group.
-static Attr groups_attr(Builder *b, Op op) {
+Attr replica_groups_attr(Builder *b, Op op) {
   AxisList axes = group_axes(b->program, op);
   int ranks = b->program->mesh.ranks, members = axes_ranks(&axes), count = 0;
   g_autofree int64_t *table = g_new(int64_t, ranks);
@@ -64,7 +63,7 @@ static Value build_launch(Builder *b, const char *name, Op op, Value packed, Sha
   const char *kind = attr_string(op, "kind");
   Op launch =
       build_named(b, name, VALUES(packed), COUNTED(MlirType, shape_type(b->program, &shape)),
-                  ATTRS(groups_attr(b, op), channel_attr(b), dimension,
+                  ATTRS(replica_groups_attr(b, op), channel_attr(b), dimension,
                         {"use_global_device_ids", flag_attr(b->program->context, true)}),
                   kind != NULL);
   if (kind)
@@ -107,7 +106,7 @@ static bool spell_all_to_all(Builder *b, Op op, Value *results) {
   Shape shape = shape_of(b->program, packed), flat = {shape.type, 1, {shape_elements(&shape)}};
   Value received = build_hlo(
       b, "stablehlo.all_to_all", VALUES(build_reshape(b, packed, flat)), flat,
-      ATTRS(groups_attr(b, op), channel_attr(b), number_attr(b, "split_dimension", 0),
+      ATTRS(replica_groups_attr(b, op), channel_attr(b), number_attr(b, "split_dimension", 0),
             number_attr(b, "concat_dimension", 0), number_attr(b, "split_count", members)));
   return unpack(b, op, build_reshape(b, received, shape), results);
 }

@@ -99,8 +99,8 @@ static void export_mesh(Program *program) {
 bool export_stablehlo(Program *program, const Options *options) {
   HloExporter e = {program, {[OP_CUSTOM] = spell_custom}};
   const Spelling *const tables[] = {collective_spellings, control_spellings, embedding_spellings,
-                                    indexing_spellings,   pooling_spellings, reduction_spellings,
-                                    tensor_spellings};
+                                    indexing_spellings,   pooling_spellings, ragged_spellings,
+                                    reduction_spellings,  tensor_spellings};
   for (size_t t = 0; t < G_N_ELEMENTS(tables); t++)
     for (const Spelling *row = tables[t]; row->kind; row++)
       e.spellings[row->kind] = row->spell;
@@ -110,6 +110,8 @@ bool export_stablehlo(Program *program, const Options *options) {
     ungroup_launches(program, OP_GROUP_ALL_GATHER);
     ungroup_launches(program, OP_GROUP_REDUCE_SCATTER);
   }
+  if (options->target == TARGET_CPU)
+    expand_ragged_ops(program);
   drop_needless_clamps(program);
   g_autoptr(GArray) sorts = ops_of_kind(program, OP_ARGSORT);
   FOR_EACH_ITEM(Op, sort, sorts) {

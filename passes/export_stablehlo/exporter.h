@@ -14,7 +14,8 @@ typedef struct {
 } Spelling;
 
 extern const Spelling collective_spellings[], control_spellings[], embedding_spellings[],
-    indexing_spellings[], pooling_spellings[], reduction_spellings[], tensor_spellings[];
+    indexing_spellings[], pooling_spellings[], ragged_spellings[], reduction_spellings[],
+    tensor_spellings[];
 Rewrite spell_elementwise;
 Rewrite spell_einsum;
 
@@ -75,6 +76,13 @@ const Layout *carried_port_layout(Program *program, Op function, Side side, int 
 // kept_products.c
 
 void finish_kept_products(Program *program, MlirBlock block);
+
+// ragged.c
+
+// Builds ragged dots and all-to-alls from ops that XLA's CPU back end runs well.
+void expand_ragged_ops(Program *program);
+// One row of ranks for each group of a collective.
+Attr replica_groups_attr(Builder *b, Op op);
 
 // regather.c
 

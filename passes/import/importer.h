@@ -87,8 +87,9 @@ typedef struct {
 
 extern const Converter collective_converters[], manual_converters[], control_converters[],
     convolution_converters[], elementwise_converters[], indexing_converters[],
-    reduction_converters[], deprecated_converters[], shardy_converters[], size_converters[],
-    sorting_converters[], xla_call_converters[], special_converters[], tensor_converters[];
+    ragged_dot_converters[], reduction_converters[], deprecated_converters[], shardy_converters[],
+    size_converters[], sorting_converters[], xla_call_converters[], special_converters[],
+    tensor_converters[];
 
 // import.c
 

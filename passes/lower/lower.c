@@ -5,6 +5,7 @@
 #include "lib/memory/addresses.h"
 #include "lib/memory/storage.h"
 #include "lib/ops/ops.h"
+#include "lib/sharding/groups.h"
 #include "lib/target/codegen.h"
 #include "lib/target/symbols.h"
 #include "passes/lower/custom.h"
@@ -73,6 +74,15 @@ static bool lower_branches(Lowerer *l, Op op) {
   return true;
 }
 
+// The stride and the size of each axis.
+static json_t *group_axes_json(Program *program, Op op) {
+  AxisList axes = group_axes(program, op);
+  json_t *list = json_array();
+  for (int i = 0; i < axes.count; i++)
+    json_array_append_new(list, json_pack("[ii]", axes.axes[i].stride, axes.axes[i].size));
+  return list;
+}
+
 static bool lower_call(Lowerer *l, Op op) {
   OpKind kind = op_kind(op);
   json_t *attributes = kind == OP_KERNEL   ? kernel_attributes(&l->kernels, op)
@@ -84,6 +94,8 @@ static bool lower_call(Lowerer *l, Op op) {
     json_decref(attributes);
     return true;
   }
+  if (kind == OP_RAGGED_ALL_TO_ALL)
+    json_object_set_new(attributes, "axes", group_axes_json(l->manifest->program, op));
   bool is_wait = kind == OP_WAIT;
   Op wait = awaited_by(op);
   if (wait.ptr)

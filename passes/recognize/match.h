@@ -24,10 +24,6 @@ typedef struct {
   Size size;
 } Row;
 
-static inline bool is_index_type(DType type) {
-  return type == SHARDC_I32 || type == SHARDC_I64;
-}
-
 View view_of(Program *program, Value value);                      // with letters from 'a' on
 View view_as(Program *program, Value value, const char *letters); // with one letter per dimension
 // A tensor that an equation calls `term`. The letters that `from` lists become those in `to`, and

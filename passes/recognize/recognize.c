@@ -44,6 +44,7 @@ static const RuleEntry formulas[] = {
 static const RuleEntry compounds[] = {
     {OP_ATTENTION, ANYWHERE, attention_mask_rule},
     {OP_ATTENTION_BACKWARD, ANYWHERE, attention_mask_rule},
+    {OP_EINSUM, ANYWHERE, picked_matrix_rule},
     {OP_GATHER, ANYWHERE, embedding_rule},
     {OP_SCATTER, ANYWHERE, embedding_backward_rule},
     {OP_GATHER, NEAR_EXPONENTIAL, picked_log_probability_rule},

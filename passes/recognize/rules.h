@@ -44,6 +44,10 @@ Recognizer diagonal_rule, embedding_rule, embedding_backward_rule;
 
 void recognize_runs(Program *program, Op function);
 
+// experts.c
+
+Recognizer picked_matrix_rule;
+
 // loss.c
 
 Recognizer picked_log_probability_rule, one_hot_loss_rule, normalizer_loss_rule, loss_backward_rule,

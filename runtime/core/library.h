@@ -46,7 +46,7 @@ typedef struct {
   int tensor_count, step_count;
   Tensor *tensors;
   Step *steps;
-  bool has_control_flow; // it has a `condition` step
+  bool has_control_flow; // it has a `condition` step, or another that the host must wait for
 } Function;
 
 typedef struct {

@@ -20,7 +20,8 @@ typedef struct {
   const void *source;
   void *target; // may be `source` in an all-reduce
   int64_t source_elements, target_elements;
-  int record; // the elements that the combiner takes as one; 1 for the plain ones
+  bool is_ragged; // the messages follow from data, and not from the exchange's layouts
+  int record;     // the elements that the combiner takes as one; 1 for the plain ones
   // In the order of the peers' positions in the group, without empty ones; none in an all-reduce.
   // A reduce-scatter receives the same boxes from every member, and combines them in that order.
   int send_count, receive_count;

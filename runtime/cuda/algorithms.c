@@ -361,6 +361,7 @@ const CollectiveAlgorithm *choose_algorithm(const GroupLaunch *launch, const Tra
   case COLLECTIVE_HALO:
     return &MESSAGES;
   default:
-    return has_others && is_even_gather(launch, transfer) ? &NCCL_ALL_GATHER : &MESSAGES;
+    return has_others && !transfer->is_ragged && is_even_gather(launch, transfer) ? &NCCL_ALL_GATHER
+                                                                                  : &MESSAGES;
   }
 }

@@ -74,12 +74,10 @@ static ShardcStatus bind_matmul(ShardcRank *rank, const Step *step) {
   return step->kernel(rank, bound);
 }
 
-RUNTIME_OP(matmul, "rrR>r", decode_matmul, bind_matmul, "matmul",
-           DECODED(MatmulAttributes, .addend = ADDEND_NONE));
-
-bool matmul_may_pack(const ShardcRank *rank, const Step *step, const Tensor *parameter,
-                     const Step *first) {
-  if (step->op != &matmul_op || step->operands[0] == step->operands[1] || parameter->offset)
+// Each step must have the parameter as its b, with the same n and k.
+static bool matmul_may_pack(const ShardcRank *rank, const Step *step, const Tensor *parameter,
+                            const Step *first) {
+  if (step->operands[0] == step->operands[1] || parameter->offset)
     return false;
   Matmul own = describe_matmul(rank, step).shape, other = describe_matmul(rank, first).shape;
   int layout = rank->library->info.parameters[parameter->at].layout;
@@ -89,7 +87,7 @@ bool matmul_may_pack(const ShardcRank *rank, const Step *step, const Tensor *par
          own.b.stride == other.b.stride && own.n * own.k == rank->shard_shapes[layout].elements;
 }
 
-ShardcStatus matmul_pack(ShardcRank *rank, const Step *first, Buffer parameter) {
+static ShardcStatus matmul_pack(ShardcRank *rank, const Step *first, Buffer parameter) {
   DeviceKernel *pack = rank->backend->device->find_kernel("matmul_pack");
   MatmulStep use = describe_matmul(rank, first);
   use.a.type = buffer_type(rank, first->operands[use.shape.swapped]);
@@ -97,3 +95,7 @@ ShardcStatus matmul_pack(ShardcRank *rank, const Step *first, Buffer parameter) 
   use.c.type = buffer_type(rank, first->results[0]);
   return pack ? pack(rank, &use) : NULL;
 }
+
+RUNTIME_OP(matmul, "rrR>r", decode_matmul, bind_matmul, "matmul",
+           DECODED(MatmulAttributes, .addend = ADDEND_NONE), .may_pack = matmul_may_pack,
+           .pack = matmul_pack);

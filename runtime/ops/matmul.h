@@ -14,10 +14,3 @@ typedef struct {
   Buffer addend;       // of c's type; a full addend may be c itself
   int64_t bias_length; // c's element at offset i gets bias[i % bias_length]; usually n
 } MatmulStep;
-
-// A back end may register the kernel `matmul_pack`, which rearranges a frozen parameter in place
-// after it is loaded. That is allowed if every step that reads the parameter passes this test,
-// where `first` is the first of those steps: each is a matmul with the same n, k and b.
-bool matmul_may_pack(const ShardcRank *rank, const Step *step, const Tensor *parameter,
-                     const Step *first);
-SHARDC_MUST_USE ShardcStatus matmul_pack(ShardcRank *rank, const Step *first, Buffer parameter);

@@ -21,6 +21,12 @@ typedef struct RuntimeOp {
   int64_t decoded_bytes;
   bool runs_if_empty; // otherwise a step whose results are all empty is skipped
   bool communicates;  // it counts as a collective in the statistics and in a trace
+  bool reads_on_host; // the host waits for some of its data, so its function cannot be replayed
+  // Optional. A back end may rearrange a frozen parameter in place after it is loaded, if all steps
+  // that read it are of one op and pass `may_pack`. `first` is the first of those steps.
+  bool (*may_pack)(const ShardcRank *rank, const Step *step, const Tensor *parameter,
+                   const Step *first);
+  ShardcStatus (*pack)(ShardcRank *rank, const Step *first, Buffer parameter);
 } RuntimeOp;
 
 // The type of `step->decoded`, and any fields that set this op apart from others of its file.

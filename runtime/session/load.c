@@ -2,13 +2,13 @@
 #include "runtime/core/tensor.h"
 #include "runtime/files/checkpoint.h"
 #include "runtime/files/safetensors.h"
-#include "runtime/ops/matmul.h"
+#include "runtime/ops/binder.h"
 #include "runtime/session/parameters.h"
 #include "runtime/session/whole.h"
 
 #include <string.h>
 
-// How the matmuls of all functions use a frozen parameter.
+// How the steps of all functions use a frozen parameter.
 typedef struct ParameterUse {
   const Step *first;
   bool forbids_packing; // some step uses it in another way than `first`
@@ -25,8 +25,9 @@ static void find_usage(const ShardcRank *rank, ParameterUse *usage) {
           continue;
         ParameterUse *use = &usage[tensor->at];
         use->first = use->first ? use->first : step;
-        use->forbids_packing =
-            use->forbids_packing || !matmul_may_pack(rank, step, tensor, use->first);
+        use->forbids_packing = use->forbids_packing || step->op != use->first->op ||
+                               !step->op->may_pack ||
+                               !step->op->may_pack(rank, step, tensor, use->first);
       }
   }
 }
@@ -56,7 +57,7 @@ static ShardcStatus load_shard(ShardcRank *rank, RankMemory *memory, const Param
   if (info->is_state || !usage.first || usage.forbids_packing ||
       !rank->shard_shapes[info->layout].bytes)
     return NULL;
-  return matmul_pack(rank, usage.first, (Buffer){shard, info->type});
+  return usage.first->op->pack(rank, usage.first, (Buffer){shard, info->type});
 }
 
 static ShardcStatus load_shards(ShardcRank *rank, RankMemory *memory, const void *context) {

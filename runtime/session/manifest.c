@@ -322,7 +322,7 @@ static ShardcStatus decode_step(Decoder *decoder, json_t *json, void *item) {
   }
   library->most_operands = (int)larger(library->most_operands, count);
   TRY(status_within(step_decode(library, step), "%s", step->name));
-  function->has_control_flow |= step->is_condition;
+  function->has_control_flow |= step->is_condition || step->op->reads_on_host;
   return NULL;
 }
 

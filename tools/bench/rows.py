@@ -82,6 +82,17 @@ def stencil(spelling: str, steps: int) -> Row:
     return Row(name, title, workload, Job("ours.call"), peers, [faster(2)])
 
 
+def experts(name: str, tokens: int, *implementations: str) -> Row:
+    sizes = {"sizes": [64, 8, 1024, 512], "tokens": tokens}
+    workload = Workload(name, Job("experts.prepare", sizes), {"sizes": [4, 2, 16, 8], "tokens": 3})
+    peers = {
+        f"transformers, {implementation}": Job("experts.call", {"implementation": implementation})
+        for implementation in ("grouped_mm", "eager", *implementations)
+    }
+    title = f"A layer of 64 experts on {tokens} tokens"
+    return Row(name, title, workload, Job("ours.call"), peers, [faster(2)])
+
+
 # Layers, width, heads, key/value heads, hidden width and vocabulary.
 SMALL = [2, 256, 8, 8, 1024, 8192]
 GROUPED = [3, 384, 12, 4, 1024, 5000]
@@ -164,6 +175,8 @@ ROWS = [
         bytes_scale=0.5,
     ),
     *(stencil(spelling, steps) for spelling in ("rolls", "pads", "slices") for steps in (1, 10)),
+    experts("experts-many", 512),
+    experts("experts-few", 4, "batched_mm"),
     Row(
         "all-reduce",
         "All-reduce of 3 KB",

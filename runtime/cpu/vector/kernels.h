@@ -10,6 +10,7 @@
 #define write_floats OF_VARIANT(write_floats)
 #define copy_view OF_VARIANT(copy_view)
 #define multiply OF_VARIANT(multiply)
+#define multiply_fastest OF_VARIANT(multiply_fastest)
 #define pack_weights OF_VARIANT(pack_weights)
 
 // ---- Kernels compute in f32. A row of another type passes through `spare`.
@@ -41,6 +42,8 @@ enum {
 };
 
 void multiply(const Gemm *product, float *scratch);
+// The same, or oneDNN's product where that is faster. The worker has PRODUCT_SCRATCH floats.
+SHARDC_MUST_USE ShardcStatus multiply_fastest(const Gemm *product, Worker *worker);
 // Rearranges b[k, n] into panels of columns, each row-major. The last may be narrower.
 void pack_weights(void *target, MatrixView b, int64_t k, int64_t n);
 

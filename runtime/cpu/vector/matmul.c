@@ -26,7 +26,7 @@ static MatrixView view_of(Buffer buffer, Matrix matrix, int64_t offset) {
   return matrix.transposed ? view_transposed(view) : view;
 }
 
-static ShardcStatus multiply_somehow(const Gemm *p, Worker *worker) {
+ShardcStatus multiply_fastest(const Gemm *p, Worker *worker) {
   if (!p->packed && p->m >= ONEDNN_MIN_ROWS && smaller(p->n, p->k) > 1 &&
       p->m * p->n * p->k >= ONEDNN_MIN_WORK && onednn_takes(p->a.type, p->b.type))
     return onednn_multiply(&worker->primitives, p);
@@ -67,7 +67,7 @@ static ShardcStatus multiply_block(const Blocks *blocks, MatmulBatch offsets, in
   }
   p.addend = addend.data;
   p.addend_stride = addend.row_stride;
-  TRY(multiply_somehow(&p, worker));
+  TRY(multiply_fastest(&p, worker));
   for (int64_t i = 0; narrows && i < p.m; i++)
     write_floats(step->c, corner + i * shape->c.stride, p.n, p.c + i * p.c_stride);
   return NULL;

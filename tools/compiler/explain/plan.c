@@ -2,7 +2,10 @@
 
 #include "lib/ir/regions.h"
 #include "lib/memory/usage.h"
+#include "lib/sharding/assignment.h"
+#include "lib/sharding/groups.h"
 #include "lib/sharding/halos.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
 #include "tools/compiler/driver/driver.h"
 
@@ -59,6 +62,32 @@ static void add_collective(Tally *tally, Op op, Repeats repeats) {
   }
 }
 
+// The data decides what it sends, so it is priced as if each rank spread its rows evenly.
+static void add_ragged_all_to_all(Tally *tally, Op op, Repeats repeats) {
+  Program *program = tally->program;
+  AxisList axes = group_axes(program, op);
+  const Layout *layout = value_layout(program, operand(op, 0));
+  Place place = largest_place(program);
+  int64_t held = dim_local_size(layout->dims[0], place), members = axes_ranks(&axes);
+  int64_t bytes =
+      layout_local_bytes(layout, place) / MAX(held, 1) * attr_int(op, "balanced_rows", held);
+  const char *reason = attr_string(op, "reason");
+  Collective collective = {.op = op,
+                           .kind = op_short_name(op),
+                           .reason =
+                               reason ? reason : "written in the program; assumes even counts",
+                           .axes = axis_names_attr(program, mesh_axes_of(&program->mesh, &axes)),
+                           .location = op_location(op),
+                           .scope = scope_of(op_location(op)),
+                           .first = layout,
+                           .tensors = 1,
+                           .bytes_sent = bytes - bytes / members,
+                           .launches = repeats.count};
+  g_array_append_val(tally->plan->collectives, collective);
+  tally->plan->launches = add_product(tally->plan->launches, repeats.count, 1);
+  tally->plan->exact = false;
+}
+
 static void add_unruled_op(Summary *plan, Op op) {
   UnruledOp unruled = {op_label(op), op_location(op)};
   FOR_EACH_ITEM(UnruledOp, known, plan->unruled_ops) {
@@ -75,6 +104,8 @@ static void tally_block(Tally *tally, MlirBlock block, Repeats repeats) {
     int64_t flops = (int64_t)MIN(op_flops(tally->program, op), 0x1p62);
     if (sends)
       add_collective(tally, op, repeats);
+    if (op_kind(op) == OP_RAGGED_ALL_TO_ALL)
+      add_ragged_all_to_all(tally, op, repeats);
     if (lacks_rule(op) && operand_count(op) > 0)
       add_unruled_op(plan, op);
     plan->flops = add_product(plan->flops, flops, repeats.count);
@@ -118,7 +149,7 @@ static Summary plan_create(Program *program, Op function) {
 
   int rank = busiest_rank(&tally);
   FOR_EACH_ITEM(Collective, collective, plan.collectives) {
-    for (int i = 0; i < collective->tensors; i++)
+    for (int i = 0; i < collective->tensors && op_has(collective->op, TRAIT_COLLECTIVE); i++)
       collective->bytes_sent += exchange_bytes_sent(exchange_of(program, collective->op, i), rank);
     plan.bytes_sent = add_product(plan.bytes_sent, collective->bytes_sent, collective->launches);
   }

@@ -125,7 +125,9 @@ static void append_totals(const Summary *plan, GString *out) {
     g_string_append_printf(out, "  %s\n", printable);
   }
   if (!plan->exact)
-    g_string_append(out, "  (?) The data decides how often some ops run; those count once.\n");
+    g_string_append(
+        out,
+        "  (?) The data decides how often some ops run, or what they send; those count once.\n");
 }
 
 void format_table(Program *program, const GArray *plans, GString *out) {

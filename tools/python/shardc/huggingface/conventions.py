@@ -33,7 +33,8 @@ def saved_names(module: Any, keys: Collection[str]) -> dict[str, str]:
     """Maps the module's names of tensors to the `keys` of a checkpoint.
 
     As in `from_pretrained`, keys may be old spellings, or lack the base model's prefix. A tensor
-    that transformers would rearrange while loading cannot be read in place, and is left out.
+    that transformers would rearrange while loading cannot be read in place, and is left to
+    `assembled_tensors`.
     """
     names = {key: key for key in keys}
     prefix, model = next(pretrained_models(module), ("", None))

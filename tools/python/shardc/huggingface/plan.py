@@ -9,6 +9,7 @@ from typing import Any
 from ..errors import Error
 from ..spmd.sharding import Spec
 from .conventions import pretrained_models
+from .experts import holds_experts
 
 # Megatron's plan by the layers' customary names, for models whose configuration has no plan.
 COLUMN_LAYERS = """[qkv]_proj qkv_proj query key value query_key_value c_attn c_fc fc1 fc_in
@@ -28,7 +29,9 @@ def tp_plan(module: Any, axis: str = "tp") -> dict[str, Spec]:
     own = dict(model.tp_plan or {}) if model.config.base_model_tp_plan else {}
     vocabulary = _vocabulary(model)
     weights = {n: w for n, w in model.named_parameters(remove_duplicate=False) if w.ndim >= 2}
-    layers = [name for name in weights if _plain(name) not in vocabulary]
+    # The planner chooses between cutting experts and cutting their width.
+    experts = tuple(f"{path}." for path, part in model.named_modules() if holds_experts(part))
+    layers = [n for n in weights if _plain(n) not in vocabulary and not n.startswith(experts)]
     dims = _sharded_dimensions(model, layers, own) or _sharded_dimensions(
         model, layers, CUSTOMARY_PLAN
     )

@@ -15,8 +15,18 @@ from torch.utils import _pytree
 
 from ..entry import Entry
 from ..errors import Error
-from ..huggingface import conventions
-from . import attributes, autocast, autograd, checkpointing, ctc, effects, graph, statistics
+from ..huggingface import conventions, experts
+from . import (
+    attributes,
+    autocast,
+    autograd,
+    checkpointing,
+    ctc,
+    effects,
+    graph,
+    grouped,
+    statistics,
+)
 from .attributes import Slot
 from .autocast import Casts
 from .effects import Effects
@@ -107,6 +117,8 @@ def _calling(module: torch.nn.Module, entry: Entry) -> Iterator[None]:
         stack.enter_context(statistics.made_visible())
         if entry.method != "forward":
             stack.enter_context(_as_forward(module, getattr(module, entry.method)))
+        stack.enter_context(grouped.traceable())
+        stack.enter_context(experts.traceable_experts(module))
         if entry.is_differentiated:
             stack.enter_context(conventions.plain_activations())
             stack.enter_context(autograd.recording(module))

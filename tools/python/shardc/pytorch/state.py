@@ -20,7 +20,7 @@ def state_kind(stored: Stored, drafts: Iterable[Draft]) -> str:
     """The attribute `spmd.state` of a tensor that some function updates."""
     if isinstance(stored.tensor, torch.nn.Parameter):
         return "trained" if stored.tensor.requires_grad else "loaded"
-    if stored.saved:
+    if stored.saved or stored.assembled is not None:
         return "loaded"
     if stored.tensor.is_meta:
         updates = [(d.reads[stored], d.writes[stored]) for d in drafts if stored in d.writes]

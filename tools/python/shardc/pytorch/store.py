@@ -12,7 +12,7 @@ from safetensors import safe_open
 
 from .. import checkpoint
 from ..errors import Error
-from ..huggingface import conventions
+from ..huggingface import conventions, experts
 from ..spmd.sharding import Spec
 from ..spmd.types import Type
 from . import dtensor
@@ -37,6 +37,7 @@ class Stored:
     updated: bool = False
     optional: bool = False  # state that export adds, and that starts as zeros
     saved: checkpoint.Saved | None = None  # its place in the checkpoint
+    assembled: torch.Tensor | None = None  # its values, if made of other tensors of the checkpoint
 
     @property
     def name(self) -> str:
@@ -55,6 +56,8 @@ class Stored:
         return self.derived and plain and self.tensor.nbytes <= MAX_CONSTANT_BYTES
 
     def values(self) -> torch.Tensor:
+        if self.assembled is not None:
+            return self.assembled
         return dtensor.whole(self.tensor.detach()).cpu().contiguous()
 
 
@@ -147,6 +150,27 @@ class Store:
             key: x for key, x in saved.items() if not {key, key.rpartition(".")[0]} & known
         }
         self._rearranged = saved.keys() - keys.values()
+        self._assemble(path)
+
+    def _assemble(self, path: Path) -> None:
+        """Builds the tensors that cannot be read in place. They go into the export's own file."""
+
+        def read(key: str) -> torch.Tensor:
+            with safe_open(self._saved[key].file, "pt") as file:
+                return file.get_tensor(key)
+
+        for name, values, keys in experts.assembled_tensors(self._module, self._rearranged, read):
+            stored = self._by_name.get(name)
+            if not stored or stored.saved:
+                continue
+            if values.shape != stored.tensor.shape:
+                raise Error(
+                    f"{path}: the parts of {name}, such as {min(keys)}, make the shape"
+                    f" {tuple(values.shape)}, but the model's has {tuple(stored.tensor.shape)}"
+                )
+            stored.assembled = values.to(stored.tensor.dtype).contiguous()
+            self._rearranged = self._rearranged - set(keys)
+            self._unread = {key: x for key, x in self._unread.items() if key not in keys}
 
     def check_checkpoint(self, path: Path, used: Sequence[Stored], zeros: Set[Stored]) -> None:
         """Refuses a checkpoint that leaves a `used` tensor with no values, or with the wrong ones.
@@ -154,6 +178,7 @@ class Store:
         The module's own values stand in for what it lacks, such as a new head, unless it seems to
         hold those tensors under other names.
         """
+        used = [stored for stored in used if stored.assembled is None]
         lacking = [stored for stored in used if not stored.saved and stored not in zeros]
         if missing := [stored.name for stored in lacking if stored.tensor.is_meta]:
             more = f" and {len(missing) - 3} more tensors" if len(missing) > 3 else ""
@@ -239,7 +264,7 @@ def unsaved_values(tensors: Iterable[Stored]) -> dict[str, torch.Tensor]:
     """What the weights file must hold."""
     found, memories = {}, set()
     for stored in tensors:
-        if not stored.saved and not stored.tensor.is_meta:
+        if stored.assembled is not None or (not stored.saved and not stored.tensor.is_meta):
             values = stored.values()
             memory = values.untyped_storage().data_ptr()
             # safetensors refuses tensors that overlap.

@@ -33,7 +33,12 @@ AFTER_OPERANDS = (
     "sharded",
 )
 # The operand that a keyword precedes in place of a comma.
-OPERAND_KEYWORDS = {("cross_entropy", 2): " weights ", ("gradient", 1): " wrt "}
+OPERAND_KEYWORDS = {
+    ("grouped_matmul", 2): " by ",
+    ("grouped_outer", 2): " by ",
+    ("cross_entropy", 2): " weights ",
+    ("gradient", 1): " wrt ",
+}
 # MLIR has no literals for these: the bits of infinity, minus infinity and NaN.
 NON_FINITE = {
     "f64": ("0x7FF0000000000000", "0xFFF0000000000000", "0x7FF8000000000000"),

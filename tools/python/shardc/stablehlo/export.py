@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.interpreters.mlir import LoweringParameters
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 from safetensors.numpy import save_file
@@ -19,6 +20,7 @@ from ..errors import Error
 from ..export_folder import BLANK_ID, ID_ATTRIBUTE, write_export
 from ..spmd.printer import dimensions_text, quoted
 from ..spmd.sharding import Patterns, Spec, checked_mesh
+from .ragged import RAGGED_DOT_RULE
 from .text import attach_rules, dotted, generic_form, result_name
 
 # The states that optax initialises to zeros throughout.
@@ -92,7 +94,10 @@ def _lower(function: Any, args: Sequence[Any], kwargs: Any, mesh: Mapping[str, i
     auto = (jax.sharding.AxisType.Auto,) * len(mesh)
     abstract = jax.sharding.AbstractMesh(tuple(mesh.values()), tuple(mesh), auto)
     with jax.sharding.use_abstract_mesh(abstract) if mesh else nullcontext():
-        lowered = function.trace(*args, **kwargs).lower(lowering_platforms=("cpu",))
+        lowered = function.trace(*args, **kwargs).lower(
+            lowering_platforms=("cpu",),
+            _private_parameters=LoweringParameters(override_lowering_rules=(RAGGED_DOT_RULE,)),
+        )
     # JAX keeps its module for later calls, so change a copy.
     module = lowered.compiler_ir()
     with module.context:

@@ -24,6 +24,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func, stablehlo
 
 from ..errors import Error
+from ..stablehlo.ragged import RAGGED_DOT_RULE
 from .callbacks import ask_partition, outside_the_trace, with_whole_factors
 from .shardings import MeshShape
 
@@ -40,7 +41,7 @@ class PartitionedCalls:
 
     def lowering_parameters(self) -> Any:
         return mlir.LoweringParameters(
-            override_lowering_rules=((custom_partitioning_p, self._lower),)
+            override_lowering_rules=((custom_partitioning_p, self._lower), RAGGED_DOT_RULE)
         )
 
     def jit_options(self, avals: Sequence[Any], devices: Any) -> dict[str, Any]:

@@ -9,13 +9,23 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.fx import Graph, GraphModule, Node
 
-from . import arithmetic, attention, collectives, control, custom, layers, pooling, tensors
+from . import arithmetic, attention, collectives, control, custom, layers, pooling, ragged, tensors
 from .ports import DTYPES
 
 # The functions that a listing calls as "shardc.NAME".
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     name: getattr(module, name)
-    for module in (arithmetic, attention, collectives, control, custom, layers, pooling, tensors)
+    for module in (
+        arithmetic,
+        attention,
+        collectives,
+        control,
+        custom,
+        layers,
+        pooling,
+        ragged,
+        tensors,
+    )
     for name in module.__all__
 }
 

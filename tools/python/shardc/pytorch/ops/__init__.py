@@ -4,6 +4,7 @@ from . import (  # noqa: F401 (importing a module registers its translations)
     attention,
     contraction,
     elementwise,
+    experts,
     indexing,
     margins,
     network,

@@ -52,7 +52,7 @@ Value build_splice(Builder *b, const Splice *splice, const Layout *layout) {
 }
 
 // Inside a kernel, the table is one of its operands.
-static MlirAttribute table_of(Op op) {
+MlirAttribute splice_table(Op op) {
   Value table = operand(op, 1);
   if (op_kind(value_owner(table)) == OP_KERNEL && mlirValueIsABlockArgument(table))
     table = operand(value_owner(table), value_number(table));
@@ -62,7 +62,7 @@ static MlirAttribute table_of(Op op) {
 
 Splice read_splice(Op op, int members) {
   Splice splice = splice_new((int)attr_int(op, "dim", 0), members, operand(op, 0));
-  MlirAttribute table = table_of(op), periods = attr(op, "periods"), steps = attr(op, "steps");
+  MlirAttribute table = splice_table(op), periods = attr(op, "periods"), steps = attr(op, "steps");
   intptr_t count = operand_count(op) - FIRST_SPLICE_SOURCE;
   if (!table.ptr || !mlirAttributeIsADenseElements(table) ||
       mlirElementsAttrGetNumElements(table) != members * count * RUN_FIELDS ||

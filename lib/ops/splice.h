@@ -38,3 +38,4 @@ Splice read_splice(Op op, int members);
 // The same in a localized program, for a dimension that is sharded as `part`. Without a background,
 // the other places may hold anything. Runs that are alike on all ranks become slices.
 Value build_local_splice(Builder *b, Positions *positions, const Splice *splice, const Part *part);
+MlirAttribute splice_table(Op splice); // its dense elements; NO_ATTR unless it is a constant

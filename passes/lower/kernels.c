@@ -1,6 +1,7 @@
 #include "passes/lower/kernels.h"
 
 #include "lib/kernel/body.h"
+#include "lib/ops/splice.h"
 #include "lib/target/symbols.h"
 
 static void number_value(GHashTable *numbers, GPtrArray *words, Value value) {
@@ -22,6 +23,8 @@ static const void *structure_of(Program *program, Op kernel) {
       g_ptr_array_add(words, (void *)named.name.ptr);
       g_ptr_array_add(words, (void *)named.attribute.ptr);
     }
+    if (op_kind(op) == OP_SPLICE) // whose code has the entries on which the ranks agree
+      g_ptr_array_add(words, (void *)splice_table(op).ptr);
     for (int i = 0; i < operand_count(op); i++)
       g_ptr_array_add(words, g_hash_table_lookup(numbers, operand(op, i).ptr));
     for (int i = 0; i < result_count(op); i++)

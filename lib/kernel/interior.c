@@ -1,5 +1,6 @@
 #include "lib/kernel/interior.h"
 
+#include "lib/ir/constant.h"
 #include "lib/support/threshold.h"
 
 #include <math.h>
@@ -49,6 +50,22 @@ static SampledIndex sample_leaf(const Body *body, Scalar node) {
   return index;
 }
 
+// A splice looks up this rank's runs in a constant table, whose entries are sizes and offsets.
+static SampledIndex sample_table(const Body *body, Scalar load, const SampledIndex *offset) {
+  SampledIndex index = {INFINITY};
+  if (load->detail >= operand_count(body->kernel) || load->args[1] || isinf(offset->magnitude))
+    return index;
+  MlirOpOperand use =
+      mlirValueGetFirstUse(block_argument(op_block(body->kernel, 0), (int)load->detail));
+  Op table = defining_op(operand(body->kernel, (int)load->detail));
+  if (op_kind(use_owner(use)) != OP_SPLICE || use_index(use) != 1 || op_kind(table) != OP_CONSTANT)
+    return index;
+  index.magnitude = (double)MAX_ELEMENTS;
+  for (int i = 0; i < SAMPLES; i++)
+    index.at[i] = constant_integer(attr(table, "value"), offset->at[i]);
+  return index;
+}
+
 static SampledIndex sample(const Body *body, Scalar node, const SampledIndex *earlier) {
   const SampledIndex unknown = {INFINITY};
   Opcode opcode = node->opcode;
@@ -56,6 +73,8 @@ static SampledIndex sample(const Body *body, Scalar node, const SampledIndex *ea
     return unknown;
   if (opcode == S_CONSTANT || opcode == S_LOOP || opcode == S_SIZE)
     return sample_leaf(body, node);
+  if (opcode == S_LOAD && node->level == LEVEL_KERNEL)
+    return sample_table(body, node, &earlier[node->args[0]->id]);
   if (opcode != S_ADD && opcode != S_SUB && opcode != S_MUL)
     return unknown;
   const SampledIndex *x = &earlier[node->args[0]->id], *y = &earlier[node->args[1]->id];

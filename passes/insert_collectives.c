@@ -8,6 +8,7 @@
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
 #include "lib/transforms/insert_halos.h"
+#include "lib/transforms/merge_reversals.h"
 #include "lib/transforms/routing.h"
 #include "passes/passes.h"
 
@@ -17,8 +18,8 @@ static bool needs_split(Program *program, Op op) {
   const Rule *rule = op_rule(program, op);
   Assignment assignment;
   op_assignment(program, op, rule, &assignment);
-  return op_has(op, TRAIT_ALWAYS_SPLIT) ||
-         statistic_axes(&program->mesh, rule, &assignment).count || needs_halos(rule, &assignment);
+  return op_has(op, TRAIT_ALWAYS_SPLIT) || assignment_splits(&program->mesh, rule, &assignment) ||
+         (!rule->only_moves && needs_halos(rule, &assignment));
 }
 
 // The layout that a result is sliced to by its only user. NULL if it is used in another way.
@@ -117,6 +118,7 @@ bool insert_collectives(Program *program, const Options *options) {
     if (needs_split(program, op))
       split_op(program, op);
   }
+  merge_reversals(program);
   insert_halos(program);
   erase_unused_ops(mlirModuleGetBody(program->module));
 

@@ -37,9 +37,9 @@ static bool check_compatible(Program *program, Op op) {
   if (rule && !op_assignment(program, op, rule, &assignment) && op_kind(op) != OP_CAST)
     return op_error(op, "has shardings that its rule, %s, does not allow",
                     rule_text(program, rule));
-  bool needs_collective = op_has(op, TRAIT_REQUEST) ||
-                          (rule && (statistic_axes(&program->mesh, rule, &assignment).count ||
-                                    needs_halos(rule, &assignment)));
+  bool needs_collective =
+      op_has(op, TRAIT_REQUEST) || (rule && (assignment_splits(&program->mesh, rule, &assignment) ||
+                                             needs_halos(rule, &assignment)));
   if (is_manual_op(op))
     return op_error(op, "still needs --spmd-lower-manual");
   return !needs_collective || op_error(op, "still needs --spmd-insert-collectives");

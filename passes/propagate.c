@@ -5,6 +5,7 @@
 #include "lib/transforms/inline.h"
 #include "lib/transforms/join_slices.h"
 #include "lib/transforms/routing.h"
+#include "lib/transforms/widen_slices.h"
 #include "passes/passes.h"
 
 bool propagate_at_price(Program *program, const Options *options, MemoryPrice price) {
@@ -14,6 +15,7 @@ bool propagate_at_price(Program *program, const Options *options, MemoryPrice pr
   if (!inline_manual_regions(program))
     return false;
   expand_ops(program);
+  widen_slices(program);
   join_slices(program);
   estimate_routing(program);
   g_autoptr(Graph) graph = graph_build(program, !options->strict);

@@ -10,6 +10,7 @@ typedef struct {
   int parent;
   unsigned axes;
   const Subfactors *subfactors;
+  bool is_shifted; // some op reads most of it through a window
 } ClassMember;
 
 // A factor that is only a part of a dimension, as in a reshape, or that reads it through a window.
@@ -107,6 +108,34 @@ static void add_annotation(Classes *c, int node) {
   }
 }
 
+static void mark_shifts(const Classes *c, int first_dim, End end) {
+  const Rule *rule = node_at(c->graph, end.node)->signature.rule;
+  EACH_WINDOW (slot, rule)
+    if (slot->tensor == end.tensor && slot->factor != WHOLE && rule->only_moves)
+      class_of(c, first_dim + slot->dim)->is_shifted |=
+          2 * rule->factors[slot->factor].size >=
+          dim_size(rule->wholes[end.tensor]->dims[slot->dim]);
+}
+
+static int ranks_on(const Mesh *mesh, unsigned axes) {
+  int ranks = 1;
+  for (int axis = 0; axis < mesh->count; axis++)
+    ranks *= axes >> axis & 1 ? mesh->axes[axis].size : 1;
+  return ranks;
+}
+
+// A pipeline's stages are a batch dimension of a matmul, along which values are also shifted.
+static bool counts_stages(const Classes *c, const Rule *rule, int factor,
+                          const ClassMember *class) {
+  if (rule->flops == 0 || rule->operands != 2 || !class->is_shifted || !class->axes)
+    return false;
+  int tensors = 0;
+  for (int i = 0; i < rule->slot_count; i++)
+    tensors += rule->slots[i].factor == factor;
+  return tensors == 3 &&
+         size_divides(ranks_on(&c->graph->program->mesh, class->axes), rule->factors[factor].size);
+}
+
 static void describe_node(const Classes *c, int node) {
   Signature *signature = &node_at(c->graph, node)->signature;
   const Subfactors *subfactors[MAX_FACTORS];
@@ -116,6 +145,10 @@ static void describe_node(const Classes *c, int node) {
     signature->wanted_axes |= class->axes;
     if (signature->rule->factors[factor].flags & FACTOR_DESTINATION)
       signature->destination_axes = class->axes;
+    if (counts_stages(c, signature->rule, factor, class)) {
+      signature->stage_factor = factor;
+      signature->stage_axes = class->axes;
+    }
   }
   signature->subfactors = (const Subfactors *const *)program_intern(
       c->graph->program, (const void *)subfactors,
@@ -123,15 +156,11 @@ static void describe_node(const Classes *c, int node) {
 }
 
 static int wanted_ranks(const Classes *c, const Def *def, int first_dim) {
-  const Mesh *mesh = &c->graph->program->mesh;
   unsigned axes = 0;
   for (int dim = 0; dim < rank_of(def->value); dim++)
     axes |= class_of(c, first_dim + dim)->axes;
   axes &= ~node_at(c->graph, def->source.node)->signature.manual_axes;
-  int ranks = 1;
-  for (int axis = 0; axis < mesh->count; axis++)
-    ranks *= axes >> axis & 1 ? mesh->axes[axis].size : 1;
-  return ranks;
+  return ranks_on(&c->graph->program->mesh, axes);
 }
 
 static bool is_matrix_of_experts(const Graph *graph, const Def *def) {
@@ -182,6 +211,13 @@ void describe_classes(Graph *graph) {
       relate_end(&c, next_dim, (End){def->copy});
     FOR_EACH_DEF_USE(use, graph, def) {
       relate_end(&c, next_dim, use->end);
+    }
+    next_dim += rank_of(def->value);
+  }
+  next_dim = first_dim;
+  FOR_EACH_ITEM(Def, def, graph->defs) {
+    FOR_EACH_DEF_USE(use, graph, def) {
+      mark_shifts(&c, next_dim, use->end);
     }
     next_dim += rank_of(def->value);
   }

@@ -73,16 +73,29 @@ static double travel_cost(const CostModel *model, const Signature *signature,
          signature->memory_price * bytes * ranks;
 }
 
+// Only the axes that annotations put on this op's dimensions lower its arithmetic. So no plan sends
+// data just to spread work that the annotations leave replicated. A pipeline's axes count only on
+// its stages, so no plan gathers all stages' weights to share out a microbatch instead.
+static unsigned spreading_axes(const Mesh *mesh, const Signature *signature,
+                               const Strategy *strategy) {
+  unsigned axes = signature->wanted_axes;
+  FOR_EACH_PLACEMENT(placed, strategy) {
+    if (signature->stage_axes && placed->target != (int)signature->stage_factor)
+      axes &= ~(signature->stage_axes & 1U << mesh_axis_of(mesh, placed->axis));
+  }
+  return axes;
+}
+
 Cost node_cost(const CostModel *model, const Signature *signature, const Strategy *strategy,
                unsigned active_axes, const Layout *const *layouts) {
   Program *program = model->program;
   const Rule *rule = signature->rule;
   Assignment assignment;
   double cost = 0, statistics = 0, travel = 0, touch = 1 / model->machine.memory_bytes_per_second;
-  // Only the axes that annotations put on this op's dimensions lower its arithmetic. So no plan
-  // sends data just to spread work that the annotations leave replicated.
-  if (rule->flops > 0 && strategy_assignment(program, rule, strategy,
-                                             active_axes & signature->wanted_axes, &assignment))
+  if (rule->flops > 0 &&
+      strategy_assignment(program, rule, strategy,
+                          active_axes & spreading_axes(&program->mesh, signature, strategy),
+                          &assignment))
     cost += arithmetic_seconds(&model->machine,
                                assignment_flops(rule, &assignment, typical_place(program)) *
                                    (1 - rule->skipped_share));

@@ -24,6 +24,8 @@ typedef struct {
   uint8_t is_frozen;
   uint8_t host;            // the Host that has to name this tensor's sharding, if it is a port
   uint16_t needs_finished; // linear operands, as bits, in which a sum may not stay pending
+  // In a pipeline, the factor that counts its stages, and the mesh axes that annotations put there.
+  uint32_t stage_factor, stage_axes;
   double memory_price;
   // Where a manual region starts or ends, `shards` adds its axes to the layout of `global_tensor`.
   const Layout *shards;

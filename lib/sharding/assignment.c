@@ -211,6 +211,16 @@ AxisList statistic_axes(const Mesh *mesh, const Rule *rule, const Assignment *as
   return axes;
 }
 
+bool assignment_splits(const Mesh *mesh, const Rule *rule, const Assignment *assignment) {
+  for (int i = 0; rule->only_moves && i < rule->slot_count; i++) {
+    const Slot *slot = &rule->slots[i];
+    if (slot->tensor < rule->operands && slot_sharding(assignment, slot) &&
+        rule->factors[slot->factor].flags & FACTOR_WINDOWED)
+      return true;
+  }
+  return statistic_axes(mesh, rule, assignment).count;
+}
+
 static const Layout **op_layouts(Program *program, Op op) {
   const Layout **layouts = g_new(const Layout *, tensor_count(op));
   for (int i = 0, count = tensor_count(op); i < count; i++)

@@ -27,6 +27,9 @@ AxisList owner_axes(const Rule *rule, const Assignment *assignment);
 
 // The axes that shard a window's factor; NULL if none do.
 const AxisList *window_axes(const Assignment *assignment, const WindowSlot *slot);
+// Whether the op has to be replaced by what its `split` builds: a statistic factor is sharded, or
+// it only moves elements and leaves them with their ranks as a pending sum.
+bool assignment_splits(const Mesh *mesh, const Rule *rule, const Assignment *assignment);
 
 // Reads the assignment off an op's layouts. False if they are not compatible.
 bool op_assignment(Program *program, Op op, const Rule *rule, Assignment *assignment);

@@ -50,6 +50,19 @@ static int split_into_runs(const GArray *indices, int64_t size, bool clamps, Ind
   return count;
 }
 
+// The index without its broadcast. Leaves in `term` only the letters along which it varies.
+static Value varying_part(Program *program, Value index, char *term) {
+  Op broadcast = plain_producer(index, OP_BROADCAST);
+  if (!broadcast.ptr)
+    return index;
+  Shape source = shape_aligned(shape_of(program, operand(broadcast, 0)), rank_of(index));
+  unsigned repeated = 0;
+  for (int dim = 0; dim < source.rank; dim++)
+    repeated |= (unsigned)(source.dims[dim] == 1) << dim;
+  term_drop(term, repeated);
+  return operand(broadcast, 0);
+}
+
 static bool find_runs(Program *program, Op op, LookupRuns *found) {
   Equation equation = equation_of(op);
   Shape input = shape_of(program, operand(op, 0));
@@ -58,8 +71,9 @@ static bool find_runs(Program *program, Op op, LookupRuns *found) {
   for (int dim = 0, term = 1; dim < input.rank; dim++) {
     char letter = equation.inputs[0][dim];
     if (!term_has(equation.output, letter)) {
-      const char *own = equation.inputs[term];
+      char *own = equation.inputs[term];
       Value index = operand(op, operand_count(op) - equation.count + term++);
+      index = varying_part(program, index, own);
       if (strlen(own) > 1 || size_symbols(input.dims[dim]) ||
           (*own && (term_has(equation.inputs[0], *own) || term_has(found->term, *own))))
         return false;
@@ -164,22 +178,30 @@ static Value scatter_runs(Builder *b, Op op, const LookupRuns *found, Value x, P
   return adds ? plus(b, x, padded) : build_where(b, placed.mask, padded, x);
 }
 
-// A scatter of a small part stays, since it changes its tensor in place.
-static bool rewrites_much(Program *program, Op scatter) {
-  return (attr_is(scatter, "kind", "set") || attr_is(scatter, "kind", "sum")) &&
-         shape_max_elements(program, shape_of(program, operand(scatter, 1))) *
-                 (double)threshold("piece_fraction", 4) >
-             shape_max_elements(program, shape_of(program, operand(scatter, 0)));
+// A scatter of a small part stays, since it changes its tensor in place. A run with gaps counts
+// twice, so that every second row and column, as in a finer grid, is no small part.
+static bool rewrites_much(Program *program, Op scatter, const LookupRuns *found) {
+  Shape input = shape_of(program, operand(scatter, 0));
+  double share = 1;
+  for (int dim = 0; dim < input.rank; dim++) {
+    int64_t places = 0;
+    for (const IndexRun *run = found->runs[dim]; run < found->runs[dim] + found->counts[dim]; run++)
+      places += run->count * (ABS(run->step) > 1 ? 2 : 1);
+    share *= found->counts[dim] ? (double)places / (double)input.dims[dim] : 1;
+  }
+  return share * (double)threshold("piece_fraction", 4) > 1;
 }
 
 void recognize_runs(Program *program, Op function) {
   bool changed = false;
   FOR_EACH_NESTED_OP(op, function) {
     bool gathers = op_kind(op) == OP_GATHER;
+    bool writes =
+        op_kind(op) == OP_SCATTER && (attr_is(op, "kind", "set") || attr_is(op, "kind", "sum"));
     LookupRuns found;
     // The rules for attention read a mask's lookups.
-    if (!(gathers || (op_kind(op) == OP_SCATTER && rewrites_much(program, op))) ||
-        is_annotated(op) || dtype_of(result(op, 0)) == SHARDC_I1 || !find_runs(program, op, &found))
+    if (!(gathers || writes) || is_annotated(op) || dtype_of(result(op, 0)) == SHARDC_I1 ||
+        !find_runs(program, op, &found) || (writes && !rewrites_much(program, op, &found)))
       continue;
     Builder b = builder_before(program, op);
     Value value;

@@ -74,6 +74,16 @@ static bool slice_fits(const Program *program, Size size, Size taken, int64_t st
   return true;
 }
 
+// The only dimension that a slice changes, if it takes one row of a fixed number; otherwise -1.
+static int single_row_dim(const Shape *from, const Shape *to) {
+  for (int dim = 0; dim < from->rank; dim++) {
+    Shape row = shape_reduced(*from, 1U << dim, true);
+    if (from->dims[dim] > 1 && !size_symbols(from->dims[dim]) && same_dims(&row, to))
+      return dim;
+  }
+  return -1;
+}
+
 static bool describe_slice(RuleBuilder *r, Op op) {
   const Shape *input = &r->shapes[0];
   if (!expect_like_input(r) || !expect_list(r, "start", input->rank) ||
@@ -100,7 +110,25 @@ static bool describe_slice(RuleBuilder *r, Op op) {
     SlidingWindow window = strided_window(start < 0 ? start + size : start, taken > 1 ? step : 1);
     rule_map_window(r, 0, dim, rule_moved_factor(r, dim), window, COMBINE_SUM);
   }
+  // One row may also be looked up, as by a gather. It then stays with its rank as a pending sum,
+  // and goes from there to all ranks in one step. FACTOR_WINDOWED gives each rank one run of rows.
+  int row_dim = single_row_dim(input, r->out);
+  if (row_dim >= 0 && input->type != SHARDC_I1)
+    rule_map(r, 0, row_dim, rule_factor(r, input->dims[row_dim], FACTOR_WINDOWED));
   r->rule.separately = 1;
+  return true;
+}
+
+static bool split_slice(Builder *b, Op op, Value *results) {
+  Shape from = operand_shape(b, op, 0), to = result_shape(b, op, 0);
+  int dim = single_row_dim(&from, &to);
+  int64_t row = attr_ints(op, "start").at[dim];
+  Value index = index_constant(b, row < 0 ? row + from.dims[dim] : row);
+  Equation equation = lookup_along(from.rank, dim);
+  results[0] = build_gather(b, equation_text(b->program, &equation), operand(op, 0),
+                            VALUES(build_reshape(b, index, (Shape){SHARDC_I64, 1, {1}})), "clamp");
+  set_result_layouts(b->program, defining_op(results[0]),
+                     (const Layout *[]){value_layout(b->program, result(op, 0))});
   return true;
 }
 
@@ -158,6 +186,13 @@ static int source_dim(Program *program, Op op, int index, int dim) {
   return dim >= 0 && shape.dims[dim] == 1 ? -1 : dim;
 }
 
+// Whether both operands of a matmul have the dimension. Its weights may then be sharded along it,
+// as a pipeline's are, and slicing them would move them.
+static bool is_batch_of_matmul(Program *program, Op op, int dim) {
+  return op_kind(op) == OP_EINSUM && operand_count(op) == 2 && program->mesh.ranks > 1 &&
+         source_dim(program, op, 0, dim) >= 0 && source_dim(program, op, 1, dim) >= 0;
+}
+
 // A model that takes only the last token's logits then multiplies only that row.
 static bool slice_before_matmul(Builder *b, Op op, Value *results) {
   int dim = changed_row_dim(b->program, op);
@@ -166,6 +201,8 @@ static bool slice_before_matmul(Builder *b, Op op, Value *results) {
       operand_shape(b, op, 0).dims[dim] == 1)
     return false;
   Op producer = defining_op(operand(op, 0));
+  if (is_batch_of_matmul(b->program, producer, dim))
+    return false;
   Shape shape = result_shape(b, op, 0);
   Value operands[MAX_OPERANDS];
   for (int i = 0; i < operand_count(producer); i++) {
@@ -641,9 +678,9 @@ static Scalar pad_element(Body *body, Op op, Position position, Scalar guard) {
 }
 
 const OpInfo slice_ops[] = {
-    {OP_SLICE, TRAIT_REARRANGES, LOWER_GENERATED, describe_slice, .set_window = set_slice_window,
-     .localize = localize_slice, .fold = fold_slice, .gradient = gradient_slice,
-     GENERATOR(ROLE_INDEX, .element = slice_element)},
+    {OP_SLICE, TRAIT_REARRANGES, LOWER_GENERATED, describe_slice, .split = split_slice,
+     .set_window = set_slice_window, .localize = localize_slice, .fold = fold_slice,
+     .gradient = gradient_slice, GENERATOR(ROLE_INDEX, .element = slice_element)},
     {OP_CONCATENATE, 0, LOWER_GENERATED, describe_concatenate, .fold = fold_concatenate,
      .gradient = gradient_concatenate, GENERATOR(ROLE_INDEX, 2, .element = concatenate_element)},
     {OP_CONCATENATE_SLICES, 0, LOWER_NEVER, describe_concatenate_slices},

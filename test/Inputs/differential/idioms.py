@@ -41,6 +41,41 @@ def spelled_out_softmax(g, x, dim, log):
     return apply(g, "sub", shifted, g.op("log", [total])) if log else apply(g, "div", powers, total)
 
 
+@maker(3)
+def stencil(g):
+    """Arithmetic on shifted slices that take most of a tensor, padded back to its size."""
+    x = g.pick(FLOATS, min_rank=1)
+    cuts = [g.choice([0, 1, 1, 2]) if is_fixed([size]) and size > 3 else 0 for size in x.shape]
+    shape = tuple(size - cut if cut else size for size, cut in zip(x.shape, cuts, strict=True))
+
+    def shifted():
+        return g.op("slice", [x], shape=shape, start=[g.rng.randint(0, cut) for cut in cuts])
+
+    y = apply(g, "sub", shifted(), shifted())
+    y = apply(g, "mul", y, g.choice([shifted(), g.operand(x.type, shape[-1:]), 0.5]))
+    low = [g.rng.randint(0, cut) for cut in cuts]
+    high = [cut - before for cut, before in zip(cuts, low, strict=True)]
+    g.op("pad", [y, g.operand(x.type, ())], shape=x.shape, low=low, high=high)
+
+
+@maker(2)
+def last_stage(g):
+    """One row of a batched matmul, as a pipeline's loss and its gradient use it."""
+    type, stages, rows, width = g.type(FLOATS), g.choice([2, 3, 4]), g.size(), g.size(fixed=True)
+    operands = [g.operand(type, (stages, rows, width)), g.operand(type, (stages, width, width))]
+    held = g.op("einsum", operands, shape=(stages, rows, width), equation="sbd,sde->sbe")
+    row = g.op("slice", [held], shape=(1, rows, width), start=[g.rng.randrange(stages), 0, 0])
+    row = g.op("reshape", [row], shape=g.choice([row.shape, row.shape[1:]]))
+    y = apply(g, "mul", row, g.choice([row, g.operand(type, (rows, width))]))
+    dims = g.subset(range(len(y.shape)), 0.6) or [0]
+    g.op("reduce", [y], shape=without(y.shape, dims), kind="sum", dims=sorted(dims))
+    y, low = g.op("reshape", [y], shape=(1, rows, width)), g.rng.randrange(stages)
+    edges = {"low": [low, 0, 0], "high": [stages - 1 - low, 0, 0]}
+    g.op("pad", [y, g.operand(type, ())], shape=held.shape, **edges)
+    rest = g.op("slice", [held], shape=(stages - 1, rows, width), start=[1, 0, 0])
+    g.op("concatenate", [rest, y], shape=held.shape, dim=0)
+
+
 @maker(2)
 def softmax(g):
     x, log = g.pick(FLOATS, min_rank=1), g.chance(0.5)

@@ -122,6 +122,25 @@ def recurrence(x: jax.Array) -> jax.Array:
     return lax.associative_scan(combine, (jax.nn.sigmoid(x), x), axis=1)[1]
 
 
+def wave(before: jax.Array, u: jax.Array) -> jax.Array:
+    def step(grids: Any) -> Any:
+        return grids[1], grids[1] - grids[0] + heat_by_rolls(grids[1])
+
+    return repeated(step, 6)((before, u))[1]
+
+
+def prolongation(coarse: jax.Array) -> jax.Array:
+    """A multigrid's step to a grid that is twice as fine."""
+    fine = jnp.zeros([2 * size for size in coarse.shape]).at[::2, ::2].set(coarse)
+    fine = fine.at[1::2, ::2].set((coarse + jnp.roll(coarse, -1, 0)) / 2)
+    return fine.at[:, 1::2].set((fine[:, ::2] + jnp.roll(fine[:, ::2], -1, 1)) / 2)
+
+
+def window_mean(x: jax.Array) -> jax.Array:
+    sums = jnp.pad(x, ((0, 0), (16, 0), (0, 0))).cumsum(1)
+    return (sums[:, 16:] - sums[:, :-16]) / 16
+
+
 NEIGHBOURS = {
     "heat_step": same_layout(heat_by_rolls, (1024, 1024)),
     "token_shift": same_layout(token_shift, TOKENS),
@@ -134,4 +153,10 @@ NEIGHBOURS = {
     "image_network": image_network(),
     "next_token_loss": next_token_loss(),
     "pipeline": pipeline(4, 6),
+    "pipeline_in_a_scan": pipeline(4, 6, feed_by_concatenation, scans=True),
+    "heat_with_fixed_edges": same_layout(repeated(HEAT["slices"], 5), (1024, 1024)),
+    "wave": same_layout(wave, (1024, 1024), SEQUENCE, Arg((1024, 1024), SEQUENCE)),
+    "prolongation": same_layout(prolongation, (512, 512)),
+    "flip": same_layout(lambda x: x + jnp.flip(x), (1024, 1024)),
+    "window_mean": same_layout(window_mean, (2, 2048, 128)),
 }

@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 // A model runs only on a runtime of its own ABI version, which covers its manifest and steps too.
-#define SHARDC_ABI_VERSION 3
+#define SHARDC_ABI_VERSION 4
 
 typedef struct ShardcRank ShardcRank;
 typedef struct ShardcBackend ShardcBackend;

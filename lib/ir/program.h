@@ -1,7 +1,7 @@
 // A module under compilation, with what all of its ops refer to: the mesh and the variable sizes.
 #pragma once
 
-#include "runtime/geometry/layout.h"
+#include "runtime/geometry/formula.h"
 
 #include <glib.h>
 #include <mlir-c/IR.h>
@@ -19,6 +19,7 @@ typedef struct {
   const char *names[MAX_SYMBOLS];
   int64_t min[MAX_SYMBOLS], max[MAX_SYMBOLS], typical[MAX_SYMBOLS];
   int root[MAX_SYMBOLS]; // the symbol that this one follows at a fixed distance, or itself
+  SizeFormula formulas[MAX_SYMBOLS];
 } Symbols;
 
 // How far the pipeline has come. The module's `spmd.stage` attribute records it.

@@ -1,38 +1,9 @@
 #include "lib/sharding/module.h"
 
 #include "lib/ir/dialect.h"
+#include "lib/ir/symbols.h"
 #include "lib/sharding/manual.h"
 #include "lib/sharding/notation.h"
-
-static bool read_size(Program *program, Op op) {
-  Symbols *symbols = &program->symbols;
-  const char *name = attr_string(op, "name"), *follows = attr_string(op, "follows");
-  int64_t min = attr_int(op, "min", 0), max = attr_int(op, "max", 0);
-  if (!g_regex_match_simple("^[A-Za-z_][A-Za-z0-9_]*\\z", name, 0, 0))
-    return op_error(op, "name \"%s\" is not an identifier", name);
-  if (find_symbol(program, name) >= 0)
-    return op_error(op, "\"%s\" is declared twice", name);
-  if (symbols->count == MAX_SYMBOLS)
-    return op_error(op, "is past the limit of %d variable sizes", MAX_SYMBOLS);
-  if (min < 0 || min > max || max < 1 || max > INT32_MAX)
-    return op_error(op, "needs 0 <= from <= to, and 1 <= to < 2^31");
-  int index = symbols->count, root = index;
-  if (follows) {
-    int leader = find_symbol(program, follows);
-    if (leader < 0)
-      return op_error(op, "follows \"%s\", which is not declared before it", follows);
-    if (symbols->max[leader] - symbols->min[leader] != max - min)
-      return op_error(op, "must have a range as wide as that of \"%s\"", follows);
-    root = symbols->root[leader];
-  }
-  symbols->names[index] = name;
-  symbols->min[index] = min;
-  symbols->max[index] = max;
-  symbols->typical[index] = min + (max - min + 3) / 4;
-  symbols->root[index] = root;
-  symbols->count++;
-  return true;
-}
 
 static bool read_stage(Program *program) {
   Op module = module_op(program);
@@ -52,7 +23,7 @@ bool program_reload(Program *program) {
   program->symbols = (Symbols){0};
   bool has_mesh = false;
   FOR_EACH_OP(op, mlirModuleGetBody(program->module)) {
-    if (op_kind(op) == OP_SIZE && !read_size(program, op))
+    if (declares_size(op) && !declare_symbol(program, op))
       return false;
     if (op_kind(op) != OP_MESH)
       continue;

@@ -1,6 +1,7 @@
 // Checks what TableGen cannot: types, shardings, each op's shapes, and the entry functions' ports.
 #include "lib/ir/carrier.h"
 #include "lib/ir/regions.h"
+#include "lib/ir/symbols.h"
 #include "lib/sharding/groups.h"
 #include "lib/sharding/host.h"
 #include "lib/sharding/layouts.h"
@@ -232,7 +233,7 @@ static bool is_in_function(Op op) {
 static bool verify_declarations(Program *program, Op op) {
   OpKind kind = op_kind(op);
   Op parent = parent_op(op);
-  if (kind == OP_FUNC || kind == OP_MESH || kind == OP_SIZE) {
+  if (kind == OP_FUNC || kind == OP_MESH || declares_size(op)) {
     if (!mlirOperationEqual(parent, module_op(program)))
       return op_error(op, "must stand directly in the outermost module");
     return kind == OP_FUNC ? verify_function(program, op) : verify_op_attr_names(op);

@@ -254,6 +254,21 @@ static json_t *names_json(Program *program, const char *attribute) {
   return object;
 }
 
+static json_t *size_json(const Symbols *symbols, int symbol) {
+  json_t *size = json_pack("{sssIsIsi}", "name", symbols->names[symbol], "min",
+                           (json_int_t)symbols->min[symbol], "max",
+                           (json_int_t)symbols->max[symbol], "root", symbols->root[symbol]);
+  const SizeFormula *formula = &symbols->formulas[symbol];
+  if (formula->divisor) {
+    json_t *json = json_pack("{s[]sIsI}", "factors", "offset", (json_int_t)formula->offset,
+                             "divisor", (json_int_t)formula->divisor);
+    for (int i = 0; i < symbol; i++)
+      manifest_append(json, "factors", json_integer(formula->factors[i]));
+    json_object_set_new(size, "formula", json);
+  }
+  return size;
+}
+
 Manifest *manifest_new(Program *program, const char *target, char *const *cpu_features) {
   json_t *root = json_pack("{sss[]s[]s[]s[]s[]s[]s[]s[]}", "target", target, "cpu_features", "mesh",
                            "sizes", "cuts", "layouts", "parameters", "kernels", "functions");
@@ -269,12 +284,8 @@ Manifest *manifest_new(Program *program, const char *target, char *const *cpu_fe
     manifest_append(
         root, "mesh",
         json_pack("{sosi}", "name", text_json(mesh->names[i]), "size", mesh->axes[i].size));
-  const Symbols *symbols = &program->symbols;
-  for (int i = 0; i < symbols->count; i++)
-    manifest_append(root, "sizes",
-                    json_pack("{sssIsIsi}", "name", symbols->names[i], "min",
-                              (json_int_t)symbols->min[i], "max", (json_int_t)symbols->max[i],
-                              "root", symbols->root[i]));
+  for (int i = 0; i < program->symbols.count; i++)
+    manifest_append(root, "sizes", size_json(&program->symbols, i));
   Manifest *manifest = g_new(Manifest, 1);
   *manifest = (Manifest){.program = program,
                          .root = root,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/core/memory.h"
-#include "runtime/geometry/layout.h"
+#include "runtime/geometry/formula.h"
 
 #include <jansson.h>
 
@@ -70,6 +70,7 @@ struct ShardcLibrary {
   ParameterTraits *traits; // by parameter
   const char *export_id;   // of the export that it was compiled from, or NULL
   int64_t bounds[MAX_SYMBOLS];
+  SizeFormula formulas[MAX_SYMBOLS];
   int most_operands;     // with results, of any step
   int most_kernel_sizes; // the longest `sizes` of any generated kernel
 

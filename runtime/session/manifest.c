@@ -65,17 +65,35 @@ static ShardcStatus decode_mesh_axis(Decoder *decoder, json_t *json, void *item)
   return NULL;
 }
 
+// The formula of size `symbol`, which reads only earlier ones.
+static ShardcStatus decode_formula(json_t *json, int symbol, SizeFormula *formula) {
+  json_t *factors;
+  json_int_t offset, divisor;
+  UNPACK(json, "{so sI sI}", "factors", &factors, "offset", &offset, "divisor", &divisor);
+  REQUIRE(offset >= -INT32_MAX && offset <= INT32_MAX && divisor >= 1, "its formula is invalid");
+  *formula = (SizeFormula){.offset = offset, .divisor = divisor};
+  for (int i = 0; i < symbol; i++) {
+    int64_t factor = formula->factors[i] = json_integer_value(json_array_get(factors, i));
+    REQUIRE(factor >= -MAX_FORMULA_CONSTANT && factor <= MAX_FORMULA_CONSTANT,
+            "its formula is invalid");
+  }
+  return NULL;
+}
+
 static ShardcStatus decode_size(Decoder *decoder, json_t *json, void *item) {
   ShardcLibrary *library = decoder->library;
   ShardcSizeInfo *size = item;
   json_int_t min, max, root;
-  UNPACK(json, "{ss sI sI sI}", "name", &size->name, "min", &min, "max", &max, "root", &root);
+  json_t *formula = NULL;
+  UNPACK(json, "{ss sI sI sI s?o}", "name", &size->name, "min", &min, "max", &max, "root", &root,
+         "formula", &formula);
   REQUIRE(library->info.size_count <= MAX_SYMBOLS, "there are more than %d sizes", MAX_SYMBOLS);
-  REQUIRE(min >= 0 && min <= max && max < MAX_BYTES, "its bounds are invalid");
+  REQUIRE(min >= 0 && min <= max && max <= INT32_MAX, "its bounds are invalid");
   REQUIRE(root >= 0 && root < library->info.size_count, "there is no such root");
   *size = (ShardcSizeInfo){size->name, min, max, root};
-  library->bounds[size - library->info.sizes] = max;
-  return NULL;
+  int symbol = (int)(size - library->info.sizes);
+  library->bounds[symbol] = max;
+  return formula ? decode_formula(formula, symbol, &library->formulas[symbol]) : NULL;
 }
 
 static ShardcStatus decode_axes(const ShardcLibrary *library, json_t *json, AxisList *axes) {

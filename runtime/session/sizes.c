@@ -11,14 +11,25 @@ static ShardcStatus check_bounds(const ShardcSizeInfo *size, int64_t value) {
   return NULL;
 }
 
-// Sets a size and those that follow the same root, and adds them to `known`.
-static ShardcStatus set_related_sizes(const ShardcLibraryInfo *info, int symbol, int64_t value,
+// Sets a size and all that it determines, and adds them to `known`. A formula such as 2 * n + 1
+// also determines n.
+static ShardcStatus set_related_sizes(const ShardcLibrary *library, int symbol, int64_t value,
                                       int64_t *sizes, unsigned *known) {
-  const ShardcSizeInfo *given = &info->sizes[symbol];
-  TRY(check_bounds(given, value));
+  const ShardcLibraryInfo *info = &library->info;
+  TRY(check_bounds(&info->sizes[symbol], value));
+  const SizeFormula *formula = &library->formulas[symbol];
+  unsigned terms = formula_terms(formula), unknown = terms & ~*known;
+  if (formula->divisor == 1 && __builtin_popcount(unknown) == 1) {
+    int term = __builtin_ctz(unknown);
+    sizes[term] = 0;
+    int64_t rest = value - formula_evaluate(formula, sizes);
+    return set_related_sizes(library, term, rest / formula->factors[term], sizes, known);
+  }
+  sizes[symbol] = value;
+  *known |= 1U << symbol;
   for (int i = 0; i < info->size_count; i++)
-    if (info->sizes[i].root == given->root) {
-      sizes[i] = value + info->sizes[i].min - given->min;
+    if (library->formulas[i].divisor && !(formula_terms(&library->formulas[i]) & ~*known)) {
+      sizes[i] = formula_evaluate(&library->formulas[i], sizes);
       *known |= 1U << i;
       TRY(check_bounds(&info->sizes[i], sizes[i]));
     }
@@ -38,7 +49,7 @@ static ShardcStatus learn_from(const ShardcLibrary *library, const ShardcTensorI
     int64_t unit = dim_whole_size(library->layouts[input->layout].dims[dim], sizes);
     sizes[symbol] = library->bounds[symbol];
     if (unit)
-      TRY(set_related_sizes(&library->info, symbol, tensor->shape[dim] / unit, sizes, known));
+      TRY(set_related_sizes(library, symbol, tensor->shape[dim] / unit, sizes, known));
   }
   return NULL;
 }
@@ -62,7 +73,7 @@ ShardcStatus accept_sizes(const ShardcLibrary *library, const int64_t *given, in
   unsigned known = 0;
   for (int i = 0; given && i < info->size_count; i++) {
     if (!(known >> i & 1))
-      TRY(set_related_sizes(info, i, given[i], sizes, &known));
+      TRY(set_related_sizes(library, i, given[i], sizes, &known));
     REQUIRE(given[i] == sizes[i], "size '%s' is %" PRId64 ", but the others make it %" PRId64,
             info->sizes[i].name, given[i], sizes[i]);
   }

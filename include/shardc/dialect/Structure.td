@@ -20,6 +20,18 @@ def Spmd_SizeOp : Op<Spmd_Dialect, "size", [HasParent<"::mlir::ModuleOp">]> {
   let assemblyFormat = "$name `from` $min `to` $max (`follows` $follows^)? attr-dict";
 }
 
+def Spmd_DerivedSizeOp : Op<Spmd_Dialect, "derived_size", [HasParent<"::mlir::ModuleOp">]> {
+  let summary = "Declares a size that is computed from earlier ones";
+  let description = [{
+    `spmd.derived_size "frames" = "(samples - 5) / 5"` is the length of a convolution of width 10
+    and stride 5. The formula is a sum of integers and multiples of sizes, such as
+    `"2 * n + m - 1"`, which may be divided by a positive integer, rounding down. It may be
+    negative for no sizes within their bounds.
+  }];
+  let arguments = (ins StrAttr:$name, StrAttr:$formula);
+  let assemblyFormat = "$name `=` $formula attr-dict";
+}
+
 def Spmd_SizeValueOp : Spmd_Op<"size_value", (ins StrAttr:$name), "$name"> {
   let summary = "The value that a declared size has in this call, as a `tensor<i64>`";
 }

@@ -1,4 +1,5 @@
 // Ops that take a part of a dimension or add to one: slice, concatenate and pad.
+#include "lib/ir/symbols.h"
 #include "lib/kernel/body.h"
 #include "lib/ops/equation.h"
 #include "lib/ops/families/families.h"
@@ -17,20 +18,6 @@ static void map_parallel(RuleBuilder *r, int tensor, int dim) {
   int factor = rule_factor(r, r->out->dims[dim], 0);
   rule_map(r, tensor, dim, factor);
   rule_map(r, r->rule.operands, dim, factor);
-}
-
-// Sizes are linear in each independent symbol, so what holds at every corner of their ranges holds
-// throughout. Stores the symbols' values at a corner; false once there is none left.
-static bool corner_values(const Program *program, unsigned involved, unsigned corner,
-                          int64_t *values) {
-  const Symbols *symbols = &program->symbols;
-  int bit_of_root[MAX_SYMBOLS] = {0}, roots = 0;
-  for (int i = 0; i < symbols->count; i++)
-    if (involved >> i & 1 && !bit_of_root[symbols->root[i]])
-      bit_of_root[symbols->root[i]] = 1 << roots++;
-  for (int i = 0; i < symbols->count; i++)
-    values[i] = corner & bit_of_root[symbols->root[i]] ? symbols->max[i] : symbols->min[i];
-  return corner < 1U << roots;
 }
 
 // Maps a dimension that consists of equal pieces, each sharded by `factor`: [q | k | v] is (3, f).
@@ -65,7 +52,7 @@ static Scalar index_plus(Body *body, Scalar index, int64_t distance) {
 
 static bool slice_fits(const Program *program, Size size, Size taken, int64_t start, int64_t step) {
   int64_t at[MAX_SYMBOLS];
-  for (unsigned i = 0; corner_values(program, size_symbols(size | taken), i, at); i++) {
+  for (unsigned i = 0; symbol_corner(program, size_symbols(size | taken), i, at); i++) {
     int64_t whole = size_evaluate(size, at), count = size_evaluate(taken, at);
     int64_t first = start < 0 ? start + whole : start;
     if (first < 0 || first > whole || count > (whole - first + step - 1) / step)
@@ -402,7 +389,7 @@ static bool sizes_add_up(RuleBuilder *r, int dim) {
   for (int tensor = 0; tensor <= r->rule.operands; tensor++)
     involved |= size_symbols(r->shapes[tensor].dims[dim]);
   int64_t at[MAX_SYMBOLS];
-  for (unsigned corner = 0; corner_values(r->program, involved, corner, at); corner++) {
+  for (unsigned corner = 0; symbol_corner(r->program, involved, corner, at); corner++) {
     int64_t rest = size_evaluate(r->out->dims[dim], at);
     for (int i = 0; i < r->rule.operands && rest >= 0; i++)
       rest -= size_evaluate(r->shapes[i].dims[dim], at);
@@ -570,7 +557,7 @@ static bool describe_concatenate_slices(RuleBuilder *r, Op op) {
 static bool pad_fits(const Program *program, Size size, Size padded, int64_t edges,
                      int64_t interior) {
   int64_t at[MAX_SYMBOLS];
-  for (unsigned i = 0; corner_values(program, size_symbols(size | padded), i, at); i++) {
+  for (unsigned i = 0; symbol_corner(program, size_symbols(size | padded), i, at); i++) {
     int64_t count = size_evaluate(size, at);
     double between = (double)MAX(count - 1, 0) * (double)interior;
     if ((double)(size_evaluate(padded, at) - count - edges) != between)

@@ -296,6 +296,7 @@ const OpInfo structure_ops[] = {
     {OP_RETURN, TRAIT_PINNED},
     {OP_MESH, TRAIT_PINNED},
     {OP_SIZE, TRAIT_PINNED},
+    {OP_DERIVED_SIZE, TRAIT_PINNED},
     {OP_WHILE, TRAIT_PINNED, .verify = verify_while, .control_flow = &while_flow,
      .gradient = gradient_while},
     {OP_CASE, TRAIT_PINNED, .verify = verify_case, .control_flow = &case_flow,

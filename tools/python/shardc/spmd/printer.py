@@ -114,8 +114,8 @@ class _Printer:
 
     def symbols(self) -> list[Symbol]:
         used = self._read_symbols.union(*(type.symbols for type in self._types))
-        used |= {symbol.follows for symbol in used if symbol.follows}
-        return sorted(used, key=lambda symbol: (symbol.follows is not None, symbol.name))
+        ordered = sorted(used, key=lambda symbol: (symbol.formula is not None, symbol.name))
+        return list(dict.fromkeys(source for symbol in ordered for source in symbol.sources))
 
     def function(self, function: Function) -> str:
         positions = {tensor.value: index for index, tensor in enumerate(function.arguments)}
@@ -271,8 +271,9 @@ def dimensions_text(sharding: Sharding) -> str:
 
 
 def _size_text(symbol: Symbol) -> str:
-    follows = f" follows {quoted(symbol.follows.name)}" if symbol.follows else ""
-    return f"spmd.size {quoted(symbol.name)} from {symbol.min} to {symbol.max}{follows}"
+    if symbol.formula:
+        return f"spmd.derived_size {quoted(symbol.name)} = {quoted(str(symbol.formula))}"
+    return f"spmd.size {quoted(symbol.name)} from {symbol.min} to {symbol.max}"
 
 
 def _location_text(at: Location) -> str:

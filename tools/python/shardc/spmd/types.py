@@ -18,12 +18,37 @@ def wide_float(dtype: str) -> str:
 
 @dataclass(frozen=True)
 class Symbol:
-    """An `spmd.size`."""
+    """An `spmd.size`, or with a formula an `spmd.derived_size`, whose bounds may be loose."""
 
     name: str
     min: int
     max: int
-    follows: "Symbol | None" = None
+    formula: "SizeFormula | None" = None
+
+    @property
+    def sources(self) -> list["Symbol"]:
+        """The symbols that it depends on, each after its own, and then itself."""
+        terms = self.formula.terms if self.formula else ()
+        return [*(source for _, term in terms for source in term.sources), self]
+
+
+@dataclass(frozen=True)
+class SizeFormula:
+    """The sum of the offset and of each factor times its symbol, divided and rounded down."""
+
+    terms: tuple[tuple[int, Symbol], ...]
+    offset: int
+    divisor: int = 1
+
+    def __str__(self) -> str:
+        terms = [f"{factor} * {symbol.name}".removeprefix("1 * ") for factor, symbol in self.terms]
+        total = " + ".join(terms + [str(self.offset)] * bool(self.offset)).replace("+ -", "- ")
+        return total if self.divisor == 1 else f"({total}) / {self.divisor}"
+
+    def bounds(self) -> tuple[int, int]:
+        ends = [sorted((factor * s.min, factor * s.max)) for factor, s in self.terms]
+        low, high = (sum(end, self.offset) // self.divisor for end in zip(*ends, strict=True))
+        return low, high
 
 
 @dataclass(frozen=True)

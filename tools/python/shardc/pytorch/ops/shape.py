@@ -193,9 +193,21 @@ def repeat_interleave(
 
 @translates("constant_pad_nd")
 def constant_pad(call: Call, x: Value, edges: Sequence[int], value: Argument = 0) -> Value:
-    edges = [fixed(edge, "padding") for edge in edges] + [0] * (2 * x.rank - len(edges))
-    operands = [x, call.tensor(value)]
-    return call.b.op("pad", operands, call.type, low=edges[-2::-2], high=edges[::-2])
+    b, edges = call.b, [*edges, *[0] * (2 * x.rank - len(edges))]
+    low, high, filler = edges[-2::-2], edges[::-2], call.tensor(value)
+    for dim in range(x.rank):
+        if not (isinstance(low[dim], int) and isinstance(high[dim], int)):
+            x = _padded_by_lookup(call, x, dim, low[dim], filler)
+            low[dim] = high[dim] = 0
+    return b.op("pad", [x, filler], call.type, low=low, high=high)
+
+
+def _padded_by_lookup(call: Call, x: Value, dim: int, before: Argument, filler: Value) -> Value:
+    """For edges that vary from call to call, which the attributes of `pad` cannot hold."""
+    b, index = call.b, positions(call, -before, call.shape[dim], 1)
+    inside = b.apply("min", b.apply("max", index, 0), b.size_value(x.shape[dim]) - 1)
+    is_inside = b.reshape(b.compare("eq", index, inside), (*index.shape, *[1] * (x.rank - dim - 1)))
+    return b.where(is_inside, b.take(x, dim, inside), filler)
 
 
 @translates("pad")

@@ -160,7 +160,7 @@ for size in (Dim("n", max=9), Dim.DYNAMIC(max=9)):
 class Exotic(nn.Module):
     def forward(self, x):
         y = torch.linalg.cholesky_ex(x).L
-        return y + x.digamma()
+        return y + torch.special.airy_ai(x)
 
 
 # One error lists every op that is not supported.
@@ -168,7 +168,7 @@ refused("exotic", shardc.export, Exotic(), (torch.eye(2),), scratch("refused"))
 # CHECK-NEXT: exotic: the model uses ops that shardc does not support:
 # CHECK-NEXT: linalg_cholesky_ex
 # CHECK-NEXT: at {{.*}}.py:[[#@LINE-8]]
-# CHECK-NEXT: digamma
+# CHECK-NEXT: special_airy_ai
 # CHECK-NEXT: at {{.*}}.py:[[#@LINE-9]]
 
 for title, options in {

@@ -29,7 +29,7 @@ def _ctc_loss(
     input_lengths: Lengths,
     target_lengths: Lengths,
     blank: int = 0,
-    reduction: int = 1,
+    reduction: int = 0,
     zero_infinity: bool = False,
 ) -> Tensor:
     x, device = log_probs if log_probs.ndim == 3 else log_probs[:, None], log_probs.device

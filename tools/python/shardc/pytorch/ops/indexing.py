@@ -101,21 +101,18 @@ def _spread(b: Builder, mask: Value, values: Value, dim: int) -> Value:
 @translates("masked_scatter")
 def masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
     """A mask that was expanded over the last dimensions, as for image tokens, picks whole rows."""
-    b, example, total = call.b, call.example(1), call.example(2).numel()
-    if 0 in source.shape:
+    b, total, shape = call.b, call.example(2).numel(), call.node.meta["val"].shape
+    if 0 in source.shape or 0 in call.shape:
         return b.broadcast(x, call.shape)
-    repeats = [
-        expression(step) == 0 or n == 1
-        for step, n in zip(example.stride(), mask.shape, strict=True)
-    ]
-    repeats = [True] * (len(call.shape) - mask.rank) + repeats
-    mask, shape, rank = b.broadcast(mask, call.shape), call.node.meta["val"].shape, len(call.shape)
-    while rank and repeats[rank - 1] and expression(total % math.prod(shape[rank - 1 :])) == 0:
+    mask, rank = mask.op.operands[0] if mask.op.name == "broadcast" else mask, len(shape)
+    mask = b.reshape(mask, (1,) * (rank - mask.rank) + mask.shape)
+    while (
+        rank and mask.shape[rank - 1] == 1 and expression(total % math.prod(shape[rank - 1 :])) == 0
+    ):
         rank -= 1
-        mask = b.slice(mask, rank, 0, 1)
     count = call.sizes.size(total // math.prod(shape[rank:]))
-    rows = b.reshape(source, (count, *call.shape[rank:]))
-    return b.where(mask, _spread(b, b.reshape(mask, call.shape[:rank]), rows, 0), x)
+    picks = b.broadcast(b.reshape(mask, mask.shape[:rank]), call.shape[:rank])
+    return b.where(mask, _spread(b, picks, b.reshape(source, (count, *call.shape[rank:])), 0), x)
 
 
 def _put_by_mask(b: Builder, x: Value, dim: int, mask: Value, values: Value, adds: bool) -> Value:

@@ -45,7 +45,7 @@ class _View:
         walks, rest = [_Walk() for _ in sizes], self.offset
         moves = {dim: step for dim, step in enumerate(self.strides) if step and self.sizes[dim] > 1}
         for dim in sorted(range(len(sizes)), key=lambda dim: -strides[dim]):
-            if sizes[dim] == 1 or not strides[dim]:
+            if sizes[dim] <= 1:
                 continue
             walk = walks[dim]
             walk.start, rest = divmod(rest, strides[dim])
@@ -58,7 +58,11 @@ class _View:
 
 
 def _view(call: Call, sizes: Sequence[Argument], strides: Sequence[int], offset: Argument) -> _View:
-    own = call.example(0).storage_offset()
+    x = call.example(0)
+    # The stand-ins of parameters are expanded, and strides that the model reads off them are wrong.
+    if any(n > 1 and not step for n, step in zip(_fixed(x.shape), _fixed(x.stride()), strict=True)):
+        raise Unsupported("a view of an expanded tensor or of a parameter: clone() it first")
+    own = x.storage_offset()
     start, own = _fixed([own if offset is None else offset, own])
     return _View(_fixed(sizes), _fixed(strides), start - own)
 

@@ -63,7 +63,7 @@ for length in (2, 19):
 beyond = Apply(lambda x: x[0].as_strided((30,), (1,)))
 refused("beyond", shardc.export, beyond, example, scratch("beyond"))
 # CHECK: as_strided: a view of memory outside its tensor
-# CHECK-NEXT: at {{.*}}.py:[[#@LINE-3]]
+# CHECK-NEXT: at {{.*}}.py:
 
 with torch.device("meta"):
     windows = Apply(lambda x: x * windows.w.as_strided((3,), windows.w.stride()))

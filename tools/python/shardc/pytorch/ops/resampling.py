@@ -5,6 +5,7 @@ was or double it.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -77,23 +78,24 @@ def linear(call: Call, x: Value, _size: Any, align_corners: bool, *given: Any) -
     return x
 
 
-def _taps(call: Call, dim: int, old: int, new: int, options: list[Any]) -> list[torch.Tensor]:
+def _taps(call: Call, x: Value, dim: int, options: Sequence[Any]) -> list[torch.Tensor]:
     """The pixels that each result reads along `dim` and their weights, both as [new, taps].
 
     The op itself resizes combs, whose teeth lie so far apart that a result meets at most one. Teeth
     of height 1 give its weight, and teeth as high as their index give the weight times the index.
     """
+    flags = [option for option in options if isinstance(option, bool)]
+    sizes, scales, across = _sizes(call, x), [*options[len(flags) :], None, None][:2], 5 - dim
+    old, new = sizes[dim - 2]
+    # The area filter changes if the other dimension grows, so the combs then grow across too.
+    grows = (scales[across - 2] or sizes[across - 2][1] / sizes[across - 2][0]) > 1
+    scales[across - 2] = None
     period = min(old, WIDEST_FILTER * math.ceil(old / new) + 3)
-    dtype = getattr(torch, ELEMENT_TYPES[call.wide])
     pixels, phases = torch.arange(old, device="cpu"), torch.arange(period, device="cpu")
-    combs = (pixels % period == phases[:, None]).to(dtype)
-    images = (
-        torch.stack([combs, combs * pixels])
-        .unsqueeze(5 - dim)
-        .expand(*replaced((-1,) * 4, 5 - dim, 2))
-    )
-    resized = call.node.target(images.contiguous(), replaced((2, 2), dim - 2, new), *options)
-    weights, products = resized.select(5 - dim, 0).mT
+    combs = (pixels % period == phases[:, None]).to(getattr(torch, ELEMENT_TYPES[call.wide]))
+    images = torch.stack([torch.stack([combs, combs * pixels])] * 3, across)
+    size = replaced((4 if grows else 2,) * 2, dim - 2, new)
+    weights, products = call.node.target(images, size, *flags, *scales).select(across, 0).mT
     indices = (products / weights).nan_to_num(0).round().clamp(0, old - 1).long()
     count = int((weights != 0).sum(1).max())
     used = (weights == 0).argsort(dim=1, stable=True)[:, :count]
@@ -108,15 +110,12 @@ def filtered(call: Call, x: Value, _size: Any, *options: Any) -> Value:
     """The options are `align_corners`, where the op has it, and any of the two scales."""
     if x.dtype not in FLOATS:
         raise Unsupported("interpolation of integers")
-    b, x = call.b, call.b.widen(x)
-    flags = [option for option in options if isinstance(option, bool)]
-    scales = [*options[len(flags) :], None, None]
-    for dim, (old, new) in enumerate(_sizes(call, x), 2):
-        own_scales = [scales[i] if i == dim - 2 else None for i in range(2)]
-        indices, weights = _taps(call, dim, old, new, flags + own_scales)
+    b, y = call.b, call.b.widen(x)
+    for dim in (2, 3) if x.shape != call.shape else ():
+        indices, weights = _taps(call, x, dim, options)
         weights = weights.view(*weights.shape, *[1] * (3 - dim))
-        x = b.reduce("sum", b.take(x, dim, constant(b, indices)) * constant(b, weights), [dim + 1])
-    return x
+        y = b.reduce("sum", b.take(y, dim, constant(b, indices)) * constant(b, weights), [dim + 1])
+    return y
 
 
 @translates("grid_sampler_2d grid_sampler_3d")

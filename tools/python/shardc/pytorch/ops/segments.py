@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ...spmd.builder import Builder
+from ...spmd.builder import LETTERS, Builder
 from ...spmd.graph import Value
 from ...spmd.types import ELEMENT_TYPES, FLOATS, Type, replaced
 from ..sizes import Unsupported
@@ -84,6 +84,33 @@ def index_reduce(
     return _reduced(
         b, along(x, dim, index, elementwise=False), x, source, counts, how, include_self
     )
+
+
+@translates("segment_reduce")
+def segment_reduce(
+    call: Call,
+    x: Value,
+    how: str,
+    lengths: Value | None = None,
+    offsets: Value | None = None,
+    axis: int = 0,
+    initial: float | None = None,
+    **_options: Any,
+) -> Value:
+    b, x, axis, kind = call.b, call.b.widen(x), axis % x.rank, KINDS.get(how, how)
+    bounds = call.tensor(offsets or lengths, "i64")
+    bounds = bounds if offsets else b.op("scan", [bounds], bounds.type, kind="sum", dim=-1)
+    places = b.broadcast(b.iota(x.shape[axis]), x.shape[: axis + 1])
+    owners = search(b, bounds, places, right=True) - bool(offsets)
+    term = LETTERS[: x.rank]
+    output = term.replace(term[axis], "z")
+    lookup = Lookup([owners], [term, output[: axis + 1]], output, drops=True)
+    start = _identity(kind, x.dtype) if initial is None else initial
+    y = lookup.scatter(b, kind, b.full(start, Type(x.dtype, call.shape)), x)
+    if how != "mean":
+        return y
+    counts = b.cast(_counts(b, lookup, y.type), y.dtype)
+    return y / (counts if initial is None else b.apply("max", counts, 1))
 
 
 @translates("embedding_bag embedding_bag.padding_idx")

@@ -108,3 +108,14 @@ bool pull_back(Tape *tape, const GArray *path) {
   }
   return true;
 }
+
+void gradient_of_expansion(Pullback *p) {
+  Op start = defining_op(build_scalar(p->b, SHARDC_I1, 0));
+  Value expanded;
+  op_info(p->op)->expand(p->b, p->op, &expanded);
+  g_autoptr(GArray) path = NEW_ARRAY(Op);
+  for (Op op = start; op.ptr != p->b->before.ptr; op = op_next(op))
+    record_op(p->tape, op, path);
+  add_cotangent(p->tape, expanded, p->dy[0]);
+  p->failed = !pull_back(p->tape, path);
+}

@@ -30,3 +30,7 @@ void replay_with(Tape *tape, MlirBlock block, GHashTable *copies, Value *yielded
 void replay(Tape *tape, MlirBlock block, const Value *arguments, Value *yielded, GArray *path);
 // Builds the gradients of the ops in `path`, last first. Returns false after reporting an error.
 bool pull_back(Tape *tape, const GArray *path);
+
+// For an op of one result that always expands: it expands the op again, and pulls back through
+// that.
+Gradient gradient_of_expansion;

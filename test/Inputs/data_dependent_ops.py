@@ -62,7 +62,9 @@ FUNCTIONS = {
     "scatter_part": lambda x, n: x.scatter_add(1, n[:3, :, None], x[:3, :, :1].cos()),
     "index_mean": lambda x, n: x.index_reduce(1, n[0], x.sin(), "mean", include_self=False),
     "index_min": lambda x, n: x.index_reduce(1, n[1], x.sin(), "amin"),
-    "segments": lambda x, n: torch.segment_reduce(x.view(24, 8), "max", offsets=OFFSETS, initial=-9),
+    "segments": lambda x, n: torch.segment_reduce(
+        x.view(24, 8), "max", offsets=OFFSETS, initial=-9
+    ),
     "bag_sum": bags("sum", padding_idx=2),
     "bag_mean": bags("mean", padding_idx=-1),
     "bag_max": bags("max"),

@@ -1,6 +1,7 @@
 // Interpolation at the points of a grid. A point's value is a weighted sum of the pixels around it,
 // so the op expands to one gather per neighbour, and gets their sharding rules and gradients.
 #include "lib/ops/families/families.h"
+#include "lib/ops/tape.h"
 
 enum { MAX_SPATIAL = 3, MAX_TAPS = 4 };
 
@@ -137,6 +138,7 @@ static bool expand_grid_sample(Builder *b, Op op, Value *results) {
 }
 
 const OpInfo grid_sample_ops[] = {
-    {OP_GRID_SAMPLE, 0, LOWER_NEVER, describe_grid_sample, .expand = expand_grid_sample},
+    {OP_GRID_SAMPLE, 0, LOWER_NEVER, describe_grid_sample, .expand = expand_grid_sample,
+     .gradient = gradient_of_expansion},
     {0},
 };

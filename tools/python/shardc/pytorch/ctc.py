@@ -7,8 +7,6 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-Lengths = Tensor | Sequence[int]
-
 
 @torch.library.custom_op("shardc::ctc_loss", mutates_args=())
 def sample_losses(x: Tensor, targets: Tensor, frames: Tensor, labels: Tensor, blank: int) -> Tensor:
@@ -26,8 +24,8 @@ def traceable() -> Any:
 def _ctc_loss(
     log_probs: Tensor,
     targets: Tensor,
-    input_lengths: Lengths,
-    target_lengths: Lengths,
+    input_lengths: Tensor | Sequence[int],
+    target_lengths: Tensor | Sequence[int],
     blank: int = 0,
     reduction: int = 0,
     zero_infinity: bool = False,

@@ -10,16 +10,16 @@ import torch
 from ...spmd.graph import Value
 from ...spmd.types import ELEMENT_TYPES, FLOATS, Shape, Type, replaced
 from ..sizes import Unsupported
-from .call import Argument, Call, Translation, translates
+from .call import Argument, Call, T, translates
 from .ordering import argsort, search
 
 DRAWN_BITS = 24
 
 
-def draws(names: str) -> Callable[[Translation], Translation]:
+def draws(names: str) -> Callable[[T], T]:
     """As `translates`, for ops that may be given a generator."""
 
-    def register(translation: Translation) -> Translation:
+    def register(translation: T) -> T:
         @functools.wraps(translation)
         def checked(*arguments: Any, generator: Any = None, **options: Any) -> Any:
             if generator is not None:

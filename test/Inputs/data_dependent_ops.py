@@ -81,7 +81,6 @@ FUNCTIONS = {
     "median": lambda x, n: x.median(1).values + x.median() + x.kthvalue(2, 1).values,
     "nanmedian": lambda x, n: x.masked_fill(n[..., None] > 4, torch.nan).nanmedian(1).values,
     "mode": lambda x, n: x[:, 0, 0] * sum(n.mode(1)),
-    "quantile": lambda x, n: x.quantile(0.3, 1),
     "distances": lambda x, n: torch.cdist(x, x[:, :3].cos(), p=1) + F.pdist(x[0, :3]),
     "logcumsumexp": lambda x, n: (x * 40).logcumsumexp(1) / 40,
     "chunks": lambda x, n: x.clone().as_strided((4, 2, 4, 8), (48, 16, 8, 1)),

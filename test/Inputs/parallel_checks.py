@@ -26,6 +26,7 @@ def on_ranks(count, main):
 
     def start(rank):
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        torch.set_num_threads(1)  # Or two threads may both renew the pool that the fork broke.
         if rank:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         dist.init_process_group("gloo", store, rank=rank, world_size=count)

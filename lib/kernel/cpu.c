@@ -46,7 +46,7 @@ KernelLaunch define_cpu_kernel(Builder *module, const char *name, const Body *bo
   MlirType pointer = llvm_pointer(module, 0), i64 = llvm_type(module, I64, 1);
   Op function =
       llvm_function(module, name, NO_TYPE, COUNTED(MlirType, pointer, pointer, i64, i64, pointer));
-  Schedule s = {.e = {llvm_define(module, function), body, .width = 1},
+  Schedule s = {.e = {llvm_define(module, function), body, .has_masked_vectors = true, .width = 1},
                 .across_items = prefers_across_items(body, SHORTEST_ROW),
                 .inner_width = inner_width,
                 .share_sweep = share_sweep,

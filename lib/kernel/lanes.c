@@ -4,7 +4,7 @@
 
 #include <mlir-c/Dialect/LLVM.h>
 
-enum { LARGEST_MULTIPLE = 64 };
+enum { LARGEST_MULTIPLE = 64, LARGEST_SPREAD = 4 };
 
 static const Lanes *lanes_of(const Emitter *e, Scalar node) {
   return &e->lanes[node->id];
@@ -105,8 +105,18 @@ typedef struct {
   int width, alignment;
   Value address, mask;
   bool scattered;
+  int spread;      // the lanes lie this far apart in one wider, masked vector; 1 if they are dense
   MlirBlock after; // of the branch around it, if its guard is the same in all lanes
 } Access;
+
+// A window with a stride of 2 reads every other element. Two masked vectors and a shuffle do that
+// several times faster than a gather. Not every processor has masks for narrower elements.
+static int spread_of(const Emitter *e, Scalar node, int width) {
+  int64_t stride = is_vector(e, node->args[0]) ? 0 : lanes_of(e, node->args[0])->stride;
+  bool spreads = e->has_masked_vectors && width > 1 && stride > 1 && stride <= LARGEST_SPREAD &&
+                 width * stride <= MAX_WIDTH && type_bits(node->type) >= 32;
+  return spreads ? (int)stride : 1;
+}
 
 // A branch is cheaper than a mask: some processors take long over a masked address that is not
 // mapped.
@@ -116,12 +126,16 @@ static Access begin_access(Emitter *e, Scalar node) {
   Access access = {width_of(e, node), type_bits(node->type) / 8};
   if (guard && is_uniform(e, guard))
     access.after = llvm_if(b, at_width(e, g_steal_pointer(&guard), 1));
-  access.scattered = access.width > 1 && (is_vector(e, offset) || lanes_of(e, offset)->stride != 1);
+  access.spread = spread_of(e, node, access.width);
+  access.scattered =
+      access.width > 1 && (is_vector(e, offset) || lanes_of(e, offset)->stride != access.spread);
   access.address = llvm_address(b, e->buffers[node->detail], llvm_type(b, node->type, 1),
                                 at_width(e, offset, access.scattered ? access.width : 1));
   access.mask = active_lanes(e, guard, access.width);
-  if (access.scattered && !access.mask.ptr)
+  if ((access.scattered || access.spread > 1) && !access.mask.ptr)
     access.mask = llvm_integer(b, I1, 1, access.width);
+  if (access.spread > 1)
+    access.mask = llvm_spread(b, access.mask, access.spread);
   if (!access.scattered && access.width > 1 && e->buffer_alignment)
     access.alignment = (int)MIN(access.alignment * multiple_of(e, offset), e->buffer_alignment);
   return access;
@@ -134,12 +148,15 @@ static Value emit_load(Emitter *e, Scalar node) {
   Value zeros = llvm_op(b, "llvm.mlir.zero", type, NO_VALUES, NO_ATTRS);
   Builder before = *b;
   Access access = begin_access(e, node);
+  Value skipped = access.spread > 1 ? llvm_spread(b, zeros, access.spread) : zeros;
   Value value =
       access.mask.ptr
-          ? llvm_op(b, access.scattered ? "llvm.intr.masked.gather" : "llvm.intr.masked.load", type,
-                    VALUES(access.address, access.mask, zeros),
+          ? llvm_op(b, access.scattered ? "llvm.intr.masked.gather" : "llvm.intr.masked.load",
+                    type_of(skipped), VALUES(access.address, access.mask, skipped),
                     ATTRS({"alignment", llvm_i32_attr(b, access.alignment)}))
           : llvm_load(b, type, access.address, access.alignment);
+  if (access.spread > 1)
+    value = llvm_every(b, value, access.spread);
   if (!access.after.ptr)
     return value;
   Value variable = llvm_variable(b, type);
@@ -154,6 +171,8 @@ static void emit_store(Emitter *e, Scalar node) {
   Builder *b = &e->b;
   Access access = begin_access(e, node);
   Value value = at_width(e, node->args[2], access.width);
+  if (access.spread > 1)
+    value = llvm_spread(b, value, access.spread);
   if (access.mask.ptr)
     llvm_op(b, access.scattered ? "llvm.intr.masked.scatter" : "llvm.intr.masked.store", NO_TYPE,
             VALUES(value, access.address, access.mask),

@@ -16,7 +16,8 @@ typedef struct {
   const Body *body;
   const Value *buffers, *sizes;
   Value fault;
-  int buffer_alignment; // in bytes; 0 if only that of an element is certain
+  int buffer_alignment;    // in bytes; 0 if only that of an element is certain
+  bool has_masked_vectors; // a masked load or store is one instruction
   int width;
   Value mask;                // the lanes that are inside the loop; NO_VALUE for all
   Lanes loops[2][MAX_LOOPS]; // of the items, and of the current inner nest

@@ -2,8 +2,6 @@
 
 #include <mlir-c/Dialect/LLVM.h>
 
-enum { MAX_WIDTH = 64 };
-
 static MlirContext context_of(const Builder *b) {
   return b->program->context;
 }
@@ -147,6 +145,20 @@ static Value shuffle(Builder *b, Value x, int first, int step, int width) {
     lanes[i] = first + i * step;
   return llvm_op(b, "llvm.shufflevector", llvm_widened(element_type(x), width), VALUES(x, x),
                  ATTRS({"mask", llvm_i32s_attr(b, lanes, width)}));
+}
+
+Value llvm_spread(Builder *b, Value x, int step) {
+  int width = llvm_width(x);
+  int32_t lanes[MAX_WIDTH];
+  for (int i = 0; i < width * step; i++)
+    lanes[i] = i % step ? width : i / step;
+  Value zeros = llvm_op(b, "llvm.mlir.zero", type_of(x), NO_VALUES, NO_ATTRS);
+  return llvm_op(b, "llvm.shufflevector", llvm_widened(element_type(x), width * step),
+                 VALUES(x, zeros), ATTRS({"mask", llvm_i32s_attr(b, lanes, width * step)}));
+}
+
+Value llvm_every(Builder *b, Value x, int step) {
+  return shuffle(b, x, 0, step, llvm_width(x) / step);
 }
 
 // Unlike llvm_splat, this gives a vector also for a width of 1.

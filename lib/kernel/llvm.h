@@ -30,7 +30,11 @@ Value llvm_real(Builder *b, ScalarType type, double value, int width);
 Value llvm_index(Builder *b, int64_t value); // a scalar i64
 Value llvm_steps(Builder *b, ScalarType type, int64_t stride,
                  int width); // 0, stride, 2 stride, ...
+enum { MAX_WIDTH = 64 };     // of a vector
 Value llvm_splat(Builder *b, Value scalar, int width);
+// A vector `step` times as wide, with zeros after each lane of x; and the reverse.
+Value llvm_spread(Builder *b, Value x, int step);
+Value llvm_every(Builder *b, Value x, int step);
 
 // Any arithmetic opcode or conversion. NO_TYPE stands for the type of the last operand.
 Value llvm_apply(Builder *b, Opcode opcode, MlirType type, const Value *operands, int count);

@@ -21,12 +21,12 @@ def norm(layer):
     return lambda x: layer.apply(variables, x, mutable=["batch_stats"])[0]
 
 
-cases = dict(
-    max=with_gradients(lambda x: nn.max_pool(x, (3, 3), (2, 2), "SAME"), images),
-    average=with_gradients(lambda x: nn.avg_pool(x, (3, 2), (2, 3), "SAME", False), images),
-    ties=with_gradients(extreme(-np.inf, lax.max, 3), edges),
-    long_ties=with_gradients(extreme(np.inf, lax.min, 35), -edges),
-    batch_norm=with_gradients(norm(nn.BatchNorm(use_running_average=False)), images),
-    group_norm=with_gradients(norm(nn.GroupNorm(3)), images),
-)
+cases = {
+    "max": with_gradients(lambda x: nn.max_pool(x, (3, 3), (2, 2), "SAME"), images),
+    "average": with_gradients(lambda x: nn.avg_pool(x, (3, 2), (2, 3), "SAME", False), images),
+    "ties": with_gradients(extreme(-np.inf, lax.max, 3), edges),
+    "long_ties": with_gradients(extreme(np.inf, lax.min, 35), -edges),
+    "batch_norm": with_gradients(norm(nn.BatchNorm(use_running_average=False)), images),
+    "group_norm": with_gradients(norm(nn.GroupNorm(3)), images),
+}
 compare(cases)

@@ -118,6 +118,16 @@ static void inline_region(Program *program, Op region, unsigned enclosing) {
   replace_op(region, results);
 }
 
+// Where only some axes are manual, JAX puts a constraint that asks for nothing after every op.
+// Folds and recognition would stop at those.
+static bool asks_for_nothing(Program *program, Op op) {
+  if (op_kind(op) != OP_CONSTRAINT)
+    return false;
+  const Annotation *asked = value_annotation(program, result(op, 0));
+  return layout_is_whole(asked->layout) && asked->open == (1U << asked->layout->rank) - 1 &&
+         !asked->replicated.count;
+}
+
 // `is_inside` says that a region encloses the block, even one over no axes.
 static bool inline_in_block(Program *program, MlirBlock block, unsigned manual, bool is_inside) {
   g_autoptr(GArray) ops = block_ops(block);
@@ -141,11 +151,15 @@ static bool inline_in_block(Program *program, MlirBlock block, unsigned manual, 
         return false;
     if (kind == OP_MANUAL)
       inline_region(program, *op, manual);
+    else if (is_inside && asks_for_nothing(program, *op))
+      replace_op(*op, (Value[]){operand(*op, 0)});
   }
   return true;
 }
 
 bool inline_manual_regions(Program *program) {
+  if (program->stage != STAGE_SOURCE) // an exporter simplifies localized programs
+    return true;
   FOR_EACH_FUNCTION(function, program) {
     if (op_block(function, 0).ptr && !inline_in_block(program, op_block(function, 0), 0, false))
       return false;

@@ -26,6 +26,11 @@ int term_find(const char *term, char letter); // the letter's dimension, or -1
 static inline bool term_has(const char *term, char letter) {
   return term_find(term, letter) >= 0;
 }
+// Whether both operands of a matmul and its result have the letter.
+static inline bool is_batch_letter(const Equation *equation, char letter) {
+  return equation->count == 2 && term_has(equation->inputs[0], letter) &&
+         term_has(equation->inputs[1], letter) && term_has(equation->output, letter);
+}
 void term_append(char *term, char letter);
 unsigned dims_missing_from(const char *term, const char *other); // of `term`, as bits
 void term_drop(char *term, unsigned dims);

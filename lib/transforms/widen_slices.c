@@ -15,7 +15,7 @@ typedef struct {
   Shape piece, whole;
   unsigned dims; // in which the two differ
   Ints low;
-  bool is_stage; // the piece is one stage
+  bool is_stage; // `dims` must count a pipeline's stages
   GHashTable *widened;
   int budget, slices;
 } SliceWidener;
@@ -25,12 +25,19 @@ static bool comes_from_batch(Value value, int dim, int *budget) {
   Op op = defining_op(value);
   if (op_kind(op) == OP_EINSUM) {
     Equation equation = equation_of(op);
-    return equation.count == 2 && term_has(equation.inputs[0], equation.output[dim]) &&
-           term_has(equation.inputs[1], equation.output[dim]);
+    return is_batch_letter(&equation, equation.output[dim]);
   }
   for (int i = 0; op_has(op, TRAIT_ELEMENTWISE) && i < operand_count(op) && --*budget > 0; i++)
     if (rank_of(operand(op, i)) == rank_of(value) && comes_from_batch(operand(op, i), dim, budget))
       return true;
+  return false;
+}
+
+static bool counts_stages(Program *program, Value value, int dim) {
+  Size size = shape_of(program, value).dims[dim];
+  for (int axis = 0; size != 1 && axis < program->mesh.count; axis++)
+    if (size == program->mesh.axes[axis].size)
+      return comes_from_batch(value, dim, &(int){MOST_OPS_TO_STAGES});
   return false;
 }
 
@@ -39,10 +46,8 @@ static int sliced_stage_dim(Program *program, Op slice) {
   Shape from = shape_of(program, operand(slice, 0)), to = shape_of(program, result(slice, 0));
   for (int dim = 0; dim < from.rank; dim++) {
     Shape stage = shape_reduced(from, 1U << dim, true);
-    for (int axis = 0; from.dims[dim] != 1 && axis < program->mesh.count; axis++)
-      if (from.dims[dim] == program->mesh.axes[axis].size && same_dims(&stage, &to) &&
-          comes_from_batch(operand(slice, 0), dim, &(int){MOST_OPS_TO_STAGES}))
-        return dim;
+    if (same_dims(&stage, &to) && counts_stages(program, operand(slice, 0), dim))
+      return dim;
   }
   return -1;
 }
@@ -66,7 +71,7 @@ static Value widen_slice(SliceWidener *w, Op slice) {
   Value x = operand(slice, 0);
   Shape from = shape_of(b->program, x), to = result_shape(b, slice, 0);
   if (!same_dims(&to, &w->piece) || attr_flag(slice, "step") ||
-      (w->is_stage && sliced_stage_dim(b->program, slice) != __builtin_ctz(w->dims)))
+      (w->is_stage && !counts_stages(b->program, x, __builtin_ctz(w->dims))))
     return NO_VALUE;
   Ints start = attr_ints(slice, "start");
   int64_t low[MAX_RANK] = {0}, high[MAX_RANK] = {0}, gaps[MAX_RANK] = {0};
@@ -161,13 +166,10 @@ static Value widen_pad(Program *program, Op pad) {
       return NO_VALUE;
     share *= (double)w.piece.dims[dim] / (double)w.whole.dims[dim];
   }
-  Shape row = shape_reduced(w.whole, w.dims, true);
-  w.is_stage = same_dims(&row, &w.piece);
-  if (!w.is_stage && share < LEAST_WIDENED_SHARE)
-    return NO_VALUE;
-  // To PyTorch a slice is a view, and a shift would be a copy.
-  if (!w.dims || attr_flag(pad, "interior") ||
-      (!w.is_stage && program_host(program) == HOST_PYTORCH))
+  // To PyTorch a slice is a view, and a shift would be a copy. So there only stages are widened.
+  w.is_stage = share < LEAST_WIDENED_SHARE || program_host(program) == HOST_PYTORCH;
+  if (!w.dims || share == 0 || attr_flag(pad, "interior") ||
+      (w.is_stage && __builtin_popcount(w.dims) > 1))
     return NO_VALUE;
   return widen_into(&w, operand(pad, 0), operand(pad, 1));
 }
@@ -222,7 +224,8 @@ static Value widen_concatenation(Program *program, Op op) {
   Op slice = find_stage_slice(program, stage, &(int){MOST_OPS_TO_STAGES});
   SliceWidener w = {builder_before(program, op), shape_of(program, stage), whole, 1U << dim,
                     .is_stage = true};
-  if (!slice.ptr || w.piece.dims[dim] != 1 || sliced_stage_dim(program, slice) != dim)
+  if (!slice.ptr || w.piece.dims[dim] != 1 || sliced_stage_dim(program, slice) != dim ||
+      (attr_ints(slice, "start").at[dim] + 1) % whole.dims[dim] != 0)
     return NO_VALUE;
   int64_t none[MAX_RANK] = {0}, high[MAX_RANK] = {0};
   high[dim] = 1;

@@ -13,14 +13,14 @@ import shardc
 from bench.corpus import export, neighbours, score
 from shardc import toolchain
 
-STAGES, MICROBATCHES, ROWS, WIDTH = 3, 2, 128, 256
-TICKS = STAGES + MICROBATCHES - 1
-jax.config.update("jax_num_cpu_devices", STAGES)
+MICROBATCHES, ROWS, WIDTH = 2, 128, 256
+jax.config.update("jax_num_cpu_devices", 4)
 
 for feed in (neighbours.feed_by_roll, neighbours.feed_by_concatenation):
-    for scans in (False, True):
-        program = neighbours.pipeline(STAGES, MICROBATCHES, feed, scans)
-        shapes = (STAGES, WIDTH, WIDTH), (MICROBATCHES, ROWS, WIDTH)
+    for stages, scans in [(3, False), (4, True)]:
+        ticks = stages + MICROBATCHES - 1
+        program = neighbours.pipeline(stages, MICROBATCHES, feed, scans)
+        shapes = (stages, WIDTH, WIDTH), (MICROBATCHES, ROWS, WIDTH)
         args = (replace(arg, shape=s) for arg, s in zip(program.args, shapes, strict=True))
         program = replace(program, args=tuple(args))
         folder = Path(sys.argv[1], f"{feed.__name__}_{scans}")
@@ -39,5 +39,5 @@ for feed in (neighbours.feed_by_roll, neighbours.feed_by_concatenation):
         kinds = [collective["kind"] for collective in plan["collectives"]]
         assert set(kinds) == {"halo", "all_reduce"} and kinds.count("all_reduce") <= 2, kinds
         # A shift in each tick of each pass. A scan also saves the last stage's outputs.
-        assert plan["bytes_sent"] <= (2 + 2 * scans) * TICKS * ROWS * WIDTH * 4, plan
-        assert plan["flops"] <= 3 * TICKS * 2 * ROWS * WIDTH * WIDTH, plan
+        assert plan["bytes_sent"] <= (2 + 2 * scans) * ticks * ROWS * WIDTH * 4, plan
+        assert plan["flops"] <= 3 * ticks * 2 * ROWS * WIDTH * WIDTH, plan

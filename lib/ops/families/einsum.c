@@ -170,6 +170,9 @@ static bool pad_after_matmul(Builder *b, Op op, Value *results) {
     return false;
   EquationDraft draft = draft_of(b, op);
   char letter = draft.equation.inputs[padded][margins.dim];
+  // Weights may be sharded along a batch dimension, as a pipeline's are. A slice would move them.
+  if (b->program->mesh.ranks > 1 && is_batch_letter(&draft.equation, letter))
+    return false;
   Size rows = shape_of(b->program, margins.inner).dims[margins.dim];
   for (int i = 0; i < draft.count; i++) {
     int dim = term_find(draft.equation.inputs[i], letter);

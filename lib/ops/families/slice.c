@@ -173,11 +173,12 @@ static int source_dim(Program *program, Op op, int index, int dim) {
   return dim >= 0 && shape.dims[dim] == 1 ? -1 : dim;
 }
 
-// Whether both operands of a matmul have the dimension. Its weights may then be sharded along it,
-// as a pipeline's are, and slicing them would move them.
+// Weights may be sharded along a batch dimension, as a pipeline's are. A slice would move them.
 static bool is_batch_of_matmul(Program *program, Op op, int dim) {
-  return op_kind(op) == OP_EINSUM && operand_count(op) == 2 && program->mesh.ranks > 1 &&
-         source_dim(program, op, 0, dim) >= 0 && source_dim(program, op, 1, dim) >= 0;
+  if (op_kind(op) != OP_EINSUM || program->mesh.ranks == 1)
+    return false;
+  Equation equation = equation_of(op);
+  return is_batch_letter(&equation, equation.output[dim]);
 }
 
 // A model that takes only the last token's logits then multiplies only that row.

@@ -1,6 +1,6 @@
 # A pipeline, scans, and lookups and updates of rows along a sharded dimension, with their gradients.
 # REQUIRES: torch
-# RUN: %python %s %t | FileCheck %s --implicit-check-not=off
+# RUN: rm -rf %t && %python %s %t | FileCheck %s --implicit-check-not=off
 import shardc
 import torch
 from parallel_checks import agree, gradients, make_mesh, on_ranks, twins
@@ -43,9 +43,13 @@ CASES = {
 }
 
 
+def by_rows(model):
+    return {"weight": ("pp", *[None] * (model.weight.ndim - 1))}
+
+
 def main():
     for name, (model, x, _) in CASES.items():
-        ours, theirs = twins(model, (x,), mesh=make_mesh(pp=STAGES), shardings={"weight": ("pp",)})
+        ours, theirs = twins(model, (x,), mesh=make_mesh(pp=STAGES), shardings=by_rows(model))
         got, wanted = ours(x), theirs(x)
         got.backward(), wanted.backward()
         agree(name, gradients(ours) | {"loss": got}, gradients(theirs) | {"loss": wanted})
@@ -53,7 +57,7 @@ def main():
 
 for name, (model, x, most_bytes) in CASES.items():
     optimizer = torch.optim.AdamW(model.parameters())
-    options = {"mesh": {"pp": STAGES}, "shardings": {"weight": ("pp",)}, "optimizer": optimizer}
+    options = {"mesh": {"pp": STAGES}, "shardings": by_rows(model), "optimizer": optimizer}
     plan = shardc.explain(shardc.export(model, (x,), scratch(name), **options))
     assert plan["bytes_sent"] <= most_bytes, plan
 on_ranks(STAGES, main)

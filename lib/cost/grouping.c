@@ -4,7 +4,6 @@
 #include "lib/sharding/halos.h"
 #include "lib/sharding/host.h"
 #include "lib/sharding/layouts.h"
-#include "lib/sharding/reshard.h"
 #include "lib/sharding/values.h"
 
 unsigned collective_axes(Program *program, Op op) {
@@ -14,8 +13,7 @@ unsigned collective_axes(Program *program, Op op) {
   unsigned axes = 0;
   for (int i = 0; i < operand_count(op); i++) {
     Exchange exchange = op_exchange(program, op, i);
-    axes |= exchange.halo ? mesh_axes_of(&program->mesh, &halo_part(&exchange)->axes)
-                          : reshard_axes(&program->mesh, exchange.from, exchange.to);
+    axes |= exchange_axes(&program->mesh, &exchange);
   }
   return axes;
 }

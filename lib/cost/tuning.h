@@ -14,6 +14,11 @@
 // An op touches this many bytes for the price of sending one. That only breaks ties toward smaller
 // shards. At the real figure, plans would add collectives just to spread cheap ops.
 #define PLANNED_TOUCHES_PER_BYTE 2500
+// An op that shifts a tensor pays this share of sending what a rank computes of it. Otherwise a
+// loop around a stencil would gather the grid once, and every rank would compute all of it.
+#define SHIFTED_BYTE_PRICE (1.0 / 16)
+// The share of a link's latency that one op's halo pays, since a stencil's halos share a launch.
+#define HALO_LATENCY_SHARE (1.0 / 16)
 // The touches of a byte that a step of a route writes, so that even a local slice is not free.
 #define STEP_TOUCHES 3
 // In bytes touched, where a pending axis counts 1: each step toward a minor dimension that is

@@ -50,8 +50,10 @@ static Cost halo_cost(const CostModel *model, const Rule *rule, const Assignment
     HaloLoad load = halo_load(program, rule, assignment, layouts, factor);
     unsigned axes = mesh_axes_of(&program->mesh, &assignment->shardings[factor]->parts[0].axes);
     int launches = model->machine.permute_rounds ? load.pieces : load.pieces > 0;
+    double latency = transfer_seconds(&model->machine, axes, 0);
     if (launches)
-      cost.seconds += launches * transfer_seconds(&model->machine, axes, load.bytes / launches);
+      cost.seconds += transfer_seconds(&model->machine, axes, load.bytes) +
+                      (launches - 1) * latency - (1 - HALO_LATENCY_SHARE) * latency;
     cost.launches += launches;
   }
   return cost;
@@ -86,6 +88,34 @@ static unsigned spreading_axes(const Mesh *mesh, const Signature *signature,
   return axes;
 }
 
+// Whether the op moves a tensor along a dimension whose size stays about the same.
+static bool shifts(const Rule *rule) {
+  EACH_WINDOW (slot, rule) {
+    if (!rule->only_moves || slot->tensor >= rule->operands || slot->factor == WHOLE ||
+        rule->factors[slot->factor].flags & FACTOR_UNSHARDED)
+      continue;
+    Size from = dim_size(rule->wholes[slot->tensor]->dims[slot->dim]),
+         to = rule->factors[slot->factor].size;
+    if (4 * ABS(from - to) < MAX(from, to))
+      return true;
+  }
+  return false;
+}
+
+// As with arithmetic, only the axes that annotations put on the op's dimensions lower this.
+static double shift_cost(const CostModel *model, const Signature *signature,
+                         const Strategy *strategy, unsigned active_axes, const Layout *result) {
+  const Mesh *mesh = &model->program->mesh;
+  double bytes = typical_bytes(model->program, result);
+  FOR_EACH_PLACEMENT(placed, strategy) {
+    if (placed->target < MAX_FACTORS &&
+        (active_axes & ~signature->wanted_axes) >> mesh_axis_of(mesh, placed->axis) & 1)
+      bytes *= placed->axis.size;
+  }
+  return SHIFTED_BYTE_PRICE * bytes * PLANNED_TOUCHES_PER_BYTE /
+         model->machine.memory_bytes_per_second;
+}
+
 Cost node_cost(const CostModel *model, const Signature *signature, const Strategy *strategy,
                unsigned active_axes, const Layout *const *layouts) {
   Program *program = model->program;
@@ -112,6 +142,8 @@ Cost node_cost(const CostModel *model, const Signature *signature, const Strateg
     cost += transfer_seconds(&model->machine,
                              signature->wanted_axes & ((1U << program->mesh.count) - 1),
                              typical_bytes(program, layouts[0]));
+  if (shifts(rule))
+    cost += shift_cost(model, signature, strategy, active_axes, layouts[rule->operands]);
   Cost halos = {0};
   if (rule->window_count && strategy_assignment(program, rule, strategy, active_axes, &assignment))
     halos = halo_cost(model, rule, &assignment, layouts);

@@ -1,13 +1,19 @@
 #include "lib/sharding/halos.h"
 
 #include "lib/sharding/groups.h"
+#include "lib/sharding/layouts.h"
 #include "lib/sharding/reshard.h"
 #include "lib/sharding/values.h"
 
 MlirAttribute halo_attr(MlirContext context, const Halo *halo) {
-  int64_t numbers[MAX_HALO_NUMBERS] = {halo->dim};
-  memcpy(numbers + 1, halo->readers, halo->count * sizeof(HaloReader));
-  return ints_attr(context, numbers, 1 + (int)halo->count * READER_NUMBERS);
+  int64_t numbers[MAX_HALO_NUMBERS], *end = numbers;
+  for (; halo; halo = halo->corner) {
+    *end++ = halo->dim;
+    *end++ = halo->count;
+    memcpy(end, halo->readers, halo->count * sizeof(HaloReader));
+    end += halo->count * READER_NUMBERS;
+  }
+  return ints_attr(context, numbers, (int)(end - numbers));
 }
 
 static const Halo *read_halo(Program *program, MlirAttribute list, int index) {
@@ -21,8 +27,12 @@ static const Halo *read_halo(Program *program, MlirAttribute list, int index) {
   int count = (int)mlirDenseArrayGetNumElements(array);
   for (int i = 0; i < count; i++)
     numbers[i] = mlirDenseI64ArrayGetElement(array, i);
-  Halo halo;
-  return halo_parse(numbers, count, &halo) ? program_intern(program, &halo, sizeof halo) : NULL;
+  Halo halos[2];
+  if (!halo_parse(numbers, count, halos))
+    return NULL;
+  if (halos[0].corner)
+    halos[0].corner = program_intern(program, &halos[1], sizeof(Halo));
+  return program_intern(program, halos, sizeof(Halo));
 }
 
 Exchange op_exchange(Program *program, Op op, int index) {
@@ -36,6 +46,13 @@ Exchange op_exchange(Program *program, Op op, int index) {
     exchange.halo = read_halo(program, attr(op, "halos"), index);
   exchange.sources = permute_sources(program, op);
   return exchange;
+}
+
+unsigned exchange_axes(const Mesh *mesh, const Exchange *exchange) {
+  unsigned axes = exchange->halo ? 0 : reshard_axes(mesh, exchange->from, exchange->to);
+  for (const Halo *halo = exchange->halo; halo; halo = halo->corner)
+    axes |= mesh_axes_of(mesh, &halo_part(exchange->from, halo)->axes);
+  return axes;
 }
 
 bool needs_halos(const Rule *rule, const Assignment *assignment) {

@@ -8,6 +8,8 @@ MlirAttribute halo_attr(MlirContext context, const Halo *halo);
 // What a collective does to its operand `index`, at the largest sizes. The halo of an spmd.halo is
 // interned, or NULL if it is malformed.
 Exchange op_exchange(Program *program, Op op, int index);
+unsigned exchange_axes(const Mesh *mesh,
+                       const Exchange *exchange); // the named ones that it crosses
 
 // Whether the op reads an operand through a window along a sharded dimension, and lacks its halos.
 bool needs_halos(const Rule *rule, const Assignment *assignment);

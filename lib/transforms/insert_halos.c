@@ -209,6 +209,26 @@ static void collect_op(HaloInserter *h, Op op) {
 
 // ---- The second walk
 
+// An equal one that exists already serves too.
+static Value build_halo_op(Builder *b, Value x, const Halo *halo, const Layout *layout,
+                           const char *reason) {
+  Program *program = b->program;
+  unsigned axes = exchange_axes(&program->mesh, &(Exchange){COLLECTIVE_HALO, layout, .halo = halo});
+  MlirAttribute numbers = halo_attr(program->context, halo);
+  MlirAttribute list = mlirArrayAttrGet(program->context, 1, &numbers);
+  FOR_EACH_USE(use, x) {
+    Op user = use_owner(use);
+    if (op_kind(user) == OP_HALO && attr(user, "halos").ptr == list.ptr &&
+        same_block(user, b->before) && mlirOperationIsBeforeInBlock(user, b->before))
+      return result(user, 0);
+  }
+  Value value = build(b, OP_HALO, VALUES(x), layout_shape(layout),
+                      ATTRS({"axes", axis_names_attr(program, axes)}, {"halos", list},
+                            text_attr(b, "reason", reason)));
+  set_result_layouts(program, defining_op(value), &layout);
+  return value;
+}
+
 static Value build_halo(Builder *b, Value x, const Halo *halo, const char *reason);
 
 // The halo of a splice along another dimension is the splice of its sources' halos. So a roll along
@@ -216,13 +236,9 @@ static Value build_halo(Builder *b, Value x, const Halo *halo, const char *reaso
 static Value splice_halos(Builder *b, Op splice, const Layout *layout, const Halo *halo,
                           const char *reason) {
   g_autofree Value *operands = g_new(Value, operand_count(splice));
-  g_autoptr(GHashTable) halos = g_hash_table_new(NULL, NULL);
   int count = copy_operands(splice, operands);
-  for (Value *source = operands + FIRST_SPLICE_SOURCE; source < operands + count; source++) {
-    if (!mapped_value(halos, *source).ptr)
-      map_value(halos, *source, build_halo(b, *source, halo, reason));
-    *source = mapped_value(halos, *source);
-  }
+  for (int i = FIRST_SPLICE_SOURCE; i < count; i++)
+    operands[i] = build_halo(b, operands[i], halo, reason);
   Shape shape = layout_shape(layout);
   Op spliced = rebuild_op(b, splice, operands, count, &shape);
   set_result_layouts(b->program, spliced, &layout);
@@ -239,14 +255,7 @@ static Value build_halo(Builder *b, Value x, const Halo *halo, const char *reaso
   if (op_kind(producer) == OP_SPLICE && attr_int(producer, "dim", 0) != halo->dim &&
       mlirBlockEqual(parent_block(producer), b->block))
     return splice_halos(b, producer, layout, halo, reason);
-  MlirAttribute numbers = halo_attr(program->context, halo);
-  Value value =
-      build(b, OP_HALO, VALUES(x), layout_shape(layout),
-            ATTRS({"axes", axis_names_attr(program, mesh_axes_of(&program->mesh, &part->axes))},
-                  {"halos", mlirArrayAttrGet(program->context, 1, &numbers)},
-                  text_attr(b, "reason", reason)));
-  set_result_layouts(program, defining_op(value), &layout);
-  return value;
+  return build_halo_op(b, x, halo, layout, reason);
 }
 
 static ShardedWindow sharded_window(const WindowedOp *w, const WindowSlot *slot) {
@@ -328,6 +337,22 @@ static void give_dense_runs(HaloInserter *h, const WindowedOp *w) {
   set_attr(w->op, "spmd.has_halos", flag_attr(h->program->context, true));
 }
 
+// A halo that a rank only passes on, as in a reversal of two dimensions, skips that rank.
+static void send_corner_directly(Program *program, Op op) {
+  Op inner = defining_op(operand(op, 0));
+  if (op_kind(inner) != OP_HALO || !only_user(operand(op, 0)).ptr)
+    return;
+  Halo halos[] = {*op_exchange(program, inner, 0).halo, *op_exchange(program, op, 0).halo};
+  if (halos[0].corner || halos[0].dim == halos[1].dim)
+    return;
+  int major = halos[1].dim < halos[0].dim;
+  halos[major].corner = &halos[!major];
+  Builder b = builder_before(program, op);
+  replace_op(op, (Value[]){build_halo_op(&b, operand(inner, 0), &halos[major],
+                                         value_layout(program, result(op, 0)),
+                                         attr_string(op, "reason"))});
+}
+
 void insert_halos(Program *program) {
   g_autoptr(GArray) ops = NEW_ARRAY(WindowedOp);
   g_autoptr(GPtrArray) halos = g_ptr_array_new_with_free_func(g_free);
@@ -339,5 +364,12 @@ void insert_halos(Program *program) {
   }
   FOR_EACH_ITEM(WindowedOp, w, ops) {
     (w->rule->only_moves ? replace_by_splice : give_dense_runs)(&inserter, w);
+  }
+  if (!halos->len)
+    return;
+  erase_unused_ops(mlirModuleGetBody(program->module));
+  FOR_EACH_NESTED_OP(op, module_op(program)) {
+    if (op_kind(op) == OP_HALO)
+      send_corner_directly(program, op);
   }
 }

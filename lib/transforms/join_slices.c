@@ -98,6 +98,19 @@ static Op margins_of(Program *program, Value value) {
   return NO_OP;
 }
 
+// Whether there are margins along `dim`, perhaps under ops along other dimensions.
+static bool has_margins_along(Program *program, Value value, int dim) {
+  Op op = margins_of(program, value);
+  if (!op.ptr)
+    return !(moved_dims(program, value) >> dim & 1) &&
+           has_margins_along(program, operand(defining_op(value), 0), dim);
+  int along = attr_dim(op, rank_of(value)), large = 0;
+  while (!is_most_of(size_along(program, operand(op, large), along),
+                     size_along(program, value, along)))
+    large++;
+  return along == dim || has_margins_along(program, operand(op, large), dim);
+}
+
 typedef struct {
   Builder b;
   GHashTable *known; // from an interned request to its value, so that equal slices are one
@@ -119,16 +132,14 @@ static Value slice_pieces(Slicer *s, Op concatenate, int dim, Span kept) {
 }
 
 static Value slice_anew(Slicer *s, Value x, int dim, Span kept) {
-  Program *program = s->b.program;
-  if (margins_of(program, x).ptr)
-    return slice_pieces(s, defining_op(x), dim, kept);
-  if (!(moved_dims(program, x) >> dim & 1)) {
-    Shape shape = shape_of(program, x);
-    shape.dims[dim] = kept.count;
-    Value source = sliced(s, operand(defining_op(x), 0), dim, kept);
-    return result(rebuild_op(&s->b, defining_op(x), VALUES(source), &shape), 0);
-  }
-  return build_slice(&s->b, x, dim, kept.start, kept.count);
+  Op op = defining_op(x);
+  if (!has_margins_along(s->b.program, x, dim))
+    return build_slice(&s->b, x, dim, kept.start, kept.count);
+  if (op_kind(op) == OP_CONCATENATE)
+    return slice_pieces(s, op, dim, kept);
+  Shape shape = shape_of(s->b.program, x);
+  shape.dims[dim] = kept.count;
+  return result(rebuild_op(&s->b, op, VALUES(sliced(s, operand(op, 0), dim, kept)), &shape), 0);
 }
 
 static Value sliced(Slicer *s, Value x, int dim, Span kept) {
@@ -147,8 +158,8 @@ static Value sliced_margins(Slicer *s, Op slice) {
   unsigned dims = moved_dims(program, result(slice, 0));
   SliceAlong taken[MAX_RANK];
   for (int dim = 0; dim < rank_of(x); dim++)
-    if (dims >> dim & 1 && (!read_slice(program, slice, dim, &taken[dim]) || taken[dim].step != 1 ||
-                            !is_most_of(taken[dim].size, size_along(program, x, dim))))
+    if (dims >> dim & 1 &&
+        (!read_slice(program, slice, dim, &taken[dim]) || taken[dim].step != 1 || !taken[dim].size))
       return NO_VALUE;
   if (!(dims >> attr_dim(defining_op(x), rank_of(x)) & 1))
     return NO_VALUE;

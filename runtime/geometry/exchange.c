@@ -85,7 +85,8 @@ AxisList exchange_group(const Exchange *exchange) {
     return sharding_of_rows(exchange);
   AxisList group = {0};
   if (exchange->kind == COLLECTIVE_HALO) {
-    unite_axes(&group, &halo_part(exchange)->axes, 0);
+    for (const Halo *halo = exchange->halo; halo; halo = halo->corner)
+      unite_axes(&group, &halo_part(exchange->from, halo)->axes, 0);
     return group;
   }
   for (int dim = 0; dim < exchange->from->rank; dim++) {
@@ -236,7 +237,7 @@ int64_t exchange_bytes_sent(const Exchange *exchange, int rank) {
     members = larger(1, shard_count(exchange->from) / shard_count(exchange->to));
     return layout_local_bytes(exchange->to, place) * (members - 1) / members;
   case COLLECTIVE_HALO:
-    return halo_elements_sent(exchange, rank) * element_bytes;
+    return halo_elements(exchange, rank, ALL_RECEIVERS) * element_bytes;
   default:
     return elements_sent(exchange, &group, rank) * element_bytes;
   }

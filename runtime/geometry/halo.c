@@ -4,34 +4,51 @@
 
 #include <string.h>
 
-bool halo_parse(const int64_t *numbers, int count, Halo *halo) {
-  if (count < 1 + READER_NUMBERS || count > MAX_HALO_NUMBERS || count % READER_NUMBERS != 1)
-    return false;
-  *halo = (Halo){numbers[0], count / READER_NUMBERS};
-  memcpy(halo->readers, numbers + 1, halo->count * sizeof(HaloReader));
-  return true;
+// Returns how many numbers it has read; 0 if they are no halo.
+static int parse_one(const int64_t *numbers, int count, Halo *halo) {
+  if (count < 2 || numbers[1] < 1 ||
+      numbers[1] > smaller(MAX_HALO_READERS, (count - 2) / READER_NUMBERS))
+    return 0;
+  *halo = (Halo){numbers[0], numbers[1]};
+  memcpy(halo->readers, numbers + 2, halo->count * sizeof(HaloReader));
+  return 2 + (int)halo->count * READER_NUMBERS;
+}
+
+bool halo_parse(const int64_t *numbers, int count, Halo halos[2]) {
+  int first = count <= MAX_HALO_NUMBERS ? parse_one(numbers, count, &halos[0]) : 0;
+  if (!first || first == count)
+    return first;
+  halos[0].corner = &halos[1];
+  return first + parse_one(numbers + first, count - first, &halos[1]) == count;
 }
 
 static bool is_one_fixed_part(const DimSharding *dim) {
   return dim->count == 1 && !size_symbols(dim->parts[0].size);
 }
 
-bool halo_is_valid(const Exchange *exchange) {
-  const Layout *from = exchange->from, *to = exchange->to;
-  const Halo *halo = exchange->halo;
-  if (from->type != to->type || from->rank != to->rank || halo->dim < 0 ||
-      halo->dim >= from->rank || !axes_equal(&from->pending, &to->pending))
+static bool fits_dim(const Halo *halo, const DimSharding *from, const DimSharding *to) {
+  if (!is_one_fixed_part(from) || !is_one_fixed_part(to))
     return false;
-  for (int dim = 0; dim < from->rank; dim++)
-    if (dim == halo->dim ? !is_one_fixed_part(from->dims[dim]) || !is_one_fixed_part(to->dims[dim])
-                         : from->dims[dim] != to->dims[dim])
-      return false;
-  const Part *part = halo_part(exchange), *room = to->dims[halo->dim]->parts;
   for (const HaloReader *reader = halo->readers; reader < halo->readers + halo->count; reader++)
-    if (!window_is_valid(&reader->window, reader->positions, part->size) ||
+    if (!window_is_valid(&reader->window, reader->positions, from->parts->size) ||
         window_step(&reader->window) != halo_step(halo))
       return false;
-  return room->size == axes_ranks(&room->axes) * halo_room(halo, part);
+  return to->parts->size == axes_ranks(&to->parts->axes) * halo_room(halo, from->parts);
+}
+
+bool halo_is_valid(const Exchange *exchange) {
+  const Layout *from = exchange->from, *to = exchange->to;
+  const Halo *next = exchange->halo;
+  if (from->type != to->type || from->rank != to->rank || !axes_equal(&from->pending, &to->pending))
+    return false;
+  for (int dim = 0; dim < from->rank; dim++) {
+    bool has_halo = next && next->dim == dim;
+    if (has_halo ? !fits_dim(next, from->dims[dim], to->dims[dim])
+                 : from->dims[dim] != to->dims[dim])
+      return false;
+    next = has_halo ? next->corner : next;
+  }
+  return !next;
 }
 
 // ---- Along the dimension
@@ -140,78 +157,101 @@ void halo_pieces(const Halo *halo, const Part *part, int sender, HaloPieceVisito
   }
 }
 
-// ---- In all dimensions
+// ---- In all dimensions. Both ends of a message agree on the sizes of those that have no halo.
 
-// A shard, as outer x along x inner elements. Both ends of a message agree on the other two.
-typedef struct {
-  int64_t outer, along, inner;
-} ShardSides;
-
-static ShardSides sides_of(const Exchange *exchange, const Layout *layout, int rank) {
-  ShardSides sides = {1, 1, 1};
-  for (int dim = 0; dim < layout->rank; dim++) {
-    int64_t *side = dim < exchange->halo->dim   ? &sides.outer
-                    : dim > exchange->halo->dim ? &sides.inner
-                                                : &sides.along;
-    *side *= dim_local_size(layout->dims[dim], (Place){rank, exchange->symbols});
-  }
-  return sides;
-}
-
-static int member_of(const Exchange *exchange, int rank) {
-  return axes_position(&halo_part(exchange)->axes, rank);
+// The product of a rank's sizes, in the dimensions from `first` to before `end`.
+static int64_t local_elements(const Layout *layout, Place place, int64_t first, int64_t end) {
+  int64_t elements = 1;
+  for (int64_t dim = first; dim < end; dim++)
+    elements *= dim_local_size(layout->dims[dim], place);
+  return elements;
 }
 
 static void add_count(void *total, const HaloPiece *piece) {
   *(int64_t *)total += piece->count;
 }
 
-int64_t halo_elements_sent(const Exchange *exchange, int sender) {
-  ShardSides sides = sides_of(exchange, exchange->from, sender);
-  int64_t count = 0;
-  halo_pieces(exchange->halo, halo_part(exchange), member_of(exchange, sender), add_count, &count);
-  return sides.outer * count * sides.inner;
-}
-
 int64_t halo_elements(const Exchange *exchange, int sender, int receiver) {
-  ShardSides sides = sides_of(exchange, exchange->from, sender);
-  int64_t count = 0;
-  pieces_between(exchange->halo, halo_part(exchange), member_of(exchange, sender),
-                 member_of(exchange, receiver), add_count, &count);
-  return sides.outer * count * sides.inner;
+  Place place = {sender, exchange->symbols};
+  int64_t elements = 1, done = 0;
+  for (const Halo *halo = exchange->halo; halo; done = halo->dim + 1, halo = halo->corner) {
+    const Part *part = halo_part(exchange->from, halo);
+    int64_t count = 0;
+    int member = axes_position(&part->axes, sender);
+    if (receiver == ALL_RECEIVERS)
+      halo_pieces(halo, part, member, add_count, &count);
+    else
+      pieces_between(halo, part, member, axes_position(&part->axes, receiver), add_count, &count);
+    elements *= local_elements(exchange->from, place, done, halo->dim) * count;
+  }
+  return elements * local_elements(exchange->from, place, done, exchange->from->rank);
 }
 
+// A message's box, as far as the dimensions before `done`.
 typedef struct {
-  ShardSides shard;
-  int64_t room, step;
+  const Exchange *exchange;
+  Place sender, receiver;
   BoxVisitor *visit;
   void *context;
-} PieceBoxes;
+  const Halo *halo; // the next one
+  int64_t done;
+  Box box;
+} PartialBox;
 
-static void add_box_dim(Box *box, int64_t size, int64_t source_stride, int64_t target_stride) {
-  box->size[box->rank] = size;
-  box->source_stride[box->rank] = source_stride;
-  box->target_stride[box->rank++] = target_stride;
+// Adds `size` indices of the dimensions before `end`, which are `step` apart in the source.
+static void extend_box(PartialBox *partial, int64_t end, int64_t size, int64_t step,
+                       const HaloPiece *start) {
+  const Layout *from = partial->exchange->from, *to = partial->exchange->to;
+  int64_t source_stride = local_elements(from, partial->sender, end, from->rank);
+  int64_t target_stride = local_elements(to, partial->receiver, end, to->rank);
+  Box *box = &partial->box;
+  box->source += start->source * source_stride;
+  box->target += start->target * target_stride;
+  partial->done = end;
+  source_stride *= step;
+  int last = box->rank - 1;
+  bool continues = last >= 0 && box->source_stride[last] == size * source_stride &&
+                   box->target_stride[last] == size * target_stride;
+  if (size == 1 && end < from->rank)
+    return;
+  last += !continues;
+  box->size[last] = continues ? box->size[last] * size : size;
+  box->source_stride[last] = source_stride;
+  box->target_stride[last] = target_stride;
+  box->rank = last + 1;
 }
 
-static void visit_box(void *context, const HaloPiece *piece) {
-  const PieceBoxes *boxes = context;
-  int64_t inner = boxes->shard.inner;
-  Box box = {0, piece->source * inner, piece->target * inner};
-  if (boxes->shard.outer > 1)
-    add_box_dim(&box, boxes->shard.outer, boxes->shard.along * inner, boxes->room * inner);
-  if (boxes->step > 1)
-    add_box_dim(&box, piece->count, boxes->step * inner, inner);
-  add_box_dim(&box, boxes->step > 1 ? inner : piece->count * inner, 1, 1);
-  boxes->visit(boxes->context, &box);
+static void complete_box(PartialBox partial);
+
+static void add_piece(void *context, const HaloPiece *piece) {
+  PartialBox partial = *(const PartialBox *)context;
+  extend_box(&partial, partial.halo->dim + 1, piece->count, halo_step(partial.halo), piece);
+  partial.halo = partial.halo->corner;
+  complete_box(partial);
+}
+
+static void complete_box(PartialBox partial) {
+  const Layout *layout = partial.exchange->from;
+  int64_t end = partial.halo ? partial.halo->dim : layout->rank;
+  int64_t size = local_elements(layout, partial.sender, partial.done, end);
+  if (!size)
+    return;
+  extend_box(&partial, end, size, 1, &(HaloPiece){0});
+  if (!partial.halo) {
+    partial.visit(partial.context, &partial.box);
+    return;
+  }
+  const Part *part = halo_part(layout, partial.halo);
+  pieces_between(partial.halo, part, axes_position(&part->axes, partial.sender.rank),
+                 axes_position(&part->axes, partial.receiver.rank), add_piece, &partial);
 }
 
 void halo_boxes(const Exchange *exchange, int sender, int receiver, BoxVisitor *visit,
                 void *context) {
-  PieceBoxes boxes = {sides_of(exchange, exchange->from, sender),
-                      sides_of(exchange, exchange->to, receiver).along, halo_step(exchange->halo),
-                      visit, context};
-  if (boxes.shard.outer && boxes.shard.inner)
-    pieces_between(exchange->halo, halo_part(exchange), member_of(exchange, sender),
-                   member_of(exchange, receiver), visit_box, &boxes);
+  complete_box((PartialBox){exchange,
+                            {sender, exchange->symbols},
+                            {receiver, exchange->symbols},
+                            visit,
+                            context,
+                            exchange->halo});
 }

@@ -20,21 +20,24 @@ typedef struct {
 struct Halo {
   int64_t dim, count;
   HaloReader readers[MAX_HALO_READERS];
+  // If set, the exchange gives only the halo of this one's halo, along a later dimension. Each
+  // element then goes straight to a diagonal neighbour.
+  const Halo *corner;
 };
 
-// The IR and the manifest write a halo as its dimension and then its readers' fields.
+// The IR and the manifest write a halo's fields in order, and then those of its corner.
 enum {
   READER_NUMBERS = sizeof(HaloReader) / sizeof(int64_t),
-  MAX_HALO_NUMBERS = 1 + MAX_HALO_READERS * READER_NUMBERS
+  MAX_HALO_NUMBERS = 2 * (2 + MAX_HALO_READERS * READER_NUMBERS)
 };
-bool halo_parse(const int64_t *numbers, int count, Halo *halo);
+bool halo_parse(const int64_t *numbers, int count, Halo halos[2]); // the second is for the corner
 // Whether the result of a halo exchange fits its operand, and every window the operand's size.
 bool halo_is_valid(const Exchange *exchange);
 
 // Below, `part` is the dimension's only part, and a member is a rank's axes_position on its axes.
 
-static inline const Part *halo_part(const Exchange *exchange) {
-  return exchange->from->dims[exchange->halo->dim]->parts;
+static inline const Part *halo_part(const Layout *layout, const Halo *halo) {
+  return layout->dims[halo->dim]->parts;
 }
 static inline int64_t halo_step(const Halo *halo) {
   return window_step(&halo->readers[0].window);
@@ -59,7 +62,7 @@ void halo_pieces(const Halo *halo, const Part *part, int sender, HaloPieceVisito
                  void *context);
 
 // What the functions of exchange.h give for a COLLECTIVE_HALO. These take ranks.
-int64_t halo_elements_sent(const Exchange *exchange, int sender);
+enum { ALL_RECEIVERS = -1 };
 int64_t halo_elements(const Exchange *exchange, int sender, int receiver);
 void halo_boxes(const Exchange *exchange, int sender, int receiver, BoxVisitor *visit,
                 void *context);

@@ -6,7 +6,7 @@
 
 typedef struct {
   CollectiveKind kind;
-  Halo *halos;            // one per tensor of a COLLECTIVE_HALO
+  Halo (*halos)[2];       // for each tensor of a COLLECTIVE_HALO, its halo and room for a corner
   const int64_t *sources; // of a collective_permute
 } DecodedCollective;
 
@@ -80,7 +80,7 @@ static Exchange step_exchange(const ShardcLibrary *library, const Step *step, in
                     layout_of(library, step->operands[index]),
                     layout_of(library, step->results[index]),
                     sizes,
-                    decoded->halos ? &decoded->halos[index] : NULL,
+                    decoded->halos ? decoded->halos[index] : NULL,
                     decoded->sources};
 }
 
@@ -146,7 +146,7 @@ static ShardcStatus decode_halo(ShardcLibrary *library, Step *step) {
     for (int j = 0; j < MAX_HALO_NUMBERS; j++)
       numbers[j] = json_integer_value(json_array_get(list, j));
     Exchange exchange = step_exchange(library, step, i, library->bounds);
-    REQUIRE(halo_parse(numbers, (int)json_array_size(list), &decoded->halos[i]) &&
+    REQUIRE(halo_parse(numbers, (int)json_array_size(list), decoded->halos[i]) &&
                 halo_is_valid(&exchange),
             "its halo %d does not fit its tensors", i);
   }

@@ -16,10 +16,11 @@ def Spmd_HaloOp : Spmd_Op<"halo",
          OptionalAttr<StrAttr>:$reason), "$inputs `over` $axes"> {
   let summary = "Sends each rank the elements that its windows read and its shard lacks";
   let description = [{
-    `halos` has an array for each operand: the dimension, and then eight numbers for each window.
-    Those are the number of positions, the window's size, stride, dilation, input dilation and low
-    padding, and the start and count of the positions that read (0 and 0 for all). Along that
-    dimension every rank's result has the room of the largest halo.
+    `halos` has an array for each operand: the dimension, the number of windows, and eight numbers
+    for each. Those are the number of positions, the window's size, stride, dilation, input dilation
+    and low padding, and the start and count of the positions that read (0 and 0 for all). Along that
+    dimension every rank's result has the room of the largest halo. The same may follow for a later
+    dimension; the result is then the halo of the halo.
   }];
   let results = (outs Variadic<Tensor>:$outputs);
 }

@@ -5,7 +5,6 @@
 #include "lib/ops/splice.h"
 #include "lib/sharding/halos.h"
 #include "lib/sharding/layouts.h"
-#include "lib/sharding/reshard.h"
 
 static bool is_inserted(Program *program, Op op) {
   return program->stage >= STAGE_COLLECTIVES ||
@@ -22,7 +21,7 @@ static bool verify_halo(Program *program, Op op) {
     Exchange exchange = op_exchange(program, op, i);
     if (!exchange.halo || !halo_is_valid(&exchange))
       return op_error(op, "has no halo that takes operand %d to its result", i);
-    crossed |= mesh_axes_of(&program->mesh, &halo_part(&exchange)->axes);
+    crossed |= exchange_axes(&program->mesh, &exchange);
   }
   return attr(op, "axes").ptr == axis_names_attr(program, crossed).ptr ||
          op_error(op, "must name the axes that shard its halos' dimensions, in the mesh's order");

@@ -128,7 +128,8 @@ static Value sliced_elements(const LocalSplice *s, const SplicePiece *piece) {
   for (int i = 0; i < shape.rank; i++)
     steps[i] = i == dim ? ABS(source->step) : 1;
   starts[dim] = piece->offset + MIN(0, (count - 1) * source->step);
-  Value x = build_window(s->b, source->value, starts, steps, shape);
+  bool is_all = count == shape_of(s->b->program, source->value).dims[dim];
+  Value x = is_all ? source->value : build_window(s->b, source->value, starts, steps, shape);
   if (source->step < 0)
     x = build(s->b, OP_REVERSE, VALUES(x), shape, ATTRS(dims_attr(s->b, 1U << dim)));
   return padded(s, x, 0, 0, source->period - 1);

@@ -51,7 +51,6 @@ Value build_splice(Builder *b, const Splice *splice, const Layout *layout) {
   return spliced;
 }
 
-// Inside a kernel, the table is one of its operands.
 MlirAttribute splice_table(Op op) {
   Value table = operand(op, 1);
   if (op_kind(value_owner(table)) == OP_KERNEL && mlirValueIsABlockArgument(table))

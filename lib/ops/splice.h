@@ -32,10 +32,11 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Splice, splice_clear)
 
 // Before partitioning.
 Value build_splice(Builder *b, const Splice *splice, const Layout *layout);
+// The value of the op's table, also where that is an operand of the kernel around it; or NO_ATTR.
+MlirAttribute splice_table(Op op);
 // Without sources if the op's table is no constant with a row for each member.
 Splice read_splice(Op op, int members);
 
 // The same in a localized program, for a dimension that is sharded as `part`. Without a background,
 // the other places may hold anything. Runs that are alike on all ranks become slices.
 Value build_local_splice(Builder *b, Positions *positions, const Splice *splice, const Part *part);
-MlirAttribute splice_table(Op splice); // its dense elements; NO_ATTR unless it is a constant

@@ -122,7 +122,8 @@ double halo_share_after_cut(Program *program, const Rule *rule, const Assignment
     for (int member = 0, members = axes_ranks(axes); member < members; member++)
       halos = MAX(halos, (double)traffic[member].sent / size);
   }
-  return halos * (1 - kept) > kept ? kept : 1;
+  // Without a halo, nothing is copied.
+  return (halos == 0 ? kept < 1 : halos * (1 - kept) > kept) ? kept : 1;
 }
 
 HaloLoad halo_load(Program *program, const Rule *rule, const Assignment *assignment,

@@ -3,8 +3,10 @@
 #include "lib/kernel/extent.h"
 #include "lib/ops/local.h"
 #include "lib/ops/lookup.h"
+#include "lib/ops/splice.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
+#include "runtime/geometry/halo.h"
 
 static bool is_unit(Program *program, Value value, int dim) {
   return value_layout(program, value)->dims[dim] == whole_dim(program, 1);
@@ -67,6 +69,29 @@ static bool follow_pad(Program *program, Op pad, SparseTerm *piece) {
     position->step *= stride;
   }
   return is_zeros(operand(pad, 1));
+}
+
+// A pad along a sharded dimension is a splice. It can be followed if every rank has all of its
+// operand, and none of that is cropped.
+static bool follow_splice(Program *program, Op op, SparseTerm *piece) {
+  int dim = (int)attr_int(op, "dim", 0);
+  const Part *part = value_layout(program, result(op, 0))->dims[dim]->parts;
+  g_auto(Splice) splice = read_splice(op, axes_ranks(&part->axes));
+  const SpliceSource *source = (const SpliceSource *)splice.sources->data;
+  const DimSharding *from = value_layout(program, source->value)->dims[dim];
+  DimPosition *position = &piece->dims[dim];
+  int64_t low = 0, count = 0;
+  for (int member = 0; member < splice.members; member++) {
+    SpliceRun run = source->runs[member];
+    count += run.count;
+    if (run.count)
+      low = member_span(part, part->size, member).start + run.first - run.offset * source->period;
+  }
+  position->has_positions = true;
+  position->start = low + position->start * source->period;
+  position->step *= source->period;
+  return splice.sources->len == 1 && source->step == 1 && dim_is_whole(from) &&
+         count == dim_size(from) && !position->indices.ptr && is_zeros(splice.background);
 }
 
 // Follows a reshape that only adds and drops dimensions of size 1.
@@ -143,6 +168,8 @@ static bool follow(Program *program, Op op, SparseTerm *piece) {
   switch (op_kind(op)) {
   case OP_PAD:
     return follow_pad(program, op, piece);
+  case OP_SPLICE:
+    return follow_splice(program, op, piece);
   case OP_RESHAPE:
     return follow_reshape(program, op, piece);
   case OP_REVERSE:
@@ -166,15 +193,17 @@ static SparseTerm piece_of(Program *program, Value term, int steps) {
   SparseTerm piece;
   if (kind == OP_SCATTER && match_scatter(program, op, &piece))
     return piece;
+  bool pads = kind == OP_PAD || kind == OP_SPLICE;
   bool can_follow =
-      kind == OP_PAD || kind == OP_CAST || kind == OP_LOCAL_SLICE || op_has(op, TRAIT_REARRANGES);
+      pads || kind == OP_CAST || kind == OP_LOCAL_SLICE || op_has(op, TRAIT_REARRANGES);
   if (steps == 0 || !can_follow)
     return whole_piece(program, term);
-  piece = piece_of(program, operand(op, 0), steps - 1);
+  Value input = operand(op, kind == OP_SPLICE ? FIRST_SPLICE_SOURCE : 0);
+  piece = piece_of(program, input, steps - 1);
   if (follow(program, op, &piece))
     return piece;
-  piece = whole_piece(program, operand(op, 0));
-  return kind == OP_PAD && follow(program, op, &piece) ? piece : whole_piece(program, term);
+  piece = whole_piece(program, input);
+  return pads && follow(program, op, &piece) ? piece : whole_piece(program, term);
 }
 
 static bool match_small_piece(Program *program, Value term, SparseTerm *piece) {

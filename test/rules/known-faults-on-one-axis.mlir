@@ -81,8 +81,9 @@ func.func @running_sum_sees_whole_rows(
 }
 
 // CHECK-LABEL: @concatenate_along_the_cut(
-// CHECK: spmd.concatenate %arg0, %arg1
-// CHECK: spmd.permute {{.*}} over ["x"] sharded <[{"x"}, {}]>
+// CHECK: spmd.halo %arg0 over ["x"]
+// CHECK: spmd.halo %arg1 over ["x"]
+// CHECK: spmd.splice {{.*}} sharded <[{"x"}, {}]>
 func.func @concatenate_along_the_cut(
     %a: tensor<800x400xf32> {spmd.sharding = #spmd.sharding<[{"x"}, {}]>},
     %b: tensor<800x400xf32> {spmd.sharding = #spmd.sharding<[{"x"}, {}]>})

@@ -13,7 +13,7 @@ func.func @main(%a: tensor<8x6xf32>, %b: tensor<6x4xf32>, %row: tensor<1x6xf32>,
   %4 = spmd.reshape %a : (tensor<8x6xf32>) -> tensor<48xf32>
   // CHECK: "(a_)_->(a_)_ linear(0)"
   %5 = spmd.reshape %a : (tensor<8x6xf32>) -> tensor<6x8xf32>
-  // CHECK: "a(_b)->ab linear(0)"
+  // CHECK: "a(_b)->ab moved(1: c) window(0[1]: c+2) linear(0)"
   %6 = spmd.slice %a start [0, 2] : (tensor<8x6xf32>) -> tensor<8x2xf32>
   // CHECK: "ab->a max"
   %7 = spmd.reduce "max" %a dims [1] : (tensor<8x6xf32>) -> tensor<8xf32>

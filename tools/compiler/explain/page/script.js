@@ -130,6 +130,7 @@ function showGroup(group, chosen = 0) {
     showGroup(group, event.target.selectedIndex);
     document.querySelector("#inspector select").focus();
   };
+  const titles = collective.kind === "halo" ? ["Shards", "Room for the halos"] : ["Before", "After"];
   const whyBefore = whySharded(tensor[0], collective.axes);
   inspect(
     group,
@@ -137,7 +138,7 @@ function showGroup(group, chosen = 0) {
     sourceLine(collective.place, "quote"),
     html("p", {}, `This launch${collective.scope ? `, in ${collective.scope},` : ""} sends ${bytes(collective.bytes_sent)}: ${collective.reason}.`),
     choices.length > 1 && html("select", { "aria-label": "Tensor", onchange: choose }, choices.map(option)),
-    html("div", { class: "pictures" }, layoutPanel("Before", before, dims), layoutPanel("After", after, dims)),
+    html("div", { class: "pictures" }, layoutPanel(titles[0], before, dims), layoutPanel(titles[1], after, dims)),
     whyBefore.length ? whyBefore : whySharded(tensor[1], collective.axes),
   );
 }

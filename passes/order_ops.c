@@ -13,6 +13,29 @@ static bool ends_with_next_reader(const LogicalBuffer *buffer, ScheduleDirection
   return buffer->unscheduled_readers == (direction == FORWARD ? 1 : buffer->readers.len);
 }
 
+static bool is_sent_by_permute(Value value) {
+  FOR_EACH_USE(use, value) {
+    Op user = use_owner(use);
+    if (op_kind(user) == OP_COLLECTIVE_PERMUTE ||
+        (op_info(user)->lowering == LOWER_VIEW && is_sent_by_permute(result(user, use_index(use)))))
+      return true;
+  }
+  return false;
+}
+
+// In a hand-written ring, the work on what a rank sends is meant to hide the permute, and the work
+// on what it receives comes after that. Both keep their places.
+static bool is_step_of_ring(Op op) {
+  for (int i = 0; op_info(op)->lowering == LOWER_RUNTIME && i < operand_count(op); i++) {
+    Value storage = storage_of(operand(op, i));
+    Op source = defining_op(storage);
+    if (op_kind(source) == OP_COLLECTIVE_PERMUTE ||
+        (op_kind(source) != OP_CONSTANT && is_sent_by_permute(storage)))
+      return true;
+  }
+  return false;
+}
+
 // Whether to schedule an op as soon as the sweep can, ahead of its place in the old order.
 static bool is_urgent(const OpNode *node, ScheduleDirection direction) {
   if (node_has(node, TRAIT_PINNED) || awaited_by(node->op).ptr)
@@ -20,6 +43,8 @@ static bool is_urgent(const OpNode *node, ScheduleDirection direction) {
   // An update sinks below all readers of the old value. The forward sweep lifts it up to them.
   if (direction == BACKWARD && node->makes_update)
     return true;
+  if (is_step_of_ring(node->op))
+    return false;
   int64_t freed = 0;
   FOR_EACH_POINTER(LogicalBuffer, buffer, node->reads) {
     bool is_last = ends_with_next_reader(buffer, direction);

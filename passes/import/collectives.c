@@ -128,16 +128,20 @@ static Value moved(Builder *b, const Arrangement *a, const int64_t *sources, Val
   return sources ? build_permute(b, x, &a->scope, sources) : x;
 }
 
-static bool read_arrangement(Importer *im, Source *s, Arrangement *arrangement) {
+static bool arrange_lists(Importer *im, Source *s, MlirAttribute lists, Arrangement *arrangement) {
   g_auto(ReplicaGroups) groups = {0};
-  if (s->count != result_count(s->op))
-    return op_error(s->op, "needs one result for each operand");
-  if (!read_replica_groups(im, s->op, attr(s->op, "replica_groups"), false, &groups))
+  if (!read_replica_groups(im, s->op, lists, false, &groups))
     return false;
   if (!groups_are_even(&groups))
     return op_error(s->op, "needs groups of one size that list every device");
   *arrangement = arrange(&im->b->program->mesh, &groups);
   return true;
+}
+
+static bool read_arrangement(Importer *im, Source *s, Arrangement *arrangement) {
+  if (s->count != result_count(s->op))
+    return op_error(s->op, "needs one result for each operand");
+  return arrange_lists(im, s, attr(s->op, "replica_groups"), arrangement);
 }
 
 static bool read_split_dim(Source *s, const char *name, int index, int members, int *dim) {
@@ -172,6 +176,60 @@ static bool convert_all_to_all(Importer *im, Source *s) {
     Value x = moved(im->b, &a, a.there, s->inputs[i]);
     s->results[i] = moved(im->b, &a, a.back, build_group_all_to_all(im->b, x, &a.axes, dims));
   }
+  return true;
+}
+
+// Each member gathers all members' rows, and picks those that are meant for it. Slice j of the
+// offsets and sizes goes to member j / (slices / members).
+static bool convert_ragged_all_to_all(Importer *im, Source *s) {
+  enum { ROWS, OUTPUT, INPUT_OFFSETS, SEND_SIZES, OUTPUT_OFFSETS, RECEIVE_SIZES };
+  Builder *b = im->b;
+  MlirAttribute options = attr(s->op, "backend_config");
+  if (!options.ptr || !mlirAttributeIsADictionary(options))
+    return malformed(s->op, "backend_config");
+  g_auto(Arrangement) a = {0};
+  if (!arrange_lists(im, s, mlirDictionaryAttrGetElementByName(options, ref("replica_groups")), &a))
+    return false;
+  Shape rows = source_shape(im, s->inputs[ROWS]), output = source_shape(im, s->inputs[OUTPUT]);
+  Shape slices = source_shape(im, s->inputs[SEND_SIZES]);
+  int members = axes_ranks(&a.axes);
+  if (rows.rank == 0 || output.rank == 0 || slices.rank != 1 || slices.dims[0] % members != 0)
+    return op_error(s->op, "needs rows, and equally many slices for each of %d members", members);
+  rows.dims[0] = output.dims[0];
+  if (!check_shape(im, s->op, "the output", output, rows))
+    return false;
+  int64_t sent_rows = source_shape(im, s->inputs[ROWS]).dims[0];
+  s->results[0] = s->inputs[OUTPUT];
+  if (sent_rows == 0 || slices.dims[0] == 0)
+    return true;
+
+  Shape column = {SHARDC_I64, 2, {slices.dims[0], 1}};
+  Value in[RECEIVE_SIZES + 1];
+  for (int i = INPUT_OFFSETS; i <= RECEIVE_SIZES; i++) {
+    if (!check_shape(im, s->op, "an offset or a size",
+                     shape_retyped(source_shape(im, s->inputs[i]), slices.type), slices))
+      return false;
+    in[i] = build_reshape(b, build_cast(b, s->inputs[i], SHARDC_I64), column);
+    if (i == INPUT_OFFSETS || i == OUTPUT_OFFSETS) // the senders know these
+      in[i] = moved(
+          b, &a, a.back,
+          build_group_all_to_all(b, moved(b, &a, a.there, in[i]), &a.axes, (GroupDims){0, 0}));
+  }
+  Value all = moved(b, &a, a.back,
+                    build_group_all_gather(b, moved(b, &a, a.there, s->inputs[ROWS]), &a.axes, 0));
+  Value senders = with_integer(b, OP_DIV, build_iota(b, column, 0), slices.dims[0] / members);
+  Value starts = plus(b, with_integer(b, OP_MUL, senders, sent_rows), in[INPUT_OFFSETS]);
+  Value within = minus(b, build_count_up(b, output.dims[0]), in[OUTPUT_OFFSETS]);
+  Value covers = both_masks(b, compared(b, within, "ge", 0),
+                            build_compare(b, "lt", within, in[RECEIVE_SIZES]));
+  Value sources = build_reduce(
+      b, "max", build_where(b, covers, plus(b, starts, within), scalar_like(b, within, -1)), 1,
+      false);
+  Value picked = build_take(
+      b, all, 0,
+      with_integer(b, OP_MIN, with_integer(b, OP_MAX, sources, 0), sent_rows * members - 1));
+  s->results[0] = build_where(b, build_along(b, compared(b, sources, "ge", 0), 0, output.rank),
+                              picked, s->inputs[OUTPUT]);
   return true;
 }
 
@@ -306,6 +364,7 @@ const Converter collective_converters[] = {
     {"stablehlo.all_to_all", convert_all_to_all, ANY, ANY, 0, ANY_TYPE},
     {"stablehlo.collective_broadcast", convert_broadcast, ANY, ANY, 0, ANY_TYPE},
     {"stablehlo.collective_permute", convert_permute, ANY, ANY, 0, ANY_TYPE},
+    {"stablehlo.custom_call @ragged_all_to_all", convert_ragged_all_to_all, 6, 1, 0, ANY_TYPE},
     {"stablehlo.reduce_scatter", convert_reduce_scatter, 1, 1, 1, ANY_TYPE},
     {NULL},
 };

@@ -29,7 +29,7 @@ const char *why_not_custom(Op op) {
                                       NULL};
   const char *name = op_name(op), *target = attr_string(op, "call_target_name");
   if (g_str_equal(name, "stablehlo.cross-replica-sum") || attr_flag(op, "replica_groups") ||
-      (target && (g_str_equal(target, "ragged_all_to_all") || g_str_has_suffix(target, "-start"))))
+      (target && g_str_has_suffix(target, "-start")))
     return "it is a collective that shardc lacks";
   if (!has_prefix_among(name, dialects))
     return "it is no StableHLO op";

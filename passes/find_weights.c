@@ -75,6 +75,9 @@ static void add_copies(ValueGraph *graph, Op op, Op owner) {
 static EdgeKind edge_kind(Op op, int index) {
   switch (op_kind(op)) {
   case OP_EINSUM:
+  case OP_CONVOLUTION:
+  case OP_CONVOLUTION_INPUT_GRADIENT:
+  case OP_CONVOLUTION_KERNEL_GRADIENT:
   case OP_GRADIENT:
     return EDGE_CONTRACTS;
   case OP_REDUCE:

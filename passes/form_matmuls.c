@@ -83,15 +83,6 @@ static Op sole_producer(Op add, int side, OpKind kind) {
   return fits ? call : NO_OP;
 }
 
-// Whether the value would be in memory even if the add were part of a kernel.
-static bool is_stored_anyway(Value value) {
-  Op op = defining_op(value);
-  if (op_kind(op) == OP_RESHAPE)
-    return is_stored_anyway(operand(op, 0));
-  return op_info(op)->lowering != LOWER_GENERATED ||
-         (op_has(op, TRAIT_ELEMENTWISE) && !only_user(value).ptr);
-}
-
 static bool is_bias(Program *program, const Layout *addend, const Layout *sum,
                     const Layout *product) {
   if (addend->rank == 0 || product->rank == 0)

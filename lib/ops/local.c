@@ -68,3 +68,11 @@ Value build_local_aligned(Builder *b, Value x, const char *term, const char *tar
                     ATTRS(array_attr(b, "dims", order.at, order.count)));
   return build_local_reshape(b, x, layout_aligned(program, layout, term, target));
 }
+
+bool is_stored_anyway(Value value) {
+  Op op = defining_op(value);
+  if (op_kind(op) == OP_RESHAPE)
+    return is_stored_anyway(operand(op, 0));
+  return op_info(op)->lowering != LOWER_GENERATED ||
+         (op_has(op, TRAIT_ELEMENTWISE) && !only_user(value).ptr);
+}

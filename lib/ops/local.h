@@ -16,3 +16,6 @@ const Layout *layout_aligned(Program *program, const Layout *layout, const char 
                              const char *target);
 Value build_local_aligned(Builder *b, Value x, const char *term, const char *target);
 const Layout *layout_retyped(Program *program, const Layout *layout, DType type);
+
+// Whether the value would be in memory even if its user were part of a generated kernel.
+bool is_stored_anyway(Value value);

@@ -195,12 +195,13 @@ static bool print_function(Program *program, const Options *options, Op function
 }
 
 bool export_fx(Program *program, const Options *options) {
+  expand_rare_convolutions(program);
   drop_needless_clamps(program);
   if (!simplify_program(program))
     return false;
   choose_kernels(program);
   form_pools(program);
-  form_convolutions(program);
+  call_convolutions(program);
   g_autoptr(GString) out = g_string_new("{\"mesh\": [");
   for (int i = 0; i < program->mesh.count; i++)
     g_string_append_printf(out, "%s%d", i ? ", " : "", program->mesh.axes[i].size);

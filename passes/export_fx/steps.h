@@ -5,11 +5,12 @@
 #include "lib/sharding/groups.h"
 #include "lib/support/options.h"
 
+void expand_rare_convolutions(Program *program); // before simplification
 // Decomposes the fused ops that PyTorch lacks, and puts its fused kernels in place of the formulas
 // that they compute. See kernel_op.h.
 void choose_kernels(Program *program);
 void form_pools(Program *program);
-void form_convolutions(Program *program);
+void call_convolutions(Program *program);
 
 // Two blocks within the function, which use its arguments. The forward block yields its results and
 // then the saved values. Those are all that the backward block uses of it.

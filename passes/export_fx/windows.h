@@ -1,4 +1,4 @@
-// Recognises the lookups that convolution and pooling expand to. Their index is
+// Recognises the lookups of sliding windows, as `unfold` makes them. Their index is
 // place * stride + offset * dilation: three windows of 2 with a stride of 2 are [[0, 1], [2, 3],
 // [4, 5]].
 #pragma once

@@ -118,10 +118,8 @@ static Value build_dot(Builder *b, const Equation *equation, const Value *operan
 
 bool spell_einsum(Builder *b, Op op, Value *results) {
   Equation equation = equation_of(op);
-  results[0] = build_convolution(b, op);
-  if (!results[0].ptr)
-    results[0] = build_dot(b, &equation, (Value[]){operand(op, 0), operand(op, 1)},
-                           dtype_of(result(op, 0)), precision_config(b, op));
+  results[0] = build_dot(b, &equation, (Value[]){operand(op, 0), operand(op, 1)},
+                         dtype_of(result(op, 0)), precision_config(b, op));
   return true;
 }
 

@@ -98,9 +98,10 @@ static void export_mesh(Program *program) {
 
 bool export_stablehlo(Program *program, const Options *options) {
   HloExporter e = {program, {[OP_CUSTOM] = spell_custom}};
-  const Spelling *const tables[] = {collective_spellings, control_spellings, embedding_spellings,
-                                    indexing_spellings,   pooling_spellings, ragged_spellings,
-                                    reduction_spellings,  tensor_spellings};
+  const Spelling *const tables[] = {
+      collective_spellings, control_spellings,   convolution_spellings,
+      embedding_spellings,  indexing_spellings,  pooling_spellings,
+      ragged_spellings,     reduction_spellings, tensor_spellings};
   for (size_t t = 0; t < G_N_ELEMENTS(tables); t++)
     for (const Spelling *row = tables[t]; row->kind; row++)
       e.spellings[row->kind] = row->spell;

@@ -13,9 +13,9 @@ typedef struct {
   Rewrite *spell; // returns false after reporting an error
 } Spelling;
 
-extern const Spelling collective_spellings[], control_spellings[], embedding_spellings[],
-    indexing_spellings[], pooling_spellings[], ragged_spellings[], reduction_spellings[],
-    tensor_spellings[];
+extern const Spelling collective_spellings[], control_spellings[], convolution_spellings[],
+    embedding_spellings[], indexing_spellings[], pooling_spellings[], ragged_spellings[],
+    reduction_spellings[], tensor_spellings[];
 Rewrite spell_elementwise;
 Rewrite spell_einsum;
 
@@ -53,11 +53,6 @@ static inline void append_int(Ints *list, int64_t value) {
 // Spells a sum of products of integers as a dot, if `reduce` is one.
 Value build_integer_dot(Builder *b, Op reduce);
 Attr precision_config(Builder *b, Op contraction);
-
-// convolution.c
-
-// Spells an einsum over gathered windows as the convolution that it came from; else NO_VALUE.
-Value build_convolution(Builder *b, Op einsum);
 
 // reduction.c
 

@@ -36,10 +36,10 @@ static bool check_localizable(Program *program, Op op) {
   OpKind kind = op_kind(op);
   if (kind == OP_SIZE_VALUE)
     return op_error(op, "reads a variable size, but --spmd-localize needs fixed ones");
-  if (kind == OP_MATMUL || kind == OP_KERNEL || kind == OP_COPY || kind == OP_WAIT)
+  if (kind == OP_MATMUL || kind == OP_FUSED_CONVOLUTION || kind == OP_KERNEL || kind == OP_COPY ||
+      kind == OP_WAIT)
     return op_error(op, "is for the native runtime; localize the module right after partitioning");
-  if (kind == OP_UNKNOWN || kind == OP_RANDOM || kind == OP_CONVOLUTION ||
-      op_has(op, TRAIT_ALWAYS_SPLIT))
+  if (kind == OP_UNKNOWN || kind == OP_RANDOM || op_has(op, TRAIT_ALWAYS_SPLIT))
     return op_error(op, "cannot be localized; the passes before partitioning replace it");
   for (int i = 0; i < result_count(op); i++)
     if (!check_fixed_size(program, result(op, i)))

@@ -1,13 +1,11 @@
-// All use of oneDNN, for versions 2 and 3.
+// How oneDNN is called, and its matrix products.
 //
 // A primitive that is made for fixed sizes holds about 160 KB of generated code, and a model with
 // variable sizes would need thousands. So these primitives learn their sizes only when they run,
 // and a few of them serve all products.
-#include "runtime/cpu/onednn.h"
-
+#include "runtime/cpu/onednn_calls.h"
 #include "runtime/geometry/util.h"
 
-#include <dnnl.h>
 #include <dnnl_debug.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -24,53 +22,7 @@ typedef struct {
   bool is_bf16, transposes_a, transposes_b, accumulates;
 } Variant;
 
-struct Primitives {
-  dnnl_engine_t engine;
-  dnnl_stream_t stream;
-  dnnl_primitive_t matmuls[16]; // by the bits of a variant; NULL until it is needed
-};
-
-#define TRY_DNNL(call)                                                                             \
-  do {                                                                                             \
-    dnnl_status_t status_of_call = (call);                                                         \
-    if (status_of_call != dnnl_success)                                                            \
-      return status_of_call;                                                                       \
-  } while (0)
-
-// ---- What differs between the versions
-
-#if DNNL_VERSION_MAJOR >= 3
-typedef dnnl_memory_desc_t Descriptor;
-#define DESCRIBE dnnl_memory_desc_create_with_strides
-#define HANDLE_OF(descriptor) (descriptor)
-#define RELEASE(descriptor) dnnl_memory_desc_destroy(descriptor)
-#define APPEND_SUM(post_ops) dnnl_post_ops_append_sum(post_ops, 1, 0, dnnl_data_type_undef)
-
-static dnnl_status_t plan_matmul(dnnl_primitive_desc_t *plan, const Descriptor *matrices,
-                                 dnnl_primitive_attr_t attributes, dnnl_engine_t engine) {
-  return dnnl_matmul_primitive_desc_create(plan, engine, matrices[A], matrices[B], NULL,
-                                           matrices[C], attributes);
-}
-#else
-typedef dnnl_memory_desc_t Descriptor;
-#define DESCRIBE dnnl_memory_desc_init_by_strides
-#define HANDLE_OF(descriptor) (&(descriptor))
-#define RELEASE(descriptor) (void)0
-#define APPEND_SUM(post_ops) dnnl_post_ops_append_sum(post_ops, 1)
-
-static dnnl_status_t plan_matmul(dnnl_primitive_desc_t *plan, const Descriptor *matrices,
-                                 dnnl_primitive_attr_t attributes, dnnl_engine_t engine) {
-  dnnl_matmul_desc_t matmul;
-  TRY_DNNL(dnnl_matmul_desc_init(&matmul, &matrices[A], &matrices[B], NULL, &matrices[C]));
-  return dnnl_primitive_desc_create(plan, &matmul, attributes, engine, NULL);
-}
-#endif
-
 // ---- Primitives
-
-static dnnl_data_type_t element_type(bool is_bf16) {
-  return is_bf16 ? dnnl_bf16 : dnnl_f32;
-}
 
 // What is needed only while a primitive is made.
 typedef struct {
@@ -114,10 +66,6 @@ static dnnl_status_t build_primitive(Variant variant, dnnl_engine_t engine,
 }
 
 static dnnl_status_t find_primitive(Primitives *all, const Gemm *p, dnnl_primitive_t *result) {
-  if (!all->engine)
-    TRY_DNNL(dnnl_engine_create(&all->engine, dnnl_cpu, 0));
-  if (!all->stream)
-    TRY_DNNL(dnnl_stream_create(&all->stream, all->engine, dnnl_stream_default_flags));
   Variant variant = {p->a.type == SHARDC_BF16, p->a.column_stride != 1, p->b.column_stride != 1,
                      p->addend != NULL};
   dnnl_primitive_t *primitive = &all->matmuls[8 * variant.is_bf16 + 4 * variant.transposes_a +
@@ -154,23 +102,42 @@ static dnnl_status_t multiply(Primitives *all, const Gemm *p, dnnl_exec_arg_t *a
   return dnnl_stream_wait(all->stream);
 }
 
+static dnnl_status_t wrap_and_multiply(Primitives *all, const void *product) {
+  dnnl_exec_arg_t arguments[MATRICES] = {{DNNL_ARG_SRC}, {DNNL_ARG_WEIGHTS}, {DNNL_ARG_DST}};
+  dnnl_status_t status = multiply(all, product, arguments);
+  for (int i = 0; i < MATRICES; i++)
+    dnnl_memory_destroy(arguments[i].memory);
+  return status;
+}
+
 ShardcStatus onednn_multiply(Primitives **primitives, const Gemm *product) {
+  return onednn_run(primitives, wrap_and_multiply, product);
+}
+
+// ---- Calls
+
+static dnnl_status_t start_and_run(Primitives *all, OnednnWork *work, const void *context) {
+  if (!all->engine)
+    TRY_DNNL(dnnl_engine_create(&all->engine, dnnl_cpu, 0));
+  if (!all->stream)
+    TRY_DNNL(dnnl_stream_create(&all->stream, all->engine, dnnl_stream_default_flags));
+  return work(all, context);
+}
+
+ShardcStatus onednn_run(Primitives **primitives, OnednnWork *work, const void *context) {
   if (!*primitives && !(*primitives = calloc(1, sizeof **primitives)))
     return status_no_memory();
   // The pool divides the work. The setting is this thread's, which may be the caller's.
   int threads = omp_get_max_threads();
   omp_set_num_threads(1);
-  dnnl_exec_arg_t arguments[MATRICES] = {{DNNL_ARG_SRC}, {DNNL_ARG_WEIGHTS}, {DNNL_ARG_DST}};
   // Some of oneDNN's kernels move the stack pointer to the start of a buffer on the heap. A
   // signal's handler, such as Python's for Ctrl-C, would then overwrite the memory below that
   // buffer.
   sigset_t all, blocked;
   sigfillset(&all);
   pthread_sigmask(SIG_BLOCK, &all, &blocked);
-  dnnl_status_t status = multiply(*primitives, product, arguments);
+  dnnl_status_t status = start_and_run(*primitives, work, context);
   pthread_sigmask(SIG_SETMASK, &blocked, NULL);
-  for (int i = 0; i < MATRICES; i++)
-    dnnl_memory_destroy(arguments[i].memory);
   omp_set_num_threads(threads);
   REQUIRE(status == dnnl_success, "oneDNN failed: %s", dnnl_status2str(status));
   return NULL;
@@ -181,6 +148,7 @@ void onednn_release(Primitives *primitives) {
     return;
   for (int i = 0; i < COUNT_OF(primitives->matmuls); i++)
     dnnl_primitive_destroy(primitives->matmuls[i]);
+  convolvers_release(primitives->convolvers);
   dnnl_stream_destroy(primitives->stream);
   dnnl_engine_destroy(primitives->engine);
   free(primitives);

@@ -17,6 +17,7 @@ ShardcStatus pool_create(ShardcRank *rank) {
   pool->threads = threads;
   rank->device = pool;
   ALLOCATE(rank, pool->packed, world->library->info.parameter_count);
+  ALLOCATE(rank, pool->packed_for, world->library->info.parameter_count);
   return team_create(&rank->heap, threads, world->oversubscribed, &pool->team);
 }
 

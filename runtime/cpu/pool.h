@@ -13,8 +13,10 @@ typedef struct {
 typedef struct {
   ThreadTeam *team;
   int threads;
-  Scratch shared; // for a step's own use, across its workers
-  bool *packed;   // by parameter
+  Scratch shared;                      // for a step's own use, across its workers
+  bool *packed;                        // by parameter
+  struct ConvolutionShape *packed_for; // by parameter: the piece that a kernel is packed for
+  uint64_t convolution_steps;          // counts them
   Worker *workers;
 } WorkerPool;
 

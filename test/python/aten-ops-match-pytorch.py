@@ -132,6 +132,10 @@ def decomposed(x, y, w, n):
             F.interpolate(x[None], (9, 5), mode="bicubic"),
             F.conv1d(x, y[:2, :, :3], padding="same"),
         ],
+        "transposed": [
+            F.conv_transpose1d(x, y[0, :, :6].reshape(-1, 2, 3), None, 2, 1, 1, groups=2),
+            F.conv_transpose2d(x, y[..., :3, None], w[:6, 0], (3, 1), (0, 1), (2, 0), 1, (2, 1)),
+        ],
         "losses": [F.huber_loss(x, y), F.binary_cross_entropy_with_logits(x, y.sigmoid())],
     }
 

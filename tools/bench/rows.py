@@ -93,6 +93,18 @@ def experts(name: str, tokens: int, *implementations: str) -> Row:
     return Row(name, title, workload, Job("ours.call"), peers, [faster(2)])
 
 
+def resnet(name: str, title: str, batch: int, trains: bool = False) -> Row:
+    prepare = Job("resnet_torch.prepare", {"batch": batch, "trains": trains})
+    workload = Workload(name, prepare, {"batch": 2, "side": 64, "depths": [1, 2], "width": 8})
+    peers = {
+        f"{peer}{', channels last' * last}": Job("resnet_torch.call", {"mode": mode, "last": last})
+        for peer, mode in {EAGER: "eager", "torch.compile": "compile"}.items()
+        for last in (False, True)
+    }
+    peers["JAX, 1 device"] = Job("resnet_jax.call")
+    return Row(name, f"ResNet-50, {title}", workload, Job("ours.call"), peers, [faster(1)])
+
+
 # Layers, width, heads, key/value heads, hidden width and vocabulary.
 SMALL = [2, 256, 8, 8, 1024, 8192]
 GROUPED = [3, 384, 12, 4, 1024, 5000]
@@ -177,6 +189,9 @@ ROWS = [
     *(stencil(spelling, steps) for spelling in ("rolls", "pads", "slices") for steps in (1, 10)),
     experts("experts-many", 512),
     experts("experts-few", 4, "batched_mm"),
+    resnet("resnet-one", "one image", 1),
+    resnet("resnet-batch", "a batch of 16", 16),
+    resnet("resnet-train", "a training step on 16 images", 16, trains=True),
     Row(
         "all-reduce",
         "All-reduce of 3 KB",

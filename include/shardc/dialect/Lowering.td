@@ -10,6 +10,21 @@ def Spmd_MatmulOp : Spmd_Op<"matmul",
   }];
 }
 
+def Spmd_FusedConvolutionOp : Spmd_Op<"fused_convolution",
+    (ins StrAttr:$computes, StrAttr:$equation, Tensor:$lhs, Tensor:$rhs, Variadic<Tensor>:$terms,
+         DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$low, DenseI64ArrayAttr:$kernel_dilation,
+         OptionalAttr<I64Attr>:$groups, OptionalAttr<StrAttr>:$epilogue),
+    [{$computes `of` $equation $lhs `,` $rhs `strides` $strides `low` $low
+      `kernel_dilation` $kernel_dilation (`then` $epilogue $terms^)?}]> {
+  let summary = "A convolution or its gradient, with the features last, as the runtime takes it";
+  let description = [{
+    It computes the convolution's `output`, or the gradient of its `input` or its `kernel`. The
+    epilogue, such as `"mul add max"`, combines each element with the `terms` in turn, in f32. A term
+    is a scalar, a vector of features, or a tensor of the result's shape, whose place in memory the
+    result may take.
+  }];
+}
+
 def Spmd_KernelOp : Spmd_Op<"kernel",
     (ins Variadic<Tensor>:$inputs, OptionalAttr<DenseI64ArrayAttr>:$aligned),
     "`(` $inputs `)` (`aligned` $aligned^)? $body", [Pure, IsolatedFromAbove]> {

@@ -47,8 +47,34 @@ def Spmd_ConvolutionOp : Spmd_Op<"convolution",
     those of the kernel. PyTorch's order is `"biAB,oiMN->boAB"`. Each list has one entry per spatial
     dimension; `low` and `high` pad the dilated input with zeros. `groups` divides the input
     features, or `batch_groups` the batch, among equal runs of output features. Types are as in
-    `einsum`, to which the op expands.
+    `einsum`.
+
+    Simplification leaves no `input_dilation` and no `batch_groups`: it turns such an op into one of
+    the two gradients. Windows that tile the input, as patches do, become an einsum.
   }];
+}
+
+class Spmd_ConvolutionGradient<string mnemonic, dag known, string name> : Spmd_Op<mnemonic,
+    !con((ins StrAttr:$equation), known,
+         (ins Tensor:$output_gradient, DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$low,
+              DenseI64ArrayAttr:$kernel_dilation, OptionalAttr<I64Attr>:$groups,
+              OptionalAttr<Spmd_Precision>:$precision)),
+    "$equation $" # name # [{ `,` $output_gradient `strides` $strides `low` $low
+      `kernel_dilation` $kernel_dilation}]>;
+
+def Spmd_ConvolutionInputGradientOp
+    : Spmd_ConvolutionGradient<"convolution_input_gradient", (ins Tensor:$kernel), "kernel"> {
+  let summary = "The gradient of a convolution's input, which is a transposed convolution";
+  let description = [{
+    The equation and the attributes are those of the convolution. The shapes say how far its input
+    was padded or cut at the high ends.
+  }];
+}
+
+def Spmd_ConvolutionKernelGradientOp
+    : Spmd_ConvolutionGradient<"convolution_kernel_gradient", (ins Tensor:$input), "input"> {
+  let summary = "The gradient of a convolution's kernel";
+  let description = "The equation and the attributes are as in `convolution_input_gradient`.";
 }
 
 def Spmd_ReduceOp : Spmd_Op<"reduce", (ins StrAttr:$kind, Tensor:$input, DenseI64ArrayAttr:$dims),

@@ -1,183 +1,394 @@
-// A convolution expands to an einsum of the kernel with the input's windows. Windows that tile the
-// input, as a vision transformer's patches do, are a reshape; any others are gathered.
+// A convolution, its two gradients, and the form in which the runtime takes all three.
 //
-// For "biA,oiM->boA" with an input of 2x3x8, a kernel of 5x3x4 and a stride of 2, the windows are
-// 2x3x3x4, and the einsum is "biAM,oiM->boA".
-#include "lib/ops/equation.h"
+// StableHLO writes the gradients as convolutions too: that of the input has zeros between its
+// elements and a reversed kernel, and that of the kernel exchanges the batch with the features.
+// Expansion turns those back into the gradient ops, which multiply no zeros.
+#include "lib/ops/convolution.h"
 #include "lib/ops/families/families.h"
+#include "lib/ops/localization.h"
+#include "lib/ops/magnitude.h"
+#include "lib/ops/match.h"
 
 #include <math.h>
 
-enum { INPUT, KERNEL, OUTPUT };
+// ---- Shapes and rules
 
-// Spatial dimension i counts its windows with PLACE + i, and runs within one with OFFSET + i.
-enum { PLACE = 'A', OFFSET = 'M', GROUP = 'g' };
-
-// A tensor's shape, with the letter of each dimension.
-typedef struct {
-  Shape shape;
-  Term term;
-} LetteredShape;
-
-static Size size_along(const LetteredShape *x, int letter) {
-  return x->shape.dims[term_find(x->term, (char)letter)];
+static int tensor_number(const RuleBuilder *r, const Convolution *c, ConvolutionRole role) {
+  return role == c->computed ? r->rule.operands : (int)role - (role > c->computed);
 }
 
-static void read_tensors(Program *program, Op op, const Equation *equation, LetteredShape *t) {
-  for (int i = INPUT; i <= OUTPUT; i++) {
-    t[i].shape = shape_of(program, i == OUTPUT ? result(op, 0) : operand(op, i));
-    memcpy(t[i].term, i == OUTPUT ? equation->output : equation->inputs[i], sizeof(Term));
+static bool check_letters(RuleBuilder *r, Op op, const Convolution *c) {
+  static const char *const letters[] = {"biABCD", "ioMNOP", "boABCD"};
+  static const char *const lists[] = {"strides", "low", "high", "input_dilation",
+                                      "kernel_dilation"};
+  int rank = r->out->rank;
+  for (ConvolutionRole role = CONV_INPUT; role < CONV_TENSORS; role++) {
+    const ConvolutionTensor *t = &c->tensors[role];
+    g_autofree char *wanted = g_strndup(letters[role], MAX(rank, 2));
+    if (equation_of(op).count != 2 || t->shape.rank != rank || (int)strlen(t->term) != rank ||
+        (int)strspn(wanted, t->term) != MAX(rank, 2))
+      return op_error(op, "needs the letters %s for %s", wanted,
+                      tensor_label(r, tensor_number(r, c, role)));
   }
+  for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
+    if (!expect_list(r, lists[i], rank - 2))
+      return false;
+  return true;
 }
 
-static bool check_windows(Op op, const LetteredShape *t) {
-  Ints strides = attr_ints(op, "strides"), low = attr_ints(op, "low"), high = attr_ints(op, "high");
-  Ints input_gaps = attr_ints(op, "input_dilation"), gaps = attr_ints(op, "kernel_dilation");
+static bool check_features(Op op, const Convolution *c) {
+  const ConvolutionTensor *x = c->tensors, *kernel = x + CONV_KERNEL, *y = x + CONV_OUTPUT;
+  int64_t groups = c->groups, batch_groups = attr_int(op, "batch_groups", 1);
+  if (MIN(groups, batch_groups) != 1 || MAX(groups, batch_groups) > MAX_ELEMENTS)
+    return op_error(op, "needs positive group counts, of which one is 1");
+  Size batch = size_along(x, 'b'), inputs = size_along(x, 'i'), outputs = size_along(kernel, 'o');
+  if (size_constant(batch) % batch_groups || size_constant(inputs) % groups ||
+      size_constant(outputs) % (groups * batch_groups))
+    return op_error(op, "has a group count that does not divide its dimension");
+  return (size_divide(batch, batch_groups) == size_along(y, 'b') &&
+          size_divide(inputs, groups) == size_along(kernel, 'i') &&
+          outputs == size_along(y, 'o')) ||
+         op_error(op, "has shapes that do not fit its attributes");
+}
+
+static bool check_windows(Op op, const Convolution *c) {
+  bool is_forward = op_kind(op) == OP_CONVOLUTION;
+  Ints high = attr_ints(op, "high"), input_gaps = attr_ints(op, "input_dilation");
   // In doubles, which no attribute can overflow.
-  double elements = (double)size_constant(shape_elements(&t[INPUT].shape));
-  for (int i = 0; i < strides.count; i++) {
-    Size length = size_along(&t[INPUT], PLACE + i), size = size_along(&t[KERNEL], OFFSET + i);
-    Size places = size_along(&t[OUTPUT], PLACE + i);
-    if (size_symbols(length | size | places) ||
-        MIN(strides.at[i], MIN(input_gaps.at[i], gaps.at[i])) < 1)
+  double elements = (double)size_constant(shape_elements(&c->tensors[CONV_INPUT].shape));
+  for (int i = 0; i < spatial_rank(c); i++) {
+    Size length = spatial_size(c, CONV_INPUT, i), width = spatial_size(c, CONV_KERNEL, i);
+    Size places = spatial_size(c, CONV_OUTPUT, i);
+    double stride = (double)c->strides.at[i], gap = is_forward ? (double)input_gaps.at[i] : 1;
+    if (size_symbols(length | width | places) || MIN(stride, gap) < 1 || c->dilations.at[i] < 1)
       return op_error(op, "needs fixed spatial sizes, and positive strides and dilations");
-    double dilated = length ? (double)(length - 1) * (double)input_gaps.at[i] + 1 : 0;
-    double padded = dilated + (double)low.at[i] + (double)high.at[i];
-    double span = (double)(size - 1) * (double)gaps.at[i] + 1;
-    if (size && (double)places != MAX(0, floor((padded - span) / (double)strides.at[i]) + 1))
+    double dilated = length ? (double)(length - 1) * gap + 1 : 0, low = (double)c->low.at[i];
+    double span = (double)(width - 1) * (double)c->dilations.at[i] + 1;
+    double padded =
+        is_forward ? dilated + low + (double)high.at[i] : (double)(places - 1) * stride + span;
+    if (is_forward && width && !has_halos(op) &&
+        (double)places != MAX(0, floor((padded - span) / stride) + 1))
       return op_error(op, "has shapes that do not fit its attributes");
-    elements *= MAX(MAX(padded, dilated), (double)places * (double)size) / (double)MAX(length, 1);
+    double reach = MAX(MAX(padded, dilated), fabs(low));
+    elements *= MAX(reach, (double)places * (double)width) / (double)MAX(length, 1);
   }
   return elements <= (double)MAX_ELEMENTS ||
          op_error(op, "has windows of more than 2^%d elements in all", MAX_ELEMENTS_LOG2);
 }
 
-static bool describe_convolution(RuleBuilder *r, Op op) {
-  static const char *const letters[] = {"biABCD", "ioMNOP", "boABCD"};
-  static const char *const lists[] = {"strides", "low", "high", "input_dilation",
-                                      "kernel_dilation"};
-  Equation equation;
-  LetteredShape t[3];
-  if (!read_equation(r, &equation))
-    return false;
-  read_tensors(r->program, op, &equation, t);
-  int rank = t[OUTPUT].shape.rank;
-  for (int i = INPUT; i <= OUTPUT; i++) {
-    g_autofree char *wanted = g_strndup(letters[i], MAX(rank, 2));
-    if (equation.count != 2 || t[i].shape.rank != rank || (int)strlen(t[i].term) != rank ||
-        (int)strspn(wanted, t[i].term) != MAX(rank, 2))
-      return op_error(op, "needs the letters %s for %s", wanted, tensor_label(r, i));
-  }
-  for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
-    if (!expect_list(r, lists[i], rank - 2))
-      return false;
-  int64_t groups = attr_int(op, "groups", 1), batch_groups = attr_int(op, "batch_groups", 1);
-  if (MIN(groups, batch_groups) != 1 || MAX(groups, batch_groups) > MAX_ELEMENTS)
-    return op_error(op, "needs positive group counts, of which one is 1");
-  Size batch = size_along(&t[INPUT], 'b'), inputs = size_along(&t[INPUT], 'i');
-  Size outputs = size_along(&t[KERNEL], 'o');
-  if (size_constant(batch) % batch_groups || size_constant(inputs) % groups ||
-      size_constant(outputs) % (groups * batch_groups))
-    return op_error(op, "has a group count that does not divide its dimension");
-  if (size_divide(batch, batch_groups) != size_along(&t[OUTPUT], 'b') ||
-      size_divide(inputs, groups) != size_along(&t[KERNEL], 'i') ||
-      outputs != size_along(&t[OUTPUT], 'o'))
-    return op_error(op, "has shapes that do not fit its attributes");
-  DType type = t[INPUT].shape.type;
+static bool check_types(RuleBuilder *r, Op op) {
+  DType type = r->shapes[0].type;
   if (type == SHARDC_I1)
     return op_error(op, "does not take i1");
   bool widens = r->out->type == dtype_computed(type);
-  // The planner sees only the expansion, so the rule needs no factors.
-  return check_windows(op, t) && expect_shape(r, KERNEL, shape_retyped(t[KERNEL].shape, type)) &&
-         (widens || expect_shape(r, OUTPUT, shape_retyped(*r->out, type)));
+  return expect_shape(r, 1, shape_retyped(r->shapes[1], type)) &&
+         (widens || expect_shape(r, r->rule.operands, shape_retyped(*r->out, type)));
 }
 
-// Replaces the dimension `old` by `major` and `minor`, and returns the new shape.
-static Shape split_letter(LetteredShape *x, char old, char major, Size major_size, char minor,
-                          Size minor_size) {
-  int dim = term_find(x->term, old);
-  for (int d = x->shape.rank++; d > dim; d--) {
-    x->shape.dims[d] = x->shape.dims[d - 1];
-    x->term[d] = x->term[d - 1];
-  }
-  x->term[x->shape.rank] = '\0';
-  x->term[dim] = major;
-  x->term[dim + 1] = minor;
-  x->shape.dims[dim] = major_size;
-  x->shape.dims[dim + 1] = minor_size;
-  return x->shape;
-}
-
-static Shape split_groups(LetteredShape *x, char letter, int64_t groups) {
-  return split_letter(x, letter, GROUP, groups, letter, size_divide(size_along(x, letter), groups));
-}
-
-// Pads and dilates spatial dimension i.
-static Value build_padding(Builder *b, Op op, Value input, LetteredShape *x, int i) {
-  int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0}, between[MAX_RANK] = {0};
-  int dim = term_find(x->term, (char)(PLACE + i));
-  before[dim] = attr_ints(op, "low").at[i];
-  after[dim] = attr_ints(op, "high").at[i];
-  between[dim] = attr_ints(op, "input_dilation").at[i] - 1;
-  x->shape.dims[dim] += (x->shape.dims[dim] - 1) * between[dim] + before[dim] + after[dim];
-  return build_pad(b, input, build_scalar(b, x->shape.type, 0), before, after, between, x->shape);
-}
-
-// Replaces spatial dimension i of the input by two: its windows, and the elements of each.
-static Value build_windows(Builder *b, Op op, Value input, LetteredShape *t, int i) {
-  LetteredShape *x = &t[INPUT];
-  char place = (char)(PLACE + i), offset = (char)(OFFSET + i);
-  int64_t places = size_along(&t[OUTPUT], place), size = size_along(&t[KERNEL], offset);
-  int64_t stride = attr_ints(op, "strides").at[i];
-  int64_t dilation = attr_ints(op, "kernel_dilation").at[i];
-  int dim = term_find(x->term, place);
-  bool tiles = (size == 1 || dilation == 1) && (places == 1 || stride == size);
-  // In the convolution that gives the kernel's gradient, places and offsets are exchanged.
-  // A dilated input is a copy anyway. Gathering it lets the export to StableHLO find its zeros.
-  if (attr_ints(op, "input_dilation").at[i] == 1 && (tiles || (stride == 1 && dilation == places)))
-    return build_reshape(b, build_slice(b, input, dim, 0, places * size),
-                         tiles ? split_letter(x, place, place, places, offset, size)
-                               : split_letter(x, place, offset, size, place, places));
-  Equation equation = {2, {"", {place, offset}}};
-  g_strlcpy(equation.inputs[0], x->term, sizeof(Term));
-  equation.inputs[0][dim] = 'x';
-  split_letter(x, place, place, places, offset, size);
-  g_strlcpy(equation.output, x->term, sizeof(Term));
-  Value starts =
-      with_integer(b, OP_MUL, build_iota(b, (Shape){SHARDC_I64, 2, {places, 1}}, 0), stride);
-  Value offsets =
-      with_integer(b, OP_MUL, build_iota(b, (Shape){SHARDC_I64, 1, {size}}, 0), dilation);
-  return build_gather(b, equation_text(b->program, &equation), input,
-                      VALUES(build_binary(b, OP_ADD, starts, offsets)), "clamp");
-}
-
-static bool expand_convolution(Builder *b, Op op, Value *results) {
-  Equation equation = equation_of(op);
-  LetteredShape t[3];
-  read_tensors(b->program, op, &equation, t);
-  Shape shape = t[OUTPUT].shape;
-  for (int i = INPUT; i <= OUTPUT; i++)
-    if (!shape_elements(&t[i].shape)) {
-      results[0] = build_full(b, shape, 0);
-      return true;
-    }
-  Value x = operand(op, INPUT), kernel = operand(op, KERNEL);
-  int64_t batch_groups = attr_int(op, "batch_groups", 1);
-  int64_t groups = batch_groups * attr_int(op, "groups", 1);
-  if (groups > 1) {
-    x = build_reshape(b, x, split_groups(&t[INPUT], batch_groups > 1 ? 'b' : 'i', groups));
-    kernel = build_reshape(b, kernel, split_groups(&t[KERNEL], 'o', groups));
-    split_groups(&t[OUTPUT], 'o', groups);
-  }
-  for (int i = 0; i < shape.rank - 2; i++)
-    x = build_windows(b, op, build_padding(b, op, x, &t[INPUT], i), t, i);
-  g_autofree char *text =
-      g_strdup_printf("%s,%s->%s", t[INPUT].term, t[KERNEL].term, t[OUTPUT].term);
-  results[0] = build_reshape(b, build_einsum(b, text, x, kernel, shape.type), shape);
+static bool are_ones(const Ints *list) {
+  for (int i = 0; i < list->count; i++)
+    if (list->at[i] != 1)
+      return false;
   return true;
 }
 
+static bool is_basic(Op op) {
+  Ints gaps = attr_ints(op, "input_dilation");
+  return are_ones(&gaps) && attr_int(op, "batch_groups", 1) == 1;
+}
+
+// Makes a factor, and appends it to the dimension `letters[role]` of each tensor that has one.
+static void map_factor(RuleBuilder *r, const Convolution *c, Size size, const char *letters) {
+  int factor = rule_factor(r, size, 0);
+  for (ConvolutionRole role = CONV_INPUT; role < CONV_TENSORS; role++) {
+    int dim = term_find(c->tensors[role].term, letters[role]);
+    if (dim >= 0)
+      rule_map(r, tensor_number(r, c, role), dim, factor);
+  }
+}
+
+// The factor is the output's places, which read the input through the kernel. For the input's
+// gradient it is the input's places, which read the output through the reversed kernel, and with
+// the strides as gaps.
+static void map_spatial_dim(RuleBuilder *r, const Convolution *c, int i) {
+  int64_t width = spatial_size(c, CONV_KERNEL, i), stride = c->strides.at[i];
+  r->rule.flops *= (double)width;
+  if (is_pointwise_along(c, i)) {
+    char place = (char)(PLACE + i);
+    map_factor(r, c, spatial_size(c, CONV_OUTPUT, i), (char[]){place, '-', place});
+    return;
+  }
+  ConvolutionRole reader = reading_role(c), read = windowed_role(c);
+  SlidingWindow window = {width, stride, c->dilations.at[i], 1, c->low.at[i]};
+  if (c->computed == CONV_INPUT) {
+    window = (SlidingWindow){width, 1, window.dilation, stride, kernel_span(c, i) - 1 - window.low};
+    r->rule.flops *= has_halos(r->op) ? 1 / (double)stride
+                                      : (double)spatial_size(c, CONV_OUTPUT, i) /
+                                            (double)spatial_size(c, CONV_INPUT, i);
+  }
+  int factor = rule_factor(r, spatial_size(c, reader, i), 0);
+  rule_map(r, tensor_number(r, c, reader), spatial_dim(c, reader, i), factor);
+  rule_map_window(r, tensor_number(r, c, read), spatial_dim(c, read, i), factor, window,
+                  COMBINE_SUM);
+}
+
+static void set_entry(Program *program, Op op, const char *name, int index, int64_t value) {
+  Ints list = attr_ints(op, name);
+  list.at[index] = value;
+  set_attr(op, name, ints_attr(program->context, list.at, list.count));
+}
+
+static void set_window(Program *program, Op op, int index, int dim, SlidingWindow window,
+                       int64_t high) {
+  Convolution c = convolution_of(program, op);
+  int i = c.tensors[convolution_operand_role(c.computed, index)].term[dim] - PLACE;
+  bool is_reversed = c.computed == CONV_INPUT;
+  set_entry(program, op, "low", i, is_reversed ? kernel_span(&c, i) - 1 - window.low : window.low);
+  if (is_reversed)
+    set_entry(program, op, "strides", i, window.input_dilation);
+  if (c.computed == CONV_OUTPUT)
+    set_entry(program, op, "high", i, high);
+}
+
+static bool adds_nothing(const Convolution *c) {
+  for (ConvolutionRole role = CONV_INPUT; role < CONV_TENSORS; role++)
+    if (!shape_elements(&c->tensors[role].shape))
+      return true;
+  return false;
+}
+
+// With groups, the rule is "b(gi)A,(go)iM->b(go)A".
+static bool describe_convolution(RuleBuilder *r, Op op) {
+  if (!read_equation(r, &(Equation){0}))
+    return false;
+  Convolution c = convolution_of(r->program, op);
+  if (!check_letters(r, op, &c) || !check_features(op, &c) || !check_windows(op, &c) ||
+      !check_types(r, op))
+    return false;
+  const ConvolutionTensor *kernel = &c.tensors[CONV_KERNEL];
+  if (!is_basic(op) || adds_nothing(&c)) // the planner sees only its expansion
+    return true;
+  r->rule.flops = 2;
+  r->rule.separately = 3;
+  map_factor(r, &c, size_along(&c.tensors[CONV_INPUT], 'b'), "b-b");
+  map_factor(r, &c, c.groups, "ioo");
+  map_factor(r, &c, size_along(kernel, 'i'), "ii-");
+  map_factor(r, &c, size_divide(size_along(kernel, 'o'), c.groups), "-oo");
+  for (int i = 0; i < spatial_rank(&c); i++)
+    map_spatial_dim(r, &c, i);
+  return true;
+}
+
+static bool check_epilogue(RuleBuilder *r, Op op) {
+  const char *text = attr_string(op, "epilogue");
+  g_auto(GStrv) steps = g_strsplit(text ? text : "", " ", -1);
+  int count = (int)g_strv_length(steps);
+  if (count != r->rule.operands - 2 || count > MAX_EPILOGUE_STEPS ||
+      (count && attr_is(op, "computes", "kernel")))
+    return op_error(op,
+                    "needs one term for each step of its epilogue: at most %d, and none after "
+                    "a kernel's gradient",
+                    MAX_EPILOGUE_STEPS);
+  for (int i = 0; i < count; i++) {
+    const Shape *term = &r->shapes[2 + i];
+    if (!g_strv_contains((const char *[]){"add", "sub", "mul", "max", "min", NULL}, steps[i]))
+      return op_error(op, "has the unknown step \"%.20s\" in its epilogue", steps[i]);
+    if (!expect_kernel_type(r, 2 + i))
+      return false;
+    if (term->rank > 1 ? !same_dims(term, r->out)
+                       : term->rank && term->dims[0] != r->out->dims[r->out->rank - 1])
+      return op_error(op, "needs a scalar, a vector of features or the result's shape as %s",
+                      tensor_label(r, 2 + i));
+  }
+  return true;
+}
+
+static bool describe_fused(RuleBuilder *r, Op op) {
+  if (r->program->stage < STAGE_PARTITIONED)
+    return op_error(op, "stands only in a module that is partitioned");
+  if (!expect_choice(r, "computes", "input kernel output") || !expect_kernel_type(r, 0) ||
+      !describe_convolution(r, op))
+    return false;
+  Convolution c = convolution_of(r->program, op);
+  int count = spatial_rank(&c);
+  g_autofree char *input = g_strdup_printf("b%.*si", count, "ABC");
+  g_autofree char *output = g_strdup_printf("b%.*so", count, "ABC");
+  if (!g_str_equal(c.tensors[CONV_INPUT].term, input) ||
+      !g_str_equal(c.tensors[CONV_OUTPUT].term, output))
+    return op_error(op, "needs the orders %s and %s", input, output);
+  return check_epilogue(r, op);
+}
+
+// ---- Expansion
+
+// JAX differentiates by the kernel with the batch in the place of the features. Its "kernel" is
+// then the output's gradient, which is larger than the result.
+static bool computes_kernel_gradient(Op op, const Convolution *c) {
+  const char *input = c->tensors[CONV_INPUT].term;
+  bool has_long_windows = c->groups == 1 && term_find(input, 'i') < term_find(input, 'b');
+  int64_t widths = 1, places = 1;
+  for (int i = 0; i < spatial_rank(c); i++) {
+    widths *= spatial_size(c, CONV_KERNEL, i);
+    places *= spatial_size(c, CONV_OUTPUT, i);
+  }
+  return attr_int(op, "batch_groups", 1) > 1 || (has_long_windows && widths >= places);
+}
+
+// Places and offsets enter the input's position alike, so the kernel and the output can trade
+// roles.
+static void exchange_kernel_and_output(Convolution *c, int64_t groups) {
+  ConvolutionTensor kernel = c->tensors[CONV_OUTPUT], output = c->tensors[CONV_KERNEL];
+  swap_letters(&c->tensors[CONV_INPUT], 'b', 'i');
+  rename_letter(&kernel, 'b', 'i');
+  rename_letter(&output, 'i', 'b');
+  for (int i = 0; i < spatial_rank(c); i++) {
+    rename_letter(&kernel, PLACE + i, OFFSET + i);
+    rename_letter(&output, OFFSET + i, PLACE + i);
+  }
+  *c = (Convolution){CONV_KERNEL,  {c->tensors[CONV_INPUT], kernel, output},
+                     c->dilations, c->low,
+                     c->strides,   groups};
+}
+
+// With strides of 1, position X of the input, spread out by `gaps`, meets the output at
+// X * gap - M * dilation + low. That is a convolution from the output to the input, with the
+// kernel reversed and the gaps as its strides.
+static Value build_transposed(Builder *b, Convolution c, const Ints *gaps) {
+  ConvolutionTensor input = c.tensors[CONV_OUTPUT], output = c.tensors[CONV_INPUT];
+  rename_letter(&input, 'o', 'i');
+  rename_letter(&output, 'i', 'o');
+  c.tensors[CONV_INPUT] = input;
+  c.tensors[CONV_OUTPUT] = output;
+  for (int i = 0; i < spatial_rank(&c); i++)
+    c.low.at[i] = kernel_span(&c, i) - 1 - c.low.at[i];
+  c.strides = *gaps;
+  if (c.computed == CONV_OUTPUT) {
+    c.computed = CONV_INPUT;
+    transpose_kernel(b, &c);
+    return build_convolution(b, &c);
+  }
+  transpose_kernel(NULL, &c);
+  c.tensors[CONV_KERNEL].value = build_convolution(b, &c);
+  transpose_kernel(b, &c);
+  return c.tensors[CONV_KERNEL].value;
+}
+
+// NO_VALUE if the op is a plain convolution already.
+static Value build_basic_form(Builder *b, Op op, Convolution c) {
+  Ints gaps = attr_ints(op, "input_dilation");
+  if (computes_kernel_gradient(op, &c))
+    exchange_kernel_and_output(&c, attr_int(op, "batch_groups", 1));
+  bool is_reversed = c.computed == CONV_OUTPUT && unreversed_kernel(b->program, &c).ptr;
+  if (are_ones(&c.strides) && (is_reversed || !are_ones(&gaps)))
+    return build_transposed(b, c, &gaps);
+  if (!are_ones(&gaps))
+    spread_input(b, &c, &gaps);
+  return c.computed == CONV_KERNEL || !are_ones(&gaps) ? build_convolution(b, &c) : NO_VALUE;
+}
+
+static bool reads_only_padding(const Convolution *c) {
+  for (int i = 0; i < spatial_rank(c); i++)
+    if (MAX(-c->low.at[i], -high_padding(c, i)) >= spatial_size(c, CONV_INPUT, i))
+      return true;
+  return false;
+}
+
+// Patches are a reshape of the input, and a matmul of those is as fast as a product can be.
+static bool embeds_patches(const Convolution *c) {
+  return !spatial_rank(c) || (c->groups == 1 && kernel_spatial_dims(c) && windows_tile(c));
+}
+
+static bool expand_convolution(Builder *b, Op op, Value *results) {
+  if (has_halos(op))
+    return false;
+  Convolution c = convolution_of(b->program, op);
+  if (adds_nothing(&c) || (is_basic(op) && reads_only_padding(&c)))
+    results[0] = build_full(b, result_shape(b, op, 0), 0);
+  else if (op_kind(op) == OP_CONVOLUTION)
+    results[0] = build_basic_form(b, op, c);
+  if (!results[0].ptr && embeds_patches(&c))
+    results[0] = build_window_einsum(b, &c, NULL);
+  return results[0].ptr;
+}
+
+// ---- Folds, gradients and shares
+
+// Zeros around the input's spatial dimensions become the op's own padding.
+static bool fold_padding(Builder *b, Op op, Value *results) {
+  Convolution c = convolution_of(b->program, op);
+  ConvolutionTensor *x = &c.tensors[CONV_INPUT];
+  Op pad = zero_pad(x->value);
+  if (!pad.ptr || is_annotated(pad) || attr_flag(pad, "interior"))
+    return false;
+  Ints low = attr_ints(pad, "low"), high = attr_ints(pad, "high");
+  unsigned other_dims = padded_dims(pad);
+  for (int i = 0; i < spatial_rank(&c); i++) {
+    int dim = spatial_dim(&c, CONV_INPUT, i);
+    if (low.at[dim] >= 0 && high.at[dim] >= 0)
+      other_dims &= ~(1U << dim);
+    c.low.at[i] += low.at[dim];
+  }
+  x->value = operand(pad, 0);
+  x->shape = shape_of(b->program, x->value);
+  if (other_dims || adds_nothing(&c) || reads_only_padding(&c))
+    return false;
+  results[0] = build_convolution(b, &c);
+  return true;
+}
+
+// The three tensors are alike: given the cotangent of one, each other's gradient is the op that
+// computes that other. The op has not been expanded if the gradient is by an inner value.
+static void gradient_convolution(Pullback *p) {
+  Builder *b = p->b;
+  Convolution c = convolution_of(b->program, p->op);
+  if (adds_nothing(&c))
+    return;
+  if (attr_int(p->op, "batch_groups", 1) > 1)
+    exchange_kernel_and_output(&c, attr_int(p->op, "batch_groups", 1));
+  Ints gaps = attr_ints(p->op, "input_dilation");
+  if (!are_ones(&gaps))
+    spread_input(b, &c, &gaps);
+  ConvolutionRole computed = c.computed;
+  ConvolutionTensor *dy = &c.tensors[computed];
+  dy->shape.type = dtype_of(operand(p->op, 0));
+  dy->value = build_cast(b, p->dy[0], dy->shape.type);
+  for (int i = 0; i < 2; i++) {
+    c.computed = convolution_operand_role(computed, i);
+    if (p->wanted[i])
+      p->dx[i] = build_convolution(b, &c);
+  }
+  if (are_ones(&gaps) || !p->wanted[0])
+    return;
+  int64_t starts[MAX_RANK] = {0}, steps[MAX_RANK] = {1, 1, 1, 1, 1, 1};
+  for (int i = 0; i < gaps.count; i++)
+    steps[spatial_dim(&c, CONV_INPUT, i)] = gaps.at[i];
+  p->dx[0] = build_window(b, p->dx[0], starts, steps, primal_shape(p, 0));
+}
+
+static void localize_convolution(LocalOp *l) {
+  mask_operands(l);
+  Convolution c = convolution_of(l->b->program, l->op);
+  c.groups = size_along(&c.tensors[CONV_INPUT], 'i') / size_along(&c.tensors[CONV_KERNEL], 'i');
+  l->results[0] = build_convolution(l->b, &c);
+}
+
+#define CONVOLUTION(kind, fold_function)                                                           \
+  {kind,                                                                                           \
+   TRAIT_WIDENS,                                                                                   \
+   LOWER_NEVER,                                                                                    \
+   describe_convolution,                                                                           \
+   .passes_sum = other_factor_is_finite,                                                           \
+   .expand = expand_convolution,                                                                   \
+   .set_window = set_window,                                                                       \
+   .localize = localize_convolution,                                                               \
+   .fold = (fold_function),                                                                        \
+   .gradient = gradient_convolution}
+
 const OpInfo convolution_ops[] = {
-    {OP_CONVOLUTION, TRAIT_WIDENS, LOWER_NEVER, describe_convolution, .expand = expand_convolution},
+    CONVOLUTION(OP_CONVOLUTION, fold_padding),
+    CONVOLUTION(OP_CONVOLUTION_INPUT_GRADIENT, NULL),
+    CONVOLUTION(OP_CONVOLUTION_KERNEL_GRADIENT, fold_padding),
+    {OP_FUSED_CONVOLUTION, 0, LOWER_RUNTIME, describe_fused,
+     .overwrites = ((1 << MAX_EPILOGUE_STEPS) - 1) << 2},
     {0},
 };

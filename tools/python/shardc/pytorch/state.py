@@ -11,7 +11,13 @@ from .store import Stored
 # These ops pass elements on unchanged.
 MOVES = {"scatter", "gather", "slice", "reshape", "transpose", "broadcast", "concatenate"}
 # A layer's new keys depend on the cache of earlier layers, but only by way of these.
-CONTRACTIONS = {"einsum", "convolution", "attention"}
+CONTRACTIONS = {
+    "einsum",
+    "convolution",
+    "convolution_input_gradient",
+    "convolution_kernel_gradient",
+    "attention",
+}
 # These ops give zeros if an operand is all zeros.
 ADJUSTMENTS = {"cast", "mul", "div", "neg", "slice", "reshape", "transpose", "broadcast"}
 

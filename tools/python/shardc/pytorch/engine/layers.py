@@ -90,7 +90,7 @@ def _edges(
     for dim in range(len(stride)):
         reach = (places[dim + 2] - 1) * stride[dim] + (widths[dim + 2] - 1) * dilation[dim] + 1
         spare = sizes[dim + 2] + 2 * padding[dim] - reach
-        fits = 0 <= spare < stride[dim]
+        fits = 0 <= spare < stride[dim] and padding[dim] >= 0
         edges = [0, 0, *edges] if fits else [padding[dim], padding[dim] - spare, *edges]
     return edges
 

@@ -3,6 +3,7 @@
 from . import (  # noqa: F401 (importing a module registers its translations)
     attention,
     contraction,
+    convolution,
     elementwise,
     experts,
     indexing,
@@ -18,7 +19,6 @@ from . import (  # noqa: F401 (importing a module registers its translations)
     shape,
     special,
     strides,
-    windows,
 )
 from .call import TRACED_GRADIENTS, TRANSLATIONS, Call
 

@@ -55,11 +55,11 @@ def main():
         agree(name, gradients(ours) | {"loss": got}, gradients(theirs) | {"loss": wanted})
 
 
+on_ranks(STAGES, main)
 for name, (model, x, most_bytes) in CASES.items():
     optimizer = torch.optim.AdamW(model.parameters())
     options = {"mesh": {"pp": STAGES}, "shardings": by_rows(model), "optimizer": optimizer}
     plan = shardc.explain(shardc.export(model, (x,), scratch(name), **options))
     assert plan["bytes_sent"] <= most_bytes, plan
-on_ranks(STAGES, main)
 # CHECK: pipeline: ok
 # CHECK: rows: ok

@@ -88,11 +88,16 @@ typedef struct {
   float *other_parts; // the sums of all parts but the first
 } ConvolutionJob;
 
-// oneDNN 2.6 sums some dilated windows wrongly for the gradient of a bf16 kernel.
+// For the gradient of a bf16 kernel, oneDNN 2.6 and 3.12 get some sums wrong if the windows are
+// dilated or lie mostly in the padding. Those are computed in f32.
 static bool stays_bf16(const ConvolutionShape *shape) {
-  for (int d = 0; d < MAX_RUNTIME_SPATIAL_DIMS && shape->computed == CONV_KERNEL; d++)
-    if (shape->dims[d].dilation > 1)
+  for (int d = 0; d < MAX_RUNTIME_SPATIAL_DIMS && shape->computed == CONV_KERNEL; d++) {
+    const ConvolutionDim *dim = &shape->dims[d];
+    int64_t width = dim->sizes[CONV_KERNEL], length = dim->sizes[CONV_INPUT];
+    int64_t high = (dim->sizes[CONV_OUTPUT] - 1) * dim->stride + width - dim->low - length;
+    if (dim->dilation > 1 || length < width || 2 * larger(dim->low, high) > width)
       return false;
+  }
   return onednn_takes(SHARDC_BF16, SHARDC_BF16);
 }
 

@@ -9,7 +9,7 @@
 // CHECK: spmd.fused_convolution "output" of "bABi,oiMN->bABo" %[[X]], %arg1 {{.*}} then "sub mul add max" %{{.*}}, %{{.*}}, %[[X]], %
 // CHECK: %[[POOLED:.*]] = spmd.pool "max" {{.*}} window [1, 3, 3, 1] strides [1, 2, 2, 1]
 // CHECK: %[[Y:.*]] = spmd.fused_convolution "input" of "bABi,oiMN->bABo" %arg1, %[[POOLED]]
-// CHECK: spmd.reduce "mean" %[[Y]] dims [1, 2]
+// CHECK: spmd.reduce "sum" %[[Y]] dims [1, 2]
 func.func @main(%x: !x, %w: !w, %mean: !c, %scale: !c) -> tensor<2x8xf32> {
   %zero = spmd.constant dense<0.0> : tensor<f32>
   %0 = spmd.convolution "biAB,oiMN->boAB" %x, %w strides [1, 1] low [1, 1] high [1, 1] input_dilation [1, 1] kernel_dilation [1, 1] : (!x, !w) -> !x
@@ -20,6 +20,6 @@ func.func @main(%x: !x, %w: !w, %mean: !c, %scale: !c) -> tensor<2x8xf32> {
   %4 = spmd.where %off, %zero, %3 : (tensor<2x8x12x12xi1>, tensor<f32>, !x) -> !x
   %5 = spmd.pool "max" %4 window [1, 1, 3, 3] strides [1, 1, 2, 2] low [0, 0, 1, 1] dilation [1, 1, 1, 1] : (!x) -> !pooled
   %6 = spmd.convolution_input_gradient "biAB,oiMN->boAB" %w, %5 strides [2, 2] low [1, 1] kernel_dilation [1, 1] : (!w, !pooled) -> !x
-  %7 = spmd.reduce "mean" %6 dims [2, 3] : (!x) -> tensor<2x8xf32>
+  %7 = spmd.reduce "sum" %6 dims [2, 3] : (!x) -> tensor<2x8xf32>
   return %7 : tensor<2x8xf32>
 }

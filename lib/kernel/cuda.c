@@ -142,7 +142,7 @@ KernelLaunch define_cuda_kernel(Builder *module, const char *name, const Body *b
     arguments[i] = mlirBlockGetArgument(start.block, i);
   bool across_items = prefers_across_items(body, SHORTEST_ROW);
   Schedule s = {.e = {start, body, arguments, arguments + buffer_count(body), arguments[count - 1],
-                      VECTOR_BYTES, 1},
+                      VECTOR_BYTES, .width = 1},
                 .across_items = across_items,
                 .inner_width = inner_width,
                 .share_sweep = share_sweep,

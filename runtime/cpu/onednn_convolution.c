@@ -33,10 +33,10 @@ typedef struct Convolvers {
 
 // ---- Making a convolver
 
-// oneDNN has more kernels for two spatial dimensions than for one or three.
+// One spatial dimension is passed as two, for which oneDNN has more kernels. All pieces of a step
+// have one rank, so that their kernels' layouts can be converted into each other.
 static int first_dim(const ConvolutionShape *shape) {
-  const int64_t *sizes = shape->dims[0].sizes;
-  return sizes[CONV_INPUT] * sizes[CONV_KERNEL] * sizes[CONV_OUTPUT] == 1;
+  return shape->spatial_rank < MAX_RUNTIME_SPATIAL_DIMS;
 }
 
 static dnnl_data_type_t type_of_tensor(const ConvolutionPiece *piece, ConvolutionRole role) {

@@ -103,7 +103,7 @@ static ConvolutionStep describe_convolution(const ShardcRank *rank, const Step *
   const ConvolutionAttributes *c = step->decoded;
   const Tensor *x = tensor_in_role(step, CONV_INPUT), *y = tensor_in_role(step, CONV_OUTPUT);
   const Tensor *kernel = tensor_in_role(step, CONV_KERNEL);
-  ConvolutionStep bound = {{c->computed, shard_shape(rank, x)->shape[0]}};
+  ConvolutionStep bound = {{c->computed, c->spatial, shard_shape(rank, x)->shape[0]}};
   ConvolutionShape *shape = &bound.shape;
   KernelStrides *strides = &bound.kernel_strides;
   shape->inputs = kernel_size(rank, step, 'i', &strides->input);
@@ -167,6 +167,7 @@ static bool convolution_may_pack(const ShardcRank *rank, const Step *step, const
   for (int i = 0; i < step->operand_count; i++)
     uses += step->operands[i]->space == SPACE_PARAMETER && step->operands[i]->at == parameter->at;
   bool is_alike =
+      own.shape.spatial_rank == other.shape.spatial_rank &&
       own.shape.computed == other.shape.computed && own.shape.groups == other.shape.groups &&
       own.shape.inputs == other.shape.inputs && own.shape.outputs == other.shape.outputs &&
       memcmp(&own.kernel_strides, &other.kernel_strides, sizeof(KernelStrides)) == 0;

@@ -17,7 +17,7 @@ typedef struct {
 // It has no padding between its fields, so that memcmp compares it.
 typedef struct ConvolutionShape {
   int64_t computed; // a ConvolutionRole
-  int64_t batch, groups, inputs, outputs;
+  int64_t spatial_rank, batch, groups, inputs, outputs;
   ConvolutionDim dims[MAX_RUNTIME_SPATIAL_DIMS]; // with fewer, the first ones have size 1
 } ConvolutionShape;
 

@@ -58,6 +58,9 @@ def random_dim(longest):
     return rng.choice([1, 2, 7, rng.randint(1, longest), longest]), width, stride, gap, *edges
 
 
+# The last band of these has a depth of one, and a packed kernel was made for a deeper one.
+for _ in range(4):
+    add_case(2, "f32", 1, 1, 8, 64, [(5, 1, 1, 1, 0, 0), (20, 3, 1, 1, 1, 1), (24, 1, 1, 1, 0, 0)])
 while len(suite.cases) < int(sys.argv[2]):
     count = rng.choice([1, 2, 2, 2, 3])
     dims = [random_dim([3000, 60, 12][count - 1]) for _ in range(count)]

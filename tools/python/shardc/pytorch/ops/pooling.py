@@ -120,9 +120,9 @@ def average_pool(
 
 def _regular_windows(x: Value, counts: Steps) -> Windows | None:
     """Adaptive pooling's windows, if they have one size and one stride along each side."""
-    sizes, strides = [], []
+    sizes, strides = list[int](), list[int]()
     for size, count in zip(x.shape[-len(counts) :], counts, strict=True):
-        size, count = fixed(size, "an image size"), fixed(count, "an image size")
+        size = fixed(size, "an image size")
         spans = [(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]
         widths = {end - start for start, end in spans}
         steps = {b[0] - a[0] for a, b in itertools.pairwise(spans)} or {1}
@@ -140,13 +140,18 @@ def _adaptive_span(b: Builder, size: Any, count: int) -> tuple[Value, Value, int
     return places * size / count, ((places + 1) * size + (count - 1)) / count, most
 
 
+def _counts(call: Call) -> Steps:
+    """An argument may leave a side's number of windows out, which the result's shape has."""
+    return [fixed(count, "an image size") for count in call.shape[-_sides(call) :]]
+
+
 def _global_dims(x: Value, counts: Steps) -> range | None:
     return range(x.rank - len(counts), x.rank) if set(counts) == {1} else None
 
 
 @translates(_names("adaptive_avg_pool{}d") + " _adaptive_avg_pool2d _adaptive_avg_pool3d")
-def adaptive_average_pool(call: Call, x: Value, counts: Steps) -> Value:
-    b, x, counts = call.b, call.b.widen(x), call.shape[-_sides(call) :]
+def adaptive_average_pool(call: Call, x: Value, _sizes: Steps) -> Value:
+    b, x, counts = call.b, call.b.widen(x), _counts(call)
     if 0 in counts:
         return b.full(0, call.type)
     if dims := _global_dims(x, counts):
@@ -165,9 +170,9 @@ def adaptive_average_pool(call: Call, x: Value, counts: Steps) -> Value:
 
 
 @translates(_names("adaptive_max_pool{}d"))
-def adaptive_max_pool(call: Call, x: Value, counts: Steps) -> list[Value]:
+def adaptive_max_pool(call: Call, x: Value, _sizes: Steps) -> list[Value]:
     """Windows of unequal sizes are laid side by side. A shorter one repeats its last element."""
-    b, image, counts = call.b, x.shape, call.shape[-_sides(call) :]
+    b, image, counts = call.b, x.shape, _counts(call)
     if 0 in counts:
         return [b.full(0, type) for type in call.types]
     first = x.rank - len(counts)
@@ -176,7 +181,7 @@ def adaptive_max_pool(call: Call, x: Value, counts: Steps) -> list[Value]:
     if not windows:
         for dim, (start, end, most) in enumerate(spans, first):
             index = b.apply("min", start + b.iota(most), end - 1)
-            x = b.take(x, dim, b.reshape(index, (call.shape[dim] * most,)))
+            x = b.take(x, dim, b.reshape(index, (counts[dim - first] * most,)))
         windows = Windows.of(len(counts), [most for *_, most in spans], (), (0,), (1,))
     steps = _digits(b, windows.offsets(b, x, call.shape), windows.sizes)
     indices = []

@@ -98,7 +98,9 @@ def general_convolution(call: Call, x: Value, weight: Value, *rest: Any) -> Valu
 
 
 @translates("convolution_backward")
-def convolution_backward(call: Call, dy: Value, x: Value, weight: Value, *rest: Any) -> list[Value]:
+def convolution_backward(
+    call: Call, dy: Value, x: Value, weight: Value, *rest: Any
+) -> list[Value | None]:
     """The gradients of the input, the weight and the bias, or None where the op has no result."""
     _bias_shape, stride, padding, dilation, transposed, _output_padding, groups, _wanted = rest
     b, windows = call.b, _windows(weight, stride, padding, dilation, groups)
@@ -106,4 +108,6 @@ def convolution_backward(call: Call, dy: Value, x: Value, weight: Value, *rest: 
     images = [dy, x] if transposed else [x, dy]
     dweight = b.op("convolution_kernel_gradient", images, weight.type, **windows)
     gradients = [dx, dweight, b.reduce("sum", dy, [0, *range(2, dy.rank)])]
-    return [type and gradient for gradient, type in zip(gradients, call.types, strict=True)]
+    return [
+        gradient if type else None for gradient, type in zip(gradients, call.types, strict=True)
+    ]

@@ -165,7 +165,7 @@ static void read_ruled_op(Reader *r, Op op, const Rule *rule) {
 
 static bool read_op(Reader *r, Op op) {
   OpKind kind = op_kind(op);
-  const Rule *rule = is_manual_op(op) ? manual_rule(r->program, op) : op_rule(r->program, op);
+  const Rule *rule = works_on_shares(op) ? manual_rule(r->program, op) : op_rule(r->program, op);
   if (rule)
     read_ruled_op(r, op, rule);
   else if (op_has(op, TRAIT_RESHARDS))
@@ -260,7 +260,7 @@ static bool read_function(Reader *r, Op function) {
 
 // The op may compute its result in any way, and its users get it as annotated.
 static void move_shardings_to_constraints(Program *program, Op op) {
-  if (!(op_info(op)->describe || is_manual_op(op)) || !attr_flag(op, "sharding"))
+  if (!(op_info(op)->describe || works_on_shares(op)) || !attr_flag(op, "sharding"))
     return;
   for (int i = 0; i < result_count(op); i++) {
     Builder b = builder_after(program, op);

@@ -92,7 +92,7 @@ static void sweep_block(LocalitySweep *s, MlirBlock block, Locality context) {
     Locality locality = context;
     for (int i = 0; i < operand_count(op); i++)
       locality = united(locality, locality_of(s->localities, operand(op, i)));
-    if (is_manual_op(op))
+    if (works_on_shares(op))
       locality = after_manual_op(s->program, op, locality);
     for (int i = 0; i < result_count(op); i++)
       add_locality(s, result(op, i), locality);

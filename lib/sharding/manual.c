@@ -11,7 +11,7 @@ unsigned manual_axes(Program *program, Op op) {
 unsigned all_manual_axes(Program *program) {
   unsigned axes = 0;
   FOR_EACH_NESTED_OP(op, module_op(program)) {
-    if (is_manual_op(op))
+    if (works_on_shares(op))
       axes |= manual_axes(program, op);
   }
   return axes;
@@ -123,6 +123,13 @@ static bool describe_manual_op(RuleBuilder *r, Op op) {
   return true;
 }
 
+static bool describe_ragged_rows(RuleBuilder *r, Op op G_GNUC_UNUSED) {
+  Factors columns = rule_factors(r, r->out, 1);
+  rule_map_leading(r, 0, columns);
+  rule_map_leading(r, 2, columns);
+  return true;
+}
+
 const Rule *manual_rule(Program *program, Op op) {
-  return described_rule(program, op, describe_manual_op);
+  return described_rule(program, op, is_manual_op(op) ? describe_manual_op : describe_ragged_rows);
 }

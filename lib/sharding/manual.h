@@ -18,6 +18,10 @@ static inline bool is_manual_boundary(Op op) {
 static inline bool is_manual_op(Op op) {
   return is_manual_boundary(op) || is_group_op(op);
 }
+// The same, or a ragged all-to-all, which stays as it is.
+static inline bool works_on_shares(Op op) {
+  return is_manual_op(op) || op_kind(op) == OP_RAGGED_ALL_TO_ALL;
+}
 
 unsigned manual_axes(Program *program, Op op); // the mesh axes that its `axes` name, as bits
 unsigned all_manual_axes(Program *program);    // of all regions, once they are inlined
@@ -36,8 +40,8 @@ Shape local_shape(const Layout *shards);
 const Layout *global_layout(Program *program, const Layout *local, const Layout *shards,
                             unsigned counted);
 
-// How the other axes may shard the tensors of an op for which is_manual_op holds. The blocks that
-// the members of a group hold or exchange are whole factors, major to the others.
+// How the other axes may shard the tensors of an op for which works_on_shares holds. The blocks
+// that the members of a group hold or exchange are whole factors, major to the others.
 const Rule *manual_rule(Program *program, Op op);
 
 // ---- Which values are local

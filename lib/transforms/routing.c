@@ -5,7 +5,6 @@
 #include "lib/sharding/assignment.h"
 #include "lib/sharding/groups.h"
 #include "lib/sharding/layouts.h"
-#include "lib/transforms/indices.h"
 #include "lib/transforms/rows.h"
 
 // Where the rows of one layer go. At "home" a value has the rows that the program gives a rank; its
@@ -232,18 +231,6 @@ static bool is_at_home(const Routing *r, Value value) {
   return value_layout(r->program, value)->dims[0] == r->home_rows;
 }
 
-// An embedding or its gradient by the layer's own groups, such as that of the experts' biases. It
-// must skip the unused room, so it may not be one that has to report a bad index.
-static bool looks_up_by_groups(const Routing *r, Op op) {
-  if ((op_kind(op) != OP_EMBEDDING && op_kind(op) != OP_EMBEDDING_BACKWARD) ||
-      !same_value(original_groups(operand(op, 1)), r->groups) || !is_at_home(r, operand(op, 1)))
-    return false;
-  return range_within(range_of(r->program, r->groups), 0,
-                      (double)dim_size(r->group_sharding) - 1) &&
-         shape_of(r->program, op_kind(op) == OP_EMBEDDING ? operand(op, 0) : result(op, 0))
-                 .dims[0] == dim_size(r->group_sharding);
-}
-
 static Value routed_form(Routing *r, Builder *b, Value value);
 
 // A copy of `op` on the routed forms of the operands in `sharing`.
@@ -255,8 +242,6 @@ static Value build_routed_op(Routing *r, Builder *b, Op op, unsigned sharing, bo
   layout = gives_rows ? flat_layout(r, layout, 1, r->capacity) : layout;
   Shape shape = layout_shape(layout);
   Op copy = rebuild_op(b, op, operands, operand_count(op), &shape);
-  if (looks_up_by_groups(r, op))
-    set_attr(copy, "out_of_range", string_attr(r->program->context, gives_rows ? "zero" : "drop"));
   return with_layout(b, result(copy, 0), layout);
 }
 
@@ -275,8 +260,8 @@ static Value routed_form(Routing *r, Builder *b, Value value) {
     return routed;
   Op op = defining_op(value), broadcast;
   unsigned sharing = GPOINTER_TO_UINT(g_hash_table_lookup(r->derived, value.ptr));
-  if (sharing || looks_up_by_groups(r, op)) {
-    routed = build_routed_op(r, b, op, sharing ? sharing : 1U << 1, true);
+  if (sharing) {
+    routed = build_routed_op(r, b, op, sharing, true);
   } else if (is_repeated_row(r->program, value, &broadcast)) {
     const Layout *layout = flat_layout(r, value_layout(r->program, value), 1, r->capacity);
     routed = build_broadcast(b, operand(broadcast, 0), layout_shape(layout));
@@ -332,18 +317,6 @@ static void route_product(GPtrArray *routings, Builder *b, Op op) {
   add_derived(r, home);
 }
 
-// The gradient of the experts' biases adds up rows wherever they are.
-static void route_bias_gradient(GPtrArray *routings, Builder *b, Op op) {
-  FOR_EACH_POINTER(Routing, r, *routings) {
-    Value rows = operand(op, 0);
-    if (mlirBlockEqual(r->block, b->block) && looks_up_by_groups(r, op) &&
-        (mapped_value(r->routed, rows).ptr || g_hash_table_contains(r->derived, rows.ptr))) {
-      replace_uses(result(op, 0), build_routed_op(r, b, op, 3, false));
-      return;
-    }
-  }
-}
-
 // A reshard is pinned, but one that only served the rows at home has to go with them.
 static void erase_unused_reshards(Program *program) {
   g_autoptr(GArray) ops = collect_ops(module_op(program));
@@ -359,10 +332,10 @@ void route_rows(Program *program) {
   check_interior_products(program);
   g_autoptr(GPtrArray) routings = g_ptr_array_new_with_free_func(routing_free);
   FOR_EACH_NESTED_OP(op, module_op(program)) {
-    if (!is_grouped(op) && op_kind(op) != OP_EMBEDDING_BACKWARD)
+    if (!is_grouped(op))
       continue;
     Builder b = builder_before(program, op);
-    (is_grouped(op) ? route_product : route_bias_gradient)(routings, &b, op);
+    route_product(routings, &b, op);
   }
   if (routings->len)
     erase_unused_reshards(program);

@@ -89,7 +89,8 @@ void estimate_routing(Program *program) {
     bool is_matmul = op_kind(op) == OP_GROUPED_MATMUL;
     int64_t elements = 0;
     for (int i = 0; i < (is_matmul ? 1 : 2); i++)
-      if (g_hash_table_add(present, (void *)operand(op, i).ptr))
+      if (!has_equal_rows(program, operand(op, i)) &&
+          g_hash_table_add(present, (void *)operand(op, i).ptr))
         elements += row_length(program, operand(op, i));
     if (is_matmul) {
       add_derived(program, result(op, 0), present);

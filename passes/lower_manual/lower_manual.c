@@ -138,7 +138,7 @@ static bool check_group_agrees(Program *program, const Localities *localities, O
                       "this %s runs over \"%s\" inside a %s whose condition may differ along that "
                       "axis, so some ranks might never join it; move it out, or reduce the "
                       "condition over that axis first",
-                      op_short_name(op) + strlen("group_"),
+                      op_short_name(op) + (is_group_op(op) ? strlen("group_") : 0),
                       program->mesh.names[__builtin_ctz(disputed)],
                       is_loop(parent) ? "loop" : "branch");
   }
@@ -167,7 +167,8 @@ bool lower_manual(Program *program, const Options *options G_GNUC_UNUSED) {
     return true;
   g_autoptr(GArray) ops = collect_ops(module_op(program));
   FOR_EACH_ITEM(Op, op, ops) {
-    if (is_group_op(*op) && !check_group_agrees(program, localities, *op))
+    if (works_on_shares(*op) && !is_manual_boundary(*op) &&
+        !check_group_agrees(program, localities, *op))
       return false;
   }
   g_autoptr(GArray) divergent_ops = NEW_ARRAY(DivergentOp);

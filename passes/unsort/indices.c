@@ -32,18 +32,26 @@ static Verdict decide_comparison(Program *program, Op op) {
   return UNDECIDED;
 }
 
-// The op of this kind in `op(...) != number`.
-static Op unequal_to(Value condition, OpKind kind, double number) {
+// The op of this kind in `op(...) != other`. Stores `other`.
+static Op unequal_op(Value condition, OpKind kind, Value *other) {
   Op test = plain_producer(condition, OP_COMPARE);
-  return test.ptr && attr_is(test, "predicate", "ne") && is_constant(operand(test, 1), number)
-             ? plain_producer(operand(test, 0), kind)
-             : NO_OP;
+  if (!test.ptr || !attr_is(test, "predicate", "ne"))
+    return NO_OP;
+  *other = operand(test, 1);
+  return plain_producer(operand(test, 0), kind);
 }
 
-// JAX rounds x / k down where sign(x) != 1 and x % k != 0. No x from 0 up has both.
+// JAX rounds x / k down where sign(x) != sign(k) and x % k != 0. With k > 0, no x from 0 up has
+// both.
 static bool never_rounds_down(Program *program, Value signs_differ, Value has_remainder) {
-  Op sign = unequal_to(signs_differ, OP_SIGN, 1), rest = unequal_to(has_remainder, OP_REM, 0);
-  return sign.ptr && rest.ptr && is_index_type(dtype_of(operand(sign, 0))) &&
+  Value other_sign, zero;
+  Op sign = unequal_op(signs_differ, OP_SIGN, &other_sign);
+  Op rest = unequal_op(has_remainder, OP_REM, &zero);
+  if (!sign.ptr || !rest.ptr || !is_constant(zero, 0) || !is_index_type(dtype_of(zero)))
+    return false;
+  Op of_divisor = plain_producer(other_sign, OP_SIGN);
+  return (of_divisor.ptr ? range_of(program, operand(of_divisor, 0)).least > 0
+                         : is_constant(other_sign, 1)) &&
          same_value(operand(sign, 0), operand(rest, 0)) &&
          range_of(program, operand(sign, 0)).least >= 0;
 }

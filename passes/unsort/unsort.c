@@ -16,6 +16,7 @@
 #include "lib/ops/grouped.h"
 #include "lib/ops/match.h"
 #include "lib/ops/positions.h"
+#include "lib/transforms/indices.h"
 #include "lib/transforms/rows.h"
 #include "lib/transforms/simplify.h"
 #include "passes/passes.h"
@@ -200,6 +201,54 @@ static void fold_repeats(Program *program, Op op) {
   replace_op(op, (Value[]){access.access == ROWS_ADDED ? plus(&b, access.base, rows) : rows});
 }
 
+// ---- Biases
+
+// A bias that is looked up by the layer's groups is a product with a column of ones, and so is its
+// gradient. In that form they are computed wherever the layer's other products are.
+static void multiply_for_bias(Program *program, Op product, Op op) {
+  RowAccess access;
+  Value groups = operand(product, GROUPS_OPERAND);
+  Op source = defining_op(groups);
+  if (!match_row_access(op, &access) || access.access == ROWS_SET || rank_of(access.rows) != 2 ||
+      !dtype_has_kernels(dtype_of(access.rows)) || !same_block(op, source) ||
+      !mlirOperationIsBeforeInBlock(source, op))
+    return;
+  Shape table = shape_of(program, access.access == ROWS_READ ? access.rows : result(op, 0));
+  Size count = shape_of(program, group_matrices(product)).dims[0];
+  if (table.dims[0] != count || !range_within(range_of(program, groups), 0, (double)count - 1))
+    return;
+  Builder b = builder_before(program, op);
+  Value ones =
+      build_full(&b, (Shape){dtype_of(access.rows), 2, {shape_of(program, groups).dims[0], 1}}, 1);
+  Value value;
+  if (access.access == ROWS_READ) {
+    Value matrices =
+        build_reshape(&b, access.rows, (Shape){table.type, 3, {count, 1, table.dims[1]}});
+    value = build_grouped_matmul(&b, ones, matrices, false, (RowGroups){groups}, table.type);
+  } else {
+    value = build_grouped_outer(&b, ones, access.rows, (RowGroups){groups}, count, table.type);
+    value = plus(&b, access.base, build_reshape(&b, value, table));
+  }
+  replace_op(op, &value);
+}
+
+static void multiply_for_biases(Program *program) {
+  g_autoptr(GHashTable) products = g_hash_table_new(NULL, NULL); // one for each tensor of indices
+  FOR_EACH_NESTED_OP(op, module_op(program)) {
+    if (is_grouped(op))
+      g_hash_table_insert(products, (void *)plain_indices(program, operand(op, GROUPS_OPERAND)).ptr,
+                          op.ptr);
+  }
+  FOR_EACH_NESTED_OP(op, module_op(program)) {
+    RowAccess access;
+    Op product = {match_row_access(op, &access)
+                      ? g_hash_table_lookup(products, plain_indices(program, access.indices).ptr)
+                      : NULL};
+    if (product.ptr)
+      multiply_for_bias(program, product, op);
+  }
+}
+
 bool unsort(Program *program, const Options *options G_GNUC_UNUSED) {
   bool has_products = false;
   FOR_EACH_NESTED_OP(op, module_op(program)) {
@@ -220,5 +269,6 @@ bool unsort(Program *program, const Options *options G_GNUC_UNUSED) {
   if (!simplify_program(program))
     return false;
   drop_decided_selects(program); // JAX's gradient of a scatter tests which update has won
+  multiply_for_biases(program);
   return simplify_program(program);
 }

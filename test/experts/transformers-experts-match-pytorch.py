@@ -24,6 +24,16 @@ infer("eager", tiny("mixtral", experts_implementation="eager"))
 # CHECK: batched: ok
 # CHECK: eager: ok
 
+# Llama 4 is written with every expert multiplying every token.
+layer, x = tiny("llama4_text").model.layers[0].feed_forward, torch.randn(2, 5, 32)
+path = shardc.export(layer, (x,), scratch("llama4"))
+with load(path) as running:
+    compare("llama4", running(x), dict(zip(["result0", "result1"], layer(x), strict=True)))
+print("MFLOP:", shardc.explain(path)["flops"] / 1e6)
+# CHECK: llama4: ok
+# Ten tokens have a router, a shared expert, and two of six others.
+# CHECK: MFLOP: 0.28
+
 # The checkpoint has a tensor for each of eleven experts, whose names do not sort as numbers do.
 model = tiny("mixtral", num_local_experts=11)
 model.save_pretrained(saved := scratch("saved"))
@@ -37,7 +47,9 @@ refused("an expert too few", infer, "short", empty, checkpoint=saved)
 # CHECK: an expert too few: {{.*}} the parts of {{.*}}down_proj{{.*}} make the shape (10, 32, 48)
 
 # Experts with biases train on tokens that travel, with the load-balancing loss.
-model = tiny("gpt_oss", output_router_logits=True, router_aux_loss_coef=0.5).train()
+sizes = {"hidden_size": 128, "intermediate_size": 128}
+model = tiny("gpt_oss", **sizes, output_router_logits=True, router_aux_loss_coef=0.5).train()
+ids = torch.randint(3, 50, (4, 32))
 eager = copy.deepcopy(model)
 (loss := eager(ids, labels=ids).loss).backward()
 path = shardc.export(
@@ -45,8 +57,8 @@ path = shardc.export(
     (ids,),
     scratch("training"),
     kwargs={"labels": ids},
-    mesh={"ep": 2},
-    shardings={"input_ids": ("ep", None), "labels": ("ep", None), "*_proj": ("ep", None, None)},
+    mesh={"ep": 4},
+    shardings={"input_ids": ("ep", None), "labels": ("ep", None), "*.experts.*": ("ep", ...)},
     optimizer=torch.optim.AdamW(model.parameters(), betas=(0.0, 0.9)),
 )
 with load(path) as running:

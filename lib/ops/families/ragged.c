@@ -3,7 +3,7 @@
 #include "lib/kernel/body.h"
 #include "lib/ops/families/families.h"
 #include "lib/ops/localization.h"
-#include "lib/sharding/groups.h"
+#include "lib/ops/manual.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/notation.h"
 
@@ -74,8 +74,26 @@ static void localize_stacking(LocalOp *l) {
   l->results[0] = build_reshape(l->b, x, result_shape(l->b, l->op, 0));
 }
 
+// The rows' gradients return by the same routes. A row that was not sent has none.
+static void gradient_ragged_all_to_all(Pullback *p) {
+  Builder *b = p->b;
+  AxisList axes = group_axes(b->program, p->op);
+  Shape shape = primal_shape(p, 0),
+        square = {SHARDC_I32, 2, {axes_ranks(&axes), axes_ranks(&axes)}};
+  Value sizes = build_reshape(b, operand(p->op, 1), square);
+  Value returned =
+      build(b, OP_RAGGED_ALL_TO_ALL, VALUES(p->dy[0], build_transpose(b, sizes, (int64_t[]){1, 0})),
+            shape, ATTRS(same_attr(p->op, "axes"), same_attr(p->op, "balanced_rows")));
+  Value sent =
+      build_take(b, build_reduce(b, "sum", sizes, 1U << 1, false), 0, build_rank(b, &axes));
+  Value was_sent =
+      build_compare(b, "lt", build_iota(b, (Shape){SHARDC_I32, 1, {shape.dims[0]}}, 0), sent);
+  p->dx[0] = kept_where(b, build_along(b, was_sent, 0, shape.rank), returned);
+}
+
 const OpInfo ragged_ops[] = {
-    {OP_RAGGED_ALL_TO_ALL, TRAIT_SELECTS, LOWER_RUNTIME, .verify = verify_ragged_all_to_all},
+    {OP_RAGGED_ALL_TO_ALL, TRAIT_SELECTS, LOWER_RUNTIME, .verify = verify_ragged_all_to_all,
+     .gradient = gradient_ragged_all_to_all},
     {OP_STACK_SHARES, TRAIT_SELECTS, LOWER_GENERATED, .verify = verify_stacking,
      .localize = localize_stacking, GENERATOR(ROLE_INDEX, .element = stacked_element)},
     {OP_UNSTACK_SHARES, TRAIT_SELECTS, LOWER_GENERATED, .verify = verify_stacking,

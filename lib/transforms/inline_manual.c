@@ -33,7 +33,8 @@ static bool check_axes(Program *program, Op op, unsigned manual) {
   if (sharding & manual)
     return op_error(op, "shards over \"%s\", which is manual here",
                     first_axis_name(program, sharding & manual));
-  bool has_group = is_group_op(op) || (op_kind(op) == OP_RANK && attr_flag(op, "axes"));
+  bool has_group = is_group_op(op) || op_kind(op) == OP_RAGGED_ALL_TO_ALL ||
+                   (op_kind(op) == OP_RANK && attr_flag(op, "axes"));
   unsigned free_axes = has_group ? manual_axes(program, op) & ~manual : 0;
   return !free_axes || op_error(op, "works over \"%s\", which is not manual here",
                                 first_axis_name(program, free_axes));

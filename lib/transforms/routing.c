@@ -20,14 +20,16 @@ typedef struct {
   Value order;             // [holders, share]: a rank's rows, listed by their receivers
   Value places;            // its inverse, with -1 for a row that goes nowhere
   Value sizes, sizes_back;
-  Value routed_groups; // -1 in the unused room
-  GHashTable *routed;  // by the value at home
-  GHashTable *derived; // the values at home that follow, row by row, from a routed product
+  Value routed_groups;  // -1 in the unused room
+  GHashTable *routed;   // by the value at home
+  GHashTable *returned; // the values at home that have come back from the experts
+  GHashTable *derived;  // the values at home that follow, row by row, from a routed product
 } Routing;
 
 static void routing_free(void *routing) {
   g_hash_table_unref(((Routing *)routing)->routed);
   g_hash_table_unref(((Routing *)routing)->derived);
+  g_hash_table_unref(((Routing *)routing)->returned);
   g_free(routing);
 }
 
@@ -210,6 +212,7 @@ static Routing *routing_of(GPtrArray *routings, Builder *b, Op product, AxisList
   Routing *r = g_memdup2(&key, sizeof key);
   g_ptr_array_add(routings, r);
   r->routed = g_hash_table_new(NULL, NULL);
+  r->returned = g_hash_table_new(NULL, NULL);
   r->derived = g_hash_table_new(NULL, NULL);
   EACH_PART (part, r->home_rows)
     for (int i = 0; i < part->axes.count; i++)
@@ -290,6 +293,14 @@ static void add_derived(Routing *r, Value value) {
   }
 }
 
+static void return_in_place_of(Routing *r, Builder *b, Value routed, Value value) {
+  Value home = build_return(r, b, routed, value_layout(r->program, value));
+  replace_uses(value, home);
+  map_value(r->routed, home, routed);
+  g_hash_table_add(r->returned, (void *)home.ptr);
+  add_derived(r, home);
+}
+
 // The rows return after every product. Where nothing at home needs them, that is erased again.
 static void route_product(GPtrArray *routings, Builder *b, Op op) {
   Program *program = b->program;
@@ -311,10 +322,23 @@ static void route_product(GPtrArray *routings, Builder *b, Op op) {
   }
   if (!owner_axes(rule, &assignment).count)
     set_attr(copy, "interior", flag_attr(program->context, true));
-  Value home = build_return(r, b, routed, value_layout(program, result(op, 0)));
-  replace_uses(result(op, 0), home);
-  map_value(r->routed, home, routed);
-  add_derived(r, home);
+  return_in_place_of(r, b, routed, result(op, 0));
+}
+
+static bool has_returned(const Routing *r, Value value) {
+  Op op = defining_op(value);
+  return op_has(op, TRAIT_REQUEST) ? has_returned(r, operand(op, 0))
+                                   : g_hash_table_contains(r->returned, value.ptr);
+}
+
+// Two products, such as one and its bias, return as their sum. A row of no group is 0 either way.
+static void route_sum(GPtrArray *routings, Builder *b, Op add) {
+  FOR_EACH_POINTER(Routing, r, *routings) {
+    Value sum = result(add, 0);
+    if (GPOINTER_TO_UINT(g_hash_table_lookup(r->derived, sum.ptr)) == 3 &&
+        has_returned(r, operand(add, 0)) && has_returned(r, operand(add, 1)))
+      return_in_place_of(r, b, routed_form(r, b, sum), sum);
+  }
 }
 
 // A reshard is pinned, but one that only served the rows at home has to go with them.
@@ -332,10 +356,10 @@ void route_rows(Program *program) {
   check_interior_products(program);
   g_autoptr(GPtrArray) routings = g_ptr_array_new_with_free_func(routing_free);
   FOR_EACH_NESTED_OP(op, module_op(program)) {
-    if (!is_grouped(op))
+    if (!is_grouped(op) && (op_kind(op) != OP_ADD || !routings->len))
       continue;
     Builder b = builder_before(program, op);
-    route_product(routings, &b, op);
+    (is_grouped(op) ? route_product : route_sum)(routings, &b, op);
   }
   if (routings->len)
     erase_unused_reshards(program);

@@ -96,7 +96,8 @@ void estimate_routing(Program *program) {
       add_derived(program, result(op, 0), present);
       bool stays = is_interior(program, op, (AxisList){0});
       set_attr(op, "interior", flag_attr(program->context, stays));
-      elements += stays ? 0 : row_length(program, result(op, 0));
+      bool is_bias = has_equal_rows(program, operand(op, 0)); // it returns with what it is added to
+      elements += stays || is_bias ? 0 : row_length(program, result(op, 0));
     }
     set_attr(op, "travel", int_attr(program->context, elements));
   }

@@ -49,7 +49,7 @@ refused("an expert too few", infer, "short", empty, checkpoint=saved)
 # Experts with biases train on tokens that travel, with the load-balancing loss.
 sizes = {"hidden_size": 128, "intermediate_size": 128}
 model = tiny("gpt_oss", **sizes, output_router_logits=True, router_aux_loss_coef=0.5).train()
-ids = torch.randint(3, 50, (4, 32))
+ids = torch.randint(3, 50, (4, 128))
 eager = copy.deepcopy(model)
 (loss := eager(ids, labels=ids).loss).backward()
 path = shardc.export(

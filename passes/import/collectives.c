@@ -180,57 +180,62 @@ static bool convert_all_to_all(Importer *im, Source *s) {
   return true;
 }
 
-// Each member gathers all members' rows, and picks those that are meant for it. Slice j of the
-// offsets and sizes goes to member j / (slices / members).
+// ---- jax.lax.ragged_all_to_all
+
+// Where each of `count` packed rows lies, if runs of these sizes start at `offsets`; -1 after them.
+static Value build_run_places(Builder *b, Value offsets, Value sizes, Size count) {
+  Shape shape = shape_of(b->program, sizes);
+  Value runs = build_groups_of_runs(b, sizes, count).indices;
+  Value ends = build(b, OP_SCAN, VALUES(sizes), shape,
+                     ATTRS(text_attr(b, "kind", "sum"), number_attr(b, "dim", 0)));
+  Value shifts =
+      build_gather(b, "g,r->r", minus(b, offsets, minus(b, ends, sizes)), &runs, 1, "zero");
+  return build_where(b, compared(b, runs, "lt", (double)shape.dims[0]),
+                     plus(b, shifts, build_iota(b, shape_of(b->program, runs), 0)),
+                     build_integer(b, SHARDC_I32, -1));
+}
+
+// Its runs of rows may lie anywhere and overlap, so they are packed first and put in place after.
 static bool convert_ragged_all_to_all(Importer *im, Source *s) {
-  enum { ROWS, OUTPUT, INPUT_OFFSETS, SEND_SIZES, OUTPUT_OFFSETS, RECEIVE_SIZES };
+  enum { ROWS, OUTPUT, INPUT_OFFSETS, SEND_SIZES, OUTPUT_OFFSETS, RECEIVE_SIZES, INPUTS };
   Builder *b = im->b;
-  MlirAttribute options = attr(s->op, "backend_config");
-  if (!options.ptr || !mlirAttributeIsADictionary(options))
+  MlirAttribute config = attr(s->op, "backend_config");
+  if (!config.ptr || !mlirAttributeIsADictionary(config))
     return malformed(s->op, "backend_config");
   g_auto(Arrangement) a = {0};
-  if (!arrange_lists(im, s, mlirDictionaryAttrGetElementByName(options, ref("replica_groups")), &a))
+  if (!arrange_lists(im, s, mlirDictionaryAttrGetElementByName(config, ref("replica_groups")), &a))
     return false;
-  Shape rows = source_shape(im, s->inputs[ROWS]), output = source_shape(im, s->inputs[OUTPUT]);
-  Shape slices = source_shape(im, s->inputs[SEND_SIZES]);
   int members = axes_ranks(&a.axes);
-  if (rows.rank == 0 || output.rank == 0 || slices.rank != 1 || slices.dims[0] % members != 0)
-    return op_error(s->op, "needs rows, and equally many slices for each of %d members", members);
-  rows.dims[0] = output.dims[0];
-  if (!check_shape(im, s->op, "the output", output, rows))
-    return false;
-  int64_t sent_rows = source_shape(im, s->inputs[ROWS]).dims[0];
-  s->results[0] = s->inputs[OUTPUT];
-  if (sent_rows == 0 || slices.dims[0] == 0)
-    return true;
-
-  Shape column = {SHARDC_I64, 2, {slices.dims[0], 1}};
-  Value in[RECEIVE_SIZES + 1];
-  for (int i = INPUT_OFFSETS; i <= RECEIVE_SIZES; i++) {
-    if (!check_shape(im, s->op, "an offset or a size",
-                     shape_retyped(source_shape(im, s->inputs[i]), slices.type), slices))
-      return false;
-    in[i] = build_reshape(b, build_cast(b, s->inputs[i], SHARDC_I64), column);
-    if (i == INPUT_OFFSETS || i == OUTPUT_OFFSETS) // the senders know these
-      in[i] = moved(
-          b, &a, a.back,
-          build_group_all_to_all(b, moved(b, &a, a.there, in[i]), &a.axes, (GroupDims){0, 0}));
+  Shape rows = shape_of(b->program, s->inputs[ROWS]),
+        output = shape_of(b->program, s->inputs[OUTPUT]);
+  Shape runs = shape_of(b->program, s->inputs[SEND_SIZES]), packed = output;
+  packed.dims[0] = rows.dims[0];
+  bool fits = rows.rank > 0 && same_dims(&rows, &packed) && rows.type == output.type &&
+              runs.rank == 1 && runs.dims[0] > 0 && runs.dims[0] % members == 0;
+  Value in[INPUTS];
+  for (int i = 0; i < INPUTS && fits; i++) {
+    Shape shape = shape_of(b->program, s->inputs[i]);
+    fits = i <= OUTPUT || (same_dims(&shape, &runs) && !dtype_is_float(shape.type));
+    in[i] =
+        moved(b, &a, a.there, i <= OUTPUT ? s->inputs[i] : build_cast(b, s->inputs[i], SHARDC_I32));
   }
-  Value all = moved(b, &a, a.back,
-                    build_group_all_gather(b, moved(b, &a, a.there, s->inputs[ROWS]), &a.axes, 0));
-  Value senders = with_integer(b, OP_DIV, build_iota(b, column, 0), slices.dims[0] / members);
-  Value starts = plus(b, with_integer(b, OP_MUL, senders, sent_rows), in[INPUT_OFFSETS]);
-  Value within = minus(b, build_count_up(b, output.dims[0]), in[OUTPUT_OFFSETS]);
-  Value covers = both_masks(b, compared(b, within, "ge", 0),
-                            build_compare(b, "lt", within, in[RECEIVE_SIZES]));
-  Value sources = build_reduce(
-      b, "max", build_where(b, covers, plus(b, starts, within), scalar_like(b, within, -1)), 1,
-      false);
-  Value picked = build_take(
-      b, all, 0,
-      with_integer(b, OP_MIN, with_integer(b, OP_MAX, sources, 0), sent_rows * members - 1));
-  s->results[0] = build_where(b, build_along(b, compared(b, sources, "ge", 0), 0, output.rank),
-                              picked, s->inputs[OUTPUT]);
+  if (!fits)
+    return op_error(s->op,
+                    "needs rows of one shape, and as many offsets and sizes for each device");
+  Size each = runs.dims[0] / members;
+  Equation lookup = lookup_along(rows.rank, 0);
+  Value sent = build_run_places(b, in[INPUT_OFFSETS], in[SEND_SIZES],
+                                members * MIN(each * rows.dims[0], output.dims[0]));
+  Value x = build_gather(b, equation_text(b->program, &lookup), in[ROWS], &sent, 1, "zero");
+  Value sizes = build_reshape(b, in[SEND_SIZES], (Shape){SHARDC_I32, 2, {members, each}});
+  sizes = build_group_all_gather(b, build_reduce(b, "sum", sizes, 1U << 1, false), &a.axes, 0);
+  x = build(b, OP_RAGGED_ALL_TO_ALL, VALUES(x, sizes), output,
+            ATTRS({"axes", group_attr(b->program, &a.axes)},
+                  number_attr(b, "balanced_rows", MIN(rows.dims[0], output.dims[0]))));
+  Value offsets = build_group_all_to_all(b, in[OUTPUT_OFFSETS], &a.axes, (GroupDims){0, 0});
+  Value places = build_run_places(b, offsets, in[RECEIVE_SIZES], output.dims[0]);
+  x = build_scatter(b, "set", &lookup, in[OUTPUT], x, &places, 1, "drop");
+  s->results[0] = moved(b, &a, a.back, x);
   return true;
 }
 
@@ -359,71 +364,7 @@ static bool convert_reduce_scatter(Importer *im, Source *s) {
   return true;
 }
 
-// ---- jax.lax.ragged_all_to_all
-
-// Where each of `count` packed rows lies, if runs of these sizes start at `offsets`; -1 after them.
-static Value build_run_places(Builder *b, Value offsets, Value sizes, Size count) {
-  Shape shape = shape_of(b->program, sizes);
-  Value runs = build_groups_of_runs(b, sizes, count).indices;
-  Value ends = build(b, OP_SCAN, VALUES(sizes), shape,
-                     ATTRS(text_attr(b, "kind", "sum"), number_attr(b, "dim", 0)));
-  Value shifts =
-      build_gather(b, "g,r->r", minus(b, offsets, minus(b, ends, sizes)), &runs, 1, "zero");
-  return build_where(b, compared(b, runs, "lt", (double)shape.dims[0]),
-                     plus(b, shifts, build_iota(b, shape_of(b->program, runs), 0)),
-                     build_integer(b, SHARDC_I32, -1));
-}
-
-// Its runs of rows may lie anywhere and overlap, so they are packed first and put in place after.
-static bool convert_ragged_all_to_all(Importer *im, Source *s) {
-  enum { ROWS, OUTPUT, INPUT_OFFSETS, SEND_SIZES, OUTPUT_OFFSETS, RECEIVE_SIZES, INPUTS };
-  Builder *b = im->b;
-  MlirAttribute config = attr(s->op, "backend_config");
-  g_auto(ReplicaGroups) groups = {0};
-  if (!config.ptr || !mlirAttributeIsADictionary(config))
-    return malformed(s->op, "backend_config");
-  if (!read_replica_groups(im, s->op,
-                           mlirDictionaryAttrGetElementByName(config, ref("replica_groups")), false,
-                           &groups))
-    return false;
-  if (!groups_are_even(&groups))
-    return op_error(s->op, "needs groups of one size that list every device");
-  g_auto(Arrangement) a = arrange(&b->program->mesh, &groups);
-  Shape rows = shape_of(b->program, s->inputs[ROWS]),
-        output = shape_of(b->program, s->inputs[OUTPUT]);
-  Shape runs = shape_of(b->program, s->inputs[SEND_SIZES]), packed = output;
-  packed.dims[0] = rows.dims[0];
-  bool fits = rows.rank > 0 && same_dims(&rows, &packed) && rows.type == output.type &&
-              runs.rank == 1 && runs.dims[0] > 0 && runs.dims[0] % groups.size == 0;
-  Value in[INPUTS];
-  for (int i = 0; i < INPUTS && fits; i++) {
-    Shape shape = shape_of(b->program, s->inputs[i]);
-    fits = i <= OUTPUT || (same_dims(&shape, &runs) && !dtype_is_float(shape.type));
-    in[i] =
-        moved(b, &a, a.there, i <= OUTPUT ? s->inputs[i] : build_cast(b, s->inputs[i], SHARDC_I32));
-  }
-  if (!fits)
-    return op_error(s->op,
-                    "needs rows of one shape, and as many offsets and sizes for each device");
-  Size each = runs.dims[0] / groups.size;
-  Equation lookup = lookup_along(rows.rank, 0);
-  Value sent = build_run_places(b, in[INPUT_OFFSETS], in[SEND_SIZES],
-                                groups.size * MIN(each * rows.dims[0], output.dims[0]));
-  Value x = build_gather(b, equation_text(b->program, &lookup), in[ROWS], &sent, 1, "zero");
-  Value sizes = build_reshape(b, in[SEND_SIZES], (Shape){SHARDC_I32, 2, {groups.size, each}});
-  sizes = build_group_all_gather(b, build_reduce(b, "sum", sizes, 1U << 1, false), &a.axes, 0);
-  x = build(b, OP_RAGGED_ALL_TO_ALL, VALUES(x, sizes), output,
-            ATTRS({"axes", group_attr(b->program, &a.axes)},
-                  number_attr(b, "balanced_rows", MIN(rows.dims[0], output.dims[0]))));
-  Value offsets = build_group_all_to_all(b, in[OUTPUT_OFFSETS], &a.axes, (GroupDims){0, 0});
-  Value places = build_run_places(b, offsets, in[RECEIVE_SIZES], output.dims[0]);
-  x = build_scatter(b, "set", &lookup, in[OUTPUT], x, &places, 1, "drop");
-  s->results[0] = moved(b, &a, a.back, x);
-  return true;
-}
-
 const Converter collective_converters[] = {
-    {"stablehlo.custom_call @ragged_all_to_all", convert_ragged_all_to_all, 6, 1},
     {"stablehlo.all_gather", convert_all_gather, ANY, ANY, 0, ANY_TYPE},
     {"stablehlo.all_reduce", convert_all_reduce, ANY, ANY, 1, ANY_TYPE},
     {"stablehlo.all_to_all", convert_all_to_all, ANY, ANY, 0, ANY_TYPE},

@@ -145,7 +145,3 @@ compare("in turns", {name: trainer.state(name) for name in model.state_dict()}, 
 entries["other"] = shardc.Entry((x, "left"), optimizer=torch.optim.AdamW(model.parameters()))
 refused("two optimizers", shardc.export, model, entries, scratch("pair"))
 # CHECK-NEXT: two optimizers: left.weight has several optimizers, in left and other
-
-model = gpt2(layers=1, dropout=0)
-refused("SGD", export_step, model, "sgd", torch.optim.SGD(model.parameters()))
-# CHECK-NEXT: SGD: the optimizer must be a torch.optim.AdamW, not SGD

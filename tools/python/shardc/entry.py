@@ -10,7 +10,7 @@ class Entry:
     """A call of a PyTorch module, with example arguments.
 
     `dynamic_shapes` is that of `torch.export`; each `Dim` needs a `max`. `outputs` names the
-    results to keep. With an `optimizer`, a `torch.optim.AdamW`, the function is a training step:
+    results to keep. With an `optimizer`, or a list of them, the function is a training step:
     it minimises the output `loss` (or the first one), after clipping the gradients' global norm to
     `max_grad_norm`. `scheduled` adds an input `lr_scale`, which multiplies the learning rates;
     with "per_group" it has an element for each parameter group. `training` traces the call in that
@@ -31,3 +31,13 @@ class Entry:
     def is_differentiated(self) -> bool:
         """Whether the trace has to record where autograd passes gradients."""
         return self.optimizer is not None
+
+    @property
+    def optimizers(self) -> Sequence[Any]:
+        if isinstance(self.optimizer, list | tuple):
+            return self.optimizer
+        return () if self.optimizer is None else (self.optimizer,)
+
+    @property
+    def param_groups(self) -> list[Any]:
+        return [group for optimizer in self.optimizers for group in optimizer.param_groups]

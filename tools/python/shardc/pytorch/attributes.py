@@ -82,7 +82,7 @@ class Change:
 class Snapshot:
     """The contents of a module, of the containers and objects in it, and of its surroundings."""
 
-    def __init__(self, module: torch.nn.Module) -> None:
+    def __init__(self, module: Any) -> None:
         self._dictionaries: list[tuple[str, Any, Any, dict[Any, Any]]] = []
         self._others: list[tuple[Slot, Any]] = []
         self._watched: list[tuple[str, Any, Any]] = []  # what cannot be put back, with its position
@@ -160,7 +160,7 @@ class Snapshot:
                 old, new = saved.get(key, ABSENT), now.get(key, ABSENT)
                 if old is not new:
                     found.append(Change(Slot(_child(path, key), table, key, owner), old, new))
-        return [change for change in found if not _same(change.old, change.new)]
+        return [change for change in found if not same(change.old, change.new)]
 
     def advanced(self) -> list[str]:
         """Names the iterators that have advanced, and the outside tensors that were written."""
@@ -176,7 +176,7 @@ class Snapshot:
         for change in self.changes():
             change.slot.set(change.old)
         for _, table, _, saved in self._dictionaries:
-            if isinstance(table, dict) and not _same(tuple(table), tuple(saved)):
+            if isinstance(table, dict) and not same(tuple(table), tuple(saved)):
                 for key in saved:  # The order of keys is put back as well.
                     table[key] = table.pop(key)
         for function, misses in self._caches:
@@ -223,9 +223,9 @@ def _child(path: str, key: Any) -> str:
     return f"{path}{key}" if path.endswith(".") else f"{path}[{key!r}]"
 
 
-def _same(a: Any, b: Any) -> bool:
+def same(a: Any, b: Any) -> bool:
     if a is b or type(a) is not type(b):
         return a is b
     if isinstance(a, tuple):
-        return len(a) == len(b) and all(map(_same, a, b))
+        return len(a) == len(b) and all(map(same, a, b))
     return isinstance(a, SCALARS) and bool(a == b)

@@ -53,6 +53,9 @@ def insert_casts(module: GraphModule, devices: frozenset[str] = frozenset()) -> 
                 within = devices | {device} if enabled else devices - {device}
                 node.update_arg(2, False)
             insert_casts(block[0], within)
+        elif bodies := graph.control_bodies(node):
+            for body in bodies:
+                insert_casts(body, devices)
         elif devices and isinstance(node.target, torch._ops.OpOverload) and not graph.mutates(node):
             _cast_operands(node, devices)
     module.recompile()

@@ -17,8 +17,9 @@ from . import graph
 
 # Where PyTorch keeps the backward hooks of a module or a tensor.
 HOOK_TABLES = ("_backward_hooks", "_backward_pre_hooks", "_post_accumulate_grad_hooks")
-# How PyTorch names the autograd functions of custom ops, whose backward code does run.
-CUSTOM_OP_FUNCTIONS = "GeneratedBackwardFor_"
+# How PyTorch names the autograd functions of custom ops, whose backward code does run, and those of
+# control flow, which the compiler differentiates.
+KNOWN_FUNCTIONS = ("GeneratedBackwardFor_", "CondAutogradOp", "WhileLoopAutogradOp")
 DROPOUTS = {
     getattr(torch.ops.aten, f"{kind}dropout").default
     for kind in ("", "alpha_", "feature_", "feature_alpha_")
@@ -64,7 +65,7 @@ def recording(module: torch.nn.Module) -> Iterator[None]:
         torch.inference_mode(False),
         torch.enable_grad(),
         module.register_forward_hook(inspect),
-        mock.patch.object(torch.Tensor, "register_hook") as register_hook,
+        mock.patch.object(torch.Tensor, "register_hook", autospec=True) as register_hook,
     ):
         yield
     unseen += ["a tensor's hook"] if register_hook.called else []
@@ -95,7 +96,7 @@ def reached_by_gradient(loss: torch.Tensor, tensors: Mapping[Node, torch.Tensor]
 def _backward_code(outputs: Any) -> Iterator[str]:
     for function in _backward_functions(outputs):
         if isinstance(function, torch.autograd.function.BackwardCFunction):
-            if not (name := function._forward_cls.__name__).startswith(CUSTOM_OP_FUNCTIONS):
+            if not (name := function._forward_cls.__name__).startswith(KNOWN_FUNCTIONS):
                 yield f"the torch.autograd.Function {name}"
         elif _has_hooks(function):
             yield f"the hook of {function.name()}"
@@ -191,6 +192,8 @@ def _nodes(module: GraphModule, enabled: bool) -> Iterator[tuple[Node, bool]]:
         elif node.target is operator.getitem:
             yield node, _enabled_within(node.args[0], enabled)
         elif node.op != "output":
+            for body in graph.control_bodies(node):
+                yield from _nodes(body, enabled)
             yield node, enabled
 
 
@@ -200,7 +203,7 @@ def _enabled_within(node: Node, outside: bool) -> bool:
 
 def _float_memory(node: Node) -> set[int]:
     values = _pytree.tree_leaves(node.meta.get("val"))
-    floats = (x for x in values if isinstance(x, torch.Tensor) and x.is_floating_point())
+    floats = (x for x in values if torch.is_tensor(x) and x.dtype.to_real().is_floating_point)
     return {x.untyped_storage()._cdata for x in floats}
 
 

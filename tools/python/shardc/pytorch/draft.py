@@ -41,9 +41,10 @@ class Draft:
         A user's checkpoint lacks it, so it starts as 0, which selects PyTorch's initial seed.
         """
         stored = self.store.state(SEED, torch.tensor(0))
-        old = self.read(stored)
-        seed = self.b.where(self.b.compare("eq", old, 0), torch.initial_seed() % (1 << 62), old)
-        self.write(stored, seed + 1)
+        with self.b.outside_regions():
+            old = self.read(stored)
+            seed = self.b.where(self.b.compare("eq", old, 0), torch.initial_seed() % (1 << 62), old)
+            self.write(stored, seed + 1)
         self._streams += 1
         return self.b.op("random", [seed], Type("f32", shape), stream=self._streams)
 

@@ -45,14 +45,14 @@ def run(
     stored = dict(module.named_parameters(remove_duplicate=False)) | dict(module.named_buffers())
     for slot, value in earlier:
         slot.set(value)
-    snapshot, generators = Snapshot(module), _generator_states()
+    snapshot, generators = Snapshot(module), generator_states()
     versions = {id(x): version(x) for x in stored.values()}
     # torch.export's own hook would copy the root's rebound buffers once more, and in any order.
     hooks = torch.nn.modules.module._global_buffer_registration_hooks
     foreign = {key: h for key, h in hooks.items() if not h.__module__.startswith("torch.")}
-    with mock.patch.dict(hooks, foreign, clear=True), _DataAccess(trains) as data:
+    with mock.patch.dict(hooks, foreign, clear=True), DataAccess(trains) as data:
         outputs = call()
-    if _generator_states() != generators:
+    if generator_states() != generators:
         raise Error(
             "the model draws from Python's or NumPy's random numbers, which export would fix at"
             " one value: use torch.rand"
@@ -86,7 +86,7 @@ def fits(old: Any, new: Any) -> bool:
     return is_fixed and (old.shape, old.dtype) == (new.shape, new.dtype)
 
 
-def _generator_states() -> Any:
+def generator_states() -> Any:
     _, key, *position = np.random.get_state(legacy=True)
     return random.getstate(), np.asarray(key).tobytes(), position
 
@@ -122,7 +122,7 @@ def _write(writes: Sequence[Change], outputs: Any) -> Any:
     return outputs
 
 
-class _DataAccess(TorchFunctionMode):
+class DataAccess(TorchFunctionMode):
     """Shows the tracer what goes through `.data`.
 
     Reading it is `detach`. After `x.data = y`, each use of `x` takes `y`, while earlier views of

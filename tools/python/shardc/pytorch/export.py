@@ -18,7 +18,7 @@ from ..spmd import sharding
 from ..spmd.graph import Location
 from ..spmd.printer import Function, IoTensor, module_text
 from ..spmd.sharding import Patterns, Sharding, Spec
-from . import adamw, autocast, autograd
+from . import autocast, autograd, optimizers
 from .draft import Draft
 from .sizes import Unsupported
 from .state import state_kind
@@ -54,7 +54,7 @@ def export_module(
             store.use_checkpoint(Path(checkpoint))
         for entry in entries.values():
             if entry.optimizer is not None:
-                adamw.check(entry)
+                optimizers.check(entry)
                 parts = itertools.chain(module.named_modules(), module.named_parameters())
                 autograd.refuse_backward_hooks(parts)
         drafts = _translate(trace_entries(module, entries, store, casts), entries, store)
@@ -163,6 +163,8 @@ def _annotate(
         found = patterns.find(stored.names, stored.tensor.ndim)
         if found is None and stored.spec is not None:
             found = sharding.parse(stored.spec, stored.tensor.ndim, mesh, stored.name)
+        if found is not None and stored.tensor.is_complex():
+            found = (*found, ())
         shardings[stored] = shardings[stored.follows] if found is None and stored.follows else found
 
     functions = []

@@ -21,7 +21,7 @@ from torch.utils import _pytree
 
 from ..errors import Error
 from ..spmd.types import Symbol
-from . import graph, guards
+from . import complex_ops, graph, guards
 from .decompositions import decompositions
 from .sizes import Sizes, Unsupported, expression
 
@@ -65,6 +65,18 @@ class Formulas:
 
         return self._formula(node, "forward", forward, [])
 
+    def on_carriers(self, node: Node) -> Formula:
+        """As `decomposition`, for an op on complex tensors, which travel as pairs of reals."""
+        examples = [x.meta["val"] for x in operands(node)]
+        dtype = _pytree.tree_leaves(node.meta["val"])[0].dtype
+
+        def forward(*xs: Any) -> list[Any]:
+            xs = tuple(map(complex_ops.unpacked, xs, examples))
+            results = _call(complex_ops.on_pairs(node.target, dtype), node, xs)
+            return list(map(complex_ops.packed, _pytree.tree_leaves(results)))
+
+        return self._formula(node, "carriers", forward, [])
+
     def backward(self, node: Node, result: int, operand: int) -> Formula:
         """Returns a list with the operand's gradient, or an empty one if the result gives none."""
 
@@ -85,7 +97,7 @@ class Formulas:
         if key not in self._known:
             examples = [*(x.meta["val"] for x in operands(node)), *more]
             try:
-                self._known[key] = _trace(function, examples, self._sizes)
+                self._known[key] = trace(function, examples, self._sizes)
             except Unsupported as reason:
                 self._known[key] = reason
         found = self._known[key]
@@ -120,7 +132,8 @@ def _call(function: Callable[..., Any], node: Node, xs: Sequence[Any]) -> Any:
     return function(*args, **kwargs)
 
 
-def _trace(function: Callable[..., Any], examples: Sequence[Any], sizes: Sizes) -> Formula:
+def trace(function: Callable[..., Any], examples: Sequence[Any], sizes: Sizes) -> Formula:
+    """A graph without mutation. It takes a complex example in its carrier."""
     env = ShapeEnv()
     renamed = {source: _new_symbol(env, symbol) for source, symbol in sizes.symbols.items()}
     own_sizes = sizes.renamed(renamed)
@@ -128,7 +141,8 @@ def _trace(function: Callable[..., Any], examples: Sequence[Any], sizes: Sizes) 
 
     def copy(x: Any) -> Any:
         if isinstance(x, torch.Tensor):  # It is contiguous, so no formula depends on strides.
-            return torch.empty(list(map(copy, x.shape)), dtype=x.dtype, device="cpu")
+            shape = [*map(copy, x.shape), *[2] * x.is_complex()]
+            return torch.empty(shape, dtype=x.dtype.to_real(), device="cpu")
         size = expression(x)
         if not isinstance(size, sympy.Basic):
             return size

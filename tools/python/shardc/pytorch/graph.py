@@ -24,6 +24,7 @@ FRAME = re.compile(r'File "(.*)", line (\d+)')
 TRACER_FOLDERS = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
 # The ops that stand for `with` blocks, and how many options precede the body.
 BLOCK_OPTIONS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
+CONTROL_FLOW = ("cond", "while_loop")
 
 
 def _short_name(target: Any) -> str:
@@ -38,7 +39,9 @@ def op_name(node: Node) -> str:
 def location(node: Node) -> Location | None:
     """The innermost line outside PyTorch and this package."""
     frames = FRAME.findall(node.meta.get("stack_trace") or "")
-    frames = [frame for frame in frames if not frame[0].startswith(TRACER_FOLDERS)] or frames
+    frames = [
+        frame for frame in frames if not frame[0].startswith((*TRACER_FOLDERS, "<"))
+    ] or frames
     scopes = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
     return Location(frames[-1][0], int(frames[-1][1]), "".join(scopes[-1:])) if frames else None
 
@@ -73,12 +76,22 @@ def with_block(node: Node) -> tuple[GraphModule, tuple[Any, ...]] | None:
     return node.graph.owning_module.get_submodule(body.target), tuple(operands)
 
 
+def control_bodies(node: Node) -> list[GraphModule]:
+    """The branches of a `torch.cond`, or the condition and body of a `torch.while_loop`."""
+    if node.op != "call_function" or op_name(node) not in CONTROL_FLOW:
+        return []
+    names = (x.target for x in node.args if isinstance(x, Node) and x.op == "get_attr")
+    return list(map(node.graph.owning_module.get_submodule, names))
+
+
 def _calls(module: GraphModule) -> Iterator[Node]:
     for node in module.graph.nodes:
         if node.op == "call_function" and not is_size(node) and not is_check(node):
             yield node
             if block := with_block(node):
                 yield from _calls(block[0])
+            for body in control_bodies(node):
+                yield from _calls(body)
 
 
 def mutates(node: Node) -> bool:
@@ -103,7 +116,7 @@ def overwritten_input(program: ExportedProgram, node: Node) -> Node | None:
 
 
 def _is_direct(program: ExportedProgram, node: Node) -> bool:
-    if node.target is operator.getitem or with_block(node):
+    if node.target is operator.getitem or with_block(node) or control_bodies(node):
         return True
     if op_name(node) == "batch_norm" and node.args[5]:  # In training it hides that it mutates.
         return False

@@ -16,6 +16,7 @@ from ..huggingface import conventions, experts
 from ..spmd.sharding import Spec
 from ..spmd.types import Type
 from . import dtensor
+from .complex_ops import as_real
 from .sizes import Unsupported, dtype_name
 
 # Larger buffers go in the weights file, where each rank reads only its share.
@@ -45,8 +46,10 @@ class Stored:
 
     @property
     def type(self) -> Type:
+        """A complex tensor is stored as pairs of reals."""
+        shape = (*self.tensor.shape, *[2] * self.tensor.is_complex())
         try:
-            return Type(dtype_name(self.tensor.dtype), tuple(self.tensor.shape))
+            return Type(dtype_name(self.tensor.dtype.to_real()), shape)
         except Unsupported as reason:
             raise Error(f"{self.name} has {reason}, which shardc does not support") from None
 
@@ -58,7 +61,7 @@ class Stored:
     def values(self) -> torch.Tensor:
         if self.assembled is not None:
             return self.assembled
-        return dtensor.whole(self.tensor.detach()).cpu().contiguous()
+        return as_real(dtensor.whole(self.tensor.detach()).cpu()).contiguous()
 
 
 def identity(tensor: torch.Tensor) -> Hashable:

@@ -58,8 +58,7 @@ def _capture_all(
 
 def _changing(store: Store, entries: Mapping[str, Entry]) -> set[str]:
     """The names of the stored tensors that some function updates or may train."""
-    optimizers = (entry.optimizer for entry in entries.values() if entry.optimizer is not None)
-    groups = (group for optimizer in optimizers for group in optimizer.param_groups)
+    groups = (group for entry in entries.values() for group in entry.param_groups)
     trained = {store.holding(x) for group in groups for x in group["params"] if x.requires_grad}
     return {name for s in store.tensors if s.updated or s in trained for name in s.names}
 

@@ -11,14 +11,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.utils import _pytree
 
 from ..errors import Error
 from ..spmd.builder import Builder
 from ..spmd.graph import Location, Value
 from ..spmd.types import FLOATS, Shape
-from . import checkpointing, custom, graph
+from . import checkpointing, complex_ops, control, custom, graph
 from .formulas import Formula, Formulas, operands
 from .ops import TRACED_GRADIENTS, TRANSLATIONS, Call
 from .ops.call import constant
@@ -106,10 +106,12 @@ class Translator:
         if graph.is_size(node):
             return node.meta["val"]
         if block := graph.with_block(node):
-            return self._block(node, block[0].graph, [values.get(x, x) for x in block[1]])
+            return self._block(block[0], *(values.get(x, x) for x in block[1]))
         if self._refusals:  # The ops of a formula keep the place of the op that they stand for.
             self._b.location = graph.location(node)
         try:
+            if graph.control_bodies(node):
+                return self._control_flow(node, values)
             return self._call_or_custom(node, values)
         except Unsupported as reason:
             name = graph.op_name(node.args[0] if node.target is operator.getitem else node)
@@ -123,11 +125,29 @@ class Translator:
         except Unsupported:
             return FAILED
 
-    def _block(self, node: Node, body: Graph, operands: list[Any]) -> list[Any]:
-        returned = body.output_node().args[0]
-        given = dict(zip(body.find_nodes(op="placeholder"), operands, strict=True))
-        values = self.run(body, given, returned)
-        return [values[x] for x in returned]
+    def _block(self, body: GraphModule, *operands: Any) -> list[Any]:
+        returned = _pytree.tree_leaves(body.graph.output_node().args[0])
+        given = dict(zip(body.graph.find_nodes(op="placeholder"), operands, strict=True))
+        values = self.run(body.graph, given | self._constants(body), returned)
+        return [values.get(x, x) for x in returned]
+
+    def _constants(self, module: GraphModule) -> dict[Node, Value]:
+        found = {x: getattr(module, x.target) for x in module.graph.find_nodes(op="get_attr")}
+        return {node: constant(self._b, x) for node, x in found.items() if torch.is_tensor(x)}
+
+    def _control_flow(self, node: Node, values: Mapping[Node, Any]) -> Any:
+        args = torch.fx.map_arg(node.args, lambda x: values.get(x))
+        if any(x is FAILED for x in _pytree.tree_leaves(args)):
+            return FAILED
+
+        def run(body: GraphModule, *operands: Any) -> list[Value]:
+            results = self._block(body, *operands)
+            if not all(isinstance(x, Value) for x in results):
+                raise Unsupported("a body with a result that is no tensor, or is refused")
+            return results
+
+        bodies = [functools.partial(run, body) for body in graph.control_bodies(node)]
+        return control.translate(self._b, self._sizes, node, bodies, args)
 
     def _call_or_custom(self, node: Node, values: Mapping[Node, Any]) -> Any:
         can_call = self._refusals and custom.can_call(node, self._is_hosted)
@@ -151,11 +171,15 @@ class Translator:
         name = graph.functional_name(node)
         if node.target is operator.getitem:
             return _item(values[node.args[0]], node.args[1])
-        if name not in TRANSLATIONS and not self._formulas.decomposes(node):
+        is_complex = not self._is_hosted and complex_ops.applies_to(node)
+        if not (is_complex or name in TRANSLATIONS or self._formulas.decomposes(node)):
             raise Unsupported
         xs = [values[x] for x in operands(node)]
         if any(x is FAILED for x in xs):
             return FAILED
+        if is_complex:
+            formula = self._formulas.on_carriers(node)
+            return self._packed(node, self.inlined(formula, xs, {}, self._trains))
         for x in operands(node):  # No translation may take a carrier for what it holds.
             if custom.is_carried(example := x.meta["val"]):
                 raise Unsupported(f"the element type {example.dtype}")
@@ -175,7 +199,7 @@ class Translator:
                 refusal = reason
         try:
             types = self._types(node)
-            results = self._inlined(self._formulas.decomposition(node), xs, {}, self._trains)
+            results = self.inlined(self._formulas.decomposition(node), xs, {}, self._trains)
         except Unsupported as reason:
             raise refusal or reason from None
         # Some decompositions leave out a result that only the backward op would read.
@@ -230,16 +254,15 @@ class Translator:
         """The formula starts by calling the op, whose results are at hand."""
         calls = formula.module.graph.find_nodes(op="call_function", target=node.target)
         known = dict.fromkeys(calls[:1], self._packed(node, results))
-        return self._inlined(formula, [*xs, cotangent], known, trains=False)[0]
+        return self.inlined(formula, [*xs, cotangent], known, trains=False)[0]
 
-    def _inlined(
+    def inlined(
         self, formula: Formula, xs: list[Any], known: Mapping[Node, Any], trains: bool
     ) -> list[Any]:
         body, given = formula.module.graph, dict(known)
         for node, x in zip(body.find_nodes(op="placeholder"), xs, strict=True):
             given[node] = x if isinstance(x, Value) else node.meta.get("val", x)
-        for node in body.find_nodes(op="get_attr"):
-            given[node] = constant(self._b, getattr(formula.module, node.target))
+        given |= self._constants(formula.module)
         if formula not in self._inner:  # It keeps the formulas of the ops within.
             self._inner[formula] = Translator(self._b, formula.sizes, self._random, None, trains)
         values = self._inner[formula].run(body, given, filter(None, formula.returned))

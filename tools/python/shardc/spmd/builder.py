@@ -3,11 +3,13 @@
 No method looks at how its operands were computed. The compiler's passes fold and recognise ops.
 """
 
+import itertools
 import string
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from .graph import Body, Location, Op, Operand, Value
+from .graph import Location, Op, Operand, Region, Value
 from .types import FLOATS, HALVES, Shape, Size, Type, broadcast_shapes, replaced, smallest
 
 LETTERS = string.ascii_letters
@@ -19,7 +21,9 @@ class Builder:
     def __init__(self) -> None:
         self.location: Location | None = None
         self.checkpoints: tuple[int, ...] = ()
-        self._built: dict[Any, list[Value]] = {}
+        self._serials = itertools.count()
+        # What the function has built, and then each region that is being built within it.
+        self._scopes: list[dict[Any, list[Value]]] = [{}]
 
     def results(
         self, name: str, operands: Iterable[Value], types: Iterable[Type], /, **attributes: Any
@@ -29,23 +33,23 @@ class Builder:
         attributes = {k: v for k, v in attributes.items() if v is not None and v is not False}
         # repr tells 0.0 from -0.0, and finds NaN equal to itself.
         key = (name, operands, types, repr(attributes), self.checkpoints)
-        if key not in self._built:
-            serial = len(self._built)
-            op = Op(
-                self, name, operands, attributes, types, self.location, serial, self.checkpoints
-            )
-            self._built[key] = op.results = [Value(op, index) for index in range(len(types))]
-            reached = name == "argument" or any(x.differentiable for x in operands)
-            passes_gradient = reached and name != "stop_gradient"
-            for value in self._built[key]:
-                value.differentiable = passes_gradient and value.dtype in FLOATS
-        return self._built[key]
+        for scope in self._scopes:
+            if key in scope:
+                return scope[key]
+        serial = next(self._serials)
+        op = Op(self, name, operands, attributes, types, self.location, serial, self.checkpoints)
+        self._scopes[-1][key] = op.results = [Value(op, index) for index in range(len(types))]
+        reached = name == "argument" or any(x.differentiable for x in operands)
+        passes_gradient = reached and name != "stop_gradient"
+        for value in op.results:
+            value.differentiable = passes_gradient and value.dtype in FLOATS
+        return op.results
 
     def op(self, name: str, operands: Iterable[Value], type: Type, /, **attributes: Any) -> Value:
         return self.results(name, operands, [type], **attributes)[0]
 
     def argument(self, type: Type) -> Value:
-        return self.op("argument", [], type, serial=len(self._built))
+        return self.op("argument", [], type, serial=next(self._serials))
 
     def scalar(self, number: float, dtype: str) -> Value:
         if dtype in FLOATS:
@@ -77,23 +81,41 @@ class Builder:
     def iota(self, size: Size) -> Value:
         return self.op("iota", [], Type("i64", (size,)), dim=0)
 
-    def custom_gradient(self, value: Value, x: Value, backward: Callable[[Value], Value]) -> Value:
-        """`value`, whose cotangent `backward` turns into a term of the gradient of `x`."""
-        first = len(self._built)
+    def region(self, types: Iterable[Type], body: Callable[..., Sequence[Value]]) -> Region:
+        """`body` takes an argument of each type. No op outside may use what it builds."""
+        self._scopes.append({})
         try:
-            cotangent = self.argument(value.type)
-            gradient = backward(cotangent)
-        finally:  # No op outside the body may use those within.
-            built = [self._built.popitem()[1][0].op for _ in range(len(self._built) - first)]
-        needed = {gradient: None}
+            arguments = list(map(self.argument, types))
+            results = list(body(*arguments))
+        finally:
+            built = [values[0].op for values in self._scopes.pop().values()]
+        needed = dict.fromkeys(results)
         ops: list[Op] = []
-        for op in built[:-1]:
-            if any(y.op is op for y in needed):
+        for op in reversed(built[len(arguments) :]):
+            if any(x in needed for x in op.results):
                 ops.insert(0, op)
                 needed |= dict.fromkeys(op.operands)
-        outer = (y for y in needed if y.op.serial < first)
-        body = Body(cotangent, ops, gradient)
-        return self.op("custom_gradient", [value, x, *outer], value.type, body=body)
+        own = set(built)
+        return Region(arguments, ops, results, [x for x in needed if x.op not in own])
+
+    @contextmanager
+    def outside_regions(self) -> Iterator[None]:
+        scopes, self._scopes = self._scopes, self._scopes[:1]
+        try:
+            yield
+        finally:
+            self._scopes = scopes
+
+    def with_regions(
+        self, name: str, operands: Sequence[Value], types: Iterable[Type], *regions: Region
+    ) -> list[Value]:
+        captured = (x for region in regions for x in region.captured)
+        return self.results(name, [*operands, *captured], types, regions=regions)
+
+    def custom_gradient(self, value: Value, x: Value, backward: Callable[[Value], Value]) -> Value:
+        """`value`, whose cotangent `backward` turns into a term of the gradient of `x`."""
+        body = self.region([value.type], lambda cotangent: [backward(cotangent)])
+        return self.with_regions("custom_gradient", [value, x], [value.type], body)[0]
 
     def _alike(self, operands: Sequence[Operand]) -> tuple[list[Value], Type]:
         dtype = next(x.dtype for x in operands if isinstance(x, Value))

@@ -78,12 +78,13 @@ Operand = Value | float
 
 
 @dataclass(eq=False, repr=False)
-class Body:
-    """The region of a `custom_gradient`. The outer values that it uses are further operands."""
+class Region:
+    """An op has these in its attribute `regions`, and what they capture as its last operands."""
 
-    cotangent: Value
+    arguments: list[Value]
     ops: list[Op]
-    gradient: Value
+    results: list[Value]
+    captured: list[Value]  # the values from outside that it uses
 
 
 def ancestors(values: Iterable[Value], given: Container[Value] = ()) -> set[Op]:

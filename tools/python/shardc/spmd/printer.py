@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..export_folder import BLANK_ID, ID_ATTRIBUTE
-from .graph import Location, Op, Value, ancestors
+from .graph import Location, Op, Region, Value, ancestors
 from .sharding import OPEN, Constraint, Sharding
 from .types import Symbol, Type
 
@@ -38,6 +38,11 @@ OPERAND_KEYWORDS = {
     ("grouped_outer", 2): " by ",
     ("cross_entropy", 2): " weights ",
     ("gradient", 1): " wrt ",
+}
+REGION_SYNTAX = {
+    "case": "{0} {regions[0]}, {regions[1]}",
+    "while": "({operands}) {regions[0]} do {regions[1]}",
+    "custom_gradient": "{0} wrt {1} {regions[0]}",
 }
 # MLIR has no literals for these: the bits of infinity, minus infinity and NaN.
 NON_FINITE = {
@@ -193,17 +198,25 @@ class _Printer:
         body = _constant_text(op) if op.name == "constant" else self._op_body(op)
         return f"{self._define(op.results)} = spmd.{op.name} {body}{self._location(op)}"
 
-    def _custom_gradient(self, op: Op) -> str:
-        (value, x, *_), body = op.operands, op.attributes["body"]
-        self._names[body.cotangent] = "%dy"
-        lines = list(map(self._op, body.ops))
-        lines.append(f"spmd.yield {self._name(body.gradient)} : {x.type}")
-        head = f"{self._name(value)} wrt {self._name(x)} {{ ^body(%dy: {value.type}):"
-        return "\n    ".join([head, *lines]) + f"\n  }} : ({value.type}, {x.type}) -> {value.type}"
+    def _region(self, region: Region) -> str:
+        arguments = ", ".join(f"{self._define([x])}: {x.type}" for x in region.arguments)
+        lines = [f"{{ ^body({arguments}):" if arguments else "{", *map(self._op, region.ops)]
+        types = ", ".join(str(x.type) for x in region.results)
+        lines.append(f"spmd.yield {', '.join(map(self._name, region.results))} : {types}")
+        return "\n    ".join(lines) + "\n  }"
+
+    def _with_regions(self, op: Op) -> str:
+        regions = op.attributes["regions"]
+        operands = op.operands[: len(op.operands) - sum(len(r.captured) for r in regions)]
+        names = list(map(self._name, operands))
+        text = REGION_SYNTAX[op.name].format(
+            *names, operands=", ".join(names), regions=list(map(self._region, regions))
+        )
+        return f"{text} : {_signature(operands, op.types)}"
 
     def _op_body(self, op: Op) -> str:
-        if op.name == "custom_gradient":
-            return self._custom_gradient(op)
+        if op.name in REGION_SYNTAX:
+            return self._with_regions(op)
         rest = dict(op.attributes)
         words = [_literal(rest.pop(key)) for key in BEFORE_OPERANDS if key in rest]
         operands = "".join(
@@ -216,9 +229,13 @@ class _Printer:
         words += [f"{key} {_literal(rest.pop(key))}" for key in AFTER_OPERANDS if key in rest]
         if rest:
             words.append(f"{{{', '.join(_entry(key, value) for key, value in rest.items())}}}")
-        results = ", ".join(map(str, op.types))
-        results = f"({results})" if len(op.types) > 1 else results
-        return f"{' '.join(words)} : ({', '.join(str(x.type) for x in op.operands)}) -> {results}"
+        return f"{' '.join(words)} : {_signature(op.operands, op.types)}"
+
+
+def _signature(operands: Sequence[Value], types: Sequence[Type]) -> str:
+    results = ", ".join(map(str, types))
+    results = f"({results})" if len(types) > 1 else results
+    return f"({', '.join(str(x.type) for x in operands)}) -> {results}"
 
 
 def _listed(items: Sequence[str]) -> str:

@@ -10,6 +10,7 @@ import torch
 from ...spmd.builder import Builder
 from ...spmd.graph import Value
 from ...spmd.types import Shape, Type, wide_float
+from ..complex_ops import as_real
 from ..sizes import Sizes, Unsupported, dtype_name
 
 # A tensor, a Python number, or the sympy expression of a number that is computed from sizes.
@@ -100,6 +101,7 @@ def fixed(number: Any, what: str) -> int:
 
 
 def constant(b: Builder, tensor: torch.Tensor) -> Value:
+    tensor = as_real(tensor)
     type = Type(dtype_name(tensor.dtype), tuple(tensor.shape))
     if not type.shape:
         return b.scalar(tensor.item(), type.dtype)

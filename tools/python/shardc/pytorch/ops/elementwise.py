@@ -34,6 +34,12 @@ def direct(call: Call, *arguments: Argument) -> Value:
     return call.b.apply(RENAMED.get(call.name, call.name), *_operands(call, *arguments))
 
 
+@translates("_neg_view")
+def negated_view(call: Call, x: Value) -> Value:
+    """The imaginary part of a conjugate is such a view."""
+    return call.b.apply("neg", x)
+
+
 @translates("sign")
 def sign(call: Call, x: Value) -> Value:
     """PyTorch's sign of NaN is 0."""

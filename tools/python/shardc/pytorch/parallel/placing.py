@@ -57,7 +57,9 @@ def distribute(
         sharding = next((planned[name] for name in names if name in planned), annotation)
         dims = [
             [axes.index(axis) for axis in dim if axis != OPEN]
-            for dim in sharding or [()] * old.ndim
+            for dim in (sharding or [()] * old.ndim)[
+                : old.ndim
+            ]  # A complex one's carrier has more.
         ]
         placements, local_shape = placed(old.shape, dims, mesh)
         ports.append(

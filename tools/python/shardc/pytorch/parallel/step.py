@@ -12,6 +12,7 @@ from torch.fx import GraphModule
 
 from ...errors import Error
 from .. import autocast, autograd, graph
+from ..complex_ops import as_real
 from ..engine import Port
 from . import tensors
 from .call import ModuleCall
@@ -42,7 +43,7 @@ def _tensor(argument: Argument, call: ModuleCall, mesh: DeviceMesh) -> torch.Ten
         source = call.leaves[source] if isinstance(source, int) else call.stored[source]
     if source.is_meta:
         raise Error(f"{argument.name} is on the meta device: call to_empty, and give it values")
-    return source
+    return as_real(source)
 
 
 def _operand(argument: Argument, x: torch.Tensor, mesh: DeviceMesh) -> torch.Tensor:

@@ -180,6 +180,10 @@ class TracedCall:
         sharding: Sharding | None = tensors.sharding_of(x, self.settings.mesh)
         if self._places_parameters and is_registered:
             sharding = self.annotation(stored.names, x)
+        if x.is_complex():
+            if x.requires_grad or any(sharding or ()):
+                raise Error(f"{stored.name} is complex, so it can be neither trained nor sharded")
+            sharding = ((),) * (x.ndim + 1)
         return self._add(stored.name, stored.type, stored.name if is_registered else x, sharding)
 
     def annotation(self, names: list[str], x: torch.Tensor) -> Sharding | None:
@@ -193,7 +197,8 @@ class TracedCall:
 
     @functools.cached_property
     def _seed(self) -> Value:
-        return self._add("random.seed", Type("i64", ()), None, ()).value
+        with self.b.outside_regions():
+            return self._add("random.seed", Type("i64", ()), None, ()).value
 
     def _random(self, shape: Shape) -> Value:
         self._streams += 1

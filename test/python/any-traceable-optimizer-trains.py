@@ -1,0 +1,136 @@
+# REQUIRES: torch, transformers
+# RUN: %python %s %t | FileCheck %s
+import copy
+import math
+import random
+
+import shardc
+import torch
+import transformers
+from pytorch_checks import compare, load, refused, scratch
+from torch import optim
+
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up, self.down = torch.nn.Linear(5, 7), torch.nn.Linear(7, 4, bias=False)
+        self.unused = torch.nn.Parameter(torch.ones(2, 2))
+
+    def forward(self, x):
+        return (self.down(self.up(x).tanh()) - 1).square().mean()
+
+
+def export(title, net, optimizer, **options):
+    options |= {"mesh": {"tp": 3}, "shardings": {"up.weight": ("tp", None)}}
+    return shardc.export(net, (torch.randn(6, 5),), scratch(title), optimizer=optimizer, **options)
+
+
+def eager_step(net, optimizers, x):
+    net.zero_grad()
+    net(x).backward()
+    for optimizer in optimizers:
+        optimizer.step()
+
+
+def check(title, make, steps=7, warm=0, tolerance=2e-4, schedule=None):
+    """Compares how far each weight has moved. The run is saved and resumed after two steps."""
+    net = Net()
+    optimizers = made if isinstance(made := make(net), list) else [made]
+    for _ in range(warm):
+        eager_step(net, optimizers, torch.randn(6, 5))
+    scheduler = schedule and schedule(made)
+    path = export(title, net, made, scheduled=bool(schedule))
+    start, model = copy.deepcopy(net.state_dict()), load(path)
+    for step in range(steps):
+        group, x = optimizers[0].param_groups[0], torch.randn(6, 5)
+        model(x, *([group["lr"] / group["initial_lr"], group["momentum"]] if schedule else []))
+        eager_step(net, optimizers, x)
+        if schedule:
+            scheduler.step()
+        if step == 1:
+            model.save_state(saved := scratch(title) / "saved.safetensors")
+            model = shardc.load(path.with_suffix(".so"), path.parent, saved)
+    names = ["up.weight", "up.bias", "down.weight"]
+    got = {name: torch.as_tensor(model.state(name)) - start[name] for name in names}
+    compare(title, got, {name: net.get_parameter(name) - start[name] for name in names}, tolerance)
+    return model
+
+
+def of(kind, **options):
+    return lambda net: kind(net.parameters(), **options)
+
+
+# The first step differs from the others: it does not dampen the gradient.
+# CHECK: SGD: ok
+# CHECK-NEXT: (3, 5)
+model = check("SGD", of(optim.SGD, lr=0.1, momentum=0.9, dampening=0.5, weight_decay=0.1))
+print(model.shard_shape("up.weight.momentum_buffer", 0))
+
+# CHECK-NEXT: warm: ok
+check("warm", of(optim.SGD, lr=0.1, momentum=0.9, nesterov=True), warm=2)
+
+# CHECK-NEXT: one cycle: ok
+one_cycle = lambda optimizer: optim.lr_scheduler.OneCycleLR(optimizer, 0.3, total_steps=9)  # noqa: E731
+check("one cycle", of(optim.SGD, lr=0.1, momentum=0.9), schedule=one_cycle)
+
+
+def muon(net):
+    matrices = [net.up.weight, net.down.weight]
+    return [optim.Muon(matrices, lr=0.02), optim.AdamW([net.up.bias], lr=0.02)]
+
+
+# Muon orthogonalises in bf16.
+# CHECK-NEXT: Muon: ok
+check("Muon", muon, tolerance=5e-2)
+
+# CHECK-NEXT: Adagrad: ok
+# CHECK-NEXT: RAdam: ok
+# CHECK-NEXT: Adafactor: ok
+check("Adagrad", of(optim.Adagrad, lr=0.1, lr_decay=0.1, initial_accumulator_value=0.5))
+check("RAdam", of(optim.RAdam, lr=0.05))
+check("Adafactor", of(optim.Adafactor, lr=0.05))
+
+# This one counts its steps in a Python number, and calls `math` on it.
+# CHECK-NEXT: transformers: ok
+check("transformers", of(transformers.Adafactor))
+
+
+class Own(optim.Optimizer):
+    """It works through `.data`, and keeps a count and a norm for all parameters."""
+
+    def __init__(self, parameters, extra=lambda self: 0):
+        super().__init__(parameters, {"lr": 0.1})
+        self.count, self.extra = 0, extra
+
+    def step(self):
+        self.count += 1
+        self.extra(self)
+        group = self.param_groups[0]
+        trained = [p for p in group["params"] if p.grad is not None]
+        norm = sum(p.grad.square().sum() for p in trained).sqrt().item()
+        group["largest"] = max(group.get("largest", 0.0), norm)
+        for p in trained:
+            p.data.add_(p.grad.data, alpha=-group["lr"] / math.sqrt(self.count) / group["largest"])
+
+
+# CHECK-NEXT: own: ok
+check("own", of(Own), warm=1)
+
+
+def refuse(title, make):
+    refused(title, export, title, net := Net(), make(net))
+
+
+# CHECK-NEXT: branch: Own.step cannot be traced:
+# CHECK-NEXT: at {{.*}}any-traceable-optimizer-trains.py:[[#@LINE+1]]
+refuse("branch", of(Own, extra=lambda self: self.count % 5 == 0 and self.zero_grad()))
+
+# CHECK-NEXT: history: Own.step changes up.weight.optimizer.history.1 after the first step too
+refuse("history", of(Own, extra=lambda self: vars(self).setdefault("history", []).append(1)))
+
+# CHECK-NEXT: random: Own.step draws from Python's or NumPy's random numbers
+refuse("random", of(Own, extra=lambda self: random.random()))
+
+# CHECK-NEXT: closure: LBFGS.step cannot be traced: {{.*}}closure
+refuse("closure", of(optim.LBFGS))

@@ -331,7 +331,7 @@ bool import_stablehlo(Program *program, const Options *options G_GNUC_UNUSED) {
       collective_converters,  manual_converters,   control_converters,    convolution_converters,
       elementwise_converters, indexing_converters, ragged_dot_converters, reduction_converters,
       deprecated_converters,  shardy_converters,   size_converters,       sorting_converters,
-      xla_call_converters,    special_converters,  tensor_converters};
+      xla_call_converters,    special_converters,  tensor_converters,     random_converters};
   for (size_t t = 0; t < G_N_ELEMENTS(tables); t++)
     for (const Converter *entry = tables[t]; entry->name; entry++)
       g_hash_table_insert(converters,

@@ -89,7 +89,7 @@ extern const Converter collective_converters[], manual_converters[], control_con
     convolution_converters[], elementwise_converters[], indexing_converters[],
     ragged_dot_converters[], reduction_converters[], deprecated_converters[], shardy_converters[],
     size_converters[], sorting_converters[], xla_call_converters[], special_converters[],
-    tensor_converters[];
+    tensor_converters[], random_converters[];
 
 // import.c
 

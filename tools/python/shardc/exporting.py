@@ -19,11 +19,14 @@ def export(model: Any, args: Any, folder: PathLike, **options: Any) -> Path:
         from .pytorch.export import export_module
 
         return export_module(model, args, folder, **options)
-    if "jax" in sys.modules and isinstance(model, sys.modules["jax"].stages.Wrapped):
+    if "jax" in sys.modules and hasattr(model, "lower") and callable(model):
         from .stablehlo.export import export_function
+        from .stablehlo.filtered import is_filter_jit
+        from .xla.filter_jitted import FilterJitted
         from .xla.jitted import Jitted
 
-        function = model.unplanned() if isinstance(model, Jitted) else model
-        return export_function(function, args, folder, **options)
+        function = model.unplanned() if isinstance(model, Jitted | FilterJitted) else model
+        if is_filter_jit(function) or isinstance(function, sys.modules["jax"].stages.Wrapped):
+            return export_function(function, args, folder, **options)
     kind = type(model).__name__
     raise Error(f"cannot export a {kind}: it is not a torch.nn.Module or a jitted JAX function")

@@ -29,7 +29,10 @@ def jit(
     """
     if fun is None:
         return partial(jit, memory_limit=memory_limit, machine=machine, links=links, **options)
+    from .stablehlo.filtered import is_filter_jit
+    from .xla.filter_jitted import FilterJitted
     from .xla.jitted import Jitted
     from .xla.traced import Planning
 
-    return Jitted(fun, Planning(memory_limit, machine, dict(links or {})), options)
+    kind = FilterJitted if is_filter_jit(fun) else Jitted
+    return kind(fun, Planning(memory_limit, machine, dict(links or {})), options)

@@ -21,6 +21,7 @@ from ..export_folder import BLANK_ID, ID_ATTRIBUTE, write_export
 from ..spmd.printer import dimensions_text, quoted
 from ..spmd.sharding import Patterns, Spec, checked_mesh
 from .ragged import RAGGED_DOT_RULE
+from .filtered import as_jax_jit, is_filter_jit
 from .text import attach_rules, dotted, generic_form, result_name
 
 # The states that optax initialises to zeros throughout.
@@ -59,6 +60,9 @@ def export_function(
         raise Error(f"export has no option {', '.join(sorted(unknown))} for a JAX function")
     if not isinstance(args, tuple | list):
         raise Error("expected the example arguments in a tuple")
+    if is_filter_jit(function):
+        function, args, kwargs, own = as_jax_jit(function, args, kwargs or {})
+        frozen = [*own, *([frozen] if isinstance(frozen, str) else frozen)]
     mesh = checked_mesh(mesh or {})
     with progress.step("Tracing main"):
         module = _lower(function, args, kwargs or {}, mesh)
@@ -212,8 +216,10 @@ def _mark_state(state: Sequence[IoTensor], values: Mapping[str, Any], zeros: Seq
             is_needed = values[tensor.name].reshape(-1).view(np.uint8).any()
             if is_needed and tensor.name in named:
                 raise Error(f"zeros: {tensor.name} is given with other values")
-        else:  # A random key has this type.
-            is_needed = tensor.type.shape[-1:] == [2] and str(tensor.type.element_type) == "ui32"
+        else:  # A random key has one of these types.
+            is_needed = (
+                tensor.type.shape[-1:] in ([2], [4]) and str(tensor.type.element_type) == "ui32"
+            )
         if is_needed or tensor.name in named:
             kind = "zeros" if tensor.name in named else "loaded"
             tensor.attributes["spmd.state"] = ir.StringAttr.get(kind)

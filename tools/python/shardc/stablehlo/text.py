@@ -20,7 +20,8 @@ BYTECODE_MAGIC = b"ML\xefR"
 
 def dotted(path: str) -> str:
     """`params['layers'][0].q` as `params.layers.0.q`."""
-    return re.sub(r"\['(.*?)'\]|\[(.*?)\]", lambda key: f".{key[key.lastindex or 0]}", path)
+    keys = r"\['(.*?)'\]|\[<flat index (\d+)>\]|\[(.*?)\]"
+    return re.sub(keys, lambda key: f".{key[key.lastindex or 0]}", path)
 
 
 def result_name(path: str, index: int) -> str:

@@ -7,7 +7,7 @@
 typedef enum {
   CARRIED_AS_IS,    // shardc has the type, or no carrier for it
   CARRIED_AS_PAIR,  // 4 x complex<f32> is 4 x 2 x f32: the real part, then the imaginary one
-  CARRIED_AS_BITS,  // an 8-bit float is a ui8
+  CARRIED_AS_BITS,  // an 8-bit float that shardc lacks is a ui8
   CARRIED_WIDENED,  // an integer of 2 or 4 bits is an i8
   CARRIED_AS_EMPTY, // a token is a tensor<0xi1>
 } Carrying;

@@ -1,6 +1,7 @@
 #include "lib/kernel/body.h"
 
 #include "lib/ir/regions.h"
+#include "lib/kernel/fp8.h"
 #include "lib/kernel/tiles.h"
 
 #include <string.h>
@@ -23,6 +24,8 @@ static bool is_stored_as_float(DType type) {
 }
 
 Scalar element_bits(Body *body, DType type, Scalar x) {
+  if (dtype_is_fp8(type))
+    return fp8_bits(body, type, x);
   if (type == SHARDC_BF16)
     return resize(body, I16, binary_with(body, S_LSHR, convert(body, S_BITCAST, I32, x), 16),
                   false);
@@ -32,6 +35,8 @@ Scalar element_bits(Body *body, DType type, Scalar x) {
 }
 
 Scalar element_of_bits(Body *body, DType type, Scalar bits) {
+  if (dtype_is_fp8(type))
+    return fp8_of_bits(body, type, bits);
   if (type == SHARDC_I1)
     return compare_with(body, NE, bits, 0);
   if (type == SHARDC_F16)
@@ -42,6 +47,8 @@ Scalar element_of_bits(Body *body, DType type, Scalar bits) {
 }
 
 Scalar round_to(Body *body, DType type, Scalar x) {
+  if (dtype_is_fp8(type))
+    return round_to_fp8(body, type, x);
   if (type == SHARDC_F16)
     return resize(body, F32, resize(body, F16, x, true), true);
   if (type != SHARDC_BF16)

@@ -1,6 +1,7 @@
 #include "lib/transforms/expand.h"
 
 #include "lib/ops/ops.h"
+#include "lib/transforms/widen_fp8.h"
 
 static bool lacks_kernel(Op op) {
   return !dtype_has_kernels(dtype_of(operand(op, 0))) ||
@@ -10,12 +11,15 @@ static bool lacks_kernel(Op op) {
 // Replaces `op`, whose annotations become constraints on the new results.
 static bool expand_op(Program *program, Op op) {
   Rewrite *expand = op_info(op)->expand, *decompose = op_info(op)->decompose;
-  if (!expand && !decompose)
+  bool widens = computes_in_fp8(op);
+  if (!widens && !expand && !decompose)
     return false;
   Builder b = builder_before(program, op);
   g_autofree Value *results = g_new0(Value, result_count(op));
-  if (!(expand && expand(&b, op, results)) &&
-      !(decompose && lacks_kernel(op) && decompose(&b, op, results)))
+  if (widens)
+    widen_fp8(&b, op, results);
+  else if (!(expand && expand(&b, op, results)) &&
+           !(decompose && lacks_kernel(op) && decompose(&b, op, results)))
     return false;
   for (int i = 0; i < result_count(op); i++)
     results[i] = build_annotated_as(&b, results[i], op, i);

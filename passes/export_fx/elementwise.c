@@ -21,7 +21,7 @@ static DType operand_type(Op op) {
 }
 
 static bool is_held_signed(DType type) {
-  return held_type(type) != type;
+  return held_type(type) != type && !dtype_is_fp8(type);
 }
 
 static Call *emit_binary(CallListing *listing, Shape shape, const char *method, Call *x, Call *y) {
@@ -151,12 +151,15 @@ static Call *spell_cast(Speller *s, Op op) {
   Call *x = operand_call(s, op, 0);
   Shape shape = spelled_shape(s, op);
   DType from = operand_type(op), to = shape.type;
+  if (dtype_is_fp8(from) && !dtype_is_float(to))
+    x = emit_convert(s->listing, x, SHARDC_F32);
   if (dtype_is_float(from) && !dtype_is_float(to) && to != SHARDC_I1)
     return emit(s->listing, shape, "shardc.saturate", "%v, %t, %b", x, to, is_held_signed(to));
   if (!is_held_signed(from) || (!dtype_is_float(to) && dtype_bits(to) <= dtype_bits(from)))
     return emit_convert(s->listing, x, to);
   x = as_view(emit(s->listing, x->shape, ".view", "%v, '$%s'", x, dtype_name(from)));
-  return emit(s->listing, shape, ".to", "%v, %t", x, to);
+  shape.type = dtype_is_fp8(to) ? SHARDC_F32 : to;
+  return emit_convert(s->listing, emit(s->listing, shape, ".to", "%v, %t", x, shape.type), to);
 }
 
 static Call *spell_bitcast(Speller *s, Op op) {

@@ -23,7 +23,8 @@ void listing_clear(CallListing *listing) {
 }
 
 DType held_type(DType type) {
-  return type == SHARDC_U16   ? SHARDC_I16
+  return dtype_is_fp8(type)   ? SHARDC_U8
+         : type == SHARDC_U16 ? SHARDC_I16
          : type == SHARDC_U32 ? SHARDC_I32
          : type == SHARDC_U64 ? SHARDC_I64
                               : type;
@@ -242,9 +243,16 @@ Call *emit_slice(CallListing *listing, Call *x, int dim, int64_t start, int64_t 
 }
 
 Call *emit_convert(CallListing *listing, Call *x, DType type) {
+  Shape shape = shape_retyped(x->shape, type);
+  if (type != x->shape.type && dtype_is_fp8(type))
+    return emit(listing, shape, "shardc.fp8_bits", "%v, '$%s'",
+                emit_convert(listing, x, SHARDC_F32), dtype_name(type));
+  if (type != x->shape.type && dtype_is_fp8(x->shape.type))
+    return emit(listing, shape, "shardc.of_fp8_bits", "%v, '$%s', %t", x, dtype_name(x->shape.type),
+                type);
   return held_type(type) == held_type(x->shape.type)
              ? x
-             : emit(listing, shape_retyped(x->shape, type), ".to", "%v, %t", x, type);
+             : emit(listing, shape, ".to", "%v, %t", x, type);
 }
 
 Call *emit_aligned(CallListing *listing, Call *x, const char *term, const char *target) {

@@ -2,6 +2,7 @@
 #include "passes/export_fx/speller.h"
 
 #include "lib/ir/regions.h"
+#include "lib/transforms/widen_fp8.h"
 #include "passes/export_fx/kernel_op.h"
 
 void define_value(Speller *s, Value value, Call *call) {
@@ -120,7 +121,7 @@ bool spell_block(Speller *s, MlirBlock block) {
       continue;
     }
     Spelling *spell = find_spelling(op);
-    if (!spell)
+    if (!spell || computes_in_fp8(op))
       return op_error(op, "cannot run on PyTorch");
     Call *call =
         makes_nothing(s, op) ? emit_full(s->listing, spelled_shape(s, op), "0") : spell(s, op);

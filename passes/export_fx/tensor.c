@@ -1,10 +1,14 @@
 // Constants, changes of shape, and the ops that run along dimensions.
 #include "lib/ir/constant.h"
 #include "passes/export_fx/speller.h"
+#include "runtime/core/elements.h"
 
 #include <math.h>
 
 static const char *element_literal(Program *program, MlirAttribute dense, DType type, int64_t at) {
+  if (dtype_is_fp8(type))
+    return integer_literal(program, SHARDC_U8,
+                           fp8_of_float(fp8_format(type), (float)constant_float(dense, at)));
   return dtype_is_float(type) ? float_literal(program, constant_float(dense, at))
                               : integer_literal(program, type, constant_integer(dense, at));
 }

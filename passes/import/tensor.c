@@ -204,7 +204,7 @@ DType cast_factors(Builder *b, Value *x, Value *y, DType type) {
   else if (common == SHARDC_F64 || dtype_of(*y) == SHARDC_F64 || type == SHARDC_F64)
     common = SHARDC_F64;
   else if (common != dtype_of(*y))
-    common = SHARDC_F32;
+    common = dtype_is_fp8(common) && dtype_is_fp8(dtype_of(*y)) ? SHARDC_BF16 : SHARDC_F32;
   *x = build_cast(b, *x, common);
   *y = build_cast(b, *y, common);
   return common == type ? common : dtype_computed(common);

@@ -92,6 +92,11 @@ static bool travels_as_keys(const Reduction *r) {
   return dtype_is_float(from->type) && combiners[from->combiner].selects;
 }
 
+// No engine reduces 8-bit floats.
+static bool travels_widened(const Reduction *r) {
+  return dtype_is_fp8(r->tensor->from->type) && !r->tensor->is_sent_as_bits;
+}
+
 static Combiner sent_combiner(const Reduction *r) {
   return travels_as_keys(r) || r->tensor->is_sent_as_bits ? COMBINE_MAX : r->tensor->from->combiner;
 }
@@ -113,6 +118,8 @@ static void start_scatter(GroupLauncher *l, Reduction *r) {
   r->share = split_share(l, &r->digits, r->tensor->value);
   pick_digits(l, &r->share, picked);
   lead_with(l->b, &r->share, &leading, leading.count ? r->digits.at[leading.at[0]].dim : -1);
+  if (travels_widened(r))
+    r->share.value = build_cast(l->b, r->share.value, SHARDC_F32);
   if (travels_as_keys(r))
     r->share.value = build_order_key(l->b, r->share.value, from->combiner == COMBINE_MIN);
   if (r->tensor->is_sent_as_bits) {
@@ -184,8 +191,10 @@ static void finish(GroupLauncher *l, Reduction *r) {
     *value = build_slice(b, *value, 0, 0, record_rows(to).dims[0]);
   if (travels_as_keys(r)) {
     Value key = from->combiner == COMBINE_MIN ? build_unary(b, OP_NEG, *value) : *value;
-    *value = build_float_of_key(b, key, to->type);
+    *value = build_float_of_key(b, key, travels_widened(r) ? SHARDC_F32 : to->type);
   }
+  if (travels_widened(r))
+    *value = build_cast(b, *value, to->type);
   if (r->tensor->is_sent_as_bits)
     *value = build_bitcast(b, *value, to->type);
   r->tensor->value = join_share(l, &r->share, to);

@@ -14,6 +14,9 @@ void floats_widen(float *target, const void *source, DType type, int64_t count) 
   else if (type == SHARDC_F16)
     for (int64_t i = 0; i < count; i++)
       target[i] = float_of_f16(halves[i]);
+  else if (dtype_is_fp8(type))
+    for (int64_t i = 0; i < count; i++)
+      target[i] = float_of_fp8(fp8_format(type), ((const uint8_t *)source)[i]);
   else if (type == SHARDC_F64)
     for (int64_t i = 0; i < count; i++)
       target[i] = (float)((const Double *)source)[i];

@@ -71,6 +71,53 @@ HOST_AND_DEVICE static inline uint16_t f16_of_float(float value) {
   return (uint16_t)(choose_bits(magnitude > 0x7f800000, 0x7e00, half) | (bits >> 16 & 0x8000));
 }
 
+// What conversions between f32 and an 8-bit float need to know of its format.
+typedef struct {
+  FloatSpecials specials;
+  int dropped;      // the mantissa bits that only f32 has
+  uint32_t rebias;  // the difference of the exponents' biases, in an f32's exponent field
+  uint32_t largest; // the bits of the largest number. The next pattern is what overflow gives
+  float least_normal, least_subnormal;
+} Fp8Format;
+
+HOST_AND_DEVICE static inline Fp8Format fp8_format(DType type) {
+  const DTypeInfo *info = dtype_info(type);
+  uint32_t bias = (1U << (info->exponent_bits - 1)) - (info->specials != SPECIALS_FNUZ);
+  uint32_t steps = 1U << info->mantissa_bits;
+  Fp8Format format;
+  format.specials = info->specials;
+  format.dropped = 23 - info->mantissa_bits;
+  format.rebias = (127 - bias) << 23;
+  format.largest = 0x7f - (info->specials == SPECIALS_IEEE ? steps : info->specials == SPECIALS_FN);
+  format.least_normal = float_of_bits(format.rebias + (1U << 23));
+  format.least_subnormal = format.least_normal / (float)steps;
+  return format;
+}
+
+HOST_AND_DEVICE static inline float float_of_fp8(Fp8Format format, uint8_t byte) {
+  uint32_t magnitude = byte & 0x7f, bits = (magnitude << format.dropped) + format.rebias;
+  uint32_t subnormal = bits_of_float((float)(int32_t)magnitude * format.least_subnormal);
+  bits = choose_bits(magnitude > format.largest, bits | 0x7f800000, bits);
+  bits = choose_bits(bits < bits_of_float(format.least_normal), subnormal, bits);
+  bits = choose_bits(format.specials == SPECIALS_FNUZ && byte == 0x80, 0x7fc00000, bits);
+  return float_of_bits(bits | (byte & 0x80U) << 24);
+}
+
+// What is too large becomes an infinity, or NaN where the format has none.
+HOST_AND_DEVICE static inline uint8_t fp8_of_float(Fp8Format format, float value) {
+  uint32_t bits = bits_of_float(value), magnitude = bits & 0x7fffffff;
+  uint32_t half = (1U << (format.dropped - 1)) - 1 + (magnitude >> format.dropped & 1);
+  uint32_t byte = (magnitude - format.rebias + half) >> format.dropped;
+  // Beside this, the last bit of an f32 weighs as much as the least subnormal.
+  float anchor = format.least_subnormal * 0x1p23f;
+  uint32_t subnormal = bits_of_float(float_of_bits(magnitude) + anchor) - bits_of_float(anchor);
+  byte = choose_bits(magnitude < bits_of_float(format.least_normal), subnormal, byte);
+  byte = choose_bits(byte > format.largest, format.largest + 1, byte);
+  byte = choose_bits(format.specials == SPECIALS_IEEE && magnitude > 0x7f800000, 0x7e, byte);
+  bool has_sign = byte || format.specials != SPECIALS_FNUZ;
+  return (uint8_t)(byte | choose_bits(has_sign, bits >> 24 & 0x80, 0));
+}
+
 HOST_AND_DEVICE static inline void floats_narrow(void *target, DType type, const float *source,
                                                  int64_t count) {
   uint16_t *halves = (uint16_t *)target;
@@ -80,6 +127,9 @@ HOST_AND_DEVICE static inline void floats_narrow(void *target, DType type, const
   else if (type == SHARDC_F16)
     for (int64_t i = 0; i < count; i++)
       halves[i] = f16_of_float(source[i]);
+  else if (dtype_is_fp8(type))
+    for (int64_t i = 0; i < count; i++)
+      ((uint8_t *)target)[i] = fp8_of_float(fp8_format(type), source[i]);
   else if (target != source)
     __builtin_memcpy(target, source, count * sizeof(float));
 }
@@ -91,8 +141,10 @@ HOST_AND_DEVICE static inline float float_at(const void *data, DType type, int64
   return type == SHARDC_BF16 ? float_of_bf16(half) : float_of_f16(half);
 }
 
-// These two take every float type. Those above take the ones that compute in f32.
+// These two take every float type, but float_at only those that have kernels.
 HOST_AND_DEVICE static inline double double_at(const void *data, DType type, int64_t index) {
+  if (dtype_is_fp8(type))
+    return float_of_fp8(fp8_format(type), ((const uint8_t *)data)[index]);
   return type == SHARDC_F64 ? ((const double *)data)[index] : float_at(data, type, index);
 }
 
@@ -114,7 +166,7 @@ HOST_AND_DEVICE static inline uint64_t sort_key(const void *data, DType type, in
     __builtin_memcpy(&bits, &value, sizeof bits);
     return value != value ? UINT64_MAX : bits >> 63 ? ~bits : bits | UINT64_C(1) << 63;
   }
-  float value = float_at(data, type, index);
+  float value = (float)double_at(data, type, index);
   uint32_t bits = bits_of_float(value + 0); // -0 becomes 0
   return value != value ? UINT32_MAX : bits >> 31 ? ~bits : bits | 1U << 31;
 }

@@ -42,7 +42,9 @@ static Description describe(const ShardcTensor *tensor) {
 ShardcStatus check_tensor(const ShardcTensor *given, const ShardcTensor *wanted, bool converts) {
   int64_t bytes = shardc_tensor_bytes(given);
   REQUIRE(bytes >= 0, "its type, rank or shape is invalid");
-  converts = converts && dtype_is_float(given->type) && dtype_is_float(wanted->type);
+  // An 8-bit float usually comes with a scale, which converting it would leave out.
+  converts = converts && dtype_is_float(given->type) && dtype_is_float(wanted->type) &&
+             !dtype_is_fp8(given->type) && !dtype_is_fp8(wanted->type);
   if ((given->type != wanted->type && !converts) || given->rank != wanted->rank ||
       memcmp(given->shape, wanted->shape, wanted->rank * sizeof *wanted->shape) != 0)
     return status_error("expected %s, got %s", describe(wanted).text, describe(given).text);

@@ -10,12 +10,20 @@
 typedef ShardcDType DType;
 typedef enum { DTYPE_BOOL, DTYPE_SIGNED, DTYPE_UNSIGNED, DTYPE_FLOAT } DTypeClass;
 
+// Which bit patterns of a float are not numbers.
+typedef enum {
+  SPECIALS_IEEE, // those with the largest exponent: the infinities and NaNs
+  SPECIALS_FN,   // the largest of each sign is NaN, and there is no infinity
+  SPECIALS_FNUZ, // -0 is the only NaN, there is no infinity, and the exponent's bias is one more
+} FloatSpecials;
+
 typedef struct {
   const char *name, *file_name; // in MLIR and messages, and in safetensors
   DTypeClass kind;
   int bits;
   DType computed;                   // the type that it computes and accumulates in
   int exponent_bits, mantissa_bits; // of a float
+  FloatSpecials specials;
 } DTypeInfo;
 
 HOST_AND_DEVICE static inline const DTypeInfo *dtype_info(DType type) {
@@ -34,6 +42,10 @@ HOST_AND_DEVICE static inline const DTypeInfo *dtype_info(DType type) {
       {"ui32", "U32", DTYPE_UNSIGNED, 32, SHARDC_U32},
       {"ui64", "U64", DTYPE_UNSIGNED, 64, SHARDC_U64},
       {"f64", "F64", DTYPE_FLOAT, 64, SHARDC_F64, 11, 52},
+      {"f8E4M3FN", "F8_E4M3", DTYPE_FLOAT, 8, SHARDC_F32, 4, 3, SPECIALS_FN},
+      {"f8E5M2", "F8_E5M2", DTYPE_FLOAT, 8, SHARDC_F32, 5, 2},
+      {"f8E4M3FNUZ", "F8_E4M3FNUZ", DTYPE_FLOAT, 8, SHARDC_F32, 4, 3, SPECIALS_FNUZ},
+      {"f8E5M2FNUZ", "F8_E5M2FNUZ", DTYPE_FLOAT, 8, SHARDC_F32, 5, 2, SPECIALS_FNUZ},
   };
   static_assert(sizeof rows / sizeof *rows == SHARDC_DTYPE_COUNT, "each type needs a row");
   return &rows[type];
@@ -51,6 +63,9 @@ HOST_AND_DEVICE static inline int dtype_bytes(DType type) {
 }
 HOST_AND_DEVICE static inline bool dtype_is_float(DType type) {
   return dtype_info(type)->kind == DTYPE_FLOAT;
+}
+HOST_AND_DEVICE static inline bool dtype_is_fp8(DType type) {
+  return dtype_is_float(type) && dtype_bits(type) == 8;
 }
 HOST_AND_DEVICE static inline bool dtype_is_signed(DType type) {
   return dtype_info(type)->kind == DTYPE_SIGNED;

@@ -231,10 +231,11 @@ static double default_tolerance(Program *program) {
       if (dtype_is_float(dtype_of(result(op, j))))
         fewest_bits = MIN(fewest_bits, dtype_info(dtype_of(result(op, j)))->mantissa_bits);
   }
-  return fewest_bits > dtype_info(SHARDC_F32)->mantissa_bits    ? 1e-10
-         : fewest_bits > dtype_info(SHARDC_F16)->mantissa_bits  ? 2e-4
-         : fewest_bits > dtype_info(SHARDC_BF16)->mantissa_bits ? 4e-3
-                                                                : 3e-2;
+  return fewest_bits > dtype_info(SHARDC_F32)->mantissa_bits     ? 1e-10
+         : fewest_bits > dtype_info(SHARDC_F16)->mantissa_bits   ? 2e-4
+         : fewest_bits > dtype_info(SHARDC_BF16)->mantissa_bits  ? 4e-3
+         : fewest_bits == dtype_info(SHARDC_BF16)->mantissa_bits ? 3e-2
+                                                                 : ldexp(1, -fewest_bits);
 }
 
 // Both runs hold all arguments in this process, beside the copy that they start from.

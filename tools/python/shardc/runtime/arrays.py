@@ -5,6 +5,7 @@ here once per tensor, and on small models that costs more than the model does.
 """
 
 import ctypes
+import functools
 import struct
 import sys
 from typing import Any
@@ -12,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from ..errors import Error
-from ..spmd.types import ELEMENT_TYPES
+from ..spmd.types import ELEMENT_TYPES, FP8
 from .binding import MAX_RANK, Tensor
 
 TYPE_NAMES = list(ELEMENT_TYPES.values())
-# NumPy has no bfloat16, so a record holds its bits.
-BF16 = np.dtype([("bfloat16", np.int16)], align=True)
-DTYPES = [BF16 if name == "bfloat16" else np.dtype(name) for name in TYPE_NAMES]
+# NumPy has neither bfloat16 nor 8-bit floats, so a record holds the bits of each.
+_BITS = {"bfloat16": "int16"} | {ELEMENT_TYPES[dtype]: "uint8" for dtype in FP8}
+DTYPES = [np.dtype([(n, _BITS[n])] if n in _BITS else n, align=True) for n in TYPE_NAMES]
 
 _TYPE_OF = {dtype: type for type, dtype in enumerate(DTYPES)}
 # A Tensor's bytes, by its rank. Packing is several times as fast as setting its fields.
@@ -35,7 +36,7 @@ def array_of(value: Any, name: str, wanted: int) -> np.ndarray:
     array = value if type(value) is np.ndarray else _as_ndarray(value, name, wanted)
     if array.dtype not in _TYPE_OF:
         dtype = DTYPES[_type_named(array.dtype.name, name, wanted)]
-        array = array.view(BF16) if dtype == BF16 else array.astype(dtype)  # swaps bytes
+        array = array.view(dtype) if dtype.names else array.astype(dtype)  # swaps bytes
     if array.ndim > MAX_RANK:
         raise Error(f"{name} has {array.ndim} dimensions, and the limit is {MAX_RANK}")
     flags = array.flags
@@ -56,17 +57,39 @@ def copy_of(tensor: Tensor) -> np.ndarray:
 
 
 def as_numpy(array: np.ndarray) -> np.ndarray:
-    """bfloat16 is widened to float32."""
-    if array.dtype is not BF16:
+    """The types that NumPy lacks are widened to float32."""
+    if not array.dtype.names:
         return array
-    return np.asarray(array.view(np.int16).astype(np.int32) << 16).view(np.float32)
+    (name,) = array.dtype.names
+    if name == "bfloat16":
+        return np.asarray(array[name].astype(np.int32) << 16).view(np.float32)
+    return np.asarray(_fp8_values(name)[array[name]])
+
+
+@functools.cache
+def _fp8_values(name: str) -> np.ndarray:
+    """The number that each byte stands for, in a type such as float8_e4m3fn."""
+    exponent_bits, mantissa_bits = int(name[8]), int(name[10])
+    exponents, mantissas = np.divmod(np.arange(128), 1 << mantissa_bits)
+    bias = (1 << exponent_bits - 1) - (not name.endswith("fnuz"))
+    fractions = (exponents > 0) + mantissas / (1 << mantissa_bits)
+    sizes = np.ldexp(fractions, np.maximum(exponents, 1) - bias)
+    if name.endswith("fn"):
+        sizes[-1] = np.nan
+    elif not name.endswith("fnuz"):
+        sizes[-(1 << mantissa_bits) :] = [np.inf] + [np.nan] * ((1 << mantissa_bits) - 1)
+    values = np.concatenate([sizes, -sizes]).astype(np.float32)
+    if name.endswith("fnuz"):
+        values[128] = -np.nan
+    return values
 
 
 def as_torch(array: np.ndarray) -> Any:
     torch = sys.modules["torch"]
-    if array.dtype is not BF16:
+    if not array.dtype.names:
         return torch.from_numpy(array)
-    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    (name,) = array.dtype.names
+    return torch.from_numpy(array[name]).view(getattr(torch, name))
 
 
 def _address(array: np.ndarray) -> int:
@@ -92,16 +115,19 @@ def _as_ndarray(value: Any, name: str, wanted: int) -> np.ndarray:
         return np.asarray(value) if hasattr(value, "dtype") else _converted(value, name, wanted)
     if value.is_meta:
         raise Error(f"{name} is on the meta device, and so has no values")
-    if DTYPES[_type_named(str(value.dtype).removeprefix("torch."), name, wanted)] is BF16:
-        bits = value.detach().view(sys.modules["torch"].int16)
-        return np.asarray(bits.numpy(force=True)).view(BF16)
+    dtype = DTYPES[_type_named(str(value.dtype).removeprefix("torch."), name, wanted)]
+    if dtype.names:
+        bits = value.detach().view(getattr(sys.modules["torch"], _BITS[dtype.names[0]]))
+        return np.asarray(bits.numpy(force=True)).view(dtype)
     return np.asarray(value.numpy(force=True))
 
 
 def _converted(value: Any, name: str, wanted: int) -> np.ndarray:
     refusal = f"{name} cannot be read as a tensor of {TYPE_NAMES[wanted]}"
-    if DTYPES[wanted] is BF16:
-        raise Error(f"{refusal}: pass a torch tensor, or an array of ml_dtypes.bfloat16")
+    if DTYPES[wanted].names:
+        raise Error(
+            f"{refusal}: pass a torch tensor, or an array of ml_dtypes.{TYPE_NAMES[wanted]}"
+        )
     try:
         given = np.asarray(value)
         converted = given.astype(DTYPES[wanted]) if given.dtype.kind in "biuf" else None

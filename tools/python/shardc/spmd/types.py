@@ -7,6 +7,8 @@ from dataclasses import dataclass
 ELEMENT_TYPES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16", "i1": "bool"}
 ELEMENT_TYPES |= {f"{u}i{bits}": f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
 ELEMENT_TYPES |= {"f64": "float64"}
+FP8 = ("f8E4M3FN", "f8E5M2", "f8E4M3FNUZ", "f8E5M2FNUZ")
+ELEMENT_TYPES |= {dtype: f"float8_{dtype[2:].lower()}" for dtype in FP8}
 FLOATS = tuple(dtype for dtype, name in ELEMENT_TYPES.items() if "float" in name)
 HALVES = ("bf16", "f16")
 

@@ -10,6 +10,8 @@ __all__ = [
     "cbrt",
     "clz",
     "fma",
+    "fp8_bits",
+    "of_fp8_bits",
     "popcount",
     "quotient",
     "remainder",
@@ -19,6 +21,17 @@ __all__ = [
     "sign",
     "unsigned_pow",
 ]
+
+
+def fp8_bits(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """8-bit floats are held as bytes, since few of PyTorch's kernels take them."""
+    if dtype == torch.float8_e4m3fn:  # Some releases saturate what rounds to more than 448.
+        x = torch.where(x.abs() > 464, torch.full_like(x, torch.nan).copysign(x), x)
+    return x.to(dtype).view(torch.uint8)
+
+
+def of_fp8_bits(bits: Tensor, held: torch.dtype, dtype: torch.dtype) -> Tensor:
+    return bits.view(held).to(dtype)
 
 
 def sign(x: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...spmd.builder import LETTERS, Builder
 from ...spmd.graph import Value
-from ...spmd.types import HALVES
+from ...spmd.types import FP8, HALVES
 from ..sizes import Unsupported
 from .call import Argument, Call, translates
 
@@ -45,6 +45,32 @@ def addmm(
     product = call.b.einsum([batch + "mk", batch + "kn"], batch + "mn", [x, y], dtype)
     product *= call.tensor(alpha, dtype)
     return product + call.tensor(bias, dtype) * call.tensor(beta, dtype) if beta else product
+
+
+@translates("_scaled_mm")
+def scaled_mm(
+    call: Call,
+    x: Value,
+    y: Value,
+    scale_a: Value,
+    scale_b: Value,
+    bias: Value | None = None,
+    scale_result: Value | None = None,
+    *_: Any,
+    **_options: Any,
+) -> Value:
+    """A product of 8-bit floats, with a scale for each operand, or for each row and column."""
+    b = call.b
+    (rows, _inner), (_inner, columns) = x.shape, y.shape
+    if scale_a.shape not in [(), (1,), (1, 1), (rows, 1)]:
+        raise Unsupported("a scale for each block")
+    if scale_b.shape not in [(), (1,), (1, 1), (1, columns)]:
+        raise Unsupported("a scale for each block")
+    if scale_result or call.dtype in FP8:
+        raise Unsupported("a result that is scaled or has 8 bits")
+    product = b.einsum(["mk", "kn"], "mn", [b.cast(x, "bf16"), b.cast(y, "bf16")], "f32")
+    product = product * b.cast(scale_a, "f32") * b.cast(scale_b, "f32")
+    return product + b.cast(bias, "f32") if bias else product
 
 
 @translates("einsum")

@@ -1,8 +1,11 @@
 """Ops that create tensors or rearrange their elements."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
+
+import torch
 
 from ...spmd.graph import Value
 from ...spmd.types import FLOATS, Size, Type, replaced
@@ -16,7 +19,15 @@ from .call import Argument, Call, fixed, translates
 @translates("type_as alias clone contiguous detach lift_fresh_copy")
 def convert(call: Call, x: Value, *_: Any, **_options: Any) -> Value:
     """Every translation's result is cast and reshaped to the type that PyTorch gives it."""
+    if call.dtype == "f8E4M3FN" and x.dtype != call.dtype and _saturates():
+        return call.b.apply("min", call.b.apply("max", call.tensor(x, "f32"), -448), 448)
     return x
+
+
+@functools.cache
+def _saturates() -> bool:
+    """Whether this release casts large numbers to the largest float8_e4m3fn, and not to NaN."""
+    return torch.tensor(1e3, device="cpu").to(torch.float8_e4m3fn).item() == 448
 
 
 @translates("view.dtype")

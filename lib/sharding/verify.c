@@ -262,7 +262,9 @@ static bool is_stablehlo_port(Op function, Side side, int index) {
 // The importer flattens it, or puts it in a carrier.
 static bool has_foreign_type(Op function, Side side, int index) {
   MlirType type = type_of(port_value(function, side, index));
-  return mlirTypeIsATuple(type) || carrying_of(type) != CARRIED_AS_IS;
+  return mlirTypeIsATuple(type) || carrying_of(type) != CARRIED_AS_IS ||
+         (mlirTypeIsARankedTensor(type) &&
+          (!mlirShapedTypeHasStaticShape(type) || mlirRankedTensorTypeGetEncoding(type).ptr));
 }
 
 static MlirWalkResult find_stablehlo(Op op, void *found) {

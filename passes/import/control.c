@@ -34,8 +34,7 @@ static bool convert_call(Importer *im, Source *s) {
   return true;
 }
 
-// Whether the loop's body changes value `index`. JAX also carries those that it only reads.
-static bool loop_changes(MlirBlock body, Op yield, int index) {
+bool loop_changes(MlirBlock body, Op yield, int index) {
   return index >= argument_count(body) || index >= operand_count(yield) ||
          !same_value(operand(yield, index), block_argument(body, index));
 }

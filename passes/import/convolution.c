@@ -7,7 +7,7 @@
 enum { INPUT, KERNEL, OUTPUT, MAX_SPATIAL = 4 };
 
 // Reads `conv<[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]>` as "bABi", "MNio" and "bABo".
-static bool read_terms(Op op, int rank, Term *terms) {
+bool read_convolution_terms(Op op, int rank, Term *terms) {
   static const char *const theirs[] = {"bf0123", "io0123", "bf0123"};
   static const char *const ours[] = {"biABCD", "ioMNOP", "boABCD"};
   const char *text = opaque_text(attr(op, "dimension_numbers"));
@@ -48,7 +48,7 @@ static bool convert_convolution(Importer *im, Source *s) {
   Term terms[3] = {""};
   Ints strides, low, high, input_dilation, kernel_dilation, reversed;
   int64_t groups, batch_groups;
-  if (!read_terms(op, rank, terms) || !read_int(op, "feature_group_count", &groups) ||
+  if (!read_convolution_terms(op, rank, terms) || !read_int(op, "feature_group_count", &groups) ||
       !read_int(op, "batch_group_count", &batch_groups) ||
       !read_per_dim(op, "window_strides", spatial, 1, true, &strides) ||
       !read_per_dim(op, "lhs_dilation", spatial, 1, true, &input_dilation) ||

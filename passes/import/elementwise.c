@@ -59,7 +59,11 @@ static bool convert_fma(Importer *im, Source *s) {
 }
 
 static bool convert_cast(Importer *im, Source *s) {
-  s->results[0] = build_cast(im->b, s->inputs[0], s->shape.type);
+  // A mean is only recognised if its divisor is spelled as the size.
+  Value size = dtype_is_float(s->shape.type)
+                   ? build_known_size(im, operand(s->op, 0), s->shape.type)
+                   : NO_VALUE;
+  s->results[0] = size.ptr ? size : build_cast(im->b, s->inputs[0], s->shape.type);
   return true;
 }
 

@@ -6,7 +6,7 @@
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/module.h"
 #include "lib/sharding/notation.h"
-#include "passes/import/importer.h"
+#include "passes/import/size_inference.h"
 #include "passes/passes.h"
 
 MlirIdentifier source_name(Op op) {
@@ -57,9 +57,10 @@ bool expand_results(Importer *im, Source *s) {
 
 static const char *type_fault(MlirType type) {
   DType element;
-  if (!mlirTypeIsARankedTensor(type) || !mlirShapedTypeHasStaticShape(type) ||
-      mlirRankedTensorTypeGetEncoding(type).ptr)
-    return "only tensors of a fixed shape can be imported";
+  if (!mlirTypeIsARankedTensor(type))
+    return "only ranked tensors can be imported";
+  if (!mlirShapedTypeHasStaticShape(type) || mlirRankedTensorTypeGetEncoding(type).ptr)
+    return "a size cannot vary here";
   if (!dtype_from_mlir(mlirShapedTypeGetElementType(type), &element))
     return "shardc lacks its element type";
   if (mlirShapedTypeGetRank(type) > MAX_RANK)
@@ -170,6 +171,10 @@ static bool convert_op(Importer *im, Op op) {
   if (!converter->convert(im, &s) || !check_results(im, &s, converter->flags) ||
       !constrain_results(im, op, s.results))
     return false;
+  // JAX checks indices against a whole shape, whose fixed sizes recognition has to see.
+  Value known = results == 1 && count > 0 ? build_known_constant(im, result(op, 0)) : NO_VALUE;
+  if (known.ptr)
+    s.results[0] = known;
   im->b->location = outer;
   for (int i = 0; i < results; i++)
     map_value(im->values, result(op, i), s.results[i]);
@@ -293,8 +298,9 @@ static bool import_module(Importer *im) {
   FOR_EACH_FUNCTION(function, program) {
     g_hash_table_insert(im->functions, (void *)function_name(function), function.ptr);
   }
+  choose_entries(im);
   flatten_tuples(program);
-  if (!declare_meshes(im) || !survey(im) ||
+  if (!declare_meshes(im) || !survey(im) || !infer_sizes(im) ||
       (im->mesh && !parse_mesh(program, im->mesh, im->mesh_location, &program->mesh)))
     return false;
   FOR_EACH_ITEM(Op, op, sources) {
@@ -343,5 +349,7 @@ bool import_stablehlo(Program *program, const Options *options G_GNUC_UNUSED) {
   g_autoptr(GHashTable) constants = g_hash_table_new(NULL, NULL);
   g_autoptr(GHashTable) types = g_hash_table_new(NULL, NULL);
   Importer im = {&(Builder){program}, converters, functions, meshes, values, constants, types};
-  return import_module(&im);
+  bool is_imported = import_module(&im);
+  size_inference_destroy(im.sizes);
+  return is_imported;
 }

@@ -35,6 +35,8 @@ typedef struct {
   const int *devices; // the device of each rank in that mesh, or NULL if they are the same
 } ManualScope;
 
+typedef struct SizeInference SizeInference;
+
 typedef struct {
   Builder *b;
   GHashTable *converters; // by the address of an op's name
@@ -50,6 +52,7 @@ typedef struct {
   MlirLocation caller; // where the function that is being inlined was called
   bool lifted;         // a reduction's scalar body is being applied to whole tensors
   ManualScope manual;
+  SizeInference *sizes; // NULL if all sizes are fixed
 } Importer;
 
 // One source op on its way through a converter.
@@ -110,6 +113,8 @@ bool convert_region(Importer *im, Op op, int region, const Value *arguments, int
 
 // survey.c
 
+// In a module without a public function, makes public those that nothing calls.
+void choose_entries(Importer *im);
 // Reports every op that cannot be imported in what the entry functions reach, and calls that cannot
 // be inlined. Afterwards each region has one block, which ends in a return.
 bool survey(Importer *im);
@@ -155,6 +160,23 @@ void import_precision(Op op, Op contraction);
 // Checks that `dims` are below `rank`, distinct and not yet in *mask, and adds them to it.
 bool claim_dims(Op op, const char *name, const Ints *dims, int rank, unsigned *mask);
 bool check_shape(Importer *im, Op op, const char *what, Shape got, Shape wanted);
+
+// control.c
+
+// Whether the loop's body changes value `index`. JAX also carries those that it only reads.
+bool loop_changes(MlirBlock body, Op yield, int index);
+
+// convolution.c
+
+// Reads the dimension numbers as the three terms of an spmd.convolution's equation.
+bool read_convolution_terms(Op op, int rank, Term *terms);
+
+// sizes.c
+
+// The source value as a scalar constant, if the bounds of the sizes decide it. Otherwise NO_VALUE.
+Value build_known_constant(Importer *im, Value source);
+// The source value as a `type` scalar, if it is a product of variable sizes. Otherwise NO_VALUE.
+Value build_known_size(Importer *im, Value source, DType type);
 
 // tuples.c
 

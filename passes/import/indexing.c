@@ -1,6 +1,7 @@
 // Gather, scatter and dynamic slices: ops that move elements by computed indices.
 #include "lib/ops/equation.h"
-#include "passes/import/importer.h"
+#include "lib/ops/lookup.h"
+#include "passes/import/size_inference.h"
 
 #include <string.h>
 
@@ -8,24 +9,32 @@
 // result or the scatter's updates.
 typedef struct {
   Shape operand, outer;
-  int outer_dim[MAX_RANK]; // each operand dimension's outer dimension; -1 if collapsed
-  unsigned batching;       // operand dimensions that pair with a dimension of the indices
-  Value starts[MAX_RANK];  // per operand dimension; NO_VALUE is zero
-  Ints start_dims;         // the outer dimensions that the `starts` tensors span
+  int outer_dim[MAX_RANK];  // each operand dimension's outer dimension; -1 if collapsed
+  unsigned batching;        // operand dimensions that pair with a dimension of the indices
+  Value starts[MAX_RANK];   // per operand dimension; NO_VALUE is zero
+  Ints start_dims;          // the outer dimensions that the `starts` tensors span
+  SizeExpr known[MAX_RANK]; // the starts of a single window, where they follow from sizes
 } Windows;
 
 static char outer_letter(int dim) {
   return (char)('a' + dim);
 }
 
-static Value clamped(Builder *b, Value x, int64_t last) {
-  return with_integer(b, OP_MIN, with_integer(b, OP_MAX, x, 0), last);
+// The nearest start from which a window lies within `size`.
+static Value clamped(Builder *b, Value x, Size size, Size window) {
+  x = with_integer(b, OP_MAX, x, 0);
+  if (!size_symbols(size | window))
+    return with_integer(b, OP_MIN, x, size - window);
+  Value last =
+      build_binary(b, OP_SUB, build_size(b, dtype_of(x), size), build_size(b, dtype_of(x), window));
+  return build_binary(b, OP_MIN, x, last);
 }
 
 Value as_index(Builder *b, Value x, int64_t size) {
   if (dtype_of(x) == SHARDC_U64)
     x = with_integer(b, OP_MIN, x, INT64_MAX);
-  bool wide = dtype_bytes(dtype_of(x)) == 8 || dtype_of(x) == SHARDC_U32 || size > INT32_MAX;
+  bool wide = dtype_bytes(dtype_of(x)) == 8 || dtype_of(x) == SHARDC_U32 ||
+              size_max(b->program, size) > INT32_MAX;
   return build_cast(b, x, wide ? SHARDC_I64 : SHARDC_I32);
 }
 
@@ -39,7 +48,7 @@ static Value windows_fit(Builder *b, const Windows *w) {
   for (int d = 0; d < w->operand.rank; d++) {
     if (!w->starts[d].ptr || w->outer_dim[d] < 0)
       continue;
-    Value inside = clamped(b, w->starts[d], w->operand.dims[d] - window_size(w, d));
+    Value inside = clamped(b, w->starts[d], w->operand.dims[d], window_size(w, d));
     Value fits = build_compare(b, "eq", w->starts[d], inside);
     fit = fit.ptr ? build_binary(b, OP_AND, fit, fits) : fits;
   }
@@ -77,9 +86,10 @@ static IndexedAccess build_lookup(Builder *b, const Windows *w, bool drop) {
     int64_t size = w->operand.dims[d], window = window_size(w, d);
     Value index = w->starts[d].ptr ? w->starts[d] : as_index(b, build_full(b, starts, 0), size);
     if (!drop && window > 1)
-      index = clamped(b, index, size - window);
+      index = clamped(b, index, size, window);
     if (fit.ptr)
-      index = build_where(b, fit, index, build_integer(b, dtype_of(index), -size - 1));
+      index = build_where(b, fit, index,
+                          build_integer(b, dtype_of(index), -size_max(b->program, size) - 1));
     if (w->outer_dim[d] >= 0) {
       term_append(term, outer_letter(w->outer_dim[d]));
       index = build_reshape(b, index, shape_appended(starts, 1));
@@ -92,9 +102,55 @@ static IndexedAccess build_lookup(Builder *b, const Windows *w, bool drop) {
   return lookup;
 }
 
-static Value build_window_gather(Builder *b, const Windows *w, Value x) {
+// With a variable size anywhere, JAX spells a slice as the gather of a single window, and its
+// gradient as the scatter of one. Finds the window's shape, and where spmd.slice would start it.
+static bool is_slice(Importer *im, const Windows *w, Shape *window, Ints *starts) {
+  if (!im->sizes || w->start_dims.count)
+    return false;
+  *window = w->operand;
+  *starts = (Ints){window->rank};
+  for (int d = 0; d < window->rank; d++) {
+    window->dims[d] = window_size(w, d);
+    SizeExpr first = w->starts[d].ptr ? w->known[d] : expr_constant(&im->sizes->algebra, 0);
+    if (!find_slice_start(im, first, window->dims[d], w->operand.dims[d], &starts->at[d]))
+      return false;
+  }
+  return true;
+}
+
+// NO_VALUE unless the scatter is one, with margins of fixed widths.
+static Value build_scatter_as_pad(Importer *im, const Windows *w, Value x, Value updates) {
+  Shape window;
+  Ints low, high = {0}, none = {0};
+  if (!is_slice(im, w, &window, &low) || !is_zeros(x))
+    return NO_VALUE;
+  SizeAlgebra *a = &im->sizes->algebra;
+  for (int d = 0; d < window.rank; d++) {
+    SizeExpr spare = expr_binary(a, EXPR_SUB, expr_of_size(a, w->operand.dims[d]),
+                                 expr_of_size(a, window.dims[d]));
+    if (low.at[d] < 0 || !expr_is_fixed(a, spare, &high.at[d]))
+      return NO_VALUE;
+    high.at[d] -= low.at[d];
+  }
+  updates = build_reshape(im->b, updates, window);
+  return same_dims(&window, &w->operand)
+             ? updates
+             : build_pad(im->b, updates, build_scalar(im->b, window.type, 0), low.at, high.at,
+                         none.at, w->operand);
+}
+
+static Value build_window_gather(Importer *im, const Windows *w, Value x) {
+  Builder *b = im->b;
   if (shape_elements(&w->outer) == 0)
     return build_full(b, shape_retyped(w->outer, dtype_of(x)), 0);
+  x = build_reshape(b, x, w->operand);
+  Shape window;
+  Ints starts;
+  if (is_slice(im, w, &window, &starts)) {
+    for (int d = 0; d < window.rank; d++)
+      x = build_strided_slice(b, x, d, starts.at[d], 1, window.dims[d]);
+    return build_reshape(b, x, w->outer);
+  }
   IndexedAccess lookup = build_lookup(b, w, false);
   return build_gather(b, equation_text(b->program, &lookup.equation), x, lookup.indices,
                       lookup.count, "clamp");
@@ -105,9 +161,16 @@ static bool check_integers(Op op, Value indices) {
   return (!dtype_is_float(type) && type != SHARDC_I1) || op_error(op, "needs integer indices");
 }
 
-static bool check_window_sizes(Op op, const Windows *w) {
+static bool may_be_larger(Importer *im, Size x, Size y) {
+  if (!size_symbols(x | y))
+    return x > y;
+  SizeAlgebra *a = &im->sizes->algebra;
+  return !expr_is_at_least(a, expr_binary(a, EXPR_SUB, expr_of_size(a, y), expr_of_size(a, x)), 0);
+}
+
+static bool check_window_sizes(Importer *im, Op op, const Windows *w) {
   for (int d = 0; d < w->operand.rank && shape_elements(&w->outer) > 0; d++)
-    if (window_size(w, d) > w->operand.dims[d])
+    if (may_be_larger(im, window_size(w, d), w->operand.dims[d]))
       return op_error(op, "has a window that is larger than dimension %d", d);
   return true;
 }
@@ -161,14 +224,19 @@ static bool read_windows(Importer *im, Op op, const FieldNames *names, Value ind
   }
   if (!fit)
     return op_error(op, "has `%s` that do not fit its shapes", numbers);
-  if (batching.count == w->operand.rank)
-    return op_error(op, "needs an operand dimension that is not a batching one");
+  if (batching.count == w->operand.rank) { // The dialect's ops need a dimension to look up.
+    if (w->operand.rank == MAX_RANK)
+      return op_error(op, "needs an operand dimension that is not a batching one");
+    w->outer_dim[w->operand.rank] = -1;
+    w->operand = shape_appended(w->operand, 1);
+  }
   for (int i = 0; i < map.count; i++) {
     Value start = has_vector ? build_strided_slice(im->b, indices, vector_dim, i, 1, 1) : indices;
+    w->known[map.at[i]] = known_element(im, operand(op, result_count(op)), i);
     w->starts[map.at[i]] =
         as_index(im->b, build_reshape(im->b, start, starts), w->operand.dims[map.at[i]]);
   }
-  return check_window_sizes(op, w);
+  return check_window_sizes(im, op, w);
 }
 
 static bool convert_gather(Importer *im, Source *s) {
@@ -176,14 +244,14 @@ static bool convert_gather(Importer *im, Source *s) {
                                    "collapsed_slice_dims",        "operand_batching_dims",
                                    "start_indices_batching_dims", "start_index_map"};
   Windows w = {source_shape(im, s->inputs[0]), s->shape};
-  Ints sizes;
-  if (!read_per_dim(s->op, "slice_sizes", w.operand.rank, 0, false, &sizes) ||
+  Ints sizes = {0}; // A dynamic_gather's are in its result's type.
+  if ((s->count == 2 && !read_per_dim(s->op, "slice_sizes", w.operand.rank, 0, false, &sizes)) ||
       !read_windows(im, s->op, &names, s->inputs[1], &w))
     return false;
-  for (int d = 0; d < w.operand.rank; d++)
+  for (int d = 0; d < sizes.count; d++)
     if (w.outer_dim[d] >= 0 && !(w.batching >> d & 1) && sizes.at[d] != window_size(&w, d))
       return op_error(s->op, "has `slice_sizes` that do not fit its result");
-  s->results[0] = build_window_gather(im->b, &w, s->inputs[0]);
+  s->results[0] = build_window_gather(im, &w, s->inputs[0]);
   return true;
 }
 
@@ -204,6 +272,8 @@ static bool convert_general_scatter(Importer *im, Source *s, const FieldNames *n
     return false;
   if (shape_elements(&w.outer) == 0)
     return true;
+  if (w.operand.rank != rank_of(s->inputs[0]) || size_symbols(shape_elements(&w.outer)))
+    return convert_to_custom(im, s);
   IndexedAccess lookup = build_lookup(im->b, &w, true);
   return scatter_in_rounds(im, s, &lookup);
 }
@@ -229,13 +299,19 @@ static bool convert_scatter(Importer *im, Source *s) {
       updates = build_unary(im->b, OP_NEG, updates);
     }
     s->results[i] = x;
-    if (shape_elements(&w.outer) > 0) {
+    bool may_pad = g_str_equal(kind, "sum") || g_str_equal(kind, "set");
+    Value padded = may_pad ? build_scatter_as_pad(im, &w, x, updates) : NO_VALUE;
+    if (padded.ptr) {
+      s->results[i] = padded;
+    } else if (shape_elements(&w.outer) > 0) {
       IndexedAccess lookup = build_lookup(im->b, &w, true);
-      s->results[i] = build_scatter(im->b, kind, &lookup.equation, x, updates, lookup.indices,
-                                    lookup.count, "drop");
+      s->results[i] =
+          build_scatter(im->b, kind, &lookup.equation, build_reshape(im->b, x, w.operand), updates,
+                        lookup.indices, lookup.count, "drop");
       set_attr(defining_op(s->results[i]), "any_order",
                flag_attr(im->b->program->context, g_str_equal(kind, "set")));
     }
+    s->results[i] = build_reshape(im->b, s->results[i], source_shape(im, x));
   }
   return true;
 }
@@ -251,9 +327,10 @@ static bool read_window(Importer *im, Source *s, int first, Shape outer, Windows
         !check_shape(im, s->op, "a start", source_shape(im, start), (Shape){dtype_of(start)}))
       return false;
     w->outer_dim[d] = d;
+    w->known[d] = known_element(im, operand(s->op, first + d), 0);
     w->starts[d] = as_index(im->b, start, w->operand.dims[d]);
   }
-  return check_window_sizes(s->op, w);
+  return check_window_sizes(im, s->op, w);
 }
 
 static bool convert_dynamic_slice(Importer *im, Source *s) {
@@ -263,13 +340,13 @@ static bool convert_dynamic_slice(Importer *im, Source *s) {
   Value x = s->inputs[0];
   for (int d = 0; d < w.outer.rank && shape_elements(&w.outer) > 0; d++) {
     double start;
-    if (!is_uniform_constant(w.starts[d], &start))
+    if (!is_uniform_constant(w.starts[d], &start) || size_symbols(w.operand.dims[d]))
       continue;
     start = CLAMP(start, 0, (double)(w.operand.dims[d] - w.outer.dims[d]));
     x = build_strided_slice(im->b, x, d, (int64_t)start, 1, w.outer.dims[d]);
     w.operand.dims[d] = w.outer.dims[d];
   }
-  s->results[0] = same_dims(&w.operand, &w.outer) ? x : build_window_gather(im->b, &w, x);
+  s->results[0] = same_dims(&w.operand, &w.outer) ? x : build_window_gather(im, &w, x);
   return true;
 }
 
@@ -285,10 +362,10 @@ static bool convert_dynamic_update(Importer *im, Source *s) {
   // for windows longer than 1, the starts are clamped here.
   bool has_runs = false;
   for (int d = 0; d < w.outer.rank; d++)
-    has_runs |= w.outer.dims[d] > 1 && w.outer.dims[d] < w.operand.dims[d];
+    has_runs |= w.outer.dims[d] > 1 && w.outer.dims[d] != w.operand.dims[d];
   for (int d = 0; d < w.outer.rank; d++)
     if (has_runs && w.outer.dims[d] == 1)
-      w.starts[d] = clamped(im->b, w.starts[d], w.operand.dims[d] - 1);
+      w.starts[d] = clamped(im->b, w.starts[d], w.operand.dims[d], 1);
   IndexedAccess lookup = build_lookup(im->b, &w, false);
   s->results[0] = build_scatter(im->b, "set", &lookup.equation, s->inputs[0], s->inputs[1],
                                 lookup.indices, lookup.count, has_runs ? "drop" : "clamp");
@@ -297,6 +374,7 @@ static bool convert_dynamic_update(Importer *im, Source *s) {
 
 const Converter indexing_converters[] = {
     {"stablehlo.gather", convert_gather, 2, 1},
+    {"stablehlo.dynamic_gather", convert_gather, 3, 1},
     {"stablehlo.scatter", convert_scatter, ANY, ANY, 1, PROMOTES},
     {"stablehlo.dynamic_slice", convert_dynamic_slice, ANY, 1},
     {"stablehlo.dynamic_update_slice", convert_dynamic_update, ANY, 1},

@@ -1,6 +1,6 @@
 // Reductions and windows. A body that is no known combiner is applied to slices of the inputs.
 #include "lib/ops/pooling.h"
-#include "passes/import/importer.h"
+#include "passes/import/size_inference.h"
 
 #include <math.h>
 #include <string.h>
@@ -189,6 +189,9 @@ static bool convert_reduce(Importer *im, Source *s) {
   }
   if (build_argmax(im, s, &dims))
     return true;
+  for (int d = 0; d < shape.rank; d++)
+    if (mask >> d & 1 && size_symbols(shape.dims[d]))
+      return op_error(s->op, "can only add, multiply or take an extreme along a variable size");
   memcpy(s->results, s->inputs, count * sizeof(Value));
   for (int d = shape.rank - 1; d >= 0; d--)
     if (mask >> d & 1 && !reduce_by_halves(im, s, s->results, d))
@@ -280,6 +283,12 @@ static bool convert_reduce_window(Importer *im, Source *s) {
       return false;
   }
   Pooling p = windows_within(source_shape(im, s->results[0]), &w);
+  for (int d = 0; d < MIN(rank, s->shape.rank); d++)
+    if (size_symbols(p.image.dims[d])) {
+      p.pooled.dims[d] = s->shape.dims[d];
+      if (!all_bodies_pool(s) && (w.size.at[d] > 1 || w.stride.at[d] > 1))
+        return op_error(s->op, "can only add or take an extreme along a variable size");
+    }
   if (all_bodies_pool(s) && shape_elements(&p.pooled)) {
     for (int i = 0; i < count; i++) {
       const Reducer *reducer = reducer_named(body_combiner(s->op, i));
@@ -310,6 +319,9 @@ static bool convert_select_and_scatter(Importer *im, Source *s) {
   for (int d = 0; d < image.rank; d++)
     padded.dims[d] = CLAMP(image.dims[d] + w.low.at[d] + w.high.at[d], 0, MAX_ELEMENTS);
   Pooling p = windows_within(padded, &w);
+  for (int d = 0; d < MIN(image.rank, rank_of(s->inputs[1])); d++)
+    if (size_symbols(image.dims[d]))
+      p.pooled.dims[d] = source_shape(im, s->inputs[1]).dims[d];
   p.image = image;
   for (int d = 0; d < image.rank; d++) {
     if (w.low.at[d] < 0 || w.high.at[d] < 0)
@@ -323,6 +335,44 @@ static bool convert_select_and_scatter(Importer *im, Source *s) {
   s->results[0] =
       with_initial(b, reducer_named("sum"), build_unpool(b, s->inputs[1], offsets, &p), initial);
   return true;
+}
+
+// Whether entry `index` of a list of the op's is `value`.
+static bool has_entry(Importer *im, Op op, int list, int index, SizeExpr value) {
+  return exprs_are_equal(&im->sizes->algebra, known_element(im, operand(op, list), index), value);
+}
+
+// JAX's cumsum along a variable size: a window whose attributes are operands, and whose body is a
+// function.
+static bool convert_variable_window(Importer *im, Source *s) {
+  enum { SIZES = 2, STRIDES, INPUT_DILATIONS, DILATIONS, PADDING };
+  g_autoptr(GPtrArray) bodies = g_ptr_array_new();
+  add_callees(im, s->op, bodies);
+  const Reducer *reducer =
+      im->sizes && bodies->len == 1 && op_block((Op){bodies->pdata[0]}, 0).ptr
+          ? reducer_named(collective_body_combiner((Op){bodies->pdata[0]}, s->shape.type))
+          : NULL;
+  bool is_scan = reducer && is_identity(reducer->op, s->inputs[1]);
+  Value x = s->inputs[0];
+  for (int d = 0; is_scan && d < s->shape.rank; d++) {
+    SizeAlgebra *a = &im->sizes->algebra;
+    SizeExpr zero = expr_constant(a, 0), one = expr_constant(a, 1);
+    bool is_across = has_entry(im, s->op, SIZES, d, one);
+    SizeExpr size = is_across ? one : expr_of_size(a, s->shape.dims[d]);
+    bool is_reverse = has_entry(im, s->op, PADDING, 2 * d, zero);
+    is_scan = has_entry(im, s->op, SIZES, d, size) &&
+              has_entry(im, s->op, PADDING, 2 * d + is_reverse, expr_with(a, EXPR_SUB, size, 1)) &&
+              has_entry(im, s->op, PADDING, 2 * d + !is_reverse, zero);
+    for (int list = STRIDES; list <= DILATIONS; list++)
+      is_scan &= has_entry(im, s->op, list, d, one);
+    if (!is_across)
+      x = build(im->b, OP_SCAN, VALUES(x), s->shape,
+                ATTRS(text_attr(im->b, "kind", reducer->kind), number_attr(im->b, "dim", d),
+                      {"reverse", flag_attr(im->b->program->context, is_reverse)}));
+  }
+  s->results[0] = x;
+  return is_scan || op_error(s->op, "has a window or a padding that varies with a size, which only "
+                                    "a running sum, product or extreme may have");
 }
 
 // JAX's cumsum for a GPU. The body returns its result twice: as the element, and as the carry.
@@ -354,6 +404,7 @@ const Converter reduction_converters[] = {
     {"stablehlo.reduce", convert_reduce, ANY, ANY, 1, PROMOTES},
     {"stablehlo.reduce_window", convert_reduce_window, ANY, ANY, 1, PROMOTES},
     {"stablehlo.select_and_scatter", convert_select_and_scatter, 3, 1, 2},
+    {"stablehlo.custom_call @stablehlo.dynamic_reduce_window", convert_variable_window, 7, 1},
     {"chlo.scan", convert_chlo_scan, ANY, ANY, 1},
     {NULL},
 };

@@ -108,7 +108,7 @@ static bool convert_sort(Importer *im, Source *s) {
   Value order;
   if (key_count > 0)
     order = order_by_keys(b, s->results, keys, key_count, s->shape.dims[dim]);
-  else if (runs_on_xla(im) || !body_lifts(im, s->op))
+  else if (runs_on_xla(im) || !body_lifts(im, s->op) || size_symbols(s->shape.dims[dim]))
     return convert_to_custom(im, s);
   else if (!order_by_network(im, s, &order))
     return false;

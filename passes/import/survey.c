@@ -1,7 +1,7 @@
 // Looks over the source before anything is built, so that one run names every unsupported op and
 // calls that would never finish inlining are refused at once.
 #include "lib/transforms/inline.h"
-#include "passes/import/importer.h"
+#include "passes/import/size_inference.h"
 
 #include <string.h>
 
@@ -19,6 +19,9 @@ typedef struct {
 } Survey;
 
 Op callee_of(Importer *im, Op call) {
+  Op copy = {im->sizes ? g_hash_table_lookup(im->sizes->callees, call.ptr) : NULL};
+  if (copy.ptr)
+    return copy;
   MlirAttribute name = attr(call, op_kind(call) == OP_CALL ? "callee" : "decomposition");
   if (!name.ptr || !mlirAttributeIsAFlatSymbolRef(name))
     return NO_OP;
@@ -105,6 +108,21 @@ static bool survey_regions(Survey *s, Op op, int depth, InlinedSize *size) {
       return op_error(op, "needs a body that ends in %s", terminator);
   }
   return true;
+}
+
+void choose_entries(Importer *im) {
+  Program *program = im->b->program;
+  FOR_EACH_ENTRY(function, program) {
+    return;
+  }
+  g_autoptr(GPtrArray) callees = g_ptr_array_new();
+  FOR_EACH_NESTED_OP(op, module_op(program)) {
+    add_callees(im, op, callees);
+  }
+  FOR_EACH_FUNCTION(function, program) {
+    if (op_block(function, 0).ptr && !g_ptr_array_find(callees, function.ptr, NULL))
+      set_attr(function, "sym_visibility", string_attr(program->context, "public"));
+  }
 }
 
 bool survey(Importer *im) {

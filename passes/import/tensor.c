@@ -1,8 +1,6 @@
 // Constants, contractions, and ops that move elements by a fixed pattern.
 #include "lib/ops/equation.h"
-#include "passes/import/importer.h"
-
-#include <inttypes.h>
+#include "passes/import/size_inference.h"
 
 // Each constant is built once, at the top of the function. A splat becomes a scalar.
 static bool convert_constant(Importer *im, Source *s) {
@@ -42,8 +40,9 @@ static bool convert_broadcast(Importer *im, Source *s) {
     return false;
   for (int d = 0; d < from.rank; d++)
     if (from.dims[d] != 1 && from.dims[d] != s->shape.dims[dims.at[d]])
-      return op_error(s->op, "cannot broadcast dimension %d from %" PRId64 " to %" PRId64, d,
-                      from.dims[d], s->shape.dims[dims.at[d]]);
+      return op_error(s->op, "cannot broadcast dimension %d from %s to %s", d,
+                      size_text(im->b->program, from.dims[d]),
+                      size_text(im->b->program, s->shape.dims[dims.at[d]]));
   Value x = s->results[0] = s->inputs[0];
   if (im->lifted || rank_of(x) == 0)
     return true;
@@ -153,11 +152,14 @@ static bool convert_concatenate(Importer *im, Source *s) {
     wanted.dims[dim] = dim < piece.rank ? piece.dims[dim] : 0;
     if (!check_shape(im, s->op, "an operand", piece, wanted))
       return false;
-    left -= wanted.dims[dim];
+    left -= size_symbols(s->shape.dims[dim]) ? 0 : wanted.dims[dim];
   }
-  if (s->count == 0 || left != 0)
+  if (s->count == 0 || (left != 0 && !size_symbols(s->shape.dims[dim])))
     return op_error(s->op, "has operands that do not add up to its result");
-  s->results[0] = build_concatenate(im->b, s->inputs, s->count, dim);
+  s->results[0] = size_symbols(s->shape.dims[dim])
+                      ? build(im->b, OP_CONCATENATE, s->inputs, s->count, s->shape,
+                              ATTRS(number_attr(im->b, "dim", dim)))
+                      : build_concatenate(im->b, s->inputs, s->count, dim);
   return true;
 }
 
@@ -170,6 +172,16 @@ Value build_padded(Importer *im, Op op, Value x, Value fill, const Ints *low, co
     return NO_VALUE;
   double elements = 1;
   for (int d = 0; d < shape.rank; d++) {
+    pads |= low->at[d] || high->at[d] || interior->at[d];
+    if (size_symbols(shape.dims[d])) {
+      SizeAlgebra *a = &im->sizes->algebra;
+      SizeExpr padded =
+          padded_size(a, expr_of_size(a, shape.dims[d]), expr_constant(a, low->at[d] + high->at[d]),
+                      expr_constant(a, interior->at[d]));
+      if (!expr_to_size(a, padded, op_location(op), &shape.dims[d]))
+        return NO_VALUE;
+      continue;
+    }
     double size = (double)(shape.dims[d] + low->at[d] + high->at[d]) +
                   (double)MAX(0, shape.dims[d] - 1) * (double)interior->at[d];
     elements *= MAX(size, 1);
@@ -178,7 +190,6 @@ Value build_padded(Importer *im, Op op, Value x, Value fill, const Ints *low, co
       return NO_VALUE;
     }
     shape.dims[d] = (Size)size;
-    pads |= low->at[d] || high->at[d] || interior->at[d];
   }
   if (!pads)
     return x;

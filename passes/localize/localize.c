@@ -60,6 +60,7 @@ static bool has_one_holder(Program *program, Value value) {
   while (op_kind(op) == OP_REDUCE_SCATTER || op_has(op, TRAIT_REARRANGES))
     op = defining_op(value = operand(op, value_number(value)));
   return op_has(op, TRAIT_SELECTS) && dtype_is_float(dtype_of(value)) &&
+         dtype_info(dtype_of(value))->specials != SPECIALS_FNUZ && // which has no -0
          !value_layout(program, operand(op, 0))->pending.count;
 }
 

@@ -42,7 +42,7 @@ check(jax.grad(lambda x: jnp.abs(jnp.fft.rfft(x)).sum()), columns, sends=True)
 check(lambda z: lax.fori_loop(0, 3, lambda _, y: jnp.fft.fft(y) / 4 + z, z), waves, sends=False)
 check(lambda z: ((z.T @ z.conj()).sum(0), z.mean(), z[1:, ::2], z), waves)
 check(lambda z: jnp.fft.fftshift(z, 1)[:, ::2], waves, sends=False)
-check(lambda x: (x.astype(jnp.float8_e4m3fn), x.astype(jnp.int4).astype(int)), rows, sends=False)
+check(lambda x: (x.astype(jnp.float8_e3m4), x.astype(jnp.int4).astype(int)), rows, sends=False)
 
 
 # LAPACK's calls have Shardy's rules. Five matrices cannot be split evenly.

@@ -29,8 +29,8 @@ func.func @main(%x: !x, %w: tensor<2x3xf32>) -> (tensor<8x3xf32>, !x, tensor<8x3
 // The bits of 8-bit floats cannot be added up.
 // CHECK: spmd.custom "total"(%arg0) rule "ab->b" {{.*}} -> tensor<4xui8>
 func.func @narrow(%x: !x) -> tensor<4xf32> {
-  %0 = "stablehlo.custom_call"(%x) <{call_target_name = "total"}> : (!x) -> tensor<4xf8E5M2>
-  %1 = "stablehlo.convert"(%0) : (tensor<4xf8E5M2>) -> tensor<4xf32>
+  %0 = "stablehlo.custom_call"(%x) <{call_target_name = "total"}> : (!x) -> tensor<4xf8E8M0FNU>
+  %1 = "stablehlo.convert"(%0) : (tensor<4xf8E8M0FNU>) -> tensor<4xf32>
   return %1 : tensor<4xf32>
 }
 

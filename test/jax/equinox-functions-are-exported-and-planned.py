@@ -1,5 +1,5 @@
 # REQUIRES: jax
-# RUN: rm -rf %t && %python %s %t
+# RUN: rm -rf %t && %python %s %t | FileCheck %s
 
 import sys
 
@@ -52,7 +52,8 @@ with shardc.load(shardc.compile(exported)) as library:
         model, state, loss = step(model, state, x, 0.1)
         np.testing.assert_allclose([library(x)["result2"], our_loss], [loss, loss], rtol=1e-4)
 assert eqx.tree_equal(tuple(ours), (model, state), rtol=1e-4, atol=1e-5)
-assert "model.mlp.layers.0.weight" in str(planned.explain(model, state, x, 0.1))
+print(planned.explain(model, state, x, 0.1))
+# CHECK: x=2
 
 # A static leaf is part of the key under which a function is compiled.
 assert not eqx.tree_equal(planned(model, state, x, 0.2)[0], planned(model, state, x, 0.1)[0])

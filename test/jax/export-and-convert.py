@@ -67,7 +67,7 @@ assert not (folder / "refused").exists()
 
 # An argument has no source line, so the compiler gives its name.
 narrow = shardc.export(
-    jax.jit(lambda w: w.astype(np.float32)), (x.astype(jnp.float8_e5m2),), folder
+    jax.jit(lambda w: w.astype(np.float32)), (x.astype(jnp.float8_e8m0fnu),), folder
 )
 print(subprocess.run(["shardc", "check", narrow], capture_output=True, text=True).stderr)
 # CHECK: w: error: unsupported element type

@@ -55,7 +55,7 @@ dense = nn.Dense(5, dot_general_cls=nn.Fp8DirectDotGeneralOp)
 variables = dense.init(jax.random.key(0), normal(4, 7))
 x, y = normal(6, 7, dtype=E4M3), normal(6, 7, dtype=E4M3)
 cases = {
-    "arithmetic": (widened(lambda x, y: (x * y, x + y, -x, jnp.maximum(x, y), x < y)), x, y),
+    "arithmetic": (lambda x, y: (x * y, x + y, -x, jnp.maximum(x, y), x < y), x, y),
     "extremes": (widened(lambda x: ((-abs(x)).max(0), x.argmax(1), jnp.sort(x, 1))), x),
     "moves": (widened(lambda x, i: (x[i], jnp.pad(x, 1), x.at[2].set(x[0]))), x, integers(0, 6, 9)),
     "matmul": (dot, normal(5, 300, dtype=E4M3), normal(300, 4, dtype=E4M3)),

@@ -1,7 +1,6 @@
 # REQUIRES: jax
 # RUN: rm -rf %t && %python %s %t
 
-import json
 import sys
 
 import jax
@@ -50,7 +49,7 @@ def draw(key):
 key = jax.random.key(3, impl="rbg")
 options = {"mesh": {"x": 3}, "shardings": {"mask": ("x", None)}}
 model = shardc.export(jax.jit(draw), (key,), sys.argv[1], **options)
-assert not json.loads(run("shardc", "explain", model, "--json"))["functions"][0]["collectives"]
+assert not shardc.explain(model)["collectives"]
 assert "512x512xui" not in run("shardc-opt", model, "--spmd-partition")
 with shardc.load(shardc.compile(model)) as library:
     got, want = library(key), draw(key)

@@ -63,6 +63,7 @@ class Generator:
         self.estimator = Estimator(self.program.sizes, strict=True)
         self.ops = self.program.ops  # of the block under construction
         self.pool = []  # the values that later ops may use
+        self.subject = None  # if there is one, it is always picked
         self.depth = 0
         # In a manual region, `mesh` has only the other axes. Collectives may cross the talking ones.
         self.manual_axes, self.talking_axes = [], []
@@ -161,6 +162,9 @@ class Generator:
 
     def pick(self, types=TYPES, min_rank=0):
         """An earlier value, most often a recent one."""
+        if self.subject:
+            self.require(len(self.subject.shape) >= min_rank)
+            return self.subject
         fitting = [v for v in self.pool if v.type in types and len(v.shape) >= min_rank]
         if fitting and self.chance(0.92):
             return fitting[-1] if self.chance(0.6) else self.choice(fitting)

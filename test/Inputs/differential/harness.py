@@ -12,12 +12,14 @@ from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
-from safetensors.numpy import load_file, save_file
+from safetensors import deserialize
+from safetensors.numpy import save_file
 
 from .interpret import SLACK, interpret
 from .program import (
-    FLOATS,
     LARGEST,
+    NUMPY_TYPES,
+    REALS,
     Program,
     concrete,
     is_fixed,
@@ -138,12 +140,12 @@ def calls_of(program):
 
 
 def is_close(actual, expected, type, ulps):
-    if type not in FLOATS:
+    if type not in REALS:
         return actual == expected.data
     actual, exact = widened(actual, type), expected.data
     tolerance = SLACK * expected.error
     if ulps is not None:
-        info = ml_dtypes.finfo(FLOATS[type])
+        info = ml_dtypes.finfo(REALS[type])
         tolerance = ulps * (float(info.eps) * np.abs(exact) + float(info.smallest_subnormal))
     with np.errstate(invalid="ignore"):
         near = np.isfinite(exact) & (np.abs(actual - exact) <= tolerance)
@@ -177,7 +179,12 @@ class Run:
         command = ["call-functions", library, model.with_name("inputs.safetensors"), outputs]
         lines = run_tool(f"running on {where}", *command, input=script).stdout.splitlines()
         self.reports = dict(line.split(" ", 1) for line in lines)
-        self.outputs = load_file(outputs)
+        self.outputs = dict(deserialize(outputs.read_bytes()))
+
+    def output(self, name, type):
+        """None if there is none. safetensors gives no NumPy arrays of 8-bit floats."""
+        entry = self.outputs.get(name)
+        return entry and np.frombuffer(entry["data"], NUMPY_TYPES[type]).reshape(entry["shape"])
 
     def faults(self, call):
         report = self.reports[call.label]
@@ -189,8 +196,8 @@ class Run:
             yield f"the call fails on {self.where}", report
             return
         for i, result in enumerate(call.program.results):
-            actual = self.outputs[f"{call.label}/result{i}"]
-            again = self.outputs.get(f"{call.label}:again/result{i}")
+            actual = self.output(f"{call.label}/result{i}", result.value.type)
+            again = self.output(f"{call.label}:again/result{i}", result.value.type)
             if text := difference(actual, call.expected[i], result.value.type, call.program.ulps):
                 yield f"wrong values on {self.where}", f"{call.label} result {i} {text}"
             elif again is None or again.tobytes() != actual.tobytes():
@@ -213,17 +220,17 @@ def has_fixed_sizes(program):
 
 def is_subnormal(data, type):
     """In the type in which a float computes."""
-    return (data != 0) & (np.abs(data) < ml_dtypes.finfo(FLOATS[wide(type)]).tiny)
+    return (data != 0) & (np.abs(data) < ml_dtypes.finfo(REALS[wide(type)]).tiny)
 
 
 def reads_subnormals(program):
-    floats = (a for a in program.arguments if a.type in FLOATS)
+    floats = (a for a in program.arguments if a.type in REALS)
     return any(is_subnormal(widened(a.data, a.type), a.type).any() for a in floats)
 
 
 def unflushed(actual, expected, type):
     """An engine may give zero for a subnormal number, as XLA does on CPUs."""
-    if type not in FLOATS:
+    if type not in REALS:
         return actual
     flushed = (actual == 0) & is_subnormal(expected.data, type)
     return np.where(flushed, stored(expected.data, type), actual)

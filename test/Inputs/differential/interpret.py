@@ -7,15 +7,18 @@ result's error. Gradients come from finite differences.
 
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from . import ranks, reference
-from .program import FLOATS, Argument, RankNumber, concrete, wide, widened
+from .program import FP8, REALS, Argument, RankNumber, concrete, wide, widened
 from .reference import Undefined, is_float
 
 # The relative error of one op. f32 allows for approximated functions and for long sums.
 ROUNDING = {"f32": 2**-21, "bf16": 2**-8, "f16": 2**-11, "f64": 2**-48}
 UNDERFLOW = {"f32": 1e-30, "bf16": 1e-30, "f16": 2**-24, "f64": 1e-290}
+ROUNDING |= {type: float(ml_dtypes.finfo(dtype).eps) / 2 for type, dtype in FP8.items()}
+UNDERFLOW |= {type: float(ml_dtypes.finfo(dtype).smallest_subnormal) for type, dtype in FP8.items()}
 SLACK = 3  # a value may be off by this many estimated errors
 STEP = 1e-4  # of finite differences
 # Unequal, so that the two slopes also differ by their error where a function is odd.
@@ -207,10 +210,10 @@ class Estimator(Interpreter):
         uncertainty = sum(operand.error for operand in operands)
         if uncertainty and not margin(op, arrays) > SLACK * uncertainty:
             raise Undefined
-        rounds = kind_of(op) not in NEVER_ROUND and op.results[0].type in FLOATS
+        rounds = kind_of(op) not in NEVER_ROUND and op.results[0].type in REALS
         errors = np.zeros(len(results))
         for i, (value, (data, error)) in enumerate(zip(op.operands, operands, strict=True)):
-            if value.type in FLOATS and (error or rounds):
+            if value.type in REALS and (error or rounds):
                 # Rounding the operands stands in for rounding partial results, which may cancel.
                 size = np.abs(np.where(np.isfinite(data), data, 0))
                 nudge = error + rounds * ROUNDING[value.type] * size
@@ -243,7 +246,7 @@ class Estimator(Interpreter):
         changed, needed, path = {source}, {loss}, []
         for op in self.history:
             if not changed.isdisjoint(op.uses()):
-                changed.update(value for value in op.results if value.type in FLOATS)
+                changed.update(value for value in op.results if value.type in REALS)
                 path.append(op)
         for op in reversed(list(path)):
             if needed.isdisjoint(changed.intersection(op.results)):
@@ -255,7 +258,7 @@ class Estimator(Interpreter):
     def gradient(self, loss, source):
         path = self.path(source, loss)
         ops = [inner for op in path for inner in op.walk()]
-        seen = self.read(v for op in path for v in op.operands + op.results if v.type in FLOATS)
+        seen = self.read(v for op in path for v in op.operands + op.results if v.type in REALS)
         relative = max((e.error / max(magnitude(e.data), 0.1) for e in seen), default=0)
         # Coarse rounding may land on the other side of a kink that a step does not reach.
         has_kink = any(kind_of(op) in KINKED for op in ops)

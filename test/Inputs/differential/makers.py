@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .program import FLOATS, INTEGERS, TYPES, Value, factors, is_fixed, product, wide
+from .program import FLOATS, FP8, INTEGERS, TYPES, Value, factors, is_fixed, product, wide
 from .reference import COMBINERS, PREDICATES
 
 MAKERS = {}  # and how often each is drawn
@@ -204,7 +204,7 @@ def einsum(g):
     kept = [c for c in sizes if g.chance(0.9 if "".join(terms).count(c) == 1 else 0.3)]
     output = "".join(g.shuffled(kept) if g.chance(0.5) else kept)
     operands, terms = zip(*g.shuffled(list(zip(operands, terms, strict=True))), strict=True)
-    type = wide(type) if type in FLOATS and g.chance(0.3) else type
+    type = wide(type) if type in FLOATS | FP8 and g.chance(0.3) else type
     g.op("einsum", operands, type, shape_of(output, sizes), equation=f"{','.join(terms)}->{output}")
 
 
@@ -609,6 +609,27 @@ def case(g):
         branches.append(branch)
     index = g.fresh("i32", (), g.rng.randint(-1, len(branches)))
     g.emit("case", [index], *(Value(x.type, x.shape) for x in models), regions=branches)
+
+
+@maker(2)
+def fp8(g):
+    """A few ops on an 8-bit float, whose values stay clear of its largest."""
+    type, first = g.choice(list(FP8)), len(g.ops)
+    x = g.op("cast", [g.pick(FLOATS)], type) if g.chance(0.5) else g.new_value(type, g.shape())
+    try:
+        for _ in range(g.choice([1, 1, 2, 3])):
+            g.subject = x
+            g.choice(
+                [transpose, reverse, gather, scatter, reduce, argmax, where, binary, einsum, einsum]
+            )(g)
+            x = next((y for y in g.ops[-1].results if y.type == type), x)
+    finally:
+        g.subject = None
+    made = [y for op in g.ops[first:] for y in op.results if y.type == type]
+    g.require(all((np.abs(g.estimator.values[y].data) < 100).all() for y in made))
+    if g.chance(0.6):
+        g.op("cast", [x], g.choice(["f32", "bf16"]))
+    g.pool[:] = [value for value in g.pool if value.type not in FP8]
 
 
 def gradient(g):

@@ -10,6 +10,12 @@ FLOATS = {"f32": np.float32, "bf16": ml_dtypes.bfloat16, "f16": np.float16, "f64
 INTEGERS = {f"i{bits}": np.dtype(f"int{bits}").type for bits in (8, 16, 32, 64)}
 INTEGERS |= {f"ui{bits}": np.dtype(f"uint{bits}").type for bits in (8, 16, 32, 64)}
 TYPES = FLOATS | INTEGERS | {"i1": np.bool_}
+# Only one maker draws these, since a long chain of ops would round all meaning away.
+FP8 = {
+    f"f8{name}": getattr(ml_dtypes, f"float8_{name.lower()}")
+    for name in ("E4M3FN", "E5M2", "E4M3FNUZ", "E5M2FNUZ")
+}
+REALS, NUMPY_TYPES = FLOATS | FP8, TYPES | FP8
 
 # A dimension is an int, or a product of variable sizes and at most one constant, as text: "n*2".
 DECLARATIONS = """\
@@ -52,13 +58,13 @@ def wide(type):
 def stored(data, type):
     """`data` rounded to an element type."""
     with np.errstate(all="ignore"):
-        return np.array(data).astype(TYPES[type])
+        return np.array(data).astype(NUMPY_TYPES[type])
 
 
 def widened(data, type):
     """Stored data as the reference takes it."""
     with np.errstate(all="ignore"):
-        return data.astype(np.float64) if type in FLOATS else data
+        return data.astype(np.float64) if type in REALS else data
 
 
 @dataclass(eq=False)

@@ -10,7 +10,7 @@ from shardc.pytorch.engine.reader import Reader
 from threaded_world import meshes
 
 from .harness import ToolFailed
-from .program import TYPES
+from .program import NUMPY_TYPES
 from .shares import Port
 
 PASS = "--spmd-export-fx"
@@ -28,7 +28,7 @@ def to_torch(array, dtype):
 def to_numpy(tensor, type):
     assert tensor.dtype == DTYPES[type] and tensor.is_contiguous(), (tensor.dtype, tensor.stride())
     data = tensor.flatten().clone().view(torch.uint8).numpy().tobytes() if tensor.numel() else b""
-    return np.frombuffer(data, TYPES[type]).reshape(tensor.shape)
+    return np.frombuffer(data, NUMPY_TYPES[type]).reshape(tensor.shape)
 
 
 def run_function(function, mesh, program):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .program import FLOATS, TYPES, stored, widened
+from .program import REALS, TYPES, stored, widened
 
 OPS = {}
 
@@ -190,7 +190,7 @@ def nextafter(call, x, toward):
 
 @op
 def cast(call, x):
-    if call.type in FLOATS:
+    if call.type in REALS:
         return x.astype(np.float64)
     dtype = TYPES[call.type]
     if call.type == "i1" or not is_float(x):

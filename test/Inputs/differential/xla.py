@@ -11,7 +11,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
 
 from .harness import ToolFailed
-from .program import TYPES
+from .program import NUMPY_TYPES
 from .shares import Port
 
 PASS = "--spmd-export-stablehlo"
@@ -72,7 +72,9 @@ def run(text, mesh, programs):
     try:
         arguments, results, shapes = read_ports(text, mesh)
         data = [argument.data for program in programs for argument in program.arguments]
-        types = [TYPES[result.value.type] for program in programs for result in program.results]
+        types = [
+            NUMPY_TYPES[result.value.type] for program in programs for result in program.results
+        ]
         outputs = run_shares(
             text,
             math.prod(mesh.values()),

@@ -1,7 +1,7 @@
 """Keeps an op that has no translation, as an `spmd.custom` whose `pytorch` describes the call.
 
 That description is JSON, and `engine.custom` makes the call from it. A tensor of a type that shardc
-lacks travels in a carrier: a complex one as pairs of reals, and an 8-bit float as its bits.
+lacks travels in a carrier: a complex one as pairs of reals, and an E8M0 scale as its bits.
 """
 
 import json
@@ -21,7 +21,7 @@ from ..spmd.types import Type
 from . import autograd, graph
 from .formulas import operands
 from .ops.custom_rules import known_rule
-from .sizes import Sizes, Unsupported, dtype_name, expression
+from .sizes import DTYPES, Sizes, Unsupported, dtype_name, expression
 
 aten = torch.ops.aten
 
@@ -35,7 +35,9 @@ NAMED_CONSTANTS = (torch.dtype, torch.layout, torch.memory_format)
 def is_carried(x: Any) -> bool:
     if not isinstance(x, torch.Tensor):
         return False
-    return x.is_complex() or (x.is_floating_point() and x.dtype.itemsize == 1)
+    return x.is_complex() or (
+        x.is_floating_point() and x.dtype.itemsize == 1 and x.dtype not in DTYPES
+    )
 
 
 def _type(sizes: Sizes, x: torch.Tensor) -> Type:

@@ -123,11 +123,10 @@ def _as_ndarray(value: Any, name: str, wanted: int) -> np.ndarray:
 
 
 def _converted(value: Any, name: str, wanted: int) -> np.ndarray:
-    refusal = f"{name} cannot be read as a tensor of {TYPE_NAMES[wanted]}"
+    type_name = TYPE_NAMES[wanted]
+    refusal = f"{name} cannot be read as a tensor of {type_name}"
     if DTYPES[wanted].names:
-        raise Error(
-            f"{refusal}: pass a torch tensor, or an array of ml_dtypes.{TYPE_NAMES[wanted]}"
-        )
+        raise Error(f"{refusal}: pass a torch tensor, or an array of ml_dtypes.{type_name}")
     try:
         given = np.asarray(value)
         converted = given.astype(DTYPES[wanted]) if given.dtype.kind in "biuf" else None

@@ -20,8 +20,9 @@ from ..errors import Error
 from ..export_folder import BLANK_ID, ID_ATTRIBUTE, write_export
 from ..spmd.printer import dimensions_text, quoted
 from ..spmd.sharding import Patterns, Spec, checked_mesh
-from .ragged import RAGGED_DOT_RULE
 from .filtered import as_jax_jit, is_filter_jit
+from .ragged import RAGGED_DOT_RULE
+from .symbolic import declare_sizes
 from .text import attach_rules, dotted, generic_form, result_name
 
 # The states that optax initialises to zeros throughout.
@@ -65,9 +66,10 @@ def export_function(
         frozen = [*own, *([frozen] if isinstance(frozen, str) else frozen)]
     mesh = checked_mesh(mesh or {})
     with progress.step("Tracing main"):
-        module = _lower(function, args, kwargs or {}, mesh)
+        module, avals = _lower(function, args, kwargs or {}, mesh)
     with module.context, ir.Location.unknown():
         main = ir.SymbolTable(module.operation)["main"]
+        declare_sizes(module, main, avals)
         arguments, results = _tensors(main)
         _shard(module, arguments + results, mesh, shardings or {})
         stored = _freeze(arguments, frozen)
@@ -94,18 +96,22 @@ def export_function(
 
 
 def _lower(function: Any, args: Sequence[Any], kwargs: Any, mesh: Mapping[str, int]) -> Any:
+    """The module, and the types of the function's arguments."""
     # Constraints may then name the mesh's axes, although this process has no such devices.
     auto = (jax.sharding.AxisType.Auto,) * len(mesh)
     abstract = jax.sharding.AbstractMesh(tuple(mesh.values()), tuple(mesh), auto)
     with jax.sharding.use_abstract_mesh(abstract) if mesh else nullcontext():
-        lowered = function.trace(*args, **kwargs).lower(
+        traced = function.trace(*args, **kwargs)
+        lowered = traced.lower(
             lowering_platforms=("cpu",),
-            _private_parameters=LoweringParameters(override_lowering_rules=(RAGGED_DOT_RULE,)),
+            _private_parameters=LoweringParameters(
+                override_lowering_rules=(RAGGED_DOT_RULE,), hoist_constants_as_args=False
+            ),
         )
     # JAX keeps its module for later calls, so change a copy.
     module = lowered.compiler_ir()
     with module.context:
-        return module.operation.clone(ip=False)
+        return module.operation.clone(ip=False), traced.jaxpr.in_avals
 
 
 def _tensors(main: Any) -> tuple[list[IoTensor], list[IoTensor]]:
@@ -217,9 +223,8 @@ def _mark_state(state: Sequence[IoTensor], values: Mapping[str, Any], zeros: Seq
             if is_needed and tensor.name in named:
                 raise Error(f"zeros: {tensor.name} is given with other values")
         else:  # A random key has one of these types.
-            is_needed = (
-                tensor.type.shape[-1:] in ([2], [4]) and str(tensor.type.element_type) == "ui32"
-            )
+            is_words = str(tensor.type.element_type) == "ui32"
+            is_needed = is_words and tensor.type.shape[-1:] in ([2], [4])
         if is_needed or tensor.name in named:
             kind = "zeros" if tensor.name in named else "loaded"
             tensor.attributes["spmd.state"] = ir.StringAttr.get(kind)

@@ -41,7 +41,8 @@ class PartitionedCalls:
 
     def lowering_parameters(self) -> Any:
         return mlir.LoweringParameters(
-            override_lowering_rules=((custom_partitioning_p, self._lower), RAGGED_DOT_RULE)
+            override_lowering_rules=((custom_partitioning_p, self._lower), RAGGED_DOT_RULE),
+            hoist_constants_as_args=False,
         )
 
     def jit_options(self, avals: Sequence[Any], devices: Any) -> dict[str, Any]:

@@ -33,6 +33,7 @@ ELEMENTWISE = {"complex", "polar", "_conj", "_to_copy", "alias", "detach"}
 BETTER_KERNELS = re.compile(
     r"aten::(a?(sin|cos)h|a(sin|cos|tan|tanh)|erf(c|inv)|(l|di|poly)gamma|i0|hypot|nextafter|frexp"
     r"|special_(i[01]e?|erfcx|ndtri|log_ndtr|zeta|modified_bessel_i[01])|logcumsumexp|searchsorted"
+    r"|_scaled_mm"
     r"|bucketize|grid_sampler_[23]d|_[cp]dist_forward|_upsample_(\w+_aa|inter_area2d))"
 )
 

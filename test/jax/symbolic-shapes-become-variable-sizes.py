@@ -1,0 +1,108 @@
+# REQUIRES: jax
+# RUN: rm -rf %t && %python %s %t | FileCheck %s
+
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import shardc
+from against_jax import integers, normal
+from jax import export, lax
+from shardc.stablehlo.text import convert
+
+folder = Path(sys.argv[1])
+BOUNDS = ["b <= 6", "s >= 4", "s <= 20"]
+table, kernel = normal(20, 4), normal(3, 4, 4)
+
+
+def gradient(function):
+    return lambda x, t: jax.grad(lambda x: (function(x, t) ** 2).sum())(x)
+
+
+def pool(x):
+    return lax.reduce_window(x, -np.inf, lax.max, (1, 2, 1), (1, 2, 1), "VALID")
+
+
+def convolve(x):
+    return lax.conv_general_dilated(x, kernel, (2,), "VALID", None, None, ("NWC", "WIO", "NWC"))
+
+
+CASES = {
+    "mean": lambda x, t: x.reshape(-1, 4).mean(0) + x.var(1),
+    "positions": lambda x, t: (
+        x + jnp.asarray(table)[: x.shape[1]] + jnp.arange(x.shape[1])[:, None]
+    ),
+    "slices": lambda x, t: (x[:, -1], x[:, 1:] - x[:, :-1], x[:, ::2], x[..., 1::2], x[:, -3:]),
+    "halves": lambda x, t: (x[:, : x.shape[1] // 2], x[:, x.shape[1] // 2 :], x[:, ::-1]),
+    "window": lambda x, t: lax.dynamic_slice_in_dim(x, t[0, 0], x.shape[1] - 2, 1),
+    "update": lambda x, t: lax.dynamic_update_slice(jnp.zeros((6, 24, 4)), x, (0, t[0, 0], 0)),
+    "set": lambda x, t: x.at[:, -1].set(7).at[:, 1:].add(x[:, :-1]),
+    "pads": lambda x, t: [jnp.pad(t, ((0, 0), edges)) for edges in [(2, 1), (20 - t.shape[1], 0)]],
+    "joined": lambda x, t: (jnp.concatenate([x, x[:, :1], x], 1), jnp.append(t[0], t[:, 0])),
+    "roll": lambda x, t: jnp.roll(x, 1, 1),
+    "lookups": lambda x, t: (jnp.take_along_axis(x, t[..., None], 1), jnp.asarray(table)[t]),
+    "running": lambda x, t: (x.cumsum(1), lax.cummax(x, 0, reverse=True), x.cumsum(2)),
+    "orders": lambda x, t: (x.argmax(1), x.sort(1), *lax.top_k(x, 2)),
+    "triangle": lambda x, t: jnp.tril(jnp.einsum("bsd,btd->bst", x, x)),
+    "loop": lambda x, t: lax.scan(lambda c, y: (c * 0.5 + y, c), x[:, 0], x.swapaxes(0, 1)),
+    "branch": lambda x, t: lax.cond(t.sum() % 2 > 0, lambda: x[:, 1:], lambda: -x[:, :-1]),
+    "threefry": lambda x, t: jax.random.uniform(jax.random.key(1), x.shape),
+    "rbg": lambda x, t: jax.random.uniform(jax.random.key(1, impl="rbg"), x.shape),
+    "windows": lambda x, t: (pool(x), convolve(x[:, :4])),
+    "gradients": gradient(lambda x, t: x[:, 1:] * x[:, :1] + x[:, -1:] + x[:, ::2].sum()),
+    "pool_gradient": gradient(lambda x, t: pool(x).sum(1)),
+}
+
+
+@jax.jit
+def everything(x, t):
+    return {name: jax.tree.leaves(case(x, t)) for name, case in CASES.items()}
+
+
+def arguments(shape, constraints):
+    b, s = export.symbolic_shape(shape, constraints=constraints)
+    return jax.ShapeDtypeStruct((b, s, 4), "float32"), jax.ShapeDtypeStruct((b, s), "int32")
+
+
+def check(function, model, *sizes):
+    with shardc.load(shardc.compile(model)) as library:
+        for b, s in sizes:
+            x, t = normal(b, s, 4), integers(0, 4, b, s)
+            got = library(x, t)
+            for name, want in zip(got, jax.tree.leaves(function(x, t)), strict=True):
+                assert got[name].shape == want.shape, name
+                np.testing.assert_allclose(got[name], want, rtol=1e-4, atol=1e-4, err_msg=name)
+
+
+options = {"mesh": {"x": 2, "y": 2}, "shardings": {"x": ("x", "y", None), "t": ("y", None)}}
+model = shardc.export(everything, arguments("b, s", BOUNDS), folder, **options)
+check(everything, model, (1, 4), (5, 19))
+
+# A size may be a multiple, and the compiler reads the bounds off jax.export's own assertions.
+pairs = jax.jit(lambda x, t: x.reshape(x.shape[0], -1, 8) + t[:, ::2, None])
+check(pairs, shardc.export(pairs, arguments("b, 2*s", BOUNDS), folder), (3, 10))
+shifted = jax.jit(lambda x, t: x[:, 1:].mean(1) + t.sum())
+
+
+def foreign(constraints):
+    exported = export.export(shifted)(*arguments("b, s", constraints))
+    (folder / "artifact").write_bytes(exported.mlir_module_serialized)
+    (folder / "foreign.mlir").write_text(convert(folder / "artifact"))
+    return folder / "foreign.mlir"
+
+
+check(shifted, foreign(BOUNDS), (6, 20), (2, 5))
+
+for constraints in (["s <= 9"], [*BOUNDS, "b <= s"]):
+    try:
+        shardc.export(shifted, arguments("b, s", constraints), folder)
+    except shardc.Error as error:
+        print(error)
+    print(subprocess.run(["shardc", "explain", foreign(constraints)], capture_output=True).stderr)
+# CHECK: the size 'b' has no upper bound. {{.*}} constraints=["b <= 1024"]
+# CHECK-NEXT: dimension 0 of argument 0 has no upper bound
+# CHECK-NEXT: the constraint 'b <= s' is no bound on a single size
+# CHECK-NEXT: asserts more than the bounds of single sizes: {{.*}}b <= s

@@ -80,9 +80,9 @@ func.func @main(%x: tensor<4x6xf32>) {
 
 // -----
 
-func.func @main(%x: tensor<4x6xf32>) {
-  // expected-error @below {{only tensors of a fixed shape can be imported}}
-  %0 = "stablehlo.convert"(%x) : (tensor<4x6xf32>) -> tensor<?x6xf32>
+func.func @main(%shape: tensor<2xi32>) {
+  // expected-error @below {{has a size that shardc cannot derive from the sizes of the arguments}}
+  %0 = "stablehlo.dynamic_iota"(%shape) <{iota_dimension = 0 : i64}> : (tensor<2xi32>) -> tensor<?x6xf32>
   return
 }
 

@@ -38,6 +38,7 @@ for rows, experts in itertools.product(["", Y, XY], ["", Y, YX]):
     )
 add_layer("travels_to_one_expert", np.full(24, 5), 7, XY, XY)
 add_layer("travels_from_few_ranks", integers(0, 2, 2), 4, Y, Y)
+add_layer("any_of_no_width", integers(0, 6, 30), 6, Y, Y, sizes=(5, 0))
 add_layer("any_in_no_group", np.full(6, 9), 2, "", Y)
 for type in ("bf16", "f16"):
     add_layer("travels_beside_a_cut_width", integers(0, 6, 30), 6, Y, Y, X, type)

@@ -64,6 +64,15 @@ static RowGroups groups_of(Op op) {
   return (RowGroups){operand(op, GROUPS_OPERAND), attr_flag(op, "sorted")};
 }
 
+// A product of no terms has no rows to route.
+static bool expand_empty(Builder *b, Op op, Value *results) {
+  Shape lhs = operand_shape(b, op, 0), rhs = operand_shape(b, op, 1);
+  if (shape_elements(&lhs) && shape_elements(&rhs) && group_count(b->program, op))
+    return false;
+  results[0] = build_full(b, result_shape(b, op, 0), 0);
+  return true;
+}
+
 // Every group multiplies every row, with zeros in place of the other groups' rows.
 static bool decompose_grouped(Builder *b, Op op, Value *results) {
   Value x = operand(op, 0), groups = operand(op, GROUPS_OPERAND);
@@ -177,7 +186,8 @@ static void localize_grouped(LocalOp *l) {
 
 #define GROUPED                                                                                    \
   TRAIT_WIDENS, LOWER_RUNTIME, describe_grouped, .passes_sum = other_factor_is_finite,             \
-      .domain = group_domain, .decompose = decompose_grouped, .localize = localize_grouped
+      .domain = group_domain, .expand = expand_empty, .decompose = decompose_grouped,              \
+      .localize = localize_grouped
 
 const OpInfo grouped_ops[] = {
     {OP_GROUPED_MATMUL, GROUPED, .fold = fold_grouped_matmul, .gradient = gradient_grouped_matmul},

@@ -163,7 +163,7 @@ class Generator:
     def pick(self, types=TYPES, min_rank=0):
         """An earlier value, most often a recent one."""
         if self.subject:
-            self.require(len(self.subject.shape) >= min_rank)
+            self.require("f32" in types and len(self.subject.shape) >= min_rank)
             return self.subject
         fitting = [v for v in self.pool if v.type in types and len(v.shape) >= min_rank]
         if fitting and self.chance(0.92):

@@ -24,7 +24,7 @@ bool runs_on_xla(Importer *im) {
 const char *why_not_custom(Op op) {
   static const char *const dialects[] = {"stablehlo.", "chlo.", "mhlo.", NULL};
   static const char *const effects[] = {"stablehlo.infeed", "stablehlo.outfeed", "stablehlo.send",
-                                        "stablehlo.recv",   "stablehlo.rng",     NULL};
+                                        "stablehlo.recv", NULL};
   static const char *const gspmd[] = {"Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape",
                                       NULL};
   const char *name = op_name(op), *target = attr_string(op, "call_target_name");

@@ -267,6 +267,7 @@ static bool import_function(Importer *im, Op source) {
                   ATTRS(same_attr(source, "sym_name"), same_attr(source, "function_type")), 1);
   im->entry = enter_region(b, function, 0);
   g_hash_table_remove_all(im->constants);
+  im->draw_count = 0;
 
   int inputs = port_count(source, SIDE_ARGUMENT), outputs = port_count(source, SIDE_RESULT);
   g_autofree Value *values = g_new0(Value, inputs + outputs + 1);
@@ -286,10 +287,16 @@ static bool import_function(Importer *im, Op source) {
   b->location = op_location(function_return(source));
   for (int i = 0; i < outputs; i++)
     results[i] = expand(im, results[i], port_value(source, SIDE_RESULT, i));
+  if (im->draw_count)
+    results[outputs++] = with_integer(b, OP_ADD, block_argument(im->entry, inputs), 1);
   build_named(b, "func.return", results, outputs, NULL, 0, NO_ATTRS, 0);
   function_update_type(function);
-  return import_ports(im, source, function, SIDE_ARGUMENT) &&
-         import_ports(im, source, function, SIDE_RESULT);
+  if (!import_ports(im, source, function, SIDE_ARGUMENT) ||
+      !import_ports(im, source, function, SIDE_RESULT))
+    return false;
+  if (im->draw_count)
+    name_draw_state(function);
+  return true;
 }
 
 static bool import_module(Importer *im) {

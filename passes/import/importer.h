@@ -52,6 +52,7 @@ typedef struct {
   MlirLocation caller; // where the function that is being inlined was called
   bool lifted;         // a reduction's scalar body is being applied to whole tensors
   ManualScope manual;
+  int draw_count;       // by stablehlo.rng, within the current entry function
   SizeInference *sizes; // NULL if all sizes are fixed
 } Importer;
 
@@ -170,6 +171,12 @@ bool loop_changes(MlirBlock body, Op yield, int index);
 
 // Reads the dimension numbers as the three terms of an spmd.convolution's equation.
 bool read_convolution_terms(Op op, int rank, Term *terms);
+
+// random_draws.c
+
+// The first draw gives the entry function one more argument, which its last result must update.
+Convert convert_draw;
+void name_draw_state(Op function);
 
 // sizes.c
 

@@ -104,5 +104,6 @@ static bool convert_bit_generator(Importer *im, Source *s) {
 const Converter random_converters[] = {
     {"stablehlo.rng_bit_generator", convert_bit_generator, 1, 2},
     {"stablehlo.custom_call @stablehlo.dynamic_rng_bit_generator", convert_bit_generator, 2, 2},
+    {"stablehlo.rng", convert_draw, 3, 1},
     {NULL},
 };

@@ -13,9 +13,11 @@ static char *function_name_of(Op op) {
 }
 
 static bool check_callable(Op op, const char *name, const Options *options) {
+  const char *source = attr_string(op, "stablehlo");
   if (attr_flag(op, "needs_framework"))
-    return error_at(op_location(op), "%s is not supported in a native library, only by %s",
-                    op_label(op), attr_flag(op, "pytorch") ? "shardc.parallelize" : "shardc.jit");
+    return error_at(op_location(op), "%s is not supported in a native library, only by %s%s",
+                    op_label(op), attr_flag(op, "pytorch") ? "shardc.parallelize" : "shardc.jit",
+                    source && strstr(source, "complex<") ? ": it works on complex numbers" : "");
   return options->link_with ||
          error_at(op_location(op),
                   "%s is not supported in a native library, unless you define the C function %s "

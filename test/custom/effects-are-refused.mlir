@@ -1,11 +1,11 @@
 // RUN: shardc-opt %s --spmd-import-stablehlo --verify-diagnostics --split-input-file
 
 !x = tensor<4xf32>
-func.func @main(%x: !x, %s: tensor<f32>, %n: tensor<1xi64>) {
+func.func @main(%x: !x, %token: !stablehlo.token) {
   // expected-error @below {{@log is not supported: it has a side effect}}
   "stablehlo.custom_call"(%x) <{call_target_name = "log", has_side_effect = true}> : (!x) -> ()
-  // expected-error @below {{stablehlo.rng is not supported: it has a side effect}}
-  %0 = "stablehlo.rng"(%s, %s, %n) : (tensor<f32>, tensor<f32>, tensor<1xi64>) -> !x
+  // expected-error @below {{stablehlo.infeed is not supported: it has a side effect}}
+  %0 = "stablehlo.infeed"(%token) : (!stablehlo.token) -> !x
   // expected-error @below {{it is a collective that shardc lacks}}
   %1 = "stablehlo.cross-replica-sum"(%x) : (!x) -> !x
   return

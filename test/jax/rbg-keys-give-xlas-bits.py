@@ -60,3 +60,10 @@ mesh = jax.make_mesh((2,), ("x",), (jax.sharding.AxisType.Auto,))
 got = shardc.jit(draw, out_shardings={"mask": NamedSharding(mesh, P("x")), "next": None})(key)
 np.testing.assert_array_equal(got["mask"], want["mask"])
 assert (got["next"] == want["next"]).all()
+
+# stablehlo.rng has no key, and draws anew in each call.
+keyless = jax.jit(lambda low: jax.lax.rng_uniform(low, np.float32(3), (4096,)))
+with shardc.load(shardc.compile(shardc.export(keyless, (np.float32(1),), sys.argv[1]))) as library:
+    first, second = (library(np.float32(1))["result0"] for _ in range(2))
+assert 1 <= first.min() < 1.01 and 2.99 < first.max() < 3 and abs(first.mean() - 2) < 0.05
+assert abs(np.corrcoef(first, second)[0, 1]) < 0.1

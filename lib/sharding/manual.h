@@ -18,9 +18,10 @@ static inline bool is_manual_boundary(Op op) {
 static inline bool is_manual_op(Op op) {
   return is_manual_boundary(op) || is_group_op(op);
 }
-// The same, or a ragged all-to-all, which stays as it is.
+// The same, or a ragged all-to-all that the program wrote, which stays as it is. One that the
+// planner added has a `reason`, and runs over axes that are not manual.
 static inline bool works_on_shares(Op op) {
-  return is_manual_op(op) || op_kind(op) == OP_RAGGED_ALL_TO_ALL;
+  return is_manual_op(op) || (op_kind(op) == OP_RAGGED_ALL_TO_ALL && !attr_flag(op, "reason"));
 }
 
 unsigned manual_axes(Program *program, Op op); // the mesh axes that its `axes` name, as bits

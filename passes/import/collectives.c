@@ -102,9 +102,18 @@ static void arrangement_clear(Arrangement *arrangement) {
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Arrangement, arrangement_clear)
 
-static Arrangement arrange(const Mesh *mesh, const ReplicaGroups *groups) {
+static bool are_in_mesh_order(const AxisList *axes) {
+  for (int i = 1; i < axes->count; i++)
+    if (axes->axes[i].stride > axes->axes[i - 1].stride)
+      return false;
+  return true;
+}
+
+// A ragged all-to-all takes its axes only in the order of the mesh.
+static Arrangement arrange(const Mesh *mesh, Op op, const ReplicaGroups *groups) {
   Arrangement a = {groups->scope};
-  if (find_group_axes(mesh, groups, &a.axes))
+  bool is_ragged = attr_is(op, "call_target_name", "ragged_all_to_all");
+  if (find_group_axes(mesh, groups, &a.axes) && (!is_ragged || are_in_mesh_order(&a.axes)))
     return a;
   a.axes = (AxisList){0};
   AxisList others = a.scope;
@@ -135,7 +144,7 @@ static bool arrange_lists(Importer *im, Source *s, MlirAttribute lists, Arrangem
     return false;
   if (!groups_are_even(&groups))
     return op_error(s->op, "needs groups of one size that list every device");
-  *arrangement = arrange(&im->b->program->mesh, &groups);
+  *arrangement = arrange(&im->b->program->mesh, s->op, &groups);
   return true;
 }
 
@@ -318,7 +327,7 @@ static bool reduce_in_groups(Importer *im, Op op, Combiner combiner, ReplicaGrou
     return reduce_in_uneven_groups(im, op, groups, x);
   for (int group = 0; combiner && group < groups->count; group++)
     qsort(group_members(groups, group), groups->size, sizeof(int), compare_positions);
-  g_auto(Arrangement) a = arrange(&b->program->mesh, groups);
+  g_auto(Arrangement) a = arrange(&b->program->mesh, op, groups);
   *x = moved(b, &a, a.there, *x);
   *x = combiner ? build_group_all_reduce(b, combiner, *x, &a.axes)
                 : build_group_all_gather(b, with_leading_one(im, *x), &a.axes, 0);

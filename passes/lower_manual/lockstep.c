@@ -22,10 +22,14 @@ typedef struct {
   Value active; // an i1 scalar, or NO_VALUE if all ranks are
 } RankGuard;
 
+static bool communicates(Op op) {
+  return op_has(op, TRAIT_COLLECTIVE) || op_kind(op) == OP_RAGGED_ALL_TO_ALL;
+}
+
 static bool has_collectives(Op root) {
-  bool found = op_has(root, TRAIT_COLLECTIVE);
+  bool found = communicates(root);
   FOR_EACH_NESTED_OP(op, root) {
-    found |= op_has(op, TRAIT_COLLECTIVE);
+    found |= communicates(op);
   }
   return found;
 }

@@ -35,7 +35,20 @@ static void spell_constant(Op op, GString *text) {
   g_string_append(text, signbit(number) ? "?" : isnan(number) ? "nan" : number == 0 ? "0" : "?");
 }
 
+// JAX 0.10 constrains the scalars of a body where some axes are manual. A malformed chain may be a
+// cycle.
+static Value unconstrained(Value value) {
+  for (int steps = 0; steps < LONGEST_FORM; steps++) {
+    Op op = defining_op(value);
+    if (!is_op(op, "sdy.sharding_constraint") || operand_count(op) != 1)
+      break;
+    value = operand(op, 0);
+  }
+  return value;
+}
+
 static void spell(const ArgumentNames *names, Value value, GString *text) {
+  value = unconstrained(value);
   Op op = defining_op(value);
   if (text->len > LONGEST_FORM)
     return;
@@ -136,16 +149,17 @@ bool body_is_argmax(Op op, bool *smallest) {
   return false;
 }
 
-bool body_selects_extreme(Op op, bool *smallest) {
+bool body_selects_extreme(Op op, bool *smallest, bool *last_wins) {
   ArgumentNames select = {op_block(op, 0), {0, 1, -1, -1}};
   ArgumentNames scatter = {op_block(op, 1), {0, 1, -1, -1}};
   Op choice = body_return(select.block), sum = body_return(scatter.block);
   if (operand_count(choice) != 1 || operand_count(sum) != 1 ||
       g_strcmp0(combiner_of(scatter, operand(sum, 0), dtype_of(result(op, 0))), "sum") != 0)
     return false;
-  Value test = operand(choice, 0);
-  *smallest = reads_as(&select, test, "LE(a,b)");
-  return (*smallest || reads_as(&select, test, "GE(a,b)")) &&
+  Value test = unconstrained(operand(choice, 0));
+  *smallest = reads_as(&select, test, "LE(a,b)") || reads_as(&select, test, "LT(a,b)");
+  *last_wins = reads_as(&select, test, "GT(a,b)") || reads_as(&select, test, "LT(a,b)");
+  return (*smallest || *last_wins || reads_as(&select, test, "GE(a,b)")) &&
          strcmp(enum_word(defining_op(test), "compare_type"), "TOTALORDER") != 0;
 }
 

@@ -94,8 +94,18 @@ static void build_holder(Builder b, Op op, const GArray *used) {
   Op copy = build_clone(&b, op, arguments);
   for (int i = 0; i < operand_count(op); i++) // One value may be two operands, sharded differently.
     mlirOperationSetOperand(copy, i, block_argument(block, i));
-  set_attr(copy, "sdy.sharding", NO_ATTR);
   set_attr(copy, "sdy.sharding_rule", NO_ATTR);
+}
+
+// The op runs on one rank's shards, in a module that lacks the meshes.
+static void drop_shardings(Op module) {
+  FOR_EACH_NESTED_OP(op, module) {
+    set_attr(op, "sdy.sharding", NO_ATTR);
+    if (g_str_equal(op_name(op), "sdy.sharding_constraint") && operand_count(op) == 1 &&
+        result_count(op) == 1 && region_count(op) == 0 &&
+        !same_value(operand(op, 0), result(op, 0)))
+      replace_op(op, (Value[]){operand(op, 0)});
+  }
 }
 
 // It has no locations, so that equal ops have equal texts.
@@ -110,6 +120,7 @@ static MlirAttribute module_text(Importer *im, Op op, const GArray *used) {
     mlirBlockAppendOwnedOperation(b.block, mlirOperationClone(function));
     add_nested_callees(im, function, callees);
   }
+  drop_shardings(mlirModuleGetOperation(module));
   g_autoptr(GString) text = g_string_new(NULL);
   MlirOpPrintingFlags flags = mlirOpPrintingFlagsCreate();
   mlirOpPrintingFlagsPrintGenericOpForm(flags);
@@ -138,7 +149,7 @@ bool convert_to_custom(Importer *im, Source *s) {
   Op op = s->op;
   if (im->lifted)
     return op_error(op, "is not supported in the body of a reduction");
-  if (why_not_custom(op))
+  if (why_not_custom(op) && !connects_only_replicas(im, op))
     return op_error(op, "is not supported: %s", why_not_custom(op));
   if (result_count(op) == 0) // It has no side effect either.
     return true;

@@ -151,7 +151,8 @@ static bool check_results(Importer *im, const Source *s, unsigned flags) {
 static bool convert_op(Importer *im, Op op) {
   static const Converter custom = {"", convert_to_custom, ANY, ANY, ANY};
   const Converter *converter = converter_of(im, op);
-  if (!converter || (!(converter->flags & ANY_TYPE) && has_carried_tensor(op)))
+  if (!converter || (!(converter->flags & ANY_TYPE) && has_carried_tensor(op)) ||
+      connects_only_replicas(im, op))
     converter = &custom;
   if (!check_signature(im, op, converter))
     return false;
@@ -307,6 +308,7 @@ static bool import_module(Importer *im) {
   }
   choose_entries(im);
   flatten_tuples(program);
+  make_collectives_synchronous(im);
   if (!declare_meshes(im) || !survey(im) || !infer_sizes(im) ||
       (im->mesh && !parse_mesh(program, im->mesh, im->mesh_location, &program->mesh)))
     return false;
@@ -344,7 +346,8 @@ bool import_stablehlo(Program *program, const Options *options G_GNUC_UNUSED) {
       collective_converters,  manual_converters,   control_converters,    convolution_converters,
       elementwise_converters, indexing_converters, ragged_dot_converters, reduction_converters,
       deprecated_converters,  shardy_converters,   size_converters,       sorting_converters,
-      xla_call_converters,    special_converters,  tensor_converters,     random_converters};
+      xla_call_converters,    special_converters,  tensor_converters,     random_converters,
+      asynchronous_converters};
   for (size_t t = 0; t < G_N_ELEMENTS(tables); t++)
     for (const Converter *entry = tables[t]; entry->name; entry++)
       g_hash_table_insert(converters,

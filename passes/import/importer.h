@@ -189,6 +189,21 @@ Value build_known_size(Importer *im, Value source, DType type);
 
 void flatten_tuples(Program *program);
 
+// asynchronous.c
+
+extern const Converter asynchronous_converters[];
+void make_collectives_synchronous(Importer *im);
+
+// replica_groups.c
+
+// Whether the op is a collective among copies of the whole program, as one without a channel is
+// outside a manual region. It passes through as a custom op.
+bool connects_only_replicas(Importer *im, Op op);
+
+// shardy_ops.c
+
+Convert forward_operand; // for an op that gives back its one operand
+
 // meshes.c
 
 // Shardy's empty and maximal meshes have none.
@@ -231,8 +246,8 @@ const char *body_combiner(Op op, int index);
 const char *scan_body_combiner(Op op);                   // the same for a chlo.scan of one tensor
 const char *collective_body_combiner(Op op, DType type); // for one body that serves all operands
 bool body_is_argmax(Op op, bool *smallest);
-// Whether a select_and_scatter selects by >= or <=, and adds.
-bool body_selects_extreme(Op op, bool *smallest);
+// Whether a select_and_scatter selects by order, and adds. Under > and <, the last of a tie wins.
+bool body_selects_extreme(Op op, bool *smallest, bool *last_wins);
 
 typedef struct {
   int input;

@@ -65,7 +65,12 @@ static bool read_manual_axes(Importer *im, Op op, ShardyMesh mesh, AxisList *axe
     return false;
   for (int i = 0; i < listed.count; i++)
     axes_add(&program->mesh, axes, listed.axes[i]);
-  return true;
+  AxisList whole = whole_axes(&program->mesh, mesh_axes_of(&program->mesh, axes));
+  return axes_ranks(axes) == axes_ranks(&whole) ||
+         op_error(op,
+                  "is manual along %s of the mesh %s, which are no whole axes of the program's "
+                  "mesh, %s; use one mesh for both",
+                  list, mesh.axes, mesh_text(program, NULL));
 }
 
 // A list with a sharding for each operand or result. It stays null if there are none.
@@ -90,6 +95,9 @@ static bool convert_manual(Importer *im, Source *s) {
   ManualScope enclosing = im->manual, scope = enclosing;
   AxisList axes = {0};
   MlirAttribute from, to;
+  Op first = mlirBlockGetFirstOperation(op_block(op, 0));
+  if (tensor_count(op) == 0 && !op_next(first).ptr) // Its axes then belong to no mesh.
+    return true;
   if (!read_region_mesh(im, op, &scope) || !read_manual_axes(im, op, scope.mesh, &axes) ||
       !read_boundary(im, op, "in_shardings", SIDE_ARGUMENT, &from) ||
       !read_boundary(im, op, "out_shardings", SIDE_RESULT, &to))

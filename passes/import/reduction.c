@@ -306,12 +306,14 @@ static bool convert_reduce_window(Importer *im, Source *s) {
   return combine(im, s, initial, s->results, s->results);
 }
 
+// Negative padding crops the image, and zeros fill the result up again. Where the last of a tie
+// wins, the first does in the mirror image.
 static bool convert_select_and_scatter(Importer *im, Source *s) {
-  bool smallest;
-  if (!body_selects_extreme(s->op, &smallest))
+  bool smallest, last_wins;
+  if (!body_selects_extreme(s->op, &smallest, &last_wins))
     return convert_to_custom(im, s);
   Builder *b = im->b;
-  Value x = s->inputs[0], initial = s->inputs[2];
+  Value x = s->inputs[0], source = s->inputs[1], initial = s->inputs[2];
   Shape image = source_shape(im, x), padded = image;
   Window w;
   if (!read_window(s->op, image.rank, &w))
@@ -323,17 +325,37 @@ static bool convert_select_and_scatter(Importer *im, Source *s) {
     if (size_symbols(image.dims[d]))
       p.pooled.dims[d] = source_shape(im, s->inputs[1]).dims[d];
   p.image = image;
-  for (int d = 0; d < image.rank; d++) {
-    if (w.low.at[d] < 0 || w.high.at[d] < 0)
-      return convert_to_custom(im, s);
-    p.along[d].low = w.low.at[d];
-  }
-  if (!check_shape(im, s->op, "a source", source_shape(im, s->inputs[1]), p.pooled) ||
+  if (!check_shape(im, s->op, "a source", source_shape(im, source), p.pooled) ||
       !check_shape(im, s->op, "an initial value", source_shape(im, initial), (Shape){image.type}))
     return false;
+  Ints mirrored = {0}, before = {0}, after = {0};
+  bool is_cropped = false;
+  for (int d = 0; d < image.rank; d++) {
+    int64_t low = w.low.at[d], high = w.high.at[d];
+    bool mirrors = last_wins && w.size.at[d] > 1 && p.pooled.dims[d] > 0;
+    if (mirrors) { // the last window has to end where the padding does
+      high = (p.pooled.dims[d] - 1) * w.stride.at[d] + w.size.at[d] - low - image.dims[d];
+      mirrored.at[mirrored.count++] = d;
+    }
+    before.at[d] = MAX(-low, 0);
+    after.at[d] = MAX(-high, 0);
+    p.along[d].low = MAX(mirrors ? high : low, 0);
+    if (!before.at[d] && !after.at[d])
+      continue;
+    is_cropped = true;
+    p.image.dims[d] -= before.at[d] + after.at[d];
+    if (p.image.dims[d] <= 0)
+      return convert_to_custom(im, s);
+    x = build_slice(b, x, d, before.at[d], p.image.dims[d]);
+  }
+  x = build_reverse(b, x, &mirrored);
   Value offsets = skip_padding(b, build_pool_argmax(b, x, &p, smallest, true), &p);
-  s->results[0] =
-      with_initial(b, reducer_named("sum"), build_unpool(b, s->inputs[1], offsets, &p), initial);
+  Value sums = build_unpool(b, build_reverse(b, source, &mirrored), offsets, &p);
+  sums = build_reverse(b, sums, &mirrored);
+  if (is_cropped)
+    sums = build_pad(b, sums, build_scalar(b, image.type, 0), before.at, after.at,
+                     (int64_t[MAX_RANK]){0}, image);
+  s->results[0] = with_initial(b, reducer_named("sum"), sums, initial);
   return true;
 }
 

@@ -38,6 +38,13 @@ static bool has_channel(Op op) {
   return g_ascii_strtoll(text + strcspn(text, G_CSET_DIGITS "-"), NULL, 10) > 0;
 }
 
+// Under shardc.jit there is only one replica.
+bool connects_only_replicas(Importer *im, Op op) {
+  bool is_collective = attr_flag(op, "replica_groups") || attr_flag(op, "source_target_pairs");
+  return is_collective && !im->manual.is_inside && !runs_on_xla(im) && !has_channel(op) &&
+         !opaque_text(attr(op, "replica_groups"));
+}
+
 // What the numbers in the lists are. Device r * partitions + p is partition p of replica r.
 typedef enum {
   IDS_OF_REPLICAS,       // each partition has its own groups

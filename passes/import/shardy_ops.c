@@ -2,7 +2,7 @@
 // A collective becomes a constraint to its `out_sharding`, for which the planner finds it again.
 #include "passes/import/importer.h"
 
-static bool forward_operand(Importer *im G_GNUC_UNUSED, Source *s) {
+bool forward_operand(Importer *im G_GNUC_UNUSED, Source *s) {
   s->results[0] = s->inputs[0];
   return check_results_like_operands(s->op);
 }

@@ -3,10 +3,7 @@
 
 // A native library has one kind of memory, and one layout. XLA gets the request back.
 static bool convert_placement(Importer *im, Source *s) {
-  if (runs_on_xla(im))
-    return convert_to_custom(im, s);
-  s->results[0] = s->inputs[0];
-  return check_results_like_operands(s->op);
+  return (runs_on_xla(im) ? convert_to_custom : forward_operand)(im, s);
 }
 
 static bool check_operands(Importer *im, Source *s, DType type) {

@@ -333,6 +333,8 @@ static bool convert_select_and_scatter(Importer *im, Source *s) {
   for (int d = 0; d < image.rank; d++) {
     int64_t low = w.low.at[d], high = w.high.at[d];
     bool mirrors = last_wins && w.size.at[d] > 1 && p.pooled.dims[d] > 0;
+    if (size_symbols(image.dims[d]) && (mirrors || MIN(low, high) < 0))
+      return convert_to_custom(im, s);
     if (mirrors) { // the last window has to end where the padding does
       high = (p.pooled.dims[d] - 1) * w.stride.at[d] + w.size.at[d] - low - image.dims[d];
       mirrored.at[mirrored.count++] = d;

@@ -266,6 +266,25 @@ static void set_reverse_window(Program *program, Op op, int index G_GNUC_UNUSED,
   set_attr(op, "dims", dims_attr(&b, others | (unsigned)(window.stride < 0) << dim).value);
 }
 
+// A scan between two reversals runs backward. Along a sharded dimension that moves no shard.
+static bool fold_reverse(Builder *b, Op op, Value *results) {
+  Shape shape = result_shape(b, op, 0);
+  unsigned dims = attr_dim_mask(op, shape.rank);
+  Op scan = plain_producer(operand(op, 0), OP_SCAN);
+  Op inner = plain_producer(operand(scan.ptr ? scan : op, 0), OP_REVERSE);
+  if (!inner.ptr || attr_dim_mask(inner, shape.rank) != dims ||
+      (scan.ptr && !only_user(operand(op, 0)).ptr))
+    return false;
+  results[0] = operand(inner, 0);
+  if (!scan.ptr)
+    return true;
+  bool runs_backward = attr_flag(scan, "reverse") != (dims >> attr_dim(scan, shape.rank) & 1);
+  results[0] = build(b, OP_SCAN, VALUES(results[0]), shape,
+                     ATTRS(same_attr(scan, "kind"), same_attr(scan, "dim"),
+                           {"reverse", flag_attr(b->program->context, runs_backward)}));
+  return true;
+}
+
 static void gradient_reverse(Pullback *p) {
   Shape shape = primal_shape(p, 0);
   p->dx[0] = result(rebuild_op(p->b, p->op, VALUES(p->dy[0]), &shape), 0);
@@ -289,7 +308,7 @@ const OpInfo shape_ops[] = {
     {OP_TRANSPOSE, TRAIT_REARRANGES, LOWER_GENERATED, describe_transpose, .fold = fold_transpose,
      .gradient = gradient_transpose, GENERATOR(ROLE_INDEX, .element = transpose_element)},
     {OP_REVERSE, TRAIT_REARRANGES, LOWER_GENERATED, describe_reverse,
-     .set_window = set_reverse_window, .gradient = gradient_reverse,
+     .set_window = set_reverse_window, .fold = fold_reverse, .gradient = gradient_reverse,
      GENERATOR(ROLE_INDEX, .element = reverse_element)},
     {0},
 };

@@ -25,6 +25,8 @@
 //   dimensions of size 1 are reshapes. A reduction whose only user restores or drops the reduced
 //   dimensions gives that shape itself. Its `dims` count from the front.
 // - A gather or scatter at the constant index 0 of a dimension of size 1 is a reshape.
+// - Two reversals cancel, also around a scan.
+// - A row of the integers that a loop has stacked is computed anew, if all rows are the same.
 // - A flattening reshape comes after the elementwise op that is its only user, and after
 //   cross-entropy and its backward op. Those take 16-bit logits without a cast.
 //

@@ -4,6 +4,7 @@
 #include "lib/ops/localization.h"
 #include "lib/ops/lookup.h"
 #include "lib/ops/match.h"
+#include "lib/ops/stacked_rows.h"
 
 #include <math.h>
 
@@ -230,10 +231,11 @@ static bool fold_gather(Builder *b, Op op, Value *results) {
   Equation equation = equation_of(op);
   Term kept = "";
   Shape shape;
-  if (!has_no_choice(b->program, op, &equation, kept, &shape))
-    return false;
-  results[0] = build_aligned(b, build_reshape(b, operand(op, 0), shape), kept, equation.output);
-  return true;
+  results[0] =
+      has_no_choice(b->program, op, &equation, kept, &shape)
+          ? build_aligned(b, build_reshape(b, operand(op, 0), shape), kept, equation.output)
+          : invariant_row(b, op);
+  return results[0].ptr;
 }
 
 static bool fold_scatter(Builder *b, Op op, Value *results) {

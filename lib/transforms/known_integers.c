@@ -1,6 +1,6 @@
 #include "lib/transforms/known_integers.h"
 
-#include "lib/ops/build.h"
+#include "lib/ops/elementwise.h"
 
 // Bounds on the effort for one tensor.
 enum { MOST_KNOWN_ELEMENTS = 1 << 20, MOST_KNOWN_OPS = 64 };
@@ -11,16 +11,14 @@ typedef struct {
   int budget;
 } IntegerEvaluator;
 
-static bool holds(const char *predicate, int64_t x, int64_t y) {
+static bool holds(const char *predicate, double x, double y) {
   if (x == y)
     return predicate[0] == 'e' || (predicate[0] != 'n' && predicate[1] == 'e');
   return predicate[0] == 'n' || predicate[0] == (x < y ? 'l' : 'g');
 }
 
-// Stands for a result that is not computed here. No type's check lets it pass.
-#define NOT_KNOWN INT64_MAX
-
-static int64_t apply(OpKind kind, const char *predicate, const int64_t *x) {
+// NaN for an op that is not computed here. An integer result has yet to be truncated.
+static double apply(OpKind kind, const char *predicate, const double *x) {
   switch (kind) {
   case OP_BROADCAST:
   case OP_RESHAPE:
@@ -29,7 +27,9 @@ static int64_t apply(OpKind kind, const char *predicate, const int64_t *x) {
   case OP_NEG:
     return -x[0];
   case OP_ABS:
-    return ABS(x[0]);
+    return fabs(x[0]);
+  case OP_FLOOR:
+    return floor(x[0]);
   case OP_SIGN:
     return (x[0] > 0) - (x[0] < 0);
   case OP_ADD:
@@ -39,34 +39,42 @@ static int64_t apply(OpKind kind, const char *predicate, const int64_t *x) {
   case OP_MUL:
     return x[0] * x[1];
   case OP_DIV:
-    return x[1] ? x[0] / x[1] : NOT_KNOWN;
+    return x[1] != 0 ? x[0] / x[1] : NAN;
   case OP_REM:
-    return x[1] ? x[0] % x[1] : NOT_KNOWN;
+    return fmod(x[0], x[1]);
   case OP_MIN:
     return MIN(x[0], x[1]);
   case OP_MAX:
     return MAX(x[0], x[1]);
   case OP_AND:
-    return x[0] & x[1];
+    return (double)((int64_t)x[0] & (int64_t)x[1]);
   case OP_OR:
-    return x[0] | x[1];
+    return (double)((int64_t)x[0] | (int64_t)x[1]);
   case OP_XOR:
-    return x[0] ^ x[1];
+    return (double)((int64_t)x[0] ^ (int64_t)x[1]);
   case OP_COMPARE:
     return holds(predicate, x[0], x[1]);
   case OP_WHERE:
-    return x[0] ? x[1] : x[2];
+    return x[0] != 0 ? x[1] : x[2];
   default:
-    return NOT_KNOWN;
+    return NAN;
   }
 }
 
-static bool fits(DType type, int64_t number) {
-  int bits = type == SHARDC_I1 ? 1 : MIN(dtype_bits(type) - dtype_is_signed(type), 31);
-  int64_t bound = INT64_C(1) << bits;
-  return number < bound && number >= (dtype_is_signed(type) ? -bound : 0);
+// Makes a number one of the type. False if that takes more than rounding, or it needs 32 bits.
+static bool round_into(DType type, double *number) {
+  if (type == SHARDC_I1)
+    return *number == 0 || *number == 1;
+  if (dtype_is_float(type)) {
+    *number = as_computed(type, *number);
+    return (type == SHARDC_F32 || type == SHARDC_F64) && fabs(*number) < 0x1p31;
+  }
+  *number = trunc(*number);
+  double bound = ldexp(1, MIN(dtype_bits(type) - dtype_is_signed(type), 31));
+  return *number < bound && *number >= (dtype_is_signed(type) ? -bound : 0);
 }
 
+// The elements, as doubles.
 static GArray *evaluate(IntegerEvaluator *e, Value value) {
   GArray *known = g_hash_table_lookup(e->known, value.ptr);
   if (known)
@@ -76,8 +84,8 @@ static GArray *evaluate(IntegerEvaluator *e, Value value) {
   Shape shape = shape_of(e->program, value);
   Size count = shape_elements(&shape);
   bool is_source = kind == OP_CONSTANT || kind == OP_IOTA;
-  if (dtype_is_float(shape.type) || size_symbols(count) || count > MOST_KNOWN_ELEMENTS ||
-      --e->budget < 0 || (!is_source && apply(kind, "eq", (int64_t[]){1, 1, 1}) == NOT_KNOWN) ||
+  if (size_symbols(count) || count > MOST_KNOWN_ELEMENTS || --e->budget < 0 ||
+      (!is_source && isnan(apply(kind, "eq", (double[]){1, 1, 1}))) ||
       (kind == OP_IOTA && shape.dims[attr_dim(op, shape.rank)] != count))
     return NULL;
   const GArray *operands[3];
@@ -86,20 +94,20 @@ static GArray *evaluate(IntegerEvaluator *e, Value value) {
     if (!(operands[i] = evaluate(e, operand(op, i))) ||
         (operands[i]->len != 1 && operands[i]->len != count))
       return NULL;
-  known = g_array_set_size(NEW_ARRAY(int64_t), (guint)count);
+  known = g_array_set_size(NEW_ARRAY(double), (guint)count);
   g_hash_table_insert(e->known, (void *)value.ptr, known);
   const char *predicate = attr_string(op, "predicate");
   MlirAttribute dense = attr(op, "value");
   for (int64_t at = 0; at < count; at++) {
-    int64_t x[3] = {0};
+    double x[3] = {0};
     for (int i = 0; i < arity; i++)
-      x[i] = g_array_index(operands[i], int64_t, operands[i]->len == 1 ? 0 : at);
-    int64_t number = kind == OP_IOTA       ? at
-                     : kind == OP_CONSTANT ? constant_integer(dense, at)
-                                           : apply(kind, predicate, x);
-    if (!fits(shape.type, number))
+      x[i] = g_array_index(operands[i], double, operands[i]->len == 1 ? 0 : at);
+    double number = kind == OP_IOTA       ? (double)at
+                    : kind == OP_CONSTANT ? constant_float(dense, at)
+                                          : apply(kind, predicate, x);
+    if (!round_into(shape.type, &number))
       return NULL;
-    g_array_index(known, int64_t, at) = number;
+    g_array_index(known, double, at) = number;
   }
   return known;
 }
@@ -108,5 +116,10 @@ GArray *known_integers(Program *program, Value integers) {
   g_autoptr(GHashTable) known =
       g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
   GArray *elements = evaluate(&(IntegerEvaluator){program, known, MOST_KNOWN_OPS}, integers);
-  return elements ? g_array_ref(elements) : NULL;
+  if (!elements)
+    return NULL;
+  GArray *exact = g_array_set_size(NEW_ARRAY(int64_t), elements->len);
+  for (guint at = 0; at < elements->len; at++)
+    g_array_index(exact, int64_t, at) = (int64_t)g_array_index(elements, double, at);
+  return exact;
 }

@@ -4,5 +4,5 @@
 #include "lib/ir/ir.h"
 
 // Its elements, as int64_t in row-major order. NULL unless it comes from constants and iotas by
-// elementwise arithmetic that stays within 32 bits.
+// elementwise arithmetic, in f32, f64 or integers, that stays within 32 bits.
 GArray *known_integers(Program *program, Value integers);

@@ -3,34 +3,37 @@
 //
 //   x[(arange(8) + 1) % 8]    ->  concatenate(x[1:], x[:1])
 //   x.at[1:7].set(u)          ->  where(1 <= iota < 7, pad(u, 1, 1), x)
+//
+// Runs may also take turns, as when an image is enlarged. The indices 0, 1, 1, 2, 2, 3 have a
+// period of 2: the phases 0, 1, 2 and 1, 2, 3 are read apart, and then interleaved.
 #include "lib/ops/gradient.h"
 #include "lib/ops/lookup.h"
 #include "lib/support/threshold.h"
 #include "lib/transforms/known_integers.h"
 #include "passes/recognize/rules.h"
 
-// Along one dimension, and the combinations of them that a scatter writes one by one.
+// The runs of one phase, and the combinations of runs that a scatter writes one by one.
 enum { MOST_INDEX_RUNS = 4, MOST_SCATTERED_PIECES = 9 };
+// Any short list of indices would fall into a few runs.
+enum { LONGEST_PERIOD = 8, SHORTEST_PHASE = 16 };
 
-// The indices from place `at` on are first, first + step, ...
+// The indices at the places at, at + period, ... are first, first + step, ...
 typedef struct {
   int64_t at, count, first, step;
 } IndexRun;
 
 typedef struct {
   int counts[MAX_RANK]; // 0 for a dimension that is not looked up
-  IndexRun runs[MAX_RANK][MOST_INDEX_RUNS];
+  int periods[MAX_RANK];
+  IndexRun runs[MAX_RANK][LONGEST_PERIOD * MOST_INDEX_RUNS]; // phase after phase
   Term term; // the output's letter for each dimension; its own where the index is a scalar
 } LookupRuns;
 
-// Returns how many there are, or 0 if they are too many or leave the dimension.
-static int split_into_runs(const GArray *indices, int64_t size, bool clamps, IndexRun *runs) {
+// Returns how many there are, or 0 if they are too many.
+static int split_phase(const GArray *indices, int phase, int period, IndexRun *runs) {
   int count = 0;
-  for (guint at = 0; at < indices->len; at++) {
+  for (guint at = phase; at < indices->len; at += period) {
     int64_t index = g_array_index(indices, int64_t, at);
-    index = clamps ? CLAMP(index, 0, size - 1) : index;
-    if (index < 0 || index >= size)
-      return 0;
     IndexRun *last = count ? &runs[count - 1] : NULL;
     if (last && last->count == 1)
       last->step = index - last->first;
@@ -44,10 +47,34 @@ static int split_into_runs(const GArray *indices, int64_t size, bool clamps, Ind
   // Any two indices are evenly spaced, but in [7, 0, 1, 2] the second belongs to the next run.
   for (IndexRun *run = runs; run + 1 < runs + count; run++)
     if (run->count == 2 && run->first + run->step == run[1].first - run[1].step) {
-      run[1] = (IndexRun){run[1].at - 1, run[1].count + 1, run->first + run->step, run[1].step};
+      run[1] =
+          (IndexRun){run[1].at - period, run[1].count + 1, run->first + run->step, run[1].step};
       *run = (IndexRun){run->at, 1, run->first, 1};
     }
   return count;
+}
+
+// Finds the runs of one dimension, at the shortest period up to `longest` that has any.
+static void split_into_runs(const GArray *indices, int longest, LookupRuns *found, int dim) {
+  longest = MIN(longest, MAX(1, (int)indices->len / SHORTEST_PHASE));
+  for (int period = 1; period <= longest && !found->counts[dim]; period++) {
+    int count = 0, added = indices->len % period == 0;
+    for (int phase = 0; added && phase < period; phase++)
+      count += added = split_phase(indices, phase, period, found->runs[dim] + count);
+    found->counts[dim] = added ? count : 0;
+    found->periods[dim] = period;
+  }
+}
+
+// False if an index then lies outside the dimension.
+static bool resolve_indices(Op op, GArray *indices, int64_t size) {
+  bool clamps = attr_is(op, "out_of_range", "clamp");
+  FOR_EACH_ITEM(int64_t, index, indices) {
+    *index = clamps ? CLAMP(*index, 0, size - 1) : *index;
+    if (*index < 0 || *index >= size)
+      return false;
+  }
+  return true;
 }
 
 // The index without its broadcast. Leaves in `term` only the letters along which it varies.
@@ -68,6 +95,8 @@ static bool find_runs(Program *program, Op op, LookupRuns *found) {
   Shape input = shape_of(program, operand(op, 0));
   *found = (LookupRuns){0};
   int pieces = 1;
+  // Phases only save communication. They change the order of writes, and take one more dimension.
+  bool has_phases = program->mesh.ranks > 1 && !attr_is(op, "kind", "set") && input.rank < MAX_RANK;
   for (int dim = 0, term = 1; dim < input.rank; dim++) {
     char letter = equation.inputs[0][dim];
     if (!term_has(equation.output, letter)) {
@@ -78,10 +107,9 @@ static bool find_runs(Program *program, Op op, LookupRuns *found) {
           (*own && (term_has(equation.inputs[0], *own) || term_has(found->term, *own))))
         return false;
       g_autoptr(GArray) indices = known_integers(program, index);
-      if (indices)
-        found->counts[dim] = split_into_runs(
-            indices, input.dims[dim], attr_is(op, "out_of_range", "clamp"), found->runs[dim]);
-      pieces *= found->counts[dim];
+      if (indices && resolve_indices(op, indices, input.dims[dim]))
+        split_into_runs(indices, has_phases ? LONGEST_PERIOD : 1, found, dim);
+      pieces = MIN(pieces * found->counts[dim], MOST_SCATTERED_PIECES + 1);
       if (pieces == 0 || (op_kind(op) == OP_SCATTER && pieces > MOST_SCATTERED_PIECES))
         return false;
       letter = *own ? *own : letter;
@@ -101,27 +129,62 @@ static Value reversed_if(Builder *b, bool reverses, Value x, int dim) {
                   : x;
 }
 
-static Value read_run(Builder *b, Value x, int dim, const IndexRun *run) {
+// The elements first, first + step, ... along a dimension.
+static Value build_run(Builder *b, Value x, int dim, int64_t first, int64_t count, int64_t step) {
   Shape shape = shape_of(b->program, x);
-  shape.dims[dim] = run->count;
-  if (run->step == 0)
-    return build_broadcast(b, build_slice(b, x, dim, run->first, 1), shape);
+  shape.dims[dim] = count;
+  if (step == 0)
+    return build_broadcast(b, build_slice(b, x, dim, first, 1), shape);
   int64_t starts[MAX_RANK] = {0}, steps[MAX_RANK];
   for (int i = 0; i < shape.rank; i++)
-    steps[i] = i == dim ? ABS(run->step) : 1;
-  starts[dim] = lowest_index(run);
-  return reversed_if(b, run->step < 0, build_window(b, x, starts, steps, shape), dim);
+    steps[i] = i == dim ? ABS(step) : 1;
+  starts[dim] = first + MIN(0, (count - 1) * step);
+  return reversed_if(b, step < 0, build_window(b, x, starts, steps, shape), dim);
+}
+
+static bool same_indices(const IndexRun *a, const IndexRun *b) {
+  return a->count == b->count && a->first == b->first && a->step == b->step;
+}
+
+// Whether each phase has the indices of the first, so that each element is just repeated.
+static bool phases_are_equal(const IndexRun *runs, int count, int period) {
+  bool are_equal = count % period == 0;
+  for (int i = count / period; are_equal && i < count; i++)
+    are_equal = same_indices(&runs[i], &runs[i - count / period]) &&
+                runs[i].at == runs[i - count / period].at + 1;
+  return are_equal;
+}
+
+static Value read_runs(Builder *b, Value x, int dim, const LookupRuns *found) {
+  const IndexRun *run = found->runs[dim], *end = run + found->counts[dim];
+  int period = found->periods[dim];
+  int distinct = phases_are_equal(run, found->counts[dim], period) ? 1 : period;
+  Value phases[LONGEST_PERIOD];
+  for (int phase = 0; phase < distinct; phase++) {
+    Value pieces[MOST_INDEX_RUNS];
+    int count = 0;
+    for (; run < end && run->at % period == phase; run++)
+      pieces[count++] = build_run(b, x, dim, run->first, run->count, run->step);
+    phases[phase] = build_concatenate(b, pieces, count, dim);
+  }
+  if (period == 1)
+    return phases[0];
+  Shape joined = shape_of(b->program, phases[0]), apart = joined;
+  memmove(&apart.dims[dim + 1], &apart.dims[dim], (apart.rank++ - dim) * sizeof(Size));
+  apart.dims[dim + 1] = 1;
+  for (int phase = 0; phase < distinct; phase++)
+    phases[phase] = build_reshape(b, phases[phase], apart);
+  apart.dims[dim + 1] = period;
+  joined.dims[dim] *= period;
+  return build_reshape(
+      b, build_broadcast(b, build_concatenate(b, phases, distinct, dim + 1), apart), joined);
 }
 
 static Value gather_runs(Builder *b, Op op, LookupRuns *found) {
   Value x = operand(op, 0);
-  for (int dim = 0; dim < rank_of(x); dim++) {
-    Value pieces[MOST_INDEX_RUNS];
-    for (int i = 0; i < found->counts[dim]; i++)
-      pieces[i] = read_run(b, x, dim, &found->runs[dim][i]);
+  for (int dim = 0; dim < rank_of(x); dim++)
     if (found->counts[dim])
-      x = build_concatenate(b, pieces, found->counts[dim], dim);
-  }
+      x = read_runs(b, x, dim, found);
   Equation equation = equation_of(op);
   unsigned dropped = dims_missing_from(found->term, equation.output);
   x = build_reshape(b, x, shape_reduced(shape_of(b->program, x), dropped, false));
@@ -135,8 +198,9 @@ typedef struct {
   int64_t low[MAX_RANK], high[MAX_RANK], interior[MAX_RANK];
 } PlacedUpdates;
 
-static PlacedUpdates place_run(Builder *b, Op op, PlacedUpdates placed, int dim, IndexRun run) {
-  placed.updates = build_slice(b, placed.updates, dim, run.at, run.count);
+static PlacedUpdates place_run(Builder *b, Op op, PlacedUpdates placed, int dim, IndexRun run,
+                               int period) {
+  placed.updates = build_run(b, placed.updates, dim, run.at, run.count, period);
   if (run.step == 0) {
     placed.updates = attr_is(op, "kind", "sum")
                          ? build_reduce(b, "sum", placed.updates, 1U << dim, true)
@@ -166,7 +230,8 @@ static Value scatter_runs(Builder *b, Op op, const LookupRuns *found, Value x, P
     dim++;
   if (dim < rank_of(x)) {
     for (int i = 0; i < found->counts[dim]; i++)
-      x = scatter_runs(b, op, found, x, place_run(b, op, placed, dim, found->runs[dim][i]),
+      x = scatter_runs(b, op, found, x,
+                       place_run(b, op, placed, dim, found->runs[dim][i], found->periods[dim]),
                        dim + 1);
     return x;
   }

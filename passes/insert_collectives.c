@@ -80,8 +80,7 @@ static void split_op(Program *program, Op op) {
   for (Op step = op_next(marker), next; step.ptr != op.ptr; step = next) {
     next = op_next(step);
     if (!attr_flag(step, "sharding"))
-      if (!attr_flag(step, "sharding"))
-        shard_like_operands(program, step, reason);
+      shard_like_operands(program, step, reason);
     is_scattered |= scatter_statistics(program, op, step, reason);
   }
   mlirOperationDestroy(marker);

@@ -55,6 +55,20 @@ bool symbol_corner(const Program *program, unsigned involved, int64_t index, int
   return index == 0;
 }
 
+bool stay_equally_apart(const Program *program, Size a, Size b) {
+  unsigned first = size_symbols(a), second = size_symbols(b);
+  if (a == b || !(first | second))
+    return true;
+  return __builtin_popcount(first) == 1 && __builtin_popcount(second) == 1 &&
+         size_constant(a) == size_constant(b) &&
+         program->symbols.root[__builtin_ctz(first)] ==
+             program->symbols.root[__builtin_ctz(second)];
+}
+
+int64_t size_difference(const Program *program, Size a, Size b) {
+  return size_max(program, a) - size_max(program, b);
+}
+
 // Adds one term, such as "- 2 * n", "+ n" or "- 5".
 static bool add_term(const Program *program, Op op, const GMatchInfo *term, SizeFormula *formula) {
   g_autofree char *sign = g_match_info_fetch(term, 1), *number = g_match_info_fetch(term, 2);

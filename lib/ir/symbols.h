@@ -10,6 +10,10 @@ static inline bool declares_size(Op op) {
 // Adds such an op's size to the program's symbols, or reports what is wrong.
 bool declare_symbol(Program *program, Op op);
 
+// Whether `a` less `b` is the same in every call, as for n - 1 and n, or for two fixed sizes.
+bool stay_equally_apart(const Program *program, Size a, Size b);
+int64_t size_difference(const Program *program, Size a, Size b); // of two such sizes
+
 // Visits values of the symbols at which to test a linear equation or inequality between the
 // `involved` ones. If it holds at all of them, it holds in every call:
 //

@@ -7,6 +7,8 @@
 #include "lib/ops/positions.h"
 
 enum { FIRST_SPLICE_SOURCE = 2 }; // among the operands
+// The operands of an spmd.variable_splice.
+enum { MARGIN_BEFORE, SPLICED_SHARD, SPLICED_HALO, MARGIN_AFTER, VARIABLE_SPLICE_OPERANDS };
 
 // Place first + i * period gets the source's element offset + i * step, for each i below `count`.
 typedef struct {

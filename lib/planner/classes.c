@@ -110,11 +110,12 @@ static void add_annotation(Classes *c, int node) {
 
 static void mark_shifts(const Classes *c, int first_dim, End end) {
   const Rule *rule = node_at(c->graph, end.node)->signature.rule;
+  const Program *program = c->graph->program;
   EACH_WINDOW (slot, rule)
     if (slot->tensor == end.tensor && slot->factor != WHOLE && rule->only_moves)
       class_of(c, first_dim + slot->dim)->is_shifted |=
-          2 * rule->factors[slot->factor].size >=
-          dim_size(rule->wholes[end.tensor]->dims[slot->dim]);
+          2 * size_max(program, rule->factors[slot->factor].size) >=
+          size_max(program, dim_size(rule->wholes[end.tensor]->dims[slot->dim]));
 }
 
 static int ranks_on(const Mesh *mesh, unsigned axes) {

@@ -89,13 +89,13 @@ static unsigned spreading_axes(const Mesh *mesh, const Signature *signature,
 }
 
 // Whether the op moves a tensor along a dimension whose size stays about the same.
-static bool shifts(const Rule *rule) {
+static bool shifts(const Program *program, const Rule *rule) {
   EACH_WINDOW (slot, rule) {
     if (!rule->only_moves || slot->tensor >= rule->operands || slot->factor == WHOLE ||
         rule->factors[slot->factor].flags & FACTOR_UNSHARDED)
       continue;
-    Size from = dim_size(rule->wholes[slot->tensor]->dims[slot->dim]),
-         to = rule->factors[slot->factor].size;
+    int64_t from = size_max(program, dim_size(rule->wholes[slot->tensor]->dims[slot->dim])),
+            to = size_max(program, rule->factors[slot->factor].size);
     if (4 * ABS(from - to) < MAX(from, to))
       return true;
   }
@@ -142,7 +142,7 @@ Cost node_cost(const CostModel *model, const Signature *signature, const Strateg
     cost += transfer_seconds(&model->machine,
                              signature->wanted_axes & ((1U << program->mesh.count) - 1),
                              typical_bytes(program, layouts[0]));
-  if (shifts(rule))
+  if (shifts(program, rule))
     cost += shift_cost(model, signature, strategy, active_axes, layouts[rule->operands]);
   Cost halos = {0};
   if (rule->window_count && strategy_assignment(program, rule, strategy, active_axes, &assignment))

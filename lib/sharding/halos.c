@@ -1,5 +1,6 @@
 #include "lib/sharding/halos.h"
 
+#include "lib/ir/symbols.h"
 #include "lib/sharding/groups.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/reshard.h"
@@ -62,8 +63,12 @@ bool needs_halos(const Rule *rule, const Assignment *assignment) {
   return false;
 }
 
-Halo window_halo(const Rule *rule, const WindowSlot *slot) {
-  return (Halo){slot->dim, 1, {{rule->factors[slot->factor].size, slot->window}}};
+Halo window_halo(const Program *program, const Rule *rule, const WindowSlot *slot) {
+  Size positions = rule->factors[slot->factor].size;
+  if (size_symbols(positions))
+    positions =
+        size_difference(program, positions, dim_size(rule->wholes[slot->tensor]->dims[slot->dim]));
+  return (Halo){slot->dim, 1, {{positions, slot->window}}};
 }
 
 static void count_piece(void *context, const HaloPiece *piece) {
@@ -90,7 +95,10 @@ const HaloTraffic *halo_traffic(Program *program, const Halo *halo, const Part *
   int members = axes_ranks(&part->axes);
   g_autofree HaloTraffic *traffic = g_new0(HaloTraffic, members);
   for (int sender = 0; sender < members; sender++)
-    halo_pieces(halo, part, sender, count_piece, traffic);
+    if (size_symbols(part->size))
+      traffic[sender] = (HaloTraffic){halo_room(halo, part), halo_room(halo, part), 1, 1};
+    else
+      halo_pieces(halo, part, sender, count_piece, traffic);
   known = program_intern(program, traffic, members * sizeof *traffic);
   g_hash_table_insert(program->decoded, (void *)key, (void *)known);
   return known;
@@ -98,12 +106,12 @@ const HaloTraffic *halo_traffic(Program *program, const Halo *halo, const Part *
 
 static const HaloTraffic *window_traffic(Program *program, const Rule *rule, const WindowSlot *slot,
                                          const Layout *const *layouts) {
-  Halo halo = window_halo(rule, slot);
+  Halo halo = window_halo(program, rule, slot);
   return halo_traffic(program, &halo, layouts[slot->tensor]->dims[slot->dim]->parts);
 }
 
 static double local_size(const Program *program, const Layout *layout, int dim) {
-  return (double)dim_local_size(layout->dims[dim], typical_place(program));
+  return (double)MAX(1, dim_local_size(layout->dims[dim], typical_place(program)));
 }
 
 double halo_share_after_cut(Program *program, const Rule *rule, const Assignment *assignment,
@@ -113,7 +121,7 @@ double halo_share_after_cut(Program *program, const Rule *rule, const Assignment
     if (!rule->only_moves || slot->tensor >= rule->operands)
       continue;
     const AxisList *axes = window_axes(assignment, slot);
-    double size = MAX(1, local_size(program, layouts[slot->tensor], slot->dim));
+    double size = local_size(program, layouts[slot->tensor], slot->dim);
     if (!axes) {
       kept *= local_size(program, layouts[rule->operands], slot->dim) / size;
       continue;

@@ -13,7 +13,8 @@ unsigned exchange_axes(const Mesh *mesh,
 
 // Whether the op reads an operand through a window along a sharded dimension, and lacks its halos.
 bool needs_halos(const Rule *rule, const Assignment *assignment);
-Halo window_halo(const Rule *rule, const WindowSlot *slot); // for an operand's window alone
+// For an operand's window alone.
+Halo window_halo(const Program *program, const Rule *rule, const WindowSlot *slot);
 
 // What one member sends and receives, in elements along the dimension and in runs of them.
 typedef struct {
@@ -21,7 +22,8 @@ typedef struct {
   int32_t sent_pieces, received_pieces;
 } HaloTraffic;
 
-// One entry for each member of the part's axes. It lives as long as the program.
+// One entry for each member of the part's axes. It lives as long as the program. For a variable
+// size these are bounds.
 const HaloTraffic *halo_traffic(Program *program, const Halo *halo, const Part *part);
 
 // An op that only moves elements may also cut dimensions that are not sharded. Doing that first

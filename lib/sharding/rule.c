@@ -1,5 +1,6 @@
 #include "lib/sharding/rule.h"
 
+#include "lib/ir/symbols.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/values.h"
 
@@ -29,12 +30,20 @@ void rule_map_whole(RuleBuilder *r, int tensor, int dim, Size size) {
     add_slot(r, (Slot){size, tensor, (int16_t)dim, WHOLE});
 }
 
+// Along a variable size, only a shift has halos whose size is bounded and easy to find.
+static bool can_have_halos(const RuleBuilder *r, const SlidingWindow *window, Size positions,
+                           Size size) {
+  if (!size_symbols(size | positions))
+    return (window->stride > 0 || r->rule.only_moves) && window_is_valid(window, positions, size);
+  int64_t most = size_max(r->program, size);
+  return r->rule.only_moves && window_is_shift(window) && most < INT32_MAX && window->low > -most &&
+         window->low < most && stay_equally_apart(r->program, positions, size);
+}
+
 void rule_map_window(RuleBuilder *r, int tensor, int dim, int factor, SlidingWindow window,
                      Combiner padding) {
-  Size size = r->shapes[tensor].dims[dim];
-  bool may_shard = factor != WHOLE && !size_symbols(size | r->factors[factor].size) &&
-                   (window.stride > 0 || r->rule.only_moves) &&
-                   window_is_valid(&window, r->factors[factor].size, size);
+  bool may_shard = factor != WHOLE &&
+                   can_have_halos(r, &window, r->factors[factor].size, r->shapes[tensor].dims[dim]);
   rule_flag(r, factor, FACTOR_WINDOWED | (may_shard ? 0 : FACTOR_UNSHARDED));
   if (!r->windows)
     r->windows = NEW_ARRAY(WindowSlot);

@@ -30,7 +30,8 @@ enum {
   FACTOR_UNSUMMED = 1 << 5,
   // Dimensions follow this factor through windows, so a rank must hold one run of it.
   FACTOR_WINDOWED = 1 << 8,
-  // One of those dimensions is empty or has a variable size, so the factor is not sharded.
+  // One of those dimensions is empty, or has a variable size and is not just shifted. So the factor
+  // is not sharded.
   FACTOR_UNSHARDED = 1 << 9,
 };
 

@@ -59,6 +59,10 @@ static const DimSharding *equal_shares(Program *program, int64_t count, const Ax
   return dim_from_parts(program, &(Part){count * axes_ranks(axes), *axes}, 1);
 }
 
+static bool has_variable_size(const Rule *rule, const WindowSlot *slot) {
+  return size_symbols(rule->factors[slot->factor].size);
+}
+
 // ---- Preparing an op
 
 static bool read_windowed_op(Program *program, Op op, WindowedOp *w) {
@@ -110,6 +114,8 @@ static Value whole_if_free(Program *program, Value value, const OperandWindows *
   Shape repeated = shape_aligned(layout_shape(source), layout->rank);
   for (int i = 0; i < windows->count; i++) {
     int dim = windows->slots[i]->dim;
+    if (has_variable_size(windows->reader->rule, windows->slots[i]))
+      return value;
     if (op_kind(producer) == OP_RESHARD ? dim_is_whole(source->dims[dim]) : repeated.dims[dim] == 1)
       layout = with_dim(program, layout, dim, whole_dim(program, dim_size(layout->dims[dim])));
   }
@@ -147,10 +153,11 @@ static bool drop_covered_reader(Program *program, Halo *halo, const Part *part) 
 }
 
 // Different ops share a halo only if that sends less, since it keeps the halo alive for longer.
+// Along a variable size, each window has a halo of its own.
 static bool join_halo(Program *program, SharedHalo *shared, Op op, const Halo *own,
                       const Part *part) {
   Halo joint = shared->halo;
-  if (joint.dim != own->dim || halo_step(&joint) != halo_step(own) ||
+  if (joint.dim != own->dim || size_symbols(part->size) || halo_step(&joint) != halo_step(own) ||
       !same_block(shared->reader, op) ||
       (joint.count == MAX_HALO_READERS && !drop_covered_reader(program, &joint, part)))
     return false;
@@ -168,7 +175,7 @@ static bool join_halo(Program *program, SharedHalo *shared, Op op, const Halo *o
 // NULL if the window lacks nothing. `tensor` is the operand's value, or a SharedHalo of it.
 static SharedHalo *find_halo(HaloInserter *h, const WindowedOp *w, const WindowSlot *slot,
                              const void *tensor) {
-  Halo own = window_halo(w->rule, slot);
+  Halo own = window_halo(h->program, w->rule, slot);
   const Part *part = value_layout(h->program, operand(w->op, slot->tensor))->dims[slot->dim]->parts;
   if (!part->axes.count || !halo_elements_in_all(h->program, &own, part))
     return NULL;
@@ -182,7 +189,7 @@ static SharedHalo *find_halo(HaloInserter *h, const WindowedOp *w, const WindowS
   return shared;
 }
 
-// For the first `count` windows. This mirrors add_sources.
+// For the first `count` windows. This mirrors window_sources.
 static void collect_halos(HaloInserter *h, const OperandWindows *windows, int count,
                           const void *tensor) {
   if (count == 0)
@@ -263,21 +270,24 @@ static ShardedWindow sharded_window(const WindowedOp *w, const WindowSlot *slot)
                          w->rule->only_moves};
 }
 
-static Splice start_splice(Builder *b, const WindowedOp *w, const WindowSlot *slot) {
+static Value padding_of(Builder *b, const WindowedOp *w, const WindowSlot *slot) {
   int padding = w->rule->padding_operand;
-  return splice_new(
-      slot->dim, axes_ranks(window_axes(&w->assignment, slot)),
-      padding ? operand(w->op, padding)
-              : build_identity(b, (Combiner)slot->padding, dtype_of(operand(w->op, slot->tensor))));
+  return padding
+             ? operand(w->op, padding)
+             : build_identity(b, (Combiner)slot->padding, dtype_of(operand(w->op, slot->tensor)));
+}
+
+static Splice start_splice(Builder *b, const WindowedOp *w, const WindowSlot *slot) {
+  return splice_new(slot->dim, axes_ranks(window_axes(&w->assignment, slot)),
+                    padding_of(b, w, slot));
 }
 
 static Value apply_windows(HaloInserter *h, Builder *b, const OperandWindows *windows, int count,
                            Value x);
 
-// Adds what window number `count - 1` reads of x, after the windows before it have been applied.
-// Returns the layout of the splice.
-static const Layout *add_sources(HaloInserter *h, Builder *b, const OperandWindows *windows,
-                                 int count, Value x, Splice *splice) {
+// What window number `count - 1` reads of x, after the windows before it have been applied.
+static WindowSources window_sources(HaloInserter *h, Builder *b, const OperandWindows *windows,
+                                    int count, Value x) {
   const WindowSlot *slot = windows->slots[count - 1];
   SharedHalo *shared = g_queue_pop_head(&h->needed);
   if (shared && !shared->value.ptr) {
@@ -291,6 +301,14 @@ static const Layout *add_sources(HaloInserter *h, Builder *b, const OperandWindo
     sources.halo = &shared->halo;
     sources.halo_value = apply_windows(h, b, windows, count - 1, shared->value);
   }
+  return sources;
+}
+
+// Adds those sources to a splice, and returns its layout.
+static const Layout *add_sources(HaloInserter *h, Builder *b, const OperandWindows *windows,
+                                 int count, Value x, Splice *splice) {
+  const WindowSlot *slot = windows->slots[count - 1];
+  WindowSources sources = window_sources(h, b, windows, count, x);
   ShardedWindow sharded = sharded_window(windows->reader, slot);
   splice_window(splice, &sharded, &sources);
   return with_dim(h->program, value_layout(h->program, sources.shard), slot->dim,
@@ -299,10 +317,34 @@ static const Layout *add_sources(HaloInserter *h, Builder *b, const OperandWindo
                                                     &sharded.positions.axes));
 }
 
+// What lies on one side of a piece of variable size: the next piece of a concatenation, or padding.
+static Value margin_of(Builder *b, const WindowedOp *w, const WindowSlot *slot, int side) {
+  int next = slot->tensor + side;
+  bool is_piece = next >= 0 && next < w->rule->operands && rank_of(operand(w->op, next)) &&
+                  operand_shape(b, w->op, next).dims[slot->dim];
+  return is_piece ? operand(w->op, next) : padding_of(b, w, slot);
+}
+
+static Value splice_variable_size(Builder *b, const WindowedOp *w, const WindowSlot *slot,
+                                  WindowSources sources) {
+  const Layout *layout = with_dim(b->program, value_layout(b->program, sources.shard), slot->dim,
+                                  w->assignment.shardings[slot->factor]);
+  Value before = margin_of(b, w, slot, -1), after = margin_of(b, w, slot, 1);
+  Value spliced =
+      build(b, OP_VARIABLE_SPLICE, VALUES(before, sources.shard, sources.halo_value, after),
+            layout_shape(layout),
+            ATTRS(number_attr(b, "dim", slot->dim), number_attr(b, "low", slot->window.low)));
+  set_result_layouts(b->program, defining_op(spliced), &layout);
+  return spliced;
+}
+
 static Value apply_windows(HaloInserter *h, Builder *b, const OperandWindows *windows, int count,
                            Value x) {
   if (count == 0)
     return x;
+  if (has_variable_size(windows->reader->rule, windows->slots[count - 1]))
+    return splice_variable_size(b, windows->reader, windows->slots[count - 1],
+                                window_sources(h, b, windows, count, x));
   g_auto(Splice) splice = start_splice(b, windows->reader, windows->slots[count - 1]);
   const Layout *layout = add_sources(h, b, windows, count, x, &splice);
   return finish_splice(b, &splice, layout);
@@ -312,7 +354,15 @@ static Value apply_windows(HaloInserter *h, Builder *b, const OperandWindows *wi
 static void replace_by_splice(HaloInserter *h, const WindowedOp *w) {
   Builder b = builder_before(h->program, w->op);
   OperandWindows first = operand_windows(w, 0);
-  g_auto(Splice) splice = start_splice(&b, w, first.slots[first.count - 1]);
+  if (!first.count) // a margin comes first
+    first = operand_windows(w, 1);
+  const WindowSlot *last = first.slots[first.count - 1];
+  if (has_variable_size(w->rule, last)) {
+    Value x = operand(w->op, last->tensor);
+    replace_op(w->op, (Value[]){apply_windows(h, &b, &first, first.count, x)});
+    return;
+  }
+  g_auto(Splice) splice = start_splice(&b, w, last);
   for (int i = 0; i < w->rule->operands; i++) {
     OperandWindows windows = operand_windows(w, i);
     if (windows.count)

@@ -1,5 +1,6 @@
 #include "lib/transforms/join_slices.h"
 
+#include "lib/ir/symbols.h"
 #include "lib/ops/match.h"
 #include "lib/sharding/halos.h"
 #include "lib/sharding/layouts.h"
@@ -56,32 +57,56 @@ static SliceAlong traced(Program *program, Value value, int dim) {
                       size > 1 ? outer.step * inner.step : 1, size};
 }
 
-// ---- A slice of a pad
+// ---- A slice or a pad of a pad
 
-static Value sliced_pad(Builder *b, Op slice, Op pad) {
+// What a pad, or a slice without steps, adds at the low end of each dimension.
+static bool read_low_edges(Program *program, Op op, Ints *low) {
+  if (op_kind(op) == OP_PAD) {
+    *low = attr_ints(op, "low");
+    return !attr_flag(op, "interior");
+  }
+  *low = attr_ints(op, "start");
+  Ints steps = attr_ints(op, "step");
+  for (int dim = 0; dim < low->count; dim++) {
+    Size whole = size_along(program, operand(op, 0), dim),
+         size = size_along(program, result(op, 0), dim);
+    if ((steps.count && steps.at[dim] != 1 && size != 1) ||
+        !stay_equally_apart(program, size, whole) || (low->at[dim] < 0 && size_symbols(whole)))
+      return false;
+    low->at[dim] = -low->at[dim] - (low->at[dim] < 0 ? whole : 0);
+  }
+  return true;
+}
+
+// One pad for both, unless the outer op moves another dimension, or would bring back what the
+// inner one crops.
+static Value joined_pad(Builder *b, Op outer, Op pad) {
   Program *program = b->program;
-  unsigned dims = moved_dims(program, result(slice, 0));
-  if (dims & ~padded_dims(pad))
-    return NO_VALUE;
+  Shape from = operand_shape(b, pad, 0), between = result_shape(b, pad, 0),
+        to = result_shape(b, outer, 0);
   Ints low = attr_ints(pad, "low"), high = attr_ints(pad, "high"),
-       gaps = attr_ints(pad, "interior");
+       gaps = attr_ints(pad, "interior"), added;
+  if (!read_low_edges(program, outer, &added))
+    return NO_VALUE;
   bool pads = false;
-  for (int dim = 0; dim < low.count; dim++) {
-    SliceAlong taken;
-    Size size = size_along(program, operand(pad, 0), dim);
-    if (dims >> dim & 1) {
-      if (!read_slice(program, slice, dim, &taken) || taken.step != 1 || gaps.at[dim])
-        return NO_VALUE;
-      low.at[dim] -= taken.start;
-      high.at[dim] = taken.size - size - low.at[dim];
-      if (size + MIN(low.at[dim], 0) + MIN(high.at[dim], 0) < 1)
-        return NO_VALUE;
-    }
+  for (int dim = 0; dim < from.rank; dim++) {
+    int64_t before = added.at[dim],
+            after = size_difference(program, to.dims[dim], between.dims[dim]) - before;
+    bool fills = before > 0 || after > 0;
+    if ((before || after) && (!(padded_dims(pad) >> dim & 1) || gaps.at[dim] ||
+                              (before > 0 && low.at[dim] < 0) || (after > 0 && high.at[dim] < 0) ||
+                              (fills && !same_value(operand(outer, 1), operand(pad, 1)))))
+      return NO_VALUE;
+    low.at[dim] += before;
+    high.at[dim] += after;
+    if ((before || after) &&
+        size_max(program, from.dims[dim]) + MIN(low.at[dim], 0) + MIN(high.at[dim], 0) < 1)
+      return NO_VALUE;
     pads |= low.at[dim] || high.at[dim] || gaps.at[dim];
   }
-  return pads ? build_pad(b, operand(pad, 0), operand(pad, 1), low.at, high.at, gaps.at,
-                          result_shape(b, slice, 0))
-              : operand(pad, 0);
+  return pads || !same_dims(&from, &to)
+             ? build_pad(b, operand(pad, 0), operand(pad, 1), low.at, high.at, gaps.at, to)
+             : operand(pad, 0);
 }
 
 // ---- A slice of a concatenation
@@ -213,15 +238,18 @@ void join_slices(Program *program) {
     return;
   bool is_changed = false;
   g_autoptr(GHashTable) known = g_hash_table_new(NULL, NULL);
-  g_autoptr(GArray) slices = ops_of_kind(program, OP_SLICE);
-  FOR_EACH_ITEM(Op, op, slices) {
-    Slicer slicer = {builder_before(program, *op), known};
-    Op pad = plain_producer(operand(*op, 0), OP_PAD);
-    if (is_annotated(*op) || !(pad.ptr || margins_of(program, operand(*op, 0)).ptr))
+  FOR_EACH_NESTED_OP(op, module_op(program)) {
+    if ((op_kind(op) != OP_SLICE && op_kind(op) != OP_PAD) || is_annotated(op))
       continue;
-    Value joined = pad.ptr ? sliced_pad(&slicer.b, *op, pad) : sliced_margins(&slicer, *op);
+    Slicer slicer = {builder_before(program, op), known};
+    Op pad = plain_producer(operand(op, 0), OP_PAD);
+    Value joined = NO_VALUE;
+    if (pad.ptr)
+      joined = joined_pad(&slicer.b, op, pad);
+    else if (op_kind(op) == OP_SLICE && margins_of(program, operand(op, 0)).ptr)
+      joined = sliced_margins(&slicer, op);
     if (joined.ptr)
-      replace_uses(result(*op, 0), joined);
+      replace_uses(result(op, 0), joined);
     is_changed |= joined.ptr != NULL;
   }
   g_autoptr(GArray) concatenations = ops_of_kind(program, OP_CONCATENATE);

@@ -14,7 +14,8 @@ typedef struct {
 static bool may_run_early(Program *program, Op op) {
   const Rule *rule = op_rule(program, op);
   return rule ? !rule_looks_up(rule)
-              : op_has(op, TRAIT_RESHARDS) || op_kind(op) == OP_HALO || op_kind(op) == OP_SPLICE;
+              : op_has(op, TRAIT_RESHARDS) || op_kind(op) == OP_HALO || op_kind(op) == OP_SPLICE ||
+                    op_kind(op) == OP_VARIABLE_SPLICE;
 }
 
 static bool is_inside(const Hoister *h, Value value) {

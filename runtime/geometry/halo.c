@@ -22,18 +22,26 @@ bool halo_parse(const int64_t *numbers, int count, Halo halos[2]) {
   return first + parse_one(numbers + first, count - first, &halos[1]) == count;
 }
 
-static bool is_one_fixed_part(const DimSharding *dim) {
-  return dim->count == 1 && !size_symbols(dim->parts[0].size);
+static bool is_near(int64_t distance) {
+  return distance > INT32_MIN && distance < INT32_MAX;
+}
+
+static bool readers_fit(const Halo *halo, Size size) {
+  const HaloReader *reader = halo->readers;
+  if (size_symbols(size))
+    return halo->count == 1 && window_is_shift(&reader->window) && is_near(reader->window.low) &&
+           is_near(reader->positions);
+  for (; reader < halo->readers + halo->count; reader++)
+    if (!window_is_valid(&reader->window, reader->positions, size) ||
+        window_step(&reader->window) != halo_step(halo))
+      return false;
+  return true;
 }
 
 static bool fits_dim(const Halo *halo, const DimSharding *from, const DimSharding *to) {
-  if (!is_one_fixed_part(from) || !is_one_fixed_part(to))
-    return false;
-  for (const HaloReader *reader = halo->readers; reader < halo->readers + halo->count; reader++)
-    if (!window_is_valid(&reader->window, reader->positions, from->parts->size) ||
-        window_step(&reader->window) != halo_step(halo))
-      return false;
-  return to->parts->size == axes_ranks(&to->parts->axes) * halo_room(halo, from->parts);
+  return from->count == 1 && to->count == 1 && readers_fit(halo, from->parts->size) &&
+         !size_symbols(to->parts->size) &&
+         to->parts->size == axes_ranks(&to->parts->axes) * halo_room(halo, from->parts);
 }
 
 bool halo_is_valid(const Exchange *exchange) {
@@ -113,7 +121,19 @@ int halo_runs(const Halo *halo, const Part *part, int member, Span runs[MAX_HALO
   return count;
 }
 
+// Blocks are rounded up, so a share starts up to `slack` later than in an exact division. The same
+// member's shares of two sizes therefore start at most their difference and `slack` apart.
+static int64_t room_at_any_size(const HaloReader *reader, const AxisList *axes) {
+  int64_t growth = reader->positions, low = reader->window.low, slack = 0;
+  for (int i = 0; growth && i < axes->count; i++)
+    slack += axes->axes[i].size - 1;
+  int64_t before = low - smaller(growth, 0) + slack, after = larger(growth, 0) - low + slack;
+  return larger(1, larger(0, before) + larger(0, after));
+}
+
 int64_t halo_room(const Halo *halo, const Part *part) {
+  if (size_symbols(part->size))
+    return room_at_any_size(halo->readers, &part->axes);
   int64_t room = 0;
   for (int member = 0, members = axes_ranks(&part->axes); member < members; member++) {
     Span runs[MAX_HALO_RUNS];
@@ -167,6 +187,21 @@ static int64_t local_elements(const Layout *layout, Place place, int64_t first, 
   return elements;
 }
 
+// A halo and its dimension, with the sizes of one call.
+typedef struct {
+  Halo halo;
+  Part part;
+} SizedHalo;
+
+static SizedHalo sized_halo(const Exchange *exchange, const Halo *halo) {
+  SizedHalo sized = {*halo, *halo_part(exchange->from, halo)};
+  if (size_symbols(sized.part.size)) {
+    sized.part.size = size_evaluate(sized.part.size, exchange->symbols);
+    sized.halo.readers->positions = larger(0, sized.part.size + halo->readers->positions);
+  }
+  return sized;
+}
+
 static void add_count(void *total, const HaloPiece *piece) {
   *(int64_t *)total += piece->count;
 }
@@ -175,13 +210,15 @@ int64_t halo_elements(const Exchange *exchange, int sender, int receiver) {
   Place place = {sender, exchange->symbols};
   int64_t elements = 1, done = 0;
   for (const Halo *halo = exchange->halo; halo; done = halo->dim + 1, halo = halo->corner) {
-    const Part *part = halo_part(exchange->from, halo);
+    SizedHalo sized = sized_halo(exchange, halo);
+    const Part *part = &sized.part;
     int64_t count = 0;
     int member = axes_position(&part->axes, sender);
     if (receiver == ALL_RECEIVERS)
-      halo_pieces(halo, part, member, add_count, &count);
+      halo_pieces(&sized.halo, part, member, add_count, &count);
     else
-      pieces_between(halo, part, member, axes_position(&part->axes, receiver), add_count, &count);
+      pieces_between(&sized.halo, part, member, axes_position(&part->axes, receiver), add_count,
+                     &count);
     elements *= local_elements(exchange->from, place, done, halo->dim) * count;
   }
   return elements * local_elements(exchange->from, place, done, exchange->from->rank);
@@ -241,9 +278,10 @@ static void complete_box(PartialBox partial) {
     partial.visit(partial.context, &partial.box);
     return;
   }
-  const Part *part = halo_part(layout, partial.halo);
-  pieces_between(partial.halo, part, axes_position(&part->axes, partial.sender.rank),
-                 axes_position(&part->axes, partial.receiver.rank), add_piece, &partial);
+  SizedHalo sized = sized_halo(partial.exchange, partial.halo);
+  const AxisList *axes = &sized.part.axes;
+  pieces_between(&sized.halo, &sized.part, axes_position(axes, partial.sender.rank),
+                 axes_position(axes, partial.receiver.rank), add_piece, &partial);
 }
 
 void halo_boxes(const Exchange *exchange, int sender, int receiver, BoxVisitor *visit,

@@ -12,11 +12,12 @@ enum { MAX_HALO_READERS = 8, MAX_HALO_RUNS = 2 * MAX_HALO_READERS };
 
 // The positions are sharded by the same axes as the elements.
 typedef struct {
-  int64_t positions;
+  int64_t positions; // along a dimension of variable size, their number less that size
   SlidingWindow window;
 } HaloReader;
 
-// What several readers lack is sent once. Their windows have the same window_step.
+// What several readers lack is sent once. Their windows have the same window_step. A dimension of
+// variable size has one reader, whose window is a shift.
 struct Halo {
   int64_t dim, count;
   HaloReader readers[MAX_HALO_READERS];
@@ -35,6 +36,7 @@ bool halo_parse(const int64_t *numbers, int count, Halo halos[2]); // the second
 bool halo_is_valid(const Exchange *exchange);
 
 // Below, `part` is the dimension's only part, and a member is a rank's axes_position on its axes.
+// Only halo_room, and the functions that take an Exchange, accept a variable size.
 
 static inline const Part *halo_part(const Layout *layout, const Halo *halo) {
   return layout->dims[halo->dim]->parts;
@@ -48,7 +50,8 @@ Span member_span(const Part *part, int64_t size, int member);
 
 // A member's halo, in the order in which it is stored. A run's elements are halo_step apart.
 int halo_runs(const Halo *halo, const Part *part, int member, Span runs[MAX_HALO_RUNS]);
-int64_t halo_room(const Halo *halo, const Part *part); // the size of the largest
+// The size of the largest, or for a variable size a bound on it.
+int64_t halo_room(const Halo *halo, const Part *part);
 
 // A run of one member's halo that another holds. Offsets are local, along the dimension.
 typedef struct {

@@ -20,6 +20,12 @@ static inline SlidingWindow strided_window(int64_t start, int64_t stride) {
   return (SlidingWindow){1, stride, 1, 1, -start};
 }
 
+// Whether each position i reads just element i - low.
+static inline bool window_is_shift(const SlidingWindow *window) {
+  return window->size == 1 && window->stride == 1 && window->dilation == 1 &&
+         window->input_dilation == 1 && !window->only.start && !window->only.count;
+}
+
 // The distance from the first element that a position reads to the last, plus one.
 static inline int64_t window_extent(const SlidingWindow *window) {
   return (window->size - 1) * window->dilation + 1;

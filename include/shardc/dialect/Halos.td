@@ -21,6 +21,9 @@ def Spmd_HaloOp : Spmd_Op<"halo",
     and low padding, and the start and count of the positions that read (0 and 0 for all). Along that
     dimension every rank's result has the room of the largest halo. The same may follow for a later
     dimension; the result is then the halo of the halo.
+
+    A dimension of variable size has one window, which only shifts it. In place of the number of
+    positions stands their number less the dimension's size, and the room suffices for any size.
   }];
   let results = (outs Variadic<Tensor>:$outputs);
 }
@@ -35,5 +38,16 @@ def Spmd_SpliceOp : Spmd_Op<"splice",
     `first`, `count` and `offset`. For each i below `count`, local element `first + i * period` of
     the result is local element `offset + i * step` of the source. All other elements are the scalar
     `background`. Nothing is sent.
+  }];
+}
+
+def Spmd_VariableSpliceOp : Spmd_Op<"variable_splice",
+    (ins Tensor:$before, Tensor:$shard, Tensor:$halo, Tensor:$after, I64Attr:$dim, I64Attr:$low),
+    "$before `,` $shard `,` $halo `,` $after `dim` $dim `low` $low"> {
+  let summary = "Shifts `dim`, whose size is variable, by `low` from a rank's shard and its halo";
+  let description = [{
+    Element i of the result is element `i - low` of the tensor that `shard` is a share of. The
+    places in front of that tensor come from `before`, and those behind it from `after`. Each is a
+    scalar, or has all of its places along `dim` on every rank. Nothing is sent.
   }];
 }

@@ -1,4 +1,5 @@
-// Ops by which a rank reads its neighbours' elements: halo and splice.
+// Ops by which a rank reads its neighbours' elements: halo, splice and variable_splice.
+#include "lib/ir/symbols.h"
 #include "lib/kernel/body.h"
 #include "lib/ops/families/families.h"
 #include "lib/ops/localization.h"
@@ -140,10 +141,97 @@ static void localize_splice(LocalOp *l) {
                                          : build_full(l->b, shape, 0);
 }
 
+// A splice along a variable size. No constant table can hold its runs, so the kernel computes them.
+
+static bool is_alike_but_along(const Layout *a, const Layout *b, int dim) {
+  return a->type == b->type && a->rank == b->rank && !(differing_dims(a, b) & ~(1U << dim)) &&
+         a->dims[dim]->count == 1;
+}
+
+static bool is_margin(Program *program, const Layout *margin, const Layout *layout, int dim,
+                      int64_t size) {
+  return margin->rank ? is_alike_but_along(margin, layout, dim) && size > 0 &&
+                            margin->dims[dim] == whole_dim(program, size)
+                      : margin->type == layout->type;
+}
+
+static bool verify_variable_splice(Program *program, Op op) {
+  if (!is_inserted(program, op))
+    return false;
+  const Layout *layout = value_layout(program, result(op, 0)), *inputs[VARIABLE_SPLICE_OPERANDS];
+  for (int i = 0; i < VARIABLE_SPLICE_OPERANDS; i++)
+    inputs[i] = value_layout(program, operand(op, i));
+  int64_t dim = attr_int(op, "dim", 0), low = attr_int(op, "low", 0);
+  const Layout *shard = inputs[SPLICED_SHARD];
+  if (dim < 0 || dim >= layout->rank || layout->dims[dim]->count != 1 ||
+      !is_alike_but_along(shard, layout, (int)dim))
+    return op_error(op, "needs a dimension of its result, and a shard that differs in no other");
+  const Part *to = layout->dims[dim]->parts, *from = shard->dims[dim]->parts;
+  if (!size_symbols(from->size) || !stay_equally_apart(program, to->size, from->size) ||
+      !axes_equal(&to->axes, &from->axes))
+    return op_error(op, "needs variable sizes that stay equally apart, and are sharded alike");
+  int64_t growth = size_difference(program, to->size, from->size);
+  Halo halo = {dim, 1, {{growth, {1, 1, 1, 1, low}}}};
+  return (halo_is_valid(&(Exchange){COLLECTIVE_HALO, shard, inputs[SPLICED_HALO], .halo = &halo}) &&
+          is_margin(program, inputs[MARGIN_BEFORE], layout, (int)dim, low) &&
+          is_margin(program, inputs[MARGIN_AFTER], layout, (int)dim, growth - low)) ||
+         op_error(op, "has a halo or a margin that does not fit its shift");
+}
+
+// An operand's element at `index` along the op's dimension. A scalar has only one.
+static Scalar spliced_element(Body *body, Op op, int source, Coordinates coordinates, Scalar index,
+                              Scalar guard) {
+  const Layout *layout = value_layout(body->program, operand(op, source));
+  if (!layout->rank)
+    return element(body, operand(op, source), NULL, guard);
+  int dim = attr_dim(op, layout->rank);
+  coordinates.at[dim] = digit(body, index, dims_extent(body->program, layout, 1U << dim));
+  return element(body, operand(op, source), coordinates_join(body, &coordinates), guard);
+}
+
+static Scalar variable_splice_element(Body *body, Op op, Position position, Scalar guard) {
+  const Layout *layout = result_layout(body, op);
+  int dim = attr_dim(op, layout->rank);
+  const DimSharding *shard = value_layout(body->program, operand(op, SPLICED_SHARD))->dims[dim];
+  Coordinates at = position_split(body, position, layout, around_each(1U << dim));
+  Scalar low = integer(body, I64, attr_int(op, "low", 0)), size = whole_size(body, shard);
+  Scalar first = binary(body, S_SUB, part_start(body, layout->dims[dim]->parts), low);
+  Scalar index = binary(body, S_ADD, first, position_offset(body, at.at[dim]));
+  Scalar start = part_start(body, shard->parts);
+  Scalar count = extent_value(body, dim_extent(body->program, shard));
+
+  // The halo has what this rank reads, in order, but for the elements of its own shard.
+  first = binary_with(body, S_MAX, first, 0);
+  Scalar own_read =
+      binary(body, S_SUB, binary(body, S_ADD, start, count), binary(body, S_MAX, start, first));
+  Scalar skipped = choose(body, compare(body, LT, index, start), integer(body, I64, 0),
+                          binary_with(body, S_MAX, own_read, 0));
+  Scalar local = binary(body, S_SUB, index, start);
+  const struct {
+    Scalar index, holds;
+  } sources[] = {
+      [MARGIN_BEFORE] = {binary(body, S_ADD, index, low), compare_with(body, LT, index, 0)},
+      [SPLICED_SHARD] = {local, compare(body, ULT, local, count)},
+      [SPLICED_HALO] = {binary(body, S_SUB, binary(body, S_SUB, index, first), skipped),
+                        both(body, compare(body, ULT, index, size),
+                             binary(body, S_OR, compare_with(body, LT, local, 0),
+                                    compare(body, GE, local, count)))},
+      [MARGIN_AFTER] = {binary(body, S_SUB, index, size), compare(body, GE, index, size)}};
+  Scalar value = NULL;
+  for (int i = 0; i < VARIABLE_SPLICE_OPERANDS; i++) {
+    Scalar x =
+        spliced_element(body, op, i, at, sources[i].index, both(body, guard, sources[i].holds));
+    value = value ? choose(body, sources[i].holds, x, value) : x;
+  }
+  return value;
+}
+
 const OpInfo halo_ops[] = {
     {OP_HALO, TRAIT_COLLECTIVE | TRAIT_SELECTS, LOWER_RUNTIME, .verify = verify_halo,
      .collective = COLLECTIVE_HALO},
     {OP_SPLICE, 0, LOWER_GENERATED, .verify = verify_splice, .localize = localize_splice,
      GENERATOR(ROLE_INDEX, .element = splice_element)},
+    {OP_VARIABLE_SPLICE, 0, LOWER_GENERATED, .verify = verify_variable_splice,
+     GENERATOR(ROLE_INDEX, .element = variable_splice_element)},
     {0},
 };

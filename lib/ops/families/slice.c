@@ -61,11 +61,15 @@ static bool slice_fits(const Program *program, Size size, Size taken, int64_t st
   return true;
 }
 
-// The only dimension that a slice changes, if it takes one row of a fixed number; otherwise -1.
-static int single_row_dim(const Shape *from, const Shape *to) {
+// The only dimension that a slice changes, if it takes one row, or a fixed number of rows from a
+// variable one; otherwise -1.
+static int looked_up_dim(const Shape *from, const Shape *to) {
   for (int dim = 0; dim < from->rank; dim++) {
-    Shape row = shape_reduced(*from, 1U << dim, true);
-    if (from->dims[dim] > 1 && !size_symbols(from->dims[dim]) && same_dims(&row, to))
+    Shape rows = *from;
+    Size count = rows.dims[dim] = to->dims[dim];
+    bool is_few = size_symbols(from->dims[dim]) ? count > 0 && !size_symbols(count)
+                                                : count == 1 && from->dims[dim] > 1;
+    if (is_few && same_dims(&rows, to))
       return dim;
   }
   return -1;
@@ -94,26 +98,43 @@ static bool describe_slice(RuleBuilder *r, Op op) {
       map_pieces(r, 0, dim, factor);
       map_pieces(r, 1, dim, factor);
     }
-    SlidingWindow window = strided_window(start < 0 ? start + size : start, taken > 1 ? step : 1);
-    rule_map_window(r, 0, dim, rule_moved_factor(r, dim), window, COMBINE_SUM);
+    int place = rule_moved_factor(r, dim);
+    if (start < 0 && size_symbols(size)) // no window starts at a variable place
+      rule_flag(r, place, FACTOR_UNSHARDED);
+    start += start < 0 ? size_max(r->program, size) : 0;
+    rule_map_window(r, 0, dim, place, strided_window(start, taken == 1 ? 1 : step), COMBINE_SUM);
   }
-  // One row may also be looked up, as by a gather. It then stays with its rank as a pending sum,
+  // Rows may also be looked up, as by a gather. Each then stays with its rank as a pending sum,
   // and goes from there to all ranks in one step. FACTOR_WINDOWED gives each rank one run of rows.
-  int row_dim = single_row_dim(input, r->out);
+  int row_dim = looked_up_dim(input, r->out);
   if (row_dim >= 0 && input->type != SHARDC_I1)
     rule_map(r, 0, row_dim, rule_factor(r, input->dims[row_dim], FACTOR_WINDOWED));
   r->rule.separately = 1;
   return true;
 }
 
+// A negative start counts from the end of the dimension.
+static Value first_place(Builder *b, Size whole, int64_t start) {
+  if (start < 0 && size_symbols(whole))
+    return with_integer(b, OP_ADD, build_size(b, SHARDC_I64, whole), start);
+  return index_constant(b, start < 0 ? start + whole : start);
+}
+
+// The places start, start + step, ... of a dimension.
+static Value sliced_places(Builder *b, Size whole, Size count, int64_t start, int64_t step) {
+  Value first = first_place(b, whole, start);
+  return count == 1 ? build_reshape(b, first, (Shape){SHARDC_I64, 1, {1}})
+                    : plus(b, with_integer(b, OP_MUL, counting(b, count), step), first);
+}
+
 static bool split_slice(Builder *b, Op op, Value *results) {
   Shape from = operand_shape(b, op, 0), to = result_shape(b, op, 0);
-  int dim = single_row_dim(&from, &to);
-  int64_t row = attr_ints(op, "start").at[dim];
-  Value index = index_constant(b, row < 0 ? row + from.dims[dim] : row);
+  int dim = looked_up_dim(&from, &to);
+  Value rows = sliced_places(b, from.dims[dim], to.dims[dim], attr_ints(op, "start").at[dim],
+                             attr_flag(op, "step") ? attr_ints(op, "step").at[dim] : 1);
   Equation equation = lookup_along(from.rank, dim);
-  results[0] = build_gather(b, equation_text(b->program, &equation), operand(op, 0),
-                            VALUES(build_reshape(b, index, (Shape){SHARDC_I64, 1, {1}})), "clamp");
+  results[0] =
+      build_gather(b, equation_text(b->program, &equation), operand(op, 0), VALUES(rows), "clamp");
   set_result_layouts(b->program, defining_op(results[0]),
                      (const Layout *[]){value_layout(b->program, result(op, 0))});
   return true;
@@ -290,28 +311,18 @@ static bool fold_slice(Builder *b, Op op, Value *results) {
 
 // Puts the elements of x at start, start + step, ... of a dimension of zeros.
 static Value spread(Builder *b, Value x, int dim, Size whole, int64_t start, int64_t step) {
-  Value first = index_constant(b, start), stride = index_constant(b, step);
-  if (start < 0)
-    first = plus(b, first, build_size(b, SHARDC_I64, whole));
   Shape shape = shape_of(b->program, x);
   Size count = shape.dims[dim];
   if (!size_symbols(count)) { // --spmd-add-pieces adds a scatter to a sum without its zeros
     Equation equation = lookup_along(shape.rank, dim);
     shape.dims[dim] = whole;
-    Value places = plus(b, times(b, counting(b, count), stride), first);
+    Value places = sliced_places(b, whole, count, start, step);
     return build_scatter(b, "sum", &equation, build_full(b, shape, 0), x, VALUES(places), "drop");
   }
-  Value offset = minus(b, counting(b, whole), first);
+  Value offset = minus(b, counting(b, whole), first_place(b, whole, start));
+  Value stride = index_constant(b, step);
   Value is_hit = compared(b, build_binary(b, OP_REM, offset, stride), "eq", 0);
   return picked(b, x, dim, build_where(b, is_hit, over(b, offset, stride), index_constant(b, -1)));
-}
-
-static bool stay_equally_apart(const Program *program, Size a, Size b) {
-  unsigned first = size_symbols(a), second = size_symbols(b);
-  return __builtin_popcount(first) == 1 && __builtin_popcount(second) == 1 &&
-         size_constant(a) == size_constant(b) &&
-         program->symbols.root[__builtin_ctz(first)] ==
-             program->symbols.root[__builtin_ctz(second)];
 }
 
 static void gradient_slice(Pullback *p) {
@@ -403,6 +414,17 @@ static bool sizes_add_up(RuleBuilder *r, int dim) {
 // A kernel tests each piece of a splice for each element, so more are not sharded through windows.
 enum { MOST_SPLICED_PIECES = 16 };
 
+// One piece of variable size is shifted, if at most one fixed piece lies on each side of it. Those
+// margins stay whole.
+static void map_variable_piece(RuleBuilder *r, int dim) {
+  int count = r->rule.operands, piece = !size_symbols(r->shapes[0].dims[dim]);
+  if (count < 2 || count > piece + 2 || !size_symbols(r->shapes[piece].dims[dim]) ||
+      (count > piece + 1 && size_symbols(r->shapes[piece + 1].dims[dim])))
+    return;
+  rule_map_window(r, piece, dim, rule_moved_factor(r, dim),
+                  strided_window(piece ? -r->shapes[0].dims[dim] : 0, 1), COMBINE_SUM);
+}
+
 static bool describe_concatenate(RuleBuilder *r, Op op) {
   int count = r->rule.operands, dim = attr_dim(op, r->out->rank);
   if (count == 0)
@@ -427,7 +449,9 @@ static bool describe_concatenate(RuleBuilder *r, Op op) {
     rule_map_leading(r, tensor, factors);
     map_pieces(r, tensor, dim, factor);
   }
-  if (count > 1 && count <= MOST_SPLICED_PIECES) {
+  if (size_symbols(r->out->dims[dim])) {
+    map_variable_piece(r, dim);
+  } else if (count > 1 && count <= MOST_SPLICED_PIECES) {
     int place = rule_moved_factor(r, dim);
     for (int64_t i = 0, at = 0; i < count; at += size_constant(r->shapes[i++].dims[dim]))
       rule_map_window(r, (int)i, dim, place, strided_window(-at, 1), COMBINE_SUM);
@@ -617,12 +641,16 @@ static void gradient_pad(Pullback *p) {
     if (low.at[dim] >= 0 && high.at[dim] >= 0)
       continue;
     Shape shape = shape_of(b->program, dx);
-    if (!size_symbols(shape.dims[dim] | inner.dims[dim]) &&
-        inner.dims[dim] * steps.at[dim] + MIN(low.at[dim], 0) + MIN(high.at[dim], 0) >=
-            steps.at[dim]) {
+    if (size_symbols(shape.dims[dim] | inner.dims[dim])
+            ? steps.at[dim] == 1
+            : inner.dims[dim] * steps.at[dim] + MIN(low.at[dim], 0) + MIN(high.at[dim], 0) >=
+                  steps.at[dim]) {
       // The opposite pad restores what was cropped, as zeros.
       int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0}, gaps[MAX_RANK] = {0};
-      shape.dims[dim] += (before[dim] = -low.at[dim]) + (after[dim] = -high.at[dim]);
+      before[dim] = -low.at[dim];
+      after[dim] = -high.at[dim];
+      shape.dims[dim] =
+          steps.at[dim] == 1 ? inner.dims[dim] : shape.dims[dim] + before[dim] + after[dim];
       dx = build_pad(b, dx, scalar_like(b, dx, 0), before, after, gaps, shape);
       low.at[dim] = 0;
       continue;

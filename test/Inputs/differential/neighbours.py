@@ -102,6 +102,31 @@ def stencil(g, x):
     return x
 
 
+def shifted_at_any_size(g, x):
+    """Along a variable size: "n1" is "n" + 1."""
+    g.require({"n", "n1"} & {*x.shape})
+    dim = next(dim for dim, size in enumerate(x.shape) if size in ("n", "n1"))
+    size, others = x.shape[dim], [other for other in some_dims(g, x) if g.chance(0.3)]
+    way = g.choice(["pad", "pad", "resize", "resize", "resize", "row"])
+    if way == "row":
+        return sliced(g, x, dim, g.choice([0, -1]), 1)
+    if way == "pad":
+        (low, high), shape = ([0] * len(x.shape) for _ in range(2)), list(x.shape)
+        shape[dim], low[dim] = g.choice(["n", "n1"]), g.rng.randint(-3, 3)
+        high[dim] = (shape[dim] == "n1") - (size == "n1") - low[dim]
+        for other in others:
+            low[other], high[other] = 1, -1
+        return g.op("pad", [x, g.operand(x.type, ())], shape=shape, low=low, high=high)
+    if size == "n1":
+        return sliced(g, x, dim, g.choice([0, 1]), "n")
+    margin = (
+        sliced(g, x, dim, -1, 1) if g.chance(0.5) else g.operand(x.type, with_size(x.shape, dim, 1))
+    )
+    return g.op(
+        "concatenate", g.shuffled([x, margin]), shape=with_size(x.shape, dim, "n1"), dim=dim
+    )
+
+
 def looped(g, x):
     g.require(g.depth == 0)
     inputs = [g.constant("i32", 0), x]
@@ -132,7 +157,8 @@ def neighbours(g):
         for _ in range(g.choice([1, 1, 2, 3])):
             y = g.op("constraint", [y])
             g.ops[-1].shardings = [sharding]
-            y = g.choice([roll, reverse, strided, spread, extended, stencil, looped])(g, y)
+            moves = [roll, reverse, strided, spread, extended, stencil, looped]
+            y = g.choice(moves + [shifted_at_any_size] * 7 * bool({"n", "n1"} & {*y.shape}))(g, y)
         y = g.op("constraint", [y])
         g.ops[-1].shardings = [sharding]
     finally:

@@ -130,7 +130,7 @@ function showGroup(group, chosen = 0) {
     showGroup(group, event.target.selectedIndex);
     document.querySelector("#inspector select").focus();
   };
-  const titles = collective.kind === "halo" ? ["Shards", "Room for the halos"] : ["Before", "After"];
+  const titles = collective.kind === "halo" ? ["Shards", "Halos"] : ["Before", "After"];
   const whyBefore = whySharded(tensor[0], collective.axes);
   inspect(
     group,

@@ -23,7 +23,7 @@ static bool is_invariant(MlirBlock body, Value value, int *budget) {
     return true;
   Op op = defining_op(value);
   bool holds =
-      --*budget > 0 && !is_annotated(op) &&
+      op.ptr && --*budget > 0 && !is_annotated(op) &&
       (op_has(op, TRAIT_ELEMENTWISE) || op_has(op, TRAIT_REARRANGES) ||
        op_kind(op) == OP_CONCATENATE || op_kind(op) == OP_CONSTANT || op_kind(op) == OP_IOTA);
   for (int i = 0; holds && i < operand_count(op); i++)

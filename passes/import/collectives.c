@@ -154,10 +154,11 @@ static bool read_arrangement(Importer *im, Source *s, Arrangement *arrangement) 
   return arrange_lists(im, s, attr(s->op, "replica_groups"), arrangement);
 }
 
-static bool read_split_dim(Source *s, const char *name, int index, int members, int *dim) {
+static bool read_split_dim(Importer *im, Source *s, const char *name, int index, int members,
+                           int *dim) {
   if (!read_dim(s->op, name, rank_of(operand(s->op, index)), dim))
     return false;
-  return mlirShapedTypeGetDimSize(type_of(operand(s->op, index)), *dim) % members == 0 ||
+  return size_divides(members, source_shape(im, operand(s->op, index)).dims[*dim]) ||
          op_error(s->op, "cannot split dimension %d into %d blocks", *dim, members);
 }
 
@@ -180,7 +181,7 @@ static bool convert_all_to_all(Importer *im, Source *s) {
     return false;
   for (int i = 0; i < s->count; i++) {
     GroupDims dims;
-    if (!read_split_dim(s, "split_dimension", i, axes_ranks(&a.axes), &dims.split) ||
+    if (!read_split_dim(im, s, "split_dimension", i, axes_ranks(&a.axes), &dims.split) ||
         !read_dim(s->op, "concat_dimension", rank_of(operand(s->op, i)), &dims.joined))
       return false;
     Value x = moved(im->b, &a, a.there, s->inputs[i]);
@@ -359,7 +360,7 @@ static bool convert_reduce_scatter(Importer *im, Source *s) {
   Combiner combiner;
   int dim;
   if (!read_arrangement(im, s, &a) || !read_combiner(s, 0, &combiner) ||
-      !read_split_dim(s, "scatter_dimension", 0, axes_ranks(&a.axes), &dim))
+      !read_split_dim(im, s, "scatter_dimension", 0, axes_ranks(&a.axes), &dim))
     return false;
   if (!combiner && rank_of(s->inputs[0]) == MAX_RANK)
     return op_error(s->op, "has too many dimensions for its body");

@@ -309,8 +309,9 @@ static bool import_module(Importer *im) {
   choose_entries(im);
   flatten_tuples(program);
   make_collectives_synchronous(im);
-  if (!declare_meshes(im) || !survey(im) || !infer_sizes(im) ||
-      (im->mesh && !parse_mesh(program, im->mesh, im->mesh_location, &program->mesh)))
+  if (!declare_meshes(im) || !survey(im) ||
+      (im->mesh && !parse_mesh(program, im->mesh, im->mesh_location, &program->mesh)) ||
+      !infer_sizes(im))
     return false;
   FOR_EACH_ITEM(Op, op, sources) {
     if (op_kind(*op) == OP_FUNC && function_is_entry(*op) && !import_function(im, *op))

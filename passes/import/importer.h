@@ -194,6 +194,13 @@ void flatten_tuples(Program *program);
 extern const Converter asynchronous_converters[];
 void make_collectives_synchronous(Importer *im);
 
+// manual.c
+
+// Adds an sdy.manual_computation to im->manual, which the caller restores, and stores its own axes.
+bool enter_manual_scope(Importer *im, Op op, AxisList *axes);
+// Into how many shards the `manual` axes cut each dimension of each operand, or of each result.
+bool count_manual_shards(Importer *im, Op op, Side side, const AxisList *manual, Ints *counts);
+
 // replica_groups.c
 
 // Whether the op is a collective among copies of the whole program, as one without a channel is

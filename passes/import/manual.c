@@ -1,5 +1,6 @@
 // sdy.manual_computation, and the ops by which a device learns where it is.
 #include "lib/ops/manual.h"
+#include "lib/ir/dialect.h"
 #include "lib/sharding/layouts.h"
 #include "lib/sharding/manual.h"
 #include "lib/sharding/notation.h"
@@ -73,6 +74,45 @@ static bool read_manual_axes(Importer *im, Op op, ShardyMesh mesh, AxisList *axe
                   list, mesh.axes, mesh_text(program, NULL));
 }
 
+bool enter_manual_scope(Importer *im, Op op, AxisList *axes) {
+  *axes = (AxisList){0};
+  if (!read_region_mesh(im, op, &im->manual) || !read_manual_axes(im, op, im->manual.mesh, axes))
+    return false;
+  im->manual.axes |= mesh_axes_of(&im->b->program->mesh, axes);
+  im->manual.is_inside = true;
+  return true;
+}
+
+bool count_manual_shards(Importer *im, Op op, Side side, const AxisList *manual, Ints *counts) {
+  Program *program = im->b->program;
+  int count = side == SIDE_ARGUMENT ? operand_count(op) : result_count(op);
+  g_autofree MlirAttribute *shardings = g_new0(MlirAttribute, count + 1);
+  im->b->location = op_location(op);
+  if (!import_shardings(im, op, side == SIDE_ARGUMENT ? "in_shardings" : "out_shardings", side,
+                        shardings))
+    return false;
+  for (int i = 0; i < count; i++) {
+    MlirType type = carrier_type(type_of(side == SIDE_ARGUMENT ? operand(op, i) : result(op, i)));
+    counts[i] = (Ints){0};
+    if (!shardings[i].ptr || !mlirTypeIsARankedTensor(type) ||
+        mlirShapedTypeGetRank(type) > MAX_RANK)
+      continue;
+    Shape any = {SHARDC_F32, (int)mlirShapedTypeGetRank(type)}; // the sizes are not known yet
+    for (int dim = 0; dim < any.rank; dim++)
+      any.dims[dim] = program->mesh.ranks;
+    Annotation given;
+    if (!parse_sharding(program, sharding_attr_text(shardings[i]), &any, op_location(op), &given))
+      return false;
+    const Layout *shards =
+        manual_part(program, op, given.layout, mesh_axes_of(&program->mesh, manual));
+    if (!shards)
+      return false;
+    for (int dim = 0; dim < any.rank; dim++)
+      counts[i].at[counts[i].count++] = axes_ranks(&shards->dims[dim]->parts[0].axes);
+  }
+  return true;
+}
+
 // A list with a sharding for each operand or result. It stays null if there are none.
 static bool read_boundary(Importer *im, Op op, const char *name, Side side, MlirAttribute *list) {
   Program *program = im->b->program;
@@ -92,18 +132,16 @@ static bool read_boundary(Importer *im, Op op, const char *name, Side side, Mlir
 static bool convert_manual(Importer *im, Source *s) {
   Builder *b = im->b, outer = *b;
   Op op = s->op;
-  ManualScope enclosing = im->manual, scope = enclosing;
-  AxisList axes = {0};
+  ManualScope enclosing = im->manual;
+  AxisList axes;
   MlirAttribute from, to;
   Op first = mlirBlockGetFirstOperation(op_block(op, 0));
   if (tensor_count(op) == 0 && !op_next(first).ptr) // Its axes then belong to no mesh.
     return true;
-  if (!read_region_mesh(im, op, &scope) || !read_manual_axes(im, op, scope.mesh, &axes) ||
+  if (!enter_manual_scope(im, op, &axes) ||
       !read_boundary(im, op, "in_shardings", SIDE_ARGUMENT, &from) ||
       !read_boundary(im, op, "out_shardings", SIDE_RESULT, &to))
     return false;
-  scope.axes |= mesh_axes_of(&b->program->mesh, &axes);
-  scope.is_inside = true;
 
   MlirBlock source = op_block(op, 0);
   Op end = body_return(source);
@@ -124,7 +162,6 @@ static bool convert_manual(Importer *im, Source *s) {
   }
   for (int i = 0; i < count; i++)
     types[i] = carrier_type(type_of(operand(end, i)));
-  im->manual = scope;
   if (!convert_region(im, op, 0, arguments, s->count, s->results, types, count))
     return false;
   im->manual = enclosing;

@@ -114,6 +114,42 @@ static bool walk_branches(Importer *im, Op op) {
   return true;
 }
 
+// Passes on what is known of `from`, with its sizes divided or multiplied by the counts of shards.
+static bool cross_boundary(SizeInference *sizes, Op region, Value from, ExprKind kind,
+                           const Ints *counts, Value to) {
+  SizeFacts facts = facts_of(sizes, from);
+  // JAX passes its sizes in as scalars. A part of a pending sum is another number than the sum.
+  if (kind == EXPR_MUL || strstr(opaque_text(attr(region, "in_shardings")), "unreduced"))
+    facts.count = 0;
+  for (int d = 0; d < MIN(facts.rank, counts->count); d++)
+    if (counts->at[d] > 1) {
+      facts.dims[d] = expr_with(&sizes->algebra, kind, facts.dims[d], counts->at[d]);
+      facts.count = 0;
+    }
+  return record(sizes, region, to, &facts);
+}
+
+static bool walk_manual_region(Importer *im, Op op) {
+  MlirBlock body = op_block(op, 0);
+  Op end = body_return(body);
+  if (argument_count(body) != operand_count(op) || operand_count(end) != result_count(op))
+    return true; // the converter reports it
+  ManualScope enclosing = im->manual;
+  AxisList axes;
+  g_autofree Ints *in = g_new(Ints, tensor_count(op));
+  Ints *out = in + operand_count(op);
+  bool ok = enter_manual_scope(im, op, &axes) &&
+            count_manual_shards(im, op, SIDE_ARGUMENT, &axes, in) &&
+            count_manual_shards(im, op, SIDE_RESULT, &axes, out);
+  for (int i = 0; ok && i < operand_count(op); i++)
+    ok = cross_boundary(im->sizes, op, operand(op, i), EXPR_DIV, &in[i], block_argument(body, i));
+  ok = ok && walk_block(im, body);
+  for (int i = 0; ok && i < result_count(op); i++)
+    ok = cross_boundary(im->sizes, op, operand(end, i), EXPR_MUL, &out[i], result(op, i));
+  im->manual = enclosing;
+  return ok;
+}
+
 static bool walk_op(Importer *im, Op op) {
   SizeInference *sizes = im->sizes;
   const Converter *converter = converter_of(im, op);
@@ -125,6 +161,8 @@ static bool walk_op(Importer *im, Op op) {
   }
   if (g_str_equal(name, "sdy.named_computation") && region_count(op) == 1)
     return walk_call(im, op, op_block(op, 0));
+  if (g_str_equal(name, "sdy.manual_computation") && region_count(op) == 1 && tensor_count(op))
+    return walk_manual_region(im, op);
   if (g_str_equal(name, "stablehlo.while") && region_count(op) == 2)
     return walk_loop(im, op);
   if ((g_str_equal(name, "stablehlo.case") || g_str_equal(name, "stablehlo.if")) &&

@@ -1,5 +1,6 @@
 // How the sizes and the elements of a source op's results follow from its operands'. The ops have
 // not been verified, so whatever lies out of range reads as unknown.
+#include "passes/import/replica_groups.h"
 #include "passes/import/size_inference.h"
 
 typedef struct {
@@ -273,6 +274,35 @@ static bool convolution_dims(const SizeRule *r) {
   return true;
 }
 
+// A collective splits one dimension among the members of a group, or joins theirs, or both.
+static bool exchanged_dims(const SizeRule *r, const char *split_name, const char *joined_name) {
+  g_auto(ReplicaGroups) groups = {0};
+  int64_t split = -1, joined = -1;
+  if (!read_replica_groups(r->im, r->op, attr(r->op, "replica_groups"), false, &groups) ||
+      (split_name && !read_int(r->op, split_name, &split)) ||
+      (joined_name && !read_int(r->op, joined_name, &joined)))
+    return false;
+  for (int i = 0; i < result_count(r->op); i++)
+    for (int d = 0; d < r->out[i].rank; d++) {
+      SizeExpr size = input_dim(r, i, d);
+      size = d == split ? expr_with(r->a, EXPR_DIV, size, groups.size) : size;
+      set_result_dim(r, i, d, d == joined ? expr_with(r->a, EXPR_MUL, size, groups.size) : size);
+    }
+  return true;
+}
+
+static bool all_gather_dims(const SizeRule *r) {
+  return exchanged_dims(r, NULL, "all_gather_dim");
+}
+
+static bool reduce_scatter_dims(const SizeRule *r) {
+  return exchanged_dims(r, "scatter_dimension", NULL);
+}
+
+static bool all_to_all_dims(const SizeRule *r) {
+  return exchanged_dims(r, "split_dimension", "concat_dimension");
+}
+
 bool infer_dims(Importer *im, Op op, SizeFacts *results) {
   static const struct {
     const char *name;
@@ -291,6 +321,12 @@ bool infer_dims(Importer *im, Op op, SizeFacts *results) {
       {"stablehlo.optimization_barrier", like_own_operand},
       {"sdy.sharding_constraint", like_own_operand},
       {"sdy.reshard", like_own_operand},
+      {"stablehlo.all_reduce", like_own_operand},
+      {"stablehlo.collective_broadcast", like_own_operand},
+      {"stablehlo.collective_permute", like_own_operand},
+      {"stablehlo.all_gather", all_gather_dims},
+      {"stablehlo.reduce_scatter", reduce_scatter_dims},
+      {"stablehlo.all_to_all", all_to_all_dims},
       {"stablehlo.dynamic_iota", from_last_operand},
       {"stablehlo.dynamic_reshape", from_last_operand},
       {"stablehlo.dynamic_broadcast_in_dim", from_last_operand},

@@ -1,5 +1,6 @@
 #include "lib/ops/convolution.h"
 
+#include "lib/ir/symbols.h"
 #include "lib/ops/match.h"
 
 static ConvolutionRole computed_role(Op op) {
@@ -33,14 +34,26 @@ const char *convolution_equation(Program *program, const Convolution *c) {
   return program_intern_text(program, text);
 }
 
+PaddingRange high_padding_range(const Program *program, const Convolution *c, int i) {
+  Size length = spatial_size(c, CONV_INPUT, i), places = spatial_size(c, CONV_OUTPUT, i);
+  PaddingRange range = {INT64_MAX, INT64_MIN};
+  for (int64_t corner = 0, at[MAX_SYMBOLS];
+       symbol_corner(program, size_symbols(length | places), corner, at); corner++) {
+    int64_t high = (size_evaluate(places, at) - 1) * c->strides.at[i] + kernel_span(c, i) -
+                   c->low.at[i] - size_evaluate(length, at);
+    range = (PaddingRange){MIN(range.least, high), MAX(range.most, high)};
+  }
+  return range;
+}
+
 Value build_convolution(Builder *b, const Convolution *c) {
   static const OpKind kinds[] = {OP_CONVOLUTION_INPUT_GRADIENT, OP_CONVOLUTION_KERNEL_GRADIENT,
                                  OP_CONVOLUTION};
   int count = spatial_rank(c);
   int64_t high[MAX_SPATIAL_DIMS], ones[MAX_SPATIAL_DIMS];
   for (int i = 0; i < count; i++) {
-    int64_t needed = high_padding(c, i);
-    high[i] = needed <= -c->strides.at[i] ? needed : MAX(needed, 0);
+    PaddingRange needed = high_padding_range(b->program, c, i);
+    high[i] = needed.least <= -c->strides.at[i] ? needed.most : MAX(needed.most, 0);
     ones[i] = 1;
   }
   Attr attrs[] = {text_attr(b, "equation", convolution_equation(b->program, c)),
@@ -59,10 +72,12 @@ Value build_convolution(Builder *b, const Convolution *c) {
 
 bool is_pointwise_along(const Convolution *c, int i) {
   return spatial_size(c, CONV_KERNEL, i) == 1 && c->strides.at[i] == 1 && c->low.at[i] == 0 &&
-         high_padding(c, i) == 0;
+         spatial_size(c, CONV_INPUT, i) == spatial_size(c, CONV_OUTPUT, i);
 }
 
-static bool tiles_along(const Convolution *c, int i) {
+bool tiles_along(const Convolution *c, int i) {
+  if (varies_along(c, i))
+    return is_pointwise_along(c, i);
   int64_t width = spatial_size(c, CONV_KERNEL, i);
   return kernel_span(c, i) == width &&
          (c->strides.at[i] == width || spatial_size(c, CONV_OUTPUT, i) == 1);

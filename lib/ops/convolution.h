@@ -1,7 +1,8 @@
 // One description of a convolution and of its two gradients.
 //
 // Along a spatial dimension, place A of the output and offset M of the kernel meet the input at
-// A * stride + M * dilation - low. Outside the input there are zeros.
+// A * stride + M * dilation - low. Outside the input there are zeros. The kernel's spatial sizes
+// are fixed, and the others may vary from call to call.
 #pragma once
 
 #include "lib/ops/build.h"
@@ -52,11 +53,20 @@ static inline Size spatial_size(const Convolution *c, ConvolutionRole role, int 
 static inline int64_t kernel_span(const Convolution *c, int i) {
   return (spatial_size(c, CONV_KERNEL, i) - 1) * c->dilations.at[i] + 1;
 }
-// How far the last window reaches past the input; negative if it ends before.
+static inline bool varies_along(const Convolution *c, int i) {
+  return size_symbols(spatial_size(c, CONV_INPUT, i) | spatial_size(c, CONV_OUTPUT, i));
+}
+// How far the last window reaches past the input; negative if it ends before. Sizes are fixed.
 static inline int64_t high_padding(const Convolution *c, int i) {
   return (spatial_size(c, CONV_OUTPUT, i) - 1) * c->strides.at[i] + kernel_span(c, i) -
          c->low.at[i] - spatial_size(c, CONV_INPUT, i);
 }
+// The same over all calls. Windows of 3 with a stride of 2 and no `low` leave one element over if
+// the input's size is even, so they have the range from -1 to 0.
+typedef struct {
+  int64_t least, most;
+} PaddingRange;
+PaddingRange high_padding_range(const Program *program, const Convolution *c, int i);
 // The tensor that is read through windows, and the one whose places read it.
 static inline ConvolutionRole windowed_role(const Convolution *c) {
   return c->computed == CONV_INPUT ? CONV_OUTPUT : CONV_INPUT;
@@ -66,8 +76,10 @@ static inline ConvolutionRole reading_role(const Convolution *c) {
 }
 // Whether each place of the output reads just the same place of the input.
 bool is_pointwise_along(const Convolution *c, int i);
-// Whether the windows follow each other with no gap or overlap, in every dimension.
-bool windows_tile(const Convolution *c);
+// Whether the windows follow each other with no gap or overlap, so that they are a reshape of the
+// input once that is padded by a fixed amount.
+bool tiles_along(const Convolution *c, int i);
+bool windows_tile(const Convolution *c); // along every dimension
 // The kernel's spatial dimensions that have more than one element, as bits.
 unsigned kernel_spatial_dims(const Convolution *c);
 // The operand of the reverse that gives the kernel, if it reverses just those; or NO_VALUE.
@@ -79,7 +91,7 @@ void swap_letters(ConvolutionTensor *x, char first, char second);
 // outputs of each group exchanged. Doing this twice gives the kernel back. Without a builder, only
 // the shape and the term change.
 void transpose_kernel(Builder *b, Convolution *c);
-// Puts `gap - 1` zeros between the input's elements.
+// Puts `gap - 1` zeros between the input's elements. Sizes are fixed.
 void spread_input(Builder *b, Convolution *c, const Ints *gaps);
 // Replaces the dimension `old` by `major` and `minor`, in the term and the shape.
 void split_letter(ConvolutionTensor *x, int old, int major, Size major_size, int minor,

@@ -6,6 +6,7 @@
 // element 2q + 1 from window q at offset 1. An item computes such a whole period, with no division.
 #include "lib/ops/pooling_kernels.h"
 
+#include "lib/ir/symbols.h"
 #include "lib/kernel/accumulation.h"
 #include "lib/sharding/layouts.h"
 #include "lib/support/threshold.h"
@@ -230,17 +231,34 @@ static Scalar unpooled_at_phase(const WindowWalk *w, const int64_t *phase) {
   return total ? round_to(body, w->p.image.type, total) : zero_element(body, w->p.image.type);
 }
 
+// A dimension with an item for each period of the image's, or NULL. Periods up to the bound of a
+// variable size would make a small image as slow as the largest, so the windows count them if they
+// are enough.
+static const DimSharding *period_count(const WindowWalk *w, int dim) {
+  Program *program = w->body->program;
+  const DimSharding *image = w->layout->dims[dim];
+  int64_t stride = w->p.along[dim].stride;
+  Size length = w->p.image.dims[dim], windows = w->p.pooled.dims[dim];
+  if (stride == 1)
+    return image;
+  if (!size_symbols(length) || dim_is_sharded(image)) {
+    int64_t most = extent_bound(program, dim_extent(program, image));
+    return whole_dim(program, (most + stride - 1) / stride);
+  }
+  for (int64_t i = 0, at[MAX_SYMBOLS];
+       symbol_corner(program, size_symbols(length | windows), i, at); i++)
+    if (size_evaluate(windows, at) * stride < size_evaluate(length, at))
+      return NULL;
+  return whole_dim(program, windows);
+}
+
 static void unpool_by_periods(WindowWalk *w, int64_t period) {
   Body *body = w->body;
   Program *program = body->program;
   const Layout *image = w->layout;
   Layout periods = *image;
-  for (int dim = 0; dim < image->rank; dim++) {
-    int64_t stride = w->p.along[dim].stride;
-    int64_t most = extent_bound(program, dim_extent(program, image->dims[dim]));
-    if (stride > 1)
-      periods.dims[dim] = whole_dim(program, (most + stride - 1) / stride);
-  }
+  for (int dim = 0; dim < image->rank; dim++)
+    periods.dims[dim] = period_count(w, dim);
   w->layout = intern_layout(program, &periods);
   enter_item(w);
   for (int64_t number = 0; number < period; number++) {
@@ -303,7 +321,10 @@ void generate_unpool(Body *body, Op op) {
   int64_t period = 1;
   for (int dim = 0; dim < w.layout->rank && period <= MOST_UNROLLED; dim++)
     period *= w.p.along[dim].stride;
-  if (!w.dims || MAX(period, window_elements(&w.p)) <= MOST_UNROLLED)
+  bool has_periods = MAX(period, window_elements(&w.p)) <= MOST_UNROLLED;
+  for (int dim = 0; dim < w.layout->rank; dim++)
+    has_periods &= period_count(&w, dim) != NULL;
+  if (!w.dims || has_periods)
     unpool_by_periods(&w, period);
   else
     unpool_by_elements(&w);

@@ -22,8 +22,9 @@ static void pad_along(Builder *b, ConvolutionTensor *x, int letter, int64_t low,
                              x->shape);
 }
 
-static int64_t windows_reach(const Convolution *c, int i) {
-  return (spatial_size(c, CONV_OUTPUT, i) - 1) * c->strides.at[i] + kernel_span(c, i);
+// Of windows that tile.
+static Size windows_reach(const Convolution *c, int i) {
+  return size_multiply(spatial_size(c, CONV_OUTPUT, i), spatial_size(c, CONV_KERNEL, i));
 }
 
 void spread_input(Builder *b, Convolution *c, const Ints *gaps) {
@@ -46,29 +47,49 @@ void split_letter(ConvolutionTensor *x, int old, int major, Size major_size, int
   x->shape.dims[dim + 1] = minor_size;
 }
 
-// Element `offset` of window `place` is at first + place * stride + offset * dilation.
-typedef struct {
-  int64_t places, width, first, stride, dilation;
-} WindowIndices;
+// For each place that reads and each offset of the kernel, the index that they meet. It lies out of
+// range where they meet a zero.
+static Value build_window_indices(Builder *b, const Convolution *c, int i) {
+  Size count = spatial_size(c, reading_role(c), i), width = spatial_size(c, CONV_KERNEL, i);
+  int64_t stride = c->strides.at[i];
+  Value places = build_iota(b, (Shape){SHARDC_I64, 2, {count, 1}}, 0);
+  Value shifts = build_iota(b, (Shape){SHARDC_I64, 1, {width}}, 0);
+  shifts = with_integer(b, OP_MUL, shifts, c->dilations.at[i]);
+  shifts = with_integer(b, OP_SUB, shifts, c->low.at[i]);
+  if (c->computed != CONV_INPUT)
+    return build_binary(b, OP_ADD, with_integer(b, OP_MUL, places, stride), shifts);
+  Value starts = build_binary(b, OP_SUB, places, shifts);
+  if (stride == 1)
+    return starts;
+  Value is_window = build_compare(b, "eq", with_integer(b, OP_REM, starts, stride),
+                                  build_integer(b, SHARDC_I64, 0));
+  return build_where(b, is_window, with_integer(b, OP_DIV, starts, stride),
+                     build_integer(b, SHARDC_I64, -1));
+}
 
-// Replaces spatial dimension i by two: its windows, and the elements of each.
-static void gather_windows(Builder *b, ConvolutionTensor *x, int i, WindowIndices w) {
+// Replaces spatial dimension i of x by two: its windows, and the elements of each.
+static void gather_windows(Builder *b, const Convolution *c, ConvolutionTensor *x, int i) {
   char place = (char)(PLACE + i), offset = (char)(OFFSET + i);
+  bool is_reshape = c->computed == CONV_INPUT ? is_pointwise_along(c, i) : tiles_along(c, i);
+  if (is_reshape && !is_pointwise_along(c, i))
+    pad_along(b, x, place, c->low.at[i], 1, windows_reach(c, i));
+  // The exporters' lookups can only clamp, so a fixed size gets a zero at each end.
+  bool clamps = !is_reshape && !varies_along(c, i);
+  if (clamps)
+    pad_along(b, x, place, 1, 1, size_along(x, place) + 2);
   Equation equation = {2, {"", {place, offset}}};
   g_strlcpy(equation.inputs[0], x->term, sizeof(Term));
   equation.inputs[0][term_find(x->term, place)] = 'x';
-  split_letter(x, place, place, w.places, offset, w.width);
+  split_letter(x, place, place, spatial_size(c, reading_role(c), i), offset,
+               spatial_size(c, CONV_KERNEL, i));
   g_strlcpy(equation.output, x->term, sizeof(Term));
-  if ((w.width == 1 || w.dilation == 1) && (w.places == 1 || w.stride == w.width)) {
+  if (is_reshape) {
     x->value = build_reshape(b, x->value, x->shape);
     return;
   }
-  Value places = build_iota(b, (Shape){SHARDC_I64, 2, {w.places, 1}}, 0);
-  Value offsets = build_iota(b, (Shape){SHARDC_I64, 1, {w.width}}, 0);
-  offsets = with_integer(b, OP_ADD, with_integer(b, OP_MUL, offsets, w.dilation), w.first);
-  Value indices = build_binary(b, OP_ADD, with_integer(b, OP_MUL, places, w.stride), offsets);
-  x->value =
-      build_gather(b, equation_text(b->program, &equation), x->value, VALUES(indices), "clamp");
+  Value indices = with_integer(b, OP_ADD, build_window_indices(b, c, i), clamps);
+  x->value = build_gather(b, equation_text(b->program, &equation), x->value, VALUES(indices),
+                          clamps ? "clamp" : "zero");
 }
 
 static void split_groups(Builder *b, Convolution *c) {
@@ -100,7 +121,8 @@ static Value join_windows(Builder *b, const Convolution *c, Convolution *split) 
   }
   padded.value = contract(b, split, padded.shape);
   for (int i = 0; i < spatial_rank(c); i++)
-    pad_along(b, &padded, PLACE + i, -c->low.at[i], 1, spatial_size(c, CONV_INPUT, i));
+    if (!is_pointwise_along(c, i))
+      pad_along(b, &padded, PLACE + i, -c->low.at[i], 1, spatial_size(c, CONV_INPUT, i));
   return padded.value;
 }
 
@@ -109,22 +131,9 @@ Value build_window_einsum(Builder *b, const Convolution *c, WindowMaker *make_wi
   split_groups(b, &split);
   if (c->computed == CONV_INPUT && windows_tile(c) && !make_windows)
     return join_windows(b, c, &split);
-  for (int i = 0; i < spatial_rank(c); i++) {
-    if (make_windows && make_windows(b, c, &split.tensors[windowed_role(c)], i))
-      continue;
-    int64_t width = spatial_size(c, CONV_KERNEL, i), dilation = c->dilations.at[i];
-    int64_t low = c->low.at[i], stride = c->strides.at[i], last = kernel_span(c, i) - 1;
-    if (c->computed == CONV_INPUT) { // its windows run backward over the output, spread out
-      ConvolutionTensor *y = &split.tensors[CONV_OUTPUT];
-      int64_t places = spatial_size(c, CONV_INPUT, i);
-      pad_along(b, y, PLACE + i, last - low, stride, places + last);
-      gather_windows(b, y, i, (WindowIndices){places, width, last, 1, -dilation});
-    } else {
-      ConvolutionTensor *x = &split.tensors[CONV_INPUT];
-      int64_t places = spatial_size(c, CONV_OUTPUT, i);
-      pad_along(b, x, PLACE + i, low, 1, windows_reach(c, i));
-      gather_windows(b, x, i, (WindowIndices){places, width, 0, stride, dilation});
-    }
-  }
+  ConvolutionTensor *windowed = &split.tensors[windowed_role(c)];
+  for (int i = 0; i < spatial_rank(c); i++)
+    if (!make_windows || !make_windows(b, c, windowed, i))
+      gather_windows(b, c, windowed, i);
   return contract(b, &split, c->tensors[c->computed].shape);
 }

@@ -32,7 +32,7 @@ static bool splice_windows(Builder *b, const Convolution *c, ConvolutionTensor *
   Program *program = b->program;
   const DimSharding *places = spatial_sharding(program, c, reading_role(c), i);
   const DimSharding *run = spatial_sharding(program, c, windowed_role(c), i);
-  if (dim_is_whole(places))
+  if (dim_is_whole(places) || is_pointwise_along(c, i))
     return false;
   const AxisList *axes = &places->parts[0].axes;
   int dim = term_find(x->term, (char)(PLACE + i)), width = (int)spatial_size(c, CONV_KERNEL, i);

@@ -2,7 +2,7 @@
 //
 // A primitive is made for fixed sizes, and wants the kernel in a layout of its own. A Convolver is
 // such a primitive together with the reorder between that layout and the caller's. Each thread
-// keeps its convolvers, and oneDNN's own cache shares their code between threads.
+// keeps those that it used last, and oneDNN's own cache shares their code between threads.
 #include "runtime/cpu/onednn_calls.h"
 #include "runtime/geometry/util.h"
 #include "runtime/geometry/window.h"
@@ -10,20 +10,27 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_CONVOLVERS = 1024 }; // at which a thread forgets them all
+// A model with variable sizes needs new convolvers for each new size, so both caches are bounded.
+enum {
+  MOST_CONVOLVERS = 1024,           // of one thread
+  MOST_CONVOLVER_BYTES = 128 << 20, // of one thread, as estimated
+  // oneDNN's cache need only last until all threads have come to the same step.
+  MOST_SHARED_PRIMITIVES = 64,
+};
 enum { WORKSPACE = CONV_TENSORS, CONVOLUTION_ARGUMENTS };
 
 typedef struct {
   ConvolutionPiece piece;
-  dnnl_primitive_desc_t plan;
+  const_dnnl_primitive_desc_t plan;      // the convolution owns it
   dnnl_primitive_t convolution, reorder; // no reorder if the caller's layout is the primitive's
   dnnl_exec_arg_t arguments[CONVOLUTION_ARGUMENTS];
   dnnl_memory_t callers_kernel;
 } Convolver;
 
 typedef struct Convolvers {
-  Convolver *all[MOST_CONVOLVERS];
+  Convolver *all[MOST_CONVOLVERS]; // the one that was used last comes first
   int count;
+  int64_t bytes;
   Scratch workspace, kernel;
   // What `kernel` holds: a kernel of this step, as this convolver wants it.
   const void *held_data;
@@ -150,15 +157,19 @@ static dnnl_status_t draft_reorder(Convolver *c, dnnl_engine_t engine, ReorderSe
 }
 
 static dnnl_status_t build_convolver(Convolver *c, dnnl_engine_t engine) {
-  TRY_DNNL(make_plan(&c->plan, &c->piece, engine));
-  TRY_DNNL(dnnl_primitive_create(&c->convolution, c->plan));
+  dnnl_primitive_desc_t plan;
+  TRY_DNNL(make_plan(&plan, &c->piece, engine));
+  dnnl_status_t status = dnnl_primitive_create(&c->convolution, plan);
+  dnnl_primitive_desc_destroy(plan);
+  TRY_DNNL(status);
+  TRY_DNNL(dnnl_primitive_get_primitive_desc(c->convolution, &c->plan));
   for (int i = 0; i < CONVOLUTION_ARGUMENTS; i++) {
     c->arguments[i].arg = ARGUMENTS[c->piece.shape.computed][i];
     TRY_DNNL(
         dnnl_memory_create(&c->arguments[i].memory, wanted_layout(c, i), engine, DNNL_MEMORY_NONE));
   }
   ReorderSetup setup = {0};
-  dnnl_status_t status = draft_reorder(c, engine, &setup);
+  status = draft_reorder(c, engine, &setup);
   dnnl_primitive_desc_destroy(setup.plan);
   dnnl_primitive_desc_destroy(setup.packers_plan);
   dnnl_primitive_attr_destroy(setup.attributes);
@@ -173,14 +184,45 @@ static void convolver_free(Convolver *c) {
     dnnl_memory_destroy(c->arguments[i].memory);
   dnnl_primitive_destroy(c->reorder);
   dnnl_primitive_destroy(c->convolution);
-  dnnl_primitive_desc_destroy(c->plan);
   free(c);
 }
 
-static void forget_all(Convolvers *known) {
-  while (known->count)
-    convolver_free(known->all[--known->count]);
-  known->held_for = NULL;
+// oneDNN does not tell. Beside its code, a primitive with windows has a table for each length of a
+// run within a row.
+static int64_t estimated_bytes(const ConvolutionShape *shape) {
+  const ConvolutionDim *row = &shape->dims[MAX_RUNTIME_SPATIAL_DIMS - 1];
+  bool has_tables = spatial_elements(shape, CONV_KERNEL) > 1;
+  return (64 << 10) + (has_tables ? row->sizes[CONV_OUTPUT] << 10 : 0);
+}
+
+static void forget_oldest(Convolvers *known) {
+  Convolver *oldest = known->all[--known->count];
+  known->bytes -= estimated_bytes(&oldest->piece.shape);
+  if (known->held_for == oldest)
+    known->held_for = NULL;
+  convolver_free(oldest);
+}
+
+static dnnl_status_t append_convolver(Convolvers *known, const ConvolutionPiece *piece,
+                                      dnnl_engine_t engine) {
+  int64_t bytes = estimated_bytes(&piece->shape);
+  while (known->count == MOST_CONVOLVERS ||
+         (known->count && known->bytes + bytes > MOST_CONVOLVER_BYTES))
+    forget_oldest(known);
+  if (!known->count)
+    TRY_DNNL(dnnl_set_primitive_cache_capacity(MOST_SHARED_PRIMITIVES));
+  Convolver *c = calloc(1, sizeof *c);
+  if (!c)
+    return dnnl_out_of_memory;
+  c->piece = *piece;
+  dnnl_status_t status = build_convolver(c, engine);
+  if (status != dnnl_success) {
+    convolver_free(c);
+    return status;
+  }
+  known->all[known->count++] = c;
+  known->bytes += bytes;
+  return dnnl_success;
 }
 
 static dnnl_status_t find_convolver(Primitives *primitives, const ConvolutionPiece *piece,
@@ -188,26 +230,25 @@ static dnnl_status_t find_convolver(Primitives *primitives, const ConvolutionPie
   if (!primitives->convolvers && !(primitives->convolvers = calloc(1, sizeof(Convolvers))))
     return dnnl_out_of_memory;
   Convolvers *known = primitives->convolvers;
-  for (int i = 0; i < known->count; i++)
-    if (memcmp(&(*found = known->all[i])->piece, piece, sizeof *piece) == 0)
-      return dnnl_success;
-  if (known->count == MOST_CONVOLVERS)
-    forget_all(known);
-  if (!(*found = calloc(1, sizeof **found)))
-    return dnnl_out_of_memory;
-  (*found)->piece = *piece;
-  dnnl_status_t status = build_convolver(*found, primitives->engine);
-  if (status == dnnl_success)
-    known->all[known->count++] = *found;
-  else
-    convolver_free(*found);
-  return status;
+  int at = 0;
+  while (at < known->count && memcmp(&known->all[at]->piece, piece, sizeof *piece) != 0)
+    at++;
+  if (at == known->count) {
+    TRY_DNNL(append_convolver(known, piece, primitives->engine));
+    at = known->count - 1;
+  }
+  *found = known->all[at];
+  for (; at > 0; at--)
+    known->all[at] = known->all[at - 1];
+  known->all[0] = *found;
+  return dnnl_success;
 }
 
 void convolvers_release(Convolvers *convolvers) {
   if (!convolvers)
     return;
-  forget_all(convolvers);
+  while (convolvers->count)
+    forget_oldest(convolvers);
   scratch_release(&convolvers->workspace);
   scratch_release(&convolvers->kernel);
   free(convolvers);

@@ -4,6 +4,7 @@
 // elements and a reversed kernel, and that of the kernel exchanges the batch with the features.
 // Expansion turns those back into the gradient ops, which multiply no zeros.
 #include "lib/ops/convolution.h"
+#include "lib/ir/symbols.h"
 #include "lib/ops/families/families.h"
 #include "lib/ops/localization.h"
 #include "lib/ops/magnitude.h"
@@ -51,29 +52,91 @@ static bool check_features(Op op, const Convolution *c) {
          op_error(op, "has shapes that do not fit its attributes");
 }
 
-static bool check_windows(Op op, const Convolution *c) {
-  bool is_forward = op_kind(op) == OP_CONVOLUTION;
-  Ints high = attr_ints(op, "high"), input_gaps = attr_ints(op, "input_dilation");
-  // In doubles, which no attribute can overflow.
+// The most elements that dimension i has in one call, be it dilated, padded or laid out in windows.
+// It is -1 if the sizes do not fit. In doubles, which no attribute can overflow.
+static double longest_form(Op op, const Convolution *c, int i, const int64_t *symbols) {
+  double length = (double)size_evaluate(spatial_size(c, CONV_INPUT, i), symbols);
+  double width = (double)size_evaluate(spatial_size(c, CONV_KERNEL, i), symbols);
+  double places = (double)size_evaluate(spatial_size(c, CONV_OUTPUT, i), symbols);
+  double stride = (double)c->strides.at[i], low = (double)c->low.at[i];
+  double span = (width - 1) * (double)c->dilations.at[i] + 1;
+  double dilated = length, padded = (places - 1) * stride + span;
+  if (op_kind(op) == OP_CONVOLUTION) {
+    dilated = MAX(0, (length - 1) * (double)attr_ints(op, "input_dilation").at[i] + 1);
+    padded = dilated + low + (double)attr_ints(op, "high").at[i];
+    double count = floor((padded - span) / stride) + 1;
+    if (width > 0 && !has_halos(op) && places != (varies_along(c, i) ? count : MAX(0, count)))
+      return -1;
+  }
+  return MAX(MAX(padded, dilated), MAX(fabs(low), places * width));
+}
+
+static bool check_windows(Program *program, Op op, const Convolution *c) {
+  Ints gaps = attr_ints(op, "input_dilation");
   double elements = (double)size_constant(shape_elements(&c->tensors[CONV_INPUT].shape));
   for (int i = 0; i < spatial_rank(c); i++) {
-    Size length = spatial_size(c, CONV_INPUT, i), width = spatial_size(c, CONV_KERNEL, i);
-    Size places = spatial_size(c, CONV_OUTPUT, i);
-    double stride = (double)c->strides.at[i], gap = is_forward ? (double)input_gaps.at[i] : 1;
-    if (size_symbols(length | width | places) || MIN(stride, gap) < 1 || c->dilations.at[i] < 1)
-      return op_error(op, "needs fixed spatial sizes, and positive strides and dilations");
-    double dilated = length ? (double)(length - 1) * gap + 1 : 0, low = (double)c->low.at[i];
-    double span = (double)(width - 1) * (double)c->dilations.at[i] + 1;
-    double padded =
-        is_forward ? dilated + low + (double)high.at[i] : (double)(places - 1) * stride + span;
-    if (is_forward && width && !has_halos(op) &&
-        (double)places != MAX(0, floor((padded - span) / stride) + 1))
-      return op_error(op, "has shapes that do not fit its attributes");
-    double reach = MAX(MAX(padded, dilated), fabs(low));
-    elements *= MAX(reach, (double)places * (double)width) / (double)MAX(length, 1);
+    if (MIN(c->strides.at[i], c->dilations.at[i]) < 1 || (gaps.count && gaps.at[i] < 1))
+      return op_error(op, "needs positive strides and dilations");
+    Size length = spatial_size(c, CONV_INPUT, i);
+    unsigned involved =
+        size_symbols(length | spatial_size(c, CONV_KERNEL, i) | spatial_size(c, CONV_OUTPUT, i));
+    double most = 0;
+    for (int64_t corner = 0, at[MAX_SYMBOLS]; symbol_corner(program, involved, corner, at);
+         corner++) {
+      double reach = longest_form(op, c, i, at);
+      if (reach < 0)
+        return op_error(op, "has shapes that do not fit its attributes");
+      most = MAX(most, reach);
+    }
+    elements *= most / (double)MAX(size_constant(length), 1);
   }
   return elements <= (double)MAX_ELEMENTS ||
          op_error(op, "has windows of more than 2^%d elements in all", MAX_ELEMENTS_LOG2);
+}
+
+static bool are_ones(const Ints *list) {
+  for (int i = 0; i < list->count; i++)
+    if (list->at[i] != 1)
+      return false;
+  return true;
+}
+
+static bool is_variable(const Convolution *c, ConvolutionRole role) {
+  for (int i = 0; i < spatial_rank(c); i++)
+    if (size_symbols(spatial_size(c, role, i)))
+      return true;
+  return false;
+}
+
+static bool has_variable_image(const Convolution *c) {
+  return is_variable(c, CONV_INPUT) || is_variable(c, CONV_OUTPUT);
+}
+
+// Whether the op can only be read as StableHLO's spelling of a kernel's gradient.
+static bool must_exchange(Op op, const Convolution *c) {
+  return attr_int(op, "batch_groups", 1) > 1 ||
+         (op_kind(op) == OP_CONVOLUTION && is_variable(c, CONV_KERNEL));
+}
+
+// Expansion and differentiation cannot declare a size, so what they build must do with the op's.
+static bool check_variable_sizes(Program *program, Op op, const Convolution *c) {
+  if (!has_variable_image(c) && !is_variable(c, CONV_KERNEL))
+    return true;
+  bool exchanges = must_exchange(op, c);
+  if (exchanges ? is_variable(c, CONV_OUTPUT) || c->groups > 1 || !are_ones(&c->strides)
+                : is_variable(c, CONV_KERNEL))
+    return op_error(op, "needs a kernel of fixed spatial sizes and no `batch_groups`, unless its "
+                        "result's are fixed and it has no strides or `groups`");
+  Ints gaps = attr_ints(op, "input_dilation");
+  if (!are_ones(&gaps) && !are_ones(exchanges ? &c->dilations : &c->strides))
+    return op_error(op, "needs fixed spatial sizes for both `input_dilation` and `%s`",
+                    exchanges ? "kernel_dilation" : "strides");
+  for (int i = 0; i < spatial_rank(c) && op_kind(op) != OP_CONVOLUTION && !has_halos(op); i++) {
+    PaddingRange high = high_padding_range(program, c, i);
+    if (high.most - high.least >= c->strides.at[i])
+      return op_error(op, "has spatial sizes that no one padding relates in all calls");
+  }
+  return true;
 }
 
 static bool check_types(RuleBuilder *r, Op op) {
@@ -85,16 +148,9 @@ static bool check_types(RuleBuilder *r, Op op) {
          (widens || expect_shape(r, r->rule.operands, shape_retyped(*r->out, type)));
 }
 
-static bool are_ones(const Ints *list) {
-  for (int i = 0; i < list->count; i++)
-    if (list->at[i] != 1)
-      return false;
-  return true;
-}
-
-static bool is_basic(Op op) {
+static bool is_basic(Op op, const Convolution *c) {
   Ints gaps = attr_ints(op, "input_dilation");
-  return are_ones(&gaps) && attr_int(op, "batch_groups", 1) == 1;
+  return are_ones(&gaps) && !must_exchange(op, c);
 }
 
 // Makes a factor, and appends it to the dimension `letters[role]` of each tensor that has one.
@@ -122,9 +178,10 @@ static void map_spatial_dim(RuleBuilder *r, const Convolution *c, int i) {
   SlidingWindow window = {width, stride, c->dilations.at[i], 1, c->low.at[i]};
   if (c->computed == CONV_INPUT) {
     window = (SlidingWindow){width, 1, window.dilation, stride, kernel_span(c, i) - 1 - window.low};
-    r->rule.flops *= has_halos(r->op) ? 1 / (double)stride
-                                      : (double)spatial_size(c, CONV_OUTPUT, i) /
-                                            (double)spatial_size(c, CONV_INPUT, i);
+    r->rule.flops *=
+        has_halos(r->op) || varies_along(c, i)
+            ? 1 / (double)stride
+            : (double)spatial_size(c, CONV_OUTPUT, i) / (double)spatial_size(c, CONV_INPUT, i);
   }
   int factor = rule_factor(r, spatial_size(c, reader, i), 0);
   rule_map(r, tensor_number(r, c, reader), spatial_dim(c, reader, i), factor);
@@ -162,11 +219,11 @@ static bool describe_convolution(RuleBuilder *r, Op op) {
   if (!read_equation(r, &(Equation){0}))
     return false;
   Convolution c = convolution_of(r->program, op);
-  if (!check_letters(r, op, &c) || !check_features(op, &c) || !check_windows(op, &c) ||
-      !check_types(r, op))
+  if (!check_letters(r, op, &c) || !check_features(op, &c) || !check_windows(r->program, op, &c) ||
+      !check_variable_sizes(r->program, op, &c) || !check_types(r, op))
     return false;
   const ConvolutionTensor *kernel = &c.tensors[CONV_KERNEL];
-  if (!is_basic(op) || adds_nothing(&c)) // the planner sees only its expansion
+  if (!is_basic(op, &c) || adds_nothing(&c)) // the planner sees only its expansion
     return true;
   r->rule.flops = 2;
   r->rule.separately = 3;
@@ -224,6 +281,8 @@ static bool describe_fused(RuleBuilder *r, Op op) {
 // JAX differentiates by the kernel with the batch in the place of the features. Its "kernel" is
 // then the output's gradient, which is larger than the result.
 static bool computes_kernel_gradient(Op op, const Convolution *c) {
+  if (must_exchange(op, c) || has_variable_image(c))
+    return must_exchange(op, c);
   const char *input = c->tensors[CONV_INPUT].term;
   bool has_long_windows = c->groups == 1 && term_find(input, 'i') < term_find(input, 'b');
   int64_t widths = 1, places = 1;
@@ -231,7 +290,7 @@ static bool computes_kernel_gradient(Op op, const Convolution *c) {
     widths *= spatial_size(c, CONV_KERNEL, i);
     places *= spatial_size(c, CONV_OUTPUT, i);
   }
-  return attr_int(op, "batch_groups", 1) > 1 || (has_long_windows && widths >= places);
+  return has_long_windows && widths >= places;
 }
 
 // Places and offsets enter the input's position alike, so the kernel and the output can trade
@@ -288,7 +347,8 @@ static Value build_basic_form(Builder *b, Op op, Convolution c) {
 
 static bool reads_only_padding(const Convolution *c) {
   for (int i = 0; i < spatial_rank(c); i++)
-    if (MAX(-c->low.at[i], -high_padding(c, i)) >= spatial_size(c, CONV_INPUT, i))
+    if (!varies_along(c, i) &&
+        MAX(-c->low.at[i], -high_padding(c, i)) >= spatial_size(c, CONV_INPUT, i))
       return true;
   return false;
 }
@@ -302,7 +362,7 @@ static bool expand_convolution(Builder *b, Op op, Value *results) {
   if (has_halos(op))
     return false;
   Convolution c = convolution_of(b->program, op);
-  if (adds_nothing(&c) || (is_basic(op) && reads_only_padding(&c)))
+  if (adds_nothing(&c) || (is_basic(op, &c) && reads_only_padding(&c)))
     results[0] = build_full(b, result_shape(b, op, 0), 0);
   else if (op_kind(op) == OP_CONVOLUTION)
     results[0] = build_basic_form(b, op, c);
@@ -343,9 +403,15 @@ static void gradient_convolution(Pullback *p) {
   Convolution c = convolution_of(b->program, p->op);
   if (adds_nothing(&c))
     return;
-  if (attr_int(p->op, "batch_groups", 1) > 1)
+  if (must_exchange(p->op, &c))
     exchange_kernel_and_output(&c, attr_int(p->op, "batch_groups", 1));
   Ints gaps = attr_ints(p->op, "input_dilation");
+  if (!are_ones(&gaps) && has_variable_image(&c)) {
+    p->failed =
+        !op_error(p->op, "has an `input_dilation` and a variable size, and so no gradient by "
+                         "an inner value: write it as convolution_input_gradient");
+    return;
+  }
   if (!are_ones(&gaps))
     spread_input(b, &c, &gaps);
   ConvolutionRole computed = c.computed;

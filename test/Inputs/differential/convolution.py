@@ -3,10 +3,24 @@
 import numpy as np
 
 from .makers import NUMBERS, maker, partner, shape_of
-from .program import FLOATS, is_fixed, wide
+from .program import FLOATS, is_fixed, product, wide
 from .reference import op
 
 LETTERS = ("biABCD", "oiMNOP", "boABCD")  # of the input, the kernel and the output
+# By a size and a stride: the number of windows, and how much more padding than span - 1 gives that.
+STRIDED_SIZES = {
+    ("n", 1): [("n", 0), ("n1", 1)],
+    ("n1", 1): [("n1", 0), ("n", -1)],
+    ("n", 2): [("half", 0)],
+    ("n1", 2): [("half", -1)],
+    ("n", 3): [("third", 0)],
+}
+
+
+def strided_size(g, size, stride):
+    """Such a pair for a variable size."""
+    g.require((size, stride) in STRIDED_SIZES or stride == 1)
+    return g.choice(STRIDED_SIZES.get((size, stride), [(size, 0)]))
 
 
 def plain_terms(equation):
@@ -76,14 +90,14 @@ def convolution_kernel_gradient(call, *operands, **attrs):
 
 
 def image(g):
-    """A tensor with a batch, features and fixed spatial sizes, and its term."""
+    """A tensor with a batch, features and spatial sizes, and its term."""
     x = g.pick(NUMBERS)
     if not 3 <= len(x.shape) <= 5 or g.chance(0.1):
-        spatial = [g.choice([g.size(fixed=True), 9, 14]) for _ in range(g.choice([1, 1, 2, 2, 3]))]
+        spatial = [g.choice([g.size(), g.size(), 9, 14]) for _ in range(g.choice([1, 1, 2, 2, 3]))]
         x = g.new_value(g.type(NUMBERS), (g.choice([1, 2, g.size()]), g.size(fixed=True), *spatial))
     term = LETTERS[0][: len(x.shape)]
     term = g.choice([term, term, f"b{term[2:]}i", "".join(g.shuffled(term))])
-    g.require(is_fixed(size for letter, size in zip(term, x.shape, strict=True) if letter != "b"))
+    g.require(is_fixed([x.shape[term.index("i")]]))
     return x, term
 
 
@@ -123,6 +137,13 @@ def convolve(g):
     kernel = {"o": outputs, "i": sizes["i"] // groups} | dict(zip("MNO", widths, strict=False))
     out = {"b": sizes["b"] // batch_groups if batch_groups > 1 else sizes["b"], "o": outputs}
     for d, letter in enumerate("ABC"[:spatial]):
+        if not is_fixed([sizes[letter]]):
+            g.require(max(spread) == 1 or (max(strides) == 1 and sizes[letter] in ("n", "n1")))
+            out[letter], more = strided_size(g, sizes[letter], strides[d])
+            if spread[d] > 1:
+                out[letter], more = product([sizes[letter], spread[d]]), spread[d] - 1
+            high[d] = (widths[d] - 1) * gaps[d] + more - low[d]
+            continue
         padded = max(0, (sizes[letter] - 1) * spread[d] + 1) + low[d] + high[d]
         out[letter] = (padded - (widths[d] - 1) * gaps[d] - 1) // strides[d] + 1
         g.require(out[letter] > 0)

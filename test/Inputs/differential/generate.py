@@ -23,6 +23,7 @@ from .program import (
     Program,
     Result,
     Value,
+    all_sizes,
     concrete,
     factors,
     is_fixed,
@@ -59,7 +60,7 @@ class Generator:
         self.choice = self.rng.choice
         self.mesh = mesh
         n, m = (self.rng.randint(SMALLEST[size], LARGEST[size]) for size in ("n", "m"))
-        self.program = Program(name, sizes={"n": n, "m": m, "n1": n + 1}, strict=True)
+        self.program = Program(name, sizes=all_sizes(n, m), strict=True)
         self.estimator = Estimator(self.program.sizes, strict=True)
         self.ops = self.program.ops  # of the block under construction
         self.pool = []  # the values that later ops may use
@@ -268,6 +269,7 @@ class Generator:
         used = {word for value in values for dim in value.shape for word in factors(dim)}
         used |= {op.attrs["name"] for op in program.walk() if op.name == "size_value"}
         shown = {dim for argument in program.arguments for dim in argument.shape}
+        used |= {"n"} if used & {"half", "third"} else set()
         for name in sorted(used.intersection(LARGEST) - shown):
             self.fresh("f32", (name,))
 

@@ -3,6 +3,7 @@ thresholds are low."""
 
 import numpy as np
 
+from .convolution import convolve
 from .idioms import apply, comparison, iota, row_reduce, spelled_out_softmax
 from .makers import any_dim, range_policy, total, with_size
 from .program import SMALLEST, Value, concrete, product, wide
@@ -186,4 +187,9 @@ def wide_transpose(g):
     g.op("max", [y, g.operand(y.type, y.shape[-1:])])
 
 
-MODELS = [head] * 5 + [layers] * 2 + [unrolled] * 3 + [writes, wide_transpose]
+def convolutions(g):
+    for _ in range(3):
+        g.attempt(convolve)
+
+
+MODELS = [head] * 5 + [layers] * 2 + [unrolled] * 3 + [writes, wide_transpose, convolutions]

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from .convolution import strided_size
 from .makers import NUMBERS, any_dim, maker, without
 from .program import FLOATS, TYPES, Value, wide
 from .reference import COMBINERS, is_float, neutral, op
@@ -81,7 +82,8 @@ def random_windows(g, shape, is_image):
         )
         spare = 2 * low - (window - 1) * gap - 1
         if isinstance(size, str):
-            rows.append((window, 1, window // 2, 1, size))
+            other = strided_size(g, size, stride)[0] if is_image else "n" if size != "m" else "m"
+            rows.append((window, stride, low, gap, other))
         elif is_image:
             rows.append((window, stride, low, gap, (size + spare) // stride + 1 + g.chance(0.2)))
         else:

@@ -22,9 +22,16 @@ DECLARATIONS = """\
 spmd.size "n" from 1 to 9
 spmd.size "m" from 0 to 6
 spmd.size "n1" from 2 to 10 follows "n"
+spmd.derived_size "half" = "(n + 1) / 2"
+spmd.derived_size "third" = "(n + 2) / 3"
 """
-SMALLEST = {"n": 1, "m": 0, "n1": 2}
-LARGEST = {"n": 9, "m": 6, "n1": 10}
+
+
+def all_sizes(n, m):
+    return {"n": n, "m": m, "n1": n + 1, "half": (n + 1) // 2, "third": (n + 2) // 3}
+
+
+SMALLEST, LARGEST = all_sizes(1, 0), all_sizes(9, 6)
 
 
 def factors(dim):

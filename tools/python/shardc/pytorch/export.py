@@ -18,7 +18,7 @@ from ..spmd import sharding
 from ..spmd.graph import Location
 from ..spmd.printer import Function, IoTensor, module_text
 from ..spmd.sharding import Patterns, Sharding, Spec
-from . import autocast, autograd, optimizers
+from . import autocast, autograd, guards, optimizers
 from .draft import Draft
 from .sizes import Unsupported
 from .state import state_kind
@@ -47,7 +47,7 @@ def export_module(
     """
     entries = _entries(args, entry_options)
     refuse_lazy(module)
-    with autocast.suspended() as casts:
+    with autocast.suspended() as casts, guards.unguarded_pooling():
         store = Store(module)
         mesh = sharding.checked_mesh(store.mesh if mesh is None else mesh)
         if checkpoint is not None:

@@ -163,7 +163,7 @@ def trace(function: Callable[..., Any], examples: Sequence[Any], sizes: Sizes) -
     if any(map(graph.mutates, module.graph.nodes)):
         raise Unsupported("it changes an operand in place")
     try:
-        guards.check(env, own_sizes.symbols)
+        guards.check(env, own_sizes.symbols, module.graph)
     except Error as error:
         raise Unsupported(str(error)) from None
     for source, symbol in own_sizes.symbols.items():

@@ -81,7 +81,8 @@ def named(captured: Capture, declared: dict[str, Symbol]) -> Trace:
     sizes = Sizes(declared)
     _declare_sizes(program, inputs, entry.dynamic_shapes, sizes)
     if sizes.symbols:
-        guards.check(next(iter(inputs)).meta["val"].fake_mode.shape_env, sizes.symbols)
+        shape_env = next(iter(inputs)).meta["val"].fake_mode.shape_env
+        guards.check(shape_env, sizes.symbols, program.graph)
     outputs, updates = _outputs(program), _updates(program, stored)
     return Trace(program, sizes, inputs, stored, outputs, updates, captured.effects)
 

@@ -32,8 +32,8 @@ def _windows(
 def _apply(
     b: Builder, x: Value, weight: Value, type: Type, transposed: bool, windows: dict[str, Any]
 ) -> Value:
-    for size in (*x.shape[2:], *weight.shape[2:], *type.shape[2:]):
-        fixed(size, "an image size")
+    for size in weight.shape[2:]:
+        fixed(size, "a window")
     if transposed:
         return b.op("convolution_input_gradient", [weight, x], type, **windows)
     plain = {"high": windows["low"], "input_dilation": [1] * (x.rank - 2)}

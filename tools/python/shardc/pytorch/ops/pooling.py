@@ -8,7 +8,7 @@ from typing import Any
 
 from ...spmd.builder import Builder
 from ...spmd.graph import Value
-from ...spmd.types import Shape, Type
+from ...spmd.types import Shape, Size, Type, largest
 from .call import Call, fixed, translates
 
 Steps = Sequence[int]
@@ -122,7 +122,8 @@ def _regular_windows(x: Value, counts: Steps) -> Windows | None:
     """Adaptive pooling's windows, if they have one size and one stride along each side."""
     sizes, strides = list[int](), list[int]()
     for size, count in zip(x.shape[-len(counts) :], counts, strict=True):
-        size = fixed(size, "an image size")
+        if not isinstance(size, int):
+            return None
         spans = [(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]
         widths = {end - start for start, end in spans}
         steps = {b[0] - a[0] for a, b in itertools.pairwise(spans)} or {1}
@@ -133,16 +134,19 @@ def _regular_windows(x: Value, counts: Steps) -> Windows | None:
     return Windows.of(len(counts), sizes, strides, (0,), (1,))
 
 
-def _adaptive_span(b: Builder, size: Any, count: int) -> tuple[Value, Value, int]:
+def _adaptive_span(b: Builder, size: Size, count: int) -> tuple[Value, Value, int]:
     """The start and the end of each window as columns, and the most elements that one has."""
-    size, places = fixed(size, "an image size"), b.reshape(b.iota(count), (count, 1))
-    most = max(-(-(i + 1) * size // count) - i * size // count for i in range(count))
-    return places * size / count, ((places + 1) * size + (count - 1)) / count, most
+    length, places = b.size_value(size), b.reshape(b.iota(count), (count, 1))
+    if isinstance(size, int):
+        most = max(-(-(i + 1) * size // count) - i * size // count for i in range(count))
+    else:
+        most = (largest(size) + 2 * count - 2) // count
+    return places * length / count, ((places + 1) * length + (count - 1)) / count, most
 
 
 def _counts(call: Call) -> Steps:
     """An argument may leave a side's number of windows out, which the result's shape has."""
-    return [fixed(count, "an image size") for count in call.shape[-_sides(call) :]]
+    return [fixed(count, "a number of adaptive windows") for count in call.shape[-_sides(call) :]]
 
 
 def _global_dims(x: Value, counts: Steps) -> range | None:

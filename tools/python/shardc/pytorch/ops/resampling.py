@@ -1,4 +1,4 @@
-"""Interpolation of images: at the points of a grid, or to a fixed size by one dimension at a time.
+"""Interpolation of images: at the points of a grid, or to a new size by one dimension at a time.
 
 PyTorch's decompositions pick other pixels than its kernels do, at scales that leave a size as it
 was or double it.
@@ -29,6 +29,26 @@ def _sizes(call: Call, x: Value) -> list[tuple[int, int]]:
     return [(fixed(old, "an image size"), fixed(new, "an image size")) for old, new in pairs]
 
 
+def _varies(call: Call, x: Value) -> bool:
+    return not all(isinstance(size, int) for size in (*x.shape[2:], *call.shape[2:]))
+
+
+def _source_places(
+    call: Call, x: Value, dim: int, given: Any, offset: float = 0, align_corners: bool = False
+) -> Value:
+    """Where each result lies among the pixels along `dim`, for sizes that only a call knows."""
+    b, scale = call.b, dict(enumerate(_pytree.tree_leaves(given), 2)).get(dim)
+    old, new = (b.cast(b.size_value(shape[dim]), call.wide) for shape in (x.shape, call.shape))
+    places = b.cast(b.iota(call.shape[dim]), call.wide)
+    if align_corners:
+        return places * ((old - 1) / b.apply("max", new - 1, 1))
+    return b.apply("max", (places + offset) * (1 / scale if scale else old / new) - offset, 0)
+
+
+def _pixel(call: Call, x: Value, dim: int, place: Value) -> Value:
+    return call.b.apply("min", call.b.cast(place, "i64"), call.b.size_value(x.shape[dim]) - 1)
+
+
 def _overloads(*names: str) -> str:
     return " ".join(f"{name} {name}.vec" for name in names)
 
@@ -40,6 +60,10 @@ def nearest(call: Call, x: Value, *options: Any) -> Value:
 
     It takes another kernel for four or more channels that lie last in memory.
     """
+    if _varies(call, x) and "exact" not in call.name:
+        for dim in range(2, x.rank):
+            x = call.b.take(x, dim, _pixel(call, x, dim, _source_places(call, x, dim, options[1:])))
+        return x
     channels_last = expression(call.example(0).stride(1)) == 1 and largest(x.shape[1]) >= 4
     image = (1, 4 if channels_last else 1, *(old for old, _ in _sizes(call, x)))
     for dim in range(2, x.rank):
@@ -59,6 +83,16 @@ def linear(call: Call, x: Value, _size: Any, align_corners: bool, *given: Any) -
     if x.dtype not in FLOATS:
         raise Unsupported("interpolation of integers")
     b, x, scales = call.b, call.b.widen(x), dict(enumerate(_pytree.tree_leaves(given)))
+    if _varies(call, x):
+        for dim in range(2, x.rank):
+            place = _source_places(call, x, dim, given, 0.5, align_corners)
+            pixel = _pixel(call, x, dim, place)
+            rest = b.reshape(
+                place - b.cast(pixel, x.dtype), (*pixel.shape, *[1] * (x.rank - 1 - dim))
+            )
+            first, second = (b.take(x, dim, at) for at in (pixel, _pixel(call, x, dim, pixel + 1)))
+            x = first * (rest * -1 + 1) + second * rest
+        return x
     for i, (old, new) in enumerate(_sizes(call, x)):
         if old == new:
             continue

@@ -229,10 +229,10 @@ def pad(
         return constant_pad(call, x, edges, value or 0)
     b = call.b
     for dim, before in zip(itertools.count(x.rank - 1, -1), edges[::2]):
-        last = fixed(x.shape[dim], f"a size under {mode} padding") - 1
+        last = b.size_value(x.shape[dim]) - 1
         index = b.iota(call.shape[dim]) - fixed(before, "padding")
         if mode == "reflect":
-            index = b.apply("min", b.apply("abs", index), index * -1 + 2 * last)
+            index = b.apply("min", b.apply("abs", index), last * 2 - index)
         elif mode == "replicate":
             index = b.apply("min", b.apply("max", index, 0), last)
         elif min(edges) >= 0:

@@ -67,29 +67,32 @@ static Value build_window_indices(Builder *b, const Convolution *c, int i) {
                      build_integer(b, SHARDC_I64, -1));
 }
 
+// The exporters take only indices in range, so x gets a zero at each end, which stands for all.
+static Value keep_in_range(Builder *b, ConvolutionTensor *x, char place, Value indices) {
+  int64_t size = size_along(x, place) + 2;
+  pad_along(b, x, place, 1, 1, size);
+  indices = with_integer(b, OP_MAX, with_integer(b, OP_ADD, indices, 1), 0);
+  return with_integer(b, OP_MIN, indices, size - 1);
+}
+
 // Replaces spatial dimension i of x by two: its windows, and the elements of each.
 static void gather_windows(Builder *b, const Convolution *c, ConvolutionTensor *x, int i) {
   char place = (char)(PLACE + i), offset = (char)(OFFSET + i);
   bool is_reshape = c->computed == CONV_INPUT ? is_pointwise_along(c, i) : tiles_along(c, i);
+  Value indices = is_reshape ? NO_VALUE : build_window_indices(b, c, i);
   if (is_reshape && !is_pointwise_along(c, i))
     pad_along(b, x, place, c->low.at[i], 1, windows_reach(c, i));
-  // The exporters' lookups can only clamp, so a fixed size gets a zero at each end.
-  bool clamps = !is_reshape && !varies_along(c, i);
-  if (clamps)
-    pad_along(b, x, place, 1, 1, size_along(x, place) + 2);
+  if (!is_reshape && !varies_along(c, i))
+    indices = keep_in_range(b, x, place, indices);
   Equation equation = {2, {"", {place, offset}}};
   g_strlcpy(equation.inputs[0], x->term, sizeof(Term));
   equation.inputs[0][term_find(x->term, place)] = 'x';
   split_letter(x, place, place, spatial_size(c, reading_role(c), i), offset,
                spatial_size(c, CONV_KERNEL, i));
   g_strlcpy(equation.output, x->term, sizeof(Term));
-  if (is_reshape) {
-    x->value = build_reshape(b, x->value, x->shape);
-    return;
-  }
-  Value indices = with_integer(b, OP_ADD, build_window_indices(b, c, i), clamps);
-  x->value = build_gather(b, equation_text(b->program, &equation), x->value, VALUES(indices),
-                          clamps ? "clamp" : "zero");
+  x->value = is_reshape ? build_reshape(b, x->value, x->shape)
+                        : build_gather(b, equation_text(b->program, &equation), x->value,
+                                       VALUES(indices), varies_along(c, i) ? "zero" : "clamp");
 }
 
 static void split_groups(Builder *b, Convolution *c) {

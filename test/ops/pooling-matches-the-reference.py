@@ -45,6 +45,12 @@ for name, (image, pooled, attrs, dim) in GEOMETRIES.items():
     case = suite.case(name, "sum")
     case.op("pool", case.input(normal(*image), "bf16", sharding), shape=pooled, kind="sum", **attrs)
 
+# The first real element wins, although a halo's padding ties with it.
+case = suite.case("corner_of_padding")
+rows, attrs = along(2, x=0), windows([3, 3], [1, 1], [1, 1])
+x = case.input(np.zeros((600, 64)), "ui8", rows)
+case.op("pool_argmax", x, shape=(600, 64), sharded=rows, **attrs)
+
 image, pooled, attrs, _ = GEOMETRIES["dilated"]
 for type in ["f16", "f64", "i8", "ui32", "i1"]:
     case = suite.case("smallest", type)

@@ -108,13 +108,31 @@ static bool describe_unpool(RuleBuilder *r, Op op) {
          describe_windows(r, op) && (!has_offsets || expect_offsets(r, 1));
 }
 
-// A halo's padding looks like any other element, so it may win.
+// The offsets, with 0 for those that point to no element of the image.
+static Value zero_in_padding(Builder *b, Value offsets, const Pooling *p) {
+  Value is_real = NO_VALUE;
+  for (unsigned dims = pooled_dims(p); dims; dims &= dims - 1) {
+    int dim = __builtin_ctz(dims);
+    Value index = build_offset_index(b, offsets, p, dim);
+    Value size = build_size(b, SHARDC_I64, p->image.dims[dim]);
+    is_real = both_masks(b, is_real, compared(b, index, "ge", 0));
+    is_real = both_masks(b, is_real, build_compare(b, "lt", index, size));
+  }
+  return kept_where(b, is_real, offsets);
+}
+
+// A halo's padding looks like any other element, so it may win. If it does, the op still skips the
+// padding of other dimensions, so the offset need not be 0.
 static bool split_pool_argmax(Builder *b, Op op, Value *results) {
   Pooling p = pooling_of(b->program, op);
   Op copy = build_copy(b, op, NULL);
   set_attr(copy, "sharding", attr(op, "sharding"));
-  results[0] =
-      attr_flag(op, "by_comparison") ? result(copy, 0) : skip_padding(b, result(copy, 0), &p);
+  results[0] = result(copy, 0);
+  if (attr_flag(op, "by_comparison"))
+    return true;
+  if (__builtin_popcount(pooled_dims(&p)) > 1)
+    results[0] = zero_in_padding(b, results[0], &p);
+  results[0] = skip_padding(b, results[0], &p);
   return true;
 }
 

@@ -188,7 +188,8 @@ def wide_transpose(g):
 
 
 def convolutions(g):
-    for _ in range(3):
+    convolve(g)
+    for _ in range(2):
         g.attempt(convolve)
 
 

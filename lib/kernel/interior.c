@@ -200,12 +200,12 @@ Interior *interior_find(const Body *body, int nest, const bool *needed) {
   if (!is_worth_splitting(body, nest))
     return NULL;
   g_autoptr(Interior) interior = g_new(Interior, 1);
-  *interior = (Interior){nest, g_new(int8_t, body->nodes->len), NEW_ARRAY(InteriorBound)};
+  *interior = (Interior){nest, g_new(int, body->nodes->len), NEW_ARRAY(InteriorBound)};
   g_autofree SampledIndex *samples = g_new(SampledIndex, body->nodes->len);
   InteriorSearch search = {body, interior, samples};
   FOR_EACH_POINTER(const ScalarNode, node, *body->nodes) {
     samples[node->id] = sample(body, node, samples);
-    interior->outcomes[node->id] = (int8_t)(needed[node->id] ? outcome_of(&search, node) : -1);
+    interior->outcomes[node->id] = needed[node->id] ? outcome_of(&search, node) : -1;
   }
   return interior->bounds->len ? g_steal_pointer(&interior) : NULL;
 }

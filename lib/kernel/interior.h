@@ -10,7 +10,7 @@
 
 typedef struct {
   int nest;
-  int8_t *outcomes; // by node: 1 or 0 where it is known in the interior, and otherwise -1
+  int *outcomes; // by node: 1 or 0 where it is known in the interior, and otherwise -1
   GArray *bounds;
 } Interior;
 

@@ -11,8 +11,8 @@ typedef struct Sweep Sweep; // the nodes that one run over a nest computes
 
 struct Schedule {
   Emitter e;
-  bool across_items;      // the items are vectorised
-  const int8_t *outcomes; // while an interior is emitted: see interior.h
+  bool across_items;   // the items are vectorised
+  const int *outcomes; // while an interior is emitted: see interior.h
   // Unless the items are vectorised, the target supplies these. `inner_width` gives the vector
   // width for a nest; `share_sweep` runs this thread's share of a sweep.
   int (*inner_width)(const Schedule *s, const LoopNest *nest);

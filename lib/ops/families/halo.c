@@ -94,10 +94,11 @@ static Scalar run_field(Body *body, Op op, const Splice *splice, int source, siz
   if (is_constant)
     return integer(body, I64, known ? G_STRUCT_MEMBER(int64_t, known, field) : 0);
   const AxisList *axes = &result_layout(body, op)->dims[splice->dim]->parts[0].axes;
-  Scalar row = binary_with(body, S_MUL, part_start(body, &(Part){splice->members, *axes}),
-                           (double)(splice->sources->len * sizeof(SpliceRun) / sizeof(int64_t)));
-  Scalar at = binary_with(body, S_ADD, row,
-                          (double)((source * sizeof(SpliceRun) + field) / sizeof(int64_t)));
+  size_t row_length = splice->sources->len * sizeof(SpliceRun) / sizeof(int64_t);
+  size_t column = (source * sizeof(SpliceRun) + field) / sizeof(int64_t);
+  Scalar member = part_start(body, &(Part){splice->members, *axes});
+  Scalar at = binary_with(body, S_ADD, binary_with(body, S_MUL, member, (double)row_length),
+                          (double)column);
   return element(body, operand(op, 1), digit(body, at, value_extent(body->program, operand(op, 1))),
                  NULL);
 }

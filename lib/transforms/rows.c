@@ -42,8 +42,9 @@ RowTreatment row_treatment(Program *program, Op op, int index, unsigned *sharing
   const Rule *rule = op_rule(program, op);
   const Slot *own = tensor_slots(rule, index).begin;
   Size rows = shape_of(program, operand(op, index)).dims[0];
+  // A lookup, or a slice of one row, also lacks the rows in its result, but picks by position.
   if (own->factor == WHOLE || own->size != rows ||
-      rule->factors[own->factor].flags & (FACTOR_STATISTIC | FACTOR_CONTIGUOUS))
+      rule->factors[own->factor].flags & (FACTOR_STATISTIC | FACTOR_CONTIGUOUS | FACTOR_WINDOWED))
     return ROWS_MIXED;
   unsigned tensors = 0;
   for (const Slot *slot = rule->slots; slot < rule->slots + rule->slot_count; slot++) {

@@ -142,7 +142,8 @@ int64_t repeat_count(Program *program, Value indices) {
   Shape shape = shape_of(program, indices);
   double divisor;
   if (plain_producer(indices, OP_DIV).ptr && is_index_type(shape.type) &&
-      is_uniform_constant(operand(op, 1), &divisor) && divisor >= 1 && divisor <= INT32_MAX)
+      same_type(operand(op, 0), indices) && is_uniform_constant(operand(op, 1), &divisor) &&
+      divisor >= 1 && divisor <= INT32_MAX)
     return repeat_count(program, operand(op, 0)) == 1 ? (int64_t)divisor : 0;
   if (shape.rank == 0 || !is_index_type(shape.type))
     return 0;
@@ -221,5 +222,7 @@ Value counted_groups(Program *program, Value groups) {
       is_index_type(dtype_of(counts)) || (dtype_of(counts) == SHARDC_F32 && rows <= 1 << 24);
   Value values = is_exact ? counted_values(program, counts) : NO_VALUE;
   double count = (double)shape_of(program, counts).dims[0];
-  return values.ptr && range_within(range_of(program, values), 0, count - 1) ? values : NO_VALUE;
+  bool all_are_counted = values.ptr && !dtype_is_float(dtype_of(values)) &&
+                         range_within(range_of(program, values), 0, count - 1);
+  return all_are_counted ? values : NO_VALUE;
 }

@@ -61,6 +61,20 @@ static void relate_end(Classes *c, int first_dim, End end) {
           &(NestedFactor){first_dim + slot->dim, c->first_factors[end.node] + slot->factor}, 1);
 }
 
+// No op relates the gradient of experts' weights to those weights, but the layer's ties do.
+static void join_tied_factors(const Classes *c, const Edge *tie) {
+  ClassMember *classes[2];
+  for (int side = 0; side < 2; side++) {
+    End end = side ? tie->to : tie->from;
+    int factor =
+        tensor_slots(node_at(c->graph, end.node)->signature.rule, end.tensor).begin->factor;
+    if (factor == WHOLE)
+      return;
+    classes[side] = class_of(c, c->first_factors[end.node] + factor);
+  }
+  classes[0]->parent = classes[1]->parent;
+}
+
 static bool add_subfactor(const Classes *c, ClassMember *class, Subfactor subfactor) {
   for (int i = 0; i < class->subfactors->count; i++)
     if (memcmp(&class->subfactors->at[i], &subfactor, sizeof subfactor) == 0)
@@ -214,6 +228,10 @@ void describe_classes(Graph *graph) {
       relate_end(&c, next_dim, use->end);
     }
     next_dim += rank_of(def->value);
+  }
+  FOR_EACH_ITEM(Edge, edge, graph->edges) {
+    if (edge->is_tie)
+      join_tied_factors(&c, edge);
   }
   next_dim = first_dim;
   FOR_EACH_ITEM(Def, def, graph->defs) {

@@ -80,3 +80,11 @@ for layer in (by_inverse, by_adding, by_unknown_counts):
 # CHECK: by_inverse: 5 exchanges, and else at most 6144 bytes
 # CHECK: by_adding: 5 exchanges, and else at most 6144 bytes
 # CHECK: by_unknown_counts: 5 exchanges, and else at most 6144 bytes
+
+# The weights' gradients need no annotation to be computed where the weights are.
+path = shardc.export(jax.jit(gradients(by_inverse), in_shardings=shardings), arrays, sys.argv[1])
+print(
+    "open results:",
+    [c["kind"] for c in shardc.explain(path)["collectives"]].count("ragged_all_to_all"),
+)
+# CHECK: open results: 5

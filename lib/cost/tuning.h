@@ -167,6 +167,14 @@ enum { ENOUGH_ROW_RESULTS = 128, ENOUGH_COLUMN_RESULTS = 1 << 17, FEWEST_BLOCKS 
 // A matrix product of at most SPLIT_PRODUCT_ELEMENTS is stored whole if it waits for a user beyond
 // NEAR_PRODUCTS others. That may take one more kernel. A larger one fills a GPU without a split.
 enum { SPLIT_PRODUCT_ELEMENTS = 1 << 19, NEAR_PRODUCTS = 8 };
+// XLA's ragged dot copies the rows for each group, and multiplies them all. A loop over blocks does
+// neither, but a GPU waits for the host in each trip. So there the loop is taken only if one
+// group's flops outlast a few such waits, or if the copies are large.
+#define DENSE_GROUP_FLOPS 3e10
+#define DENSE_GROUPS_BYTES (256 << 20)
+// The rows of one block. A trip copies a matrix, and few rows are not worth that.
+enum { FEWEST_CPU_BLOCK_ROWS = 4, MOST_CPU_BLOCK_ROWS = 256 };
+enum { FEWEST_GPU_BLOCK_ROWS = 256, MOST_GPU_BLOCK_ROWS = 4096 };
 
 // ---- --memory-limit
 

@@ -111,8 +111,7 @@ bool export_stablehlo(Program *program, const Options *options) {
     ungroup_launches(program, OP_GROUP_ALL_GATHER);
     ungroup_launches(program, OP_GROUP_REDUCE_SCATTER);
   }
-  if (options->target == TARGET_CPU)
-    expand_ragged_ops(program);
+  expand_ragged_ops(program, options->target);
   drop_needless_clamps(program);
   g_autoptr(GArray) sorts = ops_of_kind(program, OP_ARGSORT);
   FOR_EACH_ITEM(Op, sort, sorts) {

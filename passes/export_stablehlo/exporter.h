@@ -7,6 +7,7 @@
 
 #include "lib/ir/function.h"
 #include "lib/ops/ops.h"
+#include "lib/support/options.h"
 
 typedef struct {
   OpKind kind;    // OP_UNKNOWN ends a table
@@ -74,8 +75,8 @@ void finish_kept_products(Program *program, MlirBlock block);
 
 // ragged.c
 
-// Builds ragged dots and all-to-alls from ops that XLA's CPU back end runs well.
-void expand_ragged_ops(Program *program);
+// Builds ragged dots and all-to-alls from other ops, where XLA lacks them or runs them badly.
+void expand_ragged_ops(Program *program, Target target);
 // One row of ranks for each group of a collective.
 Attr replica_groups_attr(Builder *b, Op op);
 

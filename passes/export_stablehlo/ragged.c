@@ -1,13 +1,12 @@
-// Ragged dots and ragged all-to-alls. XLA has both for a GPU. Its CPU back end multiplies every row
-// by every group, and has no such collective, so there they are built from other ops.
+// Ragged dots and ragged all-to-alls. XLA's own dot multiplies every row by every group, which only
+// small ones on a GPU can afford, and its CPU back end has no such collective. The others are built
+// from other ops.
+#include "lib/cost/tuning.h"
 #include "lib/ops/gradient.h"
 #include "lib/ops/grouped.h"
 #include "lib/ops/positions.h"
 #include "lib/sharding/groups.h"
 #include "passes/export_stablehlo/exporter.h"
-
-// A trip of the CPU's loop copies one matrix, and multiplies this many rows by it.
-enum { FEWEST_BLOCK_ROWS = 4, MOST_BLOCK_ROWS = 256 };
 
 static Value running_sums(Builder *b, Value x, int dim) {
   return build(b, OP_SCAN, VALUES(x), shape_of(b->program, x),
@@ -69,12 +68,26 @@ static Value build_block_product(Builder *b, Op dot, Value total, Value group, V
   return build_scatter(b, "set", &equation, total, product, &rows, 1, "drop");
 }
 
-// A loop with one trip for each block of a group's rows.
-static void expand_ragged_dot(Builder *b, Op dot) {
+static bool is_cheap_if_dense(Builder *b, Op dot) {
+  Shape lhs = operand_shape(b, dot, 0), shape = result_shape(b, dot, 0);
+  Size groups = operand_shape(b, dot, 2).dims[0], columns = shape.dims[shape.rank - 1];
+  Size copied = lhs.dims[0] * (lhs.dims[1] + (shape.rank == 3 ? columns : 0));
+  return 2 * (double)shape_elements(&lhs) * (double)columns <= DENSE_GROUP_FLOPS &&
+         groups * copied * dtype_bytes(lhs.type) <= DENSE_GROUPS_BYTES;
+}
+
+// Half of an average group, so that the padding of the groups' last blocks adds about a quarter.
+static Size block_rows(Builder *b, Op dot, Target target) {
+  double rows = attr_float(dot, "load", 1) * (double)operand_shape(b, dot, 0).dims[0];
+  Size half = (Size)rows / operand_shape(b, dot, 2).dims[0] / 2;
+  return target == TARGET_CPU ? CLAMP(half, FEWEST_CPU_BLOCK_ROWS, MOST_CPU_BLOCK_ROWS)
+                              : CLAMP(half, FEWEST_GPU_BLOCK_ROWS, MOST_GPU_BLOCK_ROWS);
+}
+
+// A loop with one trip for each `block` of a group's rows.
+static void expand_ragged_dot(Builder *b, Op dot, Size block) {
   Shape shape = result_shape(b, dot, 0);
   Value sizes = operand(dot, 2);
-  Size average = operand_shape(b, dot, 0).dims[0] / operand_shape(b, dot, 2).dims[0];
-  Size block = CLAMP(average / 2, FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS);
   Value blocks = with_integer(b, OP_DIV, with_integer(b, OP_ADD, sizes, block - 1), block);
   Value block_ends = running_sums(b, blocks, 0), row_ends = running_sums(b, sizes, 0);
   Value shifts = minus(b, minus(b, row_ends, sizes),
@@ -165,7 +178,7 @@ static void expand_ragged_all_to_all(Builder *b, Op op) {
   replace_op(op, (Value[]){build_take(b, padded, 0, places)});
 }
 
-void expand_ragged_ops(Program *program) {
+void expand_ragged_ops(Program *program, Target target) {
   FOR_EACH_NESTED_OP(op, module_op(program)) {
     if (op_kind(op) != OP_RAGGED_DOT && op_kind(op) != OP_RAGGED_ALL_TO_ALL)
       continue;
@@ -173,8 +186,10 @@ void expand_ragged_ops(Program *program) {
     Shape shape = result_shape(&b, op, 0), source = operand_shape(&b, op, 0);
     if (!shape_elements(&shape) || !shape_elements(&source))
       replace_op(op, (Value[]){build_full(&b, shape, 0)});
-    else
-      (op_kind(op) == OP_RAGGED_DOT ? expand_ragged_dot : expand_ragged_all_to_all)(&b, op);
+    else if (op_kind(op) == OP_RAGGED_ALL_TO_ALL && target == TARGET_CPU)
+      expand_ragged_all_to_all(&b, op);
+    else if (op_kind(op) == OP_RAGGED_DOT && (target == TARGET_CPU || !is_cheap_if_dense(&b, op)))
+      expand_ragged_dot(&b, op, block_rows(&b, op, target));
   }
 }
 

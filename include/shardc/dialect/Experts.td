@@ -28,11 +28,13 @@ def Spmd_GroupedOuterOp : Spmd_Op<"grouped_outer",
 
 def Spmd_RaggedDotOp : Spmd_Op<"ragged_dot",
     (ins Tensor:$lhs, Tensor:$rhs, Tensor:$sizes, UnitAttr:$transposed,
-         OptionalAttr<Spmd_Precision>:$precision), "$lhs `,` $rhs `sizes` $sizes"> {
+         OptionalAttr<Spmd_Precision>:$precision, OptionalAttr<F32Attr>:$load),
+    "$lhs `,` $rhs `sizes` $sizes"> {
   let summary = "Either of those in a localized program, on one run of rows for each group";
   let description = [{
     The result's rank tells which. The i32 `sizes` add up to at most the number of rows. Later rows
-    count for nothing, and those of the result may hold anything.
+    count for nothing, and those of the result may hold anything. `load` is the share of the rows
+    that balanced routing puts in the runs.
   }];
 }
 

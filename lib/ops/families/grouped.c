@@ -48,7 +48,7 @@ static bool describe_ragged_dot(RuleBuilder *r, Op op) {
     return op_error(op, "stands only in a module that is localized");
   if (!bind_product(r, op, &letters))
     return false;
-  r->rule.flops = 2 / (double)MAX(letters.at['g'].size, 1);
+  r->rule.flops = 2 * attr_float(op, "load", 1) / (double)MAX(letters.at['g'].size, 1);
   return expect_shape(r, 2, (Shape){SHARDC_I32, 1, {letters.at['g'].size}});
 }
 
@@ -150,6 +150,17 @@ static Value build_own_groups(const LocalOp *l, const DimSharding *groups, Size 
                      build_integer(b, SHARDC_I32, count));
 }
 
+// Along an axis that shards the groups and not the rows, each rank multiplies only some of its
+// rows.
+static double own_load(const LocalOp *l, const DimSharding *groups) {
+  double load = attr_float(l->op, "load", 1);
+  EACH_PART (part, groups)
+    for (int i = 0; i < part->axes.count; i++)
+      if (!layout_uses_axis(l->layouts[GROUPS_OPERAND], part->axes.axes[i]))
+        load /= part->axes.axes[i].size;
+  return load;
+}
+
 // XLA and PyTorch take one run of rows for each group, so the rank sorts its own rows.
 static void localize_grouped(LocalOp *l) {
   Builder *b = l->b;
@@ -175,7 +186,8 @@ static void localize_grouped(LocalOp *l) {
     y = is_outer ? build_take(b, y, 0, order) : y;
   }
   Value product = build(b, OP_RAGGED_DOT, VALUES(x, y, build_counts(b, groups, count)), shape,
-                        ATTRS(same_attr(op, "transposed")));
+                        ATTRS(same_attr(op, "transposed"),
+                              {"load", float_attr(b->program->context, own_load(l, sharding))}));
   if (!is_outer && order.ptr)
     product = build_take(b, product, 0, build_inverse_order(b, order));
   if (!is_outer && !attr_flag(op, "interior"))

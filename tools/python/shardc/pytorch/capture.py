@@ -20,6 +20,7 @@ from . import (
     attributes,
     autocast,
     autograd,
+    bincount,
     checkpointing,
     ctc,
     effects,
@@ -113,6 +114,7 @@ def _in_mode(module: torch.nn.Module, training: bool | None) -> Iterator[None]:
 @contextmanager
 def _calling(module: torch.nn.Module, entry: Entry) -> Iterator[None]:
     with ExitStack() as stack:
+        stack.enter_context(bincount.traceable())
         stack.enter_context(ctc.traceable())
         stack.enter_context(statistics.made_visible())
         if entry.method != "forward":

@@ -5,6 +5,7 @@ from typing import Any
 from ...spmd.builder import Builder
 from ...spmd.graph import Value
 from ...spmd.types import FLOATS, Size, Type
+from ..sizes import Unsupported
 from .call import Call, fixed, translates
 
 
@@ -57,3 +58,26 @@ def histc(call: Call, x: Value, bins: int = 100, min: float = 0, max: float = 0)
     counts, ones = b.full(0, Type("i32", (bins,))), b.full(1, Type("i32", places.shape))
     options = {"kind": "sum", "equation": f"z,{term}->{term}", "out_of_range": "drop"}
     return b.op("scatter", [counts, ones, places], counts.type, **options)
+
+
+def _are_positions_below(x: Value, count: int) -> bool:
+    """Whether the integers come from a top-k or an argmax of at most `count` elements."""
+    while x.op.name in ("reshape", "transpose", "slice", "gather") or (
+        x.op.name == "cast" and x.dtype in ("i32", "i64")
+    ):
+        x = x.op.operands[0]
+    if x.op.name not in ("argsort", "argmax"):
+        return False
+    size = x.op.operands[0].shape[x.op.attributes.get("dim", -1)]
+    return isinstance(size, int) and size <= count
+
+
+@translates("shardc.bincount")
+def bincount(call: Call, x: Value, weights: Value | None, length: int) -> Value:
+    b = call.b
+    if call.is_hosted and not _are_positions_below(x, length):
+        raise Unsupported("elements that may reach minlength")  # A scatter would drop them there.
+    terms = b.cast(weights, call.dtype) if weights else b.full(1, Type("i32", x.shape))
+    places = x if x.dtype in ("i32", "i64") else b.cast(x, "i32")
+    zeros = b.full(0, Type(terms.dtype, (length,)))
+    return b.op("scatter", [zeros, terms, places], zeros.type, kind="sum", equation="z,a->a")

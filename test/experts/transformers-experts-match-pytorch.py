@@ -21,8 +21,10 @@ def infer(title, model, reference=None, **options):
 
 infer("batched", tiny("mixtral", experts_implementation="batched_mm"))
 infer("eager", tiny("mixtral", experts_implementation="eager"))
+infer("whole llama4", tiny("llama4_text"))
 # CHECK: batched: ok
 # CHECK: eager: ok
+# CHECK: whole llama4: ok
 
 # Llama 4 is written with every expert multiplying every token.
 layer, x = tiny("llama4_text").model.layers[0].feed_forward, torch.randn(2, 5, 32)

@@ -16,9 +16,10 @@ class Net(torch.nn.Module):
         super().__init__()
         self.up, self.down = torch.nn.Linear(5, 7), torch.nn.Linear(7, 4, bias=False)
         self.unused = torch.nn.Parameter(torch.ones(2, 2))
+        self.gain = torch.nn.Parameter(torch.tensor(1.5))
 
     def forward(self, x):
-        return (self.down(self.up(x).tanh()) - 1).square().mean()
+        return (self.down(self.up(x).tanh()) * self.gain - 1).square().mean()
 
 
 def export(title, net, optimizer, **options):
@@ -51,7 +52,7 @@ def check(title, make, steps=7, warm=0, tolerance=2e-4, schedule=None):
         if step == 1:
             model.save_state(saved := scratch(title) / "saved.safetensors")
             model = shardc.load(path.with_suffix(".so"), path.parent, saved)
-    names = ["up.weight", "up.bias", "down.weight"]
+    names = ["up.weight", "up.bias", "down.weight", "gain"]
     got = {name: torch.as_tensor(model.state(name)) - start[name] for name in names}
     compare(title, got, {name: net.get_parameter(name) - start[name] for name in names}, tolerance)
     return model
@@ -77,7 +78,7 @@ check("one cycle", of(optim.SGD, lr=0.1, momentum=0.9), schedule=one_cycle)
 
 def muon(net):
     matrices = [net.up.weight, net.down.weight]
-    return [optim.Muon(matrices, lr=0.02), optim.AdamW([net.up.bias], lr=0.02)]
+    return [optim.Muon(matrices, lr=0.02), optim.AdamW([net.up.bias, net.gain], lr=0.02)]
 
 
 # Muon orthogonalises in bf16.
@@ -118,15 +119,64 @@ class Own(optim.Optimizer):
 check("own", of(Own), warm=1)
 
 
+class Picky(optim.Optimizer):
+    """It tells parameters apart by attributes, sets and ids. Its averages start as None."""
+
+    def __init__(self, net):
+        super().__init__(net.parameters(), {"lr": 0.1, "momentum": 0.9})
+        net.up.weight.boost, self.fast, self.slow = 3, {net.up.bias}, {id(net.down.weight)}
+        self.averages = dict.fromkeys(net.parameters())
+
+    @torch.no_grad()
+    def step(self):
+        group = self.param_groups[0]
+        for p in (p for p in group["params"] if p.grad is not None):
+            rate = group["lr"]
+            rate *= getattr(p, "boost", 1) + (p in self.fast) - (id(p) in self.slow) / 2
+            old = self.averages[p]
+            self.averages[p] = p.grad.clone() if old is None else p.grad.lerp(old, 0.5)
+            p.add_(-rate, self.averages[p])
+
+
+# CHECK-NEXT: picky: ok
+check("picky", Picky, schedule=one_cycle)
+
+
+class Lookahead(optim.Optimizer):
+    """It has two conditions on its count. Of its state, only the slow weights exist at export."""
+
+    def __init__(self, inner):
+        self.inner, self.param_groups, self.count = inner, inner.param_groups, 0
+        self.slow = {p: p.data.clone() for p in self.param_groups[0]["params"]}
+
+    def step(self):
+        self.inner.step()
+        self.count += 1
+        if self.count % 3 == 0:
+            for p, slow in self.slow.items():
+                p.data.copy_(slow.lerp_(p.data, 0.5 if self.count < 4 else 0.8))
+
+
+# CHECK-NEXT: lookahead: ok
+check("lookahead", lambda net: Lookahead(optim.Adam(net.parameters(), 0.02)))
+
+
 def refuse(title, make):
     refused(title, export, title, net := Net(), make(net))
 
 
-# CHECK-NEXT: branch: Own.step cannot be traced:
+# CHECK-NEXT: branches: Own.step cannot be traced: it branches on more than 4 values
 # CHECK-NEXT: at {{.*}}any-traceable-optimizer-trains.py:[[#@LINE+1]]
-refuse("branch", of(Own, extra=lambda self: self.count % 5 == 0 and self.zero_grad()))
+refuse("branches", of(Own, extra=lambda self: all(self.count > n for n in range(-5, 0))))
 
-# CHECK-NEXT: history: Own.step changes up.weight.optimizer.history.1 after the first step too
+# CHECK-NEXT: attribute: Own.step changes 'seen' outside its state
+refuse("attribute", lambda net: Own(net.parameters(), lambda _: setattr(net.gain, "seen", 1)))
+
+# CHECK-NEXT: other weight: Own.step cannot be traced: it uses gain, but not as one of its parameters
+# CHECK-NEXT: at
+refuse("other weight", lambda net: Own(net.up.parameters(), lambda _: net.gain * 2))
+
+# CHECK-NEXT: history: Own.step changes gain.optimizer.history.1 after the first step too
 refuse("history", of(Own, extra=lambda self: vars(self).setdefault("history", []).append(1)))
 
 # CHECK-NEXT: random: Own.step draws from Python's or NumPy's random numbers

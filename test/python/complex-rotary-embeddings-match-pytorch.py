@@ -71,6 +71,16 @@ def arithmetic(net, q, _):
 # CHECK-NEXT: arithmetic: ok
 check("arithmetic", arithmetic)
 
+
+def with_reals(net, q, places):
+    z = torch.where(places[:, None, None] > 5, q, 1.0).masked_fill(q.real > 1, 2j)
+    z[0, 1] = 3
+    return 1 - torch.cat([z, places[:, None, None].expand(2, 5, 3, 1)], -1)
+
+
+# CHECK-NEXT: with reals: ok
+check("with reals", with_reals)
+
 # CHECK-NEXT: fft: the model uses ops that shardc does not support:
 # CHECK-NEXT: fft
 # CHECK-NEXT: at {{.*}}rotary-embeddings-match-pytorch.py:

@@ -60,6 +60,19 @@ for length in (2, 19):
 # CHECK-NEXT: length 2: ok
 # CHECK-NEXT: length 19: ok
 
+
+def warp_by_holes(x):
+    grid = torch.where(x[:, None, :, :2] > 0, torch.nan, x[:, None, :, :2])
+    return {
+        "outside": torch.grid_sampler(x[:, None], grid, 1, 0, False),
+        "border": torch.grid_sampler(x[:, None], grid, 0, 1, False),
+    }
+
+
+model = load(shardc.export(Apply(warp_by_holes), example, scratch("holes")))
+compare("NaN in a grid", model(*example), warp_by_holes(*example))
+# CHECK-NEXT: NaN in a grid: ok
+
 beyond = Apply(lambda x: x[0].as_strided((30,), (1,)))
 refused("beyond", shardc.export, beyond, example, scratch("beyond"))
 # CHECK: as_strided: a view of memory outside its tensor

@@ -14,11 +14,22 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 model, x = nn.Sequential(nn.Linear(6, 8), nn.GELU(), nn.Linear(8, 6)), torch.randn(3, 6)
 
 
+class Loss(nn.Sequential):
+    def forward(self, x):
+        return super().forward(x).square().mean()
+
+
+def descent(net):
+    return torch.optim.SGD(net.parameters(), 0.5, momentum=0.9)
+
+
 def export(rank):
     dist.init_process_group("gloo", (scratch() / "store").as_uri(), rank=rank, world_size=2)
     mesh = init_device_mesh("cpu", (2,), mesh_dim_names=("tp",))
     plan = {"0": ColwiseParallel(), "2": RowwiseParallel()}
-    shardc.export(parallelize_module(copy.deepcopy(model), mesh, plan), (x,), scratch())
+    sharded = parallelize_module(copy.deepcopy(model), mesh, plan)
+    shardc.export(sharded, (x,), scratch())
+    shardc.export(Loss(*sharded), (x,), scratch("step"), optimizer=descent(sharded))
     dist.destroy_process_group()
 
 
@@ -28,3 +39,14 @@ print(compiled.mesh, compiled.shard_shape("0.weight", 1), compiled.shard_shape("
 compare("values", compiled(x), {"result0": model(x)})
 # CHECK: {'tp': 2} (4, 6) (6, 4)
 # CHECK-NEXT: values: ok
+
+trainer, optimizer = load(scratch("step") / "model.mlir"), descent(model)
+for _ in range(2):
+    trainer(x)
+    optimizer.zero_grad()
+    Loss(*model)(x).backward()
+    optimizer.step()
+compare("trained", {name: trainer.state(name) for name in model.state_dict()}, model.state_dict())
+print(trainer.shard_shape("2.weight.momentum_buffer", 1))
+# CHECK-NEXT: trained: ok
+# CHECK-NEXT: (6, 4)

@@ -29,7 +29,8 @@ static bool describe_grid_sample(RuleBuilder *r, Op op) {
   return true;
 }
 
-// Moves a coordinate, in pixels, into the image. As in PyTorch, it has no gradient at the border.
+// Moves a coordinate, in pixels, into the image. As in PyTorch, it has no gradient at the border,
+// and NaN becomes 0.
 static Value pad_coordinate(Builder *b, Op op, Value x, Value size) {
   if (attr_is(op, "padding", "zeros"))
     return x; // The gathers give zeros outside.
@@ -44,7 +45,7 @@ static Value pad_coordinate(Builder *b, Op op, Value x, Value size) {
     x = build_with_scalar(b, OP_SUB, x, margin);
   }
   x = build_where(b, build_compare(b, "ge", x, last), last, x);
-  return dropped_where(b, compared(b, x, "le", 0), x);
+  return kept_where(b, compared(b, x, "gt", 0), x);
 }
 
 // Keys's cubic convolution kernel with a = -0.75, at a distance up to 1, or else from 1 to 2.
@@ -76,8 +77,10 @@ static Taps taps_along(Builder *b, Op op, int dim) {
 
   bool is_cubic = attr_is(op, "mode", "cubic");
   x = is_cubic ? x : pad_coordinate(b, op, x, size);
-  if (attr_is(op, "mode", "nearest"))
+  if (attr_is(op, "mode", "nearest")) {
+    x = build_where(b, build_compare(b, "eq", x, x), x, scalar_like(b, x, -1)); // NaN is outside.
     return (Taps){1, {build_cast(b, build_unary(b, OP_ROUND, x), SHARDC_I32)}};
+  }
   Value before = build_unary(b, OP_FLOOR, x), fraction = minus(b, x, before);
   Taps taps = {is_cubic ? 4 : 2};
   for (int i = 0; i < taps.count; i++) {

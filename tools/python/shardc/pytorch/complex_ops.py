@@ -79,6 +79,7 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     "angle": lambda x: torch.atan2(x.imag, x.real),
     "add": functools.partial(_sum, 1),
     "sub": functools.partial(_sum, -1),
+    "rsub": lambda x, y, alpha=1: _sum(-1, y, x, alpha),
     "mul": functools.partial(_product, operator.mul),
     "div": lambda x, y: _product(operator.mul, x, _reciprocal(y)),
     "reciprocal": _reciprocal,
@@ -91,7 +92,10 @@ LINEAR = """
     slice select index index_select gather embedding split split_with_sizes chunk unbind cat concat
     stack flip roll clone contiguous detach alias lift_fresh_copy copy slice_scatter select_scatter
     index_put where neg sum mean cumsum zeros zeros_like new_zeros empty empty_like stop_gradient
+    fill masked_fill full full_like new_full
 """.split()  # noqa: SIM905
+# Their arguments that hold elements of the result, in whichever type. The others are places.
+ELEMENTS = ("self", "other", "tensors", "weight", "src", "values", "value", "fill_value")
 CASTS = ("to", "_to_copy", "type_as")
 
 
@@ -120,16 +124,21 @@ def on_pairs(op: OpOverload, dtype: torch.dtype) -> Callable[..., Any]:
             return Pair(x.real.to(real), x.imag.to(real))
         return x.to(real) if isinstance(x, Tensor) else x
 
-    def part(which: str, x: Any) -> Any:
-        if isinstance(x, Pair) or (torch.is_tensor(x) and x.is_floating_point()):
-            return getattr(cast(_pair(x)), which)
+    def part(which: str, key: str, x: Any) -> Any:
+        if key in ELEMENTS or isinstance(x, Pair):
+            return _pytree.tree_map(lambda y: getattr(cast(_pair(y)), which), x)
         return real if isinstance(x, torch.dtype) else x
 
     def linear(*args: Any, **kwargs: Any) -> list[Pair]:
+        keys = [argument.name for argument in op._schema.arguments]
         parts = (
-            _pytree.tree_map(functools.partial(part, x), (args, kwargs)) for x in ("real", "imag")
+            op(
+                *(part(which, key, x) for key, x in zip(keys, args, strict=False)),
+                **{key: part(which, key, x) for key, x in kwargs.items()},
+            )
+            for which in ("real", "imag")
         )
-        return list(map(Pair, *(_pytree.tree_leaves(op(*xs, **named)) for xs, named in parts)))
+        return list(map(Pair, *map(_pytree.tree_leaves, parts)))
 
     if name in CASTS:
         return lambda x, *_, **_options: _pair(cast(x)) if dtype.is_complex else cast(x).real

@@ -45,8 +45,9 @@ def check(entry: Entry) -> None:
 def _check_step(optimizer: Any) -> None:
     hooks = (
         *_global_optimizer_pre_hooks.values(),
-        *optimizer._optimizer_step_pre_hooks.values(),
-        *optimizer._optimizer_step_post_hooks.values(),
+        # A wrapper of another optimizer may not have called Optimizer.__init__.
+        *getattr(optimizer, "_optimizer_step_pre_hooks", {}).values(),
+        *getattr(optimizer, "_optimizer_step_post_hooks", {}).values(),
         *_global_optimizer_post_hooks.values(),
     )
     for hook in hooks:
@@ -69,11 +70,13 @@ def _scheduler_wraps_step(optimizer: Any) -> bool:
 
 
 def _has_scheduler(optimizer: Any) -> bool:
-    """ReduceLROnPlateau leaves no mark on its optimizer, so it is sought among all objects."""
+    """ReduceLROnPlateau leaves no mark on its optimizer, so it is sought among all objects.
+
+    A scheduler may also have the optimizer that this one wraps, with the same groups.
+    """
     schedulers = (x for x in gc.get_objects() if LRScheduler in type(x).__mro__)
-    return _scheduler_wraps_step(optimizer) or any(
-        vars(scheduler).get("optimizer") is optimizer for scheduler in schedulers
-    )
+    groups = (getattr(vars(x).get("optimizer"), "param_groups", None) for x in schedulers)
+    return _scheduler_wraps_step(optimizer) or any(x is optimizer.param_groups for x in groups)
 
 
 def _rate(group: Group) -> float:

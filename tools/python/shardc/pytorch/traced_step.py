@@ -6,6 +6,7 @@ ones. The two graphs are then merged into one, which selects only where they dif
 momentum, that is the new buffer: the gradient at first, and later `0.9 * buffer + gradient`.
 """
 
+import functools
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,18 +19,29 @@ from torch import Tensor
 from ..errors import Error
 from ..spmd.builder import Builder
 from ..spmd.graph import Value
-from . import attributes, effects, formulas, graph, tensor_numbers
+from . import attributes, branch_paths, effects, formulas, graph, tensor_numbers
 from .attributes import ABSENT
 from .draft import Draft
 from .formulas import Formula
-from .optimizer_contents import Place, contents, copied
+from .optimizer_copy import Place, Redirected, contents, copied
 from .optimizers import Settings
 from .sizes import Sizes, Unsupported
 from .store import Stored
+from .tensor_numbers import is_number, number
 from .translate import Translator
 
 # These choose the implementation of PyTorch's optimizers that keeps its counts in tensors.
 TRACEABLE = {"foreach": False, "fused": False, "capturable": True}
+
+
+@dataclass
+class Outcome:
+    """What a step leaves."""
+
+    optimizer: Any
+    parameters: dict[int, Stored]  # by the id of each tensor that `optimizer` has for one
+    weights: dict[Stored, Tensor]
+    contents: dict[Place, Any]
 
 
 @dataclass
@@ -43,8 +55,7 @@ class Step:
     before: list[Place]
     after: dict[Place, Any]
     changed: dict[Place, Any]  # what else the step has added, removed or changed; its new value
-    optimizer: Any  # as the step leaves it
-    parameters: dict[int, Stored]  # by the id of each tensor that `optimizer` has for one
+    outcome: Outcome
 
 
 class TracedStep:
@@ -67,19 +78,19 @@ class TracedStep:
         """Writes the parameters and the optimizer's state. `counter` is 0 in the first step."""
         b, initial = self._draft.b, contents(self._optimizer, self._parameters)
         first = later = self._trace(self._optimizer, self._parameters, set())
+        left = first.outcome
         numbers: set[Place] = set()
         while later.changed:
             if later is not first:
-                self._refuse_unless_numbers(
-                    later.changed, contents(first.optimizer, first.parameters)
-                )
+                self._refuse_unless_numbers(later.changed, left.contents)
                 numbers |= later.changed.keys()
-            later = self._trace(first.optimizer, first.parameters, numbers)
+            later = self._trace(left.optimizer, left.parameters, numbers)
 
+        initial = {p: initial[p] for p, x in later.after.items() if _can_start(initial.get(p), x)}
         state = {p: self._state(p, x, initial.get(p), counter) for p, x in later.after.items()}
         old = {place: self._draft.read(stored) for place, stored in state.items()}
         new = self._translate(later, state, old)
-        if any(place not in initial or place not in state for place in first.changed):
+        if first.changed.keys() - initial.keys():
             is_first = b.compare("eq", self._draft.read(counter), 0)
             at_first, merged = self._translate(first, state, old), dict[Any, Value]()
             new = {s: _merge(b, is_first, at_first[s], x, merged) for s, x in new.items()}
@@ -94,8 +105,7 @@ class TracedStep:
 
     def _refuse_unless_numbers(self, new: Mapping[Place, Any], old: Mapping[Place, Any]) -> None:
         for place, value in new.items():
-            is_scalar = _is_number(value) or (torch.is_tensor(value) and not value.ndim)
-            if not is_scalar or not _is_number(old.get(place)):
+            if not _is_scalar(value) or not _is_plain_number(old.get(place)):
                 raise Error(
                     f"{self._name}.step changes {self._label(place)} after the first step too, and"
                     " that is neither a number nor a tensor of a fixed shape"
@@ -103,7 +113,7 @@ class TracedStep:
 
     def _state(self, place: Place, example: Tensor, initial: Any, counter: Stored) -> Stored:
         dtype = _example(example, widens=False).dtype
-        if _is_number(initial) or (torch.is_tensor(initial) and initial.shape == example.shape):
+        if initial is not None:
             initial = torch.as_tensor(initial, dtype=dtype).detach().clone()
         else:
             initial = torch.empty(example.shape, dtype=dtype, device="meta")
@@ -119,7 +129,7 @@ class TracedStep:
         """The new value of each parameter and each piece of state."""
         draft, b, parameters = self._draft, self._draft.b, list(self._parameters.values())
         weights = [b.widen(draft.read(stored)) for stored in parameters]
-        if lost := [place for place in step.before if place not in old]:
+        if lost := [p for p in step.before if p not in old or p not in step.after]:
             raise Error(f"{self._name}.step removes its tensor {self._label(lost[0])}")
         inputs = [*weights, *self._gradients.values(), *(b.cast(x, "f64") for x in self._scheduled)]
         inputs += (old[place] for place in step.before)
@@ -133,9 +143,8 @@ class TracedStep:
         }
         new = {stored: draft.read(stored) for stored in parameters} | new
         found = dict(zip(step.after, results[len(parameters) :], strict=True))
-        numbers = contents(step.optimizer, step.parameters)
         for place, stored in state.items():
-            new[stored] = found.get(place) or b.scalar(numbers[place], "f64")
+            new[stored] = found.get(place) or b.scalar(step.outcome.contents[place], "f64")
         return {stored: b.cast(x, stored.type.dtype) for stored, x in new.items()}
 
     def _trace(self, template: Any, parameters: Mapping[int, Stored], numbers: set[Place]) -> Step:
@@ -149,30 +158,20 @@ class TracedStep:
         left: dict[str, Any] = {}
 
         def run(*inputs: Tensor) -> list[Tensor]:
-            given = (x.clone() for x in inputs)
-            weights = {s: next(given).requires_grad_(s.tensor.requires_grad) for s in stored}
-            for s in self._gradients:
-                weights[s].grad = next(given)
-            scheduled = [next(given) for _ in self._scheduled]
-            state = dict(zip(before, given, strict=True))
-            optimizer = copied(template, parameters, weights, lambda p, x: state.get(p, x))
-            own = {id(x): s for s, x in weights.items()}
-            # The copy shares what it cannot look into, such as arrays and the class's globals.
-            shared = [type(optimizer), *(x for x in held.values() if not torch.is_tensor(x))]
-            resolved = self._step(optimizer, scheduled, attributes.Snapshot(shared))
-            now = resolved(contents(optimizer, own))
-            now |= {p: _scalar(now[p]) for p in numbers if _is_number(now.get(p))}
+            outcome = branch_paths.joined(
+                functools.partial(self._follow, template, parameters, before, inputs), self._choose
+            )
+            now = outcome.contents
+            now |= {p: _scalar(now[p]) for p in numbers if _is_plain_number(now.get(p))}
+            was = held | dict(zip(before, examples[len(examples) - len(before) :], strict=True))
             after = {place: x for place, x in now.items() if torch.is_tensor(x)}
             changed = {
                 place: now.get(place)
-                for place in held | now
-                if _differs(state.get(place, held.get(place, ABSENT)), now.get(place, ABSENT))
+                for place in was | now
+                if _differs(was.get(place, ABSENT), now.get(place, ABSENT))
             }
-            left.update(after=after, changed=changed, optimizer=optimizer, parameters=own)
-            results = [*resolved(list(weights.values())), *after.values()]
-            if len(set(map(graph.memory, results))) < len(results):
-                raise Error(f"{self._name}.step keeps two tensors that share memory: clone one")
-            return [x.detach() for x in results]
+            left.update(after=after, changed=changed, outcome=outcome)
+            return [x.detach() for x in (*outcome.weights.values(), *after.values())]
 
         try:
             return Step(formulas.trace(run, examples, Sizes({})), before, **left)
@@ -183,8 +182,79 @@ class TracedStep:
             place = f"\n  at {(frames and graph.user_line(frames)) or self._name}"
             raise Error(f"{self._name}.step cannot be traced: {reason}{place}") from cause
 
+    def _follow(
+        self,
+        template: Any,
+        parameters: Mapping[int, Stored],
+        before: Sequence[Place],
+        inputs: Sequence[Tensor],
+        path: branch_paths.Path,
+    ) -> Outcome:
+        """Steps a copy of `template` along one path through its branches."""
+        held, given = contents(template, parameters), (x.clone() for x in inputs)
+        weights = {
+            s: next(given).requires_grad_(s.tensor.requires_grad) for s in self._parameters.values()
+        }
+        for stored in self._gradients:
+            weights[stored].grad = next(given)
+        scheduled = [number(next(given)) for _ in self._scheduled]
+        state = {
+            p: number(x) if is_number(held[p]) else x for p, x in zip(before, given, strict=True)
+        }
+        # Code that tests for a DTensor must take its way for a whole tensor.
+        wholes = {s: x for s, x in weights.items() if s.spec is not None}
+        for stored, x in wholes.items():
+            vars(x).update(vars(stored.tensor))
+        optimizer = copied(template, parameters, wholes, lambda p, x: state.get(p, x))
+        own = self._parameters | {id(x): s for s, x in wholes.items()}
+        # The copy shares the parameters' attributes, and what it cannot look into, such as arrays
+        # and the class's globals.
+        shared = [type(optimizer), *(x for x in held.values() if not torch.is_tensor(x))]
+        shared += (vars(s.tensor) for s in weights)
+        traced = {key: weights[s] for key, s in self._parameters.items()}
+        resolved = self._step(optimizer, scheduled, traced, path, attributes.Snapshot(shared))
+        now = resolved(contents(optimizer, own))
+        tensors = [x for x in now.values() if torch.is_tensor(x) and not is_number(x)]
+        tensors += resolved(list(weights.values()))
+        if len(set(map(graph.memory, tensors))) < len(tensors):
+            raise Error(f"{self._name}.step keeps two tensors that share memory: clone one")
+        # A weight that no path writes stays the same value of the graph.
+        new = {
+            s: old if resolved(x) is x and not x._version else resolved(x)
+            for (s, x), old in zip(weights.items(), inputs, strict=False)
+        }
+        return Outcome(optimizer, own, new, now)
+
+    def _choose(self, condition: Tensor, x: Outcome, y: Outcome) -> Outcome:
+        """The outcome that is `x` if the condition holds, and else `y`."""
+
+        def chosen(place: Place) -> Any:
+            pair = [outcome.contents.get(place, ABSENT) for outcome in (x, y)]
+            if attributes.same(*pair):
+                return pair[0]
+            tensors = [_scalar(z) if _is_plain_number(z) else z for z in pair]
+            if not all(map(torch.is_tensor, tensors)) or _differs(*tensors):
+                raise Error(
+                    f"{self._name}.step leaves {self._label(place)} unlike after the two ways of a"
+                    " branch: it must be a number, or a tensor of one shape, after both"
+                )
+            found = torch.where(condition, *tensors)
+            return number(found) if all(map(is_number, pair)) else found
+
+        now = {place: chosen(place) for place in x.contents | y.contents}
+        weights = {
+            s: w if w is y.weights[s] else torch.where(condition, w, y.weights[s])
+            for s, w in x.weights.items()
+        }
+        return Outcome(copied(x.optimizer, x.parameters, {}, now.get), x.parameters, weights, now)
+
     def _step(
-        self, optimizer: Any, scheduled: Sequence[Tensor], surroundings: attributes.Snapshot
+        self,
+        optimizer: Any,
+        scheduled: Sequence[Tensor],
+        weights: Mapping[int, Tensor],
+        path: branch_paths.Path,
+        surroundings: attributes.Snapshot,
     ) -> Callable[[Any], Any]:
         """Returns a function that follows assignments to `.data`."""
         given, momenta = iter(scheduled), []
@@ -208,13 +278,17 @@ class TracedStep:
             with (
                 mock.patch.object(torch.compiler, "is_compiling", lambda: True),
                 torch.no_grad(),
+                path,
                 effects.DataAccess(trains=False) as data,
                 tensor_numbers.traced(momenta),
+                Redirected(weights, self._draft.store),
             ):
                 type(optimizer).step(optimizer)
             for change in (c for c in surroundings.changes() if not c.only_logs):
-                what = change.slot.path
-                what = f"a {type(change.slot.container).__name__}" if change.slot.owner else what
+                what, key = change.slot.path, change.slot.key
+                if change.slot.owner:  # Its path starts from a list of ours.
+                    kind = type(change.slot.container).__name__
+                    what = f"a {kind}" if key is attributes.WHOLE else f"{key!r} outside its state"
                 raise Error(f"{self._name}.step changes {what}, which a trace cannot follow")
         finally:
             surroundings.restore()
@@ -225,12 +299,25 @@ class TracedStep:
         return data.resolved
 
 
-def _is_number(x: Any) -> bool:
-    return isinstance(x, int | float) and not isinstance(x, bool)
+def _is_plain_number(x: Any) -> bool:
+    return is_number(x) and not torch.is_tensor(x)
 
 
-def _scalar(number: float) -> Tensor:
-    return torch.full((), number, dtype=torch.float64)
+def _is_scalar(x: Any) -> bool:
+    return is_number(x) or (torch.is_tensor(x) and not x.ndim)
+
+
+def _scalar(x: float) -> Tensor:
+    return number(torch.full((), x, dtype=torch.float64))
+
+
+def _can_start(initial: Any, state: Tensor) -> bool:
+    """Whether the state can hold what the optimizer has at export, which may be a placeholder."""
+    return (
+        initial.shape == state.shape
+        if torch.is_tensor(initial)
+        else (is_number(initial) and not state.ndim)
+    )
 
 
 def _differs(old: Any, new: Any) -> bool:

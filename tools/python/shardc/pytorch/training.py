@@ -68,6 +68,8 @@ def _step_counters(
     """
     counters: dict[Stored, Stored] = {}
     shared: dict[Hashable, Stored] = {}
+    # A traced optimizer may have only some of its state yet. Weights with a counter must have all.
+    all_adam = all(adamw.is_adam(x) for owners in trained.values() for x in owners.values())
     for stored in itertools.chain(*trained.values()):
         functions = tuple(name for name in trained if stored in trained[name])
         optimizer, *others = {trained[name][stored] for name in functions}
@@ -78,7 +80,8 @@ def _step_counters(
         if (taken, functions) not in shared:
             own = f"{stored.name}.{'step' if is_adam else 'steps_since_export'}"
             name = own if shared else "optimizer.step"
-            shared[taken, functions] = store.state(name, torch.tensor(taken))
+            start = torch.tensor(taken, device="cpu" if taken or all_adam else "meta")
+            shared[taken, functions] = store.state(name, start)
         counters[stored] = shared[taken, functions]
     return counters
 

@@ -1,4 +1,4 @@
-"""Lists and replaces the values that an optimizer holds, wherever it keeps them."""
+"""A copy of an optimizer that steps traced tensors, and the values that an optimizer holds."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree
 
 from . import attributes
-from .store import Stored
+from .store import Store, Stored
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,10 @@ class Place:
 def copied(
     optimizer: Any,
     parameters: Mapping[int, Stored],
-    weights: Mapping[Stored, Tensor],
+    replacements: Mapping[Stored, Tensor],
     leaf: Callable[[Place, Any], Any],
 ) -> Any:
-    """Copies the containers and objects within, with `weights` for the parameters.
+    """Copies the containers and objects within. Parameters stay, unless they have `replacements`.
 
     `leaf` gives the copy of all else. `copy.deepcopy` would drop an optimizer's own attributes.
     """
@@ -34,12 +36,14 @@ def copied(
 
     def visit(x: Any, place: Place) -> Any:
         if id(x) in parameters:
-            return weights.get(parameters[id(x)], x)
+            return replacements.get(parameters[id(x)], x)
         if id(x) in copies:
             return copies[id(x)]
         if type(x) in (list, tuple):
             items = (visit(y, Place(place.parameter, (*place.keys, i))) for i, y in enumerate(x))
             return copies.setdefault(id(x), type(x)(items))
+        if type(x) in (set, frozenset) and x and all(id(y) in parameters for y in x):
+            return type(x)(visit(y, place) for y in x)
         if isinstance(x, dict):
             table = copies[id(x)] = copy.copy(x)
             table.clear()
@@ -66,3 +70,24 @@ def contents(optimizer: Any, parameters: Mapping[int, Stored]) -> dict[Place, An
     found: dict[Place, Any] = {}
     copied(optimizer, parameters, {}, found.setdefault)
     return {place: x for place, x in found.items() if not callable(x)}
+
+
+class Redirected(TorchFunctionMode):
+    """Hands ops the traced tensor for each parameter, by the parameter's id.
+
+    The code itself keeps the real parameters, and so finds their attributes and their places in
+    its sets and tables, by whichever way it reaches them.
+    """
+
+    def __init__(self, traced: Mapping[int, Tensor], store: Store) -> None:
+        super().__init__()
+        self._traced, self._store = traced, store
+
+    def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = _pytree.tree_map_only(Tensor, self._operand, (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+    def _operand(self, x: Tensor) -> Tensor:
+        if id(x) not in self._traced and (stored := self._store.holding(x)):
+            raise ValueError(f"it uses {stored.name}, but not as one of its parameters")
+        return self._traced.get(id(x), x)

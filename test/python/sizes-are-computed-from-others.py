@@ -56,7 +56,14 @@ check("sum of two", lambda x, y: torch.cat([y, x]).softmax(0))
 check("difference", lambda x, y: x[y.shape[0] :] * 2)
 
 # CHECK-NEXT: blocks: ok
-check("blocks", lambda x, y: F.pad(x, (0, 0, 0, -x.shape[0] % 8)).view(-1, 8, 4).amax(1))
+padded = lambda x: F.pad(x, (0, 0, 0, (x.shape[0] + 7) // 8 * 8 - x.shape[0]))  # noqa: E731
+check("blocks", lambda x, y: padded(x).view(-1, 8, 4).amax(1))
+
+# CHECK-NEXT: remainder: ok
+check("remainder", lambda x, y: F.pad(x, (0, 0, 0, -x.shape[0] % 8)).cumsum(0))
+
+# CHECK-NEXT: from the end: ok
+check("from the end", lambda x, y: x[-(x.shape[0] // 4) :] + x[-(x.shape[0] // 5)])
 
 # A call finds k from an input of 2k + 1 rows.
 # CHECK-NEXT: odd input: ok

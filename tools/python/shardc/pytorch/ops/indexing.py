@@ -11,7 +11,7 @@ from ...spmd.types import FLOATS, Shape, Size, Type, broadcast_shapes, replaced
 from ..sizes import Unsupported, expression
 from .call import Argument, Call, fixed, translates
 from .elementwise import multiply
-from .shape import positions, slice_start
+from .shape import slice_positions
 
 
 @translates("embedding")
@@ -251,7 +251,7 @@ def slice_scatter(
 ) -> Value:
     if source.shape == x.shape:
         return source
-    index = positions(call, slice_start(call, dim, start), source.shape[dim], step)
+    index = slice_positions(call, dim, start, source.shape[dim], step)
     return along(x, dim, index, elementwise=False).scatter(call.b, "set", x, call.tensor(source))
 
 

@@ -100,7 +100,7 @@ def flip(call: Call, x: Value, dims: Sequence[int]) -> Value:
     return call.b.op("reverse", [x], x.type, dims=sorted(d % x.rank for d in dims)) if x.rank else x
 
 
-def slice_start(call: Call, dim: int, start: Argument) -> Any:
+def _slice_start(call: Call, dim: int, start: Argument) -> Any:
     """Where a slice of the first argument begins, counted from the front."""
     length, start = expression(call.example(0).shape[dim]), expression(start or 0)
     if (start < 0) if isinstance(start, int) else start.is_negative:
@@ -112,14 +112,24 @@ def positions(call: Call, start: Any, count: Size, step: Argument) -> Value:
     return call.b.iota(count) * call.tensor(step, "i64") + call.sizes.value(call.b, start)
 
 
+def slice_positions(call: Call, dim: int, start: Argument, count: Size, step: Argument) -> Value:
+    """The places that a slice of the first argument takes. Its start may have either sign."""
+    b, start = call.b, expression(start or 0)
+    if isinstance(start, int) or start.is_nonnegative:
+        return positions(call, _slice_start(call, dim, start), count, step)
+    first, length = (call.sizes.value(b, x) for x in (start, call.example(0).shape[dim]))
+    first = b.where(b.compare("lt", first, 0), b.apply("max", first + length, 0), first)
+    return positions(call, 0, count, step) + first
+
+
 def _sliced(call: Call, x: Value, dim: int, start: Argument, count: Size, step: Argument) -> Value:
     if count == 0:
         return call.b.full(0, Type(x.dtype, replaced(x.shape, dim, 0)))
-    start = slice_start(call, dim, start)
-    for offset in (start, start - expression(call.example(0).shape[dim])):
+    first = _slice_start(call, dim, start)
+    for offset in (first, first - expression(call.example(0).shape[dim])):
         if isinstance(step, int) and (isinstance(offset, int) or offset.is_Integer):
             return call.b.slice(x, dim, int(offset), count, step)
-    return call.b.take(x, dim, positions(call, start, count, step))
+    return call.b.take(x, dim, slice_positions(call, dim, start, count, step))
 
 
 @translates("slice.Tensor")

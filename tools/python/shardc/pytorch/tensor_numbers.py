@@ -76,7 +76,7 @@ class _Mode(TorchFunctionMode):
 
     def _each(self, name: str, args: Any, kwargs: Any) -> list[Tensor]:
         def item(x: Any, index: int) -> Any:
-            return x[index] if isinstance(x, list | tuple) or getattr(x, "ndim", 0) else x
+            return x[index] if isinstance(x, list | tuple) or getattr(x, "ndim", 0) > 0 else x
 
         method = getattr(Tensor, METHODS.get(name, name))
         scale, count = SCALES.get(name.strip("_"), ("", len(args)))

@@ -184,3 +184,27 @@ refuse("random", of(Own, extra=lambda self: random.random()))
 
 # CHECK-NEXT: closure: LBFGS.step cannot be traced: {{.*}}closure
 refuse("closure", of(optim.LBFGS))
+
+
+class Master(optim.Optimizer):
+    """It keeps an f32 copy of each 16-bit weight, in which small updates add up."""
+
+    def __init__(self, parameters):
+        super().__init__(parameters, {})
+
+    def step(self):
+        for p in (p for p in self.param_groups[0]["params"] if p.dtype == torch.bfloat16):
+            state = self.state[p]
+            state["master"] = state.get("master", p.float()) - 1e-3 * p.grad
+            p.copy_(state["master"])
+
+
+# Each update alone would be rounded away.
+# CHECK: master weights: 0.98828125
+net, x = torch.nn.Linear(1, 1, bias=False, dtype=torch.bfloat16), torch.ones(1).bfloat16()
+torch.nn.init.ones_(net.weight)
+net.forward = lambda x: (x * net.weight).sum()
+model = load(shardc.export(net, (x,), scratch("master"), optimizer=Master(net.parameters())))
+for _ in range(12):
+    model(x)
+print("master weights:", model.state("weight").item())

@@ -112,7 +112,7 @@ class TracedStep:
                 )
 
     def _state(self, place: Place, example: Tensor, initial: Any, counter: Stored) -> Stored:
-        dtype = _example(example, widens=False).dtype
+        dtype = _example(example).dtype
         if initial is not None:
             initial = torch.as_tensor(initial, dtype=dtype).detach().clone()
         else:
@@ -128,20 +128,18 @@ class TracedStep:
     ) -> dict[Stored, Value]:
         """The new value of each parameter and each piece of state."""
         draft, b, parameters = self._draft, self._draft.b, list(self._parameters.values())
-        weights = [b.widen(draft.read(stored)) for stored in parameters]
+        weights = [draft.read(stored) for stored in parameters]
         if lost := [p for p in step.before if p not in old or p not in step.after]:
             raise Error(f"{self._name}.step removes its tensor {self._label(lost[0])}")
-        inputs = [*weights, *self._gradients.values(), *(b.cast(x, "f64") for x in self._scheduled)]
+        inputs = [*weights, *(b.cast(dx, s.type.dtype) for s, dx in self._gradients.items())]
+        inputs += (b.cast(x, "f64") for x in self._scheduled)
         inputs += (old[place] for place in step.before)
         translator = Translator(b, Sizes({}), draft.random, None, False)
         try:
             results = translator.inlined(step.formula, inputs, {}, False)
         except Unsupported as reason:
             raise Error(f"shardc cannot compile {self._name}.step: {reason}") from None
-        new = {
-            s: x for s, x, was in zip(parameters, results, weights, strict=False) if x is not was
-        }
-        new = {stored: draft.read(stored) for stored in parameters} | new
+        new = dict(zip(parameters, results, strict=False))
         found = dict(zip(step.after, results[len(parameters) :], strict=True))
         for place, stored in state.items():
             new[stored] = found.get(place) or b.scalar(step.outcome.contents[place], "f64")
@@ -154,7 +152,7 @@ class TracedStep:
         stored = list(self._parameters.values())
         examples = [_example(s.tensor, is_state=False) for s in [*stored, *self._gradients]]
         examples += [_example(0.0) for _ in self._scheduled]
-        examples += [_example(held[place], widens=template is self._optimizer) for place in before]
+        examples += [_example(held[place]) for place in before]
         left: dict[str, Any] = {}
 
         def run(*inputs: Tensor) -> list[Tensor]:
@@ -327,13 +325,11 @@ def _differs(old: Any, new: Any) -> bool:
     return not attributes.same(old, new)
 
 
-def _example(x: Any, is_state: bool = True, widens: bool = True) -> Tensor:
-    """A 16-bit parameter is updated in f32, and scalar state is as exact as Python's numbers."""
+def _example(x: Any, is_state: bool = True) -> Tensor:
+    """Scalar state is as exact as Python's numbers."""
     shape, dtype = (x.shape, x.dtype) if torch.is_tensor(x) else ((), torch.float64)
     if dtype.is_floating_point and is_state and not shape:
         dtype = torch.float64
-    elif dtype.is_floating_point and widens:
-        dtype = torch.promote_types(dtype, torch.float32)
     return torch.empty(shape, dtype=dtype, device="meta")
 
 

@@ -128,6 +128,11 @@ int64_t most_piece_elements(const ConvolutionCuts *cuts, ConvolutionRole role) {
                                       : (cuts->rows + window_span(dim)) / dim->stride + 1;
   box.images.count = cuts->images;
   box.dims[cuts->band_dim].count = smaller(rows, dim->sizes[role]);
+  const ConvolutionDim *depth = &cuts->shape.dims[0];
+  if (cuts->shape.computed == CONV_KERNEL && role == CONV_INPUT) {
+    int64_t places = cuts->band_dim ? 1 : cuts->rows;
+    box.dims[0].count = places * depth->stride + window_span(depth) - 1;
+  }
   return box_pixels(&box) * (role == cuts->cut ? cuts->block : box.features.count);
 }
 

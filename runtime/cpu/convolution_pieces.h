@@ -32,7 +32,8 @@ typedef struct {
 // Makes the count of all pieces a multiple of `threads` where it can.
 ConvolutionCuts cut_convolution(const ConvolutionShape *shape, int threads);
 Piece piece_at(const ConvolutionCuts *cuts, int64_t block, int64_t index);
-// No piece has more elements of the input or the output.
+// No piece has more elements of the input or the output. For a kernel's gradient, that includes the
+// input's padding in depth.
 int64_t most_piece_elements(const ConvolutionCuts *cuts, ConvolutionRole role);
 
 PixelBox whole_box(const ConvolutionShape *shape, ConvolutionRole role);

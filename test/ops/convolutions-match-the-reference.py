@@ -61,6 +61,9 @@ def random_dim(longest):
 # The last band of these has a depth of one, and a packed kernel was made for a deeper one.
 for _ in range(4):
     add_case(2, "f32", 1, 1, 8, 64, [(5, 1, 1, 1, 0, 0), (20, 3, 1, 1, 1, 1), (24, 1, 1, 1, 0, 0)])
+# The kernel's gradient, where the windows are deeper than the input.
+add_case(1, "f32", 2, 1, 16, 16, [(3, 7, 1, 1, 6, 1), (3, 1, 2, 1, 0, 0), (9, 5, 2, 1, 2, 4)])
+add_case(1, "f16", 1, 1, 64, 40, [(2, 7, 1, 1, 6, 5), (1, 1, 2, 1, 0, 5), (1, 3, 1, 1, 2, 1)])
 while len(suite.cases) < int(sys.argv[2]):
     count = rng.choice([1, 2, 2, 2, 3])
     dims = [random_dim([3000, 60, 12][count - 1]) for _ in range(count)]

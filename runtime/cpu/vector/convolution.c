@@ -184,6 +184,24 @@ static float *part_sums(const ConvolutionJob *job, int64_t part) {
               : job->kernel.data;
 }
 
+// Where the input is padded in depth, oneDNN 2.6 may crash or give a wrong gradient. So it gets a
+// copy that has those zeros.
+static void *take_padded_input(const ConvolutionJob *job, Piece *piece, const Worker *worker) {
+  ConvolutionDim *depth = &piece->shape.dims[0];
+  int64_t reach = (depth->sizes[CONV_OUTPUT] - 1) * depth->stride + window_span(depth);
+  if (!depth->low && reach <= depth->sizes[CONV_INPUT])
+    return take_box(job, piece, CONV_INPUT, worker);
+  const PixelBox *box = &piece->boxes[CONV_INPUT];
+  PixelBox padded = *box, whole = whole_box(&job->cuts.shape, CONV_INPUT);
+  depth->sizes[CONV_INPUT] = larger(reach, depth->low + depth->sizes[CONV_INPUT]);
+  padded.dims[0] = (Span){box->dims[0].start - depth->low, depth->sizes[CONV_INPUT]};
+  depth->low = 0;
+  Buffer copy = {room_for(job, CONV_INPUT, worker), job->type};
+  memset(copy.data, 0, box_pixels(&padded) * padded.features.count * dtype_bytes(job->type));
+  copy_box(box, copy, &padded, job->step->tensors[CONV_INPUT], &whole);
+  return copy.data;
+}
+
 // An item adds up one part's pieces for one block, in order.
 static ShardcStatus sum_pieces(const void *context, Span items, Worker *worker) {
   const ConvolutionJob *job = context;
@@ -194,9 +212,9 @@ static ShardcStatus sum_pieces(const void *context, Span items, Worker *worker) 
       Piece piece = piece_at(&job->cuts, block, i);
       if (piece.is_empty)
         continue;
+      void *input = take_padded_input(job, &piece, worker);
       ConvolutionCall call = {onednn_piece(job, &piece),
-                              {take_box(job, &piece, CONV_INPUT, worker),
-                               part_sums(job, part) + block_offset(job, block),
+                              {input, part_sums(job, part) + block_offset(job, block),
                                take_box(job, &piece, CONV_OUTPUT, worker)},
                               job->number};
       call.piece.accumulates = accumulates;

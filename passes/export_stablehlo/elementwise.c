@@ -143,5 +143,11 @@ bool spell_elementwise(Builder *b, Op op, Value *results) {
   }
   results[0] =
       build_hlo(b, names[op_kind(op)], operands, operand_count(op), shape, ATTRS(direction));
+  // StableHLO leaves an integer's division by zero open, and XLA takes x / x to be 1.
+  double divisor;
+  if (op_kind(op) == OP_DIV && !dtype_is_float(shape.type) &&
+      !(is_uniform_constant(operand(op, 1), &divisor) && divisor != 0))
+    results[0] = build_where(b, compared(b, operands[1], "eq", 0),
+                             build_unary(b, OP_NOT, scalar_like(b, results[0], 0)), results[0]);
   return true;
 }

@@ -25,6 +25,12 @@ case = suite.case("nan_wins", ulps=0)
 for name in ("max", "min"):
     case.op(name, case.input([np.nan, 1, 2]), case.input([1, np.nan, np.inf]))
 
+# XLA takes x / x to be 1.
+for type in ("i32", "ui8"):
+    case = suite.case("zero_over_zero_has_all_bits_set", type)
+    x = case.input([0, 3], type)
+    case.op("div", x, x)
+
 # StableHLO leaves the order of updates open.
 case = suite.case("the_last_update_stays")
 for mode in ("drop", "clamp"):

@@ -34,9 +34,5 @@ with raises(shardc.Error, "needs fixed shapes"):
 with raises(shardc.Error, "one platform"):
     shardc.jit(jnp.sin).trace(x).lower(lowering_platforms=("cpu", "cuda"))
 
-explicit = jax.make_mesh((4,), ("x",), (jax.sharding.AxisType.Explicit,))
-with jax.set_mesh(explicit), raises(shardc.Error, "nothing unreduced"):
-    rows = jax.device_put(np.asarray(x), P("x"))
-    shardc.jit(lambda x: jnp.dot(x.T, x, out_sharding=P(unreduced={"x"})))(rows)
 with raises(shardc.Error, "links gives each axis a latency"):
     shardc.jit(jnp.sin, links={"x": 12.5})(x)

@@ -86,8 +86,19 @@ def _prune(used: Sequence[bool], *rest: Any) -> tuple[list[bool], Any]:
     )
 
 
-# What is high-level in the jaxpr is lowered with it, and the operands are plain arrays.
-planned_p.is_high = lambda *avals, **params: False
+def _has_stacked_ports(*avals: Any, traced: Traced, jaxpr: Any) -> bool:
+    return any(aval.is_high for aval in [*jaxpr.in_avals, *jaxpr.out_avals])
+
+
+def _call_on_stacks(*args: Any, traced: Traced, jaxpr: Any) -> list[Any]:
+    stacks = [aval.lower_val(x)[0] for aval, x in zip(jaxpr.in_avals, args, strict=True)]
+    results = call(traced.on_stacks(), *stacks)
+    return [aval.raise_val(y) for aval, y in zip(jaxpr.out_avals, results, strict=True)]
+
+
+# Whatever else is high-level in the jaxpr is lowered with it.
+planned_p.is_high = _has_stacked_ports
+planned_p.to_lojax = _call_on_stacks
 planned_p.def_impl(_run)
 planned_p.def_abstract_eval(lambda *avals, traced, jaxpr: jaxpr.out_avals)
 ad.primitive_jvps[planned_p] = _differentiate

@@ -56,5 +56,6 @@ def check_plannable(name: str, closed: Any) -> None:
             raise Error(f"shardc.jit takes and returns arrays, but {name} has a {aval}")
         if not all(isinstance(size, int) for size in aval.shape):
             raise Error(f"shardc.jit needs fixed shapes, but {name} has a {aval}")
-        if aval.sharding.spec.unreduced:
-            raise Error(f"shardc.jit takes and returns nothing unreduced, but {name} has a {aval}")
+        kind = getattr(aval.sharding.spec, "unreduced_kind", None)
+        if kind and kind.name != "sum":
+            raise Error(f"shardc.jit leaves only sums unreduced, but {name} has a {aval}")

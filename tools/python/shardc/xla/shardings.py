@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
@@ -26,9 +26,10 @@ class Annotation:
     mesh: MeshShape
     dims: Sharding
     replicated: tuple[str, ...] = ()  # axes that the open dimensions may not gain
+    unreduced: tuple[str, ...] = ()  # axes over which a sum is pending
 
     def is_sharded(self) -> bool:
-        return any(axis != OPEN for axes in self.dims for axis in axes)
+        return any(axis != OPEN for axes in (*self.dims, self.unreduced) for axis in axes)
 
     def is_open(self) -> bool:
         return any(OPEN in axes for axes in self.dims)
@@ -38,8 +39,10 @@ class Annotation:
 
     def text(self) -> str:
         """As in `#sdy.sharding<...>`."""
-        replicated = ", ".join(map(quoted, self.replicated))
-        ending = f", replicated={{{replicated}}}" if replicated else ""
+        lists = {"replicated": self.replicated, "unreduced": self.unreduced}
+        ending = "".join(
+            f", {name}={{{', '.join(map(quoted, axes))}}}" for name, axes in lists.items() if axes
+        )
         return f"<mesh{mesh_text(self.mesh)}, {dimensions_text(self.dims)}{ending}>"
 
 
@@ -64,14 +67,15 @@ def mesh_shape(mesh: Any) -> MeshShape:
 def even_part(sharding: NamedSharding, shape: Sequence[int]) -> NamedSharding:
     """`sharding` itself if its shards are even, and otherwise without the uneven dimensions."""
     sizes = dict(mesh_shape(sharding.mesh))
-    spec = list(sharding.spec)
+    spec = list(sharding.spec.partitions)
     for dim, size in enumerate(shape[: len(spec)]):
         spec[dim] = spec[dim] if _divides(sizes, _axes(spec[dim]), size) else None
-    return sharding if spec == list(sharding.spec) else sharding.update(spec=PartitionSpec(*spec))
+    even = sharding.spec.update(partitions=spec)
+    return sharding if even == sharding.spec else sharding.update(spec=even)
 
 
 def from_named(sharding: NamedSharding, rank: int) -> Annotation:
-    dims = [_axes(entry) for entry in sharding.spec]
+    dims = [_axes(entry) for entry in sharding.spec.partitions]
     return Annotation(mesh_shape(sharding.mesh), (*dims, *[()] * (rank - len(dims))))
 
 
@@ -82,12 +86,13 @@ def from_type(aval: Any, rank: int) -> Annotation | None:
     explicit = [axis for axis, type in types.items() if type == AxisType.Explicit]
     if not explicit:
         return None
-    closed = from_named(aval.sharding, rank)
+    unreduced = tuple(str(axis) for axis in mesh.axis_names if axis in aval.sharding.spec.unreduced)
+    closed = replace(from_named(aval.sharding, rank), unreduced=unreduced)
     if len(explicit) == len(types):
         return closed
     dims = [(*axes, OPEN) if dim < aval.ndim else axes for dim, axes in enumerate(closed.dims)]
-    unused = [axis for axis in explicit if not any(axis in axes for axes in dims)]
-    return Annotation(closed.mesh, tuple(dims), tuple(unused))
+    unused = [axis for axis in explicit if not any(axis in axes for axes in (*dims, unreduced))]
+    return Annotation(closed.mesh, tuple(dims), tuple(unused), unreduced)
 
 
 def from_mesh_attribute(attribute: Any) -> MeshShape:
@@ -147,8 +152,15 @@ def _shape(value: Any) -> list[int] | None:
 
 
 def from_extent(extent: str, mesh: MeshShape) -> Annotation:
-    """Reads `[8{"dp", "tp"}, 64]`. Ports have no factors under `spmd.host`."""
+    """Reads `[8{"dp"}, 64], sum{"tp"}`. Ports have no factors under `spmd.host`."""
     names = {quoted(name): name for name, _ in mesh}
     name = r'"[^"]*"'
-    dims = re.findall(rf"\d+((?:\{{(?:{name}(?:, )?)*\}})?)", extent)
-    return Annotation(mesh, tuple(tuple(names[n] for n in re.findall(name, dim)) for dim in dims))
+    group = rf"\{{(?:{name}(?:, )?)*\}}"
+    dims, pending = [], ()
+    for kind, text in re.findall(rf"(\d+|sum)({group})?", extent):
+        axes = tuple(names[n] for n in re.findall(name, text))
+        if kind == "sum":
+            pending = axes
+        else:
+            dims.append(axes)
+    return Annotation(mesh, tuple(dims), unreduced=pending)

@@ -10,6 +10,7 @@ from jax.sharding import AxisType
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
+from ..errors import Error
 from ..stablehlo.text import attach_rules, generic_form
 from . import shardings
 from .partitioned import PartitionedCalls
@@ -47,7 +48,10 @@ def build_source(
     with module.context, ir.Location.unknown():
         main = ir.SymbolTable(module.operation)["main"]
         given = list(map(_annotation, traced.arguments, traced.jaxpr.in_avals, main.type.inputs))
-        arguments = [known or own for known, own in zip(operands, given, strict=True)]
+        arguments = [
+            own if own and own.unreduced else known or own
+            for known, own in zip(operands, given, strict=True)
+        ]
         results = list(map(_annotation, traced.results, traced.jaxpr.out_avals, main.type.results))
         updates = _updates(traced, results)
         mesh = _keep_requests(module, traced) or _choose_mesh(traced, arguments + results)
@@ -73,7 +77,7 @@ def _mesh_of_ports(traced: Traced, operands: Sequence[Annotation | None]) -> Mes
 
 def _annotation(boundary: Boundary, aval: Any, type: Any) -> Annotation | None:
     # An array of random keys has more dimensions in `type` than in `aval`.
-    if boundary.sharding is not None:
+    if boundary.sharding is not None and not aval.sharding.spec.unreduced:
         return shardings.from_named(boundary.sharding, type.rank)
     return shardings.from_type(aval, type.rank)
 
@@ -84,7 +88,7 @@ def _updates(traced: Traced, results: list[Annotation | None]) -> dict[int, int]
     for index, (result, aval) in enumerate(
         zip(traced.results, traced.jaxpr.out_avals, strict=True)
     ):
-        if result.updates is None or result.sharding is not None:
+        if result.updates is None or result.sharding is not None or aval.sharding.spec.unreduced:
             continue
         if aval.sharding.spec == traced.jaxpr.in_avals[result.updates].sharding.spec:
             updates[index], results[index] = result.updates, None
@@ -167,6 +171,10 @@ def _port_attributes(
                 ir.IntegerType.get_signless(64), updates[index]
             )
         if annotation and annotation.mesh != mesh:
+            if annotation.unreduced:
+                raise Error(
+                    f"{name} is unreduced on a mesh other than the function's, {dict(mesh)}"
+                )
             annotation = None if annotation.is_sharded() else Annotation(mesh, annotation.dims)
         if annotation and mesh and annotation.is_even(types[index].shape):
             port["sdy.sharding"] = ir.Attribute.parse(f"#sdy.sharding{annotation.text()}")

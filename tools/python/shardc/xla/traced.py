@@ -84,6 +84,20 @@ class Traced:
         return replace(self, jaxpr=closed, arguments=arguments, results=results), needed
 
     @_derived
+    def on_stacks(self) -> "Traced":
+        """Newer releases of JAX hold an unreduced array as the stack of its terms."""
+
+        def stacked(port: Boundary, aval: Any) -> Boundary:
+            return Boundary(port.name) if aval.is_high else port
+
+        return replace(
+            self,
+            jaxpr=partial_eval.lower_jaxpr2(self.jaxpr),
+            arguments=list(map(stacked, self.arguments, self.jaxpr.in_avals)),
+            results=list(map(stacked, self.results, self.jaxpr.out_avals)),
+        )
+
+    @_derived
     def linearized(self, varies: Mask) -> tuple["Traced", "Traced", list[int], list[bool]]:
         """Splits the derivative by the arguments that vary into a forward and a linear function.
 
@@ -184,7 +198,7 @@ class Traced:
         def widened(boundary: Boundary, dim: int | None) -> Boundary:
             if dim is None or boundary.sharding is None:
                 return Boundary(boundary.name, boundary.sharding)
-            spec = [*boundary.sharding.spec, *[None] * dim]
+            spec = [*boundary.sharding.spec.partitions, *[None] * dim]
             spec = spec[: max(dim, len(boundary.sharding.spec))]
             spec.insert(dim, mesh_axes or PartitionSpec.UNCONSTRAINED)
             return Boundary(boundary.name, boundary.sharding.update(spec=PartitionSpec(*spec)))

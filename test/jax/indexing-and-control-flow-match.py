@@ -67,7 +67,17 @@ def samples(seed):
     )
 
 
+def all_batching(x, updates):
+    """No dimension is left to index, so the index vectors are empty."""
+    at, numbers = np.zeros((5, 3, 0), np.int32), ((), (), (), (0,), (0,))
+    rows = lax.gather(x, at, lax.GatherDimensionNumbers(*numbers), (1,), mode="clip")
+    return rows, lax.scatter_max(x, at, updates, lax.ScatterDimensionNumbers(*numbers))
+
+
+closed_over = jnp.asarray(normal(40, 40))
 cases = {
+    "all_batching": (all_batching, normal(5), normal(5, 3)),
+    "closed_over": (lambda at: closed_over[at], distinct),
     "rows": (
         lambda x, at: [jnp.take(x, at, 0, mode=mode) for mode in ("fill", "clip", "wrap")],
         x,

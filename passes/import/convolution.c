@@ -1,6 +1,6 @@
 // StableHLO's convolution becomes spmd.convolution, which checks the shapes.
 #include "lib/ops/equation.h"
-#include "passes/import/importer.h"
+#include "passes/import/size_inference.h"
 
 #include <string.h>
 
@@ -38,7 +38,28 @@ static bool read_reversed_dims(Op op, const char *kernel, int spatial, Ints *dim
   return true;
 }
 
+// A dynamic_conv has its padding as an operand. This finds attributes that serve in its place.
+static bool pad_input(Importer *im, Source *s, Term *terms, Value *x, Ints *low, Ints *high,
+                      Ints *input_dilation) {
+  VariableWindow windows[MAX_RANK];
+  if (!read_convolution_windows(im, s->op, terms[KERNEL], windows))
+    return false;
+  for (int i = 0; i < s->shape.rank - 2; i++) {
+    char letter = (char)('A' + i);
+    if (!fix_padding(im, s, &windows[i], i, s->shape.dims[term_find(terms[OUTPUT], letter)],
+                     term_find(terms[INPUT], letter), build_scalar(im->b, dtype_of(*x), 0), x))
+      return false;
+    low->at[i] = windows[i].low->number;
+    high->at[i] = windows[i].high->number;
+    input_dilation->at[i] = windows[i].input_dilation->number;
+  }
+  return true;
+}
+
 static bool convert_convolution(Importer *im, Source *s) {
+  bool is_dynamic = s->count > 2;
+  if (is_dynamic && !im->sizes)
+    return convert_to_custom(im, s);
   Op op = s->op;
   int rank = s->shape.rank, spatial = rank - 2;
   if (spatial < 0 || spatial > MAX_SPATIAL || rank_of(s->inputs[0]) != rank ||
@@ -58,6 +79,8 @@ static bool convert_convolution(Importer *im, Source *s) {
     return false;
   Builder *b = im->b;
   Value x = s->inputs[0], kernel = build_reverse(b, s->inputs[1], &reversed);
+  if (is_dynamic && !pad_input(im, s, terms, &x, &low, &high, &input_dilation))
+    return false;
   DType type = cast_factors(b, &x, &kernel, s->shape.type);
   g_autofree char *text = g_strdup_printf("%s,%s->%s", terms[INPUT], terms[KERNEL], terms[OUTPUT]);
   Value y =
@@ -74,5 +97,6 @@ static bool convert_convolution(Importer *im, Source *s) {
 
 const Converter convolution_converters[] = {
     {"stablehlo.convolution", convert_convolution, 2, 1},
+    {"stablehlo.dynamic_conv", convert_convolution, 3, 1},
     {NULL},
 };

@@ -161,13 +161,6 @@ static bool check_integers(Op op, Value indices) {
   return (!dtype_is_float(type) && type != SHARDC_I1) || op_error(op, "needs integer indices");
 }
 
-static bool may_be_larger(Importer *im, Size x, Size y) {
-  if (!size_symbols(x | y))
-    return x > y;
-  SizeAlgebra *a = &im->sizes->algebra;
-  return !expr_is_at_least(a, expr_binary(a, EXPR_SUB, expr_of_size(a, y), expr_of_size(a, x)), 0);
-}
-
 static bool check_window_sizes(Importer *im, Op op, const Windows *w) {
   for (int d = 0; d < w->operand.rank && shape_elements(&w->outer) > 0; d++)
     if (may_be_larger(im, window_size(w, d), w->operand.dims[d]))

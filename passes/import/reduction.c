@@ -361,42 +361,72 @@ static bool convert_select_and_scatter(Importer *im, Source *s) {
   return true;
 }
 
-// Whether entry `index` of a list of the op's is `value`.
-static bool has_entry(Importer *im, Op op, int list, int index, SizeExpr value) {
-  return exprs_are_equal(&im->sizes->algebra, known_element(im, operand(op, list), index), value);
+// Whether the window is the whole `size`, and ends at each element or, in reverse, starts there.
+static bool is_running(SizeAlgebra *a, const VariableWindow *w, SizeExpr size, bool is_reverse) {
+  SizeExpr one = expr_constant(a, 1);
+  return exprs_are_equal(a, w->size, size) && w->stride == one && w->dilation == one &&
+         w->input_dilation == one &&
+         exprs_are_equal(a, is_reverse ? w->low : w->high, expr_constant(a, 0)) &&
+         exprs_are_equal(a, is_reverse ? w->high : w->low, expr_with(a, EXPR_SUB, size, 1));
 }
 
-// JAX's cumsum along a variable size: a window whose attributes are operands, and whose body is a
-// function.
+static bool is_positive(SizeAlgebra *a, SizeExpr x, int64_t *number) {
+  return x && !x->variables && expr_is_fixed(a, x, number) && *number > 0;
+}
+
+// JAX's reduce_window where a size decides the window or the padding, as in cumsum and in "SAME"
+// pooling. Its attributes are operands, and its body is a function.
 static bool convert_variable_window(Importer *im, Source *s) {
-  enum { SIZES = 2, STRIDES, INPUT_DILATIONS, DILATIONS, PADDING };
+  Builder *b = im->b;
   g_autoptr(GPtrArray) bodies = g_ptr_array_new();
   add_callees(im, s->op, bodies);
   const Reducer *reducer =
       im->sizes && bodies->len == 1 && op_block((Op){bodies->pdata[0]}, 0).ptr
           ? reducer_named(collective_body_combiner((Op){bodies->pdata[0]}, s->shape.type))
           : NULL;
-  bool is_scan = reducer && is_identity(reducer->op, s->inputs[1]);
-  Value x = s->inputs[0];
-  for (int d = 0; is_scan && d < s->shape.rank; d++) {
-    SizeAlgebra *a = &im->sizes->algebra;
-    SizeExpr zero = expr_constant(a, 0), one = expr_constant(a, 1);
-    bool is_across = has_entry(im, s->op, SIZES, d, one);
-    SizeExpr size = is_across ? one : expr_of_size(a, s->shape.dims[d]);
-    bool is_reverse = has_entry(im, s->op, PADDING, 2 * d, zero);
-    is_scan = has_entry(im, s->op, SIZES, d, size) &&
-              has_entry(im, s->op, PADDING, 2 * d + is_reverse, expr_with(a, EXPR_SUB, size, 1)) &&
-              has_entry(im, s->op, PADDING, 2 * d + !is_reverse, zero);
-    for (int list = STRIDES; list <= DILATIONS; list++)
-      is_scan &= has_entry(im, s->op, list, d, one);
-    if (!is_across)
-      x = build(im->b, OP_SCAN, VALUES(x), s->shape,
-                ATTRS(text_attr(im->b, "kind", reducer->kind), number_attr(im->b, "dim", d),
-                      {"reverse", flag_attr(im->b->program->context, is_reverse)}));
+  Value x = s->inputs[0], initial = s->inputs[1];
+  int rank = s->shape.rank;
+  if (!reducer || !is_identity(reducer->op, initial) || rank_of(x) != rank)
+    return op_error(s->op, "can only add, multiply or take an extreme in windows that vary");
+  SizeAlgebra *a = &im->sizes->algebra;
+  VariableWindow windows[MAX_RANK];
+  if (!read_pooling_windows(im, s->op, rank, windows))
+    return false;
+  Window w = {{rank}, {rank}, {rank}, {rank}, {rank}, {rank}};
+  Ints interior = {rank};
+  bool pools = false;
+  for (int d = 0; d < rank; d++) {
+    VariableWindow *own = &windows[d];
+    SizeExpr size = expr_of_size(a, s->shape.dims[d]);
+    bool is_reverse = is_running(a, own, size, true);
+    if (is_reverse || is_running(a, own, size, false)) {
+      x = build(b, OP_SCAN, VALUES(x), source_shape(im, x),
+                ATTRS(text_attr(b, "kind", reducer->kind), number_attr(b, "dim", d),
+                      {"reverse", flag_attr(b->program->context, is_reverse)}));
+      w.size.at[d] = w.stride.at[d] = w.dilation.at[d] = 1;
+      continue;
+    }
+    if (!is_positive(a, own->size, &w.size.at[d]) ||
+        !is_positive(a, own->stride, &w.stride.at[d]) ||
+        !is_positive(a, own->dilation, &w.dilation.at[d]) ||
+        !is_positive(a, own->input_dilation, &w.input_dilation.at[d]))
+      return op_error(s->op, "has a window that varies with a size, which only a running sum, "
+                             "product or extreme may have");
+    if (!fix_padding(im, s, own, d, s->shape.dims[d], d, initial, &x))
+      return false;
+    w.low.at[d] = own->low->number;
+    w.high.at[d] = own->high->number;
+    interior.at[d] = own->input_dilation->number - 1;
+    pools |= w.size.at[d] > 1 || w.stride.at[d] > 1;
   }
-  s->results[0] = x;
-  return is_scan || op_error(s->op, "has a window or a padding that varies with a size, which only "
-                                    "a running sum, product or extreme may have");
+  if (pools && reducer->op == OP_MUL)
+    return op_error(s->op, "can only add or take an extreme along a variable size");
+  if (!(x = build_padded(im, s->op, x, initial, &w.low, &w.high, &interior)).ptr)
+    return false;
+  Pooling p = windows_within(source_shape(im, x), &w);
+  p.pooled = s->shape;
+  s->results[0] = pools ? build_pool(b, reducer->kind, x, &p) : x;
+  return true;
 }
 
 // JAX's cumsum for a GPU. The body returns its result twice: as the element, and as the carry.

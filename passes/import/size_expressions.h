@@ -43,22 +43,29 @@ typedef struct {
   int variable_count;
   SizeVariable variables[MAX_SIZE_VARIABLES];
   SizeExpr symbols[MAX_SYMBOLS]; // the value of each size that has been declared
+  GHashTable *findings;          // about each expression's values, within the present bounds
   GHashTable *sizes;             // the Size of each expression that has been translated
 } SizeAlgebra;
+
+// size_expressions.c
 
 SizeExpr expr_constant(SizeAlgebra *a, int64_t value);
 SizeExpr expr_variable(SizeAlgebra *a, int index);
 SizeExpr expr_binary(SizeAlgebra *a, ExprKind kind, SizeExpr x, SizeExpr y);
 SizeExpr expr_with(SizeAlgebra *a, ExprKind kind, SizeExpr x, int64_t y);
 SizeExpr expr_of_size(SizeAlgebra *a, Size size);
-
 int64_t expr_evaluate(SizeExpr x, const int64_t *variables);
+
+// size_ranges.c
+
 // The least and the greatest value within the variables' bounds. False if x is unknown, or if that
 // takes too long to find out.
 bool expr_range(SizeAlgebra *a, SizeExpr x, int64_t *min, int64_t *max);
 bool expr_is_fixed(SizeAlgebra *a, SizeExpr x, int64_t *value);
 bool expr_is_at_least(SizeAlgebra *a, SizeExpr x, int64_t least);
 bool exprs_are_equal(SizeAlgebra *a, SizeExpr x, SizeExpr y);
+
+// size_formulas.c
 
 // Declares in the module the sizes that x is a product of. Equal expressions give the same Size,
 // however they are written. False after reporting at `location` that the dialect cannot express it.

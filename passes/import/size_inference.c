@@ -194,6 +194,7 @@ static bool walk_block(Importer *im, MlirBlock block) {
 
 static bool walk_entries(Importer *im) {
   SizeInference *sizes = im->sizes;
+  g_hash_table_remove_all(sizes->algebra.findings);
   g_hash_table_remove_all(sizes->facts);
   g_hash_table_remove_all(sizes->callees);
   g_array_set_size(sizes->untyped, 0);
@@ -209,7 +210,8 @@ static bool walk_entries(Importer *im) {
     if (!walk_block(im, op_block(function, 0)))
       return false;
   }
-  return true;
+  bound_bare_sizes(sizes);
+  return !sizes->is_outdated;
 }
 
 static bool set_type(Importer *im, Value value) {
@@ -250,15 +252,18 @@ static void destroy_copy(void *function) {
   mlirOperationDestroy((Op){function});
 }
 
+static GHashTable *new_owning_table(void) {
+  return g_hash_table_new_full(NULL, NULL, NULL, g_free);
+}
+
 bool infer_sizes(Importer *im) {
   Program *program = im->b->program;
   if (!has_variable_types(program))
     return true;
   SizeInference *sizes = im->sizes = g_new(SizeInference, 1);
-  *sizes = (SizeInference){{program, .sizes = g_hash_table_new_full(NULL, NULL, NULL, g_free)},
-                           g_hash_table_new_full(NULL, NULL, NULL, g_free),
-                           g_hash_table_new_full(NULL, NULL, NULL, destroy_copy),
-                           NEW_ARRAY(Value)};
+  SizeAlgebra algebra = {program, .findings = new_owning_table(), .sizes = new_owning_table()};
+  *sizes = (SizeInference){algebra, new_owning_table(),
+                           g_hash_table_new_full(NULL, NULL, NULL, destroy_copy), NEW_ARRAY(Value)};
   if (!read_size_bounds(sizes))
     return false;
   while (!walk_entries(im))
@@ -279,6 +284,7 @@ void size_inference_destroy(SizeInference *sizes) {
   if (!sizes)
     return;
   g_hash_table_unref(sizes->algebra.sizes);
+  g_hash_table_unref(sizes->algebra.findings);
   g_hash_table_unref(sizes->facts);
   g_hash_table_unref(sizes->callees);
   g_array_unref(sizes->untyped);

@@ -221,56 +221,31 @@ static bool gather_dims(const SizeRule *r) {
   return true;
 }
 
-// The attributes of a convolution or a pooling, for each dimension that its windows slide along.
-typedef struct {
-  Ints stride, input_dilation, dilation, low, high;
-} SlidingAttributes;
-
-static bool read_sliding(Op op, int count, const char *input_dilation, const char *dilation,
-                         SlidingAttributes *w) {
-  return read_per_dim(op, "window_strides", count, 1, true, &w->stride) &&
-         read_per_dim(op, input_dilation, count, 1, true, &w->input_dilation) &&
-         read_per_dim(op, dilation, count, 1, true, &w->dilation) &&
-         read_padding(op, count, &w->low, &w->high);
-}
-
-static SizeExpr window_count(SizeAlgebra *a, const SlidingAttributes *w, int i, SizeExpr size,
-                             SizeExpr window) {
-  size = padded_size(a, size, expr_constant(a, w->low.at[i] + w->high.at[i]),
-                     expr_constant(a, w->input_dilation.at[i] - 1));
-  window = padded_size(a, window, expr_constant(a, -w->stride.at[i]),
-                       expr_constant(a, w->dilation.at[i] - 1));
-  return expr_with(a, EXPR_DIV, expr_binary(a, EXPR_SUB, size, window), w->stride.at[i]);
-}
-
 static bool pooling_dims(const SizeRule *r) {
-  int rank = r->out->rank;
-  SlidingAttributes w;
-  Ints window;
-  if (!read_per_dim(r->op, "window_dimensions", rank, 1, false, &window) ||
-      !read_sliding(r->op, rank, "base_dilations", "window_dilations", &w))
+  VariableWindow windows[MAX_RANK];
+  if (!read_pooling_windows(r->im, r->op, r->out->rank, windows))
     return false;
-  for (int d = 0; d < rank; d++)
-    set_dim(r, d, window_count(r->a, &w, d, input_dim(r, 0, d), expr_constant(r->a, window.at[d])));
+  for (int d = 0; d < r->out->rank; d++)
+    set_dim(r, d, count_windows(r->a, &windows[d], input_dim(r, 0, d)));
   return true;
 }
 
 static bool convolution_dims(const SizeRule *r) {
   int rank = r->out->rank;
   Term terms[3] = {""}; // of the input, the kernel and the result
-  SlidingAttributes w;
+  VariableWindow windows[MAX_RANK];
   int64_t groups;
   if (!read_convolution_terms(r->op, rank, terms) ||
       !read_int(r->op, "batch_group_count", &groups) ||
-      !read_sliding(r->op, MAX(rank - 2, 0), "lhs_dilation", "rhs_dilation", &w))
+      !read_convolution_windows(r->im, r->op, terms[1], windows))
     return false;
   set_dim(r, term_find(terms[2], 'b'),
           expr_with(r->a, EXPR_DIV, input_dim(r, 0, term_find(terms[0], 'b')), groups));
   set_dim(r, term_find(terms[2], 'o'), input_dim(r, 1, term_find(terms[1], 'o')));
   for (int i = 0; i < rank - 2; i++)
-    set_dim(r, term_find(terms[2], (char)('A' + i)),
-            window_count(r->a, &w, i, input_dim(r, 0, term_find(terms[0], (char)('A' + i))),
-                         input_dim(r, 1, term_find(terms[1], (char)('M' + i)))));
+    set_dim(
+        r, term_find(terms[2], (char)('A' + i)),
+        count_windows(r->a, &windows[i], input_dim(r, 0, term_find(terms[0], (char)('A' + i)))));
   return true;
 }
 
@@ -303,6 +278,11 @@ static bool all_to_all_dims(const SizeRule *r) {
   return exchanged_dims(r, "split_dimension", "concat_dimension");
 }
 
+static bool top_k_dims(const SizeRule *r) {
+  set_dim(r, r->out->rank - 1, input_element(r, 1, 0));
+  return like_first_operand(r);
+}
+
 bool infer_dims(Importer *im, Op op, SizeFacts *results) {
   static const struct {
     const char *name;
@@ -315,7 +295,8 @@ bool infer_dims(Importer *im, Op op, SizeFacts *results) {
       {"stablehlo.select_and_scatter", like_first_operand},
       {"stablehlo.dynamic_update_slice", like_first_operand},
       {"stablehlo.bitcast_convert", like_first_operand},
-      {"stablehlo.custom_call @stablehlo.dynamic_reduce_window", like_first_operand},
+      {"stablehlo.custom_call @stablehlo.dynamic_reduce_window", pooling_dims},
+      {"stablehlo.custom_call @stablehlo.dynamic_top_k", top_k_dims},
       {"stablehlo.custom_call @mhlo.topk", like_first_operand},
       {"chlo.top_k", like_first_operand},
       {"stablehlo.optimization_barrier", like_own_operand},
@@ -344,6 +325,7 @@ bool infer_dims(Importer *im, Op op, SizeFacts *results) {
       {"stablehlo.dynamic_gather", gather_dims},
       {"stablehlo.reduce_window", pooling_dims},
       {"stablehlo.convolution", convolution_dims},
+      {"stablehlo.dynamic_conv", convolution_dims},
   };
   SizeRule r = {im, &im->sizes->algebra, op, results};
   const Converter *converter = converter_of(im, op);
@@ -370,12 +352,36 @@ static SizeExpr comparison(SizeAlgebra *a, const char *direction, SizeExpr x, Si
   return negates ? negated(a, test) : test;
 }
 
+// A constant in place of x, if x has one value. That keeps the expressions built on it small.
+static SizeExpr folded(SizeAlgebra *a, SizeExpr x) {
+  int64_t value;
+  return expr_is_fixed(a, x, &value) ? expr_constant(a, value) : x;
+}
+
 static SizeExpr selected(SizeAlgebra *a, SizeExpr test, SizeExpr x, SizeExpr y) {
-  int64_t holds;
-  if (expr_is_fixed(a, test, &holds))
-    return holds ? x : y;
-  return expr_binary(a, EXPR_ADD, expr_binary(a, EXPR_MUL, test, x),
-                     expr_binary(a, EXPR_MUL, negated(a, test), y));
+  if (test && !test->variables)
+    return test->number ? x : y;
+  SizeExpr gain = folded(a, expr_binary(a, EXPR_SUB, x, y));
+  return expr_binary(a, EXPR_ADD, y, expr_binary(a, EXPR_MUL, test, gain));
+}
+
+// Whether x is what an i32 holds. Sizes without a bound are looked at again once they have one.
+static bool fits_i32(SizeAlgebra *a, SizeExpr x) {
+  for (int i = 0; x && i < a->variable_count; i++)
+    if (x->variables >> i & 1 && a->variables[i].max == UNBOUNDED)
+      return true;
+  return expr_is_at_least(a, x, INT32_MIN) &&
+         expr_is_at_least(a, expr_with(a, EXPR_MUL, x, -1), -INT32_MAX);
+}
+
+// An i32 that has wrapped around still equals its expression modulo 2^32, and so do sums and
+// products of it. Nothing is known of its quotient or its sign.
+static bool may_read_wrapped(SizeAlgebra *a, Op op, const char *name, const SizeExpr *in) {
+  static const char *const modular[] = {"add", "subtract", "multiply", "negate", "select", NULL};
+  for (int i = 0; i < MIN(operand_count(op), 3) && !g_strv_contains(modular, name); i++)
+    if (in[i] && dtype_of(operand(op, i)) == SHARDC_I32 && !fits_i32(a, in[i]))
+      return true;
+  return false;
 }
 
 static SizeExpr map_element(SizeAlgebra *a, Op op, const char *name, const SizeExpr *in) {
@@ -387,10 +393,12 @@ static SizeExpr map_element(SizeAlgebra *a, Op op, const char *name, const SizeE
                   {"divide", EXPR_DIV},  {"remainder", EXPR_REM}, {"maximum", EXPR_MAX},
                   {"minimum", EXPR_MIN}, {"and", EXPR_MIN, true}, {"or", EXPR_MAX, true}};
   DType type = dtype_of(result(op, 0));
-  if (g_str_equal(name, "convert")) // Only what is never negative keeps its value as a ui32.
-    return type == SHARDC_I1 ? comparison(a, "NE", in[0], expr_constant(a, 0))
-           : type != SHARDC_U32 || expr_is_at_least(a, in[0], 0) ? in[0]
-                                                                 : NULL;
+  if (may_read_wrapped(a, op, name, in))
+    return NULL;
+  if (g_str_equal(name, "convert") && type == SHARDC_U32)
+    return expr_is_at_least(a, in[0], 0) && fits_i32(a, in[0]) ? in[0] : NULL;
+  if (g_str_equal(name, "convert"))
+    return type == SHARDC_I1 ? comparison(a, "NE", in[0], expr_constant(a, 0)) : in[0];
   if (type == SHARDC_U32) // Its arithmetic is that of random numbers, which wraps around.
     return NULL;
   for (size_t i = 0; i < G_N_ELEMENTS(binaries); i++)
@@ -459,7 +467,7 @@ void infer_elements(SizeInference *sizes, Op op, SizeFacts *out) {
       SizeExpr operands[3];
       for (int k = 0; k < 3; k++)
         operands[k] = in[k].elements[in[k].rank ? i : 0];
-      out->elements[i] = map_element(a, op, name, operands);
+      out->elements[i] = folded(a, map_element(a, op, name, operands));
     }
   }
 }

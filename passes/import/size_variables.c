@@ -1,9 +1,11 @@
 // The variable sizes of the entry functions' arguments, and their bounds. There are three sources:
 //
-//   shardc.shape = "b, 2*s + 1, 8" on an argument, with shardc.bounds = {b = array<i64: 1, 64>,
-//   ...} tensor<?x8xf32, #stablehlo.bounds<64, ?>> the assertions with which jax.export starts a
-//   function
+// - `shardc.shape = "b, 2*s + 1, 8"` on an argument, with `shardc.bounds = {b = array<i64: 1, 64>}`
+// - `tensor<?x8xf32, #stablehlo.bounds<64, ?>>`
+// - the assertions with which jax.export starts a function
 #include "passes/import/size_inference.h"
+
+enum { DEFAULT_BOUND = 1024 }; // of a `?` that nothing bounds
 
 static int find_variable(const SizeAlgebra *a, const char *name) {
   for (int i = 0; i < a->variable_count; i++)
@@ -158,10 +160,24 @@ void assume(SizeInference *sizes, SizeExpr condition) {
   int64_t at[MAX_SIZE_VARIABLES] = {0}, offset = expr_evaluate(margin, at);
   at[index] = 1;
   int64_t slope = expr_evaluate(margin, at) - offset;
+  SizeVariable before = *variable;
   if (slope > 0)
     variable->min = MAX(variable->min, divide_up(MAX(-offset, 0), slope));
   else if (slope < 0)
     variable->max = MIN(variable->max, offset < 0 ? -1 : offset / -slope);
+  sizes->is_outdated |= variable->min != before.min || variable->max != before.max;
+}
+
+void bound_bare_sizes(SizeInference *sizes) {
+  SizeAlgebra *a = &sizes->algebra;
+  // Whoever exports from JAX can state the bound that they mean.
+  if (attr(module_op(a->program), "jax.uses_shape_polymorphism").ptr)
+    return;
+  for (int i = 0; i < a->variable_count; i++)
+    if (a->variables[i].max == UNBOUNDED && a->variables[i].min <= DEFAULT_BOUND) {
+      a->variables[i].max = DEFAULT_BOUND;
+      sizes->is_outdated = true;
+    }
 }
 
 bool check_sizes_are_bounded(SizeInference *sizes, Op function) {

@@ -69,6 +69,13 @@ static bool convert_set_size(Importer *im, Source *s) {
          op_error(s->op, "makes a size depend on data, which is not supported");
 }
 
+bool may_be_larger(Importer *im, Size x, Size y) {
+  if (!size_symbols(x | y))
+    return x > y;
+  SizeAlgebra *a = &im->sizes->algebra;
+  return !expr_is_at_least(a, expr_binary(a, EXPR_SUB, expr_of_size(a, y), expr_of_size(a, x)), 0);
+}
+
 bool find_slice_start(Importer *im, SizeExpr first, Size count, Size size, int64_t *start) {
   if (!first)
     return false;
@@ -100,7 +107,9 @@ static bool is_known(Importer *im, Source *s, int index, int dim, int64_t *value
 
 static Value take_along(Builder *b, Value x, int dim, Value index) {
   Equation equation = lookup_along(rank_of(x), dim);
-  return build_gather(b, equation_text(b->program, &equation), x, &index, 1, "clamp");
+  bool may_be_empty = size_min(b->program, shape_of(b->program, x).dims[dim]) == 0;
+  return build_gather(b, equation_text(b->program, &equation), x, &index, 1,
+                      may_be_empty ? "zero" : "clamp");
 }
 
 // The result's type makes the limits redundant.
@@ -127,18 +136,18 @@ static bool convert_real_dynamic_slice(Importer *im, Source *s) {
   return true;
 }
 
-// Where the padding itself varies, each place looks up the element that belongs there, if any does.
-static Value pad_by_lookup(Builder *b, Source *s, Value x, int dim) {
-  Size size = shape_of(b->program, x).dims[dim];
-  Value places = build_iota(b, (Shape){SHARDC_I64, 1, {s->shape.dims[dim]}}, 0);
-  places = build_binary(b, OP_SUB, places, list_entry(b, s->inputs[2], dim));
-  Value step = with_integer(b, OP_ADD, list_entry(b, s->inputs[4], dim), 1);
+// Each place looks up the element that belongs there, if any does.
+Value pad_by_lookup(Builder *b, Value x, Value fill, int dim, Size count, Value low, Value step) {
+  Shape shape = shape_of(b->program, x);
+  Value size = build_size(b, SHARDC_I64, shape.dims[dim]);
+  Value places = build_binary(b, OP_SUB, build_iota(b, (Shape){SHARDC_I64, 1, {count}}, 0), low);
   Value index = with_integer(b, OP_MAX, build_binary(b, OP_DIV, places, step), 0);
   Value is_element =
       build_binary(b, OP_AND, build_compare(b, "eq", build_binary(b, OP_MUL, index, step), places),
-                   build_compare(b, "lt", index, build_size(b, SHARDC_I64, size)));
-  is_element = build_reshape(b, is_element, shape_reduced(s->shape, ~(1U << dim), true));
-  return build_where(b, is_element, take_along(b, x, dim, index), s->inputs[1]);
+                   build_compare(b, "lt", index, size));
+  shape.dims[dim] = count;
+  is_element = build_reshape(b, is_element, shape_reduced(shape, ~(1U << dim), true));
+  return build_where(b, is_element, take_along(b, x, dim, index), fill);
 }
 
 static bool convert_dynamic_pad(Importer *im, Source *s) {
@@ -152,7 +161,9 @@ static bool convert_dynamic_pad(Importer *im, Source *s) {
     if (!is_known(im, s, 2, d, &low.at[d]) || !is_known(im, s, 3, d, &high.at[d]) ||
         !is_known(im, s, 4, d, &interior.at[d]) || interior.at[d] < 0) {
       low.at[d] = high.at[d] = interior.at[d] = 0;
-      x = pad_by_lookup(im->b, s, x, d);
+      Value step = with_integer(im->b, OP_ADD, list_entry(im->b, s->inputs[4], d), 1);
+      x = pad_by_lookup(im->b, x, s->inputs[1], d, s->shape.dims[d],
+                        list_entry(im->b, s->inputs[2], d), step);
     }
   s->results[0] = build_padded(im, s->op, x, s->inputs[1], &low, &high, &interior);
   return s->results[0].ptr;

@@ -1,5 +1,5 @@
 // Sorts and top-k. Each finds the order of the last dimension, and gathers its operands by it.
-#include "passes/import/importer.h"
+#include "passes/import/size_inference.h"
 
 static Value build_argsort(Builder *b, Value x, int64_t count, bool descending) {
   Shape shape = shape_retyped(shape_of(b->program, x), SHARDC_I32);
@@ -119,9 +119,12 @@ static bool convert_sort(Importer *im, Source *s) {
 
 static bool build_top_k(Importer *im, Source *s, int64_t k, bool largest) {
   Shape shape = source_shape(im, s->inputs[0]);
-  if (shape.rank == 0 || k < 0 || k > shape.dims[shape.rank - 1])
+  if (shape.rank == 0 || k < 0 || may_be_larger(im, k, shape.dims[shape.rank - 1]))
     return op_error(s->op, "needs a `k` within its operand's last dimension");
-  s->results[1] = build_argsort(im->b, s->inputs[0], k, largest);
+  // An argsort keeps all indices, or a fixed number of them.
+  Size sorted = size_symbols(k) ? shape.dims[shape.rank - 1] : k;
+  Value order = build_argsort(im->b, s->inputs[0], sorted, largest);
+  s->results[1] = build_slice(im->b, order, shape.rank - 1, 0, k);
   s->results[0] = take_along_last(im->b, s->inputs[0], s->results[1]);
   return true;
 }
@@ -138,7 +141,7 @@ static MlirAttribute option_of(Op op, const char *dictionary, const char *name) 
              : NO_ATTR;
 }
 
-// The form that chlo.top_k takes in a portable artifact. Its result tells k.
+// The form that chlo.top_k takes in a portable artifact, or if k varies. Its result tells k.
 static bool convert_top_k_call(Importer *im, Source *s) {
   MlirAttribute largest = option_of(s->op, "mhlo.attributes", "largest");
   return build_top_k(im, s, s->shape.rank ? s->shape.dims[s->shape.rank - 1] : 0,
@@ -181,6 +184,7 @@ const Converter sorting_converters[] = {
     {"stablehlo.sort", convert_sort, ANY, ANY, 1},
     {"chlo.top_k", convert_top_k, 1, 2},
     {"stablehlo.custom_call @mhlo.topk", convert_top_k_call, 1, 2},
+    {"stablehlo.custom_call @stablehlo.dynamic_top_k", convert_top_k_call, 2, 2},
     {"stablehlo.custom_call @ApproxTopK", convert_approximate_top_k, ANY, ANY},
     {NULL},
 };

@@ -22,12 +22,19 @@ def gradient(function):
     return lambda x, t: jax.grad(lambda x: (function(x, t) ** 2).sum())(x)
 
 
-def pool(x):
-    return lax.reduce_window(x, -np.inf, lax.max, (1, 2, 1), (1, 2, 1), "VALID")
+def pool(x, width=2, padding="VALID"):
+    return lax.reduce_window(x, -np.inf, lax.max, (1, width, 1), (1, 2, 1), padding)
 
 
-def convolve(x):
-    return lax.conv_general_dilated(x, kernel, (2,), "VALID", None, None, ("NWC", "WIO", "NWC"))
+def convolve(x, width=3, padding="VALID"):
+    layout = ("NWC", "WIO", "NWC")
+    return lax.conv_general_dilated(x, kernel[:width], (2,), padding, None, None, layout)
+
+
+def arithmetic(x, t):
+    """What follows from sizes alone wraps around and divides by zero as any other i32 does."""
+    s = jnp.int32(x.shape[1])
+    return s * 1103515245 >= 0, s * 1103515245 // 65536 % 7, lax.div(s, 0), lax.rem(s, 0)
 
 
 CASES = {
@@ -51,7 +58,9 @@ CASES = {
     "branch": lambda x, t: lax.cond(t.sum() % 2 > 0, lambda: x[:, 1:], lambda: -x[:, :-1]),
     "threefry": lambda x, t: jax.random.uniform(jax.random.key(1), x.shape),
     "rbg": lambda x, t: jax.random.uniform(jax.random.key(1, impl="rbg"), x.shape),
-    "windows": lambda x, t: (pool(x), convolve(x[:, :4])),
+    "windows": lambda x, t: (pool(x), convolve(x)),
+    "same": lambda x, t: [f(x, width, "SAME") for f in (pool, convolve) for width in (2, 3)],
+    "arithmetic": arithmetic,
     "gradients": gradient(lambda x, t: x[:, 1:] * x[:, :1] + x[:, -1:] + x[:, ::2].sum()),
     "pool_gradient": gradient(lambda x, t: pool(x).sum(1)),
 }
@@ -80,6 +89,43 @@ def check(function, model, *sizes):
 options = {"mesh": {"x": 2, "y": 2}, "shardings": {"x": ("x", "y", None), "t": ("y", None)}}
 model = shardc.export(everything, arguments("b, s", BOUNDS), folder, **options)
 check(everything, model, (1, 4), (5, 19))
+
+
+@jax.jit
+def derived(x, t):
+    b, s, _ = x.shape
+    return (
+        jnp.pad(x[:, 4:], ((0, 0), (b, 0), (0, 0)), constant_values=3),  # of nothing, at times
+        *lax.top_k(t, s - 1),
+        gradient(lambda x, t: pool(x, 3, "SAME"))(x, t),
+    )
+
+
+check(derived, shardc.export(derived, arguments("b, s", BOUNDS), folder, **options), (1, 4), (6, 7))
+
+# A product may have a sum as a factor.
+b, s, u = export.symbolic_shape("b, s, u", constraints=[*BOUNDS, "u <= 5"])
+flat = jax.jit(lambda x, y: jnp.concatenate([x, y], 1).reshape(-1))
+shapes = [jax.ShapeDtypeStruct((b, size), "float32") for size in (s, u)]
+with shardc.load(shardc.compile(shardc.export(flat, shapes, folder))) as library:
+    x, y = normal(3, 5), normal(3, 2)
+    np.testing.assert_array_equal(library(x, y)["result0"], flat(x, y))
+
+
+# The sizes of a long recording are too many to try one by one, and JAX's spelling of them grows
+# with each layer.
+@jax.jit
+def downsample(x, t):
+    for _ in range(6):
+        x = pool(x, 3, "SAME")
+    return x
+
+
+check(
+    downsample,
+    shardc.export(downsample, arguments("b, s", ["b <= 1", "s <= 2000000"]), folder),
+    (1, 333),
+)
 
 # A size may be a multiple, and the compiler reads the bounds off jax.export's own assertions.
 pairs = jax.jit(lambda x, t: x.reshape(x.shape[0], -1, 8) + t[:, ::2, None])

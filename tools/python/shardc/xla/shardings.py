@@ -156,7 +156,8 @@ def from_extent(extent: str, mesh: MeshShape) -> Annotation:
     names = {quoted(name): name for name, _ in mesh}
     name = r'"[^"]*"'
     group = rf"\{{(?:{name}(?:, )?)*\}}"
-    dims, pending = [], ()
+    dims = []
+    pending: tuple[str, ...] = ()
     for kind, text in re.findall(rf"(\d+|sum)({group})?", extent):
         axes = tuple(names[n] for n in re.findall(name, text))
         if kind == "sum":

@@ -38,7 +38,7 @@ static bool pytorch_pads(const Pooling *p, bool ceil_mode) {
 
 static Shape in_kernel_order(const KernelPooling *k, Shape shape) {
   int sides = __builtin_popcount(pooled_dims(&k->own)), others = shape.rank - sides;
-  Shape ordered = {shape.type, FIRST_SIDE + MAX(sides, 2), {1, 1, 1, 1}};
+  Shape ordered = {shape.type, FIRST_SIDE + MAX(sides, 2), {1, 1, 1, 1, 1}};
   for (int i = 0; i < shape.rank; i++)
     ordered.dims[i < others ? MIN(i, 1) : i + ordered.rank - shape.rank] *= shape.dims[k->order[i]];
   return ordered;

@@ -307,7 +307,8 @@ static bool convert_reduce_window(Importer *im, Source *s) {
 }
 
 // Negative padding crops the image, and zeros fill the result up again. Where the last of a tie
-// wins, the first does in the mirror image.
+// wins, the first does in the mirror image. XLA's CPU visits a padded window in an order of its
+// own, so that form is left to XLA.
 static bool convert_select_and_scatter(Importer *im, Source *s) {
   bool smallest, last_wins;
   if (!body_selects_extreme(s->op, &smallest, &last_wins))
@@ -333,15 +334,16 @@ static bool convert_select_and_scatter(Importer *im, Source *s) {
   for (int d = 0; d < image.rank; d++) {
     int64_t low = w.low.at[d], high = w.high.at[d];
     bool mirrors = last_wins && w.size.at[d] > 1 && p.pooled.dims[d] > 0;
-    if (size_symbols(image.dims[d]) && (mirrors || MIN(low, high) < 0))
+    if ((last_wins && MAX(low, high) > 0) ||
+        (size_symbols(image.dims[d]) && (mirrors || MIN(low, high) < 0)))
       return convert_to_custom(im, s);
-    if (mirrors) { // the last window has to end where the padding does
+    if (mirrors) { // the last window has to end where the image does
       high = (p.pooled.dims[d] - 1) * w.stride.at[d] + w.size.at[d] - low - image.dims[d];
       mirrored.at[mirrored.count++] = d;
     }
     before.at[d] = MAX(-low, 0);
     after.at[d] = MAX(-high, 0);
-    p.along[d].low = MAX(mirrors ? high : low, 0);
+    p.along[d].low = MAX(low, 0);
     if (!before.at[d] && !after.at[d])
       continue;
     is_cropped = true;

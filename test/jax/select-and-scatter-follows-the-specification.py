@@ -12,8 +12,9 @@ from jax import lax
 from jax._src.lax.windowed_reductions import _select_and_scatter
 
 WINDOW, STRIDES = (3, 2), (2, 1)
-PADDINGS = [((0, 0), (0, 0)), ((1, 2), (1, 0)), ((-1, 1), (0, -2))]
-FORMS = list(itertools.product(["gt", "lt", "ge"], PADDINGS))
+CROPS = [((0, 0), (0, 0)), ((-1, 0), (0, -2))]
+PADDINGS = [((1, 2), (1, 0)), ((-1, 1), (0, -2))]
+FORMS = [*itertools.product(["gt", "lt", "ge"], CROPS), *itertools.product(["ge"], PADDINGS)]
 
 
 def source(x, padding):
@@ -43,3 +44,8 @@ ties = np.float32(np.random.default_rng(0).integers(0, 3, (8, 7)))
 forms = jax.jit(lambda x: jax.numpy.stack([scatter(x, *form) for form in FORMS]))
 model = shardc.load(shardc.compile(shardc.export(forms, (ties,), sys.argv[1])))
 np.testing.assert_array_equal(model(ties)["result0"], [specified(ties, *form) for form in FORMS])
+
+# With padding, XLA's CPU would not break these ties as the specification does.
+padded = jax.jit(lambda x: scatter(x, "gt", PADDINGS[0]))
+with np.testing.assert_raises_regex(shardc.Error, "select_and_scatter"):
+    shardc.compile(shardc.export(padded, (ties,), sys.argv[1]))

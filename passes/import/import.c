@@ -93,8 +93,14 @@ static bool check_count(Op op, const char *what, int got, int wanted) {
          op_error(op, "has %d %s, but needs %d", got, what, wanted);
 }
 
+// A custom call with results of variable size ends with their shapes, which their types now tell.
+static int input_count(Op op) {
+  int shapes = attr(op, "indices_of_shape_operands").ptr ? result_count(op) : 0;
+  return MAX(operand_count(op) - shapes, 0);
+}
+
 static bool check_signature(Importer *im, Op op, const Converter *converter) {
-  if (!check_count(op, "operands", operand_count(op), converter->operands) ||
+  if (!check_count(op, "operands", input_count(op), converter->operands) ||
       !check_count(op, "results", result_count(op), converter->results) ||
       !check_count(op, "regions", region_count(op), converter->regions))
     return false;
@@ -156,7 +162,7 @@ static bool convert_op(Importer *im, Op op) {
     converter = &custom;
   if (!check_signature(im, op, converter))
     return false;
-  int count = operand_count(op), results = result_count(op);
+  int count = input_count(op), results = result_count(op);
   g_autofree Value *values = g_new0(Value, count + results + 1);
   Source s = {op, converter->kind, count, values, .results = values + count};
   if (results > 0)

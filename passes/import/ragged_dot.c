@@ -142,6 +142,8 @@ static bool convert_ragged_dot(Importer *im, Source *s) {
     return malformed(s->op, NUMBERS);
 
   Size count = sizes.dims[sizes.rank - 1], batches = elements_at(&x, x.batch);
+  if (size_symbols(count) || (size_symbols(batches) && !in_batch))
+    return op_error(s->op, "needs a fixed number of groups, and of batches that have their own");
   RowGroups groups =
       build_row_groups(b, s->inputs[2], rows, in_batch ? 0 : x.batch.count, position);
   Value product;

@@ -4,7 +4,7 @@
 
 bool forward_operand(Importer *im G_GNUC_UNUSED, Source *s) {
   s->results[0] = s->inputs[0];
-  return check_results_like_operands(s->op);
+  return same_type(operand(s->op, 0), result(s->op, 0)) || check_results_like_operands(s->op);
 }
 
 static bool constrain_to(Importer *im, Source *s, const char *name) {

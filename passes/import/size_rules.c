@@ -179,8 +179,9 @@ static bool reduce_dims(const SizeRule *r) {
   return true;
 }
 
-static bool dot_dims(const SizeRule *r) {
-  const char *numbers = "dot_dimension_numbers";
+// The result ends with the batch dimensions and each operand's free ones. `groups` are dimensions
+// of the right operand that it lacks.
+static bool product_dims(const SizeRule *r, const char *numbers, const Ints *groups) {
   Ints batch[2], summed[2];
   if (!read_field(r->op, numbers, "lhs_batching_dimensions", &batch[0]) ||
       !read_field(r->op, numbers, "rhs_batching_dimensions", &batch[1]) ||
@@ -189,14 +190,28 @@ static bool dot_dims(const SizeRule *r) {
     return false;
   for (int i = 0; i < MIN(summed[0].count, summed[1].count); i++)
     equate(r->im->sizes, input_dim(r, 0, summed[0].at[i]), input_dim(r, 1, summed[1].at[i]));
-  for (int side = 0, next = batch[0].count; side < 2; side++) {
+  int first = r->out->rank - (input_rank(r, 0) + input_rank(r, 1) - batch[0].count -
+                              2 * summed[0].count - groups->count);
+  for (int side = 0, next = first + batch[0].count; side < 2; side++) {
     for (int i = 0; i < batch[side].count; i++)
-      set_dim(r, i, input_dim(r, side, batch[side].at[i]));
+      set_dim(r, first + i, input_dim(r, side, batch[side].at[i]));
     for (int d = 0; d < input_rank(r, side); d++)
-      if (!contains(&batch[side], d) && !contains(&summed[side], d))
+      if (!contains(&batch[side], d) && !contains(&summed[side], d) &&
+          !(side && contains(groups, d)))
         set_dim(r, next++, input_dim(r, side, d));
   }
   return true;
+}
+
+static bool dot_dims(const SizeRule *r) {
+  return product_dims(r, "dot_dimension_numbers", &(Ints){0});
+}
+
+static bool ragged_dot_dims(const SizeRule *r) {
+  const char *numbers = "ragged_dot_dimension_numbers";
+  Ints groups;
+  return read_field(r->op, numbers, "rhs_group_dimensions", &groups) &&
+         product_dims(r, numbers, &groups);
 }
 
 static bool gather_dims(const SizeRule *r) {
@@ -300,8 +315,14 @@ bool infer_dims(Importer *im, Op op, SizeFacts *results) {
       {"stablehlo.custom_call @mhlo.topk", like_first_operand},
       {"chlo.top_k", like_first_operand},
       {"stablehlo.optimization_barrier", like_own_operand},
-      {"sdy.sharding_constraint", like_own_operand},
-      {"sdy.reshard", like_own_operand},
+      {"chlo.scan", like_own_operand},
+      {"stablehlo.custom_call @ApproxTopK", like_first_operand},
+      {"stablehlo.custom_call @MoveToDevice", like_own_operand},
+      {"stablehlo.custom_call @MoveToHost", like_own_operand},
+      {"stablehlo.custom_call @LayoutConstraint", like_own_operand},
+      {"stablehlo.custom_call @X64Combine", like_all_operands},
+      {"stablehlo.custom_call @X64SplitLow", like_own_operand},
+      {"stablehlo.custom_call @X64SplitHigh", like_own_operand},
       {"stablehlo.all_reduce", like_own_operand},
       {"stablehlo.collective_broadcast", like_own_operand},
       {"stablehlo.collective_permute", like_own_operand},
@@ -321,6 +342,7 @@ bool infer_dims(Importer *im, Op op, SizeFacts *results) {
       {"stablehlo.real_dynamic_slice", slice_dims},
       {"stablehlo.reduce", reduce_dims},
       {"stablehlo.dot_general", dot_dims},
+      {"chlo.ragged_dot", ragged_dot_dims},
       {"stablehlo.gather", gather_dims},
       {"stablehlo.dynamic_gather", gather_dims},
       {"stablehlo.reduce_window", pooling_dims},
@@ -332,6 +354,9 @@ bool infer_dims(Importer *im, Op op, SizeFacts *results) {
   if (converter && converter->flags == ELEMENTWISE)
     return like_all_operands(&r);
   const char *name = mlirIdentifierStr(source_name(op)).data;
+  // Shardy's ops see whole tensors, so even its collectives keep their sizes.
+  if (converter && (converter->convert == forward_operand || g_str_has_prefix(name, "sdy.")))
+    return like_own_operand(&r);
   for (size_t i = 0; i < G_N_ELEMENTS(rules); i++)
     if (g_str_equal(name, rules[i].name))
       return rules[i].infer(&r);

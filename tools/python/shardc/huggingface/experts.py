@@ -9,9 +9,13 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
+from ..errors import Error
 from .conventions import pretrained_models
 
-LLAMA4 = "transformers.models.llama4.modeling_llama4"
+
+def _loaded_class(family: str, name: str) -> Any:
+    """None unless the family is imported."""
+    return getattr(sys.modules.get(f"transformers.models.{family}.modeling_{family}"), name, None)
 
 
 def _has_implementations(part: Any) -> bool:
@@ -20,8 +24,8 @@ def _has_implementations(part: Any) -> bool:
 
 
 def holds_experts(part: Any) -> bool:
-    llama4 = sys.modules.get(LLAMA4)
-    return _has_implementations(part) or bool(llama4 and type(part) is llama4.Llama4TextExperts)
+    others = _loaded_class("llama4", "Llama4TextExperts"), _loaded_class("dbrx", "DbrxExperts")
+    return _has_implementations(part) or type(part) in others
 
 
 def _llama4_forward(self: Any, hidden_states: Any) -> tuple[Any, Any]:
@@ -37,6 +41,34 @@ def _llama4_forward(self: Any, hidden_states: Any) -> tuple[Any, Any]:
     return self.shared_expert(tokens) + routed, logits
 
 
+def _dbrx_forward(self: Any, hidden_states: Any, top_k_index: Any, top_k_weights: Any) -> Any:
+    """DBRX loops over the chosen experts, whose weights lie one below the other in matrices."""
+    mlp, width, groups = self.mlp, self.hidden_size, top_k_index.flatten()
+    w1, v1, w2 = (w.view(-1, self.ffn_hidden_size, width) for w in (mlp.w1, mlp.v1, mlp.w2))
+    tokens = hidden_states.reshape(-1, 1, width)
+    rows = tokens.expand(-1, top_k_index.shape[1], -1).reshape(-1, 1, width)
+    rows = mlp.activation_fn(rows.bmm(w1.mT[groups])) * rows.bmm(v1.mT[groups])
+    rows = rows.bmm(w2[groups]).reshape(*top_k_index.shape, width) * top_k_weights[..., None]
+    return rows.sum(1).to(tokens.dtype).view(hidden_states.shape[0], -1, width)
+
+
+def _refused_forward(self: Any, *_args: Any, **_kwargs: Any) -> Any:
+    raise Error(
+        f"{type(self).__name__} is not supported: it hands each expert its tokens in Python, so its"
+        " shapes depend on the data. docs/experts.md lists the experts that can be traced"
+    )
+
+
+# What is traced in place of the layers that have no `experts_implementation`.
+FORWARDS: dict[tuple[str, str], Callable[..., Any]] = {
+    ("llama4", "Llama4TextMoe"): _llama4_forward,
+    ("dbrx", "DbrxExperts"): _dbrx_forward,
+    ("jetmoe", "JetMoeTopKGating"): _refused_forward,
+    ("nllb_moe", "NllbMoeSparseMLP"): _refused_forward,
+    ("switch_transformers", "SwitchTransformersSparseMLP"): _refused_forward,
+}
+
+
 @contextmanager
 def traceable_experts(module: Any) -> Iterator[None]:
     """The eager loop's shapes depend on the data. transformers' `grouped_mm` computes the same."""
@@ -48,8 +80,9 @@ def traceable_experts(module: Any) -> Iterator[None]:
         # Its test reads the addresses of tensors, and would choose a loop for most types.
         if moe := sys.modules.get("transformers.integrations.moe"):
             stack.enter_context(mock.patch.object(moe, "_can_use_grouped_mm", return_value=True))
-        if llama4 := sys.modules.get(LLAMA4):
-            stack.enter_context(mock.patch.object(llama4.Llama4TextMoe, "forward", _llama4_forward))
+        for (family, name), forward in FORWARDS.items():
+            if layer := _loaded_class(family, name):
+                stack.enter_context(mock.patch.object(layer, "forward", forward))
         yield
 
 

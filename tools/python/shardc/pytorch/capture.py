@@ -114,6 +114,8 @@ def _in_mode(module: torch.nn.Module, training: bool | None) -> Iterator[None]:
 @contextmanager
 def _calling(module: torch.nn.Module, entry: Entry) -> Iterator[None]:
     with ExitStack() as stack:
+        # torch.export prints the whole graph so far when it meets a value that depends on data.
+        stack.enter_context(mock.patch("torch.export._trace.print", create=True))
         stack.enter_context(bincount.traceable())
         stack.enter_context(ctc.traceable())
         stack.enter_context(statistics.made_visible())

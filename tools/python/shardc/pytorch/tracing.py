@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Mapping
 
 import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from .. import progress
 from ..entry import Entry
 from ..errors import Error
 from ..spmd.types import Symbol
-from . import attributes, autocast, later_calls, stand_ins
+from . import attributes, autocast, known_integers, later_calls, stand_ins
 from .capture import Capture, capture
 from .store import Store, Stored
 from .trace import Trace, trace
@@ -29,6 +30,24 @@ def trace_entries(
     device: torch.device | None = None,
 ) -> dict[str, Trace]:
     """Leaves the module as it was. With a `device`, its tensors seem to lie there."""
+    try:
+        return _trace_entries(module, entries, store, casts, device)
+    except Error as error:
+        # A module that runs on a device stays in its user's hands, who may change its buffers.
+        integers = [] if device else known_integers.find(module)
+        if not integers or not isinstance(error.__cause__, GuardOnDataDependentSymNode):
+            raise
+    with known_integers.as_constants(module, integers):
+        return _trace_entries(module, entries, store, casts, device)
+
+
+def _trace_entries(
+    module: torch.nn.Module,
+    entries: Mapping[str, Entry],
+    store: Store,
+    casts: autocast.Casts,
+    device: torch.device | None,
+) -> dict[str, Trace]:
     with attributes.restored(module), stand_ins.plain(module, device):
         captures, traces, declared = _capture_all(module, entries, casts), {}, dict[str, Symbol]()
         for name, captured in captures.items():

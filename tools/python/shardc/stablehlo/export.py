@@ -66,7 +66,13 @@ def export_function(
         frozen = [*own, *([frozen] if isinstance(frozen, str) else frozen)]
     mesh = checked_mesh(mesh or {})
     with progress.step("Tracing main"):
-        module, avals = _lower(function, args, kwargs or {}, mesh)
+        try:
+            module, avals = _lower(function, args, kwargs or {}, mesh)
+        except ValueError as error:
+            if not mesh or "should match the mesh passed to shard_map" not in str(error):
+                raise
+            # The function brings a mesh of its own, which `_shard` compares with the given one.
+            module, avals = _lower(function, args, kwargs or {}, {})
     with module.context, ir.Location.unknown():
         main = ir.SymbolTable(module.operation)["main"]
         declare_sizes(module, main, avals)

@@ -177,7 +177,7 @@ refused("weight's hook", export, masked)
 refused("late hook", export, hollow)
 refused("saved", export, Each({"w": saved_in_half}))
 refused("write", export, Each({"w": halved_unseen}))
-# CHECK-NEXT: function: the training step would not run the torch.autograd.Function Reversal
+# CHECK-NEXT: function: the training step would not run the torch.autograd.Function Reversal, whose backward is at {{.*}}autograd-stops.py:[[#]]
 # CHECK-NEXT: hook: the training step would not run a tensor's hook
 # CHECK-NEXT: node's hook: the training step would not run the hook of MulBackward0
 # CHECK-NEXT: weight's hook: the training step would not run the backward hook of w

@@ -25,6 +25,13 @@ def main():
     # CHECK-NEXT: link: links gives each axis a latency {{.*}}, not {'dp': 12.5}
     # CHECK-NEXT: name: {{.*}} 'wieght': the nearest names are ['weight',
 
+    normed = torch.nn.utils.weight_norm(torch.nn.Linear(4, 4))
+    nested = torch.nn.Sequential(torch.nn.utils.spectral_norm(torch.nn.Linear(4, 4)))
+    refused("weight", parallelize, normed)
+    refused("spectral", parallelize, nested)
+    # CHECK-NEXT: weight: the module uses {{.*}}: use torch.nn.utils.parametrizations.weight_norm
+    # CHECK-NEXT: spectral: 0 uses {{.*}}: use torch.nn.utils.parametrizations.spectral_norm
+
     print(type(parallelize(model, shardings={"result0": (None, None)})(x)))
     # CHECK-NEXT: <class 'torch.Tensor'>
 

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from inspect import unwrap
 from typing import Any
 from unittest import mock
 
@@ -97,7 +98,9 @@ def _backward_code(outputs: Any) -> Iterator[str]:
     for function in _backward_functions(outputs):
         if isinstance(function, torch.autograd.function.BackwardCFunction):
             if not (name := function._forward_cls.__name__).startswith(KNOWN_FUNCTIONS):
-                yield f"the torch.autograd.Function {name}"
+                code = unwrap(function._forward_cls.backward).__code__
+                place = f"{code.co_filename}:{code.co_firstlineno}"
+                yield f"the torch.autograd.Function {name}, whose backward is at {place}"
         elif _has_hooks(function):
             yield f"the hook of {function.name()}"
 

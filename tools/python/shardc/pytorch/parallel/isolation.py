@@ -7,6 +7,8 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 from torch.utils import _pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -45,6 +47,18 @@ def refuse_global_hooks() -> None:
                 "a parallelized model would not run a hook for all modules: register it on those"
                 " that need it"
             )
+
+
+def refuse_hooked_norms(module: torch.nn.Module) -> None:
+    """These hooks compute a weight in Python before each call, and keep it in an attribute."""
+    for path, part in module.named_modules():
+        for hook in part._forward_pre_hooks.values():
+            if isinstance(hook, WeightNorm | SpectralNorm):
+                name = "weight_norm" if isinstance(hook, WeightNorm) else "spectral_norm"
+                raise Error(
+                    f"{path or 'the module'} uses torch.nn.utils.{name}, whose hook a parallelized"
+                    f" model cannot run: use torch.nn.utils.parametrizations.{name}"
+                )
 
 
 @contextlib.contextmanager

@@ -25,7 +25,7 @@ from ..stand_ins import PARALLEL_STATE
 from ..tracing import refuse_lazy
 from . import agreement, placing, step
 from .call import ModuleCall
-from .isolation import refuse_global_hooks
+from .isolation import refuse_global_hooks, refuse_hooked_norms
 from .plans import Plans
 from .replaced import Originals
 from .settings import Settings
@@ -150,6 +150,7 @@ def parallelize_module(
         if isinstance(part, torch._dynamo.OptimizedModule):
             raise Error(f"{name or 'the model'} is compiled: call torch.compile after parallelize")
     refuse_lazy(module)
+    refuse_hooked_norms(module)
     state = ParallelState(settings, module.forward, Originals(module))
     with state.untouched(module):
         call = state.call(module, args, kwargs)

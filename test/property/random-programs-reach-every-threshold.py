@@ -30,6 +30,8 @@ NEEDS = {
     "keep_budget": "near_positions",
     "row_block": "long_row",
     "column_block": "long_row",
+    "interior_row": "interior_elements",
+    "interior_elements": "interior_row",
 }
 ON_CUDA = ("warp_row", "enough_threads")
 MESH = {"x": 2, "y": 2}

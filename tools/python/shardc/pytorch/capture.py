@@ -26,6 +26,7 @@ from . import (
     effects,
     graph,
     grouped,
+    layer_drop,
     statistics,
 )
 from .attributes import Slot
@@ -118,6 +119,7 @@ def _calling(module: torch.nn.Module, entry: Entry) -> Iterator[None]:
         stack.enter_context(mock.patch("torch.export._trace.print", create=True))
         stack.enter_context(bincount.traceable())
         stack.enter_context(ctc.traceable())
+        stack.enter_context(layer_drop.traceable(module))
         stack.enter_context(statistics.made_visible())
         if entry.method != "forward":
             stack.enter_context(_as_forward(module, getattr(module, entry.method)))

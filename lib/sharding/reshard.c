@@ -282,6 +282,56 @@ static void count_blocks(const Mesh *mesh, const Layout *from, const Change *cha
   permute->is_shared = unmatched_values(&change->lost, &change->gained) > permute->blocks;
 }
 
+// A sharded part and the whole part after it, if any. Each rank holds one run of their elements.
+typedef struct {
+  const Part *part;
+  Size unit; // the size of the whole part
+} Band;
+
+static Band next_band(const DimSharding *dim, int *next) {
+  Band band = {&dim->parts[(*next)++], 1};
+  if (*next < dim->count && !dim->parts[*next].axes.count)
+    band.unit = dim->parts[(*next)++].size;
+  return band;
+}
+
+// The most that a rank lacks of its new run, as a share of the longest; 1 if the bands are unlike.
+static double lacking_share(Band from, Band to) {
+  const AxisList *axes = &to.part->axes;
+  Size size = size_multiply(to.part->size, to.unit);
+  if (size != size_multiply(from.part->size, from.unit) || !axes_equal(&from.part->axes, axes))
+    return 1;
+  if (from.unit == to.unit)
+    return 0;
+  if (size_symbols(size))
+    return 1;
+  int64_t most = 0;
+  for (int member = 0, members = axes_ranks(axes); member < members; member++) {
+    Place place = {axes_member(axes, 0, member)};
+    Span old = part_span(from.part, place), new = part_span(to.part, place);
+    int64_t kept = MIN((old.start + old.count) * from.unit, (new.start + new.count) * to.unit) -
+                   MAX(old.start * from.unit, new.start * to.unit);
+    most = MAX(most, new.count * to.unit - MAX(kept, 0));
+  }
+  return (double)most / (double)MAX(1, part_span(to.part, (Place){0}).count * to.unit);
+}
+
+// The share that every rank keeps, if the layouts differ only in where uneven shards end; else 0.
+// On 3 ranks, 224{"x"} rows end at 75 and 150. As windows, 32{"x"} * 7, they end at 77 and 154. So
+// no rank lacks more than 4 of 77 rows.
+static double share_kept_as_boundaries_move(const Layout *from, const Layout *to) {
+  double kept = 1;
+  for (unsigned dims = differing_dims(from, to); dims && kept > 0; dims &= dims - 1) {
+    const DimSharding *old = from->dims[__builtin_ctz(dims)], *new = to->dims[__builtin_ctz(dims)];
+    int i = 0, j = 0;
+    while (i < old->count && j < new->count)
+      kept *= 1 - lacking_share(next_band(old, &i), next_band(new, &j));
+    if (i < old->count || j < new->count)
+      return 0;
+  }
+  return kept;
+}
+
 static void exchange_to(RouteBuilder *b, const Layout *to) {
   Program *program = b->program;
   slice_toward(b, to);
@@ -291,11 +341,15 @@ static void exchange_to(RouteBuilder *b, const Layout *to) {
     for (int i = 0; i < change.lost.count; i++)
       kept /= change.lost.at[i].axis.size;
     const Layout *from = b->at;
+    double kept_in_place = kept == 0 ? share_kept_as_boundaries_move(from, to) : 0;
+    kept = MAX(kept, kept_in_place);
     add_step(b, exchange_kind(&program->mesh, &change),
              layout_with_pending(program, to, b->at->combiner, &b->at->pending),
              exchange_axes(&program->mesh, &change), typical_bytes(program, to) * (1 - kept));
     RouteStep *step = &b->route.steps[b->route.count - 1];
-    if (step->kind == OP_PERMUTE)
+    if (kept_in_place > 0)
+      step->blocks = 1;
+    else if (step->kind == OP_PERMUTE)
       count_blocks(&program->mesh, from, &change, step);
     b->route.exchanges = true;
   }

@@ -74,6 +74,17 @@ static bool round_into(DType type, double *number) {
   return *number < bound && *number >= (dtype_is_signed(type) ? -bound : 0);
 }
 
+// Which element of `source` a broadcast to `shape` puts at position `at`.
+static int64_t broadcast_origin(const Shape *source, const Shape *shape, int64_t at) {
+  int64_t origin = 0, stride = 1;
+  for (int from = source->rank - 1, to = shape->rank - 1; from >= 0; from--, to--) {
+    origin += at % shape->dims[to] % source->dims[from] * stride;
+    stride *= source->dims[from];
+    at /= shape->dims[to];
+  }
+  return origin;
+}
+
 // The elements, as doubles.
 static GArray *evaluate(IntegerEvaluator *e, Value value) {
   GArray *known = g_hash_table_lookup(e->known, value.ptr);
@@ -89,11 +100,13 @@ static GArray *evaluate(IntegerEvaluator *e, Value value) {
       (kind == OP_IOTA && shape.dims[attr_dim(op, shape.rank)] != count))
     return NULL;
   const GArray *operands[3];
+  Shape shapes[3];
   int arity = operand_count(op);
-  for (int i = 0; i < arity; i++)
-    if (!(operands[i] = evaluate(e, operand(op, i))) ||
-        (operands[i]->len != 1 && operands[i]->len != count))
+  for (int i = 0; i < arity; i++) {
+    if (!(operands[i] = evaluate(e, operand(op, i))))
       return NULL;
+    shapes[i] = shape_of(e->program, operand(op, i));
+  }
   known = g_array_set_size(NEW_ARRAY(double), (guint)count);
   g_hash_table_insert(e->known, (void *)value.ptr, known);
   const char *predicate = attr_string(op, "predicate");
@@ -101,7 +114,9 @@ static GArray *evaluate(IntegerEvaluator *e, Value value) {
   for (int64_t at = 0; at < count; at++) {
     double x[3] = {0};
     for (int i = 0; i < arity; i++)
-      x[i] = g_array_index(operands[i], double, operands[i]->len == 1 ? 0 : at);
+      x[i] =
+          g_array_index(operands[i], double,
+                        operands[i]->len == count ? at : broadcast_origin(&shapes[i], &shape, at));
     double number = kind == OP_IOTA       ? (double)at
                     : kind == OP_CONSTANT ? constant_float(dense, at)
                                           : apply(kind, predicate, x);

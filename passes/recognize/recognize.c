@@ -124,6 +124,25 @@ static void sweep(Program *program, Op function, const RuleEntry *rules, bool aw
     erase_unused_ops(op_block(function, 0));
 }
 
+static void rewrite_known_lookups(Program *program, Op function) {
+  bool changed = false;
+  FOR_EACH_NESTED_OP(op, function) {
+    // The rules for attention read a mask's lookups.
+    if ((op_kind(op) != OP_GATHER && op_kind(op) != OP_SCATTER) || is_annotated(op) ||
+        dtype_of(result(op, 0)) == SHARDC_I1)
+      continue;
+    Builder b = builder_before(program, op);
+    Value value = lookup_by_runs(&b, op);
+    if (!value.ptr)
+      value = lookup_by_blocks(&b, op);
+    if (value.ptr)
+      replace_op(op, &value);
+    changed |= value.ptr != NULL;
+  }
+  if (changed)
+    erase_unused_ops(op_block(function, 0));
+}
+
 bool recognize(Program *program, const Options *options G_GNUC_UNUSED) {
   g_autoptr(GArray) gradients = ops_of_kind(program, OP_GRADIENT);
   bool awaits_gradient = gradients->len > 0;
@@ -134,7 +153,7 @@ bool recognize(Program *program, const Options *options G_GNUC_UNUSED) {
     if (!op_block(function, 0).ptr)
       continue;
     sweep(program, function, formulas, awaits_gradient);
-    recognize_runs(program, function);
+    rewrite_known_lookups(program, function);
     sweep(program, function, compounds, awaits_gradient);
     recognize_attention(program, function, awaits_gradient);
     erase_unused_ops(op_block(function, 0));

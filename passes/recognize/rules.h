@@ -40,9 +40,10 @@ Recognizer norm_rule, gain_rule, bias_rule, centred_sum_rule, moments_rule;
 
 Recognizer diagonal_rule, embedding_rule, embedding_backward_rule;
 
-// runs.c
+// runs.c and blocks.c. Each takes a gather or a scatter, and gives its replacement or NO_VALUE.
 
-void recognize_runs(Program *program, Op function);
+Value lookup_by_runs(Builder *b, Op lookup);
+Value lookup_by_blocks(Builder *b, Op lookup);
 
 // experts.c
 

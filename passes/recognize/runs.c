@@ -9,7 +9,7 @@
 #include "lib/ops/gradient.h"
 #include "lib/ops/lookup.h"
 #include "lib/support/threshold.h"
-#include "lib/transforms/known_integers.h"
+#include "passes/recognize/known_indices.h"
 #include "passes/recognize/rules.h"
 
 // The runs of one phase, and the combinations of runs that a scatter writes one by one.
@@ -66,30 +66,6 @@ static void split_into_runs(const GArray *indices, int longest, LookupRuns *foun
   }
 }
 
-// False if an index then lies outside the dimension.
-static bool resolve_indices(Op op, GArray *indices, int64_t size) {
-  bool clamps = attr_is(op, "out_of_range", "clamp");
-  FOR_EACH_ITEM(int64_t, index, indices) {
-    *index = clamps ? CLAMP(*index, 0, size - 1) : *index;
-    if (*index < 0 || *index >= size)
-      return false;
-  }
-  return true;
-}
-
-// The index without its broadcast. Leaves in `term` only the letters along which it varies.
-static Value varying_part(Program *program, Value index, char *term) {
-  Op broadcast = plain_producer(index, OP_BROADCAST);
-  if (!broadcast.ptr)
-    return index;
-  Shape source = shape_aligned(shape_of(program, operand(broadcast, 0)), rank_of(index));
-  unsigned repeated = 0;
-  for (int dim = 0; dim < source.rank; dim++)
-    repeated |= (unsigned)(source.dims[dim] == 1) << dim;
-  term_drop(term, repeated);
-  return operand(broadcast, 0);
-}
-
 static bool find_runs(Program *program, Op op, LookupRuns *found) {
   Equation equation = equation_of(op);
   Shape input = shape_of(program, operand(op, 0));
@@ -100,14 +76,13 @@ static bool find_runs(Program *program, Op op, LookupRuns *found) {
   for (int dim = 0, term = 1; dim < input.rank; dim++) {
     char letter = equation.inputs[0][dim];
     if (!term_has(equation.output, letter)) {
-      char *own = equation.inputs[term];
-      Value index = operand(op, operand_count(op) - equation.count + term++);
-      index = varying_part(program, index, own);
+      Term own;
+      Value index = varying_index(program, op, term++, own);
       if (strlen(own) > 1 || size_symbols(input.dims[dim]) ||
           (*own && (term_has(equation.inputs[0], *own) || term_has(found->term, *own))))
         return false;
-      g_autoptr(GArray) indices = known_integers(program, index);
-      if (indices && resolve_indices(op, indices, input.dims[dim]))
+      g_autoptr(GArray) indices = known_indices(program, op, index, input.dims[dim]);
+      if (indices)
         split_into_runs(indices, has_phases ? LONGEST_PERIOD : 1, found, dim);
       pieces = MIN(pieces * found->counts[dim], MOST_SCATTERED_PIECES + 1);
       if (pieces == 0 || (op_kind(op) == OP_SCATTER && pieces > MOST_SCATTERED_PIECES))
@@ -257,28 +232,16 @@ static bool rewrites_much(Program *program, Op scatter, const LookupRuns *found)
   return share * (double)threshold("piece_fraction", 4) > 1;
 }
 
-void recognize_runs(Program *program, Op function) {
-  bool changed = false;
-  FOR_EACH_NESTED_OP(op, function) {
-    bool gathers = op_kind(op) == OP_GATHER;
-    bool writes =
-        op_kind(op) == OP_SCATTER && (attr_is(op, "kind", "set") || attr_is(op, "kind", "sum"));
-    LookupRuns found;
-    // The rules for attention read a mask's lookups.
-    if (!(gathers || writes) || is_annotated(op) || dtype_of(result(op, 0)) == SHARDC_I1 ||
-        !find_runs(program, op, &found) || (writes && !rewrites_much(program, op, &found)))
-      continue;
-    Builder b = builder_before(program, op);
-    Value value;
-    if (gathers) {
-      value = gather_runs(&b, op, &found);
-    } else {
-      Value updates = build_aligned(&b, operand(op, 1), equation_of(op).output, found.term);
-      value = scatter_runs(&b, op, &found, operand(op, 0), (PlacedUpdates){updates}, 0);
-    }
-    replace_op(op, &value);
-    changed = true;
-  }
-  if (changed)
-    erase_unused_ops(op_block(function, 0));
+Value lookup_by_runs(Builder *b, Op op) {
+  bool gathers = op_kind(op) == OP_GATHER;
+  LookupRuns found;
+  if (!(gathers || attr_is(op, "kind", "set") || attr_is(op, "kind", "sum")) ||
+      !find_runs(b->program, op, &found))
+    return NO_VALUE;
+  if (gathers)
+    return gather_runs(b, op, &found);
+  if (!rewrites_much(b->program, op, &found))
+    return NO_VALUE;
+  Value updates = build_aligned(b, operand(op, 1), equation_of(op).output, found.term);
+  return scatter_runs(b, op, &found, operand(op, 0), (PlacedUpdates){updates}, 0);
 }

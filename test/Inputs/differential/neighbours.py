@@ -102,6 +102,29 @@ def stencil(g, x):
     return x
 
 
+def resized(g, x):
+    """Looks up known indices that rise about evenly."""
+    dim = g.choice(some_dims(g, x))
+    old = x.shape[dim]
+    new = g.rng.randint(old // 2 + 1, 2 * old + 1)
+    indices = [min(place * old // new + g.choice([0, 0, 1]), old - 1) for place in range(new)]
+    letters = "abcdefgh"[: len(x.shape)]
+    equation = f"{letters},z->{letters.replace(letters[dim], 'z')}"
+    operands = [x, g.constant("i32", indices)]
+    return g.op("gather", operands, shape=with_size(x.shape, dim, new), equation=equation)
+
+
+def regrouped(g, x):
+    """Reverses each group of elements. Uneven shards of the groups end at other places."""
+    dim = g.choice(some_dims(g, x))
+    size = x.shape[dim]
+    widths = [width for width in range(2, size) if size % width == 0]
+    g.require(widths)
+    width = g.choice(widths)
+    groups = g.op("reshape", [x], shape=(*x.shape[:dim], size // width, width, *x.shape[dim + 1 :]))
+    return g.op("reshape", [g.op("reverse", [groups], dims=[dim + 1])], shape=x.shape)
+
+
 def shifted_at_any_size(g, x):
     """Along a variable size: "n1" is "n" + 1."""
     g.require({"n", "n1"} & {*x.shape})
@@ -157,7 +180,18 @@ def neighbours(g):
         for _ in range(g.choice([1, 1, 2, 3])):
             y = g.op("constraint", [y])
             g.ops[-1].shardings = [sharding]
-            moves = [roll, reverse, strided, spread, extended, stencil, looped]
+            moves = [
+                roll,
+                reverse,
+                strided,
+                spread,
+                extended,
+                stencil,
+                looped,
+                resized,
+                resized,
+                regrouped,
+            ]
             y = g.choice(moves + [shifted_at_any_size] * 7 * bool({"n", "n1"} & {*y.shape}))(g, y)
         y = g.op("constraint", [y])
         g.ops[-1].shardings = [sharding]

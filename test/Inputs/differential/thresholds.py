@@ -3,6 +3,7 @@ ones. lib/support/threshold.h reads them."""
 
 LOW_VALUES = {
     "sweeps": [1, 2],
+    "shortest_block": [1, 2],
     # The planner
     "merged_from_nodes": [0],
     "symmetry_radius": [1, 2],

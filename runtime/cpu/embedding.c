@@ -30,8 +30,7 @@ static void set_row(const EmbeddingStep *step, void *target, Buffer source, int6
 static ShardcStatus look_up(const void *context, Span items, Worker *worker) {
   (void)worker;
   const EmbeddingStep *step = context;
-  int element_bytes = dtype_bytes(step->table.type);
-  int64_t bytes = step->width * element_bytes;
+  int64_t bytes = step->width * dtype_bytes(step->table.type);
   EACH_ITEM (i, items) {
     int64_t index = integer_at(step->indices.data, step->indices.type, i);
     char *row = row_of(step, step->rows, i);
@@ -39,7 +38,7 @@ static ShardcStatus look_up(const void *context, Span items, Worker *worker) {
       set_row(step, row, step->table, local_index(&step->vocabulary, index));
       continue;
     }
-    uint64_t bits = absent_bits(step, index, element_bytes);
+    uint64_t bits = absent_bits(step, index);
     for (int64_t word = 0; word < bytes / 8; word++)
       memcpy(row + 8 * word, &bits, 8);
     memcpy(row + bytes / 8 * 8, &bits, bytes % 8);

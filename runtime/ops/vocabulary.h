@@ -31,13 +31,16 @@ typedef struct {
 } EmbeddingStep;
 
 // Eight bytes of the row that a rank gives for an index that it does not hold. Where another rank
-// holds it, they are -0, since adding that leaves the other's elements as they are.
-HOST_AND_DEVICE static inline uint64_t absent_bits(const EmbeddingStep *step, int64_t index,
-                                                   int element_bytes) {
+// holds it, they are -0, since adding that leaves the other's elements as they are. In an integer,
+// and in some 8-bit floats, the sign bit alone is no zero.
+HOST_AND_DEVICE static inline uint64_t absent_bits(const EmbeddingStep *step, int64_t index) {
+  DType type = step->table.type;
+  if (!dtype_is_float(type) || dtype_is_fp8(type) || index < 0 || index >= step->vocabulary.whole)
+    return 0;
   uint64_t bits = 0;
-  for (int end = element_bytes; end <= 8; end += element_bytes)
-    bits |= UINT64_C(1) << (8 * end - 1);
-  return index >= 0 && index < step->vocabulary.whole ? bits : 0;
+  for (int end = dtype_bits(type); end <= 64; end += dtype_bits(type))
+    bits |= UINT64_C(1) << (end - 1);
+  return bits;
 }
 
 typedef struct {

@@ -28,7 +28,6 @@ NEEDS = {
     "merged_from_nodes": "symmetry_radius",  # merging nodes that are truly alike keeps the plan
     "piece_fraction": "fewest_pieces",
     "keep_budget": "near_positions",
-    "interior_row": "interior_elements",
     "row_block": "long_row",
     "column_block": "long_row",
     "interior_row": "interior_elements",

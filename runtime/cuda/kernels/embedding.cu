@@ -6,15 +6,15 @@ namespace {
 enum { UNITS_PER_THREAD = 4 };
 
 // `lanes` threads share a row, which is `units` accesses of `unit_bytes`.
-__global__ void lookup_kernel(EmbeddingStep step, int64_t units, int unit_bytes, int element_bytes,
-                              int lanes, ShardcFault *fault) {
+__global__ void lookup_kernel(EmbeddingStep step, int64_t units, int unit_bytes, int lanes,
+                              ShardcFault *fault) {
   int64_t row = global_thread() / lanes;
   if (row >= step.count)
     return;
   int64_t index = load_integer(step.indices, row);
   bool held = check_index(step.vocabulary, index, fault) && is_held(&step.vocabulary, index);
   int64_t first = held ? (index - step.vocabulary.start) * units : 0;
-  uint64_t bits = absent_bits(&step, index, element_bytes), filler[] = {bits, bits};
+  uint64_t bits = absent_bits(&step, index), filler[] = {bits, bits};
   with_unit(unit_bytes, [&](auto absent) {
     using Unit = decltype(absent);
     memcpy(&absent, filler, sizeof absent);
@@ -78,7 +78,7 @@ static ShardcStatus cuda_embedding(ShardcRank *rank, const EmbeddingStep *step) 
   int unit = unit_dividing((uintptr_t)step->table.data | (uintptr_t)step->rows.data | row_bytes);
   int lanes = power_of_two_for(divide_up(row_bytes / unit, UNITS_PER_THREAD), BLOCK);
   return launch(gpu_of(rank)->compute, lookup_kernel, grid_for(step->count * lanes), *step,
-                row_bytes / unit, unit, dtype_bytes(step->table.type), lanes, step_fault(rank));
+                row_bytes / unit, unit, lanes, step_fault(rank));
 }
 
 static ShardcStatus cuda_embedding_backward(ShardcRank *rank, const EmbeddingStep *step) {

@@ -136,9 +136,18 @@ void model_end(Model *model) {
 }
 
 void add_size(Model *model, char name, int64_t min, int64_t max, int root) {
-  bounds[append(model->manifest, "sizes",
-                json_pack("{ss# sI sI si}", "name", &name, 1, "min", (json_int_t)min, "max",
-                          (json_int_t)max, "root", root))] = max;
+  json_t *size = json_pack("{ss# sI sI si}", "name", &name, 1, "min", (json_int_t)min, "max",
+                           (json_int_t)max, "root", root);
+  int index = append(model->manifest, "sizes", size);
+  bounds[index] = max;
+  if (root == index)
+    return;
+  json_t *factors = json_array();
+  for (int i = 0; i < index; i++)
+    json_array_append_new(factors, json_integer(i == root));
+  json_object_set_new(size, "formula",
+                      json_pack("{so sI si}", "factors", factors, "offset",
+                                (json_int_t)(max - bounds[root]), "divisor", 1));
 }
 
 void add_function(Model *model, const char *name) {

@@ -102,7 +102,8 @@ static bool may_cut(const Equation *equation, int term, const BlockedIndex *inde
 }
 
 // Whether any index is cut. `indices` is by term, as in the equation.
-static bool find_blocks(Program *program, Op op, BlockedLookup *lookup, BlockedIndex *indices) {
+static bool find_blocks(Program *program, Op op, ShardedDims *sharded, BlockedLookup *lookup,
+                        BlockedIndex *indices) {
   Equation *equation = &lookup->equation;
   unsigned unnamed = dims_missing_from(equation->output, equation->inputs[0]);
   for (int term = 1; term < equation->count; term++) {
@@ -120,7 +121,9 @@ static bool find_blocks(Program *program, Op op, BlockedLookup *lookup, BlockedI
       continue;
     index->looked_up = equation->inputs[0][dim];
     index->known = known_indices(program, op, index->value, size);
-    if (index->known && choose_blocks(&program->mesh, index, size))
+    // Blocks copy their operand, which pays only where it is sharded.
+    if (index->known && choose_blocks(&program->mesh, index, size) &&
+        may_be_sharded(program, sharded, operand(op, 0), dim))
       cuts++;
     else
       g_clear_pointer(&index->known, g_array_unref);
@@ -258,7 +261,7 @@ static Value look_up_in_blocks(Builder *b, Op op, const BlockedLookup *lookup,
                  : join_blocks(b, return_margins(b, found, from, index), from, lookup->input);
 }
 
-Value lookup_by_blocks(Builder *b, Op op) {
+Value lookup_by_blocks(Builder *b, Op op, ShardedDims *sharded) {
   Program *program = b->program;
   bool gathers = op_kind(op) == OP_GATHER;
   if (program->mesh.ranks == 1 ||
@@ -267,7 +270,7 @@ Value lookup_by_blocks(Builder *b, Op op) {
   BlockedLookup lookup = {equation_of(op), operand_shape(b, op, 0),
                           gathers ? result_shape(b, op, 0) : operand_shape(b, op, 1)};
   BlockedIndex indices[MAX_TERMS];
-  if (!shape_elements(&lookup.output) || !find_blocks(program, op, &lookup, indices))
+  if (!shape_elements(&lookup.output) || !find_blocks(program, op, sharded, &lookup, indices))
     return NO_VALUE;
   Value value = look_up_in_blocks(b, op, &lookup, indices, 1, operand(op, !gathers));
   for (int term = 1; term < lookup.equation.count; term++)

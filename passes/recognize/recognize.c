@@ -124,7 +124,8 @@ static void sweep(Program *program, Op function, const RuleEntry *rules, bool aw
     erase_unused_ops(op_block(function, 0));
 }
 
-static void rewrite_known_lookups(Program *program, Op function) {
+static void rewrite_known_lookups(Program *program, Op function, const Options *options) {
+  ShardedDims sharded = {function, .shards_any = options->memory_limit != 0};
   bool changed = false;
   FOR_EACH_NESTED_OP(op, function) {
     // The rules for attention read a mask's lookups.
@@ -134,16 +135,19 @@ static void rewrite_known_lookups(Program *program, Op function) {
     Builder b = builder_before(program, op);
     Value value = lookup_by_runs(&b, op);
     if (!value.ptr)
-      value = lookup_by_blocks(&b, op);
-    if (value.ptr)
-      replace_op(op, &value);
-    changed |= value.ptr != NULL;
+      value = lookup_by_blocks(&b, op, &sharded);
+    if (!value.ptr)
+      continue;
+    inherit_sharded_dims(&sharded, value, result(op, 0));
+    replace_op(op, &value);
+    changed = true;
   }
+  g_clear_pointer(&sharded.table, g_hash_table_unref);
   if (changed)
     erase_unused_ops(op_block(function, 0));
 }
 
-bool recognize(Program *program, const Options *options G_GNUC_UNUSED) {
+bool recognize(Program *program, const Options *options) {
   g_autoptr(GArray) gradients = ops_of_kind(program, OP_GRADIENT);
   bool awaits_gradient = gradients->len > 0;
   // A value that a derivative is taken with respect to has to stay, and to keep its users.
@@ -153,7 +157,7 @@ bool recognize(Program *program, const Options *options G_GNUC_UNUSED) {
     if (!op_block(function, 0).ptr)
       continue;
     sweep(program, function, formulas, awaits_gradient);
-    rewrite_known_lookups(program, function);
+    rewrite_known_lookups(program, function, options);
     sweep(program, function, compounds, awaits_gradient);
     recognize_attention(program, function, awaits_gradient);
     erase_unused_ops(op_block(function, 0));

@@ -4,6 +4,7 @@
 
 #include "lib/ops/match.h"
 #include "passes/recognize/affine.h"
+#include "passes/recognize/sharded_dims.h"
 
 // softmax.c
 
@@ -43,7 +44,7 @@ Recognizer diagonal_rule, embedding_rule, embedding_backward_rule;
 // runs.c and blocks.c. Each takes a gather or a scatter, and gives its replacement or NO_VALUE.
 
 Value lookup_by_runs(Builder *b, Op lookup);
-Value lookup_by_blocks(Builder *b, Op lookup);
+Value lookup_by_blocks(Builder *b, Op lookup, ShardedDims *sharded);
 
 // experts.c
 

@@ -1,4 +1,5 @@
 # The forms that JAX does not write. The mesh puts devices 2, 0, 3 and 1 at its four places.
+# UNSUPPORTED: sanitize
 # RUN: %python %s %t
 import sys
 from pathlib import Path

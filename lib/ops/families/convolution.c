@@ -9,6 +9,7 @@
 #include "lib/ops/localization.h"
 #include "lib/ops/magnitude.h"
 #include "lib/ops/match.h"
+#include "lib/ops/slicing.h"
 
 #include <math.h>
 
@@ -189,22 +190,17 @@ static void map_spatial_dim(RuleBuilder *r, const Convolution *c, int i) {
                   COMBINE_SUM);
 }
 
-static void set_entry(Program *program, Op op, const char *name, int index, int64_t value) {
-  Ints list = attr_ints(op, name);
-  list.at[index] = value;
-  set_attr(op, name, ints_attr(program->context, list.at, list.count));
-}
-
 static void set_window(Program *program, Op op, int index, int dim, SlidingWindow window,
                        int64_t high) {
   Convolution c = convolution_of(program, op);
   int i = c.tensors[convolution_operand_role(c.computed, index)].term[dim] - PLACE;
   bool is_reversed = c.computed == CONV_INPUT;
-  set_entry(program, op, "low", i, is_reversed ? kernel_span(&c, i) - 1 - window.low : window.low);
+  set_list_entry(program, op, "low", i,
+                 is_reversed ? kernel_span(&c, i) - 1 - window.low : window.low);
   if (is_reversed)
-    set_entry(program, op, "strides", i, window.input_dilation);
+    set_list_entry(program, op, "strides", i, window.input_dilation);
   if (c.computed == CONV_OUTPUT)
-    set_entry(program, op, "high", i, high);
+    set_list_entry(program, op, "high", i, high);
 }
 
 static bool adds_nothing(const Convolution *c) {

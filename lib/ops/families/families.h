@@ -5,8 +5,9 @@
 #include "lib/ops/gradient.h"
 #include "lib/sharding/rule.h"
 
-extern const OpInfo arithmetic_ops[], attention_ops[], cast_ops[], convolution_ops[], ctc_ops[],
-    custom_ops[], einsum_ops[], halo_ops[], grid_sample_ops[], grouped_ops[], indexing_ops[],
-    logic_ops[], loss_ops[], lowering_ops[], manual_ops[], math_ops[], norm_ops[], pooling_ops[],
-    ragged_ops[], rank_ops[], reduction_ops[], reshard_ops[], scan_ops[], search_ops[], shape_ops[],
-    slice_ops[], softmax_ops[], source_ops[], special_ops[], structure_ops[];
+extern const OpInfo arithmetic_ops[], attention_ops[], cast_ops[], concatenate_ops[],
+    convolution_ops[], ctc_ops[], custom_ops[], einsum_ops[], halo_ops[], grid_sample_ops[],
+    grouped_ops[], indexing_ops[], logic_ops[], loss_ops[], lowering_ops[], manual_ops[],
+    math_ops[], norm_ops[], pad_ops[], pooling_ops[], ragged_ops[], rank_ops[], reduction_ops[],
+    reshard_ops[], scan_ops[], search_ops[], shape_ops[], slice_ops[], softmax_ops[], source_ops[],
+    special_ops[], structure_ops[];

@@ -1,31 +1,28 @@
 // Special functions, and tests and roundings of floats.
+#include "lib/ops/gradient.h"
 #include "passes/import/importer.h"
 
 #include <math.h>
 
-static Value compared_with(Builder *b, Value x, const char *predicate, double number) {
-  return build_compare(b, predicate, x, build_scalar(b, dtype_of(x), number));
-}
-
 static Value is_finite(Builder *b, Value x) {
-  return compared_with(b, build_unary(b, OP_ABS, x), "lt", INFINITY);
+  return compared(b, build_unary(b, OP_ABS, x), "lt", INFINITY);
 }
 
 static Value is_infinite(Builder *b, Value x) {
-  return compared_with(b, build_unary(b, OP_ABS, x), "eq", INFINITY);
+  return compared(b, build_unary(b, OP_ABS, x), "eq", INFINITY);
 }
 
 static Value is_positive_infinity(Builder *b, Value x) {
-  return compared_with(b, x, "eq", INFINITY);
+  return compared(b, x, "eq", INFINITY);
 }
 
 static Value is_negative_infinity(Builder *b, Value x) {
-  return compared_with(b, x, "eq", -INFINITY);
+  return compared(b, x, "eq", -INFINITY);
 }
 
 static Value round_away_from_zero(Builder *b, Value x) {
   Value size = build_unary(b, OP_ABS, x), whole = build_unary(b, OP_FLOOR, size);
-  Value is_up = compared_with(b, build_binary(b, OP_SUB, size, whole), "ge", 0.5);
+  Value is_up = compared(b, build_binary(b, OP_SUB, size, whole), "ge", 0.5);
   return build_binary(b, OP_MUL, build_unary(b, OP_SIGN, x),
                       build_binary(b, OP_ADD, whole, build_cast(b, is_up, dtype_of(x))));
 }
@@ -36,7 +33,7 @@ static Value power_of_two(Builder *b, Value x) {
 
 // CHLO gives NaN at the pole at 0, where spmd.digamma and JAX's custom call are infinite.
 static Value digamma_without_pole(Builder *b, Value x) {
-  return build_where(b, compared_with(b, x, "eq", 0), build_scalar(b, dtype_of(x), NAN),
+  return build_where(b, compared(b, x, "eq", 0), build_scalar(b, dtype_of(x), NAN),
                      build_unary(b, OP_DIGAMMA, x));
 }
 

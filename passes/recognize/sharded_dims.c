@@ -127,6 +127,8 @@ bool may_be_sharded(Program *program, ShardedDims *known, Value value, int dim) 
 }
 
 void inherit_sharded_dims(ShardedDims *known, Value replacement, Value value) {
-  if (known->table)
-    add_sharded_dims(known->table, replacement, sharded_dims_of(known->table, value));
+  if (!known->table)
+    return;
+  add_sharded_dims(known->table, replacement, sharded_dims_of(known->table, value));
+  g_hash_table_remove(known->table, value.ptr); // A new value may get its address.
 }

@@ -12,5 +12,5 @@ typedef struct {
 } ShardedDims;
 
 bool may_be_sharded(Program *program, ShardedDims *known, Value value, int dim);
-// Call this before `replacement` takes the place of `value`.
+// Call this before `replacement` takes the place of `value`, which is then forgotten.
 void inherit_sharded_dims(ShardedDims *known, Value replacement, Value value);

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from pytorch_checks import compare, load, scratch
 from torch import nn
-from torch.distributed.tensor import init_device_mesh
+from torch.distributed.tensor import DTensor, init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 model, x = nn.Sequential(nn.Linear(6, 8), nn.GELU(), nn.Linear(8, 6)), torch.randn(3, 6)
@@ -20,7 +20,18 @@ class Loss(nn.Sequential):
 
 
 def descent(net):
-    return torch.optim.SGD(net.parameters(), 0.5, momentum=0.9)
+    by_id, by_object = {id(net[0].weight)}, {net[2].weight}
+
+    class Descent(torch.optim.SGD):
+        """It must find the parameters in its tables, and see whole tensors."""
+
+        def step(self):
+            for p in self.param_groups[0]["params"]:
+                assert not isinstance(p, DTensor)
+                p.grad.mul_(1 + (id(p) in by_id) + (p in by_object))
+            super().step()
+
+    return Descent(net.parameters(), 0.5, momentum=0.9)
 
 
 def export(rank):
@@ -30,6 +41,7 @@ def export(rank):
     sharded = parallelize_module(copy.deepcopy(model), mesh, plan)
     shardc.export(sharded, (x,), scratch())
     shardc.export(Loss(*sharded), (x,), scratch("step"), optimizer=descent(sharded))
+    assert all(isinstance(p, DTensor) for p in sharded.parameters())
     dist.destroy_process_group()
 
 

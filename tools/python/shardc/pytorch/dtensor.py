@@ -1,7 +1,8 @@
 """Reads the mesh and shardings off DTensor parameters."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -49,6 +50,19 @@ def sharding(placements: Sequence[Any], rank: int, mesh: Any) -> Sharding:
 def whole(tensor: torch.Tensor) -> torch.Tensor:
     """The whole tensor. For a DTensor, all ranks must call this."""
     return tensor.full_tensor() if is_distributed(tensor) else tensor
+
+
+@contextmanager
+def disguised(tensors: Iterable[torch.Tensor]) -> Iterator[None]:
+    """Makes code that tests for a DTensor take its way for a whole tensor. No op may run on them.
+
+    Only their class changes. Other objects in their place would be missing from the code's tables.
+    """
+    with ExitStack() as stack:
+        for x in filter(is_distributed, tensors):
+            stack.callback(setattr, x, "__class__", type(x))
+            x.__class__ = type("WholeTensor", (torch.Tensor,), {"__slots__": x.__slots__})
+        yield
 
 
 def is_hook(hook: Any) -> bool:

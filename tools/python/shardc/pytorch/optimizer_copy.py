@@ -23,12 +23,9 @@ class Place:
 
 
 def copied(
-    optimizer: Any,
-    parameters: Mapping[int, Stored],
-    replacements: Mapping[Stored, Tensor],
-    leaf: Callable[[Place, Any], Any],
+    optimizer: Any, parameters: Mapping[int, Stored], leaf: Callable[[Place, Any], Any]
 ) -> Any:
-    """Copies the containers and objects within. Parameters stay, unless they have `replacements`.
+    """Copies the containers and objects within. Parameters stay.
 
     `leaf` gives the copy of all else. `copy.deepcopy` would drop an optimizer's own attributes.
     """
@@ -36,20 +33,18 @@ def copied(
 
     def visit(x: Any, place: Place) -> Any:
         if id(x) in parameters:
-            return replacements.get(parameters[id(x)], x)
+            return x
         if id(x) in copies:
             return copies[id(x)]
         if type(x) in (list, tuple):
             items = (visit(y, Place(place.parameter, (*place.keys, i))) for i, y in enumerate(x))
             return copies.setdefault(id(x), type(x)(items))
-        if type(x) in (set, frozenset) and x and all(id(y) in parameters for y in x):
-            return type(x)(visit(y, place) for y in x)
         if isinstance(x, dict):
             table = copies[id(x)] = copy.copy(x)
             table.clear()
             for key, y in x.items():
                 if id(key) in parameters:
-                    table[visit(key, place)] = visit(y, Place(parameters[id(key)], place.keys))
+                    table[key] = visit(y, Place(parameters[id(key)], place.keys))
                 else:
                     table[key] = visit(y, Place(place.parameter, (*place.keys, key)))
             return table
@@ -68,7 +63,7 @@ def copied(
 
 def contents(optimizer: Any, parameters: Mapping[int, Stored]) -> dict[Place, Any]:
     found: dict[Place, Any] = {}
-    copied(optimizer, parameters, {}, found.setdefault)
+    copied(optimizer, parameters, found.setdefault)
     return {place: x for place, x in found.items() if not callable(x)}
 
 

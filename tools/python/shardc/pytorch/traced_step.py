@@ -19,7 +19,7 @@ from torch import Tensor
 from ..errors import Error
 from ..spmd.builder import Builder
 from ..spmd.graph import Value
-from . import attributes, branch_paths, effects, formulas, graph, tensor_numbers
+from . import attributes, branch_paths, dtensor, effects, formulas, graph, tensor_numbers
 from .attributes import ABSENT
 from .draft import Draft
 from .formulas import Formula
@@ -39,7 +39,6 @@ class Outcome:
     """What a step leaves."""
 
     optimizer: Any
-    parameters: dict[int, Stored]  # by the id of each tensor that `optimizer` has for one
     weights: dict[Stored, Tensor]
     contents: dict[Place, Any]
 
@@ -77,14 +76,14 @@ class TracedStep:
     def update(self, counter: Stored) -> None:
         """Writes the parameters and the optimizer's state. `counter` is 0 in the first step."""
         b, initial = self._draft.b, contents(self._optimizer, self._parameters)
-        first = later = self._trace(self._optimizer, self._parameters, set())
+        first = later = self._trace(self._optimizer, set())
         left = first.outcome
         numbers: set[Place] = set()
         while later.changed:
             if later is not first:
                 self._refuse_unless_numbers(later.changed, left.contents)
                 numbers |= later.changed.keys()
-            later = self._trace(left.optimizer, left.parameters, numbers)
+            later = self._trace(left.optimizer, numbers)
 
         initial = {p: initial[p] for p, x in later.after.items() if _can_start(initial.get(p), x)}
         state = {p: self._state(p, x, initial.get(p), counter) for p, x in later.after.items()}
@@ -145,9 +144,9 @@ class TracedStep:
             new[stored] = found.get(place) or b.scalar(step.outcome.contents[place], "f64")
         return {stored: b.cast(x, stored.type.dtype) for stored, x in new.items()}
 
-    def _trace(self, template: Any, parameters: Mapping[int, Stored], numbers: set[Place]) -> Step:
+    def _trace(self, template: Any, numbers: set[Place]) -> Step:
         """One step of a copy of `template`, whose tensors and `numbers` are inputs of the graph."""
-        held = contents(template, parameters)
+        held = contents(template, self._parameters)
         before = [place for place, x in held.items() if torch.is_tensor(x) or place in numbers]
         stored = list(self._parameters.values())
         examples = [_example(s.tensor, is_state=False) for s in [*stored, *self._gradients]]
@@ -157,7 +156,7 @@ class TracedStep:
 
         def run(*inputs: Tensor) -> list[Tensor]:
             outcome = branch_paths.joined(
-                functools.partial(self._follow, template, parameters, before, inputs), self._choose
+                functools.partial(self._follow, template, before, inputs), self._choose
             )
             now = outcome.contents
             now |= {p: _scalar(now[p]) for p in numbers if _is_plain_number(now.get(p))}
@@ -183,13 +182,12 @@ class TracedStep:
     def _follow(
         self,
         template: Any,
-        parameters: Mapping[int, Stored],
         before: Sequence[Place],
         inputs: Sequence[Tensor],
         path: branch_paths.Path,
     ) -> Outcome:
         """Steps a copy of `template` along one path through its branches."""
-        held, given = contents(template, parameters), (x.clone() for x in inputs)
+        held, given = contents(template, self._parameters), (x.clone() for x in inputs)
         weights = {
             s: next(given).requires_grad_(s.tensor.requires_grad) for s in self._parameters.values()
         }
@@ -199,19 +197,14 @@ class TracedStep:
         state = {
             p: number(x) if is_number(held[p]) else x for p, x in zip(before, given, strict=True)
         }
-        # Code that tests for a DTensor must take its way for a whole tensor.
-        wholes = {s: x for s, x in weights.items() if s.spec is not None}
-        for stored, x in wholes.items():
-            vars(x).update(vars(stored.tensor))
-        optimizer = copied(template, parameters, wholes, lambda p, x: state.get(p, x))
-        own = self._parameters | {id(x): s for s, x in wholes.items()}
+        optimizer = copied(template, self._parameters, lambda p, x: state.get(p, x))
         # The copy shares the parameters' attributes, and what it cannot look into, such as arrays
         # and the class's globals.
         shared = [type(optimizer), *(x for x in held.values() if not torch.is_tensor(x))]
         shared += (vars(s.tensor) for s in weights)
         traced = {key: weights[s] for key, s in self._parameters.items()}
         resolved = self._step(optimizer, scheduled, traced, path, attributes.Snapshot(shared))
-        now = resolved(contents(optimizer, own))
+        now = resolved(contents(optimizer, self._parameters))
         tensors = [x for x in now.values() if torch.is_tensor(x) and not is_number(x)]
         tensors += resolved(list(weights.values()))
         if len(set(map(graph.memory, tensors))) < len(tensors):
@@ -221,7 +214,7 @@ class TracedStep:
             s: old if resolved(x) is x and not x._version else resolved(x)
             for (s, x), old in zip(weights.items(), inputs, strict=False)
         }
-        return Outcome(optimizer, own, new, now)
+        return Outcome(optimizer, new, now)
 
     def _choose(self, condition: Tensor, x: Outcome, y: Outcome) -> Outcome:
         """The outcome that is `x` if the condition holds, and else `y`."""
@@ -244,7 +237,7 @@ class TracedStep:
             s: w if w is y.weights[s] else torch.where(condition, w, y.weights[s])
             for s, w in x.weights.items()
         }
-        return Outcome(copied(x.optimizer, x.parameters, {}, now.get), x.parameters, weights, now)
+        return Outcome(copied(x.optimizer, self._parameters, now.get), weights, now)
 
     def _step(
         self,
@@ -275,6 +268,7 @@ class TracedStep:
         try:
             with (
                 mock.patch.object(torch.compiler, "is_compiling", lambda: True),
+                dtensor.disguised(stored.tensor for stored in self._parameters.values()),
                 torch.no_grad(),
                 path,
                 effects.DataAccess(trains=False) as data,

@@ -7,6 +7,7 @@ from typing import Any
 import shardc
 import torch
 import transformers
+from torch._inductor import config as inductor_config
 
 from ..step import Step
 from . import folder as prepared
@@ -52,6 +53,8 @@ def call(folder: Path, mode: str, last: bool) -> Step:
     images = images.contiguous(memory_format=order)
     model = transformers.ResNetForImageClassification.from_pretrained(folder / "checkpoint")
     model.train(bool(labels)).to(memory_format=order)
+    # Freezing lets Inductor fold and pack the weights for inference, as shardc does.
+    inductor_config.freezing = not labels
     forward = torch.compile(model) if mode == "compile" else model
     if not labels:
         torch.set_grad_enabled(False)

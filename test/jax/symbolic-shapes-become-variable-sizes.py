@@ -34,7 +34,9 @@ def convolve(x, width=3, padding="VALID"):
 def arithmetic(x, t):
     """What follows from sizes alone wraps around and divides by zero as any other i32 does."""
     s = jnp.int32(x.shape[1])
-    return s * 1103515245 >= 0, s * 1103515245 // 65536 % 7, lax.div(s, 0), lax.rem(s, 0)
+    # JAX 0.10 crashes when it folds a division by zero, so its own run finds the zero in the data.
+    zero = 0 if export.is_symbolic_dim(x.shape[1]) else t.min() // 9
+    return s * 1103515245 >= 0, s * 1103515245 // 65536 % 7, lax.div(s, zero), lax.rem(s, zero)
 
 
 CASES = {

@@ -106,7 +106,7 @@ def plans(
     chosen, held = cases(corpus, pipeline, names), 0
     ratios: list[list[float]] = []
     print(
-        f"{'MB sent per rank':22}{'shardc':>10}{'XLA':>11}{'':8}{'with hints':>11}{'':8}  launches"
+        f"{'MB sent per rank':22}{'shardc':>10}{'XLA':>11}{'':9}{'with hints':>11}{'':9}  launches"
     )
     for case in chosen:
         xla = json.loads((case / "xla.json").read_text())
@@ -118,7 +118,7 @@ def plans(
             continue
         theirs = [xla["bytes_sent"], xla.get("hinted_bytes_sent", xla["bytes_sent"])]
         ratios.append([(sent + SLACK) / (ours["bytes_sent"] + SLACK) for sent in theirs])
-        columns = (f"{s / 1e6:11.2f}{r:7.2f}x" for s, r in zip(theirs, ratios[-1], strict=True))
+        columns = (f"{s / 1e6:11.2f}{r:8.2f}x" for s, r in zip(theirs, ratios[-1], strict=True))
         over = excesses(ours, xla)
         held += not over
         print(
